@@ -1,0 +1,37 @@
+"""Seedbed: one trainer, on JAX, for recipes from many stacks."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from seedbed.errors import SeedbedError
+from seedbed.recipes import list_recipes
+
+if TYPE_CHECKING:
+    from seedbed.api import check, evaluate, load, predict, show, train
+    from seedbed.runs import Run
+    from seedbed.training.experiment import Experiment
+
+__version__ = "0.1.0"
+__all__ = [
+    "Experiment",
+    "Run",
+    "SeedbedError",
+    "check",
+    "evaluate",
+    "list_recipes",
+    "load",
+    "predict",
+    "show",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """JAX takes seconds to import, so it waits until something needs it."""
+    if name in __all__:
+        return getattr(importlib.import_module("seedbed.api"), name)
+    raise AttributeError(f"module 'seedbed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,102 @@
+"""What each command prints on standard output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
+from rich.filesize import decimal
+
+from seedbed.cli.terminal import print_error, printable
+from seedbed.scores import Scores, summary, to_json
+
+if TYPE_CHECKING:
+    from seedbed.runs import Run
+    from seedbed.training.check import CheckReport
+
+_MAX_CLASS_ROWS = 30
+
+
+def print_recipes(recipes: Mapping[str, str]) -> None:
+    _print_table(list(recipes.items()))
+
+
+def print_check(report: CheckReport, as_json: bool) -> None:
+    if as_json:
+        print(to_json(report.to_tree()))
+        return
+    tensors = [(n, _shape(t.shape), f"{t.weight_decay:g}") for n, t in report.tensors.items()]
+    _print_table([("Parameter", "Shape", "Decay"), *tensors])
+    length = f"{report.steps:,} steps" if report.steps else "unknown without the data"
+    if report.steps_per_epoch:
+        length += f", {report.steps_per_epoch:,} an epoch"
+    rates = [f"{rate:.6g} after {done:,}" for done, rate in report.learning_rate.items()]
+    flops = f"{report.flops_per_step / 1e9:,.2f} GFLOPs" if report.flops_per_step else "unknown"
+    print()
+    _print_table(
+        [
+            ("Parameters", f"{report.parameters:,}, of which {report.decayed_parameters:,} decay"),
+            ("Buffers", f"{report.buffers:,}"),
+            ("Batch", ", ".join(f"{name} {_shape(shape)}" for name, shape in report.batch.items())),
+            ("Length", length),
+            ("Learning rate", "; ".join(rates) or "unknown without the data"),
+            ("One step", flops),
+            ("Memory", ", ".join(f"{k} {decimal(n)}" for k, n in report.memory_bytes.items())),
+        ]
+    )
+
+
+def print_outcome(run: Run) -> None:
+    total = run.config.clock().total_steps
+    state = "Finished" if run.step == total else "Stopped"
+    print(printable(f"{state} at step {run.step} of {total}, in {run.path}"))
+    for row in run.metrics:
+        if row["step"] == run.step and row["split"] != "train":
+            print(printable(summary(row)))
+
+
+def print_scores(results: Sequence[Scores], as_json: bool) -> None:
+    for scores in results:
+        print(to_json(scores) if as_json else printable(summary(scores)))
+        if not as_json and "per_class" in scores:
+            _print_classes(scores["per_class"])
+
+
+def print_prediction(prediction: Scores, as_json: bool) -> None:
+    if "error" in prediction:
+        print_error(f"{prediction['file']} {prediction['error']}.")
+    if as_json:
+        print(to_json(prediction))
+    elif "error" not in prediction:
+        shown = [x for name, x in prediction.items() if name != "class_id" and type(x) is not list]
+        print("\t".join(map(_cell, shown)))
+
+
+def _print_classes(per_class: Mapping[str, Scores]) -> None:
+    names = [name for name, row in per_class.items() if row["f1"] is not None]
+    if len(names) > _MAX_CLASS_ROWS:
+        print(f"The {_MAX_CLASS_ROWS} classes of lowest F1; --json has all {len(names):,}:")
+        names = sorted(names, key=lambda name: per_class[name]["f1"])[:_MAX_CLASS_ROWS]
+    header = ("class", *next(iter(per_class.values())))
+    _print_table([header, *((name, *per_class[name].values()) for name in names)])
+    print()
+
+
+def _print_table(rows: Sequence[Sequence[Any]]) -> None:
+    """Never wraps or cuts a cell, so that the output can be searched."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = [text + " " * (n - cell_len(text)) for text, n in zip(row, widths, strict=True)]
+        print("  ".join(padded).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "-" if value is None else printable(str(value)).replace("\n", "\\n")
+
+
+def _shape(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"

@@ -1,0 +1,39 @@
+"""The standard error stream, which messages and the progress bar share."""
+
+import io
+import logging
+import sys
+import warnings
+
+from rich.console import Console
+
+# Markup is off because file and class names must stay text.
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def set_up() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Pillow warns of large images and odd metadata, which the image reader deals with itself.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    logger = logging.getLogger("seedbed")
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+
+
+def print_error(message: str) -> None:
+    console.print(printable(message), style="red")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {printable(record.getMessage())}", style="yellow")
+        else:
+            console.print(printable(record.getMessage()))

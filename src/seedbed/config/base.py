@@ -1,0 +1,139 @@
+"""The two base classes of every config."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self, get_args
+
+import pydantic
+from pydantic_core import InitErrorDetails, PydanticCustomError, PydanticUndefined
+
+from seedbed.config.imports import import_object, is_reference
+from seedbed.errors import did_you_mean
+
+Tree = dict[str, Any]
+"""A config as plain dicts, lists and scalars."""
+
+Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
+"""A rate or a probability that stops short of 1."""
+
+
+def setting(description: str, *, default: Any = PydanticUndefined, **limits: Any) -> Any:
+    """A config field. `limits` are pydantic's: `ge`, `gt`, `le`, `min_length` and so on."""
+    return pydantic.Field(default, description=description, **limits)
+
+
+class Config(pydantic.BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    alternatives: ClassVar[tuple[str, ...]] = ()
+    """Fields of which exactly one is set. An override of one clears the others."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed."""
+        if any(changes.get(name) is not None for name in self.alternatives):
+            changes = dict.fromkeys(self.alternatives) | changes
+        return type(self)(**(dict(self) | changes))
+
+    def to_tree(self) -> Tree:
+        """Every field as plain data, from which `model_validate` rebuilds an equal config."""
+        return {name: plain(value) for name, value in self}
+
+    def inert_settings(self) -> dict[str, str]:
+        """Fields that the others leave without effect, with the reason. Defaults are not shown."""
+        return {}
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _refuse_true_as_a_number(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(item, bool) for item in items):
+            accepted = set(_leaf_types(cls.model_fields[str(info.field_name)].annotation))
+            if accepted & {int, float} and bool not in accepted:
+                raise ValueError("expected a number, not true or false.")
+        return value
+
+    @pydantic.model_validator(mode="after")
+    def _one_alternative(self) -> Self:
+        chosen = [name for name in self.alternatives if getattr(self, name) is not None]
+        if self.alternatives and len(chosen) != 1:
+            raise ValueError(f"set exactly one of {' and '.join(self.alternatives)}.")
+        return self
+
+
+class Choice(Config):
+    """A family of configs, among which `type:` selects by short name or by `module:Class`.
+
+    The family's base class defines `types`, the table of built-in names.
+    """
+
+    types: ClassVar[Mapping[str, str]]
+
+    @classmethod
+    def select(cls, name: object) -> type[Self]:
+        """The member of this family that `name` selects. Raises ValueError when there is none."""
+        if name is None:
+            raise ValueError(f"is missing. Choose from: {', '.join(cls.types)}, or module:Class.")
+        reference = cls.types.get(str(name), str(name))
+        if not is_reference(reference):
+            raise ValueError(f"{name} is not a known type. {did_you_mean(str(name), cls.types)}")
+        member = import_object(reference)
+        if not (isinstance(member, type) and issubclass(member, cls)):
+            raise ValueError(f"{name} must be a subclass of {cls.__module__}.{cls.__name__}.")
+        if missing := sorted(member.__abstractmethods__):
+            raise ValueError(f"{name} must define {', '.join(missing)}.")
+        return member
+
+    @classmethod
+    def type_name(cls) -> str:
+        reference = f"{cls.__module__}:{cls.__qualname__}"
+        return next((name for name, known in cls.types.items() if known == reference), reference)
+
+    @classmethod
+    def is_family(cls) -> bool:
+        return "types" in vars(cls)
+
+    def to_tree(self) -> Tree:
+        return {"type": self.type_name(), **super().to_tree()}
+
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def _become_the_selected_type(cls, value: Any, validate: Any) -> Any:
+        if isinstance(value, str):
+            value = {"type": value}
+        if not isinstance(value, dict) or not (cls.is_family() or "type" in value):
+            return validate(value)
+        try:
+            member = cls.select(value.get("type"))
+        except ValueError as error:
+            mistake = PydanticCustomError("bad_type", "{cause}", {"cause": str(error)})
+            details = InitErrorDetails(type=mistake, loc=("type",), input=value)
+            raise pydantic.ValidationError.from_exception_data(cls.__name__, [details]) from None
+        return member.model_validate({key: item for key, item in value.items() if key != "type"})
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Config):
+        return value.to_tree()
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return _ANY.dump_python(value, mode="json")
+
+
+def _leaf_types(annotation: Any) -> Iterator[Any]:
+    arguments = get_args(annotation)
+    if not arguments and isinstance(annotation, type | bool):
+        yield bool if isinstance(annotation, bool) else annotation
+    for argument in arguments:
+        yield from _leaf_types(argument)
+
+
+_ANY: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)

@@ -1,0 +1,73 @@
+"""Lengths of training, stated in steps, in epochs or as a fraction of the run."""
+
+import dataclasses
+import re
+from fractions import Fraction
+from typing import Annotated
+
+import pydantic
+
+from seedbed.errors import ConfigError
+
+_WITH_UNIT = re.compile(r"(\d{1,12}(?:\.\d{0,20})?|\.\d{1,20}) ?(step|epoch|%)s?", re.ASCII)
+
+
+def _normalise(value: object) -> int | str:
+    if isinstance(value, float) and 0 < value < 1:
+        return f"{f'{value * 100:.12f}'.rstrip('0').rstrip('.')}%"
+    if isinstance(value, float) and value == 1:
+        raise ValueError("1.0 is ambiguous. Write 1 for one step, or 100% for the whole run.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = f"{value} steps" if type(value) is int else " ".join(str(value).lower().split())
+    match = _WITH_UNIT.fullmatch(text)
+    if not match or (match[2] == "step" and Fraction(match[1]).denominator != 1):
+        raise ValueError(f"{value!r} is not a length. Write steps (500), '5 epochs' or '10%'.")
+    amount, unit = match.groups()
+    if unit == "step":
+        return int(Fraction(amount))
+    return f"{amount}%" if unit == "%" else f"{amount} epoch{'' if amount == '1' else 's'}"
+
+
+def _amount(duration: int | str) -> Fraction:
+    return Fraction(str(duration).rstrip("% epochs"))
+
+
+def _refuse_zero(duration: int | str) -> int | str:
+    if _amount(duration) == 0:
+        raise ValueError("must be longer than 0.")
+    return duration
+
+
+Duration = Annotated[int | str, pydantic.BeforeValidator(_normalise)]
+"""Steps (`500`), epochs (`5 epochs`) or a fraction of the run (`10%` or `0.1`)."""
+
+Interval = Annotated[Duration, pydantic.AfterValidator(_refuse_zero)]
+"""A duration that is longer than 0."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """Turns durations into steps, for one run."""
+
+    total_steps: int
+    steps_per_epoch: int | None = None
+    """None when the size of the training split is not known."""
+
+    def steps(self, duration: int | str) -> int:
+        """Rounds to the nearest step, but never rounds a positive duration down to 0."""
+        if isinstance(duration, int):
+            return duration
+        if duration.endswith("%"):
+            exact = _amount(duration) * self.total_steps / 100
+        elif self.steps_per_epoch is None:
+            raise ConfigError(
+                f"'{duration}' needs the size of the training split. "
+                "Give --data PATH, or set data.train_examples."
+            )
+        else:
+            exact = _amount(duration) * self.steps_per_epoch
+        return max(round(exact), 1 if exact else 0)
+
+    def strikes(self, interval: int | str | None, step: int) -> bool:
+        return interval is not None and step % self.steps(interval) == 0

@@ -1,0 +1,51 @@
+"""Questions about configs that are already valid."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from seedbed.config.base import Config
+
+
+class Difference(NamedTuple):
+    key: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return f"{self.key}: {_brief(self.old)} -> {_brief(self.new)}"
+
+    def is_under(self, *keys: str) -> bool:
+        return any(f"{self.key}.".startswith(f"{key}.") for key in keys)
+
+
+def differences(old: Config, new: Config) -> list[Difference]:
+    return list(_differences(old.to_tree(), new.to_tree(), ""))
+
+
+def inert_settings(config: Any, prefix: str = "") -> Iterator[str]:
+    """A sentence for each setting that was changed from its default, yet has no effect."""
+    if isinstance(config, Config):
+        for name, reason in config.inert_settings().items():
+            if getattr(config, name) != type(config).model_fields[name].default:
+                yield f"{prefix}{name} has no effect: {reason}."
+        config = dict(config)
+    if isinstance(config, list | tuple):
+        config = dict(enumerate(config))
+    for name, child in config.items() if isinstance(config, dict) else ():
+        yield from inert_settings(child, f"{prefix}{name}.")
+
+
+def _differences(old: Any, new: Any, key: str) -> Iterator[Difference]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and old != new:
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield Difference(key, old, new)
+
+
+def _brief(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 200 else f"{text[:200]}..."

@@ -1,0 +1,104 @@
+"""Applies `key=value` arguments to a config before it is validated."""
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from seedbed.config.base import Config, plain
+from seedbed.config.schema import child_annotation, config_class, options
+from seedbed.config.yaml_io import MAX_DEPTH, Document, KeyPath, dotted, parse_yaml
+from seedbed.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+
+def apply_overrides(document: Document, root: type[Config], overrides: Sequence[str]) -> None:
+    """Changes the document, and adds the overrides that cannot be applied to its mistakes."""
+    keys = {override: key_of(override) for override in overrides}
+    # Outer keys and types go first, so that neither undoes a setting given before it.
+    for override in sorted(overrides, key=lambda o: (len(keys[o]), keys[o][-1] != "type")):
+        try:
+            _apply(document, root, override)
+        except ConfigError as error:
+            document.mistakes.append(str(error))
+
+
+def key_of(override: str) -> tuple[str, ...]:
+    """The parts of the key in `a.b=1`, `a.0.b=1` or `a[0].b=1`."""
+    key = override.partition("=")[0].strip()
+    return tuple(re.sub(r"\[(-?\d+)\]", r".\1", key).split("."))
+
+
+def _apply(document: Document, root: type[Config], override: str) -> None:
+    place = f"override {override}"
+    parts, text = key_of(override), override.partition("=")[2].strip()
+    if not text or not all(parts) or len(parts) > MAX_DEPTH:
+        raise ConfigError(f"{place}: write key=value, such as train.steps=100. Unset with null.")
+
+    path: KeyPath = ()
+    node, annotation = document.tree, root
+    for part in parts[:-1]:
+        key = _key_in(node, part, path, place)
+        if isinstance(node, dict) and key not in node:
+            node[key] = _default(config_class(annotation, node), part)
+            document.places[(*path, key)] = place
+        annotation = child_annotation(annotation, node, key)
+        if node[key] is None:
+            node[key] = {}
+            document.places[(*path, key)] = place
+        elif isinstance(node[key], str) and config_class(annotation, node[key]):
+            node[key] = {"type": node[key]}
+        node, path = node[key], (*path, key)
+
+    key = _key_in(node, parts[-1], path, place)
+    value = _parse(text, child_annotation(annotation, node, key), place)
+    owner = config_class(annotation, node)
+    if owner and key in owner.alternatives and value is not None:
+        node.update(dict.fromkeys(owner.alternatives))
+    node[key] = value
+    if key == "type" and owner and (new_owner := config_class(annotation, node)):
+        _drop_foreign_settings(node, owner, new_owner, path)
+    here = (*path, key)
+    document.places = {p: at for p, at in document.places.items() if p[: len(here)] != here}
+    document.places[here] = place
+
+
+def _key_in(node: Any, part: str, path: KeyPath, place: str) -> str | int:
+    if isinstance(node, dict):
+        return part
+    if not isinstance(node, list):
+        raise ConfigError(f"{place}: {dotted(path)} is a single value, so it has no {part}.")
+    if not re.fullmatch(r"-?[0-9]{1,9}", part) or not -len(node) <= int(part) < len(node):
+        raise ConfigError(
+            f"{place}: {dotted(path)} is a list of {len(node)}, counted from 0, and has no item "
+            f"{part}. To change its length, give the whole list."
+        )
+    return int(part) % len(node)
+
+
+def _default(owner: type[Config] | None, name: str) -> Any:
+    field = owner.model_fields.get(name) if owner else None
+    if field is None or field.is_required():
+        return None
+    return plain(field.get_default(call_default_factory=True))
+
+
+def _parse(text: str, annotation: Any, place: str) -> Any:
+    is_text = set(options(annotation)) - {type(None)} == {str}
+    if is_text and text != "null" and text[0] not in "'\"":
+        return text  # A path may hold ': ' or ' #', which mean something to YAML.
+    document = parse_yaml(text, place)
+    if document.mistakes:
+        raise ConfigError("\n".join(document.mistakes))
+    return document.tree
+
+
+def _drop_foreign_settings(
+    node: dict[str, Any], old: type[Config], new: type[Config], path: KeyPath
+) -> None:
+    """A new type keeps the settings that it shares with the old one, such as the learning rate."""
+    for name, field in old.model_fields.items():
+        shared = name in new.model_fields and new.model_fields[name].annotation == field.annotation
+        if name in node and not shared and node.pop(name) != _default(old, name):
+            logger.info("%s is dropped: the type is now %s.", dotted((*path, name)), node["type"])

@@ -1,0 +1,125 @@
+"""Turns a document into a config, or into one message that lists all of its mistakes."""
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from seedbed.config.base import Choice, Config
+from seedbed.config.overrides import apply_overrides
+from seedbed.config.schema import child_annotation, config_class
+from seedbed.config.yaml_io import Document, KeyPath, dotted
+from seedbed.errors import ConfigError, did_you_mean, some_of
+
+C = TypeVar("C", bound=Config)
+
+_MAX_MISTAKES = 50
+_PLAIN_EXPECTATIONS = {
+    "model_type": "a group of settings",
+    "dict_type": "a group of `name: value` lines",
+    "tuple_type": "a list",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "int_from_float": "a whole number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "string_type": "text",
+}
+
+
+def validate(document: Document, root: type[C], overrides: Sequence[str] = ()) -> C:
+    if not isinstance(document.tree, dict):
+        raise ConfigError(
+            f"{document.places[()]}: is not a Seedbed config, which is a YAML mapping. "
+            "`seedbed show digits` prints one to start from."
+        )
+    apply_overrides(document, root, overrides)
+    mistakes = document.mistakes
+    try:
+        config = root.model_validate(document.tree)
+    except pydantic.ValidationError as error:
+        mistakes = [*mistakes, *_explain(error.errors(), document, root)]
+    if mistakes:
+        raise ConfigError(some_of(mistakes, _MAX_MISTAKES, "\n"))
+    return config
+
+
+def overridden(config: C, overrides: Sequence[str], source: str = "config") -> C:
+    if not overrides:
+        return config
+    return validate(Document(config.to_tree(), {(): source}), type(config), overrides)
+
+
+def _explain(errors: list[ErrorDetails], document: Document, root: type[Config]) -> Iterator[str]:
+    # A value that fits no member of a union gives one error for each member.
+    by_path: dict[KeyPath, list[tuple[ErrorDetails, type[Config] | None]]] = {}
+    for error in errors[: 20 * _MAX_MISTAKES]:
+        path, owner = _locate(error, document.tree, root)
+        by_path.setdefault(path, []).append((error, owner))
+    parents = {path[:length] for path in by_path for length in range(len(path))}
+    for path, found in by_path.items():
+        error, owner = found[0]
+        if path in parents and error["type"] != "value_error":
+            continue
+        key, place = dotted(path), document.place_of(path)
+        if error["type"] == "extra_forbidden" and owner:
+            yield f"{place}: {_unknown_key(path, owner, document.tree, root)}"
+        elif error["type"] == "missing":
+            field = owner.model_fields.get(str(path[-1])) if owner else None
+            yield f"{place}: {key} is missing. {(field and field.description) or ''}".rstrip()
+        elif error["type"] in ("value_error", "bad_type"):
+            cause = error["msg"].removeprefix("Value error, ")
+            yield f"{place}: {key}: {cause}" if key else f"{place}: {cause}"
+        else:
+            wanted = " or ".join(dict.fromkeys(_expectation(error) for error, _ in found))
+            yield f"{place}: {key} must be {wanted}, not {_spelt(error['input'])}."
+
+
+def _locate(error: ErrorDetails, node: Any, annotation: Any) -> tuple[KeyPath, type[Config] | None]:
+    """The error's path without pydantic's union labels, and the class that holds its last key."""
+    path: KeyPath = ()
+    owner = None
+    for position, key in enumerate(error["loc"], 1):
+        absent = error["type"] in ("missing", "bad_type") and position == len(error["loc"])
+        keys = node if isinstance(node, dict) else range(len(node) if type(node) is list else 0)
+        if key in keys or absent:
+            path, owner = (*path, key), config_class(annotation, node)
+            annotation = child_annotation(annotation, node, key)
+            node = node[key] if key in keys else None
+    return path, owner
+
+
+def _unknown_key(path: KeyPath, owner: type[Config], tree: Any, root: type[Config]) -> str:
+    name = owner.type_name() if issubclass(owner, Choice) else dotted(path[:-1]) or "an experiment"
+    homes = [dotted(known) for known in _settings(tree, root, ()) if known[-1] == path[-1]]
+    hint = did_you_mean(str(path[-1]), owner.model_fields)
+    if homes and not hint.startswith("Did"):
+        hint = f"Did you mean {' or '.join(homes)}?"
+    return f"{dotted(path)} is not a setting of {name}. {hint}"
+
+
+def _settings(node: Any, annotation: Any, path: KeyPath) -> Iterator[KeyPath]:
+    """Every valid key, so that one written in the wrong section can be sent to its own."""
+    owner = config_class(annotation, node)
+    for name, field in owner.model_fields.items() if owner and len(path) < 4 else ():
+        yield (*path, name)
+        default = field.default.to_tree() if isinstance(field.default, Config) else None
+        child = node.get(name, default) if isinstance(node, dict) else default
+        yield from _settings(child, field.annotation, (*path, name))
+
+
+def _expectation(error: ErrorDetails) -> str:
+    limits = error.get("ctx", {})
+    if error["type"] == "too_short":
+        return f"a list of at least {limits['min_length']}"
+    if error["type"] == "too_long":
+        return f"a list of at most {limits['max_length']}"
+    return _PLAIN_EXPECTATIONS.get(error["type"], error["msg"].removeprefix("Input should be "))
+
+
+def _spelt(value: Any) -> str:
+    return "null" if value is None else reprlib.repr(value)

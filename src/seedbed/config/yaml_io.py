@@ -1,0 +1,183 @@
+"""YAML to plain data with the line of every key, and back.
+
+Scalars follow YAML 1.2: `3e-4` is a number, while `no`, `007` and `2024-01-01` stay text.
+"""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from seedbed.config.text import read_text
+from seedbed.errors import ConfigError
+
+MAX_MIB = 4
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+KeyPath = tuple[str | int, ...]
+
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
+_FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+@dataclasses.dataclass
+class Document:
+    """A config before validation, with where each part of it was written."""
+
+    tree: Any
+    places: dict[KeyPath, str]
+    mistakes: list[str] = dataclasses.field(default_factory=list)
+
+    def place_of(self, path: KeyPath) -> str:
+        while path and path not in self.places:
+            path = path[:-1]
+        return self.places[path]
+
+
+def read_yaml(path: Path) -> Document:
+    return parse_yaml(read_text(path, MAX_MIB), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Document:
+    try:
+        return _Builder(text, source).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
+        cure = "Indent with spaces, not tabs." if tabbed else "Check the indentation and quotes."
+        raise ConfigError(f"{source}:{line + 1}: invalid YAML: {error.problem}. {cure}") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise ConfigError(f"{source}: invalid YAML: remove its control characters.") from None
+
+
+def dump_yaml(tree: Any) -> str:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def _scalar(text: str) -> Any:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return _WORDS.get(text.lower(), text)
+
+
+class _Builder:
+    """Works on the parser's events, so that a limit stops it before a bomb has unfolded."""
+
+    def __init__(self, text: str, source: str) -> None:
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
+        self._source = source
+        self._result = Document(None, {(): source})
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._values = 0
+
+    def document(self) -> Document:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                tree = self._value(next(self._events), ())
+                if tree is not None and self._result.tree is not None:
+                    self._refuse(event, "a second document starts here. Keep one config a file.")
+                if tree is not None:
+                    self._result.tree = tree
+        return self._result
+
+    def _value(self, event: Any, path: KeyPath) -> Any:
+        before = self._values
+        self._count(event, 1)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, path)
+        if len(path) > MAX_DEPTH:
+            self._refuse(event, f"nests deeper than the limit of {MAX_DEPTH} levels.")
+        if event.tag is not None:
+            self._refuse(event, f"the tag {event.tag} is not supported. Write a plain value.")
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style else _scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._sequence(path)
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._values - before)
+        return value
+
+    def _alias(self, event: Any, path: KeyPath) -> Any:
+        if event.anchor not in self._anchors:
+            self._refuse(event, f"*{event.anchor} has no finished &{event.anchor} before it.")
+        value, size = self._anchors[event.anchor]
+        self._count(event, size)
+        if len(path) + _depth(value) > MAX_DEPTH:
+            self._refuse(event, f"nests deeper than the limit of {MAX_DEPTH} levels.")
+        return copy.deepcopy(value)
+
+    def _sequence(self, path: KeyPath) -> list[Any]:
+        items: list[Any] = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            self._result.places[(*path, len(items))] = self._place(event)
+            items.append(self._value(event, (*path, len(items))))
+        return items
+
+    def _mapping(self, path: KeyPath) -> dict[str, Any]:
+        items: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                self._refuse(event, "a key must be a plain name.")
+            here = (*path, event.value)
+            if event.value in items:
+                self._result.mistakes.append(
+                    f"{self._place(event)}: {dotted(here)} is already set at "
+                    f"{self._result.places[here]}. Remove one of the two."
+                )
+            self._result.places[here] = self._place(event)
+            items[event.value] = self._value(next(self._events), here)
+        merged = items.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                self._refuse(event, "<< takes a mapping, or a list of them.")
+            items = defaults | items
+        return items
+
+    def _count(self, event: Any, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            self._refuse(event, f"holds more than the limit of {MAX_VALUES:,} values.")
+
+    def _place(self, event: Any) -> str:
+        return f"{self._source}:{event.start_mark.line + 1}"
+
+    def _refuse(self, event: Any, cause: str) -> NoReturn:
+        raise ConfigError(f"{self._place(event)}: {cause}")
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def text(self, text: str) -> yaml.Node:
+        plain = text.isprintable() and _scalar(text) == text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if plain else '"')
+
+    def items(self, items: list[Any]) -> yaml.Node:
+        flat = not any(isinstance(item, dict) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=flat)
+
+
+_Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(list, _Dumper.items)

@@ -1,0 +1,55 @@
+"""Images in one folder a class."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Self
+
+from seedbed.config import setting
+from seedbed.data.image_files import ImageFiles
+from seedbed.data.images import files_under, is_image, visible_entries
+from seedbed.data.source import LocalPath, SourceConfig
+from seedbed.errors import DataError, some_of
+
+logger = logging.getLogger(__name__)
+
+
+class ImageFolder(SourceConfig):
+    path: LocalPath = setting("Holds one folder for each class, with images at any depth.")
+
+    def open(self) -> ImageFiles:
+        layout = f"Expected {os.path.join(self.path, 'CLASS', 'IMAGE')}; --data PATH gives another."
+        if not os.path.isdir(self.path):
+            raise DataError(f"{self.path}: no such folder. {layout}")
+        files, labels, ignored = [], [], []
+        start = len(os.path.join(self.path, ""))
+        for entry in visible_entries(self.path):
+            if not entry.is_dir():
+                ignored.append(entry.name)
+                continue
+            found = list(files_under(entry.path))
+            if not found:
+                ignored.append(f"{entry.name}/")
+            for file in found:
+                if is_image(file):
+                    files.append(file[start:])
+                    labels.append(entry.name)
+                else:
+                    ignored.append(file[start:])
+        if not files:
+            raise DataError(f"{self.path}: holds no images in class folders. {layout}")
+        if ignored:
+            logger.warning(
+                "%s: left out, as they are not images in a class folder: %s.",
+                self.path,
+                some_of(ignored),
+            )
+        return ImageFiles(self.path, files, labels)
+
+    @classmethod
+    def recognise(cls, path: Path) -> dict[str, Self]:
+        folders = (
+            [entry for entry in visible_entries(path) if entry.is_dir()] if path.is_dir() else []
+        )
+        found = any(is_image(file) for folder in folders for file in files_under(folder.path))
+        return {"": cls(path=str(path))} if found else {}

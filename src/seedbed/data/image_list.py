@@ -1,0 +1,163 @@
+"""Images that a CSV file lists, with their labels."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from seedbed.config import setting
+from seedbed.data import delimited
+from seedbed.data.delimited import Row, column_key
+from seedbed.data.image_files import ImageFiles
+from seedbed.data.source import LocalPath, SourceConfig, split_named
+from seedbed.errors import DataError, some_of
+
+_FILE_COLUMNS = ("file", "path", "filename", "filepath", "image", "imagepath", "imagename", "id")
+_LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels", "classid")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Columns:
+    file: int
+    label: int
+    split: int | None
+    width: int
+    has_header: bool
+
+
+class _Entry(NamedTuple):
+    line: int
+    file: str
+    label: str
+    split: str | None
+
+
+class ImageList(SourceConfig):
+    path: LocalPath = setting("The CSV file.")
+    root: LocalPath | None = setting(
+        "What its paths are relative to. Unset: its own folder, or else the one beside it that "
+        "has its name or is called images.",
+        default=None,
+    )
+    file_column: str | None = setting("Unset: file, path, image or the like.", default=None)
+    label_column: str | None = setting("Unset: label, class or the like.", default=None)
+    split: Literal["train", "validation", "test"] | None = setting(
+        "Keep only the rows that have this in a column called split.", default=None
+    )
+
+    def open(self) -> ImageFiles:
+        entries = [e for e in self._entries() if self.split in (None, e.split)]
+        if not entries:
+            wanted = f"with {self.split} in a split column" if self.split else "below its header"
+            raise DataError(f"{self.path}: has no rows {wanted}.")
+        root = self._root_of(entries[:20])
+        missing = [
+            f"{self.path}:{entry.line}: there is no file {os.path.join(root, entry.file)}."
+            for entry in entries
+            if not os.path.isfile(os.path.join(root, entry.file))
+        ]
+        if missing:
+            cure = "Mend these rows, or set the source's `root` to the folder of the images."
+            raise DataError(some_of(missing, separator="\n") + f"\n{cure}")
+        return _ListedImages(self.path, root, entries)
+
+    @classmethod
+    def recognise(cls, path: Path) -> dict[str, Self]:
+        if path.is_dir():
+            tables = [p for p in sorted(path.iterdir()) if p.suffix.lower() in (".csv", ".tsv")]
+            lists = [p for p in tables if p.name[0] != "." and cls(path=str(p))._table()]
+            if len(lists) > 1:
+                names = some_of([p.name for p in lists])
+                raise DataError(f"{path}: holds several lists ({names}). Give one as --data.")
+            return cls.recognise(lists[0]) if lists else {}
+        if path.suffix.lower() not in delimited.SUFFIXES:
+            return {}
+        whole = cls(path=str(path))
+        splits = dict.fromkeys(entry.split for entry in whole._entries() if entry.split)
+        return {split: whole.replace(split=split) for split in splits} or {"": whole}
+
+    def _table(self) -> tuple[_Columns, Iterator[Row]] | None:
+        return delimited.read_table(Path(self.path), self._columns)
+
+    def _entries(self) -> list[_Entry]:
+        table = self._table()
+        if table is None:
+            raise DataError(
+                f"{self.path}: found no header with the columns {self.file_column or 'file'} and "
+                f"{self.label_column or 'label'}. Rename them so, or set the source's "
+                "`file_column` and `label_column`."
+            )
+        columns, rows = table
+        if columns.has_header:
+            next(rows)
+        entries, mistakes = [], []
+        for row in rows:
+            try:
+                entries.append(_entry(row, columns))
+            except ValueError as error:
+                mistakes.append(f"{self.path}:{row.line}: {error}")
+        if mistakes:
+            raise DataError(some_of(mistakes, separator="\n"))
+        return entries
+
+    def _columns(self, row: Row) -> _Columns | None:
+        names = [column_key(cell) for cell in row.cells]
+
+        def find(stated: str | None, usual: Sequence[str]) -> int | None:
+            wanted = [column_key(stated)] if stated else usual
+            found = next((name for name in wanted if name in names), None)
+            if found and names.count(found) > 1:
+                return None
+            return names.index(found) if found else None
+
+        file, label = find(self.file_column, _FILE_COLUMNS), find(self.label_column, _LABEL_COLUMNS)
+        if file is not None and label is not None:
+            return _Columns(file, label, find(None, ["split"]), len(names), has_header=True)
+        if len(names) == 2 and row.line == 1 and not (self.file_column or self.label_column):
+            first = _entry_path(row.cells[0])
+            if any(os.path.isfile(os.path.join(root, first)) for root in self._roots()):
+                return _Columns(0, 1, None, 2, has_header=False)
+        return None
+
+    def _roots(self) -> list[str]:
+        folder, stem = os.path.dirname(self.path), os.path.splitext(self.path)[0]
+        return [self.root] if self.root else [folder, stem, os.path.join(folder, "images")]
+
+    def _root_of(self, sample: Sequence[_Entry]) -> str:
+        def files_found(root: str) -> int:
+            return sum(os.path.isfile(os.path.join(root, entry.file)) for entry in sample)
+
+        return max(self._roots(), key=files_found)
+
+
+class _ListedImages(ImageFiles):
+    def __init__(self, path: str, root: str, entries: Sequence[_Entry]) -> None:
+        super().__init__(root, [e.file for e in entries], [e.label for e in entries])
+        self._path, self._lines = path, [entry.line for entry in entries]
+
+    def place(self, index: int) -> str:
+        return f"{super().place(index)} ({self._path}:{self._lines[index]})"
+
+
+def _entry(row: Row, columns: _Columns) -> _Entry:
+    if any(row.cells[columns.width :]):
+        raise ValueError(
+            f"has {len(row.cells)} cells, not {columns.width}. Quote text that holds the separator."
+        )
+    cells = row.cells + [""] * columns.width
+    file, label = cells[columns.file], cells[columns.label]
+    if not file or not label:
+        raise ValueError(f"has no {'label' if file else 'file'}. Fill it in, or remove the row.")
+    if "\n" in file + label:
+        raise ValueError("a cell runs over several lines. Is a quote left open?")
+    split = None
+    if columns.split is not None and not (split := split_named(cells[columns.split])):
+        raise ValueError(f"the split is {cells[columns.split]!r}. Use train, validation or test.")
+    # Spreadsheets and data frames turn the label 3 into 3.0.
+    return _Entry(row.line, _entry_path(file), re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), split)
+
+
+def _entry_path(cell: str) -> str:
+    return cell.replace("\\", "/")

@@ -1,0 +1,108 @@
+"""Decodes image files to the pixels that a viewer shows."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from seedbed.errors import DataError, UnreadableRecordError
+
+MAX_PIXELS = 80_000_000
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+_UPRIGHT_BY_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
+    """Upright RGB, with transparency laid on white. The content, not the name, gives the format."""
+    try:
+        with _opened(file) as stream, Image.open(stream, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            turn = _turn_upright(image)
+            rgb = _to_rgb(image)
+            return np.asarray(rgb if turn is None else rgb.transpose(turn))
+    except Image.DecompressionBombError:
+        cause = f"has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
+    except UnidentifiedImageError:
+        cause = "is empty, or not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged input.
+        cause = f"cannot be read: {getattr(error, 'strerror', None) or error}"
+    raise UnreadableRecordError(cause)
+
+
+def is_image(path: str) -> bool:
+    """By suffix, so that a corrupt image is reported later, or else by content."""
+    if os.path.splitext(path)[1].lower() in _SUFFIXES:
+        return True
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:
+        return False
+
+
+def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """In name order, without what operating systems and archivers leave behind."""
+    try:
+        with os.scandir(folder) as entries:
+            kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
+    except OSError as error:
+        raise DataError(f"{folder}: cannot be listed: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def files_under(folder: str | Path, _above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """All visible files at any depth. Links are followed, but not in a circle."""
+    real = os.path.realpath(folder)
+    for entry in () if real in _above else visible_entries(folder):
+        if entry.is_dir():
+            yield from files_under(entry.path, _above | {real})
+        elif entry.is_file() or entry.is_symlink():
+            yield entry.path
+
+
+_LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+
+
+def _opened(file: str | Path | bytes) -> BinaryIO:
+    return io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    with contextlib.suppress(Exception):  # Broken metadata does not spoil the pixels.
+        return _UPRIGHT_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode in ("I", "F"):
+        raise ValueError("32-bit values have no set range; save it with 8 or 16 bits")
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
+        deep = np.asarray(image)
+        clear = deep == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(clear, 255, deep >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,125 @@
+"""What every data source provides: records by index, in an order that never changes."""
+
+import abc
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pydantic
+
+from seedbed.config import Choice
+
+Record = dict[str, Any]
+"""One decoded item, such as `image` (uint8 RGB) and `label` (the class's name)."""
+
+Example = dict[str, Any]
+"""A record made ready for the model: NumPy arrays of fixed shapes."""
+
+Batch = dict[str, Any]
+"""Stacked examples, with `valid` (false on padding rows) and `id` (keys the row's randomness)."""
+
+
+def _absolute(path: str) -> str:
+    if "://" in path or "\0" in path or not path:
+        raise ValueError("give the path of a local file or folder.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+LocalPath = Annotated[str, pydantic.AfterValidator(_absolute)]
+"""Made absolute at once, so that a stored config means the same in any working directory."""
+
+
+class Fetch(Protocol):
+    """How a task reads records. In training, a corrupt one comes back as its replacement."""
+
+    def __call__(self, index: int) -> Record: ...
+
+    def __len__(self) -> int: ...
+
+
+class Source(abc.ABC):
+    """Random access to one split. Several threads read from it at once."""
+
+    labels: Sequence[str] | None = None
+    """Each record's class, where that is known without decoding it."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def read(self, index: int) -> Record:
+        """Raises UnreadableRecordError for a corrupt record."""
+
+    def read_batch(self, indices: np.ndarray) -> Batch | None:
+        """A table returns whole columns here, which skips the task's work on single examples."""
+        return None
+
+    def key(self, index: int) -> str:
+        """Identifies the record, wherever the data set is stored."""
+        return str(index)
+
+    def place(self, index: int) -> str:
+        """Where a person finds the record."""
+        return f"record {self.key(index)}"
+
+    def fingerprint(self) -> str:
+        """Changes when records are added, removed, renamed or relabelled."""
+        digest = hashlib.blake2b(digest_size=8)
+        for index in range(len(self)):
+            label = "" if self.labels is None else self.labels[index]
+            digest.update(f"{self.key(index)}\0{label}\0".encode(errors="surrogatepass"))
+        return digest.hexdigest()
+
+
+class SourceConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "image_list": "seedbed.data.image_list:ImageList",
+        "image_folder": "seedbed.data.image_folder:ImageFolder",
+        "digits": "seedbed.data.digits:Digits",
+    }
+
+    @abc.abstractmethod
+    def open(self) -> Source:
+        """Raises DataError with the path searched and the layout expected."""
+
+    @classmethod
+    def recognise(cls, path: Path) -> dict[str, Self]:
+        """For `--data`: the splits at `path` if it has this format. A lone one is named ''."""
+        return {}
+
+
+class Subset(Source):
+    def __init__(self, source: Source, indices: np.ndarray) -> None:
+        self._source, self._indices = source, indices
+        if source.labels is not None:
+            self.labels = [source.labels[index] for index in indices]
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def read(self, index: int) -> Record:
+        return self._source.read(int(self._indices[index]))
+
+    def read_batch(self, indices: np.ndarray) -> Batch | None:
+        return self._source.read_batch(self._indices[indices])
+
+    def key(self, index: int) -> str:
+        return self._source.key(int(self._indices[index]))
+
+    def place(self, index: int) -> str:
+        return self._source.place(int(self._indices[index]))
+
+
+def split_named(name: str) -> str | None:
+    """The standard split that a folder, a file's stem or a table's cell names."""
+    return _SPLIT_BY_SPELLING.get(name.strip().casefold())
+
+
+_SPLIT_BY_SPELLING = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}

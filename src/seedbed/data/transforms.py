@@ -1,0 +1,171 @@
+"""Crops, flips and resizing of single images, on the host."""
+
+import abc
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import cv2
+import numpy as np
+import pydantic
+
+from seedbed.config import Choice, Config, setting
+
+
+def _square_if_single(size: Any) -> Any:
+    return (size, size) if isinstance(size, int | float | str) else size
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("give the smaller bound first.")
+    return bounds
+
+
+_Side = Annotated[int, pydantic.Field(gt=0, le=16384)]
+_Positive = pydantic.PositiveFloat
+_Fraction = Annotated[float, pydantic.Field(gt=0, le=1)]
+
+
+class ImageFormat(Config):
+    """The images that a model takes."""
+
+    size: Annotated[tuple[_Side, _Side], pydantic.BeforeValidator(_square_if_single)] = setting(
+        "Height and width, or one number for a square.", default=(224, 224)
+    )
+    interpolation: Literal["bilinear", "area"] = setting(
+        "bilinear has half-pixel centres and no antialiasing, like TensorFlow's. area averages "
+        "when it shrinks, which suits photos much larger than `size`.",
+        default="bilinear",
+    )
+    mean: tuple[float, float, float] = setting(
+        "Subtracted from RGB values in 0 to 1.", default=(0.485, 0.456, 0.406)
+    )
+    std: tuple[_Positive, _Positive, _Positive] = setting(
+        "Then divides them.", default=(0.229, 0.224, 0.225)
+    )
+
+    def resize(self, image: np.ndarray) -> np.ndarray:
+        """float32 pixels in 0 to 255, at `size`. Rounding to uint8 would depart from upstream."""
+        image = image.astype(np.float32, copy=False)
+        if image.shape[:2] == self.size:
+            return image
+        shrinks = image.shape[0] >= self.size[0] and image.shape[1] >= self.size[1]
+        method = cv2.INTER_AREA if self.interpolation == "area" and shrinks else cv2.INTER_LINEAR
+        return cv2.resize(image, self.size[::-1], interpolation=method)
+
+    def normalise(self, pixels: Any) -> Any:
+        mean, std = np.array([self.mean, self.std], np.float32) * 255
+        return (pixels - mean) / std
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def crop(self, image: np.ndarray) -> np.ndarray:
+        return image[self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+class ImageTransform(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "random_resized_crop": "seedbed.data.transforms:RandomResizedCrop",
+        "pad_and_crop": "seedbed.data.transforms:PadAndCrop",
+        "flip": "seedbed.data.transforms:Flip",
+        "center_crop": "seedbed.data.transforms:CenterCrop",
+    }
+
+    @abc.abstractmethod
+    def __call__(
+        self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(height, width, 3) pixels in 0 to 255 to the same, leaving `image` as it is."""
+
+
+class CenterCrop(ImageTransform):
+    """The central square, resized."""
+
+    fraction: _Fraction = setting("The square's side over the image's shorter one.", default=0.875)
+
+    def __call__(
+        self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
+    ) -> np.ndarray:
+        return target.resize(self.box(*image.shape[:2]).crop(image))
+
+    def box(self, height: int, width: int) -> Box:
+        side = max(self.fraction * min(height, width), 1)
+        return Box(int((height - side) / 2), int((width - side) / 2), int(side), int(side))
+
+
+class RandomResizedCrop(ImageTransform):
+    """A box of random area and shape, resized. Where none fits, the default centre crop."""
+
+    area: Annotated[tuple[_Fraction, _Fraction], pydantic.AfterValidator(_ascending)] = setting(
+        "The bounds of the box's share of the image.", default=(0.08, 1.0)
+    )
+    aspect: Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascending)] = setting(
+        "The bounds of its width over its height.", default=(3 / 4, 4 / 3)
+    )
+    uniform_in: Literal["area", "height"] = setting(
+        "area, with a log-uniform aspect, is PyTorch's draw. height, with a uniform aspect, is "
+        "TensorFlow's; it favours small boxes and never takes the whole image.",
+        default="area",
+    )
+    attempts: int = setting("Draws before giving up.", default=10, gt=0, le=1000)
+
+    def __call__(
+        self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
+    ) -> np.ndarray:
+        return target.resize(self.box(image.shape[0], image.shape[1], rng).crop(image))
+
+    def box(self, height: int, width: int, rng: np.random.Generator) -> Box:
+        draw = self._draw_area if self.uniform_in == "area" else self._draw_height
+        for _ in range(self.attempts):
+            rows, columns = draw(height, width, rng)
+            if self.uniform_in == "height" and (rows, columns) == (height, width):
+                break
+            if 0 < rows <= height and 0 < columns <= width:
+                top, left = rng.integers([height - rows + 1, width - columns + 1])
+                return Box(int(top), int(left), rows, columns)
+        return CenterCrop().box(height, width)
+
+    def _draw_area(self, height: int, width: int, rng: np.random.Generator) -> tuple[int, int]:
+        area = rng.uniform(*self.area) * height * width
+        aspect = math.exp(rng.uniform(*map(math.log, self.aspect)))
+        return round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+
+    def _draw_height(self, height: int, width: int, rng: np.random.Generator) -> tuple[int, int]:
+        aspect = rng.uniform(*self.aspect)
+        least, most = (math.sqrt(share * height * width / aspect) for share in self.area)
+        shortest, tallest = math.ceil(least), int(min(most, height, (width + 0.5) / aspect))
+        rows = int(rng.integers(shortest, tallest + 1)) if shortest <= tallest else 0
+        return rows, round(rows * aspect)
+
+
+class PadAndCrop(ImageTransform):
+    """Resizes, then shifts by a random number of pixels."""
+
+    pixels: int = setting("The padding on each side.", default=4, gt=0, le=4096)
+    fill: Literal["black", "reflect"] = setting("What the padding shows.", default="black")
+
+    def __call__(
+        self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
+    ) -> np.ndarray:
+        border = cv2.BORDER_CONSTANT if self.fill == "black" else cv2.BORDER_REFLECT_101
+        pad = self.pixels
+        padded = cv2.copyMakeBorder(target.resize(image), pad, pad, pad, pad, border)
+        top, left = rng.integers(2 * pad + 1, size=2)
+        return Box(top, left, *target.size).crop(padded)
+
+
+class Flip(ImageTransform):
+    """Mirrors left and right."""
+
+    probability: float = setting("The chance of a flip.", default=0.5, ge=0, le=1)
+
+    def __call__(
+        self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
+    ) -> np.ndarray:
+        return cv2.flip(image, 1) if rng.random() < self.probability else image

@@ -1,0 +1,27 @@
+"""Layers that more than one model uses."""
+
+from seedbed.nn.activations import Activation, activate
+from seedbed.nn.blueprint import Arrays, Blueprint
+from seedbed.nn.conv import Conv, Padding
+from seedbed.nn.dense import Dense
+from seedbed.nn.initializers import Constant, VarianceScaling, parameter
+from seedbed.nn.mode import Mode, drop_path, dropout
+from seedbed.nn.norm import BatchNorm, BatchNormConfig
+
+__all__ = [
+    "Activation",
+    "Arrays",
+    "BatchNorm",
+    "BatchNormConfig",
+    "Blueprint",
+    "Constant",
+    "Conv",
+    "Dense",
+    "Mode",
+    "Padding",
+    "VarianceScaling",
+    "activate",
+    "drop_path",
+    "dropout",
+    "parameter",
+]

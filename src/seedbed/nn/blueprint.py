@@ -1,0 +1,82 @@
+"""The bridge between Flax modules and plain named arrays."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from seedbed.errors import ConfigError
+from seedbed.seeding import generator, key_data
+
+Arrays = dict[str, Any]
+"""Arrays by slash-joined path, such as `backbone/stem/conv1/kernel`."""
+
+
+class Blueprint:
+    """A model's structure, without its weights. Making one allocates nothing.
+
+    Everything else in Seedbed handles two flat dicts: `params`, which are trained, and `buffers`,
+    which the forward pass updates (batch-norm statistics).
+    """
+
+    def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
+        self._build = build
+        self.param_shapes: Arrays = {}
+        self.buffer_shapes: Arrays = {}
+        self._initializers: dict[str, Any] = {}
+        jax.eval_shape(lambda: self._survey(build(nnx.Rngs(0))))
+
+    def initial(self, seed: int) -> tuple[Arrays, Arrays]:
+        """Fresh params and buffers. Adding a layer does not change the others' values."""
+        shapes = self.param_shapes | self.buffer_shapes
+        values = self._from_flax_initializers(seed) | {
+            name: initializer(generator(seed, "init", name), shapes[name].shape)
+            for name, initializer in self._initializers.items()
+        }
+        params = {name: values[name] for name in self.param_shapes}
+        return params, {name: values[name] for name in self.buffer_shapes}
+
+    def assemble(self, params: Mapping[str, Any], buffers: Mapping[str, Any]) -> Any:
+        """The model, holding these arrays."""
+        values = {**params, **buffers}
+        state = self._treedef.unflatten([values[name] for name in self._names])
+        return nnx.merge(self._graph, state)
+
+    def buffers_of(self, model: nnx.Module) -> Arrays:
+        variables = _variables(nnx.state(model))
+        return {name: variables[name].get_value() for name in self.buffer_shapes}
+
+    def _survey(self, model: nnx.Module) -> None:
+        self._graph, state = nnx.split(model)
+        self._treedef = jax.tree.structure(state)
+        variables = _variables(state)
+        self._names = list(variables)
+        for name, variable in variables.items():
+            if isinstance(variable, nnx.RngState) or not isinstance(variable, nnx.Variable):
+                raise ConfigError(
+                    f"The model stores a random key or a bare array at {name}. Take keys from "
+                    "the Mode that it is called with, and wrap arrays in an nnx.Variable."
+                )
+            value = variable.get_value()
+            shapes = self.param_shapes if isinstance(variable, nnx.Param) else self.buffer_shapes
+            shapes[name] = jax.ShapeDtypeStruct(value.shape, value.dtype)
+            if "initializer" in (metadata := variable.get_metadata()):
+                self._initializers[name] = metadata["initializer"]
+
+    def _from_flax_initializers(self, seed: int) -> Arrays:
+        """The variables of stock Flax layers, which only JAX's slower samplers can draw."""
+        names = [name for name in self._names if name not in self._initializers]
+
+        def draw(key: np.ndarray) -> Arrays:
+            model = self._build(nnx.Rngs(jax.random.wrap_key_data(key, impl="threefry2x32")))
+            variables = _variables(nnx.state(model))
+            return {name: variables[name].get_value() for name in names}
+
+        return jax.jit(draw)(key_data(seed, "init")) if names else {}
+
+
+def _variables(state: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state, is_leaf=lambda x: isinstance(x, nnx.Variable))
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}

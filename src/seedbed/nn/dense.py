@@ -1,0 +1,16 @@
+"""The fully connected layer."""
+
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.nn.initializers import Constant, Initializer, parameter
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, init: Initializer) -> None:
+        self.kernel = parameter((inputs, outputs), init)
+        self.bias = parameter((outputs,), Constant(0))
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        return x @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)

@@ -1,0 +1,58 @@
+"""Initial values, drawn with NumPy because JAX compiles a sampler for every shape."""
+
+import dataclasses
+import math
+from typing import Any, Literal, Protocol
+
+import jax
+import numpy as np
+from flax import nnx
+
+from seedbed.config import Config, setting
+
+Shape = tuple[int, ...]
+
+_TRUNCATED_NORMAL_STD = 0.87962566103423978  # Of a unit normal cut at +-2.
+
+
+class Initializer(Protocol):
+    def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Constant:
+    value: float
+
+    def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        return np.full(shape, self.value, np.float32)
+
+
+class VarianceScaling(Config):
+    """Zero-mean values of variance `scale / fan`, for a kernel of shape (..., in, out)."""
+
+    scale: float = setting("The variance times the fan: 2 is He, 1 is LeCun.", default=2.0, ge=0)
+    fan: Literal["in", "out", "average"] = setting("Which fan divides the scale.", default="out")
+    distribution: Literal["normal", "truncated_normal", "uniform"] = setting(
+        "A truncated normal is cut at two deviations and widened to keep the variance.",
+        default="normal",
+    )
+
+    def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        *window, inputs, outputs = shape
+        channels = {"in": inputs, "out": outputs, "average": (inputs + outputs) / 2}[self.fan]
+        return math.sqrt(self.scale / (channels * math.prod(window))) * self._unit(rng, shape)
+
+    def _unit(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        if self.distribution == "uniform":
+            return (2 * rng.random(shape, np.float32) - 1) * math.sqrt(3)
+        values = rng.standard_normal(shape, np.float32)
+        if self.distribution == "normal":
+            return values
+        while (outside := np.abs(values) > 2).any():
+            values[outside] = rng.standard_normal(int(outside.sum()), np.float32)
+        return values / _TRUNCATED_NORMAL_STD
+
+
+def parameter(shape: Shape, initializer: Initializer, kind: type[Any] = nnx.Param) -> Any:
+    """Declares a float32 variable. `Blueprint` draws its value, from the seed and its name."""
+    return kind(jax.ShapeDtypeStruct(shape, np.float32), initializer=initializer)

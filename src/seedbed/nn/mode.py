@@ -1,0 +1,50 @@
+"""What a forward pass is told from outside, and the layers that only need that."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int, Key
+
+from seedbed.seeding import stable_hash
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """Whether the pass trains, and its randomness.
+
+    Each example has a key of its own, so its draws do not depend on the batch around it. Modules
+    store no keys: calling one again with the same mode replays the same draws.
+    """
+
+    training: bool
+    key: Key[Array, ""]
+    example_ids: Int[Array, " batch"]
+    stream: str = ""
+
+    def fork(self, name: str) -> Self:
+        """An independent stream, for one layer or one kind of noise."""
+        return dataclasses.replace(self, stream=f"{self.stream}/{name}")
+
+    def keys(self) -> Key[Array, " batch"]:
+        stream_key = jax.random.fold_in(self.key, stable_hash(self.stream) % 2**31)
+        return jax.vmap(jax.random.fold_in, (None, 0))(stream_key, self.example_ids)
+
+
+def dropout(x: Float[Array, "batch ..."], rate: float, mode: Mode) -> Float[Array, "batch ..."]:
+    """In training, zeroes single values and scales the rest to keep the mean."""
+    return _drop(x, rate, mode, x.shape[1:])
+
+
+def drop_path(x: Float[Array, "batch ..."], rate: float, mode: Mode) -> Float[Array, "batch ..."]:
+    """Stochastic depth: dropout of whole examples, for a residual branch."""
+    return _drop(x, rate, mode, (1,) * (x.ndim - 1))
+
+
+def _drop(x: Array, rate: float, mode: Mode, mask_shape: tuple[int, ...]) -> Array:
+    if not mode.training or rate == 0:
+        return x
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, mask_shape))(mode.keys())
+    return jnp.where(kept, x / (1 - rate), 0)

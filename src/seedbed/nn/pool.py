@@ -1,0 +1,21 @@
+"""Pooling over windows, in any number of dimensions."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from seedbed.nn.conv import Padding, Sizes, pads_for
+
+
+def max_pool(x: Array, window: Sizes, strides: Sizes, padding: Padding) -> Array:
+    pads = ((0, 0), *pads_for(padding, x.shape[1:-1], window, strides), (0, 0))
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, *window, 1), (1, *strides, 1), pads)
+
+
+def average_pool(x: Array, window: Sizes, strides: Sizes, padding: Padding) -> Array:
+    """Padding does not count towards a window's mean."""
+    pads = ((0, 0), *pads_for(padding, x.shape[1:-1], window, strides), (0, 0))
+
+    def total(values: Array) -> Array:
+        return lax.reduce_window(values, 0.0, lax.add, (1, *window, 1), (1, *strides, 1), pads)
+
+    return total(x) / total(jnp.ones((1, *x.shape[1:-1], 1), x.dtype))

@@ -1,0 +1,76 @@
+"""The optimizers. Each turns gradients into updates; weight decay is shared by all."""
+
+import abc
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, Literal
+
+import optax
+from jax import Array
+
+from seedbed.config import Choice, Share, setting
+from seedbed.optim.decay import DecayMode, DecayScale, WeightDecay
+
+
+class OptimizerConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "sgd": "seedbed.optim.optimizers:Sgd",
+        "adam": "seedbed.optim.optimizers:Adam",
+        "adamw": "seedbed.optim.optimizers:AdamW",
+    }
+
+    weight_decay: float = setting("The decay rate; 0 is off.", default=0.0, ge=0)
+    decay_mode: DecayMode = setting(
+        "coupled adds rate * w to the gradient. l2_loss does too, and counts rate / 2 * |w|^2 in "
+        "the training loss. decoupled takes learning rate * rate * w from the update.",
+        default="coupled",
+    )
+    decay_scales: tuple[DecayScale, ...] = setting(
+        "The first rule that matches a parameter scales its decay; with none, the scale is 1.",
+        default=(),
+    )
+
+    @abc.abstractmethod
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        """Called inside the compiled step, with that step's rate."""
+
+    def decay(self, paths: Iterable[str]) -> WeightDecay:
+        return WeightDecay.by_path(self.decay_mode, self.weight_decay, self.decay_scales, paths)
+
+    def inert_settings(self) -> dict[str, str]:
+        keys = () if self.weight_decay else ("decay_mode", "decay_scales")
+        return dict.fromkeys(keys, "weight_decay is 0")
+
+
+class Sgd(OptimizerConfig):
+    momentum: Share = setting("The share of the buffer that each step keeps.", default=0.9)
+    nesterov: bool = setting("Look one momentum step ahead.", default=False)
+    rate_in_momentum: bool = setting(
+        "false: the buffer sums gradients (PyTorch, AXLearn). true: it sums gradients times "
+        "their learning rates (Keras). The two differ once the rate changes.",
+        default=False,
+    )
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        stages = [optax.trace(self.momentum, self.nesterov)] if self.momentum else []
+        stages.insert(0 if self.rate_in_momentum else 1, optax.scale(-learning_rate))
+        return optax.chain(*stages)
+
+    def inert_settings(self) -> dict[str, str]:
+        keys = () if self.momentum else ("nesterov", "rate_in_momentum")
+        return super().inert_settings() | dict.fromkeys(keys, "momentum is 0")
+
+
+class Adam(OptimizerConfig):
+    beta1: Share = setting("The decay of the gradients' moving average.", default=0.9)
+    beta2: Share = setting("The decay of the squared gradients' moving average.", default=0.999)
+    epsilon: float = setting("Added to the corrected second moment's root.", default=1e-8, gt=0)
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay."""
+
+    weight_decay: float = setting("The decay rate; 0 is off.", default=0.01, ge=0)
+    decay_mode: Literal["decoupled"] = setting("For the others, use adam.", default="decoupled")

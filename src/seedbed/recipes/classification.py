@@ -1,0 +1,90 @@
+"""Image classifiers."""
+
+import math
+
+from seedbed.backbones.resnet import ResNetConfig
+from seedbed.checkpoints import CheckpointConfig
+from seedbed.data.digits import Digits
+from seedbed.data.splits import DataConfig
+from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, PadAndCrop, RandomResizedCrop
+from seedbed.nn import VarianceScaling
+from seedbed.optim.decay import DecayScale
+from seedbed.optim.optimizers import Sgd
+from seedbed.optim.schedules import Cosine, Polynomial
+from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.losses import SoftmaxCrossEntropy
+from seedbed.training.experiment import EvalConfig, EvalSet, Experiment, LogConfig, TrainConfig
+
+_SPARE_NORMS = (DecayScale(pattern=".*norm.*", scale=0),)
+_DIGITS = DataConfig(
+    train=Digits(split="train"), validation=Digits(split="validation"), test=Digits(split="test")
+)
+
+
+def digits() -> Experiment:
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=ResNetConfig(blocks=(1, 1), width=16, stem="small"),
+            loss=SoftmaxCrossEntropy(label_smoothing=0.1),
+            image=ImageFormat(size=(8, 8), interpolation="area", mean=(0.3,) * 3, std=(0.4,) * 3),
+            augment=(PadAndCrop(pixels=1),),
+            eval_transforms=(),
+        ),
+        data=_DIGITS,
+        train=TrainConfig(epochs=30, batch_size=32),
+        optimizer=Sgd(nesterov=True, weight_decay=5e-4, decay_scales=_SPARE_NORMS),
+        schedule=Cosine(learning_rate=0.1, warmup="10%"),
+        eval=EvalConfig(every="20%"),
+        checkpoint=CheckpointConfig(every="20%"),
+    )
+
+
+def quick_resnet() -> Experiment:
+    square = CenterCrop(fraction=1.0)
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=ResNetConfig(
+                blocks=(1, 1, 1), width=32, stem="v1", stem_pool="none", shortcut="average_pool"
+            ),
+            head_init=VarianceScaling(scale=0.1, fan="in"),
+            loss=SoftmaxCrossEntropy(label_smoothing=0.1),
+            image=ImageFormat(size=(32, 32), interpolation="area"),
+            augment=(square, PadAndCrop(pixels=2, fill="reflect"), Flip()),
+            eval_transforms=(square,),
+        ),
+        data=_DIGITS,
+        train=TrainConfig(epochs=22, batch_size=64),
+        optimizer=Sgd(nesterov=True, weight_decay=2e-3, decay_scales=_SPARE_NORMS),
+        schedule=Polynomial(learning_rate=0.1, warmup="20%"),
+        eval=EvalConfig(every="20%"),
+    )
+
+
+def resnet50_imagenet() -> Experiment:
+    # AXLearn's scale multiplies the variance, so these weights are 0.84 times He's.
+    init = VarianceScaling(scale=math.sqrt(2), fan="out", distribution="normal")
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=ResNetConfig(depth=50, init=init),
+            head_init=init,
+            num_classes=1000,
+            augment=(
+                RandomResizedCrop(aspect=(0.75, 1.33), uniform_in="height", attempts=100),
+                Flip(),
+            ),
+        ),
+        data=DataConfig(train_examples=1_281_167),
+        train=TrainConfig(epochs=90, batch_size=1024),
+        optimizer=Sgd(momentum=0.9, weight_decay=1e-4, decay_scales=_SPARE_NORMS),
+        schedule=Cosine(learning_rate=0.4, warmup="5 epochs"),
+        eval=EvalConfig(
+            every="10 epochs",
+            batch_size=80,
+            sets={
+                "eval_train": EvalSet(split="train", max_examples=50_000),
+                "validation": EvalSet(),
+            },
+        ),
+        checkpoint=CheckpointConfig(every="10 epochs", keep_last=1, keep_every="10 epochs"),
+        log=LogConfig(every=100),
+    )

@@ -1,0 +1,58 @@
+"""Predictions for files, through the same preparation as evaluation."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jax
+
+from seedbed.data import Record, Source
+from seedbed.data.loader import Loader
+from seedbed.errors import InputError
+from seedbed.scores import Scores
+from seedbed.seeding import key_data
+from seedbed.task import Task
+from seedbed.training.experiment import Experiment
+from seedbed.training.state import TrainState
+from seedbed.training.step import Learner
+
+_MAX_BATCH_SIZE = 64
+
+
+def predict_files(
+    paths: Sequence[str | Path], experiment: Experiment, learner: Learner, state: TrainState
+) -> Iterator[Scores]:
+    task, key = learner.task, key_data(experiment.seed, "evaluation")
+    files = [file for path in paths for file in _expand(path, task)]
+    # Powers of two, so that few sizes are ever compiled.
+    fitting = min(1 << max(len(files) - 1, 0).bit_length(), _MAX_BATCH_SIZE)
+    size = min(experiment.eval.batch_size or experiment.train.batch_size, fitting)
+    loader = Loader(_Inputs(files, task), task, experiment.seed, size, experiment.data.workers)
+    with loader.evaluation() as batches:
+        for batch, causes in batches:
+            found = jax.device_get(learner.predict_step(state.params, state.buffers, batch, key))
+            for row, index in enumerate(batch["id"].tolist()):
+                if index in causes:
+                    yield {"file": files[index], "error": causes[index]}
+                elif batch["valid"][row]:
+                    prediction = {name: column[row] for name, column in found.items()}
+                    yield {"file": files[index], **task.describe(prediction)}
+
+
+def _expand(path: str | Path, task: Task) -> list[str]:
+    if not os.path.isdir(path):
+        return [str(path)]
+    if files := task.input_files(Path(path)):
+        return files
+    raise InputError(f"{path}: holds no files that this run can predict for.")
+
+
+class _Inputs(Source):
+    def __init__(self, files: Sequence[str], task: Task) -> None:
+        self._files, self._task = files, task
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def read(self, index: int) -> Record:
+        return self._task.read_input(Path(self._files[index]))

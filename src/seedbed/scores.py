@@ -1,0 +1,28 @@
+"""Results as plain data, and the two forms in which they are written."""
+
+import json
+import math
+from typing import Any
+
+Scores = dict[str, Any]
+"""Results by name, in types that JSON can hold."""
+
+
+def summary(scores: Scores) -> str:
+    """One line with an evaluation's single numbers."""
+    numbers = [f"{k} {x:.4f}" for k, x in scores.items() if isinstance(x, float) and k != "time"]
+    left_out = f", {scores['unreadable']:,} unreadable" if scores.get("unreadable") else ""
+    return f"{scores['split']} ({scores['examples']:,} examples{left_out}): {'  '.join(numbers)}"
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, in which NaN and infinity become null."""
+    return json.dumps(_finite(value))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

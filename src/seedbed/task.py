@@ -1,0 +1,114 @@
+"""The contract between training and tasks. Neither imports the other; both import this."""
+
+import abc
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from seedbed.config import Choice
+from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.errors import InputError
+from seedbed.metrics import Mean, Metric
+from seedbed.nn import Mode
+from seedbed.scores import Scores
+
+
+class TaskConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "classification": "seedbed.tasks.classification:ClassificationConfig",
+    }
+
+    training_only: ClassVar[tuple[str, ...]] = ()
+    """Fields that evaluation never reads, so that `eval` refuses to override them."""
+
+    evaluation_only: ClassVar[tuple[str, ...]] = ()
+    """Fields that training never reads, so that a resumed run may change them."""
+
+    @abc.abstractmethod
+    def build(self) -> "Task": ...
+
+    def for_data(self, train: Source) -> Self:
+        """Fills in what comes from the training split, which is then stored with the run."""
+        return self
+
+    def without_data(self, replacement: Source) -> Self:
+        """Forgets what came from other data, when `--data` replaces it."""
+        return self
+
+
+class Task(abc.ABC):
+    """One kind of problem. It has no train step: it supplies the parts of the shared one."""
+
+    # On the host, in background threads.
+
+    @abc.abstractmethod
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        """Prepares record `index`, and may fetch others. All randomness must come from `rng`."""
+
+    @abc.abstractmethod
+    def blank_example(self) -> Example:
+        """Gives every example's shapes and dtypes, and fills the padding rows."""
+
+    def finish_batch(self, batch: Batch, rng: np.random.Generator, training: bool) -> Batch:
+        """Work across rows, such as mixup, or on the whole columns that a table supplies."""
+        return batch
+
+    # On the device, compiled. Rows where `batch["valid"]` is false must count for nothing.
+
+    @abc.abstractmethod
+    def build_model(self, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    def lookups(self, batch: Batch) -> dict[str, Array]:
+        """The rows that the batch reads from embedding tables, by the table's parameter path.
+
+        The model then holds `table[rows]` in place of each of these tables.
+        """
+        return {}
+
+    @abc.abstractmethod
+    def forward(self, model: Any, batch: Batch, mode: Mode) -> Any:
+        """The outputs that the three methods below take."""
+
+    @abc.abstractmethod
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, Mean]:
+        """Named terms, each a sum and its weight. The loss is the sum of their means."""
+
+    @abc.abstractmethod
+    def metrics(self, outputs: Any, batch: Batch) -> dict[str, Metric]: ...
+
+    @abc.abstractmethod
+    def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
+        """Arrays with a row for each example."""
+
+    # On the host, before and after.
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Class names by id, for a task that has classes."""
+        return ()
+
+    def check_split(self, source: Source) -> None:
+        """Raises DataError, before anything compiles, if the task cannot use this source."""
+        return
+
+    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
+        """From the metrics of a whole evaluation set."""
+        return {name: np.asarray(metric.compute()).tolist() for name, metric in metrics.items()}
+
+    def input_files(self, folder: Path) -> list[str]:
+        """The files that `predict` takes from a folder."""
+        raise InputError(f"{folder}: is a folder. Name the files in it.")
+
+    def read_input(self, file: Path) -> Record:
+        """A file given to `predict`, as a record without targets."""
+        raise InputError(f"{type(self).__name__} does not predict from files.")
+
+    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
+        """One row of `predictions`, as `predict` reports it."""
+        return {name: value.tolist() for name, value in prediction.items()}

@@ -1,0 +1,1 @@
+"""The one trainer: an experiment in, a run folder out."""

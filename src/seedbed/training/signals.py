@@ -1,0 +1,28 @@
+"""Turns Ctrl-C and a scheduler's signals into a request that the loop answers between steps."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[list[str]]:
+    """A list that gains the name of each signal received. A second Ctrl-C interrupts at once."""
+    received: list[str] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and "SIGINT" in received:
+            raise KeyboardInterrupt
+        received.append(signal.Signals(number).name)
+
+    can_handle = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in _NAMES if can_handle and hasattr(signal, name)]
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

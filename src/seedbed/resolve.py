@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pydantic
 
+from seedbed.config.base import plain
 from seedbed.config.imports import import_object, is_reference
 from seedbed.config.overrides import key_of
 from seedbed.config.validation import overridden, validate
-from seedbed.config.yaml_io import read_yaml
+from seedbed.config.yaml_io import Document, dotted, read_yaml
 from seedbed.data.discovery import discover
-from seedbed.data.splits import Splits
+from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import ConfigError, DataError, did_you_mean
 from seedbed.recipes import RECIPES
 from seedbed.training.experiment import EvalSet, Experiment
@@ -22,32 +23,46 @@ logger = logging.getLogger(__name__)
 DEFAULT_HOLDOUT = 0.1
 
 
+def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
+    return validate(_document(config), Experiment, overrides)
+
+
 def resolve(
     config: str | Path | Experiment, overrides: Sequence[str], data: str | Path | None
 ) -> tuple[Experiment, Splits]:
     """Overrides have the last word, also over what `data` replaces."""
-    experiment = load_config(config, overrides)
+    document = _document(config)
     if data is None:
+        experiment = validate(document, Experiment, overrides)
         return experiment, Splits(experiment.data)
-    experiment = _with_data(experiment, data, overrides)
+
+    _replace_sources(document, data)
+    experiment = validate(document, Experiment, overrides)
+    keys = [key_of(override) for override in overrides]
+    if experiment.data.split_names == ["train"] and ("data", "holdout") not in keys:
+        experiment = experiment.replace(data=experiment.data.replace(holdout=DEFAULT_HOLDOUT))
+        share = f"{DEFAULT_HOLDOUT:.0%}"
+        logger.info("%s has no validation or test, so %s of each class is held out.", data, share)
     splits = Splits(experiment.data)
-    experiment = experiment.replace(task=experiment.task.without_data(splits["train"]))
-    return overridden(experiment, overrides), splits
+    experiment = experiment.replace(
+        task=experiment.task.without_data(splits["train"]),
+        eval=experiment.eval.replace(sets=_sets_for_new_data(experiment)),
+    )
+    return overridden(experiment, [o for o in overrides if key_of(o)[0] == "task"]), splits
 
 
-def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
+def _document(config: str | Path | Experiment) -> Document:
     if isinstance(config, Experiment):
-        return overridden(config, overrides)
-    name = str(config)
+        return Document(config.to_tree(), {(): "config"})
+    name, path = str(config), Path(os.path.expanduser(config))
     if isinstance(config, str) and name in RECIPES:
-        return overridden(_call(RECIPES[name].function), overrides, name)
-    path = Path(os.path.expanduser(name))
+        return Document(_call(RECIPES[name].function).to_tree(), {(): name})
     if os.path.isdir(path):
         raise ConfigError(f"{name}: is a folder. For a run's config, give {path / 'config.yaml'}.")
     if os.path.exists(path):
-        return validate(read_yaml(path), Experiment, overrides)
+        return read_yaml(path)
     if is_reference(name):
-        return overridden(_call(name), overrides, name)
+        return Document(_call(name).to_tree(), {(): name})
     raise ConfigError(f"{name}: is neither a file nor a recipe. {did_you_mean(name, RECIPES)}")
 
 
@@ -56,8 +71,8 @@ def _call(reference: str) -> Experiment:
         function = import_object(reference)
         experiment = function() if callable(function) else None
     except pydantic.ValidationError as error:
-        mistakes = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
-        raise ConfigError("\n".join(f"{reference}: {error.title}.{m}" for m in mistakes)) from None
+        mistakes = [f"{dotted((error.title, *e['loc']))}: {e['msg']}" for e in error.errors()]
+        raise ConfigError("\n".join(f"{reference}: {each}" for each in mistakes)) from error
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{reference}: {error}") from error
     if not isinstance(experiment, Experiment):
@@ -65,29 +80,18 @@ def _call(reference: str) -> Experiment:
     return experiment
 
 
-def _with_data(experiment: Experiment, path: str | Path, overrides: Sequence[str]) -> Experiment:
+def _replace_sources(document: Document, path: str | Path) -> None:
     found = {name or "train": source for name, source in discover(path).items()}
     if "train" not in found:
         raise DataError(f"{path}: has {' and '.join(found)}, but no train split. Add one.")
-    data_overrides = [each for each in overrides if key_of(each)[0] == "data"]
-    experiment = overridden(
-        experiment.replace(data=experiment.data.with_sources(found)), data_overrides
-    )
-    data = experiment.data
-    if data.split_names == ["train"] and ("data", "holdout") not in map(key_of, overrides):
-        data = data.replace(holdout=DEFAULT_HOLDOUT)
-        logger.info(
-            "%s has no validation or test split, so %.0f%% of each class is held out.",
-            path,
-            100 * DEFAULT_HOLDOUT,
-        )
-    experiment = experiment.replace(data=data)
-    return experiment.replace(eval=experiment.eval.replace(sets=_sets_for_new_data(experiment)))
+    # A tree of any other shape is a mistake that validation reports.
+    if isinstance(document.tree, dict) and isinstance(document.tree.setdefault("data", {}), dict):
+        document.tree["data"].update(plain(settings_for(found)))
 
 
 def _sets_for_new_data(experiment: Experiment) -> dict[str, EvalSet] | None:
-    if experiment.eval.sets is None:
-        return None
+    if not experiment.eval.sets:
+        return experiment.eval.sets
     splits, sets = experiment.data.split_names, {}
     for name, each in experiment.eval.sets.items():
         split = each.split or name
@@ -97,4 +101,4 @@ def _sets_for_new_data(experiment: Experiment) -> dict[str, EvalSet] | None:
             sets.setdefault("test", each.replace(split="test"))
         else:
             logger.warning("eval.sets.%s is dropped: the data has no split %s.", name, split)
-    return sets if sets or not experiment.eval.sets else None
+    return sets or None

@@ -1,12 +1,15 @@
 """One checkpoint's folder: `arrays/`, written by Orbax, and `manifest.json`.
 
-Orbax restores a flipped bit without complaint, so the manifest holds a checksum of every array,
-and one of itself.
+Orbax can restore a flipped bit without complaint, so the manifest holds a checksum of every file
+and one of itself, and Orbax only sees files that have passed.
 """
 
+import contextlib
+import glob
 import json
+import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,13 +38,17 @@ class DamagedCheckpointError(RunError):
 def write(folder: Path, checkpoint: Checkpoint) -> None:
     arrays = {name: np.asarray(array) for name, array in checkpoint.arrays.items()}
     folder.mkdir(parents=True)
-    with _checkpointer() as checkpointer:
-        checkpointer.save((folder / "arrays").absolute(), unflatten_dict(arrays, sep="/"))
+    with _orbax(folder) as (checkpointer, path):
+        checkpointer.save(path, unflatten_dict(arrays, sep="/"))
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    for file in files:
+        durable.sync(file)
     manifest = {
         "format": FORMAT_VERSION,
         "step": checkpoint.step,
         "notes": checkpoint.notes,
-        "arrays": {name: _describe(array) for name, array in arrays.items()},
+        "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in arrays.items()},
+        "files": {file.relative_to(folder).as_posix(): _file_crc(file) for file in files},
     }
     durable.write_text(folder / "manifest.json", json.dumps(manifest | {"crc32": _crc(manifest)}))
 
@@ -49,18 +56,16 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
 def read(folder: Path) -> Checkpoint:
     """NumPy arrays, whichever devices saved them."""
     manifest = _read_manifest(folder)
-    try:
-        with _checkpointer() as checkpointer:
-            arrays = flatten_dict(checkpointer.restore((folder / "arrays").absolute()), sep="/")
-    except MemoryError:
-        raise
-    except Exception as error:  # Orbax and TensorStore report damage in many types.
-        cause = str(error).partition("\n")[0][:200]
-        raise DamagedCheckpointError(f"{folder} is damaged: {cause}") from error
-    for name, expected in manifest["arrays"].items():
-        if name not in arrays or _describe(np.asarray(arrays[name])) != expected:
-            raise DamagedCheckpointError(f"{folder} is damaged: {name} fails its checksum")
-    arrays = {name: np.asarray(arrays[name]) for name in manifest["arrays"]}
+    for name, checksum in manifest["files"].items():
+        try:
+            fault = None if _file_crc(folder / name) == checksum else "fails its checksum"
+        except FileNotFoundError:
+            fault = "is missing"
+        if fault:
+            raise DamagedCheckpointError(f"{folder} is damaged: {name} {fault}")
+    with _orbax(folder) as (checkpointer, path):
+        tree = checkpointer.restore(path)
+    arrays = {name: np.asarray(x) for name, x in flatten_dict(tree, sep="/").items()}
     return Checkpoint(manifest["step"], arrays, manifest["notes"])
 
 
@@ -68,7 +73,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
         sound = manifest.pop("crc32") == _crc(manifest)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         sound = False
     if not sound:
         raise DamagedCheckpointError(f"{folder} is damaged: manifest.json is missing or corrupt")
@@ -77,13 +82,26 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _checkpointer() -> ocp.Checkpointer:
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+@contextlib.contextmanager
+def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
+    """A checkpointer, and the path to give it."""
+    with contextlib.ExitStack() as stack:
+        folder = folder.resolve()
+        # Orbax globs its path: under a name such as run[1] it saves what it cannot restore.
+        if glob.escape(str(folder)) != str(folder):
+            link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint")
+            link.symlink_to(folder)
+            folder = link
+        checkpointer = stack.enter_context(ocp.Checkpointer(ocp.PyTreeCheckpointHandler()))
+        yield checkpointer, folder / "arrays"
 
 
-def _describe(array: np.ndarray) -> dict[str, Any]:
-    checksum = zlib.crc32(array.ravel().view(np.uint8).data)
-    return {"shape": list(array.shape), "dtype": array.dtype.name, "crc32": checksum}
+def _file_crc(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**22):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
 
 
 def _crc(manifest: dict[str, Any]) -> int:

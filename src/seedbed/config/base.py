@@ -81,6 +81,8 @@ class Choice(Config):
         if name is None:
             raise ValueError(f"is missing. Choose from: {', '.join(cls.types)}, or module:Class.")
         reference = cls.types.get(str(name), str(name))
+        if "<locals>" in reference:
+            raise ValueError(f"define {name} at the top of its module, so that a run can find it.")
         if not is_reference(reference):
             raise ValueError(f"{name} is not a known type. {did_you_mean(str(name), cls.types)}")
         member = import_object(reference)

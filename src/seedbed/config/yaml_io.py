@@ -23,6 +23,7 @@ KeyPath = tuple[str | int, ...]
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
+_TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels."
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -49,6 +50,8 @@ def parse_yaml(text: str, source: str) -> Document:
         return _Builder(text, source).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
+            raise ConfigError(f"{source}:{line + 1}: {_TOO_DEEP}") from None
         tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
         cure = "Indent with spaces, not tabs." if tabbed else "Check the indentation and quotes."
         raise ConfigError(f"{source}:{line + 1}: invalid YAML: {error.problem}. {cure}") from None
@@ -99,7 +102,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, path)
         if len(path) > MAX_DEPTH:
-            self._refuse(event, f"nests deeper than the limit of {MAX_DEPTH} levels.")
+            self._refuse(event, _TOO_DEEP)
         if event.tag is not None:
             self._refuse(event, f"the tag {event.tag} is not supported. Write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
@@ -118,7 +121,7 @@ class _Builder:
         value, size = self._anchors[event.anchor]
         self._count(event, size)
         if len(path) + _depth(value) > MAX_DEPTH:
-            self._refuse(event, f"nests deeper than the limit of {MAX_DEPTH} levels.")
+            self._refuse(event, _TOO_DEEP)
         return copy.deepcopy(value)
 
     def _sequence(self, path: KeyPath) -> list[Any]:
@@ -130,10 +133,12 @@ class _Builder:
 
     def _mapping(self, path: KeyPath) -> dict[str, Any]:
         items: dict[str, Any] = {}
+        merges = False
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 self._refuse(event, "a key must be a plain name.")
             here = (*path, event.value)
+            merges |= event.value == "<<" and not event.style
             if event.value in items:
                 self._result.mistakes.append(
                     f"{self._place(event)}: {dotted(here)} is already set at "
@@ -141,7 +146,7 @@ class _Builder:
                 )
             self._result.places[here] = self._place(event)
             items[event.value] = self._value(next(self._events), here)
-        merged = items.pop("<<", [])
+        merged = items.pop("<<") if merges else []
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):
                 self._refuse(event, "<< takes a mapping, or a list of them.")

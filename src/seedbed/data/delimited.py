@@ -31,15 +31,15 @@ def column_key(name: str) -> str:
 
 
 def read_table(
-    path: Path, understand: Callable[[Row], Layout | None]
+    path: Path, understand: Callable[[int, list[str]], Layout | None]
 ) -> tuple[Layout, Iterator[Row]] | None:
-    """What `understand` makes of the first row that it accepts, and the rows from that one on."""
+    """What `understand(number, cells)` first makes of a row, and the rows from that one on."""
     text = read_text(path, MAX_MIB)
     for separator in _SEPARATORS:
         rows = _rows(text, separator, path)
         try:
-            for row in itertools.islice(rows, _MAX_ROWS_ABOVE_HEADER + 1):
-                if (layout := understand(row)) is not None:
+            for number, row in enumerate(itertools.islice(rows, _MAX_ROWS_ABOVE_HEADER + 1)):
+                if (layout := understand(number, row.cells)) is not None:
                     return layout, itertools.chain([row], rows)
         except DataError:
             continue  # With the wrong separator, sound quotes look broken.

@@ -90,10 +90,11 @@ class ImageList(SourceConfig):
                 "`file_column` and `label_column`."
             )
         columns, rows = table
-        if columns.has_header:
-            next(rows)
+        header = next(rows).cells if columns.has_header else None
         entries, mistakes = [], []
         for row in rows:
+            if row.cells == header:  # Lists that were joined repeat it.
+                continue
             try:
                 entries.append(_entry(row, columns))
             except ValueError as error:
@@ -102,8 +103,8 @@ class ImageList(SourceConfig):
             raise DataError(some_of(mistakes, separator="\n"))
         return entries
 
-    def _columns(self, row: Row) -> _Columns | None:
-        names = [column_key(cell) for cell in row.cells]
+    def _columns(self, number: int, cells: list[str]) -> _Columns | None:
+        names = [column_key(cell) for cell in cells]
 
         def find(stated: str | None, usual: Sequence[str]) -> int | None:
             wanted = [column_key(stated)] if stated else usual
@@ -115,8 +116,8 @@ class ImageList(SourceConfig):
         file, label = find(self.file_column, _FILE_COLUMNS), find(self.label_column, _LABEL_COLUMNS)
         if file is not None and label is not None:
             return _Columns(file, label, find(None, ["split"]), len(names), has_header=True)
-        if len(names) == 2 and row.line == 1 and not (self.file_column or self.label_column):
-            first = _entry_path(row.cells[0])
+        if len(names) == 2 and number == 0 and not (self.file_column or self.label_column):
+            first = _entry_path(cells[0])
             if any(os.path.isfile(os.path.join(root, first)) for root in self._roots()):
                 return _Columns(0, 1, None, 2, has_header=False)
         return None

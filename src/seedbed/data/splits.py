@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import pydantic
 
@@ -50,19 +50,22 @@ class DataConfig(Config):
         names = {*self.sources, *(["validation"] if self.holdout else [])}
         return [name for name in (*STANDARD_SPLITS, *self.extra) if name in names]
 
-    def with_sources(self, sources: Mapping[str, SourceConfig]) -> Self:
-        """Other data, read in the same way."""
-        standard = {name: sources.get(name) for name in STANDARD_SPLITS}
-        extra = {name: source for name, source in sources.items() if name not in standard}
-        return self.replace(**standard, extra=extra, holdout=0.0, train_examples=None)
-
     @pydantic.model_validator(mode="after")
     def _each_split_has_one_origin(self) -> Self:
         if self.holdout and self.validation:
-            raise ValueError("holdout and validation both give the validation split. Unset one.")
+            raise ValueError(
+                "set holdout to 0 or validation to null: each gives the validation split."
+            )
         if taken := [name for name in self.extra if name in STANDARD_SPLITS]:
             raise ValueError(f"write data.{taken[0]}, not data.extra.{taken[0]}.")
         return self
+
+
+def settings_for(sources: Mapping[str, SourceConfig]) -> dict[str, Any]:
+    """The changes to a `DataConfig` that make it read these splits and no others."""
+    standard = {name: sources.get(name) for name in STANDARD_SPLITS}
+    extra = {name: source for name, source in sources.items() if name not in standard}
+    return {**standard, "extra": extra, "holdout": 0.0, "train_examples": None}
 
 
 class Splits:

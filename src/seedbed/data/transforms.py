@@ -133,7 +133,7 @@ class RandomResizedCrop(ImageTransform):
 
     def _draw_area(self, height: int, width: int, rng: np.random.Generator) -> tuple[int, int]:
         area = rng.uniform(*self.area) * height * width
-        aspect = math.exp(rng.uniform(*map(math.log, self.aspect)))
+        aspect = math.exp(rng.uniform(math.log(self.aspect[0]), math.log(self.aspect[1])))
         return round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
 
     def _draw_height(self, height: int, width: int, rng: np.random.Generator) -> tuple[int, int]:

@@ -19,8 +19,7 @@ class Metric(Protocol):
 
 def add_states(first: T, second: T) -> T:
     """The merge of any metric that holds only sums and counts."""
-    total: T = jax.tree.map(lambda a, b: a + b, first, second)
-    return total
+    return jax.tree.map(lambda a, b: a + b, first, second)
 
 
 class Mean(NamedTuple):

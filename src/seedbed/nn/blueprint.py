@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 from flax import nnx
 
 from seedbed.errors import ConfigError
@@ -41,7 +40,7 @@ class Blueprint:
     def assemble(self, params: Mapping[str, Any], buffers: Mapping[str, Any]) -> Any:
         """The model, holding these arrays."""
         values = {**params, **buffers}
-        state = self._treedef.unflatten([values[name] for name in self._names])
+        state = jax.tree.unflatten(self._treedef, [values[name] for name in self._names])
         return nnx.merge(self._graph, state)
 
     def buffers_of(self, model: nnx.Module) -> Arrays:
@@ -69,7 +68,7 @@ class Blueprint:
         """The variables of stock Flax layers, which only JAX's slower samplers can draw."""
         names = [name for name in self._names if name not in self._initializers]
 
-        def draw(key: np.ndarray) -> Arrays:
+        def draw(key: jax.Array) -> Arrays:
             model = self._build(nnx.Rngs(jax.random.wrap_key_data(key, impl="threefry2x32")))
             variables = _variables(nnx.state(model))
             return {name: variables[name].get_value() for name in names}

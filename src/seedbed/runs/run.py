@@ -9,7 +9,8 @@ from typing import Any, Literal
 from seedbed.config.inspection import differences
 from seedbed.config.validation import overridden
 from seedbed.data.discovery import discover
-from seedbed.data.splits import Splits
+from seedbed.data.source import split_named
+from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import ConfigError, InputError, did_you_mean
 from seedbed.runs.predict import predict_files
 from seedbed.scores import Scores
@@ -105,9 +106,13 @@ class Run:
 
     def _with_data(self, path: str | Path, split: str | None) -> Experiment:
         found = discover(path)
-        if "" in found:
-            found = {split or Path(path).resolve().stem or "data": found[""]}
-        data = self.config.data.with_sources(found)
+        own = self.config.data
+        if lone := found.pop("", None):
+            stem = Path(path).resolve().stem
+            found["train" if lone == own.train else split or split_named(stem) or stem] = lone
+        data = own.replace(**settings_for(found))
+        if data.train == own.train and not data.validation:
+            data = data.replace(holdout=own.holdout)  # Or training images would be scored.
         return overridden(self.config.replace(data=data), self._overrides)
 
 

@@ -47,5 +47,4 @@ def from_named_arrays(like: TrainState, arrays: Mapping[str, Any]) -> TrainState
             "Undo the change to the model or the optimizer, or train into a new folder."
         )
     leaves = jax.device_put([arrays[name] for name in wanted])
-    state: TrainState = jax.tree.structure(like).unflatten(leaves)
-    return state
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)

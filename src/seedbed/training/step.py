@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -39,7 +38,7 @@ class Learner:
         return TrainState(params, buffers, jax.eval_shape(self._initial_optimizer, params))
 
     def _train_step(
-        self, state: TrainState, batch: Batch, key: np.ndarray, step: Array, learning_rate: Array
+        self, state: TrainState, batch: Batch, key: Array, step: Array, learning_rate: Array
     ) -> tuple[TrainState, dict[str, Array]]:
         mode = Mode(True, jax.random.fold_in(_wrap(key), step), batch["id"])
         rows = self.task.lookups(batch)
@@ -48,7 +47,7 @@ class Learner:
             model = self.blueprint.assemble(params, state.buffers)
             terms = self.task.loss(self.task.forward(model, batch, mode), batch)
             means = {name: term.compute() for name, term in terms.items()}
-            return sum(means.values()), (means, self.blueprint.buffers_of(model))
+            return sum(means.values(), jnp.zeros(())), (means, self.blueprint.buffers_of(model))
 
         gradients, (terms, buffers) = jax.grad(loss_of, has_aux=True)(_gather(state.params, rows))
         gradients = _scatter(gradients, rows, state.params)
@@ -70,17 +69,17 @@ class Learner:
         return optax.apply_updates(state.params, updates), optimizer
 
     def _eval_step(
-        self, params: Arrays, buffers: Arrays, batch: Batch, key: np.ndarray
+        self, params: Arrays, buffers: Arrays, batch: Batch, key: Array
     ) -> tuple[dict[str, Mean], dict[str, Metric]]:
         outputs = self._infer(params, buffers, batch, key)
         return self.task.loss(outputs, batch), self.task.metrics(outputs, batch)
 
     def _predict_step(
-        self, params: Arrays, buffers: Arrays, batch: Batch, key: np.ndarray
+        self, params: Arrays, buffers: Arrays, batch: Batch, key: Array
     ) -> dict[str, Array]:
         return self.task.predictions(self._infer(params, buffers, batch, key), batch)
 
-    def _infer(self, params: Arrays, buffers: Arrays, batch: Batch, key: np.ndarray) -> Any:
+    def _infer(self, params: Arrays, buffers: Arrays, batch: Batch, key: Array) -> Any:
         model = self.blueprint.assemble(_gather(params, self.task.lookups(batch)), buffers)
         return self.task.forward(model, batch, Mode(False, _wrap(key), batch["id"]))
 
@@ -88,7 +87,7 @@ class Learner:
         return self.optimizer.build(jnp.zeros(())).init(params)
 
 
-def _wrap(key: np.ndarray) -> Array:
+def _wrap(key: Array) -> Array:
     return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 

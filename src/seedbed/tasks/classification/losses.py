@@ -32,5 +32,4 @@ class SoftmaxCrossEntropy(ClassificationLoss):
         self, logits: Float[Array, "batch classes"], targets: Float[Array, "batch classes"]
     ) -> Float[Array, " batch"]:
         smoothed = optax.smooth_labels(targets, self.label_smoothing)
-        losses: Array = optax.softmax_cross_entropy(logits, smoothed)
-        return losses
+        return optax.softmax_cross_entropy(logits, smoothed)

@@ -1,0 +1,48 @@
+import logging
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+from support import TINY, write_class_folders
+
+import seedbed
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_compilation_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _record_progress_messages(caplog):
+    caplog.set_level(logging.INFO, logger="seedbed")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir() and not os.environ.get("CI"):
+        pytest.skip("needs the photos in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """Red, green and blue pictures: 24 to train on, 9 for validation and 6 for test."""
+    root = tmp_path_factory.mktemp("colours")
+    for split, count in {"train": 8, "val": 3, "test": 2}.items():
+        write_class_folders(root / split, count)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, colours):
+    """A finished run on `colours`. Copy it before changing it."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    return seedbed.train("digits", *TINY, "train.steps=60", data=colours, out=out)

@@ -1,0 +1,104 @@
+version: 1
+seed: 0
+task:
+  type: classification
+  backbone:
+    type: resnet
+    depth: null
+    blocks: [1, 1, 1]
+    block: null
+    width: 32
+    stem: v1
+    stem_pool: none
+    shortcut: average_pool
+    se_ratio: 0.0
+    stochastic_depth: 0.0
+    activation: relu
+    padding: symmetric
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+    init:
+      scale: 2.0
+      fan: out
+      distribution: normal
+    zero_init_residual: false
+  dropout: 0.0
+  head_init:
+    scale: 0.1
+    fan: in
+    distribution: normal
+  classes: null
+  num_classes: null
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.1
+  class_weights: null
+  image:
+    size: [32, 32]
+    interpolation: area
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+  augment:
+  - type: center_crop
+    fraction: 1.0
+  - type: pad_and_crop
+    pixels: 2
+    fill: reflect
+  - type: flip
+    probability: 0.5
+  eval_transforms:
+  - type: center_crop
+    fraction: 1.0
+  top_k: [5]
+data:
+  train:
+    type: digits
+    split: train
+  validation:
+    type: digits
+    split: validation
+  test:
+    type: digits
+    split: test
+  extra: {}
+  holdout: 0.0
+  train_examples: null
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: null
+  epochs: 22.0
+  batch_size: 64
+optimizer:
+  type: sgd
+  weight_decay: 0.002
+  decay_mode: coupled
+  decay_scales:
+  - pattern: .*norm.*
+    scale: 0.0
+  momentum: 0.9
+  nesterov: true
+  rate_in_momentum: false
+schedule:
+  type: polynomial
+  learning_rate: 0.1
+  warmup: 20%
+  warmup_from: 0.0
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+  power: 1.0
+eval:
+  every: 20%
+  batch_size: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: 10%
+  keep_last: 2
+  keep_every: null
+log:
+  every: 50
+  tensorboard: true

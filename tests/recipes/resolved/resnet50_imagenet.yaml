@@ -1,0 +1,107 @@
+version: 1
+seed: 0
+task:
+  type: classification
+  backbone:
+    type: resnet
+    depth: 50
+    blocks: null
+    block: null
+    width: 64
+    stem: v0
+    stem_pool: null
+    shortcut: strided
+    se_ratio: 0.0
+    stochastic_depth: 0.0
+    activation: relu
+    padding: symmetric
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+    init:
+      scale: 1.4142135623730951
+      fan: out
+      distribution: normal
+    zero_init_residual: false
+  dropout: 0.0
+  head_init:
+    scale: 1.4142135623730951
+    fan: out
+    distribution: normal
+  classes: null
+  num_classes: 1000
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.0
+  class_weights: null
+  image:
+    size: [224, 224]
+    interpolation: bilinear
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+  augment:
+  - type: random_resized_crop
+    area: [0.08, 1.0]
+    aspect: [0.75, 1.33]
+    uniform_in: height
+    attempts: 100
+  - type: flip
+    probability: 0.5
+  eval_transforms:
+  - type: center_crop
+    fraction: 0.875
+  top_k: [5]
+data:
+  train: null
+  validation: null
+  test: null
+  extra: {}
+  holdout: 0.0
+  train_examples: 1281167
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: null
+  epochs: 90.0
+  batch_size: 1024
+optimizer:
+  type: sgd
+  weight_decay: 0.0001
+  decay_mode: coupled
+  decay_scales:
+  - pattern: .*norm.*
+    scale: 0.0
+  momentum: 0.9
+  nesterov: false
+  rate_in_momentum: false
+schedule:
+  type: cosine
+  learning_rate: 0.4
+  warmup: 5 epochs
+  warmup_from: 0.0
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+eval:
+  every: 10 epochs
+  batch_size: 80
+  max_examples: null
+  sets:
+    eval_train:
+      split: train
+      every: null
+      batch_size: null
+      max_examples: 50000
+    validation:
+      split: null
+      every: null
+      batch_size: null
+      max_examples: null
+checkpoint:
+  every: 10 epochs
+  keep_last: 1
+  keep_every: 10 epochs
+log:
+  every: 100
+  tensorboard: true

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from support import write_class_folders
 
 from seedbed.errors import DataError
 from seedbed.resolve import resolve
@@ -23,6 +24,12 @@ def test_a_lone_split_has_a_part_held_out(colours, caplog):
     _, splits = resolve("digits", (), colours / "train")
     assert (len(splits["train"]), len(splits["validation"])) == (21, 3)
     assert "10% of each class is held out" in caplog.text
+
+
+def test_nothing_is_held_out_of_classes_of_one(tmp_path, caplog):
+    experiment, splits = resolve("digits", (), write_class_folders(tmp_path, 1))
+    assert (experiment.eval_sets(), len(splits["train"])) == ({}, 3)
+    assert "none can be held out" in caplog.text
 
 
 def test_data_replaces_the_classes_unless_an_override_states_them(colours):

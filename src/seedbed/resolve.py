@@ -39,14 +39,14 @@ def resolve(
     _replace_sources(document, data)
     experiment = validate(document, Experiment, overrides)
     keys = [key_of(override) for override in overrides]
-    if experiment.data.split_names == ["train"] and ("data", "holdout") not in keys:
-        experiment = experiment.replace(data=experiment.data.replace(holdout=DEFAULT_HOLDOUT))
-        share = f"{DEFAULT_HOLDOUT:.0%}"
-        logger.info("%s has no validation or test, so %s of each class is held out.", data, share)
     splits = Splits(experiment.data)
+    if experiment.data.split_names == ["train"] and ("data", "holdout") not in keys:
+        splits = _with_a_part_held_out(splits)
+    sets = _sets_for_new_data(experiment.eval.sets, splits.config.split_names)
     experiment = experiment.replace(
+        data=splits.config,
         task=experiment.task.without_data(splits["train"]),
-        eval=experiment.eval.replace(sets=_sets_for_new_data(experiment)),
+        eval=experiment.eval.replace(sets=sets),
     )
     return overridden(experiment, [o for o in overrides if key_of(o)[0] == "task"]), splits
 
@@ -89,11 +89,23 @@ def _replace_sources(document: Document, path: str | Path) -> None:
         document.tree["data"].update(plain(settings_for(found)))
 
 
-def _sets_for_new_data(experiment: Experiment) -> dict[str, EvalSet] | None:
-    if not experiment.eval.sets:
-        return experiment.eval.sets
-    splits, sets = experiment.data.split_names, {}
-    for name, each in experiment.eval.sets.items():
+def _with_a_part_held_out(splits: Splits) -> Splits:
+    labels = splits["train"].labels
+    if labels is not None and len(set(labels)) == len(labels):
+        logger.warning("No class has a second example, so none can be held out for validation.")
+        return splits
+    share = f"{DEFAULT_HOLDOUT:.0%}"
+    logger.info("The data has no validation or test split, so %s of each class is held out.", share)
+    return splits.holding_out(DEFAULT_HOLDOUT)
+
+
+def _sets_for_new_data(
+    stated: dict[str, EvalSet] | None, splits: list[str]
+) -> dict[str, EvalSet] | None:
+    if not stated:
+        return stated
+    sets = {}
+    for name, each in stated.items():
         split = each.split or name
         if split in splits:
             sets[name] = each

@@ -58,9 +58,10 @@ def test_from_show_to_predict_with_names_that_look_like_markup(tmp_path):
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     screen, terminal = pty.openpty()
-    arguments = ("train", "outside:ratings", "--out", tmp_path)
     environment = {"TERM": "xterm", "TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "COLUMNS": "120"}
-    with start_cli(*arguments, stderr=terminal, env=environment) as process:
+    with start_cli(
+        "train", "outside:ratings", cwd=tmp_path, stderr=terminal, env=environment
+    ) as process:
         os.close(terminal)
         shown = b""
         try:
@@ -70,6 +71,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
             pass
     os.close(screen)
     assert process.returncode == 0
+    assert (tmp_path / "runs" / "ratings" / "checkpoints" / "12").is_dir()
     assert all(part in shown.decode() for part in ("━", "12/12", "loss ", "examples/s", " left"))
 
 

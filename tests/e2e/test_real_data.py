@@ -27,7 +27,7 @@ def test_the_resnet50_recipe_takes_full_size_photos(shared_data, tmp_path):
         "train.steps=2",
     )
     photos = shared_data / "imagenet_sample" / "images"
-    run = seedbed.train("resnet50_imagenet", *small, "data.holdout=0", data=photos, out=tmp_path)
+    run = seedbed.train("resnet50_imagenet", *small, data=photos, out=tmp_path)
     scores = run.metrics[-1]
     assert (scores["split"], scores["examples"], scores["unreadable"]) == ("eval_train", 200, 0)
     assert len(run.labels) == 200

@@ -20,7 +20,7 @@ def test_eval_on_other_data(trained, colours):
 
     assert found(colours) == [("validation", 9), ("test", 6)]
     assert found(colours, "test") == found(colours / "test") == [("test", 6)]
-    assert found(colours / "val") == [("validation", 9)]
+    assert found(colours / "val") == found(colours, "val") == [("validation", 9)]
     with pytest.raises(InputError, match="Did you mean test"):
         found(colours, "tets")
 

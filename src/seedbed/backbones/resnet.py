@@ -1,6 +1,6 @@
 """ResNet (He et al., 2015), with the ResNet-D, squeeze-excitation and small-image variants."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import jax
 import pydantic
@@ -44,7 +44,7 @@ class ResNetConfig(BackboneConfig):
     depth: Literal[10, 18, 26, 34, 50, 101, 152, 200] | None = setting(
         "A standard depth, in place of `blocks`.", default=None
     )
-    blocks: tuple[pydantic.PositiveInt, ...] | None = setting(
+    blocks: tuple[Annotated[int, pydantic.Field(gt=0, le=500)], ...] | None = setting(
         "The number of blocks in each stage, in place of `depth`.",
         default=None,
         min_length=1,
@@ -53,7 +53,9 @@ class ResNetConfig(BackboneConfig):
     block: Literal["basic", "bottleneck"] | None = setting(
         "Unset: bottleneck for a `depth` of 50 or more, otherwise basic.", default=None
     )
-    width: int = setting("The stem's channels, which double with each stage.", default=64, ge=2)
+    width: int = setting(
+        "The stem's channels, which double with each stage.", default=64, ge=2, le=8192
+    )
     stem: Literal["v0", "v1", "small"] = setting(
         "v0: one 7x7 convolution; v1: three 3x3; both halve the image. small: one 3x3, no stride.",
         default="v0",

@@ -5,8 +5,8 @@ and one of itself, and Orbax only sees files that have passed.
 """
 
 import contextlib
-import glob
 import json
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -88,7 +88,7 @@ def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
     with contextlib.ExitStack() as stack:
         folder = folder.resolve()
         # Orbax globs its path: under a name such as run[1] it saves what it cannot restore.
-        if glob.escape(str(folder)) != str(folder):
+        if not re.fullmatch(r"[\w ./:-]+", folder.as_posix(), re.ASCII):
             link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint")
             link.symlink_to(folder)
             folder = link

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -80,8 +81,10 @@ def check(
 @app.command()
 def train(
     config: Config,
-    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")],
     overrides: Overrides = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/CONFIG.")
+    ] = None,
     data: Data = None,
     stop_at: Annotated[
         int | None, typer.Option(metavar="STEP", help="Save and stop here, keeping the schedule.")
@@ -95,7 +98,7 @@ def train(
         run = seedbed.train(
             config,
             *overrides or (),
-            out=out,
+            out=out or Path("runs", Path(config.rpartition(":")[2]).stem),
             data=data,
             stop_at=stop_at,
             accept_changes=accept_changes,

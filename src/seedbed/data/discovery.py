@@ -7,7 +7,7 @@ from pathlib import Path
 from seedbed.data import delimited
 from seedbed.data.images import visible_entries
 from seedbed.data.source import SourceConfig, split_named
-from seedbed.errors import DataError
+from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,36 +35,50 @@ def discover(location: str | Path) -> dict[str, SourceConfig]:
 
 def _named_splits(folder: Path) -> dict[str, SourceConfig]:
     candidates: dict[str, list[Path]] = {}
+    others = []
     for path in (Path(entry.path) for entry in visible_entries(folder)):
         is_table = path.suffix.lower() in delimited.SUFFIXES and path.is_file()
         if split := split_named(path.stem if is_table else path.name):
             candidates.setdefault(split, []).append(path)
+        elif path.is_dir():
+            others.append(f"{path.name}/")
 
-    found, unknown = {}, {}
+    found, faults = {}, {}
     for split, paths in candidates.items():
-        # In train.csv beside train/, the list gives the labels of the folder's images.
-        paths = [path for path in paths if path.is_file()] or paths
-        if len(paths) > 1:
-            names = " and ".join(path.name for path in paths)
-            raise DataError(f"{folder}: {names} could each be the {split} split. Rename one.")
         try:
-            sources = _recognise(paths[0])
+            found[split] = _split_source(split, paths)
         except DataError as error:
-            if split != "test" or len(candidates) == 1:
-                raise
-            unknown[split] = str(error)
-            continue
-        if source := sources.get("") or sources.get(split):
-            found[split] = source
-        else:
-            unknown[split] = f"{paths[0]}: has no labelled images. {_LAYOUTS}"
-
-    # With nothing found these are no splits: a data set of vehicles has a class called train.
-    for split, cause in unknown.items() if found else ():
-        if split != "test":
-            raise DataError(cause)
-        logger.warning("The test split is left out. %s", cause)  # Contests withhold its labels.
+            faults[split] = error
+    has_tables = any(path.is_file() for paths in candidates.values() for path in paths)
+    if not found and not has_tables:
+        return {}  # These are no splits: a data set of vehicles has a class called train.
+    for split, fault in faults.items():
+        if split != "test" or not found:
+            raise fault
+        logger.warning("The test split is left out. %s", fault)  # Contests withhold its labels.
+    if others and not has_tables:
+        logger.warning("%s: left out, as no split has such a name: %s.", folder, some_of(others))
     return found
+
+
+def _split_source(split: str, paths: list[Path]) -> SourceConfig:
+    tables, folders = [p for p in paths if p.is_file()], [p for p in paths if not p.is_file()]
+    for rivals in (tables, folders):
+        if len(rivals) > 1:
+            names = " and ".join(path.name for path in rivals)
+            raise DataError(
+                f"{paths[0].parent}: {names} could each be the {split} split. Rename one."
+            )
+    # In train.csv beside train/, the list gives the labels of the folder's images.
+    try:
+        sources = _recognise((tables or folders)[0])
+    except DataError as error:
+        if not (tables and folders and (sources := _recognise(folders[0]))):
+            raise
+        logger.warning("%s\nSo the folder %s is used instead.", error, folders[0].name)
+    if source := sources.get("") or sources.get(split):
+        return source
+    raise DataError(f"{paths[0]}: has no labelled images. {_LAYOUTS}")
 
 
 def _recognise(path: Path) -> dict[str, SourceConfig]:

@@ -56,8 +56,9 @@ class Loader:
 
     def _training_batch(self, step: int, pool: ThreadPoolExecutor) -> Loaded:
         positions = range(step * self._size, (step + 1) * self._size)
-        places = [divmod(position, len(self._source)) for position in positions]
-        indices = np.array([self._order(epoch)[offset] for epoch, offset in places])
+        epochs, offsets = np.divmod(np.arange(positions.start, positions.stop), len(self._source))
+        passes = [self._order(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
+        indices = np.concatenate(passes)
         unreadable: dict[int, str] = {}
 
         def example(row: int) -> Example:

@@ -84,6 +84,12 @@ class Splits:
             self._opened[name] = source
         return self._opened[name]
 
+    def holding_out(self, share: float) -> "Splits":
+        """For splits that hold nothing out yet. It saves listing the training files again."""
+        splits = Splits(self.config.replace(holdout=share))
+        splits._train_and_validation = hold_out(self["train"], share)
+        return splits
+
     def _open(self, name: str) -> Source:
         if self.config.holdout and name in ("train", "validation"):
             return self._train_and_validation[name == "validation"]

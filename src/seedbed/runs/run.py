@@ -89,7 +89,9 @@ class Run:
         available = [name for name in sets if sets[name] in splits]
         available += [name for name in splits if name not in sets]
         if split is not None and split not in available:
-            raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
+            if split_named(split) not in available:
+                raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
+            split = split_named(split)
         names = [split] if split else [name for name in available if name != "train"] or available
         opened = Splits(config.data)
         evaluators = [Evaluator(name, config, opened, self._learner) for name in names]

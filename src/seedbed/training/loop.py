@@ -45,6 +45,8 @@ class Trainer:
         if checkpoint := folder.checkpoints.newest():
             self._resume(checkpoint, accept_changes)
         else:
+            if folder.config_file.exists():
+                logger.info("%s has no checkpoint, so the run starts afresh.", folder.path)
             self.step, self.state = 0, job.learner.initial_state(self.experiment.seed)
         notes = checkpoint.notes if checkpoint else {}
         self._meter = Meter(notes.get("loss_sums", {}), notes.get("loss_steps", 0))

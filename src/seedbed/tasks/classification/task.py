@@ -60,6 +60,7 @@ class ClassificationConfig(TaskConfig):
         "The head's outputs, which may be more than the classes. Unset: one a class.",
         default=None,
         ge=2,
+        le=2**24,
     )
     loss: ClassificationLoss = setting("Each example's loss.", default=SoftmaxCrossEntropy())
     class_weights: Literal["balanced"] | dict[str, pydantic.NonNegativeFloat] | None = setting(

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: setup demo test lint bench pins
+
+setup: $(INSTALLED)
+
+# The pins were resolved on Python 3.11; a newer one gets the newest releases that fit.
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seedbed needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]' \
+		$$($(BIN)/python -c 'import sys; print("--constraint constraints.txt" * (sys.version_info < (3, 12)))')
+	@touch $@
+
+demo: setup
+	$(BIN)/seedbed train digits --out runs/demo
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup .venv-torch/.installed
+	$(BIN)/python benchmarks/resnet50_step.py --peer-python .venv-torch/bin/python
+
+.venv-torch/.installed:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python -m pip install --quiet torch==2.13.0 numpy
+	@touch $@
+
+# Run with Python 3.11.
+pins:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/python -m pip install --quiet --no-compile '.[dev]'
+	{ echo '# The versions that CI tests on Python 3.11. `make pins` renews them.'; \
+	  .venv-pins/bin/python -m pip freeze --exclude seedbed; } > constraints.txt
+	rm -rf .venv-pins

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from seedbed.data import delimited
-from seedbed.data.images import visible_entries
+from seedbed.data.listing import visible_entries
 from seedbed.data.source import SourceConfig, split_named
 from seedbed.errors import DataError, some_of
 

@@ -7,7 +7,8 @@ from typing import Self
 
 from seedbed.config import setting
 from seedbed.data.image_files import ImageFiles
-from seedbed.data.images import files_under, is_image, visible_entries
+from seedbed.data.images import is_image
+from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.source import LocalPath, SourceConfig
 from seedbed.errors import DataError, some_of
 

@@ -16,7 +16,8 @@ from seedbed.backbones import BackboneConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting
 from seedbed.data import Batch, Example, Fetch, Record, Source
-from seedbed.data.images import files_under, is_image, read_image
+from seedbed.data.images import is_image, read_image
+from seedbed.data.listing import files_under
 from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, ImageTransform, RandomResizedCrop
 from seedbed.errors import ConfigError, did_you_mean
 from seedbed.metrics import Mean, Metric

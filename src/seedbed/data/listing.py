@@ -1,0 +1,29 @@
+"""Lists folders in an order that is the same on every machine."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from seedbed.errors import DataError
+
+_LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+
+
+def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """In name order, without what operating systems and archivers leave behind."""
+    try:
+        with os.scandir(folder) as entries:
+            kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
+    except OSError as error:
+        raise DataError(f"{folder}: cannot be listed: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def files_under(folder: str | Path, _above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """All visible files at any depth. Links are followed, but not in a circle."""
+    real = os.path.realpath(folder)
+    for entry in () if real in _above else visible_entries(folder):
+        if entry.is_dir():
+            yield from files_under(entry.path, _above | {real})
+        elif entry.is_file() or entry.is_symlink():
+            yield entry.path

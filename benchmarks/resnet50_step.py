@@ -26,14 +26,18 @@ def seedbed_step(batch_size: int, side: int) -> tuple[Callable[[], float], int]:
     import numpy as np
 
     from seedbed.data.loader import mark_rows
+    from seedbed.devices import runtime
+    from seedbed.devices.mesh import Layout
     from seedbed.resolve import load_config
     from seedbed.seeding import key_data
-    from seedbed.training import runtime
-    from seedbed.training.step import Learner
+    from seedbed.training.dispatch import CompiledStep
+    from seedbed.training.step import Learner, Turn
 
     runtime.configure()
-    experiment = load_config("resnet50_imagenet", [f"task.image.size={side}"])
-    learner = Learner(experiment.task.build(), experiment.optimizer)
+    shape = [f"task.image.size={side}", f"train.batch_size={batch_size}"]
+    experiment = load_config("resnet50_imagenet", [*shape, "train.precision=float32"])
+    learner = Learner(experiment, Layout(experiment.mesh))
+    compiled = CompiledStep(learner)
     state, rng = learner.initial_state(0), np.random.default_rng(0)
     images = rng.uniform(0, 255, (batch_size, side, side, 3)).astype(np.float32)
     batch = {"image": images, "label": rng.integers(1000, size=batch_size, dtype=np.int32)}
@@ -41,8 +45,8 @@ def seedbed_step(batch_size: int, side: int) -> tuple[Callable[[], float], int]:
 
     def step() -> float:
         nonlocal state
-        state, log = learner.train_step(state, batch, key_data(0, ""), 0, 1e-3)
-        return float(log["loss"])
+        state, (measured,) = compiled(state, [batch], key_data(0, ""), [Turn(0, 1e-3)])
+        return float(sum(measured.terms.values()))
 
     return step, sum(x.size for x in state.params.values())
 

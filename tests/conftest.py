@@ -9,6 +9,7 @@ from support import TINY, write_class_folders
 import seedbed
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("quick")
@@ -22,6 +23,16 @@ def _own_compilation_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _record_progress_messages(caplog):
     caplog.set_level(logging.INFO, logger="seedbed")
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Trains a task that compiles in a blink, into a folder under `tmp_path`."""
+
+    def train(*overrides, out="run", **options):
+        return seedbed.train("outside:ratings", *overrides, out=tmp_path / out, **options)
+
+    return train
 
 
 @pytest.fixture(scope="session")

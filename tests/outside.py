@@ -1,5 +1,6 @@
 """Types as a user's own package would define them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -29,7 +30,7 @@ class _StockNet(nnx.Module):
 
     def __call__(self, images, mode):
         x = self.norm(self.layers[0](images), use_running_average=not mode.training)
-        return {0: nnx.relu(x)}
+        return {0: nnx.relu(x).astype(mode.dtype)}
 
 
 class SquaredError(ClassificationLoss):
@@ -41,14 +42,16 @@ class Ratings(SourceConfig):
     """A table that hands out whole batches."""
 
     rows: int = setting("How many.", default=23)
+    odd: dict[int, float | str] = setting("Ratings, by row, that replace the usual.", default={})
 
     def open(self):
-        return _Ratings(self.rows)
+        return _Ratings(self.rows, self.odd)
 
 
 class _Ratings(Source):
-    def __init__(self, rows):
+    def __init__(self, rows, odd):
         self.items = (np.arange(rows) % 5).astype(np.int32)
+        self.ratings = np.array([float(odd.get(row, row % 5)) for row in range(rows)])
 
     def __len__(self):
         return len(self.items)
@@ -57,14 +60,16 @@ class _Ratings(Source):
         raise AssertionError("a table is read in batches")
 
     def read_batch(self, indices):
-        return {"item": self.items[indices], "rating": self.items[indices].astype(np.float32)}
+        return {"item": self.items[indices], "rating": self.ratings[indices]}
 
 
 class RatingConfig(TaskConfig):
     """Learns a number for each item, in a table whose rows it looks up."""
 
+    noise: float = setting("Added to the ratings in training.", default=0.01)
+
     def build(self):
-        return _RatingTask()
+        return _RatingTask(self.noise)
 
 
 class _Table(nnx.Module):
@@ -73,15 +78,22 @@ class _Table(nnx.Module):
 
 
 class _RatingTask(Task):
+    def __init__(self, noise):
+        self.noise = noise
+
     def example(self, fetch, index, rng, training):
         return fetch(index)
 
     def blank_example(self):
         return {"item": np.int32(0), "rating": np.float32(0)}
 
-    def finish_batch(self, batch, rng, training):
-        noise = rng.normal(0, 0.01 * training, len(batch["rating"]))
-        return batch | {"rating": batch["rating"] + noise.astype(np.float32)}
+    def finish_batch(self, batch, training):
+        return batch | {"rating": batch["rating"].astype(np.float32)}
+
+    def mix_batch(self, batch, key):
+        return batch | {
+            "rating": batch["rating"] + self.noise * jax.random.normal(key, batch["id"].shape)
+        }
 
     def build_model(self, rngs):
         return _Table()

@@ -4,12 +4,19 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from seedbed.checkpoints import CheckpointStore
+from seedbed.checkpoints import open_store
+from seedbed.devices.mesh import Layout
+from seedbed.seeding import key_data
+from seedbed.storage import locate
+from seedbed.training.dispatch import CompiledStep
+from seedbed.training.step import Learner, Turn
 
 TESTS = Path(__file__).parent
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
@@ -36,13 +43,50 @@ def write_class_folders(root, count, colours=COLOURS):
     return root
 
 
+def stepping(experiment, **params):
+    """A state, with these parameters if any are given, and a function that takes one step."""
+    learner = Learner(experiment, Layout(experiment.mesh))
+    state, compiled = learner.initial_state(experiment.seed), CompiledStep(learner)
+    state = state._replace(params=state.params | {k: np.float32(x) for k, x in params.items()})
+
+    def step(state, batch, rate, number=0, ema_decay=0):
+        size = experiment.train.batch_size
+        batch = {"valid": np.ones(size, bool), "id": np.arange(size)} | batch
+        turn = Turn(number, rate, ema_decay)
+        state, (measured,) = compiled(state, [batch], key_data(0, ""), [turn])
+        return state, measured
+
+    return state, step
+
+
+def status(run):
+    return json.loads((locate(run) / "status.json").read_text())
+
+
+def saved_steps(run):
+    return open_store(locate(run) / "checkpoints").steps()
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def has_logged(run, step):
+    file = run / "metrics.jsonl"
+    return file.exists() and f'{{"step": {step},' in file.read_text()
+
+
 def reference(name):
     return json.loads((TESTS / "parity" / "reference" / f"{name}.json").read_text())
 
 
 def logged(run, split=None):
     """The rows of metrics.jsonl, without what the wall clock decides."""
-    rows = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
+    rows = map(json.loads, (locate(run) / "metrics.jsonl").read_text().splitlines())
     timed = ("time", "examples_per_second")
     return [
         {key: value for key, value in row.items() if key not in timed}
@@ -51,8 +95,15 @@ def logged(run, split=None):
     ]
 
 
+def approximately(rows, tolerance):
+    def loose(x):
+        return pytest.approx(x, rel=tolerance, abs=1e-6) if isinstance(x, float) else x
+
+    return [{name: loose(value) for name, value in row.items()} for row in rows]
+
+
 def saved_bytes(run):
-    arrays = CheckpointStore(Path(run) / "checkpoints").newest().arrays
+    arrays = open_store(locate(run) / "checkpoints").newest().arrays
     return {name: array.tobytes() for name, array in arrays.items()}
 
 
@@ -68,3 +119,16 @@ def run_cli(*arguments, **options):
         stdout, stderr = process.communicate(timeout=600)
     assert "Traceback" not in stderr, stderr
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def train_on_devices(count, runs):
+    """Each run is the arguments of `seedbed.train`, then its keywords. They share one process."""
+    script = (
+        "import json, sys, seedbed\n"
+        "for *arguments, options in json.load(sys.stdin): seedbed.train(*arguments, **options)"
+    )
+    environment = os.environ | {"PYTHONPATH": str(TESTS), "JAX_NUM_CPU_DEVICES": str(count)}
+    request = json.dumps(runs, default=str)
+    subprocess.run(
+        [sys.executable, "-c", script], input=request, env=environment, text=True, check=True
+    )

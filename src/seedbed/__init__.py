@@ -7,7 +7,7 @@ from seedbed.errors import SeedbedError
 from seedbed.recipes import list_recipes
 
 if TYPE_CHECKING:
-    from seedbed.api import check, evaluate, load, predict, show, train
+    from seedbed.api import check, evaluate, export, load, predict, show, train, watch
     from seedbed.runs import Run
     from seedbed.training.experiment import Experiment
 
@@ -18,11 +18,13 @@ __all__ = [
     "SeedbedError",
     "check",
     "evaluate",
+    "export",
     "list_recipes",
     "load",
     "predict",
     "show",
     "train",
+    "watch",
 ]
 
 

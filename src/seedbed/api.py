@@ -1,26 +1,42 @@
 """The public functions: one for each command. They raise a `SeedbedError` instead of exiting.
 
 `config` is a recipe's name, a YAML file, `module:function` or an `Experiment`. `overrides` are
-`key=value` strings.
+`key=value` strings. A run folder is a path or an object store's URL.
 """
 
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
+import math
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from seedbed import launch
+from seedbed.devices import runtime
+from seedbed.devices.cluster import membership
+from seedbed.devices.hosts import join
+from seedbed.devices.mesh import Layout
 from seedbed.errors import DataError, InputError
-from seedbed.resolve import load_config, resolve
-from seedbed.runs.run import Run, Step
+from seedbed.rescale import rescaled
+from seedbed.resolve import as_written, load_config, resolve
+from seedbed.runs.run import Run, Weights
+from seedbed.runs.watch import follow
 from seedbed.scores import Scores
+from seedbed.storage import Location
 from seedbed.training import check as checking
-from seedbed.training import runtime
 from seedbed.training.check import CheckReport
 from seedbed.training.experiment import Experiment
-from seedbed.training.folder import RunFolder
+from seedbed.training.fit import fitted
+from seedbed.training.folder import RunFolder, Step
 from seedbed.training.job import Job, fill_in_from_data, refuse_sets_without_a_split
-from seedbed.training.loop import StepReport, Trainer
+from seedbed.training.loop import OnStep, Trainer
+from seedbed.training.resume import Origin, find_start
+from seedbed.training.signals import stop_requests
 
 logger = logging.getLogger(__name__)
+
+MAX_PROCESSES = 64
 
 
 def show(config: str | Path | Experiment, *overrides: str) -> str:
@@ -56,44 +72,150 @@ def check(
 def train(
     config: str | Path | Experiment,
     *overrides: str,
-    out: str | Path,
+    out: str | Location,
     data: str | Path | None = None,
+    fake_data: bool = False,
     stop_at: int | None = None,
+    fit: bool = False,
+    rescale: bool = False,
+    from_run: str | Location | None = None,
     accept_changes: bool = False,
-    on_step: Callable[[StepReport], None] | None = None,
+    processes: int | None = None,
+    on_step: OnStep | None = None,
 ) -> Run:
-    """Trains into the folder `out`, or resumes the run that is in it."""
-    runtime.configure()
+    """Trains into the folder `out`, or resumes the run that is in it. The flags are `train`'s."""
     if stop_at is not None and stop_at < 1:
         raise InputError("--stop-at must be 1 or more.")
-    folder = RunFolder(out)
-    job = Job(*resolve(config, overrides, data))
-    with folder.locked():
+    if fake_data and data is not None:
+        raise InputError("Give --data or --fake-data, not both.")
+    request: dict[str, Any] = {
+        "overrides": overrides,
+        "out": str(out),
+        "data": None if data is None else str(data),
+        "fake_data": fake_data,
+        "stop_at": stop_at,
+        "fit": fit,
+        "rescale": rescale,
+        "from_run": None if from_run is None else str(from_run),
+        "accept_changes": accept_changes,
+    }
+    if processes is not None and _must_launch(processes):
+        sent = config.to_tree() if isinstance(config, Experiment) else str(config)
+        launch.supervise(request | {"config": sent}, processes, on_step)
+    else:
+        train_here(config, on_step=on_step, **request)
+    return Run(out)
+
+
+def train_here(
+    config: str | Path | Experiment,
+    *,
+    overrides: Sequence[str],
+    out: str,
+    data: str | None,
+    fake_data: bool,
+    stop_at: int | None,
+    fit: bool,
+    rescale: bool,
+    from_run: str | None,
+    accept_changes: bool,
+    on_step: OnStep | None,
+) -> None:
+    """`train`, as this process's part of it."""
+    folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
+    experiment, splits = resolve(config, overrides, data, fake_data)
+    experiment = fill_in_from_data(experiment, splits)
+    if rescale:
+        experiment = rescaled(as_written(config), experiment, overrides)
+    hosts = join()
+    if fit:
+        stored = folder.read_config() if folder.checkpoints.steps() else None
+        experiment = fitted(experiment, Layout(experiment.mesh, hosts), stored)
+    job = Job(experiment, splits, hosts)
+    with stop_requests() as signals, folder.locked() if hosts.is_lead else contextlib.nullcontext():
         job.announce()
-        Trainer(job, folder, accept_changes).run(stop_at, on_step)
-        return Run(out)
+        trainer = Trainer(
+            job, folder, find_start(job, folder, origin, accept_changes, rescale), signals
+        )
+        trainer.run(stop_at, on_step if hosts.is_lead else None)
 
 
-def load(run: str | Path, *overrides: str, step: Step = "last") -> Run:
-    """Opens a run folder. This imports the modules that its config names as types."""
-    opened = Run(run, overrides, step)
-    logger.info("Using the weights of %s at step %d.", opened.path, opened.step)
-    return opened
+def load(
+    run: str | Location, *overrides: str, step: Step = "last", weights: Weights | None = None
+) -> Run:
+    """Opens a run folder. This imports the modules that its config names as types.
+
+    `weights` is by default the average, where the run kept one.
+    """
+    return _announced(Run(run, overrides, step, weights))
 
 
 def evaluate(
-    run: str | Path,
+    run: str | Location,
     *overrides: str,
     data: str | Path | None = None,
     split: str | None = None,
     step: Step = "last",
+    weights: Weights | None = None,
 ) -> list[Scores]:
     """Scores for `split`, or else for every evaluation set and every split but train."""
-    return load(run, *overrides, step=step).evaluate(data, split)
+    return load(run, *overrides, step=step, weights=weights).evaluate(data, split)
+
+
+def watch(
+    run: str | Location,
+    *overrides: str,
+    data: str | Path | None = None,
+    split: str | None = None,
+    weights: Weights | None = None,
+    timeout: float = 3600,
+) -> Iterator[Scores]:
+    """`evaluate` for each checkpoint, until the run finishes or `timeout` seconds bring none."""
+    if math.isnan(timeout) or timeout < 0:
+        raise InputError("--timeout must be 0 seconds or more.")
+    for opened in follow(run, overrides, weights, timeout):
+        yield from _announced(opened).evaluate(data, split)
 
 
 def predict(
-    run: str | Path, files: Sequence[str | Path] | str | Path, *, step: Step = "last"
+    run: str | Location,
+    files: Sequence[str | Path] | str | Path,
+    *,
+    step: Step = "last",
+    weights: Weights | None = None,
 ) -> list[Scores]:
     """A result for each file, in order. A folder stands for the files in it."""
-    return load(run, step=step).predict(files)
+    return load(run, step=step, weights=weights).predict(files)
+
+
+def export(
+    run: str | Location,
+    target: str | Location,
+    *,
+    format: str = "safetensors",
+    step: Step = "last",
+    weights: Weights | None = None,
+) -> Location:
+    """Writes the weights to the file `target`, with the config and the labels."""
+    if format != "safetensors":
+        raise InputError(f"--format {format} is not supported. Choose from: safetensors.")
+    return load(run, step=step, weights=weights).export(target)
+
+
+def _must_launch(processes: int) -> bool:
+    if member := membership(os.environ):
+        if member.processes != processes:
+            raise InputError(
+                f"--processes is {processes}, but the cluster has started {member.processes}. "
+                "Make them agree, or leave the flag out."
+            )
+        return False
+    if not 1 <= processes <= MAX_PROCESSES:
+        raise InputError(f"--processes must be from 1 to {MAX_PROCESSES}.")
+    return True
+
+
+def _announced(run: Run) -> Run:
+    kind = "averaged (ema)" if run.weights == "ema" else "raw"
+    logger.info("Using the %s weights of %s at step %d.", kind, run.path, run.step)
+    return run

@@ -1,13 +1,18 @@
 """Failures that are the user's to mend, each with the exit code that it stands for."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+_OBJECT_STORE_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "s3fs")
 
 
 class SeedbedError(Exception):
     """A failure whose message says where, what and how to mend it."""
 
     exit_code = 1
+    on_all_hosts = False
+    """Every host of a run raises it at the same point."""
 
 
 class RunError(SeedbedError):
@@ -18,6 +23,11 @@ class RunInterruptedError(SeedbedError):
     """A signal stopped the run, which is saved and can be resumed."""
 
     exit_code = 75
+    on_all_hosts = True
+
+
+class PeerLostError(RunError):
+    """Another process of the run has gone."""
 
 
 class InputError(SeedbedError):
@@ -36,6 +46,25 @@ class DataError(InputError):
 
 class UnreadableRecordError(DataError):
     """One record is corrupt; the rest of its data set may be sound."""
+
+
+def explained(error: BaseException) -> SeedbedError | None:
+    """None for a bug, in Seedbed or in a user's type, which keeps its traceback."""
+    if isinstance(error, SeedbedError):
+        return error
+    if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+        return RunError(
+            "Out of memory. Train with --fit, or lower train.batch_size or eval.batch_size; "
+            "`seedbed check` prints what a step needs."
+        )
+    if re.search(r"Gloo .*fail|NCCL operation .*fail", str(error), re.DOTALL):
+        return PeerLostError("Another process of this run has gone. Start them all again.")
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return RunError(f"{place}{error.strerror or error}. Check the disk and permissions.")
+    if type(error).__module__.partition(".")[0] in _OBJECT_STORE_CLIENTS:
+        return RunError(f"The object store failed: {error}. Check its address and credentials.")
+    return None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

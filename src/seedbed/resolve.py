@@ -1,5 +1,6 @@
 """From what a user typed (CONFIG, `key=value` and `--data`) to an `Experiment`."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from seedbed.config.overrides import key_of
 from seedbed.config.validation import overridden, validate
 from seedbed.config.yaml_io import Document, dotted, read_yaml
 from seedbed.data.discovery import discover
+from seedbed.data.fake import Fake
 from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import ConfigError, DataError, did_you_mean
 from seedbed.recipes import RECIPES
@@ -21,6 +23,7 @@ from seedbed.training.experiment import EvalSet, Experiment
 logger = logging.getLogger(__name__)
 
 DEFAULT_HOLDOUT = 0.1
+FAKE_EVALUATION_EXAMPLES = 64
 
 
 def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
@@ -28,12 +31,17 @@ def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) 
 
 
 def resolve(
-    config: str | Path | Experiment, overrides: Sequence[str], data: str | Path | None
+    config: str | Path | Experiment,
+    overrides: Sequence[str],
+    data: str | Path | None,
+    fake_data: bool = False,
 ) -> tuple[Experiment, Splits]:
     """Overrides have the last word, also over what `data` replaces."""
     document = _document(config)
     if data is None:
         experiment = validate(document, Experiment, overrides)
+        if fake_data:
+            experiment = _with_fake_data(experiment, overrides)
         return experiment, Splits(experiment.data)
 
     _replace_sources(document, data)
@@ -49,6 +57,31 @@ def resolve(
         eval=experiment.eval.replace(sets=sets),
     )
     return overridden(experiment, [o for o in overrides if key_of(o)[0] == "task"]), splits
+
+
+def as_written(config: str | Path | Experiment) -> Experiment:
+    """Without overrides, and with the size of its own training split where that is at hand."""
+    experiment = load_config(config)
+    return experiment.replace(data=experiment.data.replace(train_examples=_train_size(experiment)))
+
+
+def _train_size(experiment: Experiment) -> int | None:
+    with contextlib.suppress(DataError):
+        return experiment.data.train_examples or len(Splits(experiment.data)["train"])
+    return None
+
+
+def _with_fake_data(experiment: Experiment, overrides: Sequence[str]) -> Experiment:
+    """The training split keeps its size, and so the schedule its steps. Evaluation is short."""
+    size = _train_size(experiment) or 100 * experiment.train.batch_size
+    evaluated = [each.split for each in experiment.eval_sets().values()] or ["validation"]
+    is_stated = any(key_of(override) == ("eval", "max_examples") for override in overrides)
+    limit = experiment.eval.max_examples if is_stated else FAKE_EVALUATION_EXAMPLES
+    sources = dict.fromkeys(evaluated, Fake(examples=limit or size)) | {
+        "train": Fake(examples=size)
+    }
+    data = experiment.data.replace(**settings_for(sources))
+    return experiment.replace(data=data, eval=experiment.eval.replace(max_examples=limit))
 
 
 def _document(config: str | Path | Experiment) -> Document:

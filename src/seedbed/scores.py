@@ -15,9 +15,9 @@ def summary(scores: Scores) -> str:
     return f"{scores['split']} ({scores['examples']:,} examples{left_out}): {'  '.join(numbers)}"
 
 
-def to_json(value: Any) -> str:
+def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON, in which NaN and infinity become null."""
-    return json.dumps(_finite(value))
+    return json.dumps(_finite(value), indent=indent)
 
 
 def _finite(value: Any) -> Any:

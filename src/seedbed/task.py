@@ -39,6 +39,10 @@ class TaskConfig(Choice):
         """Forgets what came from other data, when `--data` replaces it."""
         return self
 
+    def for_fake_data(self) -> Self:
+        """Makes up what `for_data` would fill in."""
+        return self
+
 
 class Task(abc.ABC):
     """One kind of problem. It has no train step: it supplies the parts of the shared one."""
@@ -55,14 +59,25 @@ class Task(abc.ABC):
     def blank_example(self) -> Example:
         """Gives every example's shapes and dtypes, and fills the padding rows."""
 
-    def finish_batch(self, batch: Batch, rng: np.random.Generator, training: bool) -> Batch:
-        """Work across rows, such as mixup, or on the whole columns that a table supplies."""
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        """For `--fake-data`. By default, the blank with noise for its floating-point values."""
+        return {
+            name: rng.random(x.shape).astype(x.dtype) if x.dtype.kind == "f" else x
+            for name, x in self.blank_example().items()
+        }
+
+    def finish_batch(self, batch: Batch, training: bool) -> Batch:
+        """Work on whole columns. A host sees only its own rows, so none may depend on another."""
         return batch
 
     # On the device, compiled. Rows where `batch["valid"]` is false must count for nothing.
 
     @abc.abstractmethod
     def build_model(self, rngs: nnx.Rngs) -> nnx.Module: ...
+
+    def mix_batch(self, batch: Batch, key: Array) -> Batch:
+        """Work across the rows of the whole training batch, such as mixup."""
+        return batch
 
     def lookups(self, batch: Batch) -> dict[str, Array]:
         """The rows that the batch reads from embedding tables, by the table's parameter path.
@@ -73,7 +88,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def forward(self, model: Any, batch: Batch, mode: Mode) -> Any:
-        """The outputs that the three methods below take."""
+        """Computes in `mode.dtype`. The three methods below get its outputs in float32."""
 
     @abc.abstractmethod
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Mean]:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from seedbed.checkpoints import Checkpoint, CheckpointConfig, CheckpointStore, layout
+from seedbed.checkpoints import Checkpoint, CheckpointConfig, layout, open_store
 from seedbed.config import Clock
 from seedbed.errors import InputError, RunError
 
@@ -29,7 +29,7 @@ def assert_equal(found, expected):
 
 @pytest.fixture
 def store(tmp_path):
-    store = CheckpointStore(tmp_path / "run [1] *é%20?#|")
+    store = open_store(tmp_path / "run [1] *é%20?#|")
     store.save(checkpoint(9))
     store.save(checkpoint(10))
     return store
@@ -37,7 +37,7 @@ def store(tmp_path):
 
 @pytest.mark.smoke
 def test_a_moved_folder_gives_the_same_arrays(store, tmp_path):
-    moved = CheckpointStore(store.folder.rename(tmp_path / "moved [2]"))
+    moved = open_store(store.folder.rename(tmp_path / "moved [2]"))
     assert moved.steps() == [9, 10]
     assert_equal(moved.newest(), checkpoint(10))
 
@@ -46,7 +46,7 @@ def test_a_moved_folder_gives_the_same_arrays(store, tmp_path):
     "name", ["a b", "é%20", "a#b|c", "a:b", "a\\b", "{a,b}", "x.orbax-checkpoint-tmp", "a/../b"]
 )
 def test_any_folder_name_will_do(tmp_path, name):
-    store = CheckpointStore(tmp_path / name)
+    store = open_store(tmp_path / name)
     store.save(checkpoint(1))
     assert_equal(store.newest(), checkpoint(1))
 
@@ -96,3 +96,5 @@ def test_a_newer_format_is_refused_not_passed_over(store):
 def test_retention():
     config = CheckpointConfig(every=5, keep_last=2, keep_every="20%")
     assert config.expired([5, 10, 15, 20, 25, 30], Clock(50)) == [5, 15]
+    listed = config.replace(keep_every=None, keep_steps=[15, "10%"])
+    assert listed.expired([5, 10, 15, 20, 25, 30], Clock(50), best=20) == [10]

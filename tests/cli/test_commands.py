@@ -90,7 +90,9 @@ def test_types_can_come_from_the_working_directory(tmp_path):
         (["train", "digits", "--data", "nowhere", "--out", "run"], 2, "nowhere: no such file"),
         (["train", "outside:ratings", "schedule.learning_rate=1e9", "--out", "run"], 1, "loss is"),
         (["check", "digits", "--lr-at", "1,x"], 2, "'x' is not a step number"),
-        (["eval", "run", "--step", "best"], 2, "--step last"),
+        (["eval", "run", "--step", "worst"], 2, "--step last"),
+        (["eval", "run", "--timeout", "5"], 2, "belongs to --watch"),
+        (["export", "run", "--format", "pickle", "-o", "x"], 2, "Choose from: safetensors"),
     ],
 )
 def test_failures_have_a_message_and_an_exit_code(tmp_path, arguments, code, message):

@@ -33,7 +33,7 @@ class Noisy:
     def blank_example(self):
         return {"number": np.int32(-1), "other": np.int32(-1), "noise": np.float32(0)}
 
-    def finish_batch(self, batch, rng, training):
+    def finish_batch(self, batch, training):
         return batch
 
 
@@ -69,6 +69,22 @@ def test_a_batch_depends_on_neither_the_start_nor_the_workers(name):
     whole = stream(0, 1)
     for start in range(12):
         assert stream(start, 1 + start % 4) == whole[4 * start :]
+
+
+def test_a_host_reads_only_its_rows_of_the_same_batches():
+    def rows(share, name):
+        source = Numbers(23)
+        read, source.seen = source.read, set()
+        source.read = lambda index: source.seen.add(index) or read(index)
+        with Loader(source, Noisy(), 7, 6, rows=share).evaluation() as batches:
+            list(batches)
+        assert source.seen == {index for index in range(23) if index % 6 in share}
+        found = column(Loader(source, Noisy(), 7, 6, rows=share).training(range(8)), name)
+        return np.reshape(found, (8, len(share)))
+
+    for name in ("number", "noise", "id"):
+        parts = [rows(share, name) for share in (range(4), range(4, 6), range(6, 6))]
+        np.testing.assert_array_equal(np.hstack(parts), rows(range(6), name))
 
 
 def test_a_corrupt_training_record_is_replaced_in_its_place():

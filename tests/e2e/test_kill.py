@@ -4,7 +4,7 @@ import signal
 import time
 
 import pytest
-from support import TINY, logged, run_cli, saved_bytes, start_cli
+from support import TINY, has_logged, logged, run_cli, saved_bytes, start_cli, wait_until
 
 STEPS = 300
 SETTINGS = (
@@ -33,19 +33,6 @@ def unbroken(command, tmp_path_factory):
     # Without the cache, so that freshly compiled and cached code are compared too.
     assert run_cli(*command, run, env={"JAX_ENABLE_COMPILATION_CACHE": "false"}).returncode == 0
     return logged(run), saved_bytes(run)
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
-
-
-def has_logged(run, step):
-    file = run / "metrics.jsonl"
-    return file.exists() and f'{{"step": {step},' in file.read_text()
 
 
 def test_sigkill_at_random_moments_changes_no_bit(command, unbroken, tmp_path):

@@ -1,35 +1,26 @@
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 from support import reference
 
-from seedbed.nn import Constant, parameter
+from seedbed.config import Clock
+from seedbed.optim.averaging import EmaConfig, averaged
 from seedbed.optim.optimizers import Adam, AdamW, Sgd
-from seedbed.training.state import TrainState
-from seedbed.training.step import Learner
+from seedbed.optim.update import Updater
 
 AXLEARN, GARDEN = reference("axlearn_sgd_trajectories"), reference("garden_sgd")
+CLIPPING_AND_EMA = reference("garden_clipping_and_ema")["cases"]
 
 
 def arrays(tree):
     return {name: np.array(values, np.float32) for name, values in tree.items()}
 
 
-class Weights(nnx.Module):
-    def __init__(self, params):
-        for name, values in params.items():
-            setattr(self, name, parameter(values.shape, Constant(0)))
-
-
 def assert_follows(optimizer, params, gradient_at, rates, expected):
-    task = type("Task", (), {"build_model": staticmethod(lambda rngs: Weights(params))})
-    learner = Learner(task, optimizer)
-    state = learner.initial_state(0)._replace(params=params)
+    updater = Updater(optimizer, params)
+    slots, update = updater.initial_slots(params), jax.jit(updater.__call__)
     for step, (rate, after) in enumerate(zip(rates, expected, strict=True)):
-        gradients = gradient_at(step, state.params)
-        params, slots = jax.jit(learner.update)(state, gradients, np.float32(rate))
-        state = TrainState(params, {}, slots)
+        params, slots, _ = update(params, slots, gradient_at(step, params), np.float32(rate))
         for name, values in after.items():
             np.testing.assert_allclose(params[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
 
@@ -55,13 +46,20 @@ def test_axlearn_sgd(name):
         )
 
 
-@pytest.mark.parametrize("name", GARDEN["cases"])
+@pytest.mark.parametrize("name", [*GARDEN["cases"], *CLIPPING_AND_EMA])
 def test_model_garden_sgd(name):
-    problem, case = GARDEN["problem"], GARDEN["cases"][name]
+    problem, case = GARDEN["problem"], (GARDEN["cases"] | CLIPPING_AND_EMA)[name]
     curvature, target = arrays(problem["curvature"]), arrays(problem["target"])
     stated = case["optimizer"]["sgd"]
     assert_follows(
-        Sgd(momentum=stated["momentum"], nesterov=stated["nesterov"], rate_in_momentum=True),
+        Sgd(
+            momentum=stated["momentum"],
+            nesterov=stated["nesterov"],
+            rate_in_momentum=True,
+            clip_value=stated["clipvalue"],
+            clip_tensor_norm=stated["clipnorm"],
+            clip_global_norm=stated["global_clipnorm"],
+        ),
         arrays(problem["initial"]),
         lambda _, params: {k: curvature[k] * (w - target[k]) for k, w in params.items()},
         problem["learning_rate_per_step"],
@@ -85,4 +83,41 @@ def test_pytorch(name, optimizer):
         lambda step, _: arrays({"w": stored["gradients"][step]}),
         stored["rates"],
         [{"w": values} for values in stored[name]],
+    )
+
+
+def assert_averages(config, weights, expected):
+    average = config.initial(arrays(weights[0]), {})
+    for done, (now, after) in enumerate(zip(weights, expected, strict=True)):
+        average = averaged(average, arrays(now), config.decay_at(done, Clock(100)))
+        for name, values in after.items():
+            np.testing.assert_allclose(average[name], values, rtol=2e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", [name for name in CLIPPING_AND_EMA if name.startswith("ema")])
+def test_model_garden_ema(name):
+    stated, steps = CLIPPING_AND_EMA[name]["ema"], CLIPPING_AND_EMA[name]["after_step"]
+    config = EmaConfig(
+        decay=stated["average_decay"],
+        ramp=stated["dynamic_decay"],
+        start=stated["start_step"],
+        starts_from="zero",
+    )
+    assert_averages(config, [step["params"] for step in steps], [step["average"] for step in steps])
+
+
+@pytest.mark.parametrize(
+    ("name", "decay", "mean_until"),
+    [
+        ("constant_0.9", 0.9, 0),
+        ("constant_0.9999", 0.9999, 0),
+        ("ema_schedule_decay_0.9_warmup_steps_3", 0.9, 3),
+    ],
+)
+def test_axlearn_ema(name, decay, mean_until):
+    stored = reference("axlearn_ema")
+    assert_averages(
+        EmaConfig(decay=decay, mean_until=mean_until, ramp=False, starts_from="zero"),
+        [{"w": values} for values in stored["params_after_each_step"]],
+        [{"w": values} for values in stored["cases"][name]["ema_after_each_step"]],
     )

@@ -6,11 +6,12 @@ import pytest
 from support import reference
 
 from seedbed.backbones.resnet import ResNetConfig
+from seedbed.devices.mesh import Layout
 from seedbed.nn import Blueprint, Mode
 from seedbed.optim.optimizers import Sgd
 from seedbed.resolve import load_config
 from seedbed.seeding import key_data
-from seedbed.training.step import Learner
+from seedbed.training.step import Learner, Turn
 
 TINY, PYTORCH = reference("axlearn_tiny_resnet"), reference("pytorch")
 RESNET50 = load_config("resnet50_imagenet")
@@ -32,10 +33,14 @@ def assert_close(found, expected):
 def tiny():
     backbone = RESNET50.task.backbone.replace(blocks=(2, 1), block="bottleneck", width=4)
     unchanged = {"mean": (0,) * 3, "std": (1 / 255,) * 3}
-    task = RESNET50.task.replace(backbone=backbone, num_classes=5, image=unchanged).build()
-    learner = Learner(task, Sgd(momentum=0))
+    task = RESNET50.task.replace(
+        backbone=backbone, num_classes=5, image=unchanged | {"size": np.shape(TINY["images"])[1:3]}
+    )
+    train = {"steps": 1, "batch_size": 4}
+    experiment = RESNET50.replace(task=task, train=train, optimizer=Sgd(momentum=0))
+    learner = Learner(experiment, Layout(experiment.mesh))
     weights = {k: np.array(x, np.float32) for k, x in from_axlearn(TINY["params"]).items()}
-    shapes = learner.state_shapes()
+    shapes = learner.state_shapes
     state = shapes._replace(
         params={name: weights.pop(name) for name in shapes.params}, buffers=weights
     )
@@ -65,21 +70,21 @@ def test_axlearns_tiny_resnet_logits_and_loss(tiny, phase):
 @pytest.mark.smoke
 def test_the_train_step_has_axlearns_gradients_and_statistics(tiny):
     learner, state, batch = tiny
-    after, log = learner.train_step(state, batch, key_data(0, ""), np.uint32(0), np.float32(1))
+    after, measured = jax.jit(learner.step)(state, batch, key_data(0, ""), Turn(0, 1.0))
     gradients = {name: before - after.params[name] for name, before in state.params.items()}
     assert_close(gradients, from_axlearn(TINY["train"]["gradients"]))
     assert_close(after.buffers, from_axlearn(TINY["train"]["new_moving_statistics"]))
-    assert log["loss"] == pytest.approx(TINY["train"]["loss"], rel=1e-5)
+    assert measured.terms["classification"] == pytest.approx(TINY["train"]["loss"], rel=1e-5)
 
 
 def test_resnet50_has_axlearns_shapes_decay_and_initial_values():
-    learner = Learner(RESNET50.task.build(), RESNET50.optimizer)
+    learner = Learner(RESNET50, Layout(RESNET50.mesh))
     params, buffers = learner.blueprint.initial(0)
     expected = from_axlearn(reference("axlearn_resnet50_params")["params"])
     found = {
         name: {
             "shape": list(x.shape),
-            "weight_decay_scale": learner.decay.rates.get(name, 0) / 1e-4,
+            "weight_decay_scale": learner.updater.decay.rates.get(name, 0) / 1e-4,
         }
         for name, x in (params | buffers).items()
     }

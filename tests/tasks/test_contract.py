@@ -1,12 +1,12 @@
 """What every task must do. A new one gets all of it by being listed."""
 
 import pytest
-from support import TINY, logged, saved_bytes
+from support import TINY, approximately, logged, saved_bytes, stepping, train_on_devices
 
 import seedbed
 from seedbed.data.splits import Splits
+from seedbed.devices.hosts import ALONE
 from seedbed.resolve import load_config
-from seedbed.seeding import key_data
 from seedbed.task import TaskConfig
 from seedbed.training.job import Job
 
@@ -41,14 +41,13 @@ def test_the_config_survives_yaml(experiment, tmp_path):
 
 
 def test_one_batch_is_overfitted(experiment):
-    job = Job(experiment, Splits(experiment.data))
-    state, losses = job.learner.initial_state(0), []
+    job = Job(experiment, Splits(experiment.data), ALONE)
+    (state, step), losses = stepping(job.experiment), []
     with job.loader.training(range(1)) as batches:
         batch, _ = next(batches)
-    for step in range(300):
-        rate = experiment.schedule.learning_rate
-        state, log = job.learner.train_step(state, batch, key_data(0, ""), step, rate)
-        losses.append(float(log["loss"]))
+    for number in range(300):
+        state, measured = step(state, batch, experiment.schedule.learning_rate, number)
+        losses.append(sum(measured.terms.values()))
     assert min(losses[-20:]) < 0.35 * losses[0]
 
 
@@ -70,3 +69,21 @@ def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
             assert scores[name] == (
                 pytest.approx(value, rel=1e-5) if type(value) is float else value
             )
+
+
+@pytest.mark.smoke
+def test_two_devices_give_what_one_does(experiment, tmp_path):
+    (tmp_path / "run.yaml").write_text(experiment.to_yaml())
+    settings = ("train.steps=5", "train.batch_size=9", "mesh.fully_sharded=true")
+    seedbed.train(experiment, *settings, out=tmp_path / "one")
+    train_on_devices(2, [(tmp_path / "run.yaml", *settings, {"out": tmp_path / "two"})])
+    assert logged(tmp_path / "two") == approximately(logged(tmp_path / "one"), 1e-3)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_it_trains_on_fake_data_in_half_precision_and_in_parts(experiment, precision, tmp_path):
+    settings = (f"train.precision={precision}", "train.microbatches=2", "train.remat=true")
+    run = seedbed.train(experiment, *settings, out=tmp_path, fake_data=True)
+    *_, last, scores = logged(run.path)
+    assert last["l2_grads"] > 0
+    assert (scores["examples"], scores["loss"] > 0) == (64, True)

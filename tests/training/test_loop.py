@@ -1,28 +1,15 @@
-import json
 import os
 import shutil
 import signal
 import struct
 
 import pytest
-from support import TINY, logged, saved_bytes, write_class_folders
+from support import TINY, logged, saved_bytes, status, write_class_folders
 from tensorboardX.proto.event_pb2 import Event
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, InputError, RunError, RunInterruptedError
 from seedbed.training.folder import RunFolder
-
-
-@pytest.fixture
-def train(tmp_path):
-    def train(*overrides, out="run", **options):
-        return seedbed.train("outside:ratings", *overrides, out=tmp_path / out, **options)
-
-    return train
-
-
-def status(run):
-    return json.loads((run / "status.json").read_text())
 
 
 def tensorboard_values(run, tag):
@@ -88,7 +75,7 @@ def test_a_damaged_checkpoint_and_a_torn_log_are_recovered_from(train, caplog):
     assert "9 is damaged: arrays/manifest.ocdbt fails its checksum" in caplog.text
     assert "Resuming at step 6" in caplog.text
     assert (logged(run), saved_bytes(run)) == (logged(whole), saved_bytes(whole))
-    assert list((run / "checkpoints").glob("9.damaged-*/9/manifest.json"))
+    assert list((run / "checkpoints").glob("9.damaged-*/manifest.json"))
 
 
 def test_a_changed_config_is_shown_and_needs_consent(train):

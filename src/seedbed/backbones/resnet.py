@@ -17,6 +17,7 @@ from seedbed.nn import (
     Dense,
     Mode,
     Padding,
+    Segment,
     VarianceScaling,
     activate,
     drop_path,
@@ -138,7 +139,7 @@ class Stage(nnx.Module):
         return x
 
 
-class ConvStack(nnx.Module):
+class ConvStack(Segment):
     """conv1, norm1, activation, conv2, norm2 and so on, with no activation at the end."""
 
     def __init__(
@@ -174,7 +175,7 @@ class Stem(ConvStack):
             layers.append((width, 3, 2))
         super().__init__(config, channels, layers)
 
-    def __call__(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Array, mode: Mode) -> Array:
         x = activate(self.config.activation, self.convolve(x, mode))
         return max_pool(x, (3, 3), (2, 2), self.config.padding) if self.pool == "max" else x
 
@@ -190,7 +191,7 @@ class Block(ConvStack):
         self.gate = SqueezeExcitation(config, outputs) if config.se_ratio else None
         self.drop_rate = drop_rate
 
-    def __call__(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Array, mode: Mode) -> Array:
         branch = self.convolve(x, mode)
         if self.gate is not None:
             branch = self.gate(branch)

@@ -1,6 +1,7 @@
-"""Named arrays on disk: atomic, checksummed and pruned."""
+"""Named arrays in storage: atomic, checksummed and pruned."""
 
 from seedbed.checkpoints.layout import Checkpoint
-from seedbed.checkpoints.store import CheckpointConfig, CheckpointStore
+from seedbed.checkpoints.policy import CheckpointConfig
+from seedbed.checkpoints.store import CheckpointStore, open_store
 
-__all__ = ["Checkpoint", "CheckpointConfig", "CheckpointStore"]
+__all__ = ["Checkpoint", "CheckpointConfig", "CheckpointStore", "open_store"]

@@ -13,14 +13,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from seedbed.checkpoints import durable
 from seedbed.errors import InputError, RunError
+from seedbed.storage import durable
 
 FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
 
 
 class Checkpoint(NamedTuple):
@@ -50,35 +52,35 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
         "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in arrays.items()},
         "files": {file.relative_to(folder).as_posix(): _file_crc(file) for file in files},
     }
-    durable.write_text(folder / "manifest.json", json.dumps(manifest | {"crc32": _crc(manifest)}))
+    durable.write_text(folder / MANIFEST, json.dumps(manifest | {"crc32": _crc(manifest)}))
 
 
-def read(folder: Path) -> Checkpoint:
+def read(folder: Path, shown_as: str) -> Checkpoint:
     """NumPy arrays, whichever devices saved them."""
-    manifest = _read_manifest(folder)
+    manifest = _read_manifest(folder, shown_as)
     for name, checksum in manifest["files"].items():
         try:
             fault = None if _file_crc(folder / name) == checksum else "fails its checksum"
         except FileNotFoundError:
             fault = "is missing"
         if fault:
-            raise DamagedCheckpointError(f"{folder} is damaged: {name} {fault}")
+            raise DamagedCheckpointError(f"{shown_as} is damaged: {name} {fault}")
     with _orbax(folder) as (checkpointer, path):
         tree = checkpointer.restore(path)
     arrays = {name: np.asarray(x) for name, x in flatten_dict(tree, sep="/").items()}
     return Checkpoint(manifest["step"], arrays, manifest["notes"])
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def _read_manifest(folder: Path, shown_as: str) -> dict[str, Any]:
     try:
-        manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         sound = manifest.pop("crc32") == _crc(manifest)
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         sound = False
     if not sound:
-        raise DamagedCheckpointError(f"{folder} is damaged: manifest.json is missing or corrupt")
+        raise DamagedCheckpointError(f"{shown_as} is damaged: {MANIFEST} is missing or corrupt")
     if manifest["format"] > FORMAT_VERSION:
-        raise InputError(f"{folder}: a newer Seedbed wrote this checkpoint. Upgrade to open it.")
+        raise InputError(f"{shown_as}: a newer Seedbed wrote this checkpoint. Upgrade to open it.")
     return manifest
 
 
@@ -92,7 +94,11 @@ def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
             link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint")
             link.symlink_to(folder)
             folder = link
-        checkpointer = stack.enter_context(ocp.Checkpointer(ocp.PyTreeCheckpointHandler()))
+        # This process acts alone, and must not wait for the run's others.
+        me = jax.process_index() if jax.distributed.is_initialized() else 0
+        alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        checkpointer = stack.enter_context(ocp.Checkpointer(handler, multiprocessing_options=alone))
         yield checkpointer, folder / "arrays"
 
 

@@ -1,70 +1,67 @@
-"""A run's checkpoints. A folder named by its step is complete; any other is work in progress."""
+"""A run's checkpoints, on a disk or in an object store."""
 
+import abc
+import contextlib
 import logging
 import re
 import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
-from seedbed.checkpoints import durable, layout
-from seedbed.checkpoints.layout import Checkpoint, DamagedCheckpointError
-from seedbed.config import Clock, Config, Interval, setting
-from seedbed.errors import InputError, RunError, some_of
+from upath import UPath
+
+from seedbed.checkpoints import layout
+from seedbed.checkpoints.layout import MANIFEST, Checkpoint, DamagedCheckpointError
+from seedbed.errors import InputError, RunError, explained, some_of
+from seedbed.storage import Location, durable
+from seedbed.storage.location import delete, download, files_in, upload
 
 logger = logging.getLogger(__name__)
 
-_SCRATCH = ".partial"
+_STEP = r"0|[1-9][0-9]*"
 
 
-class CheckpointConfig(Config):
-    every: Interval | None = setting("Unset: only when the run ends or stops.", default="10%")
-    keep_last: int = setting("How many of the newest to keep.", default=2, gt=0)
-    keep_every: Interval | None = setting("Also save and keep its multiples.", default=None)
-
-    def is_due(self, step: int, clock: Clock) -> bool:
-        return clock.strikes(self.every, step) or clock.strikes(self.keep_every, step)
-
-    def expired(self, steps: list[int], clock: Clock) -> list[int]:
-        return [s for s in steps[: -self.keep_last] if not clock.strikes(self.keep_every, s)]
+def open_store(folder: Location) -> "CheckpointStore":
+    return _DiskStore(folder) if isinstance(folder, Path) else _ObjectStore(folder)
 
 
-class CheckpointStore:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+class CheckpointStore(abc.ABC):
+    """However a save or a removal is cut short, every step that it lists is complete."""
 
-    def steps(self) -> list[int]:
-        names = [path.name for path in self.folder.glob("*/")]
-        return sorted(int(name) for name in names if re.fullmatch(r"0|[1-9][0-9]*", name))
+    folder: Location
+
+    @abc.abstractmethod
+    def steps(self) -> list[int]: ...
+
+    @abc.abstractmethod
+    def remove(self, step: int) -> None: ...
 
     def save(self, checkpoint: Checkpoint) -> None:
-        target = self.folder / str(checkpoint.step)
         try:
-            layout.write(self._empty_scratch(), checkpoint)
-            durable.rename(self.folder / _SCRATCH, target)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            self._empty_scratch()
-            cause = str(error).partition("\n")[0][:300]
+            self._write(checkpoint)
+        except Exception as error:
+            # TensorStore reports a full disk as a ValueError.
+            if not (isinstance(error, ValueError) or explained(error)):
+                raise
+            cause = re.split(r"\n| \[[a-z_]+[ =]", str(error))[0][-300:]
             raise RunError(
-                f"{target}: could not be saved: {cause}\nOlder checkpoints are kept. Check the "
-                "disk's free space, then run the same command again."
+                f"{self.folder / str(checkpoint.step)}: could not be saved: {cause}\nOlder "
+                "checkpoints are kept. Check the free space, then run the same command again."
             ) from error
-
-    def remove(self, step: int) -> None:
-        (self.folder / str(step)).rename(self._empty_scratch())
-        self._empty_scratch()
 
     def read(self, step: int) -> Checkpoint:
         if step not in (steps := self.steps()):
             held = some_of([str(step) for step in steps], 20) or "none"
             raise InputError(f"{self.folder}: has no step {step}. It holds: {held}.")
-        return layout.read(self.folder / str(step))
+        return self._read(step)
 
     def newest(self) -> Checkpoint | None:
         """The newest that is sound. None only when there is no checkpoint at all."""
         steps = self.steps()
         for step in reversed(steps):
             try:
-                return layout.read(self.folder / str(step))
+                return self._read(step)
             except DamagedCheckpointError as error:
                 logger.warning("%s. It is passed over.", error)
         if steps:
@@ -77,9 +74,90 @@ class CheckpointStore:
     def set_aside_after(self, step: int) -> None:
         """Frees the names of the damaged checkpoints that a resumed run passed over."""
         for later in (s for s in self.steps() if s > step):
-            grave = tempfile.mkdtemp(prefix=f"{later}.damaged-", dir=self.folder)
-            (self.folder / str(later)).rename(Path(grave) / str(later))
+            self._move(later, f"{later}.damaged-{uuid.uuid4().hex[:8]}")
 
-    def _empty_scratch(self) -> Path:
-        shutil.rmtree(self.folder / _SCRATCH, ignore_errors=True)
-        return self.folder / _SCRATCH
+    @abc.abstractmethod
+    def _write(self, checkpoint: Checkpoint) -> None: ...
+
+    @abc.abstractmethod
+    def _read(self, step: int) -> Checkpoint: ...
+
+    @abc.abstractmethod
+    def _move(self, step: int, name: str) -> None: ...
+
+
+class _DiskStore(CheckpointStore):
+    """A folder gets its step's name by a rename, and loses it by one."""
+
+    folder: Path
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._scratch = folder, folder / ".partial"
+
+    def steps(self) -> list[int]:
+        names = [path.name for path in self.folder.glob("*/")]
+        return sorted(int(name) for name in names if re.fullmatch(_STEP, name))
+
+    def remove(self, step: int) -> None:
+        self._clear_scratch()
+        (self.folder / str(step)).rename(self._scratch)
+        self._clear_scratch()
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        self._clear_scratch()
+        try:
+            layout.write(self._scratch, checkpoint)
+            durable.rename(self._scratch, self.folder / str(checkpoint.step))
+        finally:
+            self._clear_scratch()
+
+    def _read(self, step: int) -> Checkpoint:
+        return layout.read(self.folder / str(step), str(self.folder / str(step)))
+
+    def _move(self, step: int, name: str) -> None:
+        (self.folder / str(step)).rename(self.folder / name)
+
+    def _clear_scratch(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+class _ObjectStore(CheckpointStore):
+    """There is no rename, so a step's manifest is the last file to come and the first to go."""
+
+    folder: UPath
+
+    def __init__(self, folder: UPath) -> None:
+        self.folder = folder
+
+    def steps(self) -> list[int]:
+        found = [re.fullmatch(f"({_STEP})/{MANIFEST}", name) for name in files_in(self.folder)]
+        return sorted(int(match[1]) for match in found if match)
+
+    def remove(self, step: int) -> None:
+        names = files_in(self.folder / str(step))
+        delete(self.folder / str(step), sorted(names, key=lambda name: name != MANIFEST))
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        for step in self._unfinished():
+            self.remove(step)
+        with tempfile.TemporaryDirectory() as scratch:
+            layout.write(staged := Path(scratch, "checkpoint"), checkpoint)
+            names = sorted(files_in(staged), key=lambda name: name == MANIFEST)
+            upload(staged, self.folder / str(checkpoint.step), names)
+
+    def _read(self, step: int) -> Checkpoint:
+        source = self.folder / str(step)
+        with tempfile.TemporaryDirectory() as scratch:
+            with contextlib.suppress(FileNotFoundError):  # Its checksums will name what is gone.
+                download(source, Path(scratch), files_in(source))
+            return layout.read(Path(scratch), str(source))
+
+    def _move(self, step: int, name: str) -> None:
+        source = self.folder / str(step)
+        for file in files_in(source):
+            source.fs.cp_file((source / file).path, (self.folder / name / file).path)
+        self.remove(step)
+
+    def _unfinished(self) -> set[int]:
+        folders = {name.partition("/")[0] for name in files_in(self.folder)}
+        return {int(name) for name in folders if re.fullmatch(_STEP, name)} - set(self.steps())

@@ -3,15 +3,17 @@
 import os
 import re
 import sys
+import traceback
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
 import seedbed
 from seedbed.cli import results, terminal
 from seedbed.cli.progress import progress_display
-from seedbed.errors import InputError, SeedbedError
+from seedbed.devices.cluster import membership
+from seedbed.errors import InputError, explained
 
 app = typer.Typer(
     help="Train, resume and evaluate models on JAX.",
@@ -27,12 +29,15 @@ Config = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
 ]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URL.")]
 Data = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="Class folders or CSV lists, in place of the config's data."),
 ]
-Step = Annotated[str, typer.Option(metavar="last|N", help="Which checkpoint to use.")]
+Step = Annotated[str, typer.Option(metavar="best|last|N", help="Which checkpoint to use.")]
+Weights = Annotated[
+    str | None, typer.Option(metavar="ema|raw", help="Default: the average, where one was kept.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
@@ -83,15 +88,33 @@ def train(
     config: Config,
     overrides: Overrides = None,
     out: Annotated[
-        str | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/CONFIG.")
+        str | None, typer.Option(metavar="RUN", help="The run folder or URL. Default: runs/CONFIG.")
     ] = None,
     data: Data = None,
+    fake_data: Annotated[
+        bool, typer.Option("--fake-data", help="Train on generated batches of the right shape.")
+    ] = False,
     stop_at: Annotated[
         int | None, typer.Option(metavar="STEP", help="Save and stop here, keeping the schedule.")
+    ] = None,
+    fit: Annotated[
+        bool, typer.Option("--fit", help="Choose microbatches and remat for this machine's memory.")
+    ] = False,
+    rescale: Annotated[
+        bool,
+        typer.Option("--rescale", help="Adapt the schedule to a new batch size, length or data."),
+    ] = False,
+    from_run: Annotated[
+        str | None,
+        typer.Option("--from", metavar="RUN[:STEP]", help="Start from another run's checkpoint."),
     ] = None,
     accept_changes: Annotated[
         bool, typer.Option("--accept-changes", help="Resume although the config has changed.")
     ] = False,
+    processes: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Start N local processes, and restart them if one dies."),
+    ] = None,
 ) -> None:
     """Train a model, or resume the run that is in --out."""
     with progress_display() as on_step:
@@ -100,11 +123,17 @@ def train(
             *overrides or (),
             out=out or Path("runs", Path(config.rpartition(":")[2]).stem),
             data=data,
+            fake_data=fake_data,
             stop_at=stop_at,
+            fit=fit,
+            rescale=rescale,
+            from_run=from_run,
             accept_changes=accept_changes,
+            processes=processes,
             on_step=on_step,
         )
-    results.print_outcome(run)
+    if not (member := membership(os.environ)) or member.process == 0:
+        results.print_outcome(run)
 
 
 @app.command("eval")
@@ -116,11 +145,28 @@ def evaluate(
         str | None, typer.Option(metavar="NAME", help="Score only this split or set.")
     ] = None,
     step: Step = "last",
+    weights: Weights = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Score each checkpoint as it appears.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="How long --watch waits for one. Default: 3600."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Score a run on its held-out splits, or on other data."""
-    scores = seedbed.evaluate(run, *overrides or (), data=data, split=split, step=_step(step))
-    results.print_scores(scores, json)
+    options = {"data": data, "split": split, **_which(step, weights)}
+    if watch:
+        if options.pop("step") != "last":
+            raise InputError("--watch scores every checkpoint. Leave out --step.")
+        options |= {} if timeout is None else {"timeout": timeout}
+        for scores in seedbed.watch(run, *overrides or (), **options):
+            results.print_watched(scores, json)
+    elif timeout is not None:
+        raise InputError("--timeout belongs to --watch. Add that, or leave it out.")
+    else:
+        results.print_scores(seedbed.evaluate(run, *overrides or (), **options), json)
 
 
 @app.command()
@@ -128,19 +174,34 @@ def predict(
     run: Run,
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, or folders.")],
     step: Step = "last",
+    weights: Weights = None,
     json: Json = False,
 ) -> None:
     """Predict for each file."""
     failures = 0
-    for prediction in seedbed.load(run, step=_step(step)).predict_each(files):
+    for prediction in seedbed.load(run, **_which(step, weights)).predict_each(files):
         results.print_prediction(prediction, json)
         failures += "error" in prediction
     if failures:
         raise InputError(f"{failures} of the files could not be read; they are named above.")
 
 
-def _step(text: str) -> int | Literal["last"]:
-    return "last" if text == "last" else _step_number(text, "--step last, or --step N")
+@app.command()
+def export(
+    run: Run,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The new file.")],
+    format: Annotated[str, typer.Option(metavar="safetensors")] = "safetensors",
+    step: Step = "last",
+    weights: Weights = None,
+) -> None:
+    """Write a run's weights, with its config and labels, to one file."""
+    written = seedbed.export(run, output, format=format, **_which(step, weights))
+    print(terminal.printable(str(written)))
+
+
+def _which(step: str, weights: str | None) -> dict[str, Any]:
+    number = step if step in ("last", "best") else _step_number(step, "--step last, best or N")
+    return {"step": number, "weights": weights}
 
 
 def _step_number(text: str, form: str) -> int:
@@ -156,21 +217,14 @@ def main() -> None:
     try:
         app(prog_name="seedbed")
     except Exception as error:
-        explained = error if isinstance(error, SeedbedError) else _from_the_machine(error)
-        if explained is None or os.environ.get("SEEDBED_TRACEBACK") == "1":
-            raise
-        terminal.print_error(str(explained))
-        sys.exit(explained.exit_code)
-
-
-def _from_the_machine(error: Exception) -> SeedbedError | None:
-    """Anything else is a bug, in Seedbed or in a user's type, and keeps its traceback."""
-    if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
-        return SeedbedError(
-            "Out of memory. Lower train.batch_size or eval.batch_size; `seedbed check` prints "
-            "what a step needs."
-        )
-    if isinstance(error, OSError):
-        place = f"{error.filename}: " if error.filename else ""
-        return SeedbedError(f"{place}{error.strerror or error}. Check the disk and permissions.")
-    return None
+        known = explained(error)
+        if known is None or os.environ.get("SEEDBED_TRACEBACK") == "1":
+            traceback.print_exc()
+        else:
+            terminal.print_error(str(known))
+        code = known.exit_code if known else 1
+        jax = sys.modules.get("jax")
+        if jax and jax.distributed.is_initialized() and not (known and known.on_all_hosts):
+            sys.stdout.flush()
+            os._exit(code)  # A normal exit would wait minutes for the other hosts.
+        sys.exit(code)

@@ -49,11 +49,16 @@ def print_check(report: CheckReport, as_json: bool) -> None:
 
 def print_outcome(run: Run) -> None:
     total = run.config.clock().total_steps
-    state = "Finished" if run.step == total else "Stopped"
+    state = "Finished" if run.status.get("state") == "finished" else "Stopped"
     print(printable(f"{state} at step {run.step} of {total}, in {run.path}"))
     for row in run.metrics:
         if row["step"] == run.step and row["split"] != "train":
             print(printable(summary(row)))
+
+
+def print_watched(scores: Scores, as_json: bool) -> None:
+    line = printable(f"step {scores['step']}  {summary(scores)}")
+    print(to_json(scores) if as_json else line, flush=True)
 
 
 def print_scores(results: Sequence[Scores], as_json: bool) -> None:

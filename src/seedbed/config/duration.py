@@ -2,10 +2,12 @@
 
 import dataclasses
 import re
+from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import pydantic
+from pydantic.fields import FieldInfo
 
 from seedbed.errors import ConfigError
 
@@ -44,6 +46,27 @@ Duration = Annotated[int | str, pydantic.BeforeValidator(_normalise)]
 
 Interval = Annotated[Duration, pydantic.AfterValidator(_refuse_zero)]
 """A duration that is longer than 0."""
+
+
+def holds_durations(field: FieldInfo) -> bool:
+    def mentions(annotation: Any) -> bool:
+        is_mark = getattr(annotation, "func", None) is _normalise
+        return is_mark or any(map(mentions, get_args(annotation)))
+
+    return any(map(mentions, (field.annotation, *field.metadata)))
+
+
+def scaled(duration: int | str, old: "Clock", new: "Clock") -> int | str:
+    """The same share of the run, in the same unit."""
+    if isinstance(duration, int):
+        return max(round(duration * new.total_steps / old.total_steps), min(duration, 1))
+    if duration.endswith("%"):
+        return duration
+    ratio = Fraction(new.total_steps * old.steps("1 epoch"), old.total_steps * new.steps("1 epoch"))
+    if ratio == 1:
+        return duration
+    digits = format(Decimal(f"{float(_amount(duration) * ratio):.6g}"), "f")
+    return _normalise(f"{digits} epochs")
 
 
 @dataclasses.dataclass(frozen=True)

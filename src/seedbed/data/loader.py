@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
@@ -28,7 +28,9 @@ class Preparer(Protocol):
 
     def blank_example(self) -> Example: ...
 
-    def finish_batch(self, batch: Batch, rng: np.random.Generator, training: bool) -> Batch: ...
+    def fake_example(self, rng: np.random.Generator) -> Example: ...
+
+    def finish_batch(self, batch: Batch, training: bool) -> Batch: ...
 
 
 class Loaded(NamedTuple):
@@ -38,41 +40,55 @@ class Loaded(NamedTuple):
 
 
 class Loader:
+    """Given `rows`, it reads and returns only those rows of each batch: one host's share."""
+
     def __init__(
-        self, source: Source, task: Preparer, seed: int, batch_size: int, workers: int | None = None
+        self,
+        source: Source,
+        task: Preparer,
+        seed: int,
+        batch_size: int,
+        workers: int | None = None,
+        rows: range | None = None,
     ) -> None:
         self._source, self._task, self._seed, self._size = source, task, seed, batch_size
+        self._rows = np.array(range(batch_size) if rows is None else rows, np.int64)
         self._workers = workers or min(_usable_cores(), 32)
         self._order = functools.lru_cache(maxsize=2)(self._shuffled)
 
-    def training(self, steps: range) -> contextlib.AbstractContextManager[Iterator[Loaded]]:
+    def training(
+        self, numbers: Sequence[int]
+    ) -> contextlib.AbstractContextManager[Iterator[Loaded]]:
         """Batches cut from one shuffled pass after another, so that no record is dropped."""
-        return self._prefetched(steps, self._training_batch)
+        return self._prefetched(numbers, self._training_batch)
 
     def evaluation(self) -> contextlib.AbstractContextManager[Iterator[Loaded]]:
         """Every record once, in order. Padding and corrupt records are rows that are not valid."""
         starts = range(0, len(self._source), self._size)
         return self._prefetched(starts, self._evaluation_batch)
 
-    def _training_batch(self, step: int, pool: ThreadPoolExecutor) -> Loaded:
-        positions = range(step * self._size, (step + 1) * self._size)
-        epochs, offsets = np.divmod(np.arange(positions.start, positions.stop), len(self._source))
+    def records_of(self, number: int) -> np.ndarray:
+        """The index of the record in each row of a whole training batch."""
+        epochs, offsets = np.divmod(number * self._size + np.arange(self._size), len(self._source))
         passes = [self._order(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
-        indices = np.concatenate(passes)
+        return np.concatenate(passes)
+
+    def _training_batch(self, number: int, pool: ThreadPoolExecutor) -> Loaded:
+        positions = (number * self._size + self._rows).tolist()
+        indices = self.records_of(number)[self._rows]
         unreadable: dict[int, str] = {}
 
         def example(row: int) -> Example:
             fetch = _Fetch(self._source, unreadable, (self._seed, positions[row]))
             rng = generator(self._seed, "example", positions[row])
-            return self._task.example(fetch, int(indices[row]), rng, True)
+            return self._example(fetch, int(indices[row]), rng, True)
 
         batch = self._source.read_batch(indices) or self._stack(example, pool)
-        batch = mark_rows(batch, np.arange(self._size), np.ones(self._size, bool))
-        rng = generator(self._seed, "batch", step)
-        return Loaded(self._task.finish_batch(batch, rng, True), unreadable)
+        batch = mark_rows(batch, self._rows, np.ones(len(self._rows), bool))
+        return Loaded(self._task.finish_batch(batch, True), unreadable)
 
     def _evaluation_batch(self, start: int, pool: ThreadPoolExecutor) -> Loaded:
-        indices = np.arange(start, start + self._size)
+        indices = start + self._rows
         valid = indices < len(self._source)
         unreadable: dict[int, str] = {}
 
@@ -81,39 +97,45 @@ class Loader:
                 index = int(indices[row])
                 rng = generator(self._seed, "evaluation example", index)
                 try:
-                    return self._task.example(_Fetch(self._source, unreadable), index, rng, False)
+                    return self._example(_Fetch(self._source, unreadable), index, rng, False)
                 except UnreadableRecordError:
                     valid[row] = False
             return self._task.blank_example()
 
         batch = self._source.read_batch(indices * valid) or self._stack(example, pool)
-        rng = generator(self._seed, "evaluation batch", start)
-        batch = self._task.finish_batch(mark_rows(batch, indices, valid), rng, False)
-        return Loaded(batch, unreadable)
+        return Loaded(self._task.finish_batch(mark_rows(batch, indices, valid), False), unreadable)
+
+    def _example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        if self._source.is_fake:
+            return self._task.fake_example(rng)
+        return self._task.example(fetch, index, rng, training)
 
     def _shuffled(self, epoch: int) -> np.ndarray:
         # Grain's own shuffle loses a record at some sizes (4^k + 1).
         return generator(self._seed, "shuffle", epoch).permutation(len(self._source))
 
     def _stack(self, example: Callable[[int], Example], pool: ThreadPoolExecutor) -> Batch:
-        blank = self._task.blank_example()
-        batch = {k: np.empty((self._size, *v.shape), v.dtype) for k, v in blank.items()}
+        blank, size = self._task.blank_example(), len(self._rows)
+        batch = {k: np.empty((size, *v.shape), v.dtype) for k, v in blank.items()}
 
         def fill(first: int) -> None:
-            for row in range(first, min(first + _ROWS_A_JOB, self._size)):
+            for row in range(first, min(first + _ROWS_A_JOB, size)):
                 made = example(row)
                 for name, column in batch.items():
                     column[row] = made[name]
 
-        list(pool.map(fill, range(0, self._size, _ROWS_A_JOB)))
+        list(pool.map(fill, range(0, size, _ROWS_A_JOB)))
         return batch
 
     @contextlib.contextmanager
     def _prefetched(
-        self, numbers: range, make: Callable[[int, ThreadPoolExecutor], Loaded]
+        self, numbers: Sequence[int], make: Callable[[int, ThreadPoolExecutor], Loaded]
     ) -> Iterator[Iterator[Loaded]]:
         # Small batches are made side by side; a large one is shared out, to bound the memory.
-        ahead = max(_BATCHES_AHEAD, self._workers * _ROWS_A_JOB // max(self._size, _ROWS_A_JOB))
+        rows = max(len(self._rows), _ROWS_A_JOB)
+        ahead = max(_BATCHES_AHEAD, self._workers * _ROWS_A_JOB // rows)
         options = grain.ReadOptions(num_threads=ahead, prefetch_buffer_size=ahead)
         with ThreadPoolExecutor(self._workers, "seedbed-decode") as pool:
             dataset = grain.MapDataset.source(numbers).map(lambda number: make(number, pool))

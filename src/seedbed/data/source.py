@@ -46,6 +46,9 @@ class Source(abc.ABC):
     labels: Sequence[str] | None = None
     """Each record's class, where that is known without decoding it."""
 
+    is_fake = False
+    """It has no records, and the task makes up each example."""
+
     @abc.abstractmethod
     def __len__(self) -> int: ...
 
@@ -79,6 +82,7 @@ class SourceConfig(Choice):
         "image_list": "seedbed.data.image_list:ImageList",
         "image_folder": "seedbed.data.image_folder:ImageFolder",
         "digits": "seedbed.data.digits:Digits",
+        "fake": "seedbed.data.fake:Fake",
     }
 
     @abc.abstractmethod
@@ -94,6 +98,7 @@ class SourceConfig(Choice):
 class Subset(Source):
     def __init__(self, source: Source, indices: np.ndarray) -> None:
         self._source, self._indices = source, indices
+        self.is_fake = source.is_fake
         if source.labels is not None:
             self.labels = [source.labels[index] for index in indices]
 

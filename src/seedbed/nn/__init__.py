@@ -7,6 +7,7 @@ from seedbed.nn.dense import Dense
 from seedbed.nn.initializers import Constant, VarianceScaling, parameter
 from seedbed.nn.mode import Mode, drop_path, dropout
 from seedbed.nn.norm import BatchNorm, BatchNormConfig
+from seedbed.nn.segment import Segment
 
 __all__ = [
     "Activation",
@@ -19,6 +20,7 @@ __all__ = [
     "Dense",
     "Mode",
     "Padding",
+    "Segment",
     "VarianceScaling",
     "activate",
     "drop_path",

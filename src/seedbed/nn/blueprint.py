@@ -7,6 +7,7 @@ import jax
 from flax import nnx
 
 from seedbed.errors import ConfigError
+from seedbed.nn.segment import Segment
 from seedbed.seeding import generator, key_data
 
 Arrays = dict[str, Any]
@@ -24,6 +25,8 @@ class Blueprint:
         self._build = build
         self.param_shapes: Arrays = {}
         self.buffer_shapes: Arrays = {}
+        self.full_precision: set[str] = set()
+        """The parameters that are never cast down."""
         self._initializers: dict[str, Any] = {}
         jax.eval_shape(lambda: self._survey(build(nnx.Rngs(0))))
 
@@ -48,6 +51,9 @@ class Blueprint:
         return {name: variables[name].get_value() for name in self.buffer_shapes}
 
     def _survey(self, model: nnx.Module) -> None:
+        parts = [part for _, part in nnx.iter_graph(model)]
+        self.has_segments = any(isinstance(part, Segment) for part in parts)
+        self.has_batch_norm = any(isinstance(part, nnx.BatchStat) for part in parts)
         self._graph, state = nnx.split(model)
         self._treedef = jax.tree.structure(state)
         variables = _variables(state)
@@ -63,6 +69,8 @@ class Blueprint:
             shapes[name] = jax.ShapeDtypeStruct(value.shape, value.dtype)
             if "initializer" in (metadata := variable.get_metadata()):
                 self._initializers[name] = metadata["initializer"]
+            if metadata.get("full_precision"):
+                self.full_precision.add(name)
 
     def _from_flax_initializers(self, seed: int) -> Arrays:
         """The variables of stock Flax layers, which only JAX's slower samplers can draw."""

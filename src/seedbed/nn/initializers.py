@@ -53,6 +53,15 @@ class VarianceScaling(Config):
         return values / _TRUNCATED_NORMAL_STD
 
 
-def parameter(shape: Shape, initializer: Initializer, kind: type[Any] = nnx.Param) -> Any:
-    """Declares a float32 variable. `Blueprint` draws its value, from the seed and its name."""
-    return kind(jax.ShapeDtypeStruct(shape, np.float32), initializer=initializer)
+def parameter(
+    shape: Shape,
+    initializer: Initializer,
+    kind: type[Any] = nnx.Param,
+    full_precision: bool = False,
+) -> Any:
+    """Declares a float32 variable. `Blueprint` draws its value, from the seed and its name.
+
+    The model gets a parameter in the precision of the pass, unless `full_precision` is set.
+    """
+    value = jax.ShapeDtypeStruct(shape, np.float32)
+    return kind(value, initializer=initializer, full_precision=full_precision)

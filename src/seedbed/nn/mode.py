@@ -6,6 +6,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import Float, Int, Key
 
 from seedbed.seeding import stable_hash
@@ -13,7 +14,7 @@ from seedbed.seeding import stable_hash
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """Whether the pass trains, and its randomness.
+    """Whether the pass trains, its precision and its randomness.
 
     Each example has a key of its own, so its draws do not depend on the batch around it. Modules
     store no keys: calling one again with the same mode replays the same draws.
@@ -23,6 +24,9 @@ class Mode:
     key: Key[Array, ""]
     example_ids: Int[Array, " batch"]
     stream: str = ""
+    dtype: DTypeLike = jnp.float32
+    """The precision of the pass. The task casts its inputs to it."""
+    remat: bool = False
 
     def fork(self, name: str) -> Self:
         """An independent stream, for one layer or one kind of noise."""

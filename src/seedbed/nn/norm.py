@@ -6,6 +6,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from seedbed.config import Config, Share, setting
+from seedbed.errors import ConfigError
 from seedbed.nn.initializers import Constant, parameter
 from seedbed.nn.mode import Mode
 
@@ -13,27 +14,53 @@ from seedbed.nn.mode import Mode
 class BatchNormConfig(Config):
     momentum: Share = setting("The weight of the old value in the moving averages.", default=0.9)
     epsilon: float = setting("Added to the variance.", default=1e-5, gt=0)
+    group_size: int | None = setting(
+        "Take statistics within groups of this many examples, as unsynchronised replicas do. "
+        "Unset: over the whole batch, on however many devices.",
+        default=None,
+        gt=0,
+    )
+    unbiased_moving_variance: bool = setting(
+        "Apply Bessel's correction in the moving variance, as PyTorch and fused Keras do.",
+        default=False,
+    )
+
+    def groups(self, examples: int) -> int:
+        size = min(self.group_size or examples, examples)
+        if examples % size:
+            raise ConfigError(
+                f"norm.group_size is {size}, which does not divide the {examples} examples of a "
+                "pass. Change it, train.batch_size or train.microbatches."
+            )
+        return examples // size
 
 
 class BatchNorm(nnx.Module):
-    """Computes in float32, over the whole batch, with the biased variance throughout."""
+    """Computes in float32, whatever the precision around it."""
 
     def __init__(self, channels: int, config: BatchNormConfig, initial_scale: float = 1) -> None:
-        self.scale = parameter((channels,), Constant(initial_scale))
-        self.bias = parameter((channels,), Constant(0))
+        self.scale = parameter((channels,), Constant(initial_scale), full_precision=True)
+        self.bias = parameter((channels,), Constant(0), full_precision=True)
         self.mean = parameter((channels,), Constant(0), nnx.BatchStat)
         self.variance = parameter((channels,), Constant(1), nnx.BatchStat)
         self.config = config
 
     def __call__(self, x: Float[Array, "... channels"], mode: Mode) -> Float[Array, "... channels"]:
-        rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
+        groups = self.config.groups(len(x)) if mode.training else 1
+        leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
+        rows = x.reshape(*leading, -1, x.shape[-1]).astype(jnp.float32)
         if mode.training:
-            mean = rows.mean(0)
-            variance = jnp.square(rows - mean).mean(0)
-            old = self.config.momentum
-            self.mean[...] = old * self.mean[...] + (1 - old) * mean
-            self.variance[...] = old * self.variance[...] + (1 - old) * variance
+            mean = rows.mean(-2, keepdims=True)
+            variance = jnp.square(rows - mean).mean(-2, keepdims=True)
+            count = rows.shape[-2]
+            correction = count / max(count - 1, 1) if self.config.unbiased_moving_variance else 1
+            self._track(self.mean, mean)
+            self._track(self.variance, variance * correction)
         else:
             mean, variance = self.mean[...], self.variance[...]
         gain = self.scale[...] * lax.rsqrt(variance + self.config.epsilon)
         return ((rows - mean) * gain + self.bias[...]).reshape(x.shape).astype(x.dtype)
+
+    def _track(self, moving: nnx.Variable[Array], by_group: Array) -> None:
+        old, value = self.config.momentum, by_group.reshape(-1, by_group.shape[-1]).mean(0)
+        moving[...] = old * moving[...] + (1 - old) * value

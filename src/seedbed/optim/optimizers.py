@@ -1,6 +1,7 @@
 """The optimizers. Each turns gradients into updates; weight decay is shared by all."""
 
 import abc
+import math
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal
 
@@ -20,18 +21,32 @@ class OptimizerConfig(Choice):
 
     weight_decay: float = setting("The decay rate; 0 is off.", default=0.0, ge=0)
     decay_mode: DecayMode = setting(
-        "coupled adds rate * w to the gradient. l2_loss does too, and counts rate / 2 * |w|^2 in "
-        "the training loss. decoupled takes learning rate * rate * w from the update.",
+        "coupled adds rate * w to the clipped gradient. l2_loss adds rate / 2 * |w|^2 to the "
+        "training loss, so its gradient is clipped too. decoupled takes learning rate * rate * w "
+        "from the update.",
         default="coupled",
     )
     decay_scales: tuple[DecayScale, ...] = setting(
         "The first rule that matches a parameter scales its decay; with none, the scale is 1.",
         default=(),
     )
+    clip_value: float | None = setting(
+        "Clip each gradient value to this size, before the other two.", default=None, gt=0
+    )
+    clip_tensor_norm: float | None = setting(
+        "Scale each tensor's gradient down to this L2 norm.", default=None, gt=0
+    )
+    clip_global_norm: float | None = setting(
+        "Scale all gradients down together, to this L2 norm.", default=None, gt=0
+    )
 
     @abc.abstractmethod
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         """Called inside the compiled step, with that step's rate."""
+
+    def rate_factor(self, batch_ratio: float) -> float:
+        """What `--rescale` multiplies the learning rate by, for a batch this many times larger."""
+        return batch_ratio
 
     def decay(self, paths: Iterable[str]) -> WeightDecay:
         return WeightDecay.by_path(self.decay_mode, self.weight_decay, self.decay_scales, paths)
@@ -67,6 +82,9 @@ class Adam(OptimizerConfig):
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+    def rate_factor(self, batch_ratio: float) -> float:
+        return math.sqrt(batch_ratio)
 
 
 class AdamW(Adam):

@@ -19,7 +19,7 @@ RECIPES = {
     ),
     "resnet50_imagenet": Recipe(
         "seedbed.recipes.classification:resnet50_imagenet",
-        "AXLearn's ResNet-50 on ImageNet, in float32: 90 epochs at batch 1,024. Needs --data.",
+        "AXLearn's ResNet-50 on ImageNet, in bfloat16: 90 epochs at batch 1,024. Needs --data.",
     ),
 }
 

@@ -74,7 +74,7 @@ def resnet50_imagenet() -> Experiment:
             ),
         ),
         data=DataConfig(train_examples=1_281_167),
-        train=TrainConfig(epochs=90, batch_size=1024),
+        train=TrainConfig(epochs=90, batch_size=1024, precision="bfloat16"),
         optimizer=Sgd(momentum=0.9, weight_decay=1e-4, decay_scales=_SPARE_NORMS),
         schedule=Cosine(learning_rate=0.4, warmup="5 epochs"),
         eval=EvalConfig(

@@ -13,24 +13,24 @@ from seedbed.scores import Scores
 from seedbed.seeding import key_data
 from seedbed.task import Task
 from seedbed.training.experiment import Experiment
+from seedbed.training.network import Network
 from seedbed.training.state import TrainState
-from seedbed.training.step import Learner
 
 _MAX_BATCH_SIZE = 64
 
 
 def predict_files(
-    paths: Sequence[str | Path], experiment: Experiment, learner: Learner, state: TrainState
+    paths: Sequence[str | Path], experiment: Experiment, network: Network, weights: TrainState
 ) -> Iterator[Scores]:
-    task, key = learner.task, key_data(experiment.seed, "evaluation")
+    task, key = network.task, key_data(experiment.seed, "evaluation")
     files = [file for path in paths for file in _expand(path, task)]
     # Powers of two, so that few sizes are ever compiled.
     fitting = min(1 << max(len(files) - 1, 0).bit_length(), _MAX_BATCH_SIZE)
-    size = min(experiment.eval.batch_size or experiment.train.batch_size, fitting)
+    size = min(experiment.eval_batch_size, fitting)
     loader = Loader(_Inputs(files, task), task, experiment.seed, size, experiment.data.workers)
     with loader.evaluation() as batches:
         for batch, causes in batches:
-            found = jax.device_get(learner.predict_step(state.params, state.buffers, batch, key))
+            found = jax.device_get(network.predict_step(weights, batch, key))
             for row, index in enumerate(batch["id"].tolist()):
                 if index in causes:
                     yield {"file": files[index], "error": causes[index]}

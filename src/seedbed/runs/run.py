@@ -1,5 +1,6 @@
 """A run folder, opened at one checkpoint."""
 
+import copy
 import functools
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,58 +12,63 @@ from seedbed.config.validation import overridden
 from seedbed.data.discovery import discover
 from seedbed.data.source import split_named
 from seedbed.data.splits import Splits, settings_for
+from seedbed.devices import runtime
+from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, InputError, did_you_mean
+from seedbed.runs.export import write_safetensors
 from seedbed.runs.predict import predict_files
 from seedbed.scores import Scores
-from seedbed.training import runtime
+from seedbed.storage import Location
 from seedbed.training.evaluate import Evaluator
 from seedbed.training.experiment import Experiment
-from seedbed.training.folder import RunFolder
+from seedbed.training.folder import RunFolder, Step
 from seedbed.training.history import read_rows
-from seedbed.training.state import TrainState, from_named_arrays
-from seedbed.training.step import Learner
+from seedbed.training.network import Network
+from seedbed.training.state import TrainState, from_named_arrays, laid_out, named_arrays
 
 logger = logging.getLogger(__name__)
 
-Step = int | Literal["last"]
+Weights = Literal["ema", "raw"]
 
 _TRAINING_ONLY = (
-    "train.steps",
-    "train.epochs",
-    "optimizer",
-    "schedule",
-    "checkpoint",
-    "log",
-    "eval.every",
-    "data.train_examples",
+    *("train.steps", "train.epochs", "train.remat", "train.steps_per_dispatch"),
+    *("train.loss_scale", "train.initial_loss_scale", "train.loss_scale_growth"),
+    *("optimizer", "schedule", "ema", "recovery", "checkpoint", "log", "callbacks", "profile"),
+    *("eval.every", "data.train_examples"),
 )
 
 
 class Run:
-    path: Path
+    path: Location
     config: Experiment
     step: int
+    weights: Weights
 
     def __init__(
-        self, path: str | Path, overrides: Sequence[str] = (), step: Step = "last"
+        self,
+        path: str | Location,
+        overrides: Sequence[str] = (),
+        step: Step = "last",
+        weights: Weights | None = None,
     ) -> None:
         runtime.configure()
+        if weights not in (None, "ema", "raw"):
+            raise InputError(f"--weights must be ema or raw, not {weights!r}.")
         self._folder = RunFolder(path)
         self.path = self._folder.path
         stored = self._folder.read_config()
         self.config = overridden(stored, overrides)
         _refuse_idle_overrides(stored, self.config)
-        self._overrides = overrides
+        self._overrides, self._wanted_weights = overrides, weights
+        self._network = Network(self.config, Layout(self.config.mesh))
+        self._read(step)
 
-        store = self._folder.checkpoints
-        checkpoint = store.newest() if step == "last" else store.read(step)
-        if checkpoint is None:
-            raise InputError(f"{self.path}: has no checkpoint yet. Let it train until it saves.")
-        self.step = checkpoint.step
-        self._learner = Learner(self.config.task.build(), self.config.optimizer)
-        blueprint = self._learner.blueprint
-        weights = TrainState(blueprint.param_shapes, blueprint.buffer_shapes, optimizer=None)
-        self._state = from_named_arrays(weights, checkpoint.arrays)
+    def at(self, step: Step) -> "Run":
+        """The same run at another checkpoint. It shares this one's compiled code."""
+        other = copy.copy(self)
+        vars(other).pop("model", None)
+        other._read(step)
+        return other
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, step={self.step})"
@@ -70,16 +76,21 @@ class Run:
     @functools.cached_property
     def model(self) -> Any:
         """The Flax module, with the checkpoint's weights."""
-        return self._learner.blueprint.assemble(self._state.params, self._state.buffers)
+        return self._network.blueprint.assemble(self._state.params, self._state.buffers)
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._learner.task.labels
+        return self._network.task.labels
 
     @property
     def metrics(self) -> list[Scores]:
         """The rows of `metrics.jsonl`."""
         return list(read_rows(self._folder.metrics_file))
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """The content of `status.json`."""
+        return self._folder.read_status()
 
     def evaluate(self, data: str | Path | None = None, split: str | None = None) -> list[Scores]:
         """Scores `split`, or else every evaluation set and every split but train."""
@@ -94,8 +105,11 @@ class Run:
             split = split_named(split)
         names = [split] if split else [name for name in available if name != "train"] or available
         opened = Splits(config.data)
-        evaluators = [Evaluator(name, config, opened, self._learner) for name in names]
-        return [evaluator(self._state) | {"step": self.step} for evaluator in evaluators]
+        evaluators = [Evaluator(name, config, opened, self._network) for name in names]
+        return [
+            evaluator(self._state) | {"step": self.step, "weights": self.weights}
+            for evaluator in evaluators
+        ]
 
     def predict(self, files: Sequence[str | Path] | str | Path) -> list[Scores]:
         """A result for each file, in order. One that cannot be read has an `error` instead."""
@@ -104,7 +118,31 @@ class Run:
     def predict_each(self, files: Sequence[str | Path] | str | Path) -> Iterator[Scores]:
         """`predict`, yielding results as they come."""
         files = [files] if isinstance(files, str | Path) else files
-        return predict_files(files, self.config, self._learner, self._state)
+        return predict_files(files, self.config, self._network, self._state)
+
+    def export(self, target: str | Location) -> Location:
+        """Writes the parameters and buffers as safetensors, each under its path in the model."""
+        about = {"step": self.step, "weights": self.weights, "labels": self.labels}
+        arrays = self._state.params | self._state.buffers
+        return write_safetensors(target, arrays, about | {"config": self.config.to_yaml()})
+
+    def _read(self, step: Step) -> None:
+        checkpoint = self._folder.read_checkpoint(step)
+        arrays = dict(checkpoint.arrays)
+        has_average = any(name.startswith("ema/") for name in arrays)
+        if self._wanted_weights == "ema" and not has_average:
+            raise InputError(
+                f"{self.path}: step {checkpoint.step} has no averaged weights. Use --weights raw, "
+                "or train with ema.decay set."
+            )
+        self.step = checkpoint.step
+        self.weights = self._wanted_weights or ("ema" if has_average else "raw")
+        blueprint, layout = self._network.blueprint, self._network.layout
+        shapes = laid_out(TrainState(blueprint.param_shapes, blueprint.buffer_shapes), layout)
+        for name in named_arrays(shapes) if self.weights == "ema" else ():
+            if (average := arrays.get(f"ema/{name.partition('/')[2]}")) is not None:
+                arrays[name] = average
+        self._state = from_named_arrays(shapes, arrays, layout)
 
     def _with_data(self, path: str | Path, split: str | None) -> Experiment:
         found = discover(path)

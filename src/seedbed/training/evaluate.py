@@ -11,53 +11,71 @@ from seedbed.data.splits import Splits
 from seedbed.data.unreadable import UnreadableRecords
 from seedbed.scores import Scores
 from seedbed.seeding import generator, key_data
+from seedbed.training.dispatch import batch_shapes
 from seedbed.training.experiment import Experiment
+from seedbed.training.network import Network
 from seedbed.training.state import TrainState
-from seedbed.training.step import Learner
 
 
 class Evaluator:
     """Opens and checks its split when it is made, so that a fault shows before training starts."""
 
-    def __init__(self, name: str, experiment: Experiment, splits: Splits, learner: Learner) -> None:
+    def __init__(self, name: str, experiment: Experiment, splits: Splits, network: Network) -> None:
         settings, data = experiment.eval_set(name), experiment.data
         self.name, self.every = name, settings.every
         self.source = splits[settings.split]
-        learner.task.check_split(self.source)
+        if not self.source.is_fake:
+            network.task.check_split(self.source)
         if settings.max_examples and settings.max_examples < len(self.source):
             # Not the first ones, since class folders come sorted by class.
             sample = generator(0, "sample").permutation(len(self.source))[: settings.max_examples]
             self.source = Subset(self.source, np.sort(sample))
-        batch_size = min(settings.batch_size, len(self.source))
-        self._learner, self._key = learner, key_data(experiment.seed, "evaluation")
-        self._loader = Loader(self.source, learner.task, experiment.seed, batch_size, data.workers)
+        self._size = network.layout.padded(min(settings.batch_size, len(self.source)))
+        self._network, self._key = network, key_data(experiment.seed, "evaluation")
+        rows = network.layout.own_rows(self._size)
+        self._loader = Loader(
+            self.source, network.task, experiment.seed, self._size, data.workers, rows
+        )
         self._unreadable = UnreadableRecords(self.source, data.max_unreadable, "left out")
 
-    def __call__(self, state: TrainState) -> Scores:
-        totals, examples, unreadable = None, 0, 0
+    def __call__(self, weights: TrainState) -> Scores:
+        """Every host must call it, and each gets the whole set's scores."""
+        layout, totals = self._network.layout, None
+        unreadable: dict[int, str] = {}
         with self._loader.evaluation() as batches:
             for batch, causes in batches:
-                self._unreadable.add(causes)
-                found = self._learner.eval_step(state.params, state.buffers, batch, self._key)
-                found = jax.tree.map(_widen, found)
-                totals = found if totals is None else tuple(map(_merge, totals, found))
-                examples += int(batch["valid"].sum())
-                unreadable += len(causes)
-        assert totals is not None
-        terms, metrics = totals
+                unreadable |= causes
+                placed = layout.place_batch(batch, self._size)
+                found = jax.tree.map(_widen, self._network.eval_step(weights, placed, self._key))
+                totals = found if totals is None else _merged(totals, found)
+        for causes in layout.hosts.share(list(unreadable.items()) or None):
+            unreadable |= dict(causes or ())
+        self._unreadable.add(unreadable)
+        return self._scores(totals, len(unreadable))
+
+    def score_names(self, weights: TrainState) -> list[str]:
+        """Of the single numbers that it gives, found from shapes alone."""
+        batch = batch_shapes(self._network.task, self._size, training=False)
+        shapes = jax.eval_shape(self._network.eval_step, weights, batch, self._key)
+        scores = self._scores(jax.tree.map(lambda x: _widen(np.ones(x.shape, x.dtype)), shapes), 0)
+        return [name for name, value in scores.items() if isinstance(value, float)]
+
+    def _scores(self, totals: Any, unreadable: int) -> Scores:
+        terms, metrics, examples = totals
         return {
             "split": self.name,
-            "examples": examples,
+            "examples": int(examples),
             "unreadable": unreadable,
             "loss": float(sum(term.compute() for term in terms.values())),
-            **self._learner.task.scores(metrics),
+            **self._network.task.scores(metrics),
         }
 
 
-def _merge(totals: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
-    return {name: total.merge(more[name]) for name, total in totals.items()}
+def _merged(totals: Any, more: Any) -> Any:
+    terms, metrics = ({k: x.merge(more[n][k]) for k, x in totals[n].items()} for n in (0, 1))
+    return terms, metrics, totals[2] + more[2]
 
 
-def _widen(array: jax.Array) -> np.ndarray:
+def _widen(array: Any) -> np.ndarray:
     """float32 stops counting at 2**24."""
     return np.asarray(array).astype(np.int64 if array.dtype.kind in "iub" else np.float64)

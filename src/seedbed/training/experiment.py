@@ -1,22 +1,30 @@
 """The `Experiment`, which says everything about a run."""
 
 from fractions import Fraction
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
+from seedbed.callbacks import CallbackConfig
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.config import Clock, Config, Interval, setting
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.data.splits import DataConfig
+from seedbed.devices.mesh import MeshConfig
 from seedbed.errors import ConfigError
 from seedbed.optim import OptimizerConfig, Schedule
+from seedbed.optim.averaging import EmaConfig
+from seedbed.optim.loss_scale import MAX_SCALE
 from seedbed.optim.optimizers import Sgd
 from seedbed.task import TaskConfig
+from seedbed.training.profiling import ProfileConfig
+from seedbed.training.recovery import RecoveryConfig
 
 CONFIG_VERSION = 1
 MAX_STEPS = 2**31 - 1
 MAX_BATCH_SIZE = 2**24
+
+Precision = Literal["float32", "bfloat16", "float16"]
 
 
 class TrainConfig(Config):
@@ -28,7 +36,56 @@ class TrainConfig(Config):
         default=None,
         gt=0,
     )
-    batch_size: int = setting("Examples in each update.", gt=0, le=MAX_BATCH_SIZE)
+    batch_size: int = setting("Examples in each update, over all devices.", gt=0, le=MAX_BATCH_SIZE)
+    microbatches: int = setting(
+        "Passes that share a batch, to save memory. Only batch norm can tell: its statistics "
+        "then cover one pass.",
+        default=1,
+        gt=0,
+    )
+    precision: Precision = setting("Of the passes. Weights stay in float32.", default="float32")
+    loss_scale: Literal["dynamic"] | Annotated[float, pydantic.Field(gt=0, le=MAX_SCALE)] | None = (
+        setting("For float16: dynamic, a fixed number, or null for off.", default="dynamic")
+    )
+    initial_loss_scale: float = setting(
+        "Where a dynamic scale starts.", default=32768.0, ge=1, le=MAX_SCALE
+    )
+    loss_scale_growth: int = setting(
+        "A dynamic scale doubles after this many steps without an overflow.",
+        default=2000,
+        gt=0,
+        le=MAX_STEPS,
+    )
+    remat: bool = setting(
+        "Store only each block's input, and compute the rest again in the backward pass.",
+        default=False,
+    )
+    steps_per_dispatch: int = setting(
+        "Steps that the device takes without waiting for the host.", default=1, gt=0, le=256
+    )
+
+    @property
+    def scaling(self) -> Literal["dynamic"] | float | None:
+        """The loss scale that is in effect."""
+        return self.loss_scale if self.precision == "float16" else None
+
+    def inert_settings(self) -> dict[str, str]:
+        inert = {}
+        if self.precision != "float16" and self.loss_scale is not None:
+            inert["loss_scale"] = "only float16 needs it"
+        if self.scaling != "dynamic":
+            keys = ("initial_loss_scale", "loss_scale_growth")
+            inert |= dict.fromkeys(keys, "the loss is not scaled dynamically")
+        return inert
+
+    @pydantic.model_validator(mode="after")
+    def _passes_are_equal(self) -> Self:
+        if self.batch_size % self.microbatches:
+            raise ValueError(
+                f"microbatches is {self.microbatches}, and must divide the batch_size of "
+                f"{self.batch_size}."
+            )
+        return self
 
 
 class EvalSet(Config):
@@ -52,8 +109,9 @@ class EvalPlan(NamedTuple):
 class EvalConfig(Config):
     every: Interval | None = setting("Unset: only when the run ends.", default="10%")
     batch_size: int | None = setting(
-        "Unset: `train.batch_size`.", default=None, gt=0, le=MAX_BATCH_SIZE
+        "Unset: one training pass's.", default=None, gt=0, le=MAX_BATCH_SIZE
     )
+    precision: Precision | None = setting("Unset: `train.precision`.", default=None)
     max_examples: int | None = setting(
         "Score a fixed random sample of this size from each set.", default=None, gt=0
     )
@@ -82,9 +140,16 @@ class Experiment(Config):
     train: TrainConfig = setting("The run's length and batch size.")
     optimizer: OptimizerConfig = setting("With weight decay.", default=Sgd())
     schedule: Schedule = setting("The learning rate over time.")
+    ema: EmaConfig | None = setting(
+        "Keep an average of the weights, which evaluation then uses.", default=None
+    )
+    mesh: MeshConfig = setting("How the devices share the work.", default=MeshConfig())
+    recovery: RecoveryConfig = setting("What follows a divergence.", default=RecoveryConfig())
     eval: EvalConfig = setting("What is scored, and when.", default=EvalConfig())
     checkpoint: CheckpointConfig = setting("When to save.", default=CheckpointConfig())
     log: LogConfig = setting("When to log.", default=LogConfig())
+    callbacks: tuple[CallbackConfig, ...] = setting("Told of the run's events.", default=())
+    profile: ProfileConfig = setting("What the profiler traces.", default=ProfileConfig())
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -112,6 +177,10 @@ class Experiment(Config):
             raise ConfigError(f"train.epochs comes to more than {MAX_STEPS:,} steps. Lower it.")
         return Clock(steps, per_epoch)
 
+    @property
+    def eval_batch_size(self) -> int:
+        return self.eval.batch_size or self.train.batch_size // self.train.microbatches
+
     def eval_sets(self) -> dict[str, EvalPlan]:
         """The sets that training scores."""
         if self.eval.sets is not None:
@@ -126,7 +195,7 @@ class Experiment(Config):
         return EvalPlan(
             split=stated.split or name,
             every=stated.every or self.eval.every,
-            batch_size=stated.batch_size or self.eval.batch_size or self.train.batch_size,
+            batch_size=stated.batch_size or self.eval_batch_size,
             max_examples=min(limits, default=None),
         )
 

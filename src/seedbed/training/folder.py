@@ -2,65 +2,69 @@
 
 import contextlib
 import datetime
-import importlib.metadata
 import json
 import os
-import platform
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 import filelock
-import jax
 
-from seedbed.checkpoints import CheckpointStore, durable
+from seedbed.checkpoints import Checkpoint, open_store
 from seedbed.config.validation import validate
 from seedbed.config.yaml_io import read_yaml
-from seedbed.errors import InputError
+from seedbed.errors import InputError, explained
+from seedbed.scores import to_json
+from seedbed.storage import Location, locate, write_text
+from seedbed.storage.lease import Lease
+from seedbed.training.best import Best
 from seedbed.training.experiment import Experiment
+from seedbed.training.history import METRICS, TENSORBOARD, read_rows
+from seedbed.training.recovery import Recovery
 
-_PACKAGES = ("seedbed", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
-_IMAGE_PACKAGES = ("pillow", "opencv-python-headless")
+Step = int | Literal["last", "best"]
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
-        if "://" in str(path):
-            raise InputError(f"{path}: a run folder must be a local path.")
-        self.path = Path(os.path.expanduser(path))
+    def __init__(self, path: str | Location) -> None:
+        self.path = locate(path)
         self.config_file = self.path / "config.yaml"
-        self.metrics_file = self.path / "metrics.jsonl"
-        self.tensorboard = self.path / "tensorboard"
-        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self.metrics_file = self.path / METRICS
+        self.checkpoints = open_store(self.path / "checkpoints")
         self._environment_file = self.path / "environment.json"
+        self._recoveries_file = self.path / "recoveries.json"
         self._status_file = self.path / "status.json"
         self._lock_file = self.path / ".lock"
+        self._lease: Lease | None = None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, and so frees it when its process dies."""
-        self._refuse_to_overwrite()
-        lock = filelock.FileLock(self._lock_file, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            status = _read_json(self._status_file)
-            owner = f" (process {status['pid']} on {status['host']})" if "pid" in status else ""
-            raise InputError(
-                f"{self.path}: another trainer is running here{owner}. "
-                "Wait for it, stop it, or choose another --out."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"{self.path}: cannot be used as a run folder: {error.strerror}. "
-                "Choose another --out."
-            ) from error
-        try:
+        with contextlib.ExitStack() as stack:
+            try:
+                self._refuse_to_overwrite()
+                is_ours = self._acquire(stack)
+            except Exception as error:
+                if isinstance(error, InputError) or not explained(error):
+                    raise
+                raise InputError(
+                    f"{self.path}: cannot be used as a run folder: "
+                    f"{getattr(error, 'strerror', None) or error}. Choose another --out, or check "
+                    "its permissions."
+                ) from error
+            if not is_ours:
+                status = self.read_status()
+                owner = f" (process {status['pid']} on {status['host']})" if "pid" in status else ""
+                raise InputError(
+                    f"{self.path}: another trainer is running here{owner}. "
+                    "Wait for it, stop it, or choose another --out."
+                )
             yield
-        finally:
-            lock.release()
+
+    def check_lock(self) -> None:
+        """A lease, unlike a lock on a disk, can be lost while its holder is stalled."""
+        if self._lease:
+            self._lease.check()
 
     def read_config(self, overrides: Sequence[str] = ()) -> Experiment:
         if not self.config_file.is_file():
@@ -68,30 +72,85 @@ class RunFolder:
                 f"{self.path}: is not a run folder, as it has no config.yaml. "
                 "Give the folder that `seedbed train` had as --out."
             )
-        return validate(read_yaml(self.config_file), Experiment, overrides)
+        return validate(read_yaml(cast(Path, self.config_file)), Experiment, overrides)
 
     def write_config(self, experiment: Experiment) -> None:
-        durable.write_text(self.config_file, experiment.to_yaml())
+        write_text(self.config_file, experiment.to_yaml())
+
+    def read_checkpoint(self, step: Step) -> Checkpoint:
+        if step == "best":
+            step = self._best_step()
+        checkpoint = self.checkpoints.newest() if step == "last" else self.checkpoints.read(step)
+        if checkpoint is None:
+            raise InputError(f"{self.path}: has no checkpoint yet. Let it train until it saves.")
+        return checkpoint
+
+    def read_status(self) -> dict[str, Any]:
+        return _read_json(self._status_file)
 
     def write_status(self, state: str, **details: Any) -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         owner = {"pid": os.getpid(), "host": socket.gethostname(), "updated": now}
         _write_json(self._status_file, {"state": state, **details, **owner})
 
-    def write_environment(self) -> list[str]:
+    def write_environment(self, new: dict[str, Any]) -> list[str]:
         """Returns what differs from the environment that was recorded before."""
-        old, new = _read_json(self._environment_file), _environment()
+        old = _read_json(self._environment_file)
         _write_json(self._environment_file, new)
         return [
             f"{key} {old[key]} -> {new[key]}" for key in new if old.get(key, new[key]) != new[key]
         ]
 
+    def read_recoveries(self) -> list[Recovery]:
+        if not self._recoveries_file.exists():
+            return []
+        try:
+            stored = _read_json(self._recoveries_file)["recoveries"]
+            return [Recovery(int(x["back_to"]), int(x["skipped"]), x["cause"]) for x in stored]
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{self._recoveries_file}: is corrupt. Restore it from a copy, or delete it to "
+                "train on the batches that were skipped."
+            ) from None
+
+    def write_recoveries(self, recoveries: Sequence[Recovery]) -> None:
+        if recoveries or self._recoveries_file.exists():
+            _write_json(self._recoveries_file, {"recoveries": [x._asdict() for x in recoveries]})
+
+    def _best_step(self) -> int:
+        config = self.read_config()
+        if not config.checkpoint.best:
+            raise InputError(
+                f"{self.path}: was trained without checkpoint.best, so no checkpoint is the best. "
+                "Use the last, or a step's number."
+            )
+        best = Best(config)
+        best.replay(read_rows(self.metrics_file), self.checkpoints.steps())
+        if best.step is None:
+            raise InputError(f"{self.path}: none of its checkpoints has been evaluated yet.")
+        return best.step
+
+    def _acquire(self, stack: contextlib.ExitStack) -> bool:
+        if not isinstance(self._lock_file, Path):
+            self._lease = Lease(self._lock_file)
+            if is_ours := self._lease.acquire():
+                stack.callback(self._lease.release)
+            return is_ours
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:  # The operating system holds the lock, and so frees it when its process dies.
+            stack.enter_context(filelock.FileLock(self._lock_file, blocking=False))
+        except filelock.Timeout:
+            return False
+        return True
+
     def _refuse_to_overwrite(self) -> None:
-        is_run = self._lock_file.exists() or "state" in _read_json(self._status_file)
-        if is_run or any(self.checkpoints.folder.glob("*/manifest.json")):
+        if self._lock_file.exists() or "state" in self.read_status():
+            return
+        store = self.checkpoints
+        if any((store.folder / str(step) / "manifest.json").exists() for step in store.steps()):
             return
         files = (self.config_file, self.metrics_file, self._status_file, self._environment_file)
-        for path in (*files, self.tensorboard, self.checkpoints.folder):
+        for path in (*files, self._recoveries_file, self.path / TENSORBOARD, store.folder):
             if path.exists():
                 raise InputError(
                     f"{self.path}: is not a run folder, and training would overwrite its "
@@ -99,24 +158,11 @@ class RunFolder:
                 )
 
 
-def _environment() -> dict[str, Any]:
-    versions = {}
-    for package in (*_PACKAGES, *_IMAGE_PACKAGES):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    return {
-        "python": platform.python_version(),
-        "system": f"{platform.system()} {platform.machine()}",
-        "device": jax.devices()[0].device_kind,
-        **versions,
-    }
-
-
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Location) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
         return dict(json.loads(path.read_bytes()))
     return {}
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    durable.write_text(path, json.dumps(content, indent=2) + "\n")
+def _write_json(path: Location, content: dict[str, Any]) -> None:
+    write_text(path, to_json(content, indent=2) + "\n")

@@ -1,5 +1,7 @@
 """`metrics.jsonl`, and its mirror for TensorBoard."""
 
+import contextlib
+import fnmatch
 import json
 import logging
 import os
@@ -12,41 +14,59 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
-from seedbed.checkpoints import durable
 from seedbed.scores import Scores, to_json
+from seedbed.storage import Location, write_text
+from seedbed.storage.location import delete, files_in
+from seedbed.storage.staging import Staging
 
 logger = logging.getLogger(__name__)
+
+METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
 
 
 class History:
     """Opening it forgets the steps after `step`, which a resumed run is about to repeat."""
 
-    def __init__(self, file: Path, tensorboard: Path | None, step: int) -> None:
-        rows = [row for row in read_rows(file) if row["step"] <= step]
-        self.splits_at_start = {row["split"] for row in rows if row["step"] == step}
-        durable.write_text(file, "".join(f"{to_json(row)}\n" for row in rows))
-        self._file = file.open("a", encoding="utf-8")
-        self._events = None if tensorboard is None else _new_events(tensorboard)
+    def __init__(self, run: Location, tensorboard: bool, step: int) -> None:
+        rows = [row for row in read_rows(run / METRICS) if row["step"] <= step]
+        self.splits_at_start = [row["split"] for row in rows if row["step"] == step]
+        self._staging = Staging(run)
+        self._path = self._staging.path / METRICS
+        write_text(self._path, "".join(f"{to_json(row)}\n" for row in rows))
+        self._file = self._path.open("a", encoding="utf-8")
+        self._events = _new_events(run, self._staging.path) if tensorboard else None
         for row in rows:
             self._mirror(row)
+        self.sync()
 
-    def append(self, step: int, scores: Scores) -> None:
+    def rows(self) -> Iterator[Scores]:
+        return read_rows(self._path)
+
+    def append(self, step: int, scores: Scores) -> Scores:
+        """Returns the row as it is logged."""
         row = {"step": step} | {k: v for k, v in scores.items() if not isinstance(v, dict | list)}
         row["time"] = round(time.time(), 3)
-        self._file.write(f"{to_json(row)}\n")
-        self._file.flush()
-        self._mirror(row)
-        if self._events:
-            self._events.flush()
+        try:
+            self._file.write(f"{to_json(row)}\n")
+            self._file.flush()
+            self._mirror(row)
+            if self._events:
+                self._events.flush()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+        self._staging.publish_now_and_then()
+        return row
 
     def sync(self) -> None:
-        """A checkpoint must not reach the disk before the rows that lead up to it."""
+        """A checkpoint must not be stored before the rows that lead up to it."""
         os.fsync(self._file.fileno())
+        self._staging.publish()
 
     def close(self) -> None:
-        self._file.close()
-        if self._events:
-            self._events.close()
+        for file in filter(None, (self._file, self._events)):
+            with contextlib.suppress(OSError):  # `append` has raised it already.
+                file.close()
+        self._staging.close()
 
     def _mirror(self, row: Scores) -> None:
         if self._events:
@@ -61,7 +81,7 @@ class History:
             self._events.write_event(event)
 
 
-def read_rows(file: Path) -> Iterator[Scores]:
+def read_rows(file: Location) -> Iterator[Scores]:
     for number, line in enumerate(file.read_bytes().splitlines() if file.exists() else [], 1):
         try:
             row = json.loads(line)
@@ -73,9 +93,9 @@ def read_rows(file: Path) -> Iterator[Scores]:
             logger.warning("%s:%d: is cut short or corrupt, and is left out.", file, number)
 
 
-def _new_events(folder: Path) -> Any:
+def _new_events(run: Location, staged: Path) -> Any:
     """Starts afresh, so that TensorBoard too holds each step once."""
-    folder.mkdir(exist_ok=True)
-    for old in folder.glob("events.out.tfevents.*.seedbed"):
-        old.unlink()
-    return EventsWriter(str(folder.absolute() / "events"), ".seedbed")
+    old = fnmatch.filter(files_in(run / TENSORBOARD), "events.out.tfevents.*.seedbed")
+    delete(run / TENSORBOARD, old)
+    (staged / TENSORBOARD).mkdir(exist_ok=True)
+    return EventsWriter(str(staged.absolute() / TENSORBOARD / "events"), ".seedbed")

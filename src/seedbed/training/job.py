@@ -1,15 +1,19 @@
 """An experiment made ready to run. All that can be refused is refused here, before compiling."""
 
+import functools
 import logging
 
-import jax
+from rich.filesize import decimal
 
-from seedbed.config import Clock
-from seedbed.config.inspection import inert_settings
 from seedbed.data.loader import Loader
 from seedbed.data.splits import Splits
-from seedbed.errors import ConfigError, did_you_mean
-from seedbed.optim.decay import first_match
+from seedbed.devices import memory, runtime
+from seedbed.devices.hosts import Hosts
+from seedbed.devices.mesh import Layout
+from seedbed.errors import ConfigError, RunError, did_you_mean
+from seedbed.training.advice import warn_of_idle_settings
+from seedbed.training.best import Best
+from seedbed.training.dispatch import CompiledStep
 from seedbed.training.evaluate import Evaluator
 from seedbed.training.experiment import Experiment
 from seedbed.training.step import Learner
@@ -18,36 +22,77 @@ logger = logging.getLogger(__name__)
 
 
 class Job:
-    def __init__(self, experiment: Experiment, splits: Splits) -> None:
+    def __init__(self, experiment: Experiment, splits: Splits, hosts: Hosts) -> None:
         self.experiment = experiment = fill_in_from_data(experiment, splits)
         self.source = splits["train"]
+        self.records = self.source.fingerprint()
         self.clock = experiment.clock()
-        self.learner = Learner(experiment.task.build(), experiment.optimizer)
-        self.learner.task.check_split(self.source)
+        self.layout = Layout(experiment.mesh, hosts)
+        self.learner = Learner(experiment, self.layout)
+        task, size = self.learner.task, experiment.train.batch_size
+        if not self.source.is_fake:
+            task.check_split(self.source)
         refuse_sets_without_a_split(experiment)
         self.evaluators = [
-            Evaluator(name, experiment, splits, self.learner) for name in experiment.eval_sets()
+            Evaluator(name, experiment, splits, self.learner.network)
+            for name in experiment.eval_sets()
         ]
-        size, workers = experiment.train.batch_size, experiment.data.workers
-        self.loader = Loader(self.source, self.learner.task, experiment.seed, size, workers)
+        if experiment.checkpoint.best:
+            self._check_best()
+        self.callbacks = [each.build() for each in experiment.callbacks if hosts.is_lead]
+        rows = self.layout.own_rows(size)
+        self.loader = Loader(
+            self.source, task, experiment.seed, size, experiment.data.workers, rows
+        )
         warn_of_idle_settings(experiment, self.learner, self.clock)
+
+    @functools.cached_property
+    def step(self) -> CompiledStep:
+        step = CompiledStep(self.learner)
+        needed = sum(step.memory().values())
+        if needed > memory.capacity():
+            raise RunError(
+                f"A step needs {decimal(needed)} on each device, and there are "
+                f"{decimal(memory.capacity())}. Add --fit, which keeps the batch and the schedule."
+            )
+        if memory.shares_host_memory() and 3 * needed > memory.available():
+            runtime.give_back_scratch_memory()
+        return step
 
     def announce(self) -> None:
         sizes = [f"train {len(self.source):,}"]
         sizes += [f"{each.name} {len(each.source):,}" for each in self.evaluators]
         classes = f" in {len(labels):,} classes" if (labels := self.learner.task.labels) else ""
+        kind = "generated examples" if self.source.is_fake else "examples"
         parameters = sum(shape.size for shape in self.learner.blueprint.param_shapes.values())
-        steps, batch_size = self.clock.total_steps, self.experiment.train.batch_size
+        steps, train = self.clock.total_steps, self.experiment.train
         epochs = steps / (self.clock.steps_per_epoch or 1)
-        spare = f" (1 of {count})" if (count := jax.device_count()) > 1 else ""
-        logger.info("Device: %s%s", jax.devices()[0].device_kind, spare)
-        logger.info("Data: %s examples%s", ", ".join(sizes), classes)
-        logger.info("Model: %s parameters", f"{parameters:,}")
+        logger.info("%s", self.layout)
+        logger.info("Data: %s %s%s", ", ".join(sizes), kind, classes)
+        logger.info("Model: %s parameters, computing in %s", f"{parameters:,}", train.precision)
         logger.info(
-            "Length: %s steps of %d examples, %.4g epochs", f"{steps:,}", batch_size, epochs
+            "Length: %s steps of %d examples, %.4g epochs", f"{steps:,}", train.batch_size, epochs
         )
         if not self.evaluators:
             logger.warning("Nothing is evaluated. Set data.validation, or data.holdout=0.1.")
+
+    def _check_best(self) -> None:
+        best = Best(self.experiment)
+        (evaluator,) = (each for each in self.evaluators if each.name == best.set_name)
+        names = evaluator.score_names(self.learner.state_shapes.averaged())
+        if best.score_name not in names:
+            hint = did_you_mean(best.score_name, names)
+            raise ConfigError(f"checkpoint.best: there is no score {best.score_name}. {hint}")
+        if best.direction is None:
+            raise ConfigError(
+                f"checkpoint.best: is a high {best.score_name} good? Set checkpoint.best_is to "
+                "highest or lowest."
+            )
+        if self.experiment.eval_set(best.set_name).split == "test":
+            logger.warning(
+                "The test split picks the best checkpoint, so its score will flatter it. "
+                "Add a validation split, or set data.holdout=0.1."
+            )
 
 
 def fill_in_from_data(experiment: Experiment, splits: Splits) -> Experiment:
@@ -57,7 +102,8 @@ def fill_in_from_data(experiment: Experiment, splits: Splits) -> Experiment:
         logger.warning(
             "data.train_examples becomes %d, the size found, not %d.", len(train), stated
         )
-    return experiment.with_train_examples(len(train)).replace(task=experiment.task.for_data(train))
+    task = experiment.task.for_fake_data() if train.is_fake else experiment.task.for_data(train)
+    return experiment.with_train_examples(len(train)).replace(task=task)
 
 
 def refuse_sets_without_a_split(experiment: Experiment) -> None:
@@ -69,29 +115,3 @@ def refuse_sets_without_a_split(experiment: Experiment) -> None:
     ]
     if mistakes:
         raise ConfigError("\n".join(mistakes))
-
-
-def warn_of_idle_settings(experiment: Experiment, learner: Learner, clock: Clock) -> None:
-    for sentence in inert_settings(experiment):
-        logger.warning("%s", sentence)
-
-    rules = experiment.optimizer.decay_scales
-    deciding = [first_match(rules, path) for path in learner.blueprint.param_shapes]
-    for index, rule in enumerate(rules):
-        if not any(rule is decider for decider in deciding):
-            logger.warning(
-                "optimizer.decay_scales.%d has no effect: %s is the first match of no parameter's "
-                "whole path. `seedbed check` lists the paths.",
-                index,
-                rule.pattern,
-            )
-
-    experiment.schedule.rate(0, clock)  # Refuses a schedule that does not fit this clock.
-    for milestone, step in experiment.schedule.milestones(clock).items():
-        if step > clock.total_steps:
-            logger.warning(
-                "The run ends at step %d, and never reaches %s (step %d).",
-                clock.total_steps,
-                milestone,
-                step,
-            )

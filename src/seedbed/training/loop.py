@@ -1,27 +1,17 @@
-"""The training loop."""
+"""The training loop. Every host runs it, and all take the same turns."""
 
-import contextlib
 import logging
-import math
-from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from seedbed.checkpoints import Checkpoint
-from seedbed.data import Batch
-from seedbed.data.unreadable import UnreadableRecords
-from seedbed.errors import InputError, RunError, RunInterruptedError
-from seedbed.scores import summary
-from seedbed.seeding import key_data
+from seedbed.errors import RunInterruptedError
 from seedbed.training.folder import RunFolder
-from seedbed.training.history import History
 from seedbed.training.job import Job
-from seedbed.training.meter import Meter
-from seedbed.training.resume import review_changes
-from seedbed.training.signals import stop_requests
-from seedbed.training.state import from_named_arrays, named_arrays
+from seedbed.training.journal import Journal, LeadJournal
+from seedbed.training.profiling import tracing
+from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
+from seedbed.training.resume import Start, newest_on_all_hosts
+from seedbed.training.stepper import Stepper
 
 logger = logging.getLogger(__name__)
 
@@ -34,146 +24,141 @@ class StepReport(NamedTuple):
     loss: float
 
 
+OnStep = Callable[[StepReport], None]
+
+
+class _News(NamedTuple):
+    signal: str | None = None
+    save: bool = False
+    stop: str | None = None
+
+
 class Trainer:
-    """Starts from the folder's newest checkpoint, or else afresh. The caller holds the lock."""
+    """The lead host holds the folder's lock. `signals` gains the name of each one received."""
 
-    def __init__(self, job: Job, folder: RunFolder, accept_changes: bool = False) -> None:
-        self.job, self.folder = job, folder
-        self.experiment, self.clock = job.experiment, job.clock
-        self._key = key_data(self.experiment.seed, "model")
-        self._records = job.source.fingerprint()
-        if checkpoint := folder.checkpoints.newest():
-            self._resume(checkpoint, accept_changes)
-        else:
-            if folder.config_file.exists():
-                logger.info("%s has no checkpoint, so the run starts afresh.", folder.path)
-            self.step, self.state = 0, job.learner.initial_state(self.experiment.seed)
-        notes = checkpoint.notes if checkpoint else {}
-        self._meter = Meter(notes.get("loss_sums", {}), notes.get("loss_steps", 0))
-        known = notes["unreadable"] if notes.get("records") == self._records else ()
-        share = self.experiment.data.max_unreadable
-        self._unreadable = UnreadableRecords(job.source, share, "replaced by another", known)
-        self._saved_step = self.step
+    def __init__(self, job: Job, folder: RunFolder, start: Start, signals: list[str]) -> None:
+        self._job, self._folder, self._signals = job, folder, signals
+        self._experiment, self._clock, self._hosts = job.experiment, job.clock, job.layout.hosts
+        self._journal = LeadJournal(job, folder) if self._hosts.is_lead else Journal()
+        self._recoveries = start.recoveries
+        self._stepper = Stepper(job, start.checkpoint, self._recoveries)
 
-    def run(self, stop_at: int | None, on_step: Callable[[StepReport], None] | None) -> None:
-        last = min(stop_at or self.clock.total_steps, self.clock.total_steps)
-        stops_early = last < self.clock.total_steps
+    @property
+    def step(self) -> int:
+        return self._stepper.progress.step
+
+    def run(self, stop_at: int | None, on_step: OnStep | None) -> None:
+        last = min(stop_at or self._clock.total_steps, self._clock.total_steps)
         with (
-            self._recording() as history,
-            stop_requests() as signals,
-            self.job.loader.training(range(self.step, last)) as batches,
+            self._hosts.leaving_together(),
+            self._journal.recording(self._stepper.progress),
         ):
-            if self.step and not (stops_early and self.step >= last):
-                self._evaluate(history, done=history.splits_at_start)
-            while self.step < last:
-                self._meter.start_step()
-                batch, causes = next(batches)
-                self._unreadable.add(causes)
-                rate = self.experiment.schedule.rate(self.step, self.clock)
-                loss = self._update(batch, rate)
-                if on_step:
-                    on_step(StepReport(self.step, last, len(batch["valid"]), loss))
+            while True:
+                try:
+                    with self._stepper.feeding(last):
+                        return self._train(last, on_step)
+                except DivergedError as error:
+                    divergence = error.divergence
+                self._recover(divergence)
 
-                if self.step == 1 or self._is_due(self.experiment.log.every):
-                    self._log(history, rate)
-                if self.step == last or self.experiment.checkpoint.is_due(self.step, self.clock):
-                    self._save(history)
-                if signals and self.step < last:
-                    self._save(history)
-                    raise RunInterruptedError(
-                        f"{signals[0]}: saved at step {self.step}. The same command resumes."
-                    )
-                # After the save, so that a failed evaluation loses no training.
-                if not (stops_early and self.step == last):
-                    self._evaluate(history)
+    def _train(self, last: int, on_step: OnStep | None) -> None:
+        stops_early = last < self._clock.total_steps
+        scored = self._hosts.from_lead(self._journal.scored_already())
+        if self.step and not (stops_early and self.step >= last):
+            self._evaluate(done=scored)
+        news = self._confer()
+        while self.step < last and not (news.signal or news.stop):
+            self._advance(last, on_step)
+            news = self._confer()
+            if logs := self._is_time_to_log(self.step):
+                self._journal.log(self._stepper.log_row())
+            if self.step == last or self._experiment.checkpoint.is_due(self.step, self._clock):
+                self._save()
+            # After the save, so that a failed evaluation loses no training.
+            skips = stops_early if self.step == last else news.signal
+            if (not skips and self._evaluate()) or logs:
+                news = self._confer()
+            if news.save:
+                self._save()
 
-    def _update(self, batch: Batch, rate: float) -> float:
-        self.state, measured = self.job.learner.train_step(
-            self.state, batch, self._key, np.uint32(self.step), np.float32(rate)
-        )
-        measured = {name: float(value) for name, value in jax.device_get(measured).items()}
-        if not math.isfinite(measured["loss"]):
-            raise self._diverged(f"The loss is {measured['loss']} in step {self.step + 1}")
-        self.step += 1
-        self._meter.add(measured, len(batch["valid"]))
-        return measured["loss"]
-
-    def _log(self, history: History, rate: float) -> None:
-        row = self._meter.drain() | {"learning_rate": rate}
-        unreadable = len(self._unreadable.indices)
-        history.append(self.step, {"split": "train", **row, "unreadable": unreadable})
-
-    def _evaluate(self, history: History, done: Collection[str] = ()) -> None:
-        for evaluator in self.job.evaluators:
-            if evaluator.name not in done and self._is_due(evaluator.every):
-                scores = evaluator(self.state)
-                history.append(self.step, scores)
-                logger.info("step %d  %s", self.step, summary(scores))
-
-    def _is_due(self, interval: int | str | None) -> bool:
-        return self.step == self.clock.total_steps or self.clock.strikes(interval, self.step)
-
-    def _save(self, history: History) -> None:
-        if self._saved_step == self.step:
-            return
-        arrays = jax.device_get(named_arrays(self.state))
-        if broken := next((name for name, x in arrays.items() if not np.isfinite(x).all()), None):
-            raise self._diverged(f"{broken} is not finite after step {self.step}")
-        notes = {
-            "records": self._records,
-            "unreadable": sorted(self._unreadable.indices),
-            "loss_sums": self._meter.sums,
-            "loss_steps": self._meter.steps,
-        }
-        history.sync()
-        store = self.folder.checkpoints
-        store.save(Checkpoint(self.step, arrays, notes))
-        self._saved_step = self.step
-        for expired in self.experiment.checkpoint.expired(store.steps(), self.clock):
-            store.remove(expired)
-        self._write_status("running")
-
-    def _resume(self, checkpoint: Checkpoint, accept_changes: bool) -> None:
-        same_records = checkpoint.notes["records"] == self._records
-        review_changes(self.folder.read_config(), self.experiment, same_records, accept_changes)
-        if checkpoint.step > self.clock.total_steps:
-            raise InputError(
-                f"{self.folder.path}: is at step {checkpoint.step}, past the config's "
-                f"{self.clock.total_steps} steps. Make the run longer, or choose another --out."
+        self._save()
+        self._journal.finish_saving()
+        if news.stop and self.step < self._clock.total_steps:
+            logger.info("Stopping at step %d: %s.", self.step, news.stop)
+        elif news.signal and self.step < last:
+            raise RunInterruptedError(
+                f"{news.signal}: saved at step {self.step}. The same command resumes."
             )
-        self.step = checkpoint.step
-        self.state = from_named_arrays(self.job.learner.state_shapes(), checkpoint.arrays)
-        self.folder.checkpoints.set_aside_after(self.step)
-        finished = self.step == self.clock.total_steps
-        logger.info("%s at step %d.", "Already finished" if finished else "Resuming", self.step)
 
-    @contextlib.contextmanager
-    def _recording(self) -> Iterator[History]:
-        """Keeps the folder's files true to the run, however it ends."""
-        self._write_status("running")
-        self.folder.write_config(self.experiment)
-        if (changes := self.folder.write_environment()) and self.step:
-            logger.warning("Rounding may differ from an unbroken run's: %s.", ", ".join(changes))
-        tensorboard = self.folder.tensorboard if self.experiment.log.tensorboard else None
-        history = History(self.folder.metrics_file, tensorboard, self.step)
-        try:
-            with contextlib.closing(history):
-                yield history
-        except BaseException as error:
-            stopped = isinstance(error, RunInterruptedError | KeyboardInterrupt)
-            with contextlib.suppress(OSError):  # The disk may be the very cause.
-                self._write_status("stopped" if stopped else "failed", reason=str(error))
-            raise
-        self._write_status("finished" if self.step == self.clock.total_steps else "stopped")
+    def _advance(self, last: int, on_step: OnStep | None) -> None:
+        """One dispatch, which ends at the first step that the host must act on."""
+        first = end = self.step + 1
+        while end < min(last, self.step + self._job.step.capacity) and not self._is_eventful(end):
+            end += 1
+        with tracing(self._experiment.profile, first, self._hosts.index, self._folder.path):
+            losses = self._stepper.advance(end - self.step)
+        for step, loss in enumerate(losses, first):
+            if on_step:
+                on_step(StepReport(step, last, self._experiment.train.batch_size, loss))
 
-    def _write_status(self, state: str, **details: str) -> None:
-        total, unreadable = self.clock.total_steps, len(self._unreadable.indices)
-        self.folder.write_status(
-            state, step=self.step, total_steps=total, unreadable=unreadable, **details
+    def _confer(self) -> _News:
+        """Pools what only one host can know, so that all act alike."""
+        unreadable, self._stepper.unshared_unreadable = self._stepper.unshared_unreadable, {}
+        own = {"signal": next(iter(self._signals), None), "unreadable": list(unreadable.items())}
+        own = {name: value for name, value in (own | self._journal.wishes()).items() if value}
+        pooled: dict[str, Any] = {}
+        for message in filter(None, self._hosts.share(own or None)):
+            unreadable |= dict(message.pop("unreadable", ()))
+            pooled |= message
+        if unreadable:
+            self._stepper.progress.unreadable.add(unreadable)
+        return _News(**pooled)
+
+    def _evaluate(self, done: Collection[str] = ()) -> bool:
+        due = [e for e in self._job.evaluators if self._strikes(e.every, self.step)]
+        for evaluator in (each for each in due if each.name not in done):
+            self._journal.score(evaluator(self._stepper.state.averaged()))
+        return bool(due)
+
+    def _save(self) -> None:
+        progress = self._stepper.progress
+        if progress.saved_step != self.step:
+            self._journal.finish_saving()  # One copy of the state in memory is enough.
+            self._journal.save(self._stepper.checkpoint())
+            progress.saved_step = self.step
+
+    def _recover(self, divergence: Divergence) -> None:
+        self._journal.finish_saving()
+        tried, allowed = len(self._recoveries), self._experiment.recovery.max_retries
+        if tried >= allowed:
+            retries = f"after {tried} roll-backs" if tried else "(recovery.max_retries is 0)"
+            raise DivergedError(
+                divergence,
+                f"The run stops {retries}; its checkpoints are sound. Look at those examples, or "
+                "try a lower schedule.learning_rate, a longer schedule.warmup or clipping.",
+            )
+        checkpoint = newest_on_all_hosts(self._folder, self._hosts)
+        back_to = checkpoint.step if checkpoint else 0
+        numbers = BatchNumbers(range(0), self._recoveries)
+        skipped = numbers.of(divergence.step - 1) + 1 - numbers.of(back_to)
+        self._recoveries = [*self._recoveries, Recovery(back_to, skipped, vars(divergence))]
+        self._journal.store_recoveries(self._recoveries)
+        plan = f"Going back to step {back_to}, and skipping the {skipped} batches since"
+        logger.warning("%s\n%s (retry %d of %d).", divergence, plan, tried + 1, allowed)
+        del self._stepper  # The devices may not hold two states.
+        self._stepper = Stepper(self._job, checkpoint, self._recoveries)
+        self._journal.follow(self._stepper.progress)
+
+    def _is_eventful(self, step: int) -> bool:
+        return (
+            self._is_time_to_log(step)
+            or self._experiment.checkpoint.is_due(step, self._clock)
+            or any(self._strikes(each.every, step) for each in self._job.evaluators)
+            or not {step, step + 1}.isdisjoint(self._experiment.profile.steps)
         )
 
-    def _diverged(self, finding: str) -> RunError:
-        return RunError(
-            f"{finding}, so the run stops; its checkpoints are sound. "
-            "Try a lower schedule.learning_rate or a longer schedule.warmup."
-        )
+    def _is_time_to_log(self, step: int) -> bool:
+        return step == 1 or self._strikes(self._experiment.log.every, step)
+
+    def _strikes(self, interval: int | str | None, step: int) -> bool:
+        return step == self._clock.total_steps or self._clock.strikes(interval, step)

@@ -1,7 +1,7 @@
-"""Averages the train step's measurements between two lines of the log."""
+"""Averages the train step's losses between two lines of the log."""
 
 import dataclasses
-import time
+import math
 from collections.abc import Mapping
 
 
@@ -13,20 +13,20 @@ class Meter:
     steps: int = 0
     _examples: int = 0
     _seconds: float = 0.0
-    _started: float = dataclasses.field(default_factory=time.perf_counter)
 
-    def start_step(self) -> None:
-        """Time before this call, spent on evaluation or saving, is not training time."""
-        self._started = time.perf_counter()
+    def add(self, terms: Mapping[str, float]) -> None:
+        named = {f"loss/{name}": x for name, x in terms.items()} if len(terms) > 1 else {}
+        losses = {"loss": sum(terms.values()), **named}
+        if math.isfinite(losses["loss"]):  # Or it is a float16 step that was skipped.
+            self.sums = {name: self.sums.get(name, 0.0) + x for name, x in losses.items()}
+            self.steps += 1
 
-    def add(self, measurements: Mapping[str, float], examples: int) -> None:
-        self.sums = {name: self.sums.get(name, 0.0) + x for name, x in measurements.items()}
-        self.steps += 1
+    def add_time(self, examples: int, seconds: float) -> None:
         self._examples += examples
-        self._seconds += time.perf_counter() - self._started
+        self._seconds += seconds
 
     def drain(self) -> dict[str, float]:
         means = {name: total / self.steps for name, total in self.sums.items()}
         speed = round(self._examples / self._seconds, 1)
         self.sums, self.steps, self._examples, self._seconds = {}, 0, 0, 0.0
-        return means | {"examples_per_second": speed}
+        return {"loss": math.nan} | means | {"examples_per_second": speed}

@@ -1,38 +1,167 @@
-"""Decides whether a run may go on from its checkpoint with the config and data at hand."""
+"""Where a run starts: afresh, at its own newest checkpoint, or at another run's."""
 
 import logging
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
 
+from seedbed.checkpoints import Checkpoint
 from seedbed.config.inspection import differences
+from seedbed.devices.hosts import Hosts
 from seedbed.errors import InputError, some_of
+from seedbed.storage import Location, write_text
 from seedbed.training.experiment import Experiment
+from seedbed.training.folder import RunFolder, Step
+from seedbed.training.job import Job
+from seedbed.training.progress import Progress
+from seedbed.training.recovery import Recovery
+from seedbed.training.state import refuse_a_misfit
 
 logger = logging.getLogger(__name__)
 
 _NO_EFFECT_ON_WEIGHTS = (
-    "version",
-    "log",
-    "checkpoint",
-    "eval",
-    "data.validation",
-    "data.test",
-    "data.extra",
-    "data.workers",
-    "data.max_unreadable",
+    *("version", "log", "checkpoint", "eval", "callbacks", "profile", "recovery"),
+    *("mesh", "train.remat", "train.steps_per_dispatch"),
+    *("data.validation", "data.test", "data.extra", "data.workers", "data.max_unreadable"),
 )
 
 
-def review_changes(old: Experiment, new: Experiment, same_records: bool, accepted: bool) -> None:
-    """Shows every change, and refuses those that alter training unless they are accepted."""
-    harmless = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
-    changes = differences(old, new)
-    weighty = [str(change) for change in changes if not change.is_under(*harmless)]
-    if not same_records:
-        weighty.append("data.train: its records were added to, removed, renamed or relabelled")
+class Start(NamedTuple):
+    checkpoint: Checkpoint | None
+    recoveries: list[Recovery]
+
+
+class Origin(NamedTuple):
+    """The run and the step that `--from` names."""
+
+    folder: RunFolder
+    step: Step
+
+    @classmethod
+    def parse(cls, text: str | Location) -> "Origin":
+        match = re.fullmatch(r"(.+):([0-9]{1,18}|best|last)", str(text), re.DOTALL)
+        if not match or os.path.isdir(str(text)):
+            return cls(RunFolder(text), "last")
+        step: Step = (
+            int(match[2]) if match[2].isdigit() else "best" if match[2] == "best" else "last"
+        )
+        return cls(RunFolder(match[1]), step)
+
+    @property
+    def name(self) -> str:
+        path = self.folder.path
+        return str(path.resolve() if isinstance(path, Path) else path)
+
+
+def find_start(
+    job: Job, folder: RunFolder, origin: Origin | None, accept_changes: bool, rescale: bool
+) -> Start:
+    """Refuses before it changes anything in the folder. Every host must call it."""
+    hosts, checkpoint = job.layout.hosts, None
+    if hosts.is_lead:
+        if checkpoint := folder.checkpoints.newest():
+            _resume(job, folder, checkpoint, origin, accept_changes, rescale)
+        elif origin:
+            checkpoint = _branch(job, folder, origin, rescale)
+        elif folder.config_file.exists():
+            logger.info("%s has no checkpoint, so the run starts afresh.", folder.path)
+            if folder.config_file.read_bytes() != job.experiment.to_yaml().encode():
+                folder.write_recoveries([])
+    return Start(_on_all_hosts(checkpoint, folder, hosts), folder.read_recoveries())
+
+
+def newest_on_all_hosts(folder: RunFolder, hosts: Hosts) -> Checkpoint | None:
+    if checkpoint := folder.checkpoints.newest() if hosts.is_lead else None:
+        folder.checkpoints.set_aside_after(checkpoint.step)
+    return _on_all_hosts(checkpoint, folder, hosts)
+
+
+def _on_all_hosts(leads: Checkpoint | None, folder: RunFolder, hosts: Hosts) -> Checkpoint | None:
+    step = hosts.from_lead(leads and leads.step)
+    if hosts.is_lead or step is None:
+        return leads
+    if step not in folder.checkpoints.steps():
+        raise InputError(
+            f"{folder.path}: process {hosts.index} cannot see step {step}. Put the run folder on "
+            "a file system that all hosts share, or in an object store."
+        )
+    return folder.checkpoints.read(step)
+
+
+def _resume(
+    job: Job,
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    origin: Origin | None,
+    accepted: bool,
+    rescale: bool,
+) -> None:
+    if origin and origin.name != checkpoint.notes.get("origin"):
+        raise InputError(
+            f"{folder.path}: holds a run that did not start from {origin.folder.path}. "
+            "Choose another --out, or leave out --from to resume it."
+        )
+    stored = folder.read_config()
+    weighty, harmless = _changes(stored, job, checkpoint)
     if weighty and not accepted:
         listed = some_of(weighty, 40, "\n  ")
         raise InputError(
             f"The run in this folder was trained with another config:\n  {listed}\n"
             "Undo the changes, choose another --out, or add --accept-changes to go on with them."
         )
-    for change in dict.fromkeys([*map(str, changes), *weighty]):
+    _refuse_unless_it_fits(job, folder, checkpoint)
+    for change in (*weighty, *harmless):
         logger.info("Changed: %s", change)
+    if rescale and stored.train.batch_size != job.experiment.train.batch_size:
+        logger.warning(
+            "In its own folder a run keeps its step number, which now stands for another count of "
+            "examples. With --from and a new --out, --rescale converts the step too."
+        )
+    folder.checkpoints.set_aside_after(checkpoint.step)
+    finished = checkpoint.step == job.clock.total_steps
+    logger.info("%s at step %d.", "Already finished" if finished else "Resuming", checkpoint.step)
+
+
+def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Checkpoint:
+    """Copies the other run's checkpoint, so that the new run never needs that folder again."""
+    theirs, checkpoint = origin.folder.read_config(), origin.folder.read_checkpoint(origin.step)
+    logger.info("Starting from %s at step %d.", origin.folder.path, checkpoint.step)
+    for changes in _changes(theirs, job, checkpoint):
+        for change in changes:
+            logger.info("Changed: %s", change)
+    recoveries = [x for x in origin.folder.read_recoveries() if x.back_to <= checkpoint.step]
+    ratio = theirs.train.batch_size / job.experiment.train.batch_size
+    if rescale and ratio != 1:
+        step, recoveries = max(round(checkpoint.step * ratio), 1), []
+        logger.info("Rescaled: step %d -> %d, for as many examples", checkpoint.step, step)
+        checkpoint = checkpoint._replace(step=step)
+    _refuse_unless_it_fits(job, origin.folder, checkpoint)
+
+    notes = Progress(job, checkpoint).notes() | {"origin": origin.name}
+    checkpoint = checkpoint._replace(notes=notes)
+    folder.write_config(job.experiment)
+    folder.write_recoveries(recoveries)
+    write_text(folder.metrics_file, "")
+    folder.checkpoints.save(checkpoint)
+    return checkpoint
+
+
+def _changes(old: Experiment, job: Job, checkpoint: Checkpoint) -> tuple[list[str], list[str]]:
+    """Those that alter training, and those that do not."""
+    new = job.experiment
+    free = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
+    changes = differences(old, new)
+    weighty = [str(change) for change in changes if not change.is_under(*free)]
+    if checkpoint.notes["records"] != job.records:
+        weighty.append("data.train: its records were added to, removed, renamed or relabelled")
+    return weighty, [str(change) for change in changes if change.is_under(*free)]
+
+
+def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) -> None:
+    if checkpoint.step > job.clock.total_steps:
+        raise InputError(
+            f"{folder.path}: is at step {checkpoint.step}, past the config's "
+            f"{job.clock.total_steps} steps. Make the run longer, or start a new one."
+        )
+    refuse_a_misfit(job.learner.state_shapes._replace(ema=None, loss_scale=None), checkpoint.arrays)

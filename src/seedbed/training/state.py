@@ -6,14 +6,40 @@ from typing import Any, NamedTuple
 
 import jax
 
+from seedbed.devices.mesh import Layout
 from seedbed.errors import InputError, some_of
 from seedbed.nn import Arrays
+from seedbed.optim.loss_scale import LossScale
 
 
 class TrainState(NamedTuple):
     params: Arrays
     buffers: Arrays
-    optimizer: Any
+    optimizer: Any = None
+    ema: Arrays | None = None
+    loss_scale: LossScale | None = None
+
+    def averaged(self) -> "TrainState":
+        """The weights alone, with their average in place of each that has one."""
+        ema = self.ema or {}
+        params = {path: ema.get(path, x) for path, x in self.params.items()}
+        return TrainState(params, {path: ema.get(path, x) for path, x in self.buffers.items()})
+
+
+def laid_out(shapes: TrainState, layout: Layout) -> TrainState:
+    """Gives each shape its sharding. What has a parameter's path and shape lies as that does."""
+
+    def with_sharding(keys: Any, leaf: Any) -> jax.ShapeDtypeStruct:
+        path = getattr(keys[-1], "key", None)
+        follows = path in shapes.params and shapes.params[path].shape == leaf.shape
+        sharding = layout.at_rest(str(path), leaf.shape) if follows else layout.replicated
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+
+    return jax.tree.map_with_path(with_sharding, shapes)
+
+
+def shardings_of(shapes: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.sharding, shapes)
 
 
 def named_arrays(state: TrainState) -> Arrays:
@@ -31,8 +57,7 @@ def named_arrays(state: TrainState) -> Arrays:
     return arrays
 
 
-def from_named_arrays(like: TrainState, arrays: Mapping[str, Any]) -> TrainState:
-    """A state of the same structure and shapes as `like`, on the device."""
+def refuse_a_misfit(like: TrainState, arrays: Mapping[str, Any]) -> None:
     wanted = named_arrays(like)
     misfits = [
         f"{name} should be {leaf.shape} but is {arrays[name].shape if name in arrays else 'absent'}"
@@ -46,5 +71,10 @@ def from_named_arrays(like: TrainState, arrays: Mapping[str, Any]) -> TrainState
             f"The checkpoint does not fit the config: {some_of(misfits, 3, '; ')}. "
             "Undo the change to the model or the optimizer, or train into a new folder."
         )
-    leaves = jax.device_put([arrays[name] for name in wanted])
+
+
+def from_named_arrays(like: TrainState, arrays: Mapping[str, Any], layout: Layout) -> TrainState:
+    """A state with the structure, shapes and shardings of `like`, on the devices."""
+    refuse_a_misfit(like, arrays)
+    leaves = [layout.place(arrays[name], x.sharding) for name, x in named_arrays(like).items()]
     return jax.tree.unflatten(jax.tree.structure(like), leaves)

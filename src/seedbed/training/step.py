@@ -1,102 +1,129 @@
-"""The one train step, and the forward pass that evaluation and prediction share with it."""
+"""The one train step."""
 
-from typing import Any
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 from jax import Array
 
 from seedbed.data import Batch
-from seedbed.metrics import Mean, Metric
-from seedbed.nn import Arrays, Blueprint, Mode
-from seedbed.optim import OptimizerConfig
-from seedbed.task import Task
-from seedbed.training.state import TrainState
+from seedbed.devices.mesh import Layout
+from seedbed.nn import Arrays
+from seedbed.optim.averaging import averaged
+from seedbed.optim.loss_scale import LossScale
+from seedbed.optim.update import Updater, squares
+from seedbed.seeding import stable_hash
+from seedbed.training.experiment import Experiment
+from seedbed.training.gradients import Differentiator
+from seedbed.training.network import Network, wrap_key
+from seedbed.training.state import (
+    TrainState,
+    from_named_arrays,
+    laid_out,
+    named_arrays,
+    shardings_of,
+)
+
+
+class Turn(NamedTuple):
+    """What the host works out for a step. Runs that differ only in this share their code."""
+
+    batch_number: Any
+    learning_rate: Any
+    ema_decay: Any = 0.0
+
+
+class Measured(NamedTuple):
+    terms: dict[str, Any]
+    """The loss is their sum."""
+    gradient_squares: Any
+    """Each tensor's squared norm before clipping, in the order of the sorted paths."""
+    loss_scale: Any
+    """The one that the step used."""
 
 
 class Learner:
-    """A task and an optimizer as pure, compiled functions of a `TrainState`.
+    """An experiment's mathematics, as pure functions of a `TrainState`."""
 
-    The seed, the step and the rate are arguments, so runs that differ in them share their code.
-    """
+    def __init__(self, experiment: Experiment, layout: Layout) -> None:
+        self.config, self._ema, self.layout = experiment.train, experiment.ema, layout
+        self.network = Network(experiment, layout)
+        self.task, self.blueprint = self.network.task, self.network.blueprint
+        self.updater = Updater(experiment.optimizer, self.blueprint.param_shapes)
+        self._differentiate = Differentiator(self.network, self.config)
+        weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
+        self.state_shapes = laid_out(jax.eval_shape(self._completed, weights), layout)
 
-    def __init__(self, task: Task, optimizer: OptimizerConfig) -> None:
-        self.task, self.optimizer = task, optimizer
-        self.blueprint = Blueprint(task.build_model)
-        self.decay = optimizer.decay(self.blueprint.param_shapes)
-        self.train_step = jax.jit(self._train_step, donate_argnames="state")
-        self.eval_step = jax.jit(self._eval_step)
-        self.predict_step = jax.jit(self._predict_step)
+    def step(
+        self, state: TrainState, batch: Batch, key: Array, turn: Turn
+    ) -> tuple[TrainState, Measured]:
+        key = jax.random.fold_in(wrap_key(key), turn.batch_number)
+        batch = {name: x[: self.config.batch_size] for name, x in batch.items()}
+        batch = self.task.mix_batch(batch, jax.random.fold_in(key, stable_hash("mix") % 2**31))
+
+        scale = state.loss_scale.scale if state.loss_scale else self.config.scaling or 1.0
+        terms, gradients, buffers = self._differentiate(state, batch, key, scale)
+        gradients = {path: x / scale for path, x in gradients.items()}
+        params, slots, gradient_squares = self.updater(
+            state.params, state.optimizer, gradients, turn.learning_rate
+        )
+        if (l2 := self.updater.decay.loss(state.params)) is not None:
+            terms["l2"] = l2
+        ema = state.ema and averaged(state.ema, params | buffers, turn.ema_decay)
+        new = TrainState(params, buffers, slots, ema, state.loss_scale)
+
+        if self.config.scaling:  # An overflow skips the update.
+            finite = jnp.isfinite(gradient_squares).all() & jnp.isfinite(sum(terms.values()))
+            new = jax.tree.map(functools.partial(jnp.where, finite), new, state)
+            if state.loss_scale:
+                growth = self.config.loss_scale_growth
+                new = new._replace(loss_scale=state.loss_scale.after(finite, growth))
+        return new, Measured(terms, gradient_squares, jnp.asarray(scale, jnp.float32))
 
     def initial_state(self, seed: int) -> TrainState:
-        params, buffers = jax.device_put(self.blueprint.initial(seed))
-        return TrainState(params, buffers, jax.jit(self._initial_optimizer)(params))
+        return self._from_weights(named_arrays(TrainState(*self.blueprint.initial(seed))))
 
-    def state_shapes(self) -> TrainState:
-        params, buffers = self.blueprint.param_shapes, self.blueprint.buffer_shapes
-        return TrainState(params, buffers, jax.eval_shape(self._initial_optimizer, params))
+    def restored_state(self, arrays: Mapping[str, Any]) -> TrainState:
+        """An average or a loss scale that the checkpoint lacks starts afresh."""
+        fresh: Arrays = {f"ema/{name.partition('/')[2]}": x for name, x in _weights(arrays).items()}
+        fresh |= named_arrays(TrainState({}, {}, loss_scale=self._initial_loss_scale()))
+        return from_named_arrays(self.state_shapes, fresh | dict(arrays), self.layout)
 
-    def _train_step(
-        self, state: TrainState, batch: Batch, key: Array, step: Array, learning_rate: Array
-    ) -> tuple[TrainState, dict[str, Array]]:
-        mode = Mode(True, jax.random.fold_in(_wrap(key), step), batch["id"])
-        rows = self.task.lookups(batch)
+    def inspect(self, state: TrainState) -> tuple[float, list[str]]:
+        """The parameters' L2 norm, and the names of the arrays that are not finite."""
+        norm, finite = jax.device_get(self._inspect(state))
+        names = named_arrays(self.state_shapes)
+        return float(norm), [name for name, sound in zip(names, finite, strict=True) if not sound]
 
-        def loss_of(params: Arrays) -> tuple[Array, tuple[dict[str, Array], Arrays]]:
-            model = self.blueprint.assemble(params, state.buffers)
-            terms = self.task.loss(self.task.forward(model, batch, mode), batch)
-            means = {name: term.compute() for name, term in terms.items()}
-            return sum(means.values(), jnp.zeros(())), (means, self.blueprint.buffers_of(model))
+    @functools.cached_property
+    def _inspect(self) -> Any:
+        def inspect(state: TrainState) -> tuple[Array, Array]:
+            finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]
+            return jnp.sqrt(squares(state.params).sum()), jnp.stack(finite)
 
-        gradients, (terms, buffers) = jax.grad(loss_of, has_aux=True)(_gather(state.params, rows))
-        gradients = _scatter(gradients, rows, state.params)
-        params, optimizer = self.update(state, gradients, learning_rate)
+        return jax.jit(inspect, out_shardings=self.layout.replicated)
 
-        if (l2 := self.decay.loss(state.params)) is not None:
-            terms["l2"] = l2
-        log = {f"loss/{name}": term for name, term in terms.items()} if len(terms) > 1 else {}
-        return TrainState(params, buffers, optimizer), {"loss": sum(terms.values()), **log}
+    def _from_weights(self, arrays: Arrays) -> TrainState:
+        like = TrainState(self.state_shapes.params, self.state_shapes.buffers)
+        shardings = shardings_of(self.state_shapes)
+        complete = jax.jit(self._completed, out_shardings=shardings, donate_argnums=0)
+        return complete(from_named_arrays(like, arrays, self.layout))
 
-    def update(
-        self, state: TrainState, gradients: Arrays, learning_rate: Array
-    ) -> tuple[Arrays, Any]:
-        """The new params and optimizer state."""
-        gradients = self.decay.into_gradients(gradients, state.params)
-        transform = self.optimizer.build(learning_rate)
-        updates, optimizer = transform.update(gradients, state.optimizer, state.params)
-        updates = self.decay.into_updates(updates, state.params, learning_rate)
-        return optax.apply_updates(state.params, updates), optimizer
+    def _completed(self, weights: TrainState) -> TrainState:
+        return weights._replace(
+            optimizer=self.updater.initial_slots(weights.params),
+            ema=self._ema.initial(weights.params, weights.buffers) if self._ema else None,
+            loss_scale=self._initial_loss_scale(),
+        )
 
-    def _eval_step(
-        self, params: Arrays, buffers: Arrays, batch: Batch, key: Array
-    ) -> tuple[dict[str, Mean], dict[str, Metric]]:
-        outputs = self._infer(params, buffers, batch, key)
-        return self.task.loss(outputs, batch), self.task.metrics(outputs, batch)
-
-    def _predict_step(
-        self, params: Arrays, buffers: Arrays, batch: Batch, key: Array
-    ) -> dict[str, Array]:
-        return self.task.predictions(self._infer(params, buffers, batch, key), batch)
-
-    def _infer(self, params: Arrays, buffers: Arrays, batch: Batch, key: Array) -> Any:
-        model = self.blueprint.assemble(_gather(params, self.task.lookups(batch)), buffers)
-        return self.task.forward(model, batch, Mode(False, _wrap(key), batch["id"]))
-
-    def _initial_optimizer(self, params: Arrays) -> Any:
-        return self.optimizer.build(jnp.zeros(())).init(params)
+    def _initial_loss_scale(self) -> LossScale | None:
+        if self.config.scaling != "dynamic":
+            return None
+        return LossScale(np.float32(self.config.initial_loss_scale), np.int32(0))
 
 
-def _wrap(key: Array) -> Array:
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
-
-
-def _gather(params: Arrays, rows: dict[str, Array]) -> Arrays:
-    return params | {table: params[table][ids] for table, ids in rows.items()}
-
-
-def _scatter(gradients: Arrays, rows: dict[str, Array], params: Arrays) -> Arrays:
-    return gradients | {
-        table: jnp.zeros_like(params[table]).at[ids].add(gradients[table])
-        for table, ids in rows.items()
-    }
+def _weights(arrays: Mapping[str, Any]) -> Arrays:
+    return {name: x for name, x in arrays.items() if name.startswith(("params/", "buffers/"))}

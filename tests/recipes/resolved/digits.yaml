@@ -18,6 +18,8 @@ task:
     norm:
       momentum: 0.9
       epsilon: 1.0e-05
+      group_size: null
+      unbiased_moving_variance: false
     init:
       scale: 2.0
       fan: out
@@ -64,6 +66,13 @@ train:
   steps: null
   epochs: 30.0
   batch_size: 32
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
 optimizer:
   type: sgd
   weight_decay: 0.0005
@@ -71,6 +80,9 @@ optimizer:
   decay_scales:
   - pattern: .*norm.*
     scale: 0.0
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
   momentum: 0.9
   nesterov: true
   rate_in_momentum: false
@@ -83,15 +95,36 @@ schedule:
   decay_start: null
   decay_length: null
   final_factor: 0.0
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
 eval:
   every: 20%
   batch_size: null
+  precision: null
   max_examples: null
   sets: null
 checkpoint:
   every: 20%
+  every_minutes: null
   keep_last: 2
   keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
 log:
   every: 50
   tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]

@@ -44,6 +44,8 @@ class ClassificationConfig(TaskConfig):
         "head_init",
         "backbone.init",
         "backbone.norm.momentum",
+        "backbone.norm.group_size",
+        "backbone.norm.unbiased_moving_variance",
         "backbone.stochastic_depth",
         "backbone.zero_init_residual",
     )
@@ -99,6 +101,13 @@ class ClassificationConfig(TaskConfig):
         fits = (self.num_classes, len(set(labels_of(replacement)))) == (1001, 1000)
         return self.replace(classes=None, num_classes=self.num_classes if fits else None)
 
+    def for_fake_data(self) -> Self:
+        weighted = list(self.class_weights) if isinstance(self.class_weights, dict) else []
+        count = self.num_classes or max(10, len(weighted))
+        made_up = tuple(dict.fromkeys([*weighted, *map(str, range(count))]))[:count]
+        classes = self.classes or made_up
+        return self.replace(classes=classes, num_classes=self.num_classes or len(classes))
+
     @pydantic.model_validator(mode="after")
     def _classes_agree(self) -> Self:
         if self.classes is None:
@@ -153,12 +162,16 @@ class Classification(Task):
         image = np.zeros((*self.config.image.size, 3), np.float32)
         return {"image": image, "label": np.int32(NO_LABEL)}
 
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        image = 255 * rng.random((*self.config.image.size, 3), np.float32)
+        return {"image": image, "label": np.int32(rng.integers(len(self.labels)))}
+
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
         backbone = self.config.backbone.build(3, rngs)
         return Classifier(backbone, self._outputs, self.config.dropout, self.config.head_init)
 
     def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
-        return model(self.config.image.normalise(batch["image"]), mode)
+        return model(self.config.image.normalise(batch["image"]).astype(mode.dtype), mode)
 
     def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
         labels, counted = self._labels(batch)

@@ -12,6 +12,7 @@ import jax
 logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_DEFAULT_MMAP_MAX = 65536
 
 
 @functools.cache
@@ -20,6 +21,12 @@ def configure() -> None:
     _enable_compilation_cache()
     if platform.libc_ver()[0] == "glibc" and os.environ.get("SEEDBED_TUNE_MALLOC") != "0":
         _keep_scratch_memory()
+
+
+def give_back_scratch_memory() -> None:
+    """Undoes the allocator's tuning, for a step too large for a fragmented heap to hold."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX)
 
 
 def _enable_compilation_cache() -> None:

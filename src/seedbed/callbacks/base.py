@@ -1,0 +1,49 @@
+"""What a callback is, and what it sees."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from seedbed.config import Choice
+from seedbed.scores import Scores
+from seedbed.storage import Location
+
+
+@dataclasses.dataclass
+class LiveRun:
+    path: Location
+    config: Any
+    """The `Experiment`."""
+    step: int
+    stop_reason: str | None = None
+
+    def stop(self, reason: str = "a callback asked for it") -> None:
+        """Saves and stops, on all hosts, before the next step. The same command resumes."""
+        self.stop_reason = self.stop_reason or reason or "a callback asked for it"
+
+
+class Callback:
+    """Runs between steps, on the lead host. After a kill or a roll-back, it sees steps again."""
+
+    def on_start(self, run: LiveRun) -> None:
+        """Also when a run resumes."""
+
+    def on_log(self, run: LiveRun, row: Scores) -> None:
+        """`row` is the training line that was added to `metrics.jsonl`."""
+
+    def on_evaluation(self, run: LiveRun, scores: Scores) -> None:
+        """Once for each set."""
+
+    def on_checkpoint(self, run: LiveRun, step: int) -> None:
+        """When the checkpoint is complete, which may be some steps after `step`."""
+
+    def on_end(self, run: LiveRun, state: str) -> None:
+        """`state` is finished, stopped or failed."""
+
+
+class CallbackConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {"mlflow": "seedbed.callbacks.mlflow:Mlflow"}
+
+    @abc.abstractmethod
+    def build(self) -> Callback: ...

@@ -1,0 +1,38 @@
+"""When to save, and which checkpoints to keep."""
+
+from typing import Literal
+
+from seedbed.config import Clock, Config, Interval, setting
+
+
+class CheckpointConfig(Config):
+    every: Interval | None = setting("Unset: only when the run ends or stops.", default="10%")
+    every_minutes: float | None = setting(
+        "Also save when this long has passed since the last save.", default=None, gt=0
+    )
+    keep_last: int = setting("How many of the newest to keep.", default=2, gt=0)
+    keep_every: Interval | None = setting("Also save and keep its multiples.", default=None)
+    keep_steps: tuple[Interval, ...] = setting("Also save and keep these.", default=())
+    best: str | None = setting(
+        "Also keep the best by this score: `top1`, or `SET/top1` among several sets.",
+        default=None,
+        min_length=1,
+    )
+    best_is: Literal["highest", "lowest"] | None = setting(
+        "Unset: known from the score's name.", default=None
+    )
+    patience: int | None = setting(
+        "End the run after this many evaluations without a new best.", default=None, gt=0
+    )
+
+    def is_due(self, step: int, clock: Clock) -> bool:
+        return clock.strikes(self.every, step) or self._is_kept(step, clock)
+
+    def expired(self, steps: list[int], clock: Clock, best: int | None = None) -> list[int]:
+        return [s for s in steps[: -self.keep_last] if s != best and not self._is_kept(s, clock)]
+
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.best else dict.fromkeys(("best_is", "patience"), "best is not set")
+
+    def _is_kept(self, step: int, clock: Clock) -> bool:
+        return clock.strikes(self.keep_every, step) or step in map(clock.steps, self.keep_steps)

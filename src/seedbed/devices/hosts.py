@@ -1,0 +1,99 @@
+"""The processes of one run, and the few words that they exchange outside the train step."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from seedbed.devices import runtime
+from seedbed.devices.cluster import membership
+from seedbed.errors import SeedbedError
+
+_HEARTBEAT_TIMEOUT_SECONDS = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Hosts:
+    """Every host must make the same calls, in the same order."""
+
+    index: int = 0
+    count: int = 1
+
+    @property
+    def is_lead(self) -> bool:
+        """The lead alone writes to the run folder."""
+        return self.index == 0
+
+    def share(self, message: Any) -> list[Any]:
+        """Each host's message, which is JSON data. When all are None, it is one small exchange."""
+        if self.count == 1:
+            return [message]
+        text = b"" if message is None else json.dumps(message).encode()
+        longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
+        if not longest:
+            return [None] * self.count
+        padded = text.ljust(max(1 << longest.bit_length(), 1024))  # Each length is compiled.
+        texts = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+        return [json.loads(each.tobytes().strip() or b"null") for each in texts]
+
+    def from_lead(self, message: Any) -> Any:
+        return self.share(message if self.is_lead else None)[0]
+
+    @contextlib.contextmanager
+    def leaving_together(self) -> Iterator[None]:
+        """A host that exits takes the others down, so each waits until the lead has written all."""
+        try:
+            yield
+        except SeedbedError as error:
+            if error.on_all_hosts:
+                self.share(None)
+            raise
+        self.share(None)
+
+
+ALONE = Hosts()
+
+
+def join() -> Hosts:
+    """Joins the cluster that the environment names, if any. Call before JAX finds its devices."""
+    if not jax.distributed.is_initialized() and (member := membership(os.environ)):
+        # The service would take SIGTERM from us, and the loop already agrees on when to stop.
+        jax.config.update("jax_enable_preemption_service", False)
+        jax.distributed.initialize(
+            member.coordinator,
+            member.processes,
+            member.process,
+            local_device_ids=member.device,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=member.coordinator if member.is_local else None,
+            heartbeat_timeout_seconds=_HEARTBEAT_TIMEOUT_SECONDS,
+        )
+    runtime.configure()
+    hosts = Hosts(jax.process_index(), jax.process_count())
+    if hosts.count > 1:
+        with _without_standard_output():  # Gloo announces its connections there.
+            hosts.share(None)  # Connecting has a short time-out, so it is done while in step.
+    if not hosts.is_lead:
+        logging.getLogger("seedbed").setLevel(logging.ERROR)  # The lead speaks for all.
+    return hosts
+
+
+@contextlib.contextmanager
+def _without_standard_output() -> Iterator[None]:
+    sys.stdout.flush()
+    kept = os.dup(1)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -1,0 +1,148 @@
+"""A `data` x `model` mesh, and where each array lies on it. Models know nothing of it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from seedbed.config import Config, setting
+from seedbed.config.pattern import PathRule, first_match
+from seedbed.devices.hosts import ALONE, Hosts
+from seedbed.errors import ConfigError
+
+
+class ShardingRule(PathRule):
+    dimension: int | None = setting(
+        "The dimension to split over the model axis; -1 is the last. null: none.", default=-1
+    )
+
+
+class MeshConfig(Config):
+    model: int = setting(
+        "Devices that split each tensor. The rest form the data axis, which splits the batch.",
+        default=1,
+        gt=0,
+    )
+    fully_sharded: bool = setting(
+        "Also split parameters, optimizer state and averages over the data axis.", default=False
+    )
+    rules: tuple[ShardingRule, ...] = setting(
+        "The first rule that matches a parameter splits it; with none, it is replicated.",
+        default=(ShardingRule(pattern=".*kernel"),),
+    )
+
+    def inert_settings(self) -> dict[str, str]:
+        return {"rules": "model is 1"} if self.model == 1 else {}
+
+
+class Layout:
+    """Whatever the layout, a run computes the same thing, up to rounding."""
+
+    def __init__(self, config: MeshConfig, hosts: Hosts = ALONE) -> None:
+        self.config, self.hosts = config, hosts
+        devices = jax.devices() if hosts.count > 1 else jax.local_devices()
+        # Neighbours share a host, so the model axis, which talks most, crosses the fewest.
+        self.devices = sorted(devices, key=lambda device: (device.process_index, device.id))
+        self.model = math.gcd(config.model, len(devices))
+        self.data = len(devices) // self.model
+        grid = np.array(self.devices).reshape(self.data, self.model)
+        self.mesh = Mesh(grid, ("data", "model"), axis_types=(AxisType.Auto,) * 2)
+        self.replicated = self.sharding()
+        self.rows = self.sharding("data")
+
+    def __str__(self) -> str:
+        kind = self.devices[0].device_kind
+        if len(self.devices) == 1:
+            return f"Device: {kind}"
+        processes = f" in {self.hosts.count} processes" * (self.hosts.count > 1)
+        sharded = ", fully sharded" * self.config.fully_sharded
+        mesh = f"data {self.data} x model {self.model}{sharded}"
+        return f"Devices: {len(self.devices)} {kind}{processes}, as {mesh}"
+
+    def sharding(self, *axes: Any) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*axes))
+
+    def in_use(self, path: str, shape: Sequence[int]) -> NamedSharding:
+        """A parameter while the model computes with it."""
+        return self.sharding(*self._model_axes(path, shape))
+
+    def at_rest(self, path: str, shape: Sequence[int]) -> NamedSharding:
+        """A parameter between steps, and its gradient, its average and its optimizer's slots."""
+        axes = self._model_axes(path, shape)
+        parts = [
+            size // (self.model if axis else 1) for size, axis in zip(shape, axes, strict=True)
+        ]
+        dividing = [dimension for dimension, size in enumerate(parts) if size % self.data == 0]
+        if self.config.fully_sharded and self.data > 1 and dividing:
+            longest = max(dividing, key=parts.__getitem__)
+            axes[longest] = ("model", "data") if axes[longest] else "data"
+        return self.sharding(*axes)
+
+    def constrain(self, tree: Any, shardings: Any) -> Any:
+        if len(self.devices) == 1:
+            return tree
+        return jax.lax.with_sharding_constraint(tree, shardings)
+
+    def place(self, array: Any, sharding: NamedSharding) -> jax.Array:
+        """From an array that every host has in full."""
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+    def gather(self, array: jax.Array) -> np.ndarray | None:
+        """A copy in the lead's memory, which later steps leave alone. Every host must call it."""
+        if not (array.is_fully_addressable or array.is_fully_replicated):
+            array = self._replicate(array)
+        return np.array(array) if self.hosts.is_lead else None
+
+    def padded(self, batch_size: int) -> int:
+        return -(-batch_size // self.data) * self.data
+
+    def own_rows(self, batch_size: int) -> range:
+        """The rows of a batch that this host must read."""
+        own = self._own_padded_rows(batch_size)
+        return range(min(own.start, batch_size), min(own.stop, batch_size))
+
+    def place_batch(self, rows: dict[str, Any], batch_size: int) -> dict[str, Any]:
+        """From `own_rows`. Zeros fill it up to `padded(batch_size)`, for the step to cut off."""
+        if len(self.devices) == 1:
+            return rows
+        own, size = self._own_padded_rows(batch_size), self.padded(batch_size)
+
+        def place(column: np.ndarray) -> jax.Array:
+            if missing := len(own) - len(column):
+                column = np.pad(column, [(0, missing), *[(0, 0)] * (column.ndim - 1)])
+
+            def part(index: Any) -> np.ndarray:
+                start, stop, _ = index[0].indices(size)
+                return column[start - own.start : stop - own.start]
+
+            return jax.make_array_from_callback((size, *column.shape[1:]), self.rows, part)
+
+        return {name: place(column) for name, column in rows.items()}
+
+    def _own_padded_rows(self, batch_size: int) -> range:
+        process, each = jax.process_index(), self.padded(batch_size) // self.data
+        own = [n // self.model for n, d in enumerate(self.devices) if d.process_index == process]
+        return range(own[0] * each, (own[-1] + 1) * each)
+
+    def _model_axes(self, path: str, shape: Sequence[int]) -> list[Any]:
+        axes: list[Any] = [None] * len(shape)
+        rule = first_match(self.config.rules, path) if self.config.model > 1 else None
+        if rule is None or rule.dimension is None:
+            return axes
+        if not -len(shape) <= rule.dimension < len(shape):
+            raise ConfigError(
+                f"mesh.rules: {rule.pattern} matches {path}, whose shape {tuple(shape)} has no "
+                f"dimension {rule.dimension}. Narrow the pattern, or change the dimension."
+            )
+        if self.model > 1 and shape[rule.dimension] % self.model == 0:
+            axes[rule.dimension] = "model"
+        return axes
+
+    @functools.cached_property
+    def _replicate(self) -> Any:
+        return jax.jit(lambda array: array, out_shardings=self.replicated)

@@ -1,0 +1,53 @@
+"""From the gradients of a task's loss to new parameters: decay, clipping and the optimizer."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from seedbed.nn import Arrays
+from seedbed.optim.optimizers import OptimizerConfig
+
+
+class Updated(NamedTuple):
+    params: Arrays
+    slots: Any
+    gradient_squares: Array
+    """Each tensor's squared norm before clipping, in the order of the sorted paths."""
+
+
+class Updater:
+    def __init__(self, config: OptimizerConfig, paths: Iterable[str]) -> None:
+        self.config, self.decay = config, config.decay(paths)
+
+    def initial_slots(self, params: Arrays) -> Any:
+        return self.config.build(jnp.zeros(())).init(params)
+
+    def __call__(self, params: Arrays, slots: Any, gradients: Arrays, rate: Array) -> Updated:
+        gradients = self.decay.add("l2_loss", gradients, params)
+        measured = squares(gradients)
+        gradients = self.decay.add("coupled", self._clipped(gradients), params)
+        updates, slots = self.config.build(rate).update(gradients, slots, params)
+        updates = self.decay.add("decoupled", updates, params, -rate)
+        return Updated(optax.apply_updates(params, updates), slots, measured)
+
+    def _clipped(self, gradients: Arrays) -> Arrays:
+        if limit := self.config.clip_value:
+            gradients = {path: jnp.clip(g, -limit, limit) for path, g in gradients.items()}
+        if limit := self.config.clip_tensor_norm:
+            gradients = {p: g * _shrink(jnp.square(g).sum(), limit) for p, g in gradients.items()}
+        if limit := self.config.clip_global_norm:
+            factor = _shrink(squares(gradients).sum(), limit)
+            gradients = {path: g * factor for path, g in gradients.items()}
+        return gradients
+
+
+def squares(arrays: Arrays) -> Array:
+    """Each tensor's squared norm, in the order of the sorted paths."""
+    return jnp.stack([jnp.square(arrays[path]).sum() for path in sorted(arrays)])
+
+
+def _shrink(squared_norm: Array, limit: float) -> Array:
+    return limit / jnp.maximum(jnp.sqrt(squared_norm), limit)

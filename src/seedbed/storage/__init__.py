@@ -1,0 +1,5 @@
+"""Run folders on a disk or in an object store."""
+
+from seedbed.storage.location import Location, is_remote, locate, write_bytes, write_text
+
+__all__ = ["Location", "is_remote", "locate", "write_bytes", "write_text"]

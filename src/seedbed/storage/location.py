@@ -1,0 +1,88 @@
+"""One kind of path for disks and object stores."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from upath import UPath
+
+from seedbed.errors import InputError
+from seedbed.storage import durable
+
+Location: TypeAlias = Path | UPath
+
+_CURE_BY_SCHEME = {
+    "s3": "seedbed[s3]",
+    "gs": "seedbed[gcs]",
+    "gcs": "seedbed[gcs]",
+    "az": "adlfs",
+    "abfs": "adlfs",
+    "memory": "fsspec",
+}
+
+
+def locate(path: "str | Location") -> Location:
+    """A local path, or an object store's URL. Credentials come from the store's own variables."""
+    url = re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", str(path), re.DOTALL)
+    if not url or url[1].lower() == "file":
+        return Path(os.path.expanduser(url[2] if url else str(path)))
+    scheme, rest = url[1].lower(), url[2].strip("/")
+    if scheme not in _CURE_BY_SCHEME or not rest:
+        raise InputError(f"{path}: give a local path, or s3://, gs:// or az://BUCKET/FOLDER.")
+    try:
+        location = UPath(f"{scheme}://{rest}", use_listings_cache=False)
+        _ = location.fs
+    except ImportError:
+        raise InputError(f"{path}: needs: pip install '{_CURE_BY_SCHEME[scheme]}'") from None
+    return location
+
+
+def is_remote(location: Location) -> bool:
+    return not isinstance(location, Path)
+
+
+def write_text(location: Location, text: str) -> None:
+    write_bytes(location, text.encode())
+
+
+def write_bytes(location: Location, content: bytes) -> None:
+    """Atomic. An object store's writes are so by nature."""
+    if isinstance(location, Path):
+        durable.write_bytes(location, content)
+    else:
+        location.write_bytes(content)
+
+
+def files_in(folder: Location) -> list[str]:
+    """At any depth, as relative names."""
+    if isinstance(folder, Path):
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        return sorted(file.relative_to(folder).as_posix() for file in files)
+    prefix = f"{folder.path.rstrip('/')}/"
+    keys = [key for key in folder.fs.find(prefix) if key.startswith(prefix)]
+    return sorted(key.removeprefix(prefix) for key in keys if not key.endswith("/"))
+
+
+def upload(source: Path, target: Any, names: Iterable[str]) -> None:
+    for name in names:
+        target.fs.put_file(str(source / name), (target / name).path)
+
+
+def download(source: Any, target: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if ".." not in Path(name).parts and not Path(name).is_absolute():  # Keys are any text.
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            source.fs.get_file((source / name).path, str(target / name))
+
+
+def delete(folder: Location, names: Iterable[str]) -> None:
+    """One by one, since fsspec's bulk calls take a name such as run[1] for a pattern."""
+    for file in (folder / name for name in names):
+        if isinstance(file, Path):
+            file.unlink(missing_ok=True)
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                file.fs.rm_file(file.path)

@@ -1,0 +1,66 @@
+"""Warnings of settings that are valid, but will not do what they seem to."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+from seedbed.config import Clock
+from seedbed.config.inspection import inert_settings
+from seedbed.config.pattern import PathRule, idle_rules
+from seedbed.training.experiment import Experiment
+from seedbed.training.step import Learner
+
+logger = logging.getLogger(__name__)
+
+
+def warn_of_idle_settings(experiment: Experiment, learner: Learner, clock: Clock | None) -> None:
+    findings = [*inert_settings(experiment), *_of_the_step(experiment, learner)]
+    findings += _of_the_devices(experiment, learner)
+    for sentence in (*findings, *(_of_the_length(experiment, clock) if clock else ())):
+        logger.warning("%s", sentence)
+
+
+def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
+    rule_lists: dict[str, Sequence[PathRule]] = {
+        "optimizer.decay_scales": experiment.optimizer.decay_scales,
+        "mesh.rules": experiment.mesh.rules if experiment.mesh.model > 1 else (),
+    }
+    for key, rules in rule_lists.items():
+        for index in idle_rules(rules, learner.blueprint.param_shapes):
+            yield (
+                f"{key}.{index} has no effect: {rules[index].pattern} is the first match of no "
+                "parameter's whole path. `seedbed check` lists the paths."
+            )
+    if experiment.train.precision == "float16" and experiment.train.loss_scale is None:
+        yield "float16 without loss scaling loses small gradients. Set train.loss_scale=dynamic."
+    if experiment.train.remat and not learner.blueprint.has_segments:
+        yield "train.remat has no effect: no part of the model is a seedbed.nn.Segment."
+
+
+def _of_the_devices(experiment: Experiment, learner: Learner) -> Iterator[str]:
+    layout, train = learner.layout, experiment.train
+    if layout.model != experiment.mesh.model:
+        yield (
+            f"mesh.model is {experiment.mesh.model}, which does not divide this run's "
+            f"{len(layout.devices)} device(s), so it acts as {layout.model}."
+        )
+    if experiment.mesh.fully_sharded and layout.data == 1:
+        yield "mesh.fully_sharded has no effect: the data axis has one device."
+    if (rows := train.batch_size // train.microbatches) % layout.data:
+        yield f"{layout.data} devices cannot share passes of {rows} examples evenly, so some idle."
+    if absent := [n for n in experiment.profile.processes if n >= layout.hosts.count]:
+        yield f"profile.processes: there is no process {absent[0]}, so it traces nothing."
+
+
+def _of_the_length(experiment: Experiment, clock: Clock) -> Iterator[str]:
+    experiment.schedule.rate(0, clock)  # Refuses a schedule that does not fit this clock.
+    stated = {
+        **{f"checkpoint.keep_steps.{n}": x for n, x in enumerate(experiment.checkpoint.keep_steps)},
+        **{f"profile.steps.{n}": step for n, step in enumerate(experiment.profile.steps)},
+        "recovery.bound_from": experiment.recovery.bound_from,
+        "ema.start": experiment.ema.start if experiment.ema else 0,
+        "the end of ema.mean_until": experiment.ema.mean_until if experiment.ema else 0,
+    }
+    milestones, end = experiment.schedule.milestones(clock), clock.total_steps
+    for name, step in (milestones | {k: clock.steps(x) for k, x in stated.items()}).items():
+        if step > end:
+            yield f"The run ends at step {end}, and never reaches {name} (step {step})."

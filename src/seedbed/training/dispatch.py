@@ -1,0 +1,115 @@
+"""The train step, compiled for its devices: one step a call, or several."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from seedbed.data import Batch
+from seedbed.data.loader import mark_rows
+from seedbed.task import Task
+from seedbed.training.state import TrainState, shardings_of
+from seedbed.training.step import Learner, Measured, Turn
+
+_TURN = Turn(np.uint32, np.float32, np.float32)
+# XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
+_KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+class CompiledStep:
+    """Compiles from shapes alone, so its cost is known before any weight exists."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._layout = learner, learner.layout
+        self.capacity = learner.config.steps_per_dispatch
+        rows = self._layout.padded(learner.config.batch_size)
+        self.batch_shapes = batch_shapes(learner.task, rows, self._layout.rows)
+        state, everywhere = learner.state_shapes, self._layout.replicated
+        jitted = jax.jit(
+            self._steps,
+            in_shardings=(shardings_of(state), self._layout.rows, *[everywhere] * 3),
+            out_shardings=(shardings_of(state), everywhere),
+            donate_argnums=0,
+        )
+        batches = (self.batch_shapes,) * self.capacity
+        turns = self._stacked([Turn(0, 0)])
+        self._lowered = jitted.lower(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
+        remat_on_a_cpu = learner.config.remat and jax.default_backend() == "cpu"
+        self._compiled = self._lowered.compile(_KEEP_REMAT_BARRIERS if remat_on_a_cpu else None)
+
+    def __call__(
+        self, state: TrainState, batches: Sequence[Batch], key: np.ndarray, turns: Sequence[Turn]
+    ) -> tuple[TrainState, list[Measured]]:
+        """Takes up to `capacity` steps. Each batch holds this host's rows."""
+        size, count = self._learner.config.batch_size, len(batches)
+        placed = [self._layout.place_batch(self._typed(batch), size) for batch in batches]
+        filled = (*placed, *placed[-1:] * (self.capacity - count))
+        state, found = self._compiled(state, filled, key, self._stacked(turns), np.int32(count))
+        found = jax.tree.map(np.asarray, found)
+        return state, [jax.tree.map(operator.itemgetter(step), found) for step in range(count)]
+
+    def flops(self) -> int | None:
+        """Of one pass, and the update: the compiler counts a loop's body once."""
+        costs = self._lowered.cost_analysis() or self._compiled.cost_analysis() or {}
+        return int(costs["flops"]) if costs.get("flops") else None
+
+    def memory(self) -> dict[str, int]:
+        """Bytes on each device, by the compiler's account."""
+        state = self._learner.state_shapes
+        return {
+            "weights": _bytes_a_device((state.params, state.buffers)),
+            "optimizer": _bytes_a_device((state.optimizer, state.ema)),
+            "batch": _bytes_a_device(self.batch_shapes) * self.capacity,
+            "scratch": getattr(self._compiled.memory_analysis(), "temp_size_in_bytes", 0),
+        }
+
+    def _steps(
+        self, state: TrainState, batches: Sequence[Batch], key: Array, turns: Turn, count: Array
+    ) -> tuple[TrainState, Measured]:
+        step = jax.jit(self._learner.step)  # So that it is traced once.
+        first = jax.tree.map(lambda x: x[0], turns)
+        if self.capacity == 1:
+            state, measured = step(state, batches[0], key, first)
+            return state, jax.tree.map(lambda x: x[None], measured)
+        inputs = jax.tree.map(lambda *rows: jnp.stack(rows), *batches), turns
+
+        def advance(index: Array, carry: Any) -> tuple[TrainState, Measured]:
+            batch, turn = jax.tree.map(lambda x: x[index], inputs)
+            state, measured = step(carry[0], batch, key, turn)
+            return state, jax.tree.map(lambda log, x: log.at[index].set(x), carry[1], measured)
+
+        _, one = jax.eval_shape(step, state, batches[0], key, first)
+        log = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), one)
+        # The count is an argument, so that every step runs the same code wherever a dispatch ends.
+        return lax.fori_loop(0, count, advance, (state, log))
+
+    def _stacked(self, turns: Sequence[Turn]) -> Turn:
+        columns = zip(*turns, *[turns[-1]] * (self.capacity - len(turns)), strict=True)
+        return Turn(*(np.array(x, dtype) for x, dtype in zip(columns, _TURN, strict=True)))
+
+    def _typed(self, batch: Batch) -> Batch:
+        return {name: np.asarray(batch[name], x.dtype) for name, x in self.batch_shapes.items()}
+
+
+def batch_shapes(
+    task: Task, rows: int, sharding: Any = None, training: bool = True
+) -> dict[str, jax.ShapeDtypeStruct]:
+    """From a batch of two blanks, since a full one can be gigabytes."""
+    pair = {name: np.stack([x, x]) for name, x in task.blank_example().items()}
+    pair = task.finish_batch(mark_rows(pair, np.arange(2), np.ones(2, bool)), training)
+    return {
+        name: jax.ShapeDtypeStruct(
+            (rows, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding
+        )
+        for name, x in pair.items()
+    }
+
+
+def _bytes_a_device(shapes: Any) -> int:
+    leaves = jax.tree.leaves(shapes)
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)

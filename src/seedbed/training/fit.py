@@ -1,0 +1,138 @@
+"""`--fit`: makes a step small enough for the devices at hand, and keeps its batch and schedule."""
+
+import logging
+import math
+
+from rich.filesize import decimal
+
+from seedbed.config.inspection import differences
+from seedbed.devices import memory
+from seedbed.devices.mesh import Layout
+from seedbed.errors import ConfigError, RunError
+from seedbed.training.dispatch import CompiledStep
+from seedbed.training.experiment import Experiment
+from seedbed.training.step import Learner
+
+logger = logging.getLogger(__name__)
+
+_USABLE_SHARE = 0.8
+"""The rest is for the compiler, the libraries and fragmentation."""
+_BATCHES_ON_THE_HOST = 4
+_FEW_EXAMPLES_FOR_BATCH_NORM = 32
+
+
+def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) -> Experiment:
+    """`stored` is the config of the run that is being resumed, whose choice stands if it fits."""
+    budget = min(layout.hosts.share(int(_USABLE_SHARE * memory.available())))
+    search, train = _Search(experiment, layout, budget), experiment.train
+    start = train.microbatches, train.remat
+    if stored and stored.train.batch_size == train.batch_size:
+        start = (
+            max(stored.train.microbatches, train.microbatches),
+            stored.train.remat or train.remat,
+        )
+    microbatches, remat = search.choose(*start)
+    if (microbatches, remat) == (train.microbatches, train.remat):
+        result = experiment
+    else:
+        result = _with_small_evaluation_batches(search.variant(microbatches, remat))
+
+    needed = decimal(search.needs(microbatches, remat))
+    logger.info("Fit: a step needs %s on each device, of %s to spare.", needed, decimal(budget))
+    for change in differences(experiment, result):
+        logger.info("Fit: %s", change)
+    if microbatches != train.microbatches and search.blueprint.has_batch_norm:
+        logger.warning(
+            "Batch-norm statistics now cover a microbatch of %d examples, not %d. The rest of the "
+            "mathematics is unchanged.",
+            train.batch_size // microbatches,
+            train.batch_size // train.microbatches,
+        )
+    return result
+
+
+class _Search:
+    """Compiles as few candidates as it can, since each takes seconds."""
+
+    def __init__(self, experiment: Experiment, layout: Layout, budget: int) -> None:
+        self._experiment, self._layout, self._budget = experiment, layout, budget
+        self._size = experiment.train.batch_size
+        self._measured: dict[tuple[int, bool], dict[str, int]] = {}
+        self.blueprint = Learner(experiment, layout).blueprint
+
+    def choose(self, microbatches: int, remat: bool) -> tuple[int, bool]:
+        can_remat = self.blueprint.has_segments
+        # Rematerialisation goes first because it changes no result, while microbatches can.
+        for choice in dict.fromkeys([remat, remat or can_remat]):
+            if self.needs(microbatches, choice) <= self._budget:
+                return microbatches, choice
+        count = self._fewest_passes(microbatches, remat)
+        is_small = count and self._size // count < _FEW_EXAMPLES_FOR_BATCH_NORM
+        if can_remat and (not count or (is_small and self.blueprint.has_batch_norm)):
+            fewer = self._fewest_passes(microbatches, True)
+            if fewer and fewer < (count or math.inf):
+                return fewer, True
+        if not count:
+            least = min(sum(parts.values()) for parts in self._measured.values())
+            raise RunError(
+                f"Even the smallest pass needs {decimal(least)} on each device, and "
+                f"{decimal(self._budget)} are to spare. Use more devices with "
+                "mesh.fully_sharded=true, or a smaller model, input or batch."
+            )
+        return count, remat
+
+    def variant(self, microbatches: int, remat: bool) -> Experiment:
+        train = self._experiment.train.replace(microbatches=microbatches, remat=remat)
+        return self._experiment.replace(train=train)
+
+    def needs(self, microbatches: int, remat: bool) -> int:
+        return sum(self._memory(microbatches, remat).values())
+
+    def _fewest_passes(self, count: int, remat: bool) -> int | None:
+        counts = _divisors(self._size)
+        even = [n for n in counts if self._size // n % self._layout.data == 0] or counts
+        candidates = [n for n in even if n > count]
+        while (excess := self.needs(count, remat) - self._budget) > 0:
+            scratch = self._memory(count, remat)["scratch"]
+            # Scratch memory falls no faster than a pass's size, so fewer than this cannot fit.
+            least = count * scratch / (scratch - excess) if scratch > excess else math.inf
+            candidates = [n for n in candidates if n >= least] or candidates[-1:]
+            while candidates and not self._is_possible(candidates[0], remat):
+                candidates.pop(0)
+            if not candidates:
+                return None
+            count = candidates.pop(0)
+        return count
+
+    def _is_possible(self, microbatches: int, remat: bool) -> bool:
+        try:
+            self._memory(microbatches, remat)
+        except ConfigError:  # Batch norm's groups do not divide such a pass.
+            return False
+        return True
+
+    def _memory(self, microbatches: int, remat: bool) -> dict[str, int]:
+        if (microbatches, remat) not in self._measured:
+            learner = Learner(self.variant(microbatches, remat), self._layout)
+            parts = CompiledStep(learner).memory()
+            if memory.shares_host_memory():
+                saving = parts["weights"] + parts["optimizer"]
+                parts["host"] = _BATCHES_ON_THE_HOST * parts["batch"] + saving
+            self._measured[microbatches, remat] = parts
+        return self._measured[microbatches, remat]
+
+
+def _with_small_evaluation_batches(experiment: Experiment) -> Experiment:
+    """A forward pass fits wherever a training pass of its size does."""
+    limit, config = experiment.train.batch_size // experiment.train.microbatches, experiment.eval
+    sets = config.sets and {
+        name: each.replace(batch_size=each.batch_size and min(each.batch_size, limit))
+        for name, each in config.sets.items()
+    }
+    size = config.batch_size and min(config.batch_size, limit)
+    return experiment.replace(eval=config.replace(batch_size=size, sets=sets))
+
+
+def _divisors(number: int) -> list[int]:
+    low = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*low, *(number // n for n in low)})

@@ -1,0 +1,76 @@
+"""A task's model as a pure function of its arrays, in any precision and on any mesh."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from seedbed.data import Batch
+from seedbed.devices.mesh import Layout
+from seedbed.metrics import Mean, Metric
+from seedbed.nn import Arrays, Blueprint, Mode
+from seedbed.task import Task
+from seedbed.training.experiment import Experiment
+from seedbed.training.state import TrainState
+
+
+class Network:
+    """The forward pass that training, evaluation and prediction share."""
+
+    def __init__(self, experiment: Experiment, layout: Layout) -> None:
+        self.task: Task = experiment.task.build()
+        self.layout = layout
+        self.blueprint = Blueprint(self.task.build_model)
+        self._eval_dtype = jnp.dtype(experiment.eval.precision or experiment.train.precision)
+        self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
+        self.predict_step = jax.jit(self._predict_step)
+
+    def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
+        """`params`, with each embedding table cut down to the rows that the batch reads."""
+        return params | {table: params[table][i] for table, i in self.task.lookups(batch).items()}
+
+    def forward(
+        self, looked_up: Arrays, buffers: Arrays, batch: Batch, mode: Mode
+    ) -> tuple[Any, Arrays]:
+        """The outputs in float32, and the buffers after the pass."""
+        tables, params = self.task.lookups(batch), {}
+        for path, x in looked_up.items():
+            x = x if path in self.blueprint.full_precision else _cast(x, mode.dtype)
+            # After the cast, so that it is the smaller copy that devices exchange.
+            params[path] = (
+                x if path in tables else self.layout.constrain(x, self.layout.in_use(path, x.shape))
+            )
+        model = self.blueprint.assemble(params, buffers)
+        outputs = jax.tree.map(
+            lambda x: _cast(x, jnp.float32), self.task.forward(model, batch, mode)
+        )
+        updated = self.blueprint.buffers_of(model)
+        return outputs, {path: x.astype(buffers[path].dtype) for path, x in updated.items()}
+
+    def _eval_step(
+        self, weights: TrainState, batch: Batch, key: Array
+    ) -> tuple[dict[str, Mean], dict[str, Metric], Array]:
+        """The loss terms, the metrics and the number of examples."""
+        outputs = self._infer(weights, batch, key)
+        return (
+            self.task.loss(outputs, batch),
+            self.task.metrics(outputs, batch),
+            batch["valid"].sum(),
+        )
+
+    def _predict_step(self, weights: TrainState, batch: Batch, key: Array) -> dict[str, Array]:
+        return self.task.predictions(self._infer(weights, batch, key), batch)
+
+    def _infer(self, weights: TrainState, batch: Batch, key: Array) -> Any:
+        mode = Mode(False, wrap_key(key), batch["id"], dtype=self._eval_dtype)
+        return self.forward(self.looked_up(weights.params, batch), weights.buffers, batch, mode)[0]
+
+
+def wrap_key(words: Array) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    is_float = isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating)
+    return x.astype(dtype) if is_float else x

@@ -1,0 +1,32 @@
+"""What the hosts know of a run beside its arrays. It is saved in a checkpoint's notes."""
+
+from typing import Any
+
+from seedbed.checkpoints import Checkpoint
+from seedbed.data.unreadable import UnreadableRecords
+from seedbed.training.job import Job
+from seedbed.training.meter import Meter
+
+
+class Progress:
+    def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
+        notes = checkpoint.notes if checkpoint else {}
+        self.step = self.saved_step = checkpoint.step if checkpoint else 0
+        self.meter = Meter(dict(notes.get("loss_sums", {})), notes.get("loss_steps", 0))
+        self.overflows: int = notes.get("overflows", 0)
+        self.overflows_in_a_row: int = notes.get("overflows_in_a_row", 0)
+        self._origin, self._records = notes.get("origin"), job.records
+        known = notes["unreadable"] if notes.get("records") == job.records else ()
+        share = job.experiment.data.max_unreadable
+        self.unreadable = UnreadableRecords(job.source, share, "replaced by another", known)
+
+    def notes(self) -> dict[str, Any]:
+        return {
+            "records": self._records,
+            "unreadable": sorted(self.unreadable.indices),
+            "loss_sums": dict(self.meter.sums),
+            "loss_steps": self.meter.steps,
+            "overflows": self.overflows,
+            "overflows_in_a_row": self.overflows_in_a_row,
+            "origin": self._origin,
+        }

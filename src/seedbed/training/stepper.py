@@ -1,0 +1,120 @@
+"""Takes steps: feeds the compiled step, and judges what it measured."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from seedbed.checkpoints import Checkpoint
+from seedbed.data.loader import Loaded
+from seedbed.scores import Scores
+from seedbed.seeding import key_data
+from seedbed.training.job import Job
+from seedbed.training.progress import Progress
+from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
+from seedbed.training.state import named_arrays
+from seedbed.training.step import Measured, Turn
+
+logger = logging.getLogger(__name__)
+
+MAX_OVERFLOWS_IN_A_ROW = 64
+
+
+class Stepper:
+    """The run from one checkpoint on, or from its beginning. A roll-back makes a new one."""
+
+    def __init__(self, job: Job, start: Checkpoint | None, recoveries: Sequence[Recovery]) -> None:
+        self._job, self._experiment, self._learner = job, job.experiment, job.learner
+        self._key, self._recoveries = key_data(job.experiment.seed, "model"), recoveries
+        self.progress = Progress(job, start)
+        if start:
+            self.state = self._learner.restored_state(start.arrays)
+        else:
+            self.state = self._learner.initial_state(job.experiment.seed)
+        self.unshared_unreadable: dict[int, str] = {}
+        self._latest: Scores = {}
+
+    @contextlib.contextmanager
+    def feeding(self, last_step: int) -> Iterator[None]:
+        self._numbers = BatchNumbers(range(self.progress.step, last_step), self._recoveries)
+        with self._job.loader.training(self._numbers) as batches:
+            self._batches: Iterator[Loaded] = batches
+            yield
+
+    def advance(self, count: int) -> list[float]:
+        """Takes `count` steps in one dispatch, and returns their losses."""
+        started, first = time.perf_counter(), self.progress.step
+        turns = [self._turn(step) for step in range(first, first + count)]
+        loaded = [next(self._batches) for _ in turns]
+        for each in loaded:
+            self.unshared_unreadable |= each.unreadable
+        batches = [each.batch for each in loaded]
+        self.state, found = self._job.step(self.state, batches, self._key, turns)
+        losses = [self._judge(turn, measured) for turn, measured in zip(turns, found, strict=True)]
+        examples = count * self._experiment.train.batch_size
+        self.progress.meter.add_time(examples, time.perf_counter() - started)
+        return losses
+
+    def log_row(self) -> Scores:
+        """Losses are means since the last row. The rest is of the latest step."""
+        row = self.progress.meter.drain() | self._latest
+        row["l2_params"] = self._learner.inspect(self.state)[0]
+        return {"split": "train", **row, "unreadable": len(self.progress.unreadable.indices)}
+
+    def checkpoint(self) -> Checkpoint:
+        """Every host must call it. Only the lead gets the arrays."""
+        if broken := self._learner.inspect(self.state)[1]:
+            raise self._diverged(f"{broken[0]} is found not to be finite", {}, [])
+        gather = self._learner.layout.gather
+        arrays = {name: gather(x) for name, x in named_arrays(self.state).items()}
+        return Checkpoint(self.progress.step, arrays, self.progress.notes())
+
+    def _turn(self, step: int) -> Turn:
+        schedule, ema, clock = self._experiment.schedule, self._experiment.ema, self._job.clock
+        decay = ema.decay_at(step, clock) if ema else 0.0
+        return Turn(self._numbers.of(step), schedule.rate(step, clock), decay)
+
+    def _judge(self, turn: Turn, measured: Measured) -> float:
+        progress, recovery = self.progress, self._experiment.recovery
+        progress.step += 1
+        terms = {name: float(value) for name, value in measured.terms.items()}
+        loss, squares = sum(terms.values()), measured.gradient_squares.astype(np.float64)
+        norm = math.sqrt(squares.sum())
+        self._latest = {"learning_rate": turn.learning_rate, "l2_grads": norm}
+
+        fault = recovery.fault_in(loss, progress.step, self._job.clock)
+        overflowed = not math.isfinite(loss + norm)
+        if self._experiment.train.scaling:
+            if not math.isfinite(loss) and not recovery.max_retries:
+                fault = None  # With nothing to roll back for, it is one more skipped step.
+            fault = self._count_overflow(overflowed, float(measured.loss_scale)) or fault
+        elif overflowed:
+            fault = fault or "A gradient is not finite"
+        if fault:
+            paths = zip(sorted(self.state.params), squares, strict=True)
+            bad = [path for path, square in paths if not math.isfinite(square)]
+            raise self._diverged(fault, terms, bad)
+        progress.meter.add(terms)
+        return loss
+
+    def _count_overflow(self, overflowed: bool, scale: float) -> str | None:
+        progress = self.progress
+        progress.overflows += overflowed
+        progress.overflows_in_a_row = (progress.overflows_in_a_row + 1) * overflowed
+        self._latest |= {"loss_scale": scale, "overflows": progress.overflows}
+        if progress.overflows_in_a_row == 1:
+            logger.info(
+                "Step %d overflowed at loss scale %g, and is skipped.", progress.step, scale
+            )
+        if progress.overflows_in_a_row >= MAX_OVERFLOWS_IN_A_ROW:
+            return f"float16 has overflowed {progress.overflows_in_a_row} times in a row, last"
+        return None
+
+    def _diverged(self, finding: str, terms: dict[str, float], bad: list[str]) -> DivergedError:
+        step = self.progress.step
+        records = self._job.loader.records_of(self._numbers.of(step - 1))
+        examples = [self._job.source.place(int(index)) for index in records]
+        return DivergedError(Divergence(step, finding, examples, terms, bad))

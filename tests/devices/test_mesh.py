@@ -1,0 +1,56 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support import TINY
+
+import seedbed
+from seedbed.errors import ConfigError
+
+SHARDS = """
+import json, sys
+from seedbed.devices.mesh import Layout
+from seedbed.resolve import load_config
+from seedbed.training.state import named_arrays
+from seedbed.training.step import Learner
+
+for overrides in json.load(sys.stdin):
+    experiment = load_config("digits", ["task.num_classes=3", "ema.decay=0.9", *overrides])
+    state = Learner(experiment, Layout(experiment.mesh)).initial_state(0)
+    arrays = named_arrays(state)
+    print(json.dumps({name: x.addressable_shards[0].data.shape for name, x in arrays.items()}))
+"""
+KERNEL = "backbone/stage1/block0/conv1/kernel"
+
+
+@pytest.mark.smoke
+def test_each_device_holds_its_share_of_weights_slots_and_averages():
+    cases = [
+        ([], [3, 3, 16, 32], [32, 3]),
+        (["mesh.fully_sharded=true"], [3, 3, 16, 8], [8, 3]),
+        (["mesh.model=2"], [3, 3, 16, 16], [32, 3]),
+        (["mesh={model: 2, fully_sharded: true}"], [3, 3, 8, 16], [16, 3]),
+        (["mesh={model: 4, rules: [{pattern: head/k.*, dimension: 0}]}"], [3, 3, 16, 32], [8, 3]),
+    ]
+    printed = subprocess.run(
+        [sys.executable, "-c", SHARDS],
+        input=json.dumps([overrides for overrides, *_ in cases]),
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    ).stdout
+    for line, (_, kernel, head) in zip(printed.splitlines(), cases, strict=True):
+        shards = json.loads(line)
+        for part in ("params", "optimizer/trace", "ema"):
+            assert (shards[f"{part}/{KERNEL}"], shards[f"{part}/head/kernel"]) == (kernel, head)
+
+
+def test_a_mesh_that_this_machine_lacks_is_pointed_out(caplog):
+    seedbed.check("digits", *TINY, "mesh={model: 8, fully_sharded: true, rules: [{pattern: x}]}")
+    for warning in ("acts as 1", "fully_sharded has no effect", "mesh.rules.0 has no effect"):
+        assert warning in caplog.text
+    with pytest.raises(ConfigError, match=r"head/bias, whose shape \(10,\) has no dimension 1"):
+        seedbed.check("digits", *TINY, "mesh={model: 2, rules: [{pattern: head.*, dimension: 1}]}")

@@ -1,0 +1,125 @@
+"""Run folders in an S3 stand-in on loopback, with dummy credentials."""
+
+import json
+import signal
+import uuid
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+from support import logged, saved_bytes, saved_steps, start_cli, status, wait_until
+
+import seedbed
+from seedbed.errors import InputError, RunError
+from seedbed.storage import lease, locate
+from seedbed.storage.lease import Lease
+from seedbed.storage.location import files_in, upload
+
+SETTINGS = ("outside:ratings", "checkpoint.every=3", "eval.every=4")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _stand_in():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        patch.setattr(lease, "RENEWAL_SECONDS", 0.2)
+        boto3.client("s3").create_bucket(Bucket="runs")
+        yield
+    server.stop()
+
+
+@pytest.fixture
+def url():
+    return f"s3://runs/{uuid.uuid4().hex}/run [1] é#?"
+
+
+def test_a_run_trains_resumes_branches_and_exports(url, tmp_path):
+    whole = seedbed.train(*SETTINGS, out=tmp_path / "whole").path
+    seedbed.train(*SETTINGS, "profile.steps=[2]", out=url, stop_at=5)
+    run = seedbed.train(*SETTINGS, out=url)
+    assert (logged(url), saved_bytes(url)) == (logged(whole), saved_bytes(whole))
+    assert (saved_steps(url), status(url)["state"]) == ([9, 12], "finished")
+    assert len(files_in(run.path / "tensorboard")) == 1
+    assert files_in(run.path / "profile" / "step-2")
+    assert run.evaluate()[0]["loss"] == logged(whole)[-1]["loss"]
+    branch = seedbed.train(*SETTINGS, out=tmp_path / "branch", from_run=f"{url}:9").path
+    assert saved_bytes(branch) == saved_bytes(whole)
+    assert (
+        run.export(f"{url}/w.safetensors").stat().st_size
+        == run.export(tmp_path / "w").stat().st_size
+    )
+
+
+def test_damage_and_half_an_upload_are_passed_over(url, tmp_path, monkeypatch, caplog):
+    def cut_short(source, target, names):
+        upload(source, target, names[:-1] if target.name == "9" else names)
+        if target.name == "9":
+            raise ConnectionResetError("the line went dead")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("seedbed.checkpoints.store.upload", cut_short)
+        with pytest.raises(RunError, match="9: could not be saved: the line went dead"):
+            seedbed.train(*SETTINGS, out=url)
+    assert saved_steps(url) == [3, 6]
+    (locate(url) / "checkpoints/6/arrays/manifest.ocdbt").write_bytes(b"x")
+    seedbed.train(*SETTINGS, out=url)
+    assert f"{url}/checkpoints/6 is damaged" in caplog.text
+    whole = seedbed.train(*SETTINGS, out=tmp_path).path
+    assert (logged(url), saved_bytes(url)) == (logged(whole), saved_bytes(whole))
+
+
+def test_a_live_trainer_keeps_its_folder_and_a_killed_one_loses_it(url):
+    long = (*SETTINGS, "train.steps=100000")
+    with start_cli("train", *long, "--out", url) as process:
+        try:
+            wait_until(lambda: saved_steps(url), process)
+            with pytest.raises(InputError, match="another trainer is running here"):
+                seedbed.train(*long, out=url)
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+    stop_at = saved_steps(url)[-1] + 2
+    seedbed.train(*long, out=url, stop_at=stop_at)
+    assert [row["step"] for row in logged(url, "train")] == list(range(1, stop_at + 1))
+
+
+def test_another_machines_lease_holds_only_while_it_is_renewed(url, monkeypatch):
+    file = locate(url) / ".lock"
+    with monkeypatch.context() as patch:
+        patch.setattr(lease.socket, "gethostname", lambda: "elsewhere")
+        theirs = Lease(file)
+    assert theirs.acquire()
+    assert not Lease(file).acquire()
+    theirs._released.set()  # As if it had stalled.
+    theirs._renewer.join()
+    ours = Lease(file)
+    assert ours.acquire()
+    with pytest.raises(RunError, match="another trainer took over"):
+        theirs.check()
+    theirs.release()
+    ours.check()
+    ours.release()
+    assert json.loads(file.read_text()) == {}
+
+
+def test_bad_addresses_are_explained():
+    with pytest.raises(
+        InputError, match=r"cannot be used as a run folder: .*bucket does not exist"
+    ):
+        seedbed.train(*SETTINGS, out="s3://absent/run")
+    with pytest.raises(InputError, match="is not a run folder"):
+        seedbed.load("s3://runs/absent")
+    with pytest.raises(InputError, match="give a local path, or s3://"):
+        locate("ftp://host/run")
+    with pytest.raises(InputError, match="pip install 'adlfs'"):
+        locate("az://container/run")

@@ -1,18 +1,21 @@
+import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
-from support import TESTS, run_cli
+from support import TESTS, run_cli, status
 
 from seedbed.resolve import load_config
 
 DOCS = TESTS.parent / "docs"
 
 
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def block(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[number]
 
 
 def test_the_settings_page_is_up_to_date():
@@ -40,3 +43,20 @@ def test_the_example_backbone_trains(tmp_path):
     _, *arguments = block("extending.md", "sh").split()
     assert run_cli(*arguments, "train.epochs=1", cwd=tmp_path).returncode == 0
     assert "type: my_lab:TinyNet" in (tmp_path / "run" / "config.yaml").read_text()
+
+
+def test_the_example_callback_stops_the_run(tmp_path):
+    (tmp_path / "my_hooks.py").write_text(block("extending.md", "python", 1))
+    _, *arguments = shlex.split(block("extending.md", "sh", 1))
+    assert run_cli(*arguments, cwd=tmp_path).stdout.startswith("Stopped at step 234")
+    assert status(tmp_path / "run")["reason"] == "good enough"
+
+
+@pytest.mark.parametrize(("code", "printed"), [(0, ""), (1, ""), (75, "requeue 12\n")])
+def test_the_slurm_script_requeues_only_an_interrupted_run(code, printed):
+    stand_ins = f'srun() {{ return {code}; }}; scontrol() {{ echo "$@"; }}\n'
+    command = ["bash", "-c", stand_ins + block("scaling.md", "bash")]
+    result = subprocess.run(
+        command, env=os.environ | {"SLURM_JOB_ID": "12"}, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout) == (code, printed)

@@ -77,3 +77,9 @@ def test_the_bound_holds_only_from_its_step(train):
     assert train(*settings, "recovery.bound_from=25", out="late").step == 30
     with pytest.raises(RunError, match="in step 1"):
         train(*settings)
+
+
+def test_a_checkpoint_whose_weights_are_already_spoilt_is_given_up(train):
+    settings = (*LONG, poisoned(1e9, 10)[0], "recovery.loss_bound=1000", "recovery.bound_from=11")
+    run = train(*settings, "recovery.max_retries=2", "optimizer.momentum=0").path
+    assert [each["back_to"] for each in recoveries(run)] == [10, 5]

@@ -40,6 +40,8 @@ class DamagedCheckpointError(RunError):
 def write(folder: Path, checkpoint: Checkpoint) -> None:
     arrays = {name: np.asarray(array) for name, array in checkpoint.arrays.items()}
     folder.mkdir(parents=True)
+    # A write that fails inside Orbax leaves its others to print pages of tracebacks.
+    durable.require_room(folder, sum(x.nbytes + 2048 for x in arrays.values()) + 16384)
     with _orbax(folder) as (checkpointer, path):
         checkpointer.save(path, unflatten_dict(arrays, sep="/"))
     files = sorted(path for path in folder.rglob("*") if path.is_file())

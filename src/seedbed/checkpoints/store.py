@@ -44,9 +44,10 @@ class CheckpointStore(abc.ABC):
             # TensorStore reports a full disk as a ValueError.
             if not (isinstance(error, ValueError) or explained(error)):
                 raise
-            cause = re.split(r"\n| \[[a-z_]+[ =]", str(error))[0][-300:]
+            first_line = re.split(r"\n| \[[a-z_]+[ =]", str(error))[0]
+            cause = getattr(error, "strerror", None) or first_line.rpartition('": ')[2][:300]
             raise RunError(
-                f"{self.folder / str(checkpoint.step)}: could not be saved: {cause}\nOlder "
+                f"{self.folder / str(checkpoint.step)}: could not be saved: {cause}.\nOlder "
                 "checkpoints are kept. Check the free space, then run the same command again."
             ) from error
 

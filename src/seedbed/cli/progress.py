@@ -58,6 +58,8 @@ class _Pace:
         self._recent = collections.deque(maxlen=_RECENT_STEPS)
 
     def add(self, report: StepReport) -> None:
+        if self._recent and report.step <= self._recent[-1][1].step:  # The run has gone back.
+            self._recent.clear()
         self._recent.append((time.perf_counter(), report))
 
     def __str__(self) -> str:

@@ -44,7 +44,13 @@ def quick_resnet() -> Experiment:
     return Experiment(
         task=ClassificationConfig(
             backbone=ResNetConfig(
-                blocks=(1, 1, 1), width=32, stem="v1", stem_pool="none", shortcut="average_pool"
+                blocks=(1, 1, 1),
+                width=32,
+                stem="v1",
+                stem_pool="none",
+                shortcut="average_pool",
+                # At this rate, ReLU's kink turns rounding into 1e-2 of loss within ten steps.
+                activation="gelu",
             ),
             head_init=VarianceScaling(scale=0.1, fan="in"),
             loss=SoftmaxCrossEntropy(label_smoothing=0.1),

@@ -1,6 +1,8 @@
 """Writes that a kill or a power cut leaves either done or not done."""
 
+import errno
 import os
+import tempfile
 from pathlib import Path
 
 
@@ -19,6 +21,17 @@ def write_bytes(path: Path, content: bytes) -> None:
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Raises OSError unless a file of this size can be written there, quotas included."""
+    if hasattr(os, "posix_fallocate"):
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            try:
+                os.posix_fallocate(probe.fileno(), 0, size)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    raise
 
 
 def rename(source: Path, target: Path) -> None:

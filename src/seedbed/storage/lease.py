@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from seedbed.errors import RunError
-from seedbed.storage.location import Location
+from seedbed.storage.location import Location, read_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Lease:
 
     def _holder(self) -> dict[str, Any]:
         with contextlib.suppress(FileNotFoundError, ValueError, TypeError, RecursionError):
-            return dict(json.loads(self._file.read_bytes()))
+            return dict(json.loads(read_bytes(self._file)))
         return {}
 
     def _write(self) -> None:

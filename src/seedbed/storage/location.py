@@ -44,6 +44,13 @@ def is_remote(location: Location) -> bool:
     return not isinstance(location, Path)
 
 
+def read_bytes(location: Location) -> bytes:
+    """One whole version of a file, also while another process replaces it."""
+    if isinstance(location, Path):
+        return location.read_bytes()
+    return location.fs.cat_file(location.path)
+
+
 def write_text(location: Location, text: str) -> None:
     write_bytes(location, text.encode())
 

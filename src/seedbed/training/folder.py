@@ -16,7 +16,7 @@ from seedbed.config.validation import validate
 from seedbed.config.yaml_io import read_yaml
 from seedbed.errors import InputError, explained
 from seedbed.scores import to_json
-from seedbed.storage import Location, locate, write_text
+from seedbed.storage import Location, locate, read_bytes, write_text
 from seedbed.storage.lease import Lease
 from seedbed.training.best import Best
 from seedbed.training.experiment import Experiment
@@ -160,7 +160,7 @@ class RunFolder:
 
 def _read_json(path: Location) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
-        return dict(json.loads(path.read_bytes()))
+        return dict(json.loads(read_bytes(path)))
     return {}
 
 

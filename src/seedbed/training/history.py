@@ -15,7 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
 from seedbed.scores import Scores, to_json
-from seedbed.storage import Location, write_text
+from seedbed.storage import Location, read_bytes, write_text
 from seedbed.storage.location import delete, files_in
 from seedbed.storage.staging import Staging
 
@@ -82,7 +82,7 @@ class History:
 
 
 def read_rows(file: Location) -> Iterator[Scores]:
-    for number, line in enumerate(file.read_bytes().splitlines() if file.exists() else [], 1):
+    for number, line in enumerate(read_bytes(file).splitlines() if file.exists() else [], 1):
         try:
             row = json.loads(line)
         except (ValueError, RecursionError):

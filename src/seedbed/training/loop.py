@@ -15,6 +15,8 @@ from seedbed.training.stepper import Stepper
 
 logger = logging.getLogger(__name__)
 
+_SOON_AFTER_A_CHECKPOINT = 10
+
 
 class StepReport(NamedTuple):
     step: int
@@ -86,9 +88,8 @@ class Trainer:
         if news.stop and self.step < self._clock.total_steps:
             logger.info("Stopping at step %d: %s.", self.step, news.stop)
         elif news.signal and self.step < last:
-            raise RunInterruptedError(
-                f"{news.signal}: saved at step {self.step}. The same command resumes."
-            )
+            state = f"saved at step {self.step}" if self.step else "stopped before the first step"
+            raise RunInterruptedError(f"{news.signal}: {state}. The same command resumes.")
 
     def _advance(self, last: int, on_step: OnStep | None) -> None:
         """One dispatch, which ends at the first step that the host must act on."""
@@ -134,10 +135,15 @@ class Trainer:
             retries = f"after {tried} roll-backs" if tried else "(recovery.max_retries is 0)"
             raise DivergedError(
                 divergence,
-                f"The run stops {retries}; its checkpoints are sound. Look at those examples, or "
+                f"The run stops {retries}; its checkpoints are kept. Look at those examples, or "
                 "try a lower schedule.learning_rate, a longer schedule.warmup or clipping.",
             )
-        checkpoint = newest_on_all_hosts(self._folder, self._hosts)
+        # Failing again so soon, on other batches, points to the checkpoint's weights.
+        before = self._recoveries[-1].back_to if self._recoveries else None
+        suspect = (
+            before if before and divergence.step - before <= _SOON_AFTER_A_CHECKPOINT else None
+        )
+        checkpoint = newest_on_all_hosts(self._folder, self._hosts, suspect)
         back_to = checkpoint.step if checkpoint else 0
         numbers = BatchNumbers(range(0), self._recoveries)
         skipped = numbers.of(divergence.step - 1) + 1 - numbers.of(back_to)

@@ -71,9 +71,14 @@ def find_start(
     return Start(_on_all_hosts(checkpoint, folder, hosts), folder.read_recoveries())
 
 
-def newest_on_all_hosts(folder: RunFolder, hosts: Hosts) -> Checkpoint | None:
-    if checkpoint := folder.checkpoints.newest() if hosts.is_lead else None:
-        folder.checkpoints.set_aside_after(checkpoint.step)
+def newest_on_all_hosts(folder: RunFolder, hosts: Hosts, suspect: int | None) -> Checkpoint | None:
+    """For a roll-back. The `suspect` step is set aside, if it is the newest of several."""
+    store, checkpoint = folder.checkpoints, None
+    if hosts.is_lead:
+        if suspect and store.steps()[1:][-1:] == [suspect]:
+            store.set_aside_after(suspect - 1)
+        if checkpoint := store.newest():
+            store.set_aside_after(checkpoint.step)
     return _on_all_hosts(checkpoint, folder, hosts)
 
 

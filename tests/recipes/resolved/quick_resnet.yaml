@@ -13,7 +13,7 @@ task:
     shortcut: average_pool
     se_ratio: 0.0
     stochastic_depth: 0.0
-    activation: relu
+    activation: gelu
     padding: symmetric
     norm:
       momentum: 0.9

@@ -36,11 +36,21 @@ def train(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir() and not os.environ.get("CI"):
-        pytest.skip("needs the photos in ../shared/data")
+        pytest.skip("needs the data and configs in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def shared_data(shared):
+    return shared / "data"
+
+
+@pytest.fixture(scope="session")
+def seeds(shared):
+    return sorted((shared / "seeds").iterdir())
 
 
 @pytest.fixture(scope="session")

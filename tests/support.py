@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import seedbed
 from seedbed.checkpoints import open_store
 from seedbed.devices.mesh import Layout
 from seedbed.seeding import key_data
@@ -19,6 +21,7 @@ from seedbed.training.dispatch import CompiledStep
 from seedbed.training.step import Learner, Turn
 
 TESTS = Path(__file__).parent
+DOCS = TESTS.parent / "docs"
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 TINY = (
@@ -93,6 +96,13 @@ def logged(run, split=None):
         for row in rows
         if split in (None, row["split"])
     ]
+
+
+def garden(*overrides, base="resnet_imagenet", **options):
+    """The report for a Model Garden experiment with these overrides."""
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "params.yaml")).write_text("runtime: {}\n")
+        return seedbed.import_config(file, *overrides, base=base, **options)
 
 
 def approximately(rows, tolerance):

@@ -7,11 +7,9 @@ import sys
 
 import pytest
 from PIL import Image
-from support import TESTS, run_cli, status
+from support import DOCS, run_cli, status
 
 from seedbed.resolve import load_config
-
-DOCS = TESTS.parent / "docs"
 
 
 def block(page, language, number=0):

@@ -7,7 +7,17 @@ from seedbed.errors import SeedbedError
 from seedbed.recipes import list_recipes
 
 if TYPE_CHECKING:
-    from seedbed.api import check, evaluate, export, load, predict, show, train, watch
+    from seedbed.api import (
+        check,
+        evaluate,
+        export,
+        import_config,
+        load,
+        predict,
+        show,
+        train,
+        watch,
+    )
     from seedbed.runs import Run
     from seedbed.training.experiment import Experiment
 
@@ -19,6 +29,7 @@ __all__ = [
     "check",
     "evaluate",
     "export",
+    "import_config",
     "list_recipes",
     "load",
     "predict",

@@ -1,10 +1,12 @@
 """The public functions: one for each command. They raise a `SeedbedError` instead of exiting.
 
 `config` is a recipe's name, a YAML file, `module:function` or an `Experiment`. `overrides` are
-`key=value` strings. A run folder is a path or an object store's URL.
+`key=value` strings. A run folder is a path or an object store's URL. A file may be another
+framework's config, which `base`, `allow` and `as_upstream` say how to import.
 """
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -13,13 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from seedbed import launch
+from seedbed.config.validation import overridden
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
 from seedbed.devices.mesh import Layout
 from seedbed.errors import DataError, InputError
+from seedbed.importers.report import ImportReport
+from seedbed.importers.translate import ImportOptions
 from seedbed.rescale import rescaled
-from seedbed.resolve import as_written, load_config, resolve
+from seedbed.resolve import as_written, foreign_file, in_our_terms, load_config, resolve
 from seedbed.runs.run import Run, Weights
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
@@ -39,9 +44,35 @@ logger = logging.getLogger(__name__)
 MAX_PROCESSES = 64
 
 
-def show(config: str | Path | Experiment, *overrides: str) -> str:
+def show(
+    config: str | Path | Experiment,
+    *overrides: str,
+    base: str | None = None,
+    allow: Sequence[str] = (),
+    as_upstream: bool = False,
+) -> str:
     """The resolved config, as YAML that is runnable alone."""
-    return load_config(config, overrides).to_yaml()
+    options = ImportOptions(base, allow, as_upstream)
+    return load_config(*in_our_terms(config, overrides, options)).to_yaml()
+
+
+def import_config(
+    file: str | Path,
+    *overrides: str,
+    base: str | None = None,
+    allow: Sequence[str] = (),
+    as_upstream: bool = False,
+) -> ImportReport:
+    """What became of every key. If the import is refused, it is `report.experiment` that raises."""
+    if not (
+        imported := foreign_file(Path(file), overrides, ImportOptions(base, allow, as_upstream))
+    ):
+        fault = "is no config of AXLearn or Model Garden" if os.path.isfile(file) else "is no file"
+        raise InputError(f"{file}: {fault}. For Seedbed's own configs, use `seedbed show`.")
+    report = imported.report
+    if isinstance(report.result, Experiment):
+        return dataclasses.replace(report, result=overridden(report.result, imported.overrides))
+    return report
 
 
 def check(
@@ -49,12 +80,16 @@ def check(
     *overrides: str,
     data: str | Path | None = None,
     lr_at: Sequence[int] = (),
+    base: str | None = None,
+    allow: Sequence[str] = (),
+    as_upstream: bool = False,
 ) -> CheckReport:
     """Compiles a train step for shapes alone. It looks at the data if that is there."""
     runtime.configure()
     if any(step < 0 for step in lr_at):
         raise InputError("--lr-at counts the updates that are done, from 0.")
-    experiment, splits = resolve(config, overrides, data)
+    ours = in_our_terms(config, overrides, ImportOptions(base, allow, as_upstream))
+    experiment, splits = resolve(*ours, data)
     if experiment.data.train:
         refuse_sets_without_a_split(experiment)
         try:
@@ -81,6 +116,9 @@ def train(
     from_run: str | Location | None = None,
     accept_changes: bool = False,
     processes: int | None = None,
+    base: str | None = None,
+    allow: Sequence[str] = (),
+    as_upstream: bool = False,
     on_step: OnStep | None = None,
 ) -> Run:
     """Trains into the folder `out`, or resumes the run that is in it. The flags are `train`'s."""
@@ -88,8 +126,13 @@ def train(
         raise InputError("--stop-at must be 1 or more.")
     if fake_data and data is not None:
         raise InputError("Give --data or --fake-data, not both.")
+    config, ours = in_our_terms(config, overrides, ImportOptions(base, allow, as_upstream))
+    if rescale and len(ours) < len(overrides):
+        raise InputError(
+            "--rescale needs overrides in Seedbed's spelling, such as train.batch_size."
+        )
     request: dict[str, Any] = {
-        "overrides": overrides,
+        "overrides": ours,
         "out": str(out),
         "data": None if data is None else str(data),
         "fake_data": fake_data,

@@ -36,6 +36,12 @@ class InputError(SeedbedError):
     exit_code = 2
 
 
+class UnsupportedError(SeedbedError):
+    """A foreign config asks for what Seedbed does not have."""
+
+    exit_code = 3
+
+
 class ConfigError(InputError):
     """All the mistakes in a config, one a line."""
 

@@ -15,8 +15,9 @@ from seedbed.config.validation import overridden, validate
 from seedbed.config.yaml_io import Document, dotted, read_yaml
 from seedbed.data.discovery import discover
 from seedbed.data.fake import Fake
-from seedbed.data.splits import Splits, settings_for
-from seedbed.errors import ConfigError, DataError, did_you_mean
+from seedbed.data.splits import DataConfig, Splits, settings_for
+from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
+from seedbed.importers.translate import Imported, ImportOptions, translate
 from seedbed.recipes import RECIPES
 from seedbed.training.experiment import EvalSet, Experiment
 
@@ -28,6 +29,34 @@ FAKE_EVALUATION_EXAMPLES = 64
 
 def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
     return validate(_document(config), Experiment, overrides)
+
+
+def in_our_terms(
+    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+) -> tuple[str | Path | Experiment, Sequence[str]]:
+    """Imports a foreign config, with the overrides in its spelling. Others pass through."""
+    if not (imported := foreign_file(config, overrides, options)):
+        if options.base or options.allow or options.as_upstream:
+            raise InputError(
+                "--base, --allow and --as-upstream are for another framework's config."
+            )
+        return config, overrides
+    report, experiment = imported.report, imported.report.experiment
+    logger.info("Imported from %s. `seedbed import` lists every key.", report.summary())
+    for finding in report.findings:
+        if finding.status == "changed":
+            logger.warning("%s: %s: %s", finding.place, finding.key, finding.note)
+    return experiment, imported.overrides
+
+
+def foreign_file(
+    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+) -> Imported | None:
+    if isinstance(config, Experiment) or (isinstance(config, str) and config in RECIPES):
+        return None
+    path = Path(os.path.expanduser(config))
+    # Not a pipe, which can be read only once.
+    return translate(path, overrides, options, RECIPES) if os.path.isfile(path) else None
 
 
 def resolve(
@@ -119,7 +148,15 @@ def _replace_sources(document: Document, path: str | Path) -> None:
         raise DataError(f"{path}: has {' and '.join(found)}, but no train split. Add one.")
     # A tree of any other shape is a mistake that validation reports.
     if isinstance(document.tree, dict) and isinstance(document.tree.setdefault("data", {}), dict):
-        document.tree["data"].update(plain(settings_for(found)))
+        data = document.tree["data"]
+        with contextlib.suppress(pydantic.ValidationError):
+            old = DataConfig.model_validate(data)
+            moved = {
+                k: old.train and x.following(old.train, found["train"])
+                for k, x in old.extra.items()
+            }
+            found |= {name: source for name, source in moved.items() if source}
+        data.update(plain(settings_for(found)))
 
 
 def _with_a_part_held_out(splits: Splits) -> Splits:

@@ -19,7 +19,7 @@ from seedbed.scores import Scores
 
 class TaskConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
-        "classification": "seedbed.tasks.classification.task:ClassificationConfig",
+        "classification": "seedbed.tasks.classification.config:ClassificationConfig",
     }
 
     training_only: ClassVar[tuple[str, ...]] = ()

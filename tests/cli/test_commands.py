@@ -17,7 +17,7 @@ def test_list_imports_no_jax():
     command = [sys.executable, "-X", "importtime", "-m", "seedbed", "list"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     names = [line.split()[0] for line in result.stdout.splitlines()]
-    assert names == ["digits", "quick_resnet", "resnet50_imagenet"]
+    assert names == ["digits", "quick_resnet", "resnet50_imagenet", "darknet53_imagenet"]
     assert " jax\n" not in result.stderr
     assert " typer\n" in result.stderr
 

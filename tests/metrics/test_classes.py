@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from sklearn import metrics
+from sklearn.metrics import average_precision_score
 
 from seedbed.metrics import Mean
 from seedbed.metrics.classes import ClassCounts, rank_of_label
+from seedbed.metrics.multi_label import PrecisionRecall
 
 RNG = np.random.default_rng(0)
 LOGITS, LABELS = RNG.standard_normal((200, 6), np.float32), RNG.integers(6, size=200)
@@ -35,3 +37,13 @@ def test_a_class_that_never_occurs_has_no_scores():
 
 def test_a_masked_nan_does_not_spoil_a_mean():
     assert Mean.of(np.array([2.0, np.nan]), np.array([True, False])).compute() == 2
+
+
+def test_average_precision_matches_scikit_learn():
+    rng = np.random.default_rng(0)
+    probabilities = (rng.integers(200, size=(90, 4)) + 0.5) / 200
+    targets = rng.random((90, 4)) < probabilities
+    found = PrecisionRecall.of(probabilities, targets, np.arange(90) < 80).compute()
+    for kind in ("micro", "macro"):
+        expected = average_precision_score(targets[:80], probabilities[:80], average=kind)
+        assert found[f"{kind}_ap"] == pytest.approx(expected, rel=1e-5)

@@ -1,28 +1,29 @@
+import json
+
 import jax
 import numpy as np
 import pytest
-from support import reference
+from support import garden, reference
 
 from seedbed.config import Clock
 from seedbed.optim.averaging import EmaConfig, averaged
 from seedbed.optim.optimizers import Adam, AdamW, Sgd
 from seedbed.optim.update import Updater
 
-AXLEARN, GARDEN = reference("axlearn_sgd_trajectories"), reference("garden_sgd")
-CLIPPING_AND_EMA = reference("garden_clipping_and_ema")["cases"]
+AXLEARN, GARDEN = reference("axlearn_sgd_trajectories"), reference("garden_optimizers")
 
 
 def arrays(tree):
     return {name: np.array(values, np.float32) for name, values in tree.items()}
 
 
-def assert_follows(optimizer, params, gradient_at, rates, expected):
+def assert_follows(optimizer, params, gradient_at, rates, expected, atol=1e-6):
     updater = Updater(optimizer, params)
     slots, update = updater.initial_slots(params), jax.jit(updater.__call__)
     for step, (rate, after) in enumerate(zip(rates, expected, strict=True)):
         params, slots, _ = update(params, slots, gradient_at(step, params), np.float32(rate))
         for name, values in after.items():
-            np.testing.assert_allclose(params[name], values, rtol=1e-5, atol=1e-6, err_msg=name)
+            np.testing.assert_allclose(params[name], values, rtol=1e-5, atol=atol, err_msg=name)
 
 
 @pytest.mark.smoke
@@ -46,24 +47,31 @@ def test_axlearn_sgd(name):
         )
 
 
-@pytest.mark.parametrize("name", [*GARDEN["cases"], *CLIPPING_AND_EMA])
-def test_model_garden_sgd(name):
-    problem, case = GARDEN["problem"], (GARDEN["cases"] | CLIPPING_AND_EMA)[name]
-    curvature, target = arrays(problem["curvature"]), arrays(problem["target"])
-    stated = case["optimizer"]["sgd"]
+def imported(case):
+    stated = [
+        f"trainer.optimizer_config.{k}={json.dumps(case.get(k))}" for k in ("optimizer", "ema")
+    ]
+    constant = "trainer.optimizer_config={learning_rate: {type: constant}, warmup: {type: null}}"
+    return garden(*stated, constant, "task.losses.l2_weight_decay=0").experiment
+
+
+def as_our_head(tree):
+    return arrays({name.replace("dense", "head"): values for name, values in tree.items()})
+
+
+@pytest.mark.parametrize("name", GARDEN["cases"])
+def test_model_garden(name):
+    problem, case = GARDEN["problem"], GARDEN["cases"][name]
+    curvature, target = as_our_head(problem["curvature"]), as_our_head(problem["target"])
+    experiment, rates = imported(case), problem["learning_rate_per_step"]
+    schedule, clock = experiment.schedule, experiment.clock()
     assert_follows(
-        Sgd(
-            momentum=stated["momentum"],
-            nesterov=stated["nesterov"],
-            rate_in_momentum=True,
-            clip_value=stated["clipvalue"],
-            clip_tensor_norm=stated["clipnorm"],
-            clip_global_norm=stated["global_clipnorm"],
-        ),
-        arrays(problem["initial"]),
+        experiment.optimizer,
+        as_our_head(problem["initial"]),
         lambda _, params: {k: curvature[k] * (w - target[k]) for k, w in params.items()},
-        problem["learning_rate_per_step"],
-        [step["params"] for step in case["after_step"]],
+        [schedule.replace(learning_rate=x).rate(step, clock) for step, x in enumerate(rates)],
+        [as_our_head(step["params"]) for step in case["after_step"]],
+        atol=5e-6,  # Keras takes 1 - 0.999 in float32.
     )
 
 
@@ -94,15 +102,9 @@ def assert_averages(config, weights, expected):
             np.testing.assert_allclose(average[name], values, rtol=2e-4, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", [name for name in CLIPPING_AND_EMA if name.startswith("ema")])
+@pytest.mark.parametrize("name", [name for name in GARDEN["cases"] if name.startswith("ema")])
 def test_model_garden_ema(name):
-    stated, steps = CLIPPING_AND_EMA[name]["ema"], CLIPPING_AND_EMA[name]["after_step"]
-    config = EmaConfig(
-        decay=stated["average_decay"],
-        ramp=stated["dynamic_decay"],
-        start=stated["start_step"],
-        starts_from="zero",
-    )
+    config, steps = imported(GARDEN["cases"][name]).ema, GARDEN["cases"][name]["after_step"]
     assert_averages(config, [step["params"] for step in steps], [step["average"] for step in steps])
 
 

@@ -84,7 +84,7 @@ def test_resnet50_has_axlearns_shapes_decay_and_initial_values():
     found = {
         name: {
             "shape": list(x.shape),
-            "weight_decay_scale": learner.updater.decay.rates.get(name, 0) / 1e-4,
+            "weight_decay_scale": learner.updater.decay_rates.get(name, 0) / 1e-4,
         }
         for name, x in (params | buffers).items()
     }

@@ -1,10 +1,11 @@
+import json
+
 import numpy as np
 import pytest
-from support import reference
+from support import garden, reference
 
 from seedbed.config import Clock
-from seedbed.optim import Schedule
-from seedbed.optim.schedules import Cosine, InverseSqrt
+from seedbed.optim.schedules import Cosine, InverseSqrt, Polynomial
 from seedbed.resolve import load_config
 
 AXLEARN, GARDEN = reference("axlearn_lr_schedule"), reference("garden_schedules")["schedules"]
@@ -36,40 +37,31 @@ def test_trax_inverse_square_root():
     assert_rates(schedule, Clock(500_000), [step - 1 for step in seed["steps"][1:]], seed["lr"][1:])
 
 
-def from_garden(case):
-    """None for the shapes that Seedbed has no schedule for."""
-    kind = case["learning_rate"]["type"]
-    stated, warmup = case["learning_rate"][kind], case["warmup"]
-    base = stated.get("initial_learning_rate") or stated.get("learning_rate")
-    settings = {"decay_start": stated.get("offset"), "decay_length": stated.get("decay_steps")}
-    if warmup["type"] == "polynomial" or stated.get("cycle"):
-        return None
-    if kind == "constant":
-        settings = {}
-    elif kind == "cosine":
-        settings["final_factor"] = stated["alpha"]
-    elif kind == "polynomial":
-        settings |= {"power": stated["power"], "final_factor": stated["end_learning_rate"] / base}
-    elif kind == "exponential":
-        settings["decay_every"] = settings.pop("decay_length")
-        settings |= {"decay_factor": stated["decay_rate"], "staircase": bool(stated["staircase"])}
-    elif kind == "stepwise" and case["train_steps"] < 2**24:  # Past it, upstream rounds the step.
-        base, *values = stated["values"]
-        settings = {"boundaries": stated["boundaries"], "boundary_keeps_old_rate": True}
-        settings["factors"] = [value / base for value in values]
-    elif kind == "power":
-        kind, settings = "inverse_sqrt", {"timescale": 1}
-    else:
-        return None
-    if linear := warmup.get("linear"):
-        settings |= {
-            "warmup": linear["warmup_steps"],
-            "warmup_from": linear["warmup_learning_rate"],
-        }
-    return Schedule.model_validate({"type": kind, "learning_rate": base, **settings})
-
-
-@pytest.mark.parametrize("name", [name for name, case in GARDEN.items() if from_garden(case)])
+@pytest.mark.parametrize("name", GARDEN)
 def test_model_garden(name):
     case = GARDEN[name]
-    assert_rates(from_garden(case), Clock(case["train_steps"]), case["steps"], case["values"])
+    stated = [
+        f"trainer.optimizer_config.{k}={json.dumps(case[k])}" for k in ("learning_rate", "warmup")
+    ]
+    experiment = garden(*stated, f"trainer.train_steps={case['train_steps']}").experiment
+    assert_rates(experiment.schedule, experiment.clock(), case["steps"], case["values"])
+
+
+@pytest.mark.parametrize("case", reference("garden_schedules")["ranking"].values())
+def test_model_gardens_schedule_for_embeddings(case):
+    stated = case["args"]
+    schedule = Polynomial(
+        learning_rate=stated["learning_rate"] * stated["batch_size"] / 2048,
+        warmup=stated["warmup_steps"],
+        decay_start=stated["decay_start_steps"],
+        decay_length=stated["decay_steps"],
+        power=stated["decay_exp"],
+        final_factor=0 if stated["warmup_steps"] else 1,  # No warm-up means no decay, upstream.
+        min_rate=0.01,
+    )
+    assert_rates(schedule, Clock(10**6), case["steps"], case["values"])
+
+
+def test_the_darknet53_recipe_has_model_gardens_rates():
+    experiment, case = load_config("darknet53_imagenet"), GARDEN["seed001_darknet53"]
+    assert_rates(experiment.schedule, experiment.clock(), case["steps"], case["values"])

@@ -12,6 +12,10 @@ from seedbed.training.job import Job
 
 TASKS = {
     "classification": ("digits", *TINY, "task.dropout=0.1"),
+    "multi-label, on a Darknet, with mixing": (
+        *("digits", *TINY[2:], "task.backbone={type: darknet, blocks: [1], width: 8, csp: true}"),
+        *("task.multi_label=true", "task.loss=sigmoid_cross_entropy", "task.mix.probability=0.3"),
+    ),
     "outside backbone and loss": (
         *("digits", *TINY[2:], "schedule.learning_rate=0.03"),
         *(

@@ -20,7 +20,10 @@ class Backbone(Protocol):
 
 
 class BackboneConfig(Choice):
-    types: ClassVar[Mapping[str, str]] = {"resnet": "seedbed.backbones.resnet:ResNetConfig"}
+    types: ClassVar[Mapping[str, str]] = {
+        "resnet": "seedbed.backbones.resnet:ResNetConfig",
+        "darknet": "seedbed.backbones.darknet:DarknetConfig",
+    }
 
     @abc.abstractmethod
     def build(self, input_channels: int, rngs: nnx.Rngs) -> Backbone:

@@ -33,6 +33,9 @@ _BLOCKS_BY_DEPTH = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
     200: (3, 24, 36, 3),
+    270: (4, 29, 53, 4),
+    350: (4, 36, 72, 4),
+    420: (4, 44, 87, 4),
 }
 
 Layer = tuple[int, int, int]
@@ -42,20 +45,25 @@ Layer = tuple[int, int, int]
 class ResNetConfig(BackboneConfig):
     alternatives: ClassVar[tuple[str, ...]] = ("depth", "blocks")
 
-    depth: Literal[10, 18, 26, 34, 50, 101, 152, 200] | None = setting(
+    depth: Literal[10, 18, 26, 34, 50, 101, 152, 200, 270, 350, 420] | None = setting(
         "A standard depth, in place of `blocks`.", default=None
     )
     blocks: tuple[Annotated[int, pydantic.Field(gt=0, le=500)], ...] | None = setting(
         "The number of blocks in each stage, in place of `depth`.",
         default=None,
-        min_length=1,
         max_length=8,
     )
     block: Literal["basic", "bottleneck"] | None = setting(
         "Unset: bottleneck for a `depth` of 50 or more, otherwise basic.", default=None
     )
     width: int = setting(
-        "The stem's channels, which double with each stage.", default=64, ge=2, le=8192
+        "The first stage's channels, which double with each stage.", default=64, ge=2, le=8192
+    )
+    stem_width: int | None = setting(
+        "The stem's channels before it halves the image. Unset: `width`.",
+        default=None,
+        ge=2,
+        le=8192,
     )
     stem: Literal["v0", "v1", "small"] = setting(
         "v0: one 7x7 convolution; v1: three 3x3; both halve the image. small: one 3x3, no stride.",
@@ -70,6 +78,11 @@ class ResNetConfig(BackboneConfig):
         "(average_pool is ResNet-D).",
         default="strided",
     )
+    uniform_stages: bool = setting(
+        "Give the first stage's first block a shortcut like the other stages', pooling included, "
+        "although it keeps its size. Model Garden does.",
+        default=False,
+    )
     se_ratio: float = setting(
         "Squeeze-excitation's hidden width over its input's; 0 is off.", default=0.0, ge=0, le=1
     )
@@ -78,7 +91,9 @@ class ResNetConfig(BackboneConfig):
         "of it.",
         default=0.0,
     )
-    activation: Activation = setting("gelu is the tanh form.", default="relu")
+    activation: Activation = setting(
+        "gelu is the tanh form, and leaky_relu has a slope of 0.1.", default="relu"
+    )
     padding: Padding = setting(
         "symmetric (PyTorch, AXLearn) or same (TensorFlow); they differ at stride 2.",
         default="symmetric",
@@ -105,25 +120,25 @@ class ResNetConfig(BackboneConfig):
 class ResNet(nnx.Module):
     def __init__(self, config: ResNetConfig, input_channels: int) -> None:
         self.stem = Stem(config, input_channels)
-        self.channels: dict[int, int] = {}
-        channels, sizes = config.width, config.stage_sizes
+        channels, sizes = self.stem.outputs, config.stage_sizes
+        self.size, self.channels = len(sizes), {self.stem.level: channels}
         for index, size in enumerate(sizes):
             drop_rate = config.stochastic_depth * (index + 2) / (len(sizes) + 1)
             blocks = {}
             for number in range(size):
                 stride = 2 if index > 0 and number == 0 else 1
                 layers = config.block_layers(config.width * 2**index, stride)
-                blocks[f"block{number}"] = Block(config, channels, layers, drop_rate)
+                blocks[f"block{number}"] = Block(config, channels, layers, drop_rate, number == 0)
                 channels = layers[-1][0]
             setattr(self, f"stage{index}", Stage(blocks))
             self.channels[self.stem.level + index] = channels
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
         x = self.stem(images, mode)
-        features = {}
-        for index, level in enumerate(sorted(self.channels)):
+        features = {self.stem.level: x}
+        for index in range(self.size):
             name = f"stage{index}"
-            x = features[level] = getattr(self, name)(x, mode.fork(name))
+            x = features[self.stem.level + index] = getattr(self, name)(x, mode.fork(name))
         return features
 
 
@@ -163,7 +178,8 @@ class ConvStack(Segment):
 
 class Stem(ConvStack):
     def __init__(self, config: ResNetConfig, channels: int) -> None:
-        width, half = config.width, config.width // 2
+        width = config.stem_width or config.width
+        half = width // 2
         layers = {
             "v0": [(width, 7, 2)],
             "v1": [(half, 3, 2), (half, 3, 1), (width, 3, 1)],
@@ -172,7 +188,8 @@ class Stem(ConvStack):
         self.pool = config.stem_pool or ("none" if config.stem == "small" else "max")
         self.level = (config.stem != "small") + (self.pool != "none")
         if self.pool == "conv":
-            layers.append((width, 3, 2))
+            layers.append((config.width, 3, 2))
+        self.outputs = layers[-1][0]
         super().__init__(config, channels, layers)
 
     def forward(self, x: Array, mode: Mode) -> Array:
@@ -182,11 +199,16 @@ class Stem(ConvStack):
 
 class Block(ConvStack):
     def __init__(
-        self, config: ResNetConfig, channels: int, layers: list[Layer], drop_rate: float
+        self,
+        config: ResNetConfig,
+        channels: int,
+        layers: list[Layer],
+        drop_rate: float,
+        is_first: bool,
     ) -> None:
         super().__init__(config, channels, layers, 0 if config.zero_init_residual else 1)
         outputs, stride = layers[-1][0], max(stride for *_, stride in layers)
-        reshapes = stride > 1 or outputs != channels
+        reshapes = stride > 1 or outputs != channels or (is_first and config.uniform_stages)
         self.shortcut = Shortcut(config, channels, outputs, stride) if reshapes else None
         self.gate = SqueezeExcitation(config, outputs) if config.se_ratio else None
         self.drop_rate = drop_rate
@@ -202,14 +224,15 @@ class Block(ConvStack):
 
 class Shortcut(nnx.Module):
     def __init__(self, config: ResNetConfig, inputs: int, outputs: int, stride: int) -> None:
-        self.pool = None if stride == 1 or config.shortcut == "strided" else config.shortcut
+        pools = config.shortcut != "strided" and (stride > 1 or config.uniform_stages)
+        self.pool, self.stride = config.shortcut if pools else None, stride
         self.conv = _conv(config, inputs, outputs, 1, 1 if self.pool else stride)
         self.norm = BatchNorm(outputs, config.norm)
 
     def __call__(self, x: Array, mode: Mode) -> Array:
         if self.pool:
             pool = average_pool if self.pool == "average_pool" else max_pool
-            x = pool(x, (2, 2), (2, 2), "same")
+            x = pool(x, (2, 2), (self.stride,) * 2, "same")
         return self.norm(self.conv(x), mode)
 
 

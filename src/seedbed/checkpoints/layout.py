@@ -99,7 +99,8 @@ def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
         # This process acts alone, and must not wait for the run's others.
         me = jax.process_index() if jax.distributed.is_initialized() else 0
         alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        # Weights hardly compress, and trying takes the cores from training.
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
         checkpointer = stack.enter_context(ocp.Checkpointer(handler, multiprocessing_options=alone))
         yield checkpointer, folder / "arrays"
 

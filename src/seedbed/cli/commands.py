@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 
 Config = Annotated[
-    str, typer.Argument(metavar="CONFIG", help="A recipe's name, a YAML file or module:function.")
+    str, typer.Argument(metavar="CONFIG", help="A recipe's name, a config file or module:function.")
 ]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
@@ -32,11 +32,26 @@ Overrides = Annotated[
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URL.")]
 Data = Annotated[
     str | None,
-    typer.Option(metavar="PATH", help="Class folders or CSV lists, in place of the config's data."),
+    typer.Option(metavar="PATH", help="Folders, lists or records, in place of the config's data."),
 ]
 Step = Annotated[str, typer.Option(metavar="best|last|N", help="Which checkpoint to use.")]
 Weights = Annotated[
     str | None, typer.Option(metavar="ema|raw", help="Default: the average, where one was kept.")
+]
+_FOREIGN = "For another framework's config"
+Base = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The experiment that it overrides.", rich_help_panel=_FOREIGN
+    ),
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY", help="Go on without an unsupported key.", rich_help_panel=_FOREIGN),
+]
+AsUpstream = Annotated[
+    bool,
+    typer.Option("--as-upstream", help="Keep upstream's faults too.", rich_help_panel=_FOREIGN),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
@@ -63,9 +78,44 @@ def list_recipes() -> None:
 
 
 @app.command()
-def show(config: Config, overrides: Overrides = None) -> None:
+def show(
+    config: Config,
+    overrides: Overrides = None,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+) -> None:
     """Print the resolved config, as YAML that is runnable alone."""
-    print(seedbed.show(config, *overrides or ()), end="")
+    print(seedbed.show(config, *overrides or (), **_foreign(base, allow, as_upstream)), end="")
+
+
+@app.command("import")
+def import_config(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="An AXLearn or Model Garden config.")],
+    overrides: Overrides = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="YAML", help="Write the new config here."),
+    ] = None,
+    json: Json = False,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+) -> None:
+    """Account for every key of another framework's config."""
+    if (
+        output
+        and os.path.exists(output)
+        and os.path.exists(file)
+        and os.path.samefile(file, output)
+    ):
+        raise InputError(f"{output}: is the file that is being imported. Choose another -o.")
+    report = seedbed.import_config(file, *overrides or (), **_foreign(base, allow, as_upstream))
+    results.print_import(report, json)
+    text = report.to_yaml()
+    if output:
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+        Path(output).write_text(text, encoding="utf-8")
 
 
 @app.command()
@@ -77,10 +127,14 @@ def check(
         str | None, typer.Option(metavar="N,N,...", help="Print the learning rate after N updates.")
     ] = None,
     json: Json = False,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
 ) -> None:
     """Print a config's parameters, schedule, FLOPs and memory, without training."""
     steps = [] if lr_at is None else [_step_number(n, "--lr-at N,N,...") for n in lr_at.split(",")]
-    results.print_check(seedbed.check(config, *overrides or (), data=data, lr_at=steps), json)
+    options = {"data": data, "lr_at": steps, **_foreign(base, allow, as_upstream)}
+    results.print_check(seedbed.check(config, *overrides or (), **options), json)
 
 
 @app.command()
@@ -115,6 +169,9 @@ def train(
         int | None,
         typer.Option(metavar="N", help="Start N local processes, and restart them if one dies."),
     ] = None,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
 ) -> None:
     """Train a model, or resume the run that is in --out."""
     with progress_display() as on_step:
@@ -131,6 +188,7 @@ def train(
             accept_changes=accept_changes,
             processes=processes,
             on_step=on_step,
+            **_foreign(base, allow, as_upstream),
         )
     if not (member := membership(os.environ)) or member.process == 0:
         results.print_outcome(run)
@@ -197,6 +255,10 @@ def export(
     """Write a run's weights, with its config and labels, to one file."""
     written = seedbed.export(run, output, format=format, **_which(step, weights))
     print(terminal.printable(str(written)))
+
+
+def _foreign(base: str | None, allow: list[str] | None, as_upstream: bool) -> dict[str, Any]:
+    return {"base": base, "allow": allow or (), "as_upstream": as_upstream}
 
 
 def _which(step: str, weights: str | None) -> dict[str, Any]:

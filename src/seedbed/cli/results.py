@@ -12,6 +12,7 @@ from seedbed.cli.terminal import print_error, printable
 from seedbed.scores import Scores, summary, to_json
 
 if TYPE_CHECKING:
+    from seedbed.importers.report import ImportReport
     from seedbed.runs import Run
     from seedbed.training.check import CheckReport
 
@@ -45,6 +46,23 @@ def print_check(report: CheckReport, as_json: bool) -> None:
             ("Memory", ", ".join(f"{k} {decimal(n)}" for k, n in report.memory_bytes.items())),
         ]
     )
+
+
+def print_import(report: ImportReport, as_json: bool) -> None:
+    if as_json:
+        print(to_json(report.to_tree()))
+        return
+    print(report.summary())
+    for status in ("unsupported", "changed", "mapped", "inert"):
+        rows = [
+            (x.line, x.key, _brief(x.value), x.note) for x in report.findings if x.status == status
+        ]
+        if rows:
+            print(f"\n{status}")
+            _print_table([("Line", "Key", "Value", "Note"), *rows])
+    if rows := [(None, key, _brief(x), note) for key, (x, note) in report.assumed.items()]:
+        print("\nassumed, from upstream's defaults")
+        _print_table([("Key", "Value", "Note"), *(row[1:] for row in rows)])
 
 
 def print_outcome(run: Run) -> None:
@@ -101,6 +119,11 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return "-" if value is None else printable(str(value)).replace("\n", "\\n")
+
+
+def _brief(value: Any) -> str:
+    text = value if isinstance(value, str) and value else to_json(value)
+    return text if len(text) <= 32 else f"...{text[-29:]}"
 
 
 def _shape(shape: Sequence[int]) -> str:

@@ -2,24 +2,26 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import pydantic
 
 from seedbed.config.base import Config, setting
 
 
-class PathRule(Config):
-    pattern: str = setting("A regular expression that must match a parameter's whole path.")
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression ({error}). For any text, use .*") from None
+    return pattern
 
-    @pydantic.field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"not a regular expression ({error}). For any text, use .*") from None
-        return pattern
+
+Pattern = Annotated[str, pydantic.AfterValidator(_compiles)]
+
+
+class PathRule(Config):
+    pattern: Pattern = setting("A regular expression that must match a parameter's whole path.")
 
 
 Rule = TypeVar("Rule", bound=PathRule)

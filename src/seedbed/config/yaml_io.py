@@ -23,6 +23,7 @@ KeyPath = tuple[str | int, ...]
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
+_TUPLE = "tag:yaml.org,2002:python/tuple"
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels."
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
@@ -34,6 +35,10 @@ class Document:
     tree: Any
     places: dict[KeyPath, str]
     mistakes: list[str] = dataclasses.field(default_factory=list)
+    replaced: list[tuple[KeyPath, Any, dict[KeyPath, str]]] = dataclasses.field(
+        default_factory=list
+    )
+    """In a foreign file, each value that a later one of the same key replaces, with its places."""
 
     def place_of(self, path: KeyPath) -> str:
         while path and path not in self.places:
@@ -45,9 +50,10 @@ def read_yaml(path: Path) -> Document:
     return parse_yaml(read_text(path, MAX_MIB), str(path))
 
 
-def parse_yaml(text: str, source: str) -> Document:
+def parse_yaml(text: str, source: str, foreign: bool = False) -> Document:
+    """A foreign file may repeat a key, and may tag a list as a tuple."""
     try:
-        return _Builder(text, source).document()
+        return _Builder(text, source, foreign).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
@@ -78,10 +84,10 @@ def _scalar(text: str) -> Any:
 class _Builder:
     """Works on the parser's events, so that a limit stops it before a bomb has unfolded."""
 
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, foreign: bool) -> None:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
-        self._source = source
+        self._source, self._foreign = source, foreign
         self._result = Document(None, {(): source})
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
@@ -103,7 +109,7 @@ class _Builder:
             return self._alias(event, path)
         if len(path) > MAX_DEPTH:
             self._refuse(event, _TOO_DEEP)
-        if event.tag is not None:
+        if event.tag is not None and not (self._foreign and event.tag == _TUPLE):
             self._refuse(event, f"the tag {event.tag} is not supported. Write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else _scalar(event.value)
@@ -139,7 +145,15 @@ class _Builder:
                 self._refuse(event, "a key must be a plain name.")
             here = (*path, event.value)
             merges |= event.value == "<<" and not event.style
-            if event.value in items:
+            if event.value in items and self._foreign:
+                old = items[event.value]
+                places = {
+                    path: self._result.places.pop(path)
+                    for path in _paths(old, here)
+                    if path in self._result.places
+                }
+                self._result.replaced.append((here, old, places))
+            elif event.value in items:
                 self._result.mistakes.append(
                     f"{self._place(event)}: {dotted(here)} is already set at "
                     f"{self._result.places[here]}. Remove one of the two."
@@ -163,6 +177,12 @@ class _Builder:
 
     def _refuse(self, event: Any, cause: str) -> NoReturn:
         raise ConfigError(f"{self._place(event)}: {cause}")
+
+
+def _paths(value: Any, path: KeyPath) -> Iterator[KeyPath]:
+    yield path
+    for name, child in value.items() if isinstance(value, dict) else ():
+        yield from _paths(child, (*path, name))
 
 
 def _depth(value: Any) -> int:

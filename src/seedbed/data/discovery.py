@@ -6,6 +6,7 @@ from pathlib import Path
 
 from seedbed.data import delimited
 from seedbed.data.listing import visible_entries
+from seedbed.data.records.tfrecord import is_tfrecord
 from seedbed.data.source import SourceConfig, split_named
 from seedbed.errors import DataError, some_of
 
@@ -13,8 +14,8 @@ logger = logging.getLogger(__name__)
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _LAYOUTS = (
-    "Expected class folders (CLASS/IMAGE) or a CSV file with the columns file and label, either "
-    "alone or once for each of train, validation and test."
+    "Expected class folders (CLASS/IMAGE), a CSV file with the columns file and label, or TFRecord "
+    "files, either alone or once for each of train, validation and test; or a TFDS folder."
 )
 
 
@@ -25,7 +26,7 @@ def discover(location: str | Path) -> dict[str, SourceConfig]:
     path = Path(os.path.abspath(os.path.expanduser(location)))
     if not path.exists():
         raise DataError(f"{path}: no such file or folder. {_LAYOUTS}")
-    if path.is_file() and path.suffix.lower() in _ARCHIVES:
+    if path.is_file() and path.suffix.lower() in _ARCHIVES and not is_tfrecord(path):
         raise DataError(f"{path}: is an archive. Unpack it, and give the folder.")
     found = (_named_splits(path) if path.is_dir() else {}) or _recognise(path)
     if not found:

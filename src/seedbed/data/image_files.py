@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 
 from seedbed.data.images import read_image
-from seedbed.data.source import Record, Source
+from seedbed.data.source import Label, Record, Source
 
 
 class ImageFiles(Source):
-    labels: Sequence[str]
+    labels: Sequence[Label]
 
     def __init__(self, root: str, files: Sequence[str], labels: Sequence[str]) -> None:
         """`files` are relative to `root`, unless they are absolute."""

@@ -43,6 +43,11 @@ class ImageList(SourceConfig):
     )
     file_column: str | None = setting("Unset: file, path, image or the like.", default=None)
     label_column: str | None = setting("Unset: label, class or the like.", default=None)
+    label_separator: str | None = setting(
+        "Parts a cell that holds several labels, for `task.multi_label`.",
+        default=None,
+        min_length=1,
+    )
     split: Literal["train", "validation", "test"] | None = setting(
         "Keep only the rows that have this in a column called split.", default=None
     )
@@ -61,7 +66,11 @@ class ImageList(SourceConfig):
         if missing:
             cure = "Mend these rows, or set the source's `root` to the folder of the images."
             raise DataError(some_of(missing, separator="\n") + f"\n{cure}")
-        return _ListedImages(self.path, root, entries)
+        images = _ListedImages(self.path, root, entries)
+        if self.label_separator:
+            cells = (str(cell).split(self.label_separator) for cell in images.labels)
+            images.labels = [tuple(filter(None, map(str.strip, cell))) for cell in cells]
+        return images
 
     @classmethod
     def recognise(cls, path: Path) -> dict[str, Self]:

@@ -11,9 +11,13 @@ import numpy as np
 import pydantic
 
 from seedbed.config import Choice
+from seedbed.errors import DataError
 
 Record = dict[str, Any]
 """One decoded item, such as `image` (uint8 RGB) and `label` (the class's name)."""
+
+Label = str | tuple[str, ...]
+"""A class's name, or the names of any number of classes."""
 
 Example = dict[str, Any]
 """A record made ready for the model: NumPy arrays of fixed shapes."""
@@ -32,6 +36,17 @@ LocalPath = Annotated[str, pydantic.AfterValidator(_absolute)]
 """Made absolute at once, so that a stored config means the same in any working directory."""
 
 
+PathOrUrl = Annotated[str, pydantic.AfterValidator(lambda x: x if "://" in x else _absolute(x))]
+"""An imported config may name a bucket. It is refused when the source is opened."""
+
+
+def refuse_a_bucket(location: str) -> None:
+    if "://" in location:
+        raise DataError(
+            f"{location}: Seedbed opens no data in a bucket. Copy or mount it, and add --data PATH."
+        )
+
+
 class Fetch(Protocol):
     """How a task reads records. In training, a corrupt one comes back as its replacement."""
 
@@ -43,8 +58,14 @@ class Fetch(Protocol):
 class Source(abc.ABC):
     """Random access to one split. Several threads read from it at once."""
 
-    labels: Sequence[str] | None = None
+    labels: Sequence[Label] | None = None
     """Each record's class, where that is known without decoding it."""
+
+    classes: Sequence[str] | None = None
+    """All the classes by id, where the format numbers them. Some may have no record."""
+
+    label_offset = 0
+    """The number that such a format stores for its first class."""
 
     is_fake = False
     """It has no records, and the task makes up each example."""
@@ -79,6 +100,8 @@ class Source(abc.ABC):
 
 class SourceConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
+        "tfds": "seedbed.data.records.tfds:Tfds",
+        "image_records": "seedbed.data.records.image_records:ImageRecords",
         "image_list": "seedbed.data.image_list:ImageList",
         "image_folder": "seedbed.data.image_folder:ImageFolder",
         "digits": "seedbed.data.digits:Digits",
@@ -94,11 +117,16 @@ class SourceConfig(Choice):
         """For `--data`: the splits at `path` if it has this format. A lone one is named ''."""
         return {}
 
+    def following(self, old: "SourceConfig", new: "SourceConfig") -> Self | None:
+        """For `--data`: this split in the data set of `new`, if it was a part of that of `old`."""
+        return None
+
 
 class Subset(Source):
     def __init__(self, source: Source, indices: np.ndarray) -> None:
         self._source, self._indices = source, indices
-        self.is_fake = source.is_fake
+        self.is_fake, self.classes = source.is_fake, source.classes
+        self.label_offset = source.label_offset
         if source.labels is not None:
             self.labels = [source.labels[index] for index in indices]
 

@@ -25,6 +25,8 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 _Side = Annotated[int, pydantic.Field(gt=0, le=16384)]
 _Positive = pydantic.PositiveFloat
 _Fraction = Annotated[float, pydantic.Field(gt=0, le=1)]
+Shares = Annotated[tuple[_Fraction, _Fraction], pydantic.AfterValidator(_ascending)]
+Bounds = Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascending)]
 
 
 class ImageFormat(Config):
@@ -75,6 +77,9 @@ class ImageTransform(Choice):
         "pad_and_crop": "seedbed.data.transforms:PadAndCrop",
         "flip": "seedbed.data.transforms:Flip",
         "center_crop": "seedbed.data.transforms:CenterCrop",
+        "rand_augment": "seedbed.data.distortions:RandAugment",
+        "color_jitter": "seedbed.data.distortions:ColorJitter",
+        "random_erasing": "seedbed.data.distortions:RandomErasing",
     }
 
     @abc.abstractmethod
@@ -102,23 +107,21 @@ class CenterCrop(ImageTransform):
 class RandomResizedCrop(ImageTransform):
     """A box of random area and shape, resized. Where none fits, the default centre crop."""
 
-    area: Annotated[tuple[_Fraction, _Fraction], pydantic.AfterValidator(_ascending)] = setting(
-        "The bounds of the box's share of the image.", default=(0.08, 1.0)
-    )
-    aspect: Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascending)] = setting(
-        "The bounds of its width over its height.", default=(3 / 4, 4 / 3)
-    )
+    area: Shares = setting("The bounds of the box's share of the image.", default=(0.08, 1.0))
+    aspect: Bounds = setting("The bounds of its width over its height.", default=(3 / 4, 4 / 3))
     uniform_in: Literal["area", "height"] = setting(
         "area, with a log-uniform aspect, is PyTorch's draw. height, with a uniform aspect, is "
         "TensorFlow's; it favours small boxes and never takes the whole image.",
         default="area",
     )
     attempts: int = setting("Draws before giving up.", default=10, gt=0, le=1000)
+    resize: bool = setting("false leaves that to a later transform.", default=True)
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
-        return target.resize(self.box(image.shape[0], image.shape[1], rng).crop(image))
+        cropped = self.box(image.shape[0], image.shape[1], rng).crop(image)
+        return target.resize(cropped) if self.resize else cropped
 
     def box(self, height: int, width: int, rng: np.random.Generator) -> Box:
         draw = self._draw_area if self.uniform_in == "area" else self._draw_height

@@ -5,9 +5,10 @@ import functools
 import logging
 import os
 import platform
-from pathlib import Path
 
 import jax
+
+from seedbed.cache import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +34,11 @@ def _enable_compilation_cache() -> None:
     options = jax.config.values
     if options["jax_compilation_cache_dir"] or not options["jax_enable_compilation_cache"]:
         return
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "seedbed")
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("jax")))
     except OSError as error:
-        logger.warning("Compiled code is not cached: %s: %s.", folder, error.strerror)
+        logger.warning("Compiled code is not cached: %s: %s.", error.filename, error.strerror)
         return
-    jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

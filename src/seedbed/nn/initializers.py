@@ -31,7 +31,9 @@ class VarianceScaling(Config):
     """Zero-mean values of variance `scale / fan`, for a kernel of shape (..., in, out)."""
 
     scale: float = setting("The variance times the fan: 2 is He, 1 is LeCun.", default=2.0, ge=0)
-    fan: Literal["in", "out", "average"] = setting("Which fan divides the scale.", default="out")
+    fan: Literal["in", "out", "average", "none"] = setting(
+        "Which fan divides the scale. With none, the scale is the variance.", default="out"
+    )
     distribution: Literal["normal", "truncated_normal", "uniform"] = setting(
         "A truncated normal is cut at two deviations and widened to keep the variance.",
         default="normal",
@@ -39,8 +41,9 @@ class VarianceScaling(Config):
 
     def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         *window, inputs, outputs = shape
-        channels = {"in": inputs, "out": outputs, "average": (inputs + outputs) / 2}[self.fan]
-        return math.sqrt(self.scale / (channels * math.prod(window))) * self._unit(rng, shape)
+        channels = {"in": inputs, "out": outputs, "average": (inputs + outputs) / 2}
+        fan = 1 if self.fan == "none" else channels[self.fan] * math.prod(window)
+        return math.sqrt(self.scale / fan) * self._unit(rng, shape)
 
     def _unit(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         if self.distribution == "uniform":

@@ -11,6 +11,7 @@ from seedbed.config import setting
 from seedbed.config.pattern import PathRule, first_match
 
 DecayMode = Literal["coupled", "l2_loss", "decoupled"]
+Stage = DecayMode | Literal["adapted"]
 
 
 class DecayScale(PathRule):
@@ -21,13 +22,13 @@ class DecayScale(PathRule):
 class WeightDecay:
     """An update passes through every stage; the mode decides which of them acts."""
 
-    mode: DecayMode
+    mode: Stage
     rates: dict[str, float]
     """Only the parameters that decay."""
 
     @classmethod
     def by_path(
-        cls, mode: DecayMode, rate: float, rules: Sequence[DecayScale], paths: Iterable[str]
+        cls, mode: Stage, rate: float, rules: Sequence[DecayScale], paths: Iterable[str]
     ) -> "WeightDecay":
         scales = {path: rule.scale if (rule := first_match(rules, path)) else 1 for path in paths}
         return cls(mode, {path: rate * scale for path, scale in scales.items() if rate * scale})
@@ -39,7 +40,7 @@ class WeightDecay:
         return jnp.stack(squares).sum() / 2
 
     def add(
-        self, stage: DecayMode, to: dict[str, Any], params: dict[str, Any], factor: Any = 1
+        self, stage: Stage, to: dict[str, Any], params: dict[str, Any], factor: Any = 1
     ) -> dict[str, Any]:
         """Adds `factor * rate * w`, if this is the stage at which the decay acts."""
         if stage != self.mode:

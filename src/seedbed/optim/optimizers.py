@@ -3,8 +3,9 @@
 import abc
 import math
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -17,6 +18,10 @@ class OptimizerConfig(Choice):
         "sgd": "seedbed.optim.optimizers:Sgd",
         "adam": "seedbed.optim.optimizers:Adam",
         "adamw": "seedbed.optim.optimizers:AdamW",
+        "rmsprop": "seedbed.optim.adaptive:RmsProp",
+        "adagrad": "seedbed.optim.adaptive:Adagrad",
+        "lars": "seedbed.optim.adaptive:Lars",
+        "lamb": "seedbed.optim.adaptive:Lamb",
     }
 
     weight_decay: float = setting("The decay rate; 0 is off.", default=0.0, ge=0)
@@ -29,6 +34,11 @@ class OptimizerConfig(Choice):
     decay_scales: tuple[DecayScale, ...] = setting(
         "The first rule that matches a parameter scales its decay; with none, the scale is 1.",
         default=(),
+    )
+    kernel_l2_loss: float = setting(
+        "The rate of an l2_loss on every kernel, beside `weight_decay`, as in Model Garden.",
+        default=0.0,
+        ge=0,
     )
     clip_value: float | None = setting(
         "Clip each gradient value to this size, before the other two.", default=None, gt=0
@@ -79,9 +89,21 @@ class Adam(OptimizerConfig):
     beta1: Share = setting("The decay of the gradients' moving average.", default=0.9)
     beta2: Share = setting("The decay of the squared gradients' moving average.", default=0.999)
     epsilon: float = setting("Added to the corrected second moment's root.", default=1e-8, gt=0)
+    epsilon_before_correction: bool = setting(
+        "Add it to the uncorrected root, as Keras does.", default=False
+    )
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
-        return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+        return optax.chain(self.direction(), optax.scale(-learning_rate))
+
+    def direction(self) -> optax.GradientTransformation:
+        usual = optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
+
+        def update(gradients: Any, state: Any, params: Any) -> Any:
+            epsilon = self.epsilon / jnp.sqrt(-jnp.expm1((state.count + 1) * jnp.log(self.beta2)))
+            return optax.scale_by_adam(self.beta1, self.beta2, epsilon).update(gradients, state)
+
+        return usual._replace(update=update) if self.epsilon_before_correction else usual
 
     def rate_factor(self, batch_ratio: float) -> float:
         return math.sqrt(batch_ratio)

@@ -1,6 +1,6 @@
 """From the gradients of a task's loss to new parameters: decay, clipping and the optimizer."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import optax
 from jax import Array
 
 from seedbed.nn import Arrays
+from seedbed.optim.decay import WeightDecay
 from seedbed.optim.optimizers import OptimizerConfig
 
 
@@ -19,14 +20,29 @@ class Updated(NamedTuple):
 
 
 class Updater:
-    def __init__(self, config: OptimizerConfig, paths: Iterable[str]) -> None:
+    def __init__(self, config: OptimizerConfig, paths: Collection[str]) -> None:
         self.config, self.decay = config, config.decay(paths)
+        kernels = [path for path in paths if path.endswith("kernel")]
+        self._kernel_l2 = WeightDecay.by_path("l2_loss", config.kernel_l2_loss, (), kernels)
+
+    @property
+    def decay_rates(self) -> dict[str, float]:
+        """Of both kinds together, for the parameters that decay."""
+        own, more = self.decay.rates, self._kernel_l2.rates
+        return {path: own.get(path, 0) + more.get(path, 0) for path in own | more}
+
+    def l2_loss(self, params: Arrays) -> Array | None:
+        terms = [
+            x for x in (self.decay.loss(params), self._kernel_l2.loss(params)) if x is not None
+        ]
+        return sum(terms[1:], terms[0]) if terms else None
 
     def initial_slots(self, params: Arrays) -> Any:
         return self.config.build(jnp.zeros(())).init(params)
 
     def __call__(self, params: Arrays, slots: Any, gradients: Arrays, rate: Array) -> Updated:
-        gradients = self.decay.add("l2_loss", gradients, params)
+        for decay in (self.decay, self._kernel_l2):
+            gradients = decay.add("l2_loss", gradients, params)
         measured = squares(gradients)
         gradients = self.decay.add("coupled", self._clipped(gradients), params)
         updates, slots = self.config.build(rate).update(gradients, slots, params)

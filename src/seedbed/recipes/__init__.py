@@ -19,7 +19,11 @@ RECIPES = {
     ),
     "resnet50_imagenet": Recipe(
         "seedbed.recipes.classification:resnet50_imagenet",
-        "AXLearn's ResNet-50 on ImageNet, in bfloat16: 90 epochs at batch 1,024. Needs --data.",
+        "AXLearn's ResNet-50 on TFDS ImageNet, in bfloat16: 90 epochs at batch 1,024.",
+    ),
+    "darknet53_imagenet": Recipe(
+        "seedbed.recipes.classification:darknet53_imagenet",
+        "Model Garden's Darknet53 with mish on TFDS ImageNet, in float16: 80 epochs at batch 16.",
     ),
 }
 

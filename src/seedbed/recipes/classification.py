@@ -2,9 +2,11 @@
 
 import math
 
+from seedbed.backbones.darknet import DarknetConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.data.digits import Digits
+from seedbed.data.records.tfds import Tfds
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, PadAndCrop, RandomResizedCrop
 from seedbed.nn import VarianceScaling
@@ -14,10 +16,16 @@ from seedbed.optim.schedules import Cosine, Polynomial
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.losses import SoftmaxCrossEntropy
 from seedbed.training.experiment import EvalConfig, EvalSet, Experiment, LogConfig, TrainConfig
+from seedbed.training.recovery import RecoveryConfig
 
 _SPARE_NORMS = (DecayScale(pattern=".*norm.*", scale=0),)
 _DIGITS = DataConfig(
     train=Digits(split="train"), validation=Digits(split="validation"), test=Digits(split="test")
+)
+_IMAGENET = DataConfig(
+    train=Tfds(name="imagenet2012", split="train"),
+    validation=Tfds(name="imagenet2012", split="validation"),
+    train_examples=1_281_167,
 )
 
 
@@ -79,7 +87,7 @@ def resnet50_imagenet() -> Experiment:
                 Flip(),
             ),
         ),
-        data=DataConfig(train_examples=1_281_167),
+        data=_IMAGENET,
         train=TrainConfig(epochs=90, batch_size=1024, precision="bfloat16"),
         optimizer=Sgd(momentum=0.9, weight_decay=1e-4, decay_scales=_SPARE_NORMS),
         schedule=Cosine(learning_rate=0.4, warmup="5 epochs"),
@@ -93,4 +101,32 @@ def resnet50_imagenet() -> Experiment:
         ),
         checkpoint=CheckpointConfig(every="10 epochs", keep_last=1, keep_every="10 epochs"),
         log=LogConfig(every=100),
+    )
+
+
+def darknet53_imagenet() -> Experiment:
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=DarknetConfig(),
+            head_init=VarianceScaling(scale=1, fan="in", distribution="truncated_normal"),
+            num_classes=1001,
+            label_offset="stored",
+            image=ImageFormat(size=(256, 256), mean=(0, 0, 0), std=(1, 1, 1)),
+            augment=(RandomResizedCrop(uniform_in="height"), Flip()),
+        ),
+        data=_IMAGENET,
+        train=TrainConfig(steps=6_400_000, batch_size=16, precision="float16"),
+        optimizer=Sgd(rate_in_momentum=True, kernel_l2_loss=5e-4),
+        schedule=Polynomial(
+            learning_rate=0.0125,
+            warmup=8000,
+            decay_start=0,
+            decay_length=6_392_000,
+            final_factor=0.001,
+            power=4,
+        ),
+        recovery=RecoveryConfig(loss_bound=1e6),
+        eval=EvalConfig(every=10_000),
+        checkpoint=CheckpointConfig(every=10_000, keep_last=5),
+        log=LogConfig(every=10_000),
     )

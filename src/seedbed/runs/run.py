@@ -34,7 +34,7 @@ _TRAINING_ONLY = (
     *("train.steps", "train.epochs", "train.remat", "train.steps_per_dispatch"),
     *("train.loss_scale", "train.initial_loss_scale", "train.loss_scale_growth"),
     *("optimizer", "schedule", "ema", "recovery", "checkpoint", "log", "callbacks", "profile"),
-    *("eval.every", "data.train_examples"),
+    *("init", "imported", "eval.every", "data.train_examples"),
 )
 
 

@@ -24,6 +24,8 @@ def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
         "optimizer.decay_scales": experiment.optimizer.decay_scales,
         "mesh.rules": experiment.mesh.rules if experiment.mesh.model > 1 else (),
     }
+    unadapted = getattr(experiment.optimizer, "unadapted", ())
+    rule_lists["optimizer.unadapted"] = [PathRule(pattern=pattern) for pattern in unadapted]
     for key, rules in rule_lists.items():
         for index in idle_rules(rules, learner.blueprint.param_shapes):
             yield (

@@ -48,13 +48,17 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
         usual = (0, clock.steps(experiment.schedule.warmup), clock.total_steps - 1)
         rates = {n: experiment.schedule.rate(n, clock) for n in lr_at or sorted(usual)}
 
-    step, state, decay = CompiledStep(learner), learner.state_shapes, learner.updater.decay
+    step, state, decay = (
+        CompiledStep(learner, will_run=False),
+        learner.state_shapes,
+        learner.updater.decay_rates,
+    )
     memory, flops = step.memory(), step.flops()
     return CheckReport(
         parameters=sum(x.size for x in state.params.values()),
-        decayed_parameters=sum(state.params[name].size for name in decay.rates),
+        decayed_parameters=sum(state.params[name].size for name in decay),
         buffers=sum(x.size for x in state.buffers.values()),
-        tensors={n: Tensor(x.shape, decay.rates.get(n, 0)) for n, x in state.params.items()},
+        tensors={n: Tensor(x.shape, decay.get(n, 0)) for n, x in state.params.items()},
         batch={
             n: (experiment.train.batch_size, *x.shape[1:]) for n, x in step.batch_shapes.items()
         },

@@ -19,12 +19,14 @@ from seedbed.training.step import Learner, Measured, Turn
 _TURN = Turn(np.uint32, np.float32, np.float32)
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+# It compiles in half the time, and needs the same memory.
+_UNOPTIMISED_CODE: Any = {"xla_backend_optimization_level": 0}
 
 
 class CompiledStep:
     """Compiles from shapes alone, so its cost is known before any weight exists."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, will_run: bool = True) -> None:
         self._learner, self._layout = learner, learner.layout
         self.capacity = learner.config.steps_per_dispatch
         rows = self._layout.padded(learner.config.batch_size)
@@ -39,8 +41,9 @@ class CompiledStep:
         batches = (self.batch_shapes,) * self.capacity
         turns = self._stacked([Turn(0, 0)])
         self._lowered = jitted.lower(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
-        remat_on_a_cpu = learner.config.remat and jax.default_backend() == "cpu"
-        self._compiled = self._lowered.compile(_KEEP_REMAT_BARRIERS if remat_on_a_cpu else None)
+        options = {} if will_run else _UNOPTIMISED_CODE
+        options = options | _KEEP_REMAT_BARRIERS if learner.config.remat else options
+        self._compiled = self._lowered.compile(options if jax.default_backend() == "cpu" else None)
 
     def __call__(
         self, state: TrainState, batches: Sequence[Batch], key: np.ndarray, turns: Sequence[Turn]

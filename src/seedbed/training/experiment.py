@@ -7,6 +7,7 @@ import pydantic
 
 from seedbed.callbacks import CallbackConfig
 from seedbed.checkpoints import CheckpointConfig
+from seedbed.checkpoints.initial import InitConfig
 from seedbed.config import Clock, Config, Interval, setting
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.data.splits import DataConfig
@@ -132,10 +133,18 @@ class LogConfig(Config):
     tensorboard: bool = setting("Mirror `metrics.jsonl` for TensorBoard.", default=True)
 
 
+class Provenance(Config):
+    dialect: str = setting("Of the config that this one was imported from.")
+    base: str | None = setting("The experiment that it overrode.", default=None)
+    as_upstream: bool = setting("Whether `--as-upstream` was given.", default=False)
+    waived: tuple[str, ...] = setting("Its unsupported keys that were left out.", default=())
+
+
 class Experiment(Config):
     version: int = setting("The version of the config format.", default=CONFIG_VERSION, gt=0)
     seed: int = setting("All of the run's randomness derives from it.", default=0, ge=0)
     task: TaskConfig = setting("The model, its inputs, its loss and its scores.")
+    init: InitConfig = setting("Weights to start from.", default=InitConfig())
     data: DataConfig = setting("The splits.", default=DataConfig())
     train: TrainConfig = setting("The run's length and batch size.")
     optimizer: OptimizerConfig = setting("With weight decay.", default=Sgd())
@@ -150,6 +159,7 @@ class Experiment(Config):
     log: LogConfig = setting("When to log.", default=LogConfig())
     callbacks: tuple[CallbackConfig, ...] = setting("Told of the run's events.", default=())
     profile: ProfileConfig = setting("What the profiler traces.", default=ProfileConfig())
+    imported: Provenance | None = setting("A record, which changes nothing.", default=None)
 
     @pydantic.model_validator(mode="before")
     @classmethod

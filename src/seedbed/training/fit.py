@@ -114,7 +114,7 @@ class _Search:
     def _memory(self, microbatches: int, remat: bool) -> dict[str, int]:
         if (microbatches, remat) not in self._measured:
             learner = Learner(self.variant(microbatches, remat), self._layout)
-            parts = CompiledStep(learner).memory()
+            parts = CompiledStep(learner, will_run=False).memory()
             if memory.shares_host_memory():
                 saving = parts["weights"] + parts["optimizer"]
                 parts["host"] = _BATCHES_ON_THE_HOST * parts["batch"] + saving

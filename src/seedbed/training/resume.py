@@ -21,7 +21,7 @@ from seedbed.training.state import refuse_a_misfit
 logger = logging.getLogger(__name__)
 
 _NO_EFFECT_ON_WEIGHTS = (
-    *("version", "log", "checkpoint", "eval", "callbacks", "profile", "recovery"),
+    *("version", "log", "checkpoint", "eval", "callbacks", "profile", "recovery", "imported"),
     *("mesh", "train.remat", "train.steps_per_dispatch"),
     *("data.validation", "data.test", "data.extra", "data.workers", "data.max_unreadable"),
 )

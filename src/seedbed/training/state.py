@@ -21,9 +21,11 @@ class TrainState(NamedTuple):
 
     def averaged(self) -> "TrainState":
         """The weights alone, with their average in place of each that has one."""
-        ema = self.ema or {}
-        params = {path: ema.get(path, x) for path, x in self.params.items()}
-        return TrainState(params, {path: ema.get(path, x) for path, x in self.buffers.items()})
+        return self.weights_with(self.ema or {})
+
+    def weights_with(self, others: Arrays) -> "TrainState":
+        params = {path: others.get(path, x) for path, x in self.params.items()}
+        return TrainState(params, {path: others.get(path, x) for path, x in self.buffers.items()})
 
 
 def laid_out(shapes: TrainState, layout: Layout) -> TrainState:

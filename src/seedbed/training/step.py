@@ -70,7 +70,7 @@ class Learner:
         params, slots, gradient_squares = self.updater(
             state.params, state.optimizer, gradients, turn.learning_rate
         )
-        if (l2 := self.updater.decay.loss(state.params)) is not None:
+        if (l2 := self.updater.l2_loss(state.params)) is not None:
             terms["l2"] = l2
         ema = state.ema and averaged(state.ema, params | buffers, turn.ema_decay)
         new = TrainState(params, buffers, slots, ema, state.loss_scale)
@@ -83,8 +83,10 @@ class Learner:
                 new = new._replace(loss_scale=state.loss_scale.after(finite, growth))
         return new, Measured(terms, gradient_squares, jnp.asarray(scale, jnp.float32))
 
-    def initial_state(self, seed: int) -> TrainState:
-        return self._from_weights(named_arrays(TrainState(*self.blueprint.initial(seed))))
+    def initial_state(self, seed: int, loaded: Arrays | None = None) -> TrainState:
+        """`loaded` holds weights, by path, that replace the random ones."""
+        weights = TrainState(*self.blueprint.initial(seed)).weights_with(loaded or {})
+        return self._from_weights(named_arrays(weights))
 
     def restored_state(self, arrays: Mapping[str, Any]) -> TrainState:
         """An average or a loss scale that the checkpoint lacks starts afresh."""

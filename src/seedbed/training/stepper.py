@@ -33,7 +33,9 @@ class Stepper:
         if start:
             self.state = self._learner.restored_state(start.arrays)
         else:
-            self.state = self._learner.initial_state(job.experiment.seed)
+            blueprint = self._learner.blueprint
+            loaded = job.experiment.init.load(blueprint.param_shapes | blueprint.buffer_shapes)
+            self.state = self._learner.initial_state(job.experiment.seed, loaded)
         self.unshared_unreadable: dict[int, str] = {}
         self._latest: Scores = {}
 

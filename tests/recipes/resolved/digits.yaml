@@ -8,9 +8,11 @@ task:
     blocks: [1, 1]
     block: null
     width: 16
+    stem_width: null
     stem: small
     stem_pool: null
     shortcut: strided
+    uniform_stages: false
     se_ratio: 0.0
     stochastic_depth: 0.0
     activation: relu
@@ -26,15 +28,19 @@ task:
       distribution: normal
     zero_init_residual: false
   dropout: 0.0
+  head_norm: null
   head_init:
     scale: 1.0
     fan: in
     distribution: normal
   classes: null
   num_classes: null
+  label_offset: 0
+  multi_label: false
   loss:
     type: softmax_cross_entropy
     label_smoothing: 0.1
+  loss_weight: 1.0
   class_weights: null
   image:
     size: [8, 8]
@@ -45,8 +51,12 @@ task:
   - type: pad_and_crop
     pixels: 1
     fill: black
+  mix: null
   eval_transforms: []
   top_k: [5]
+init:
+  weights: null
+  part: all
 data:
   train:
     type: digits
@@ -80,6 +90,7 @@ optimizer:
   decay_scales:
   - pattern: .*norm.*
     scale: 0.0
+  kernel_l2_loss: 0.0
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
@@ -91,6 +102,10 @@ schedule:
   learning_rate: 0.1
   warmup: 10%
   warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
   first_step: 0
   decay_start: null
   decay_length: null
@@ -128,3 +143,4 @@ callbacks: []
 profile:
   steps: []
   processes: [0]
+imported: null

@@ -8,9 +8,11 @@ task:
     blocks: [1, 1, 1]
     block: null
     width: 32
+    stem_width: null
     stem: v1
     stem_pool: none
     shortcut: average_pool
+    uniform_stages: false
     se_ratio: 0.0
     stochastic_depth: 0.0
     activation: gelu
@@ -26,15 +28,19 @@ task:
       distribution: normal
     zero_init_residual: false
   dropout: 0.0
+  head_norm: null
   head_init:
     scale: 0.1
     fan: in
     distribution: normal
   classes: null
   num_classes: null
+  label_offset: 0
+  multi_label: false
   loss:
     type: softmax_cross_entropy
     label_smoothing: 0.1
+  loss_weight: 1.0
   class_weights: null
   image:
     size: [32, 32]
@@ -49,10 +55,14 @@ task:
     fill: reflect
   - type: flip
     probability: 0.5
+  mix: null
   eval_transforms:
   - type: center_crop
     fraction: 1.0
   top_k: [5]
+init:
+  weights: null
+  part: all
 data:
   train:
     type: digits
@@ -86,6 +96,7 @@ optimizer:
   decay_scales:
   - pattern: .*norm.*
     scale: 0.0
+  kernel_l2_loss: 0.0
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
@@ -97,11 +108,16 @@ schedule:
   learning_rate: 0.1
   warmup: 20%
   warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
   first_step: 0
   decay_start: null
   decay_length: null
   final_factor: 0.0
   power: 1.0
+  cycle: false
 ema: null
 mesh:
   model: 1
@@ -135,3 +151,4 @@ callbacks: []
 profile:
   steps: []
   processes: [0]
+imported: null

@@ -8,9 +8,11 @@ task:
     blocks: null
     block: null
     width: 64
+    stem_width: null
     stem: v0
     stem_pool: null
     shortcut: strided
+    uniform_stages: false
     se_ratio: 0.0
     stochastic_depth: 0.0
     activation: relu
@@ -26,15 +28,19 @@ task:
       distribution: normal
     zero_init_residual: false
   dropout: 0.0
+  head_norm: null
   head_init:
     scale: 1.4142135623730951
     fan: out
     distribution: normal
   classes: null
   num_classes: 1000
+  label_offset: 0
+  multi_label: false
   loss:
     type: softmax_cross_entropy
     label_smoothing: 0.0
+  loss_weight: 1.0
   class_weights: null
   image:
     size: [224, 224]
@@ -47,15 +53,32 @@ task:
     aspect: [0.75, 1.33]
     uniform_in: height
     attempts: 100
+    resize: true
   - type: flip
     probability: 0.5
+  mix: null
   eval_transforms:
   - type: center_crop
     fraction: 0.875
   top_k: [5]
+init:
+  weights: null
+  part: all
 data:
-  train: null
-  validation: null
+  train:
+    type: tfds
+    name: imagenet2012
+    split: train
+    data_dir: null
+    image_key: image
+    label_key: label
+  validation:
+    type: tfds
+    name: imagenet2012
+    split: validation
+    data_dir: null
+    image_key: image
+    label_key: label
   test: null
   extra: {}
   holdout: 0.0
@@ -80,6 +103,7 @@ optimizer:
   decay_scales:
   - pattern: .*norm.*
     scale: 0.0
+  kernel_l2_loss: 0.0
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
@@ -91,6 +115,10 @@ schedule:
   learning_rate: 0.4
   warmup: 5 epochs
   warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
   first_step: 0
   decay_start: null
   decay_length: null
@@ -138,3 +166,4 @@ callbacks: []
 profile:
   steps: []
   processes: [0]
+imported: null

@@ -6,21 +6,45 @@ import re
 from collections.abc import Sequence
 
 from seedbed.data import Source
+from seedbed.data.source import Label
 from seedbed.errors import DataError, did_you_mean, some_of
 
 logger = logging.getLogger(__name__)
 
 
-def labels_of(source: Source) -> Sequence[str]:
+def labels_of(source: Source) -> Sequence[Label]:
     if source.labels is None:
         raise DataError(f"{type(source).__name__} has no `labels`, which a classifier needs.")
     return source.labels
 
 
+def names_in(label: Label) -> tuple[str, ...]:
+    return (label,) if isinstance(label, str) else label
+
+
+def names_used(source: Source) -> set[str]:
+    return {name for label in set(labels_of(source)) for name in names_in(label)}
+
+
+def refuse_several_labels(source: Source) -> None:
+    labels = labels_of(source)
+    if several := next((label for label in set(labels) if not isinstance(label, str)), None):
+        raise DataError(
+            f"{source.place(labels.index(several))}: has a list of labels. Set "
+            "task.multi_label=true and task.loss=sigmoid_cross_entropy."
+        )
+
+
 def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
-    """The names in the order of their ids: by value if all are integers, else by code point."""
-    names = sorted(set(labels_of(train)))
-    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in names):
+    """The names in the order of their ids: the source's own, or by value, or by code point."""
+    names = list(train.classes or sorted(names_used(train)))
+    if train.classes:
+        if outputs is not None and len(names) > outputs:
+            refuse_unknown_labels(train, names[:outputs], f"is past the {outputs} outputs")
+        numbers = range(train.label_offset, train.label_offset + max(outputs or 0, len(names)))
+        if names == [str(number) for number in numbers[: len(names)]]:
+            names = [str(number) for number in numbers]  # The last ones have no record here.
+    elif all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in names):
         names.sort(key=int)
         if outputs is not None and len(names) > outputs:
             in_range = [name for name in names if 0 <= int(name) < outputs]
@@ -46,11 +70,12 @@ def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
 def refuse_unknown_labels(
     source: Source, classes: Sequence[str], complaint: str = "is not a class of the run"
 ) -> None:
-    labels = labels_of(source)
-    unknown = sorted(set(labels) - set(classes))
+    def place_of(name: str) -> str:
+        return source.place(next(n for n, x in enumerate(labels_of(source)) if name in names_in(x)))
+
+    unknown = sorted(names_used(source) - set(classes))
     lines = [
-        f"{source.place(labels.index(name))}: the label {name!r} {complaint}. "
-        f"{did_you_mean(name, classes)}"
+        f"{place_of(name)}: the label {name!r} {complaint}. {did_you_mean(name, classes)}"
         for name in unknown[:5]
     ]
     if lines:
@@ -62,5 +87,5 @@ def refuse_unknown_labels(
 
 def balanced_weights(train: Source, classes: Sequence[str]) -> dict[str, float]:
     """Each class weighs the same in all, and the mean over examples is 1."""
-    counts = collections.Counter(labels_of(train))
+    counts = collections.Counter(name for label in labels_of(train) for name in names_in(label))
     return {name: len(train) / len(counts) / counts[name] for name in classes if counts[name]}

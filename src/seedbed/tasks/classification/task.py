@@ -1,137 +1,40 @@
-"""The classification task and its settings."""
+"""The classification tasks: one class an image, or any number."""
 
-import collections
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pydantic
 from flax import nnx
 from jax import Array
 
-from seedbed.backbones import BackboneConfig
-from seedbed.backbones.resnet import ResNetConfig
-from seedbed.config import Share, setting
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.images import is_image, read_image
 from seedbed.data.listing import files_under
-from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, ImageTransform, RandomResizedCrop
-from seedbed.errors import ConfigError, did_you_mean
+from seedbed.errors import ConfigError
 from seedbed.metrics import Mean, Metric
 from seedbed.metrics.classes import CalibrationError, ClassCounts, rank_of_label
-from seedbed.nn import Mode, VarianceScaling
+from seedbed.metrics.multi_label import PrecisionRecall
+from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.task import Task, TaskConfig
+from seedbed.task import Task
 from seedbed.tasks.classification.classes import (
-    balanced_weights,
-    find_classes,
-    labels_of,
+    names_in,
+    refuse_several_labels,
     refuse_unknown_labels,
 )
-from seedbed.tasks.classification.losses import ClassificationLoss, SoftmaxCrossEntropy
 from seedbed.tasks.classification.model import Classifier
+
+if TYPE_CHECKING:
+    from seedbed.tasks.classification.config import ClassificationConfig
 
 NO_LABEL = -1
 
 
-class ClassificationConfig(TaskConfig):
-    training_only: ClassVar[tuple[str, ...]] = (
-        "augment",
-        "dropout",
-        "head_init",
-        "backbone.init",
-        "backbone.norm.momentum",
-        "backbone.norm.group_size",
-        "backbone.norm.unbiased_moving_variance",
-        "backbone.stochastic_depth",
-        "backbone.zero_init_residual",
-    )
-    evaluation_only: ClassVar[tuple[str, ...]] = ("eval_transforms", "top_k")
-
-    backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNetConfig(depth=18))
-    dropout: Share = setting("The rate, before the head.", default=0.0)
-    head_init: VarianceScaling = setting(
-        "The head's initial kernel.", default=VarianceScaling(scale=1.0, fan="in")
-    )
-    classes: tuple[str, ...] | None = setting(
-        "Class names by id. Unset: the training split's.", default=None, min_length=2
-    )
-    num_classes: int | None = setting(
-        "The head's outputs, which may be more than the classes. Unset: one a class.",
-        default=None,
-        ge=2,
-        le=2**24,
-    )
-    loss: ClassificationLoss = setting("Each example's loss.", default=SoftmaxCrossEntropy())
-    class_weights: Literal["balanced"] | dict[str, pydantic.NonNegativeFloat] | None = setting(
-        "Weights of the examples in the loss's mean, by class name (others have 1), or balanced.",
-        default=None,
-    )
-    image: ImageFormat = setting("The model's input.", default=ImageFormat())
-    augment: tuple[ImageTransform, ...] = setting(
-        "Applied in order to training images, which are then resized if need be.",
-        default=(RandomResizedCrop(), Flip()),
-    )
-    eval_transforms: tuple[ImageTransform, ...] = setting(
-        "The same for evaluation and prediction.", default=(CenterCrop(),)
-    )
-    top_k: tuple[pydantic.PositiveInt, ...] = setting(
-        "The ranks to score beside top-1. `predict` lists as many classes as the largest.",
-        default=(5,),
-    )
-
-    def build(self) -> "Classification":
-        return Classification(self)
-
-    def for_data(self, train: Source) -> Self:
-        classes = self.classes or find_classes(train, self.num_classes)
-        weights = self.class_weights
-        if weights == "balanced":
-            weights = balanced_weights(train, classes)
-        if mistake := _unknown_weighted_class(weights, classes):
-            raise ConfigError(f"task: {mistake}")
-        outputs = self.num_classes or len(classes)
-        return self.replace(classes=classes, num_classes=outputs, class_weights=weights)
-
-    def without_data(self, replacement: Source) -> Self:
-        # ImageNet heads traditionally have one output to spare.
-        fits = (self.num_classes, len(set(labels_of(replacement)))) == (1001, 1000)
-        return self.replace(classes=None, num_classes=self.num_classes if fits else None)
-
-    def for_fake_data(self) -> Self:
-        weighted = list(self.class_weights) if isinstance(self.class_weights, dict) else []
-        count = self.num_classes or max(10, len(weighted))
-        made_up = tuple(dict.fromkeys([*weighted, *map(str, range(count))]))[:count]
-        classes = self.classes or made_up
-        return self.replace(classes=classes, num_classes=self.num_classes or len(classes))
-
-    @pydantic.model_validator(mode="after")
-    def _classes_agree(self) -> Self:
-        if self.classes is None:
-            return self
-        name, count = collections.Counter(self.classes).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"classes lists {name!r} {count} times. List each class once.")
-        if self.num_classes is not None and self.num_classes < len(self.classes):
-            raise ValueError(f"num_classes is less than the {len(self.classes)} classes. Unset it.")
-        if mistake := _unknown_weighted_class(self.class_weights, self.classes):
-            raise ValueError(mistake)
-        return self
-
-
-def _unknown_weighted_class(weights: object, classes: tuple[str, ...]) -> str | None:
-    unknown = sorted(weights.keys() - set(classes)) if isinstance(weights, dict) else []
-    if not unknown:
-        return None
-    hint = did_you_mean(unknown[0], classes)
-    return f"class_weights names {unknown[0]!r}, which is not a class. {hint}"
-
-
 class Classification(Task):
-    def __init__(self, config: ClassificationConfig) -> None:
+    def __init__(self, config: "ClassificationConfig") -> None:
         self.config = config
         self._ids = {name: class_id for class_id, name in enumerate(self.labels)}
         self._outputs = config.num_classes or len(self.labels)
@@ -146,6 +49,8 @@ class Classification(Task):
         return self.config.classes or ()
 
     def check_split(self, source: Source) -> None:
+        if not self.config.multi_label:
+            refuse_several_labels(source)
         refuse_unknown_labels(source, self.labels)
 
     def example(
@@ -155,33 +60,46 @@ class Classification(Task):
         image = record["image"]
         for transform in self.config.augment if training else self.config.eval_transforms:
             image = transform(image, self.config.image, rng)
-        label = self._ids[record["label"]] if "label" in record else NO_LABEL
-        return {"image": self.config.image.resize(image), "label": np.int32(label)}
+        ids = [self._ids[name] for name in names_in(record.get("label", ()))]
+        return {"image": self.config.image.resize(image), "label": self._encoded(ids)}
 
     def blank_example(self) -> Example:
         image = np.zeros((*self.config.image.size, 3), np.float32)
-        return {"image": image, "label": np.int32(NO_LABEL)}
+        return {"image": image, "label": self._encoded([])}
 
     def fake_example(self, rng: np.random.Generator) -> Example:
         image = 255 * rng.random((*self.config.image.size, 3), np.float32)
-        return {"image": image, "label": np.int32(rng.integers(len(self.labels)))}
+        return {"image": image, "label": self._encoded([int(rng.integers(len(self.labels)))])}
 
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
-        backbone = self.config.backbone.build(3, rngs)
-        return Classifier(backbone, self._outputs, self.config.dropout, self.config.head_init)
+        config, backbone = self.config, self.config.backbone.build(3, rngs)
+        return Classifier(
+            backbone, self._outputs, config.dropout, config.head_init, config.head_norm
+        )
+
+    def mix_batch(self, batch: Batch, key: Array) -> Batch:
+        if self.config.mix is None:
+            return batch
+        images, targets = self.config.mix(batch["image"], self._targets(batch)[0], key)
+        return batch | {"image": images, "mixed_targets": targets}
 
     def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
-        return model(self.config.image.normalise(batch["image"]).astype(mode.dtype), mode)
+        """Logits by class id. Spare outputs come last."""
+        logits = model(self.config.image.normalise(batch["image"]).astype(mode.dtype), mode)
+        offset = self.config.label_offset
+        return jnp.roll(logits, -offset, 1) if offset and offset != "stored" else logits
 
     def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
-        labels, counted = self._labels(batch)
-        losses = self.config.loss(outputs, jax.nn.one_hot(labels, self._outputs))
-        return {"classification": Mean.of(losses, counted * jnp.asarray(self._weights)[labels])}
+        targets, counted = self._targets(batch)
+        targets = batch.get("mixed_targets", targets)
+        losses = self.config.loss_weight * self.config.loss(outputs, targets)
+        weights = (targets * self._weights).sum(1) if self.config.class_weights else 1
+        return {"classification": Mean.of(losses, counted * weights)}
 
     def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
-        labels, counted = self._labels(batch)
-        rank, targets = rank_of_label(outputs, labels), jax.nn.one_hot(labels, self._outputs)
-        log_probabilities = jax.nn.log_softmax(outputs)
+        targets, counted = self._targets(batch)
+        labels = jnp.where(counted, batch["label"], 0)
+        rank, log_probabilities = rank_of_label(outputs, labels), jax.nn.log_softmax(outputs)
         probabilities = jnp.exp(log_probabilities)
         return {
             **{f"top{k}": Mean.of(rank < k, counted) for k in (1, *self.config.top_k)},
@@ -218,8 +136,39 @@ class Classification(Task):
         ]
         return top[0] | {"top": top}
 
-    def _labels(self, batch: Batch) -> tuple[Array, Array]:
-        """Labels that are safe to index with, and which rows count."""
+    def _encoded(self, ids: list[int]) -> Any:
+        return np.int32(ids[0] if ids else NO_LABEL)
+
+    def _targets(self, batch: Batch) -> tuple[Array, Array]:
+        """A row of zeros and ones for each example, and which rows count."""
         labels = batch["label"]
         counted = batch["valid"] & (labels >= 0) & (labels < self._outputs)
-        return jnp.where(counted, labels, 0), counted
+        return jax.nn.one_hot(labels, self._outputs), counted
+
+
+class MultiLabelClassification(Classification):
+    def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
+        targets, counted = batch["label"], batch["valid"]
+        best_true = jnp.where(targets, outputs, -jnp.inf).argmax(1)
+        rank = jnp.where(targets.any(1), rank_of_label(outputs, best_true), jnp.inf)
+        return {
+            **{f"top{k}": Mean.of(rank < k, counted) for k in (1, *self.config.top_k)},
+            "ap": PrecisionRecall.of(jax.nn.sigmoid(outputs), targets, counted),
+        }
+
+    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
+        scores = Task.scores(self, metrics)
+        return scores.pop("ap") | scores
+
+    def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
+        return {"probabilities": jax.nn.sigmoid(outputs)}
+
+    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
+        likely = np.flatnonzero(prediction["probabilities"][: len(self.labels)] >= 0.5)
+        return super().describe(prediction) | {"labels": [self.labels[i] for i in likely]}
+
+    def _encoded(self, ids: list[int]) -> Any:
+        return np.isin(np.arange(self._outputs), ids)
+
+    def _targets(self, batch: Batch) -> tuple[Array, Array]:
+        return batch["label"].astype(jnp.float32), batch["valid"]

@@ -1,0 +1,45 @@
+"""Imports real configs at full size, which is too slow for the tests.
+
+python benchmarks/imports.py check ../shared    # `seedbed check` on each classifier
+python benchmarks/imports.py train ../shared    # two steps and an evaluation of both seeds
+"""
+
+import argparse
+import csv
+import json
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import seedbed
+
+
+def check(shared: Path) -> None:
+    with (shared / "configs" / "index.tsv").open() as index:
+        rows = [row for row in csv.DictReader(index, delimiter="\t") if row["expect"] == "runs"]
+    for row in rows:
+        if re.match("(CSP)?Darknet|ResNet(-RS)?$", row["model"]):
+            started = time.perf_counter()
+            report = seedbed.check(shared / "configs" / row["file"], base=row["base"] or None)
+            seconds = round(time.perf_counter() - started)
+            found = {"file": row["file"], "parameters": report.parameters, "seconds": seconds}
+            print(json.dumps(found), flush=True)
+
+
+def train(shared: Path) -> None:
+    data = shared / "reference" / "model_garden" / "files" / "tfds_tfrecord"
+    for seed in sorted((shared / "seeds").iterdir())[:2]:
+        with tempfile.TemporaryDirectory() as out:
+            sizes = ("train.batch_size=2", "eval.batch_size=2")
+            run = seedbed.train(seed, *sizes, data=data, stop_at=2, out=out)
+            counts = {scores["split"]: scores["examples"] for scores in run.evaluate()}
+            print(json.dumps({"file": seed.name, "step": run.step, **counts}), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("case", choices=("check", "train"))
+    parser.add_argument("shared", type=Path)
+    options = parser.parse_args()
+    {"check": check, "train": train}[options.case](options.shared)

@@ -1,0 +1,116 @@
+"""Darknet53 (Redmon and Farhadi, 2018), and its cross-stage partial form (Wang et al., 2019)."""
+
+from typing import Annotated
+
+import jax.numpy as jnp
+import pydantic
+from flax import nnx
+from jax import Array
+
+from seedbed.backbones.base import BackboneConfig
+from seedbed.config import setting
+from seedbed.nn import (
+    Activation,
+    BatchNorm,
+    BatchNormConfig,
+    Conv,
+    Mode,
+    Padding,
+    Segment,
+    VarianceScaling,
+    activate,
+)
+
+
+class DarknetConfig(BackboneConfig):
+    blocks: tuple[Annotated[int, pydantic.Field(gt=0, le=500)], ...] = setting(
+        "The number of blocks in each stage. Every stage halves the image.",
+        default=(1, 2, 8, 8, 4),
+        min_length=1,
+        max_length=8,
+    )
+    csp: bool = setting("Lead half of each stage's channels past its blocks.", default=False)
+    width: int = setting(
+        "The stem's channels, which double with each stage.", default=32, gt=0, le=8192
+    )
+    activation: Activation = setting("After every norm.", default="mish")
+    padding: Padding = setting("same (Model Garden) or symmetric (Darknet).", default="same")
+    norm: BatchNormConfig = setting(
+        "Batch normalisation.", default=BatchNormConfig(momentum=0.99, epsilon=1e-3)
+    )
+    init: VarianceScaling = setting(
+        "Initial kernels.", default=VarianceScaling(scale=1 / 3, fan="in", distribution="uniform")
+    )
+
+    def build(self, input_channels: int, rngs: nnx.Rngs) -> "Darknet":
+        return Darknet(self, input_channels)
+
+
+class Darknet(nnx.Module):
+    def __init__(self, config: DarknetConfig, input_channels: int) -> None:
+        self.stem = Unit(config, input_channels, config.width, 3)
+        self.channels = {
+            level: config.width * 2**level for level in range(1, len(config.blocks) + 1)
+        }
+        for index, size in enumerate(config.blocks):
+            setattr(
+                self, f"stage{index}", Stage(config, self.channels[index + 1], size, index == 0)
+            )
+
+    def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
+        x, features = self.stem(images, mode), {}
+        for level in sorted(self.channels):
+            x = features[level] = getattr(self, f"stage{level - 1}")(x, mode)
+        return features
+
+
+class Stage(nnx.Module):
+    def __init__(self, config: DarknetConfig, channels: int, size: int, is_first: bool) -> None:
+        self.size, self.csp = size, config.csp
+        self.down = Unit(config, channels // 2, channels, 3, stride=2)
+        inner = channels // 2 if config.csp and not is_first else channels
+        for number in range(size):
+            setattr(self, f"block{number}", Block(config, inner, channels // 2))
+        if config.csp:
+            self.bypass, self.enter = (Unit(config, channels, inner, 1) for _ in range(2))
+            self.leave = Unit(config, inner, inner, 1)
+            self.join = Unit(config, 2 * inner, channels, 1)
+
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        start = self.down(x, mode)
+        x = self.enter(start, mode) if self.csp else start
+        for number in range(self.size):
+            x = getattr(self, f"block{number}")(x, mode)
+        if not self.csp:
+            return x
+        return self.join(jnp.concatenate([self.leave(x, mode), self.bypass(start, mode)], -1), mode)
+
+
+class Block(nnx.Module):
+    def __init__(self, config: DarknetConfig, channels: int, hidden: int) -> None:
+        self.reduce = Unit(config, channels, hidden, 1)
+        self.expand = Unit(config, hidden, channels, 3)
+
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        return x + self.expand(self.reduce(x, mode), mode)
+
+
+class Unit(Segment):
+    """A convolution, a norm and the activation."""
+
+    def __init__(
+        self, config: DarknetConfig, inputs: int, outputs: int, window: int, stride: int = 1
+    ) -> None:
+        self.conv = Conv(
+            inputs,
+            outputs,
+            (window, window),
+            init=config.init,
+            stride=stride,
+            padding=config.padding,
+        )
+        self.norm = BatchNorm(outputs, config.norm)
+        self.activation = config.activation
+
+    def forward(self, x: Array, mode: Mode) -> Array:
+        return activate(self.activation, self.norm(self.conv(x), mode))

@@ -1,0 +1,1 @@
+"""TensorFlow's record files, read at random and without TensorFlow."""

@@ -1,0 +1,39 @@
+"""The ArrayRecord format, which has an index and checksums of its own."""
+
+import functools
+import threading
+from pathlib import Path
+from typing import Any
+
+from seedbed.errors import DataError, UnreadableRecordError
+
+
+class ArrayRecordFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        reader, lock = _open(path, path.stat().st_mtime_ns)
+        with lock:
+            if not reader.ok():
+                raise DataError(f"{path}: is cut short, or not an ArrayRecord file. Restore it.")
+            self._length: int = reader.num_records()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, index: int) -> bytes:
+        try:
+            reader, lock = _open(self.path, self.path.stat().st_mtime_ns)
+            with lock:
+                return reader.read([index])[0]
+        except (RuntimeError, OSError) as error:
+            _open.cache_clear()  # A reader that has failed once fails for every record.
+            raise UnreadableRecordError(f"cannot be read: {str(error)[:120]}") from error
+
+
+@functools.lru_cache(maxsize=256)  # Each holds a file descriptor.
+def _open(path: Path, version: int) -> tuple[Any, threading.Lock]:
+    try:
+        from array_record.python.array_record_module import ArrayRecordReader
+    except ImportError:
+        raise DataError(f"{path}: reading it needs: pip install array-record") from None
+    return ArrayRecordReader(str(path), "readahead_buffer_size:0"), threading.Lock()

@@ -1,0 +1,219 @@
+"""Labelled images in a folder that TensorFlow Datasets has prepared."""
+
+import itertools
+import json
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+
+from seedbed.config import setting
+from seedbed.config.text import read_text
+from seedbed.data.records.array_record import ArrayRecordFile
+from seedbed.data.records.labelled_images import (
+    MAX_CLASSES,
+    Keys,
+    LabelledImages,
+    RecordFile,
+    Shards,
+)
+from seedbed.data.records.slices import parse_split
+from seedbed.data.records.tfrecord import TfRecordFile
+from seedbed.data.source import PathOrUrl, SourceConfig, refuse_a_bucket, split_named
+from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
+
+logger = logging.getLogger(__name__)
+
+_INFO = "dataset_info.json"
+_VERSION = r"[0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9}"
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_MAX_MIB = 64
+
+
+class Tfds(SourceConfig):
+    name: str = setting(
+        "NAME, NAME/CONFIG or NAME:VERSION. The newest version that fits is read.",
+        pattern=r"^[\w-]+(/[\w.-]+)?(:[0-9*]+\.[0-9*]+\.[0-9*]+)?$",
+    )
+    split: str = setting("Such as train, train[:50000], train[:10%] or train+test.")
+    data_dir: PathOrUrl | None = setting(
+        "Unset: TFDS_DATA_DIR, or ~/tensorflow_datasets. A version's own folder will do too.",
+        default=None,
+    )
+    image_key: str = setting("The feature that holds the image.", default="image")
+    label_key: str = setting("The feature that holds its class.", default="label")
+
+    def open(self) -> LabelledImages:
+        prepared, parts = _Prepared(self._folder()), parse_split(self.split)
+        files: list[RecordFile] = []
+        spans: dict[str, range] = {}
+        for split in dict.fromkeys(part.split for part in parts):
+            first = sum(map(len, files))
+            files += prepared.files(split)
+            spans[split] = range(first, sum(map(len, files)))
+        rows = [
+            spans[x.split].start + np.array(x.rows(len(spans[x.split])), np.int64) for x in parts
+        ]
+        shards = Shards(files, Keys(self.image_key, self.label_key))
+        classes = prepared.classes(self.label_key, int(shards.labels.max(initial=0)) + 1)
+        return LabelledImages(shards, classes, 0, np.concatenate(rows))
+
+    @classmethod
+    def recognise(cls, path: Path) -> dict[str, Self]:
+        folders = _prepared_folders(path)
+        if len({folder.parent for folder in folders}) > 1:
+            names = some_of(sorted({str(folder.parent.relative_to(path)) for folder in folders}))
+            raise DataError(f"{path}: holds several data sets: {names}. Give the folder of one.")
+        if not folders:
+            return {}
+        prepared, found = _Prepared(max(folders, key=_version)), {}
+        for split in prepared.splits:
+            source = cls(name=prepared.name, split=split, data_dir=str(prepared.folder))
+            if (standard := split_named(split)) is None:
+                logger.warning("%s: the split %s is left out.", prepared.folder, split)
+            elif standard != "test" or len(prepared.splits) == 1 or source._has_labels():
+                found[standard] = source
+        return found
+
+    def following(self, old: SourceConfig, new: SourceConfig) -> Self | None:
+        if not (isinstance(old, Tfds) and isinstance(new, Tfds)):
+            return None
+        is_a_slice = {part.split for part in parse_split(self.split)} == {new.split}
+        is_related = is_a_slice and (self.name, self.data_dir) == (old.name, old.data_dir)
+        return self.replace(**(dict(new) | {"split": self.split})) if is_related else None
+
+    @pydantic.field_validator("split")
+    @classmethod
+    def _parses(cls, split: str) -> str:
+        parse_split(split)
+        return split
+
+    def _has_labels(self) -> bool:
+        try:
+            self.open()
+        except DataError as error:
+            logger.warning("The test split is left out. %s", error)  # Contests withhold its labels.
+            return False
+        return True
+
+    def _folder(self) -> Path:
+        default = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+        refuse_a_bucket(self.data_dir or default)
+        root = Path(self.data_dir or os.path.expanduser(default))
+        name, _, version = self.name.partition(":")
+        wanted = re.compile(re.escape(version).replace(r"\*", "[0-9]+") or ".*")
+        if (root / _INFO).is_file() and _Prepared(root).name == name.partition("/")[0]:
+            folders = [root]
+        else:
+            folders = _prepared_folders(root / name)
+        folders = [folder for folder in folders if wanted.fullmatch(folder.name)]
+        if len(configs := sorted({folder.parent.name for folder in folders})) > 1:
+            raise DataError(f"{root / name}: has several configs. Write {name}/{configs[0]} or so.")
+        if not folders:
+            raise DataError(
+                f"The data set {self.name} is not in {root}. Expected "
+                f"{root / name / (version or 'VERSION') / _INFO} beside its record files, as "
+                "`tfds build` leaves them. Seedbed downloads nothing; --data PATH gives other data."
+            )
+        return max(folders, key=_version)
+
+
+class _Prepared:
+    """One version's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            info = json.loads(read_text(folder / _INFO, _MAX_MIB))
+            self.name, self._format = str(info["name"]), info.get("fileFormat", "tfrecord")
+            self.splits = {
+                str(each["name"]): (
+                    str(each.get("filepathTemplate") or _TEMPLATE),
+                    [int(length) for length in each["shardLengths"]],
+                )
+                for each in info["splits"]
+            }
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise DataError(
+                f"{folder / _INFO}: is not as TFDS writes it ({error!r}). Prepare the data again."
+            ) from None
+        if self._format not in ("tfrecord", "array_record"):
+            raise DataError(f"{folder}: is in {self._format}. Prepare tfrecord or array_record.")
+
+    def files(self, split: str) -> list[RecordFile]:
+        if split not in self.splits:
+            hint = did_you_mean(split, self.splits)
+            raise DataError(f"{self.folder}: has no split {split}. {hint}")
+        template, lengths = self.splits[split]
+        files: list[RecordFile] = []
+        for number, length in enumerate(lengths):
+            values = {"DATASET": self.name, "SPLIT": split, "FILEFORMAT": self._format}
+            values |= {"SHARD_INDEX": f"{number:05}", "NUM_SHARDS": f"{len(lengths):05}"}
+            values["SHARD_X_OF_Y"] = f"{number:05}-of-{len(lengths):05}"
+            name = template
+            for field, value in values.items():
+                name = name.replace(f"{{{field}}}", value)
+            path = self.folder / name
+            if not path.is_file():
+                raise DataError(f"{path}: is missing, though {_INFO} lists it. Restore it.")
+            file = TfRecordFile(path) if self._format == "tfrecord" else ArrayRecordFile(path)
+            files.append(_AsListed(file, length))
+        return files
+
+    def classes(self, label_key: str, seen: int) -> list[str]:
+        """Their names, or else their numbers."""
+        file = self.folder / f"{label_key.replace('/', '-')}.labels.txt"
+        lines = read_text(file, _MAX_MIB).split("\n") if file.is_file() else []
+        names = [line.strip() for line in lines if line.strip()]
+        if names and len(set(names)) == len(names):
+            return names
+        count = len(names) or self._stated_classes(label_key) or seen
+        return [str(number) for number in range(min(count, MAX_CLASSES))]
+
+    def _stated_classes(self, label_key: str) -> int | None:
+        if not (file := self.folder / "features.json").is_file():
+            return None
+        try:
+            features: Any = json.loads(read_text(file, _MAX_MIB))["featuresDict"]["features"]
+            return int(features[label_key]["classLabel"]["numClasses"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return None
+
+
+class _AsListed:
+    """A shard at its listed length, so that damage moves no slice and each lost record counts."""
+
+    def __init__(self, file: RecordFile, length: int) -> None:
+        self.path, self._file, self._length = file.path, file, length
+        if not len(file) - 1 <= length <= max(len(file), 1) * 10**6:
+            raise DataError(
+                f"{file.path}: has {len(file):,} records, but {_INFO} lists {length:,}. "
+                "Prepare the data again."
+            )
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, index: int) -> bytes:
+        if index >= len(self._file):
+            raise UnreadableRecordError("is missing, as its file is cut short")
+        return self._file.read(index)
+
+
+def _prepared_folders(path: Path, depth: int = 3) -> list[Path]:
+    """It gives up on a folder of many files, which would be a class of images."""
+    if (path / _INFO).is_file():
+        return [path] if depth == 3 or re.fullmatch(_VERSION, path.name) else []
+    if not depth or not path.is_dir() or not os.access(path, os.R_OK):
+        return []
+    with os.scandir(path) as entries:
+        folders = [Path(x.path) for x in itertools.islice(entries, 300) if x.is_dir()]
+    return [found for folder in sorted(folders) for found in _prepared_folders(folder, depth - 1)]
+
+
+def _version(folder: Path) -> list[int]:
+    return [int(part) for part in re.findall("[0-9]{1,9}", folder.name)]

@@ -1,0 +1,118 @@
+"""The TFRecord format: a length, its checksum, a payload and its checksum, over and over."""
+
+import gzip
+import mmap
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from seedbed.data.records.cached import cache_file, cached, creating
+from seedbed.errors import DataError, UnreadableRecordError
+from seedbed.protos import checksum
+
+MAX_RECORD_BYTES = 2**30
+
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_MAYBE_A_HEADER = re.compile(rb"(?=....\0\0\0\0(?!\0\0\0\0))", re.DOTALL)
+
+
+class TfRecordFile:
+    """Holds only each record's offset. A stretch that is damaged counts as one record."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._plain = _unpacked(path) if _is_gzip(path) else path
+        self._offsets = cached(path, ("offsets",), self._index)["offsets"]
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def read(self, index: int) -> bytes:
+        try:
+            with self._plain.open("rb") as file:
+                file.seek(int(self._offsets[index]))
+                header = file.read(_HEADER.size)
+                length = _length_in(header)
+                payload, footer = file.read(length or 0), file.read(_FOOTER.size)
+        except OSError as error:
+            raise UnreadableRecordError(f"cannot be read: {error.strerror}") from error
+        if length is None and len(header) == _HEADER.size:
+            raise UnreadableRecordError("has a corrupt header")
+        if len(footer) < _FOOTER.size:
+            raise UnreadableRecordError("is cut short")
+        if _FOOTER.unpack(footer)[0] != checksum(payload):
+            raise UnreadableRecordError("fails its checksum")
+        return payload
+
+    def _index(self) -> dict[str, np.ndarray]:
+        if not self._plain.stat().st_size:
+            return {"offsets": np.zeros(0, np.int64)}
+        with (
+            self._plain.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            offsets = np.fromiter(_offsets_in(content), np.int64)
+            if len(offsets) == 1 and _length_in(content[: _HEADER.size]) is None:
+                raise DataError(
+                    f"{self.path}: is not a TFRecord file. Leave it out of the pattern."
+                )
+        return {"offsets": offsets}
+
+
+def is_tfrecord(path: Path) -> bool:
+    """By content: plain or gzip."""
+    try:
+        with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
+            return _length_in(file.read(_HEADER.size)) is not None
+    except (OSError, EOFError, zlib.error):
+        return False
+
+
+def _length_in(header: bytes) -> int | None:
+    if len(header) < _HEADER.size:
+        return None
+    length, stated = _HEADER.unpack(header)
+    return length if length <= MAX_RECORD_BYTES and stated == checksum(header[:8]) else None
+
+
+def _offsets_in(content: mmap.mmap) -> Iterator[int]:
+    def length_at(offset: int) -> int | None:
+        return _length_in(content[offset : offset + _HEADER.size])
+
+    offset = 0
+    while offset < len(content):
+        yield offset
+        if (length := length_at(offset)) is not None:
+            offset += _HEADER.size + length + _FOOTER.size
+            continue
+        while match := _MAYBE_A_HEADER.search(content, offset + 1):
+            if length_at(offset := match.start()) is not None:
+                break
+        else:
+            return
+
+
+def _is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.read(_HEADER.size)
+    return header.startswith(b"\x1f\x8b") and _length_in(header) is None
+
+
+def _unpacked(path: Path) -> Path:
+    """gzip has no random access."""
+    copy = cache_file(path, "unpacked")
+    if copy.exists():
+        return copy
+    with creating(copy) as target, gzip.open(path) as source:
+        try:
+            while chunk := source.read1(2**20):
+                if not target.tell() and len(chunk) >= _HEADER.size and not is_tfrecord(path):
+                    raise DataError(f"{path}: is not a TFRecord file. Leave it out of the pattern.")
+                target.write(chunk)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            target.write(b"\0")  # So that the loss shows, even if it falls between two records.
+    return copy

@@ -1,0 +1,1 @@
+"""Configs of other frameworks. Nothing that such a file names is ever imported or run."""

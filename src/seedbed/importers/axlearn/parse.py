@@ -1,0 +1,87 @@
+"""One `key: value` a line, where a value is a Python literal."""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from seedbed.config.overrides import key_of
+from seedbed.errors import ConfigError
+from seedbed.importers.ledger import Entry, Ledger, Section
+from seedbed.training.experiment import Experiment
+
+MAX_LINES = 20_000
+_MAX_LINE_LENGTH = 10_000
+_KEY = r"""(?:[\w.]|\[(?:'[^']*'|"[^"]*"|[^\]'"][^\]]*)\])+"""
+_CLASS_LINE = re.compile(r"""^[ \t]*\S{0,500}(klass|cls|fn): *['"]?axlearn\.""", re.MULTILINE)
+
+
+def recognises(text: str, source: str) -> bool:
+    return bool(_CLASS_LINE.search(text))
+
+
+def owns(override: str) -> bool:
+    return key_of(override)[0] not in Experiment.model_fields
+
+
+def parse(text: str, source: str, overrides: Sequence[str], as_upstream: bool) -> Ledger:
+    lines = text.split("\n")
+    if len(lines) > MAX_LINES:
+        raise ConfigError(f"{source}: has more than the limit of {MAX_LINES:,} lines.")
+    entries = [
+        _entry(line.strip(), ":", f"{source}:{number}", number)
+        for number, line in enumerate(lines, 1)
+        if line.strip() and not line.lstrip().startswith("#")
+    ]
+    changes = [_entry(each.strip(), "=", f"override {each}", None) for each in overrides]
+    ledger = Ledger(source, entries + changes, as_upstream)
+    for entry in entries:
+        if ledger.entries[entry.key].line not in (entry.line, None):
+            ledger.set_again(entry)
+    return ledger
+
+
+def items(section: Section, name: str) -> list[str]:
+    """The names of a list's items, which the text spells as name[0], name[1] and so on."""
+    names: list[str] = []
+    while section.stated(item := f"{name}[{len(names)}]"):
+        names.append(item)
+    return names
+
+
+def class_of(section: Section) -> str:
+    """Classes have moved between modules, so only the last part of a name counts."""
+    written = section.get("klass") or section.get("cls") or section.get("fn") or ""
+    return str(written).rpartition(".")[2]
+
+
+def expect(section: Section, *classes: str, target: str | None = None) -> str:
+    """Settles the key that names a section's class or function, and returns which one it is."""
+    found = class_of(section) or classes[0]
+    for name in filter(section.stated, ("klass", "cls", "fn")):
+        if found not in classes:
+            section.unsupported(name, f"Seedbed has no {found} here. It has: {', '.join(classes)}.")
+        elif target:
+            section.map(name, target)
+        else:
+            section.inert("It names the standard class or function, the only one here.", name)
+    return found if found in classes else classes[0]
+
+
+def _entry(text: str, separator: str, place: str, line: int | None) -> Entry:
+    if len(text) > _MAX_LINE_LENGTH:
+        raise ConfigError(f"{place}: is longer than the limit of {_MAX_LINE_LENGTH:,} characters.")
+    if not (match := re.fullmatch(rf"({_KEY})\s*{separator}\s*(.+)", text)):
+        raise ConfigError(f"{place}: expected key{separator} value. Mend the line, or remove it.")
+    return Entry(match[1], _literal(match[2]), place, line)
+
+
+def _literal(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        word = text.partition(" #")[0].strip()
+        return {"true": True, "false": False, "null": None}.get(word.lower(), word)
+    return value if isinstance(value, str | int | float | None) else text

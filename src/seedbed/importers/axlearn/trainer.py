@@ -1,0 +1,59 @@
+"""The trainer's own keys: length, precision, checkpoints, logging and the mesh."""
+
+from seedbed.importers.axlearn.parse import expect, items
+from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import LABEL, SHARDING
+
+PRECISIONS = {None: "float32"} | {f"jax.numpy.{x}": x for x in ("float32", "bfloat16", "float16")}
+
+_PLUMBING = {
+    LABEL: "name dir vlog",
+    "It only concerns how state is stored.": "prune_empty_state_updates checkpointer.storage "
+    "checkpointer.gc_loop_interval_seconds checkpointer.summary_writer checkpointer.klass "
+    "checkpointer.cls",
+    "Seedbed always resumes its input exactly, from the step alone.": "save_input_iterator",
+    "It only concerns how summaries are written.": "summary_writer.klass summary_writer.cls "
+    "summary_writer.max_queue summary_writer.dir log_every_n_steps",
+    "It only watches for a job that hangs.": "watchdog_timeout_seconds "
+    "crash_on_hang_timeout_seconds device_monitor recorder",
+    "It only concerns compilation.": "cache_compiled_train_step xsc_check_policy",
+    SHARDING: "batch_axis_names mesh_axis_names mesh_shape",
+}
+
+
+def read_trainer(root: Section) -> None:
+    expect(root, "SpmdTrainer")
+    root.inert_by_table(_PLUMBING)
+    root.copy("max_step", "train.steps", int)
+    root.put(
+        "train.precision", precision := root.choose("train_dtype", "train.precision", PRECISIONS)
+    )
+    if precision == "float16":
+        root.put("train.loss_scale", None)
+    root["summary_writer"].copy("write_every_n_steps", "log.every", int, 1)
+
+    saver = root["checkpointer"]
+    saver.put("checkpoint.every", read_interval(saver["save_policy"], "checkpoint.every"))
+    saver.copy("keep_last_n", "checkpoint.keep_last", int, 1)
+    saver.copy("keep_every_n_steps", "checkpoint.keep_every", int | None)
+
+    steps = [root.map(name, "profile.steps", int) for name in items(root, "start_trace_steps")]
+    if steps:
+        names = items(root, "start_trace_process_indices")
+        processes = [root.map(name, "profile.processes", int) for name in names]
+        root.put(
+            "profile", {"steps": [max(step, 1) for step in steps], "processes": processes or [0]}
+        )
+    else:
+        root.inert("No step is traced.", "start_trace_process_indices")
+
+
+def read_interval(policy: Section, target: str) -> int:
+    expect(policy, "every_n_steps_policy", "every_n_steps_and_last_policy")
+    interval: int = policy.map("n", target, int, 1)
+    policy.inert("Seedbed always saves and evaluates at the last step.", "max_step")
+    if policy.get("min_step", int, 1) <= interval:
+        policy.inert("The first interval ends no earlier.", "min_step")
+    else:
+        policy.changed("min_step", "Seedbed acts from the first interval on.")
+    return interval

@@ -1,0 +1,91 @@
+"""Which experiment a file belongs to. The file itself need not say."""
+
+import difflib
+import re
+
+from seedbed.errors import InputError, UnsupportedError
+from seedbed.importers.garden.bases import BASES, RESNET_RS
+from seedbed.importers.ledger import Ledger
+
+# A pattern for the keys that only this kind of model has. The first to match names it.
+_OTHER_MODELS = {
+    "a ResNet with quantisation-aware training (QAT)": r"task\.quantization",
+    "a model in the legacy classifier_trainer schema": r"^train_dataset\.",
+    "BERT or another text model": r"task\.(hub_module_url|metric_type|model\.encoder)",
+    "a ranking model (DLRM or DCN)": r"model\.(bottom_mlp|vocab_sizes|interaction)",
+    "Cascade R-CNN": r"\.cascade_(iou_thresholds|class_ensemble)",
+    "Mask R-CNN": r"model\.(include_mask|(mask|rpn|detection)_head)",
+    "YOLO": r"smart_bias_lr|model\.(base|filter|anchor_boxes|_?boxes|darknet_based_model)\b",
+    "a segmentation model (DeepLab)": r"losses\.ignore_label|decoder\.aspp|head\.level",
+    "RetinaNet": r"model\.head\.",
+    "a detector (RetinaNet or Mask R-CNN)": r"annotation_file|model\.(anchor|detection_generator)",
+    "a video model": r"train_data\.(feature_shape|temporal_stride)",
+}
+_BACKBONES = ("resnet", "darknet")
+_SPELT = {
+    "mobilenet": "MobileNet",
+    "spinenet": "SpineNet",
+    "spinenet_mobile": "SpineNet-Mobile",
+    "dilated_resnet": "dilated ResNet",
+    "movinet": "MoViNet",
+    "vit": "ViT",
+    "yolov7": "YOLOv7",
+}
+
+
+def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
+    """Raises UnsupportedError for a model that Seedbed does not have."""
+    comment = re.search(r"#.{0,200}--experiment(?:_type)?[= ]([\w/]+)", text)
+    named = base or (comment[1] if comment else None)
+    if base and base not in BASES and (close := difflib.get_close_matches(base, BASES, 1, 0.9)):
+        raise InputError(f"--base {base}: there is no such experiment. Did you mean {close[0]}?")
+    backbone = _backbone(ledger)
+    _refuse_other_models(ledger, backbone, named)
+    if base:
+        return base
+    chosen = named or _inferred(ledger, backbone)
+    reason = "a comment in the file names it" if named else "the file's backbone points to it"
+    ledger.assumed["--base"] = chosen, f"The experiment under the file: {reason}."
+    return chosen
+
+
+def _backbone(ledger: Ledger) -> str | None:
+    section = ledger["task.model.backbone"]
+    below = (key.removeprefix(f"{section.prefix}.") for key in section.stated())
+    branches = {key.partition(".")[0] for key in below if key != section.prefix}
+    kind = section.get("type") or (branches.pop() if len(branches) == 1 else None)
+    return None if kind in (None, "type") else str(kind)
+
+
+def _refuse_other_models(ledger: Ledger, backbone: str | None, named: str | None) -> None:
+    marks = (
+        (model, key)
+        for model, pattern in _OTHER_MODELS.items()
+        for key, entry in ledger.entries.items()
+        if re.search(pattern, key) and entry.value not in (None, False)
+    )
+    model, key = next(marks, (None, "task.model.backbone.type"))
+    if model is None and backbone in (None, *_BACKBONES) and named in (None, *BASES):
+        return
+    on = f" with the backbone {backbone}" if backbone else ""
+    on += f" ({_SPELT[backbone]})" if backbone in _SPELT else ""
+    raise UnsupportedError(
+        f"{ledger.place_of(key)}: Seedbed does not have {model or 'a model'}{on}"
+        f"{f' of the experiment {named}' if named else ''}. Of Model Garden's it reads the ResNet "
+        f"and Darknet classifiers: {', '.join(BASES)}."
+    )
+
+
+def _inferred(ledger: Ledger, backbone: str | None) -> str:
+    if backbone == "darknet" or (backbone is None and ledger["task"].stated("logging_dir")):
+        return "darknet_classification"
+    resnet = ledger["task.model.backbone.resnet"]
+    marks = [resnet.get(name) == value for name, value in RESNET_RS.items()]
+    # A full dump states everything, and so means the same over any of them.
+    is_dump = ledger["trainer"].stated("max_to_keep") and all(map(resnet.stated, RESNET_RS))
+    if backbone == "resnet" and (all(marks) or not any(marks) or is_dump):
+        return "resnet_rs_imagenet" if all(marks) else "resnet_imagenet"
+    raise InputError(
+        f"{ledger.source}: does not tell which experiment it overrides. Add --base with what "
+        f"upstream had as --experiment: {', '.join(BASES)}."
+    )

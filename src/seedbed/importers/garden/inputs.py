@@ -1,0 +1,235 @@
+"""`task.train_data` and `task.validation_data` of an image classifier."""
+
+from typing import Any
+
+from seedbed.importers.augmentation import operations_named
+from seedbed.importers.garden.bases import RAND_AUGMENT
+from seedbed.importers.garden.parse import selected
+from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import ANY_ORDER, FULL_SHUFFLE, NO_DOWNLOADS, NOT_AUGMENTED
+
+_PLUMBING = {
+    "It only sets how fast, or in what order, input is read.": "cache cycle_length block_length "
+    "ram_budget deterministic sharding prefetch_buffer_size autotune_algorithm",
+    "Seedbed has no tf.data service.": "enable_tf_data_service tf_data_service_address "
+    "tf_data_service_job_name enable_shared_tf_data_service_between_parallel_trainers "
+    "apply_tf_data_service_before_batching trainer_id",
+    "It only sets how records are decoded, and the pixels are the same.": "decode_jpeg_only "
+    "tfds_as_supervised tfds_skip_decoding_feature",
+    NO_DOWNLOADS: "tfds_download",
+    "Only detectors read it.": "decoder",
+}
+_AUGMENTING = (
+    *("aug_rand_hflip", "aug_type", "aug_policy", "randaug_magnitude", "crop_area_range"),
+    *("color_jitter", "random_erasing", "three_augment", "repeated_augment"),
+)
+_KEYS = {"image_field_key": "image_key", "label_field_key": "label_key"}
+_AUGMENT = "task.augment"
+
+
+def is_darknet_task(section: Section) -> bool:
+    """It has a parser of its own, which reads fewer settings and only divides by 255."""
+    return "task.logging_dir" in section.ledger.defaults
+
+
+def read_inputs(root: Section) -> None:
+    train, validation = root["task.train_data"], root["task.validation_data"]
+    if is_darknet_task(root):
+        root.put("task.image.mean", [0, 0, 0])
+        root.put("task.image.std", [1, 1, 1])
+    for data, target in ((train, "data.train"), (validation, "data.validation")):
+        data.inert_by_table(_PLUMBING)
+        data.only("weights", None, lacking="weighted mixture of inputs")
+        data.only("tf_resize_method", "bilinear")
+        _read_source(data, target, train)
+        _read_dtype(data)
+    _read_training(train)
+    _read_validation(validation, train, root["trainer"])
+
+
+def _read_source(data: Section, target: str, train: Section) -> None:
+    if name := data.get("tfds_name", str | None):
+        source = {"type": "tfds", "name": data.map("tfds_name", target, str)}
+        source["split"] = data.map("tfds_split", target, str)
+        source["data_dir"] = data.map("tfds_data_dir", target, str | None) or None
+        data.put(target, source, "tfds_name")
+        data.inert("The data comes from TFDS.", "input_path", "file_type", *_KEYS)
+        if data.stated("input_path") and data.get("input_path"):
+            data.changed(
+                "input_path", f"Upstream refuses it beside tfds_name. Seedbed reads {name}."
+            )
+        return
+    data.map("tfds_name", target)
+    data.inert("There is no tfds_name.", "tfds_split", "tfds_data_dir")
+    data.inert("Seedbed tells a compressed file by its content.", "file_type")
+    if data.get("file_type") not in ("tfrecord", "tfrecord_compressed"):
+        data.unsupported("file_type", "Seedbed reads only TFRecord files from an input_path.")
+    if any(key != data.key("input_path") for key in data.stated("input_path")):
+        data.unsupported("input_path", "Seedbed has no weighted mixture of inputs.")
+        return
+    written = data.map("input_path", target, str | list[str])
+    files = [
+        x.strip()
+        for each in ([written] if isinstance(written, str) else written)
+        for x in each.split(",")
+    ]
+    source = {"type": "image_records", "files": list(filter(None, files))}
+    for name, ours in _KEYS.items():
+        source[ours] = train.map(name, "data", str)
+        if data is not train and data.stated(name):
+            source[ours] = data.despite_upstream(name, f"{target}.{ours}", str, source[ours])
+    if source["files"]:
+        data.put(target, source, "input_path")
+
+
+def _read_dtype(data: Section) -> None:
+    precision = data.ledger.draft.tree.get("train", {}).get("precision")
+    if data.get("dtype", str) in (precision, "float32"):
+        data.inert("The model casts its input to its own precision.", "dtype")
+    else:
+        data.changed("dtype", f"Seedbed does not round pixels below the model's {precision}.")
+
+
+def _read_training(data: Section) -> None:
+    data.copy("global_batch_size", "train.batch_size", int)
+    data.put("seed", data.map("seed", "seed", int | None) or 0, "seed")
+    data.only("is_training", True)
+    data.changed("shuffle_buffer_size", FULL_SHUFFLE)
+    data.inert("Training repeats without end, so no batch is partial.", "drop_remainder")
+    data.inert("Only evaluation reads it.", "center_crop_fraction")
+    data.put(_AUGMENT, _augmentation(data, _AUGMENT))
+    mix, target = data["mixup_and_cutmix"], "task.mix"
+    if _is_applied(data, "mixup_and_cutmix", target):
+        mix.copy("mixup_alpha", f"{target}.mixup_alpha", float, 0.8)
+        if mix.copy("cutmix_alpha", f"{target}.cutmix_alpha", float, 1.0):
+            mix.put(f"{target}.cutmix_area", "drawn")
+        mix.copy("prob", f"{target}.probability", float, 1.0)
+        share = mix.despite_upstream("switch_prob", f"{target}.cutmix_share", float, 0.5)
+        mix.put(f"{target}.cutmix_share", share, "switch_prob")
+
+
+def _read_validation(data: Section, train: Section, trainer: Section) -> None:
+    size = data.map("global_batch_size", "eval.batch_size", int)
+    data.put("eval.batch_size", size or None, "global_batch_size")
+    data.inert(ANY_ORDER, "shuffle_buffer_size", "seed")
+    data.inert("Upstream reads it from train_data.", "is_multilabel")
+    data.only("mixup_and_cutmix", None, lacking="mixing in evaluation")
+    data.inert("Every example counts, also in the last batch.", "drop_remainder")
+    if data.get("drop_remainder", bool):
+        data.changed("drop_remainder", "Upstream drops the last partial batch. Seedbed scores it.")
+
+    trainer.map("validation_steps", "eval.max_examples")
+    if (steps := trainer.get("validation_steps", int)) > 0:
+        count = steps * (size or train.get("global_batch_size", int))
+        trainer.put("eval.max_examples", count or None, "validation_steps")
+        note = (
+            f"Seedbed scores at most {count:,} examples, each once: all, or a fixed random sample."
+        )
+        trainer.changed("validation_steps", note)
+
+    target = "task.eval_transforms"
+    if data.map("is_training", target, bool) and data.ledger.as_upstream:
+        data.inert("Upstream evaluates on training crops here.", "center_crop_fraction")
+        data.put(target, _augmentation(data, target))
+        return
+    if data.get("is_training", bool):
+        note = (
+            "Upstream then scores random crops of a repeating stream. Seedbed scores centre crops."
+        )
+        data.changed("is_training", note)
+    data.inert(NOT_AUGMENTED, *_AUGMENTING)
+    if _setting(data, "aug_crop", target, bool, True):
+        fraction = _setting(data, "center_crop_fraction", target, float, 0.875)
+        data.put(target, [{"type": "center_crop", "fraction": fraction}], "center_crop_fraction")
+    else:
+        data.inert("Nothing is cropped.", "center_crop_fraction")
+        data.put(target, [])
+
+
+def _augmentation(data: Section, target: str) -> list[Any]:
+    data.only("three_augment", False, lacking="3-Augment")
+    data.only("repeated_augment", None, lacking="repeated augmentation")
+    steps: list[Any] = []
+    jitter = _setting(data, "color_jitter", target, float, 0.0)
+    if _setting(data, "aug_crop", target, bool, True):
+        area = data.despite_upstream("crop_area_range", target, list[float], [0.08, 1.0])
+        crop = {"type": "random_resized_crop", "area": area, "uniform_in": "height"}
+        steps.append(crop | {"resize": not jitter})
+    else:
+        data.inert("Nothing is cropped.", "crop_area_range")
+    if data.map("aug_rand_hflip", target, bool):
+        steps.append("flip")
+    if jitter:
+        amounts = dict.fromkeys(("brightness", "contrast", "saturation"), jitter)
+        steps.append({"type": "color_jitter", **amounts})
+    steps += _rand_augment(data, target)
+    if _is_applied(data, "random_erasing", target):
+        steps.append(_erasing(data["random_erasing"], target))
+    return steps
+
+
+def _rand_augment(data: Section, target: str) -> list[Any]:
+    step = {"type": "rand_augment", "fill": "reflect"}
+    if not data["aug_type"].is_set:
+        data.map("aug_type", target)
+    elif selected(data["aug_type"], target, (None, "randaug"), "autoaug ssd_random_crop"):
+        data.inert("aug_type has replaced it.", "aug_policy", "randaug_magnitude")
+        stated = data["aug_type.randaug"]
+        names = {"num_layers": "layers", "magnitude": "magnitude"}
+        names |= {"cutout_const": "cutout", "translate_const": "translate"}
+        step |= {
+            ours: stated.map(name, target, float, RAND_AUGMENT[name])
+            for name, ours in names.items()
+        }
+        chance = stated.map("prob_to_apply", target, float | None)
+        excluded = stated.map("exclude_ops", target, list[str] | None) or []
+        spread = stated.despite_upstream("magnitude_std", target, float, 0.0)
+        more = {"probability": 1 if chance is None else chance, "magnitude_std": spread}
+        return [step | more | {"exclude": operations_named(excluded)}]
+
+    # The spelling of 2021, which upstream still accepts.
+    policy = data.despite_upstream("aug_policy", target, str | None, None)
+    if policy == "randaug":
+        return [step | {"magnitude": data.map("randaug_magnitude", target, float)}]
+    if policy:
+        data.unsupported("aug_policy", f"Seedbed has no {policy}. It has: randaug.")
+    data.inert("There is no aug_policy.", "randaug_magnitude")
+    return []
+
+
+def _erasing(stated: Section, target: str) -> dict[str, Any]:
+    for name, usual in {"min_count": 1, "max_count": 1, "trials": 10}.items():
+        stated.only(name, usual)
+    least = stated.map("min_aspect", target, float, 0.3)
+    return {
+        "type": "random_erasing",
+        "probability": stated.map("probability", target, float, 0.25),
+        "area": [
+            stated.map("min_area", target, float, 0.02),
+            stated.map("max_area", target, float, 1 / 3),
+        ],
+        "aspect": [least, stated.map("max_aspect", target, float | None) or 1 / (least or 1)],
+        "centred_on_corner": True,
+    }
+
+
+def _setting(data: Section, name: str, target: str, kind: Any, neutral: Any) -> Any:
+    """One that the Darknet task accepts, but does not hand to its parser."""
+    if is_darknet_task(data):
+        return data.despite_upstream(name, target, kind, neutral)
+    return data.map(name, target, kind)
+
+
+def _is_applied(data: Section, name: str, target: str) -> bool:
+    """The same for an optional section."""
+    if not data[name].is_set:
+        data.map(name, target)
+        return False
+    if is_darknet_task(data) and data.ledger.as_upstream:
+        data.inert("Upstream ignores it.", name)
+        return False
+    if is_darknet_task(data):
+        data.ledger.last_word(
+            data.key(name), "changed", f"Upstream ignores it. Seedbed applies it, as {target}."
+        )
+    return True

@@ -1,0 +1,76 @@
+"""`runtime.*` and `trainer.*`, which all of Model Garden's tasks share."""
+
+from typing import Literal
+
+from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import LABEL, SHARDING
+
+_RUNTIME_PLUMBING = {
+    "It only tunes TensorFlow's runtime.": "enable_xla gpu_thread_mode dataset_num_private_threads "
+    "per_gpu_thread_count all_reduce_alg num_packs run_eagerly batchnorm_spatial_persistent "
+    "tpu_enable_xla_dynamic_padder",
+    "It only says where the job runs.": "tpu worker_hosts task_index",
+    SHARDING: "num_cores_per_replica default_shard_dim use_tpu_mp_strategy",
+}
+_TRAINER_PLUMBING = {
+    "It only tunes TensorFlow's runtime.": "train_tf_while_loop train_tf_function eval_tf_function "
+    "eval_tf_while_loop allow_tpu_summary",
+    "It only sets how often the host looks in. Seedbed does after every step.": "steps_per_loop",
+    LABEL: "validation_summary_subdir",
+    "It is the --timeout of eval --watch.": "continuous_eval_timeout",
+    "Seedbed always saves on a signal.": "preemption_on_demand_checkpoint",
+}
+_PRECISIONS = {None: "float32"} | {name: name for name in ("float32", "bfloat16", "float16")}
+
+
+def read_runtime(root: Section) -> None:
+    runtime = root["runtime"]
+    runtime.inert_by_table(_RUNTIME_PLUMBING)
+    precision = runtime.choose("mixed_precision_dtype", "train.precision", _PRECISIONS)
+    runtime.put("train.precision", precision)
+    if precision != "float16":
+        runtime.inert("Only float16 is scaled.", "loss_scale")
+    elif runtime.copy("loss_scale", "train.loss_scale", float | Literal["dynamic"] | None) is None:
+        note = "null means off, as it did in 2020. Model Garden 2.20 scales dynamically."
+        runtime.changed("loss_scale", note)
+        if root.ledger.as_upstream:
+            runtime.map("loss_scale", "train.loss_scale")
+            runtime.put("train.loss_scale", "dynamic")
+
+
+def read_trainer(root: Section) -> None:
+    trainer = root["trainer"]
+    trainer.inert_by_table(_TRAINER_PLUMBING)
+    trainer.copy("train_steps", "train.steps", int)
+    trainer.copy("summary_interval", "log.every", int)
+    interval = trainer.map("validation_interval", "eval.every", int | None) or 0
+    trainer.put("eval.every", interval if interval > 0 else None)
+    every = trainer.copy("checkpoint_interval", "checkpoint.every", int | None)
+    if count := trainer.map("max_to_keep", "checkpoint.keep_last", int | None):
+        trainer.put("checkpoint.keep_last", count, "max_to_keep")
+    else:
+        trainer.put("checkpoint.keep_every", every)
+    _read_best(trainer)
+
+    if (trials := trainer.map("recovery_max_trials", "recovery.max_retries", int)) < 0:
+        trainer.changed("recovery_max_trials", "Seedbed still stops at a loss that is not finite.")
+        trainer.inert("Recovery is off.", "loss_upper_bound", "recovery_begin_steps")
+    else:
+        trainer.put("recovery.max_retries", trials)
+        trainer.copy("loss_upper_bound", "recovery.loss_bound", float | None)
+        trainer.copy("recovery_begin_steps", "recovery.bound_from", int)
+
+
+def _read_best(trainer: Section) -> None:
+    names = [f"best_checkpoint_{name}" for name in ("export_subdir", "eval_metric", "metric_comp")]
+    folder, metric, comparison = names
+    if not (trainer.get(folder) and trainer.get(metric)):
+        trainer.inert("A best checkpoint needs both a folder and a metric.", *names)
+        return
+    trainer.inert("The best checkpoint stays with the others: --step best.", folder)
+    top_k = trainer.ledger["task.evaluation"].get("top_k")
+    scores = {"accuracy": "top1", f"top_{top_k}_accuracy": f"top{top_k}", "validation_loss": "loss"}
+    scores |= {"globalPR-AUC": "micro_ap", "meanPR-AUC": "macro_ap"}
+    trainer.put("checkpoint.best", trainer.choose(metric, "checkpoint.best", scores))
+    directions = {"higher": "highest", "lower": "lowest"}
+    trainer.put("checkpoint.best_is", trainer.choose(comparison, "checkpoint.best_is", directions))

@@ -1,0 +1,105 @@
+"""Optimizers that scale each value's step by its past gradients, or each tensor's by its norm."""
+
+import math
+import re
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from seedbed.config import Share, setting
+from seedbed.config.pattern import Pattern
+from seedbed.optim.optimizers import Adam, OptimizerConfig
+
+_UNADAPTED = "Patterns of the parameters whose steps are not scaled to their norms."
+
+
+class RmsProp(OptimizerConfig):
+    rho: Share = setting("The decay of the squared gradients' moving average.", default=0.9)
+    momentum: Share = setting("Of a buffer that sums steps, with their rates.", default=0.0)
+    epsilon: float = setting("Keeps the divisor from 0.", default=1e-7, gt=0)
+    epsilon_in_root: bool = setting(
+        "Add it before the root, as Keras does when there is momentum.", default=False
+    )
+    centered: bool = setting("Divide by the deviation from the mean gradient.", default=False)
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        scaler = optax.scale_by_stddev if self.centered else optax.scale_by_rms
+        return optax.chain(
+            scaler(self.rho, self.epsilon, eps_in_sqrt=self.epsilon_in_root),
+            optax.scale(-learning_rate),
+            *([optax.trace(self.momentum)] if self.momentum else []),
+        )
+
+    def rate_factor(self, batch_ratio: float) -> float:
+        return math.sqrt(batch_ratio)
+
+
+class _Sums(NamedTuple):
+    sum_of_squares: Any
+
+
+class Adagrad(OptimizerConfig):
+    initial_accumulator: float = setting("Where each sum of squares starts.", default=0.1, ge=0)
+    epsilon: float = setting("Added to the sum's root.", default=1e-7, gt=0)
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        # Optax's own puts epsilon inside the root, unlike Keras's and PyTorch's.
+        def init(params: Any) -> _Sums:
+            return _Sums(jax.tree.map(lambda x: jnp.full_like(x, self.initial_accumulator), params))
+
+        def update(gradients: Any, state: _Sums, params: Any) -> tuple[Any, _Sums]:
+            sums = {path: state.sum_of_squares[path] + g * g for path, g in gradients.items()}
+            roots = {path: jnp.sqrt(total) + self.epsilon for path, total in sums.items()}
+            return {path: -learning_rate * g / roots[path] for path, g in gradients.items()}, _Sums(
+                sums
+            )
+
+        return optax.GradientTransformation(init, update)
+
+    def rate_factor(self, batch_ratio: float) -> float:
+        return math.sqrt(batch_ratio)
+
+
+class Lars(OptimizerConfig):
+    """SGD whose step for each tensor is proportional to that tensor's norm (You et al., 2017)."""
+
+    momentum: Share = setting("The share of the buffer that each step keeps.", default=0.9)
+    nesterov: bool = setting("Look one momentum step ahead.", default=False)
+    trust: float = setting("A step's norm over its tensor's, at a rate of 1.", default=0.001, gt=0)
+    rate_in_momentum: bool = setting(
+        "true: the buffer sums scaled steps. false: it sums gradients.", default=True
+    )
+    unadapted: tuple[Pattern, ...] = setting(_UNADAPTED, default=())
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        stages = [_trust_ratio(self.trust, self.unadapted), optax.scale(-learning_rate)]
+        stages.insert(2 if self.rate_in_momentum else 0, optax.trace(self.momentum, self.nesterov))
+        return optax.chain(*stages)
+
+
+class Lamb(Adam):
+    """Adam whose step for each tensor is proportional to that tensor's norm (You et al., 2019)."""
+
+    epsilon: float = setting("Added to the corrected second moment's root.", default=1e-6, gt=0)
+    decay_mode: Literal["adapted"] = setting(
+        "rate * w joins Adam's step before that is scaled.", default="adapted"
+    )  # type: ignore[assignment]
+    unadapted: tuple[Pattern, ...] = setting(_UNADAPTED, default=())
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        return optax.chain(
+            self.direction(),
+            optax.stateless(lambda steps, params: self.decay(params).add("adapted", steps, params)),
+            _trust_ratio(1, self.unadapted),
+            optax.scale(-learning_rate),
+        )
+
+
+def _trust_ratio(trust: float, unadapted: tuple[str, ...]) -> optax.GradientTransformation:
+    def adapted(params: dict[str, Any]) -> dict[str, bool]:
+        return {path: not any(re.fullmatch(x, path) for x in unadapted) for path in params}
+
+    return optax.masked(optax.scale_by_trust_ratio(trust_coefficient=trust), adapted)

@@ -1,0 +1,37 @@
+"""What TensorFlow's file formats share: protocol buffers, and a masked checksum."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import google_crc32c
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_FIELD = descriptor_pb2.FieldDescriptorProto
+
+
+def message_class(schema: Mapping[str, str], root: str) -> Any:
+    """`schema` gives each message's fields in the order of their numbers, from 1.
+
+    They are written `name:type`, with `*` after a repeated one. Only numbers and types reach the
+    wire, where a map is a list of entries.
+    """
+    file = descriptor_pb2.FileDescriptorProto(name="schema.proto", syntax="proto3")
+    for name, fields in schema.items():
+        described = file.message_type.add(name=name)
+        for number, written in enumerate(fields.split(), 1):
+            field, kind = written.rstrip("*").split(":")
+            label = _FIELD.LABEL_REPEATED if written.endswith("*") else _FIELD.LABEL_OPTIONAL
+            added = described.field.add(name=field, number=number, label=label)
+            if kind in schema:
+                added.type_name = f".{kind}"
+            else:
+                added.type = getattr(_FIELD, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(root))
+
+
+def checksum(data: bytes) -> int:
+    """CRC-32C, masked so that data which holds checksums gets a sound one too."""
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -4,6 +4,7 @@ python benchmarks/scaling.py sharding    # ResNet-50's bytes on each of four sim
 python benchmarks/scaling.py memory      # resident memory over 10,000 steps of digits
 python benchmarks/scaling.py saving      # what a save a minute costs ResNet-50
 python benchmarks/scaling.py dispatch    # digits at 1 and at 16 steps a dispatch
+    python benchmarks/scaling.py records     # opening 20,000 and 200,000 TFRecords
 """
 
 import argparse
@@ -11,9 +12,12 @@ import collections
 import contextlib
 import itertools
 import json
+import os
 import statistics
+import struct
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import jax
@@ -21,7 +25,9 @@ import psutil
 
 import seedbed
 from seedbed.checkpoints import open_store
+from seedbed.data.records.image_records import ImageRecords
 from seedbed.devices.mesh import Layout
+from seedbed.protos import checksum
 from seedbed.resolve import load_config
 from seedbed.training.loop import StepReport
 from seedbed.training.step import Learner
@@ -93,8 +99,32 @@ def dispatch(folder: Path) -> dict:
     return {"examples a second at 1": statistics.median(speeds[1]), "speed of 16 over 1": ratios}
 
 
+def records(folder: Path) -> dict:
+    os.environ["XDG_CACHE_HOME"] = str(folder)
+    # A tf.Example with 100 bytes under `i`, and the label 1 under `l`.
+    image = b"\n\x6d\n\x01i\x12\x68\n\x66\n\x64" + bytes(100)
+    payload = b"\n\x7b" + image + b"\n\x0a\n\x01l\x12\x05\x1a\x03\n\x01\x01"
+    parts = (struct.pack("<Q", len(payload)), payload)
+    record = b"".join(part + struct.pack("<I", checksum(part)) for part in parts)
+    first, again = collections.defaultdict(list), collections.defaultdict(list)
+    for turn, count in enumerate([20_000, 200_000] * 5):
+        (file := folder / str(turn)).write_bytes(record * count)
+        config = ImageRecords(files=[str(file)], image_key="i", label_key="l")
+        for seconds in (first, again):
+            started = time.perf_counter()
+            assert set(config.open().labels) == {"1"}
+            seconds[count].append(time.perf_counter() - started)
+    tracemalloc.start()
+    source = config.open()
+    return {
+        "seconds at first": {n: round(statistics.median(x), 3) for n, x in first.items()},
+        "seconds with the index": {n: round(statistics.median(x), 3) for n, x in again.items()},
+        "bytes held a record": round(tracemalloc.get_traced_memory()[0] / len(source), 1),
+    }
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (sharding, memory, saving, dispatch)}
+    cases = {case.__name__: case for case in (sharding, memory, saving, dispatch, records)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("case", choices=cases)
     name = parser.parse_args().case

@@ -46,6 +46,10 @@ class ConfigError(InputError):
     """All the mistakes in a config, one a line."""
 
 
+class LimitError(ConfigError):
+    """A file is larger, or nests deeper, than a stated limit."""
+
+
 class DataError(InputError):
     """A data set is missing or cannot be used as it is."""
 

@@ -22,6 +22,14 @@ def test_list_imports_no_jax():
     assert " typer\n" in result.stderr
 
 
+def test_a_yaml_bomb_is_refused_before_jax_is_imported(tmp_path):
+    lines = (f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))
+    (tmp_path / "bomb").write_text("a0: &a0 [x]\n" + "".join(lines))
+    result = run_cli("import", tmp_path / "bomb", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (result.returncode, " jax\n" in result.stderr) == (2, False)
+    assert "more than the limit" in result.stderr
+
+
 def test_check_gives_resnet50s_size_and_rates():
     (report,) = json_lines(run_cli("check", "resnet50_imagenet", "--lr-at", "0,6255", "--json"))
     assert report["parameters"] == 25_557_032

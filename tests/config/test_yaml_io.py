@@ -96,3 +96,11 @@ def test_refusals_are_quick_and_name_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read_yaml(tmp_path / "f")
     assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"), [("```yaml\na: 1\n```", "Remove the ```"), ("a:\xa01\nb: 2", "no-break")]
+)
+def test_what_pasting_leaves_behind_is_named(text, cure):
+    with pytest.raises(InputError, match=cure):
+        parse_yaml(text, "run.yaml")

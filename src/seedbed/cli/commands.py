@@ -12,6 +12,7 @@ import typer
 import seedbed
 from seedbed.cli import results, terminal
 from seedbed.cli.progress import progress_display
+from seedbed.config.yaml_io import refuse_past_limits
 from seedbed.devices.cluster import membership
 from seedbed.errors import InputError, explained
 
@@ -23,8 +24,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _within_limits(config: str) -> str:
+    """Refuses an oversized file before JAX takes its seconds to load."""
+    if os.path.isfile(config) and config not in seedbed.list_recipes():
+        refuse_past_limits(Path(config))
+    return config
+
+
 Config = Annotated[
-    str, typer.Argument(metavar="CONFIG", help="A recipe's name, a config file or module:function.")
+    str,
+    typer.Argument(
+        metavar="CONFIG",
+        help="A recipe's name, a config file or module:function.",
+        callback=_within_limits,
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
@@ -91,7 +105,12 @@ def show(
 
 @app.command("import")
 def import_config(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="An AXLearn or Model Garden config.")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE", help="An AXLearn or Model Garden config.", callback=_within_limits
+        ),
+    ],
     overrides: Overrides = None,
     output: Annotated[
         str | None,

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from seedbed.errors import InputError
+from seedbed.errors import InputError, LimitError
 
 _ENCODING_BY_MARK = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -23,7 +23,7 @@ def read_text(path: Path, max_mib: int) -> str:
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
     if max(size, len(raw)) > max_mib * 2**20:
-        raise InputError(f"{path}: is larger than the limit of {max_mib} MiB for such a file.")
+        raise LimitError(f"{path}: is larger than the limit of {max_mib} MiB for such a file.")
     marked = (name for mark, name in _ENCODING_BY_MARK.items() if raw.startswith(mark))
     try:
         text = raw.decode(next(marked, "utf-8-sig"))

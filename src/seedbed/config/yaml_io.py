@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import yaml
 
 from seedbed.config.text import read_text
-from seedbed.errors import ConfigError
+from seedbed.errors import ConfigError, InputError, LimitError
 
 MAX_MIB = 4
 MAX_DEPTH = 32
@@ -25,6 +25,11 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
 _TUPLE = "tag:yaml.org,2002:python/tuple"
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels."
+_CURE_BY_MARK = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break spaces, which come from web pages, with plain ones.",
+    "```": "Remove the ``` lines around the config.",
+}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -57,12 +62,22 @@ def parse_yaml(text: str, source: str, foreign: bool = False) -> Document:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
-            raise ConfigError(f"{source}:{line + 1}: {_TOO_DEEP}") from None
-        tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
-        cure = "Indent with spaces, not tabs." if tabbed else "Check the indentation and quotes."
+            raise LimitError(f"{source}:{line + 1}: {_TOO_DEEP}") from None
+        nearby = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        cures = [cure for mark, cure in _CURE_BY_MARK.items() if mark in nearby]
+        cure = cures[0] if cures else "Check the indentation and quotes."
         raise ConfigError(f"{source}:{line + 1}: invalid YAML: {error.problem}. {cure}") from None
     except (yaml.YAMLError, UnicodeError):
         raise ConfigError(f"{source}: invalid YAML: remove its control characters.") from None
+
+
+def refuse_past_limits(path: Path) -> None:
+    """For any config file. Its other faults are left to its own reader."""
+    try:
+        parse_yaml(read_text(path, MAX_MIB), str(path), foreign=True)
+    except InputError as error:
+        if isinstance(error, LimitError):
+            raise
 
 
 def dump_yaml(tree: Any) -> str:
@@ -108,7 +123,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, path)
         if len(path) > MAX_DEPTH:
-            self._refuse(event, _TOO_DEEP)
+            self._refuse(event, _TOO_DEEP, LimitError)
         if event.tag is not None and not (self._foreign and event.tag == _TUPLE):
             self._refuse(event, f"the tag {event.tag} is not supported. Write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
@@ -127,7 +142,7 @@ class _Builder:
         value, size = self._anchors[event.anchor]
         self._count(event, size)
         if len(path) + _depth(value) > MAX_DEPTH:
-            self._refuse(event, _TOO_DEEP)
+            self._refuse(event, _TOO_DEEP, LimitError)
         return copy.deepcopy(value)
 
     def _sequence(self, path: KeyPath) -> list[Any]:
@@ -170,13 +185,13 @@ class _Builder:
     def _count(self, event: Any, values: int) -> None:
         self._values += values
         if self._values > MAX_VALUES:
-            self._refuse(event, f"holds more than the limit of {MAX_VALUES:,} values.")
+            self._refuse(event, f"holds more than the limit of {MAX_VALUES:,} values.", LimitError)
 
     def _place(self, event: Any) -> str:
         return f"{self._source}:{event.start_mark.line + 1}"
 
-    def _refuse(self, event: Any, cause: str) -> NoReturn:
-        raise ConfigError(f"{self._place(event)}: {cause}")
+    def _refuse(self, event: Any, cause: str, kind: type[ConfigError] = ConfigError) -> NoReturn:
+        raise kind(f"{self._place(event)}: {cause}")
 
 
 def _paths(value: Any, path: KeyPath) -> Iterator[KeyPath]:

@@ -66,12 +66,12 @@ class Job:
         kind = "generated examples" if self.source.is_fake else "examples"
         parameters = sum(shape.size for shape in self.learner.blueprint.param_shapes.values())
         steps, train = self.clock.total_steps, self.experiment.train
-        epochs = steps / (self.clock.steps_per_epoch or 1)
+        epochs = f"{steps / (self.clock.steps_per_epoch or 1):,.2f}".rstrip("0").rstrip(".")
         logger.info("%s", self.layout)
         logger.info("Data: %s %s%s", ", ".join(sizes), kind, classes)
         logger.info("Model: %s parameters, computing in %s", f"{parameters:,}", train.precision)
         logger.info(
-            "Length: %s steps of %d examples, %.4g epochs", f"{steps:,}", train.batch_size, epochs
+            "Length: %s steps of %d examples, %s epochs", f"{steps:,}", train.batch_size, epochs
         )
         if not self.evaluators:
             logger.warning("Nothing is evaluated. Set data.validation, or data.holdout=0.1.")

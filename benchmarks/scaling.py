@@ -4,7 +4,7 @@ python benchmarks/scaling.py sharding    # ResNet-50's bytes on each of four sim
 python benchmarks/scaling.py memory      # resident memory over 10,000 steps of digits
 python benchmarks/scaling.py saving      # what a save a minute costs ResNet-50
 python benchmarks/scaling.py dispatch    # digits at 1 and at 16 steps a dispatch
-    python benchmarks/scaling.py records     # opening 20,000 and 200,000 TFRecords
+python benchmarks/scaling.py records     # opening 20,000 and 200,000 TFRecords
 """
 
 import argparse

@@ -42,6 +42,6 @@ def test_an_override_can_adjust_a_source_that_data_found(colours):
     assert len(resolve("digits", [override], colours)[1]["validation"]) == 6
 
 
-def test_a_recipe_without_data_asks_for_it():
+def test_a_config_without_data_asks_for_it():
     with pytest.raises(DataError, match="Give --data PATH"):
-        resolve("resnet50_imagenet", (), None)[1]["train"]
+        resolve("digits", ["data.train=null"], None)[1]["train"]

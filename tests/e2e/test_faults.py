@@ -97,6 +97,7 @@ def workers_of(process):
     )
 
 
+@pytest.mark.hosts
 def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
     command, unbroken = pair
     command = (*command, "--processes", 2, "--out", tmp_path)
@@ -126,6 +127,7 @@ def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
     assert outcome(tmp_path) == unbroken
 
 
+@pytest.mark.hosts
 def test_under_slurm_one_hosts_signal_saves_on_all_and_coordinator_variables_resume(pair, tmp_path):
     command, unbroken = pair
     with socket.socket() as probe:
@@ -162,6 +164,7 @@ def test_under_slurm_one_hosts_signal_saves_on_all_and_coordinator_variables_res
     assert outcome(tmp_path) == unbroken
 
 
+@pytest.mark.hosts
 @pytest.mark.parametrize(
     ("settings", "code", "message"),
     [

@@ -9,7 +9,7 @@ from support import logged, run_cli, train_on_devices
 import seedbed
 
 SETTINGS = (
-    *("quick_resnet", "train.steps=10", "log.every=1", "checkpoint.keep_steps=[5]"),
+    *("quick_resnet", "train.steps=10", "log.every=1", "checkpoint.keep_steps=[8]"),
     *("eval.every=null", "eval.max_examples=37", "eval.batch_size=15", "checkpoint.every=null"),
 )
 SIMULATED = {"4x1": "mesh.fully_sharded=true", "2x2": "mesh.model=2"}
@@ -39,6 +39,7 @@ def assert_alike(run, expected):
     assert (found["examples"], found["top1"]) == (37, row["top1"])
 
 
+@pytest.mark.hosts
 def test_all_give_the_same_losses_and_resume_each_others_checkpoints(tmp_path):
     train([(layout, tmp_path / layout) for layout in LAYOUTS])
     for layout in LAYOUTS:

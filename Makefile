@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test test-hosts lint bench pins
+.PHONY: setup demo test test-slow lint bench pins
 
 setup: $(INSTALLED)
 
@@ -19,10 +19,10 @@ demo: setup
 	$(BIN)/seedbed train digits --out runs/demo
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 -m 'not hosts' $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 -m 'not slow' $(ARGS)
 
-test-hosts: setup
-	$(BIN)/python -m pytest -m hosts $(ARGS)
+test-slow: setup
+	$(BIN)/python -m pytest --numprocesses 2 -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -19,6 +19,8 @@ from support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = (
     *("train", "digits", *TINY, "train.steps=60", "log.every=2", "eval.every=25"),
     *("task.dropout=0.3", "ema.decay=0.9", "checkpoint.every=10"),
@@ -97,7 +99,6 @@ def workers_of(process):
     )
 
 
-@pytest.mark.hosts
 def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
     command, unbroken = pair
     command = (*command, "--processes", 2, "--out", tmp_path)
@@ -127,7 +128,6 @@ def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
     assert outcome(tmp_path) == unbroken
 
 
-@pytest.mark.hosts
 def test_under_slurm_one_hosts_signal_saves_on_all_and_coordinator_variables_resume(pair, tmp_path):
     command, unbroken = pair
     with socket.socket() as probe:
@@ -164,7 +164,6 @@ def test_under_slurm_one_hosts_signal_saves_on_all_and_coordinator_variables_res
     assert outcome(tmp_path) == unbroken
 
 
-@pytest.mark.hosts
 @pytest.mark.parametrize(
     ("settings", "code", "message"),
     [

@@ -39,7 +39,7 @@ def assert_alike(run, expected):
     assert (found["examples"], found["top1"]) == (37, row["top1"])
 
 
-@pytest.mark.hosts
+@pytest.mark.slow
 def test_all_give_the_same_losses_and_resume_each_others_checkpoints(tmp_path):
     train([(layout, tmp_path / layout) for layout in LAYOUTS])
     for layout in LAYOUTS:

@@ -1,5 +1,7 @@
 import tarfile
 
+import pytest
+
 import seedbed
 
 
@@ -9,6 +11,7 @@ def test_the_demo_reads_held_out_digits(tmp_path):
     assert min(each["top1"] for each in scores) >= 0.97
 
 
+@pytest.mark.slow
 def test_quick_resnet_starts_to_learn_real_photos(shared_data, tmp_path):
     with tarfile.open(shared_data / "cifar10" / "cifar10.tar.gz") as archive:
         archive.extractall(tmp_path / "cifar", filter="data")
@@ -19,6 +22,7 @@ def test_quick_resnet_starts_to_learn_real_photos(shared_data, tmp_path):
     assert run.metrics[-1]["top1"] > 0.3
 
 
+@pytest.mark.slow
 def test_the_resnet50_recipe_takes_full_size_photos(shared_data, tmp_path):
     small = (
         "task.backbone.depth=10",

@@ -107,7 +107,7 @@ def records(folder: Path) -> dict:
     parts = (struct.pack("<Q", len(payload)), payload)
     record = b"".join(part + struct.pack("<I", checksum(part)) for part in parts)
     first, again = collections.defaultdict(list), collections.defaultdict(list)
-    for turn, count in enumerate([20_000, 200_000] * 5):
+    for turn, count in enumerate([20_000, 200_000] * 15):
         (file := folder / str(turn)).write_bytes(record * count)
         config = ImageRecords(files=[str(file)], image_key="i", label_key="l")
         for seconds in (first, again):

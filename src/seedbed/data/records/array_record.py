@@ -2,6 +2,8 @@
 
 import functools
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,9 @@ class ArrayRecordFile:
 
     def __len__(self) -> int:
         return self._length
+
+    def reading(self) -> AbstractContextManager[Callable[[int], bytes]]:
+        return nullcontext(self.read)
 
     def read(self, index: int) -> bytes:
         try:

@@ -3,7 +3,8 @@
 import functools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -28,6 +29,9 @@ class RecordFile(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, index: int) -> bytes: ...
+
+    def reading(self) -> AbstractContextManager[Callable[[int], bytes]]:
+        """`read`, for one thread that reads many records."""
 
 
 class Keys(NamedTuple):
@@ -92,11 +96,15 @@ class LabelledImages(Source):
                 f"{offset} to {offset + len(classes) - 1}, as are {len(wrong) - 1:,} more. Use "
                 "a split that has labels, or correct the records or label_offset."
             )
-        ends, listed = np.cumsum(counts)[rows], ids.tolist()
-        spans = zip((ends - counts[rows]).tolist(), ends.tolist(), strict=True)
-        names = (tuple(classes[n] for n in listed[start:end]) for start, end in spans)
-        # A record without a label cannot be read, so its stand-in is never trained on.
-        self.labels = [x if self._is_multi_label else x[0] if x else classes[0] for x in names]
+        if self._is_multi_label:
+            ends, listed = np.cumsum(counts)[rows], ids.tolist()
+            spans = zip((ends - counts[rows]).tolist(), ends.tolist(), strict=True)
+            self.labels = [tuple(classes[n] for n in listed[start:end]) for start, end in spans]
+        else:
+            # A record without a label cannot be read, so its stand-in is never trained on.
+            single = np.zeros(len(shards), np.int64)
+            single[owners] = ids
+            self.labels = np.array(classes, object)[single[rows]].tolist()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -137,17 +145,18 @@ def _scan(file: RecordFile, keys: Keys) -> Columns:
                 f"{did_you_mean(key, sorted(found))}"
             )
     labels, counts, named = [], np.full(len(file), _UNREADABLE, np.int32), set()
-    for index in range(len(file)):
-        try:
-            features = parse_example(file.read(index))
-            own = _image_and_labels(features, keys)[1]
-        except UnreadableRecordError:
-            continue
-        labels += own
-        counts[index] = len(own)
-        for label, name in zip(own, features.get(keys.name or "", []), strict=False):
-            text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
-            named.add((label, text[:200]))
+    with file.reading() as read:
+        for index in range(len(file)):
+            try:
+                features = parse_example(read(index))
+                own = _image_and_labels(features, keys)[1]
+            except UnreadableRecordError:
+                continue
+            labels += own
+            counts[index] = len(own)
+            for label, name in zip(own, features.get(keys.name or "", []), strict=False):
+                text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+                named.add((label, text[:200]))
     return {
         "labels": np.array(labels, np.int64),
         "counts": counts,

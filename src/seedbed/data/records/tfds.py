@@ -1,10 +1,13 @@
 """Labelled images in a folder that TensorFlow Datasets has prepared."""
 
+import contextlib
+import functools
 import itertools
 import json
 import logging
 import os
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -199,9 +202,17 @@ class _AsListed:
         return self._length
 
     def read(self, index: int) -> bytes:
+        return self._if_present(self._file.read, index)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Callable[[int], bytes]]:
+        with self._file.reading() as read:
+            yield functools.partial(self._if_present, read)
+
+    def _if_present(self, read: Callable[[int], bytes], index: int) -> bytes:
         if index >= len(self._file):
             raise UnreadableRecordError("is missing, as its file is cut short")
-        return self._file.read(index)
+        return read(index)
 
 
 def _prepared_folders(path: Path, depth: int = 3) -> list[Path]:

@@ -1,12 +1,15 @@
 """The TFRecord format: a length, its checksum, a payload and its checksum, over and over."""
 
+import contextlib
+import functools
 import gzip
 import mmap
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -34,12 +37,24 @@ class TfRecordFile:
     def read(self, index: int) -> bytes:
         try:
             with self._plain.open("rb") as file:
-                file.seek(int(self._offsets[index]))
-                header = file.read(_HEADER.size)
-                length = _length_in(header)
-                payload, footer = file.read(length or 0), file.read(_FOOTER.size)
+                return self._read_from(file, index)
         except OSError as error:
             raise UnreadableRecordError(f"cannot be read: {error.strerror}") from error
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Callable[[int], bytes]]:
+        # A failing disk stops the caller, which would otherwise store its records as unreadable.
+        try:
+            with self._plain.open("rb") as file:
+                yield functools.partial(self._read_from, file)
+        except OSError as error:
+            raise DataError(f"{self.path}: cannot be read: {error.strerror}.") from error
+
+    def _read_from(self, file: BinaryIO, index: int) -> bytes:
+        file.seek(int(self._offsets[index]))
+        header = file.read(_HEADER.size)
+        length = _length_in(header)
+        payload, footer = file.read(length or 0), file.read(_FOOTER.size)
         if length is None and len(header) == _HEADER.size:
             raise UnreadableRecordError("has a corrupt header")
         if len(footer) < _FOOTER.size:

@@ -67,7 +67,10 @@ def test_all_mistakes_come_together_with_their_lines(load):
         ("train.steps.x=1", "train.steps is a single value"),
         ("task.augment.5.type=flip", "is a list of 2"),
         ("task.augment[1].probabilty=1", "not a setting of flip. Did you mean probability?"),
-        ("task.backbone.depth=51", "must be 10, 18, 26, 34, 50, 101, 152, 200, 270, 350 or 420,"),
+        (
+            "task.backbone.depth=51",
+            "must be 10, 18, 26, 34, 50, 101, 152, 200, 270, 350 or 420, not 51",
+        ),
         ("task.class_weights=heavy", "must be 'balanced' or a group"),
         ("task.class_weights={a: -1}", "task.class_weights.a must be greater than or equal to 0"),
         ("task.image.size=[1]", "task.image.size.1 is missing"),

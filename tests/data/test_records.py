@@ -1,3 +1,4 @@
+import errno
 import gzip
 import io
 import json
@@ -132,6 +133,20 @@ def test_gzip_is_unpacked_outside_the_data_and_its_damage_shows(tmp_path):
     *sound, last = read_all(TfRecordFile(tmp_path / "cut"))
     assert (sound, last) == (payloads[:9], "is cut short")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "whole"]
+
+
+def test_a_failing_disk_stops_the_indexing_and_marks_no_record(tmp_path, monkeypatch):
+    (tmp_path / "records").write_bytes(framed(colour_records(3)))
+    config = ImageRecords(files=[str(tmp_path / "records")], label_offset=1)
+
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as failing:
+        failing.setattr(TfRecordFile, "_read_from", fail)
+        with pytest.raises(DataError, match="records: cannot be read: Input/output error"):
+            config.open()
+    assert [record["label"] for record in read_all(config.open())] == ["1", "2", "3"]
 
 
 def test_a_rewritten_file_is_indexed_again(tmp_path):

@@ -14,12 +14,14 @@ from pathlib import Path
 
 import seedbed
 
+CLASSIFIERS = "(CSP)?Darknet|ResNet(-RS)?$|ViT"
 
-def check(shared: Path) -> None:
+
+def check(shared: Path, models: str) -> None:
     with (shared / "configs" / "index.tsv").open() as index:
         rows = [row for row in csv.DictReader(index, delimiter="\t") if row["expect"] == "runs"]
     for row in rows:
-        if re.match("(CSP)?Darknet|ResNet(-RS)?$", row["model"]):
+        if re.match(models, row["model"]):
             started = time.perf_counter()
             report = seedbed.check(shared / "configs" / row["file"], base=row["base"] or None)
             seconds = round(time.perf_counter() - started)
@@ -41,5 +43,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("case", choices=("check", "train"))
     parser.add_argument("shared", type=Path)
+    parser.add_argument("--models", default=CLASSIFIERS, help="for check: a pattern for them")
     options = parser.parse_args()
-    {"check": check, "train": train}[options.case](options.shared)
+    if options.case == "check":
+        check(options.shared, options.models)
+    else:
+        train(options.shared)

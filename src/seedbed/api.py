@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from seedbed import launch
+from seedbed.checkpoints.hub import SCHEME, is_hub_model
 from seedbed.config.validation import overridden
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
@@ -25,6 +26,8 @@ from seedbed.importers.report import ImportReport
 from seedbed.importers.translate import ImportOptions
 from seedbed.rescale import rescaled
 from seedbed.resolve import as_written, foreign_file, in_our_terms, load_config, resolve
+from seedbed.runs.ensemble import Ensemble
+from seedbed.runs.published import PublishedModel
 from seedbed.runs.run import Run, Weights
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
@@ -33,10 +36,10 @@ from seedbed.training import check as checking
 from seedbed.training.check import CheckReport
 from seedbed.training.experiment import Experiment
 from seedbed.training.fit import fitted
-from seedbed.training.folder import RunFolder, Step
+from seedbed.training.folder import Origin, RunFolder, Step
 from seedbed.training.job import Job, fill_in_from_data, refuse_sets_without_a_split
 from seedbed.training.loop import OnStep, Trainer
-from seedbed.training.resume import Origin, find_start
+from seedbed.training.resume import find_start
 from seedbed.training.signals import stop_requests
 
 logger = logging.getLogger(__name__)
@@ -184,13 +187,22 @@ def train_here(
 
 
 def load(
-    run: str | Location, *overrides: str, step: Step = "last", weights: Weights | None = None
+    run: str | Location,
+    *overrides: str,
+    step: Step = "last",
+    weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
+    temperature: float | None = None,
 ) -> Run:
-    """Opens a run folder. This imports the modules that its config names as types.
+    """Opens a run folder, or hf:OWNER/NAME. This imports the modules that a config names as types.
 
-    `weights` is by default the average, where the run kept one.
+    `weights` is by default the average, where the run kept one. `ensemble` names more runs, whose
+    probabilities are averaged with this one's.
     """
-    return _announced(Run(run, overrides, step, weights))
+    others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
+    runs = [_opened(each, overrides, step, weights) for each in (run, *others)]
+    opened = Ensemble(runs) if others else runs[0]
+    return opened if temperature is None else opened.with_temperature(temperature)
 
 
 def evaluate(
@@ -200,9 +212,18 @@ def evaluate(
     split: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
+    temperature: float | None = None,
+    calibrate: bool = False,
+    ood: str | Path | None = None,
 ) -> list[Scores]:
     """Scores for `split`, or else for every evaluation set and every split but train."""
-    return load(run, *overrides, step=step, weights=weights).evaluate(data, split)
+    if calibrate and temperature is not None:
+        raise InputError("Give --calibrate or --temperature, not both.")
+    opened = load(
+        run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
+    )
+    return (opened.calibrated(data) if calibrate else opened).evaluate(data, split, ood)
 
 
 def watch(
@@ -216,6 +237,8 @@ def watch(
     """`evaluate` for each checkpoint, until the run finishes or `timeout` seconds bring none."""
     if math.isnan(timeout) or timeout < 0:
         raise InputError("--timeout must be 0 seconds or more.")
+    if str(run).startswith(SCHEME):
+        raise InputError(f"{run}: is a published model, so there is nothing to watch.")
     for opened in follow(run, overrides, weights, timeout):
         yield from _announced(opened).evaluate(data, split)
 
@@ -226,9 +249,12 @@ def predict(
     *,
     step: Step = "last",
     weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
+    temperature: float | None = None,
 ) -> list[Scores]:
     """A result for each file, in order. A folder stands for the files in it."""
-    return load(run, step=step, weights=weights).predict(files)
+    opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
+    return opened.predict(files)
 
 
 def export(
@@ -256,6 +282,15 @@ def _must_launch(processes: int) -> bool:
     if not 1 <= processes <= MAX_PROCESSES:
         raise InputError(f"--processes must be from 1 to {MAX_PROCESSES}.")
     return True
+
+
+def _opened(
+    run: str | Location, overrides: Sequence[str], step: Step, weights: Weights | None
+) -> Run:
+    if is_hub_model(str(run)) and not os.path.isfile(os.path.join(str(run), "config.yaml")):
+        logger.info("Using the published weights of %s.", run)
+        return PublishedModel(str(run), overrides, step, weights)
+    return _announced(Run(run, overrides, step, weights))
 
 
 def _announced(run: Run) -> Run:

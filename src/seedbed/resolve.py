@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pydantic
 
+from seedbed.adoption import validate_with_weights
 from seedbed.config.base import plain
 from seedbed.config.imports import import_object, is_reference
 from seedbed.config.overrides import key_of
-from seedbed.config.validation import overridden, validate
+from seedbed.config.validation import overridden
 from seedbed.config.yaml_io import Document, dotted, read_yaml
 from seedbed.data.discovery import discover
 from seedbed.data.fake import Fake
@@ -28,7 +29,7 @@ FAKE_EVALUATION_EXAMPLES = 64
 
 
 def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
-    return validate(_document(config), Experiment, overrides)
+    return validate_with_weights(_document(config), overrides)
 
 
 def in_our_terms(
@@ -68,13 +69,13 @@ def resolve(
     """Overrides have the last word, also over what `data` replaces."""
     document = _document(config)
     if data is None:
-        experiment = validate(document, Experiment, overrides)
+        experiment = validate_with_weights(document, overrides)
         if fake_data:
             experiment = _with_fake_data(experiment, overrides)
         return experiment, Splits(experiment.data)
 
     _replace_sources(document, data)
-    experiment = validate(document, Experiment, overrides)
+    experiment = validate_with_weights(document, overrides)
     keys = [key_of(override) for override in overrides]
     splits = Splits(experiment.data)
     if experiment.data.split_names == ["train"] and ("data", "holdout") not in keys:

@@ -88,11 +88,15 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def forward(self, model: Any, batch: Batch, mode: Mode) -> Any:
-        """Computes in `mode.dtype`. The three methods below get its outputs in float32."""
+        """Computes in `mode.dtype`. The methods below get its outputs in float32."""
 
     @abc.abstractmethod
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Mean]:
         """Named terms, each a sum and its weight. The loss is the sum of their means."""
+
+    def training_scores(self, outputs: Any, batch: Batch) -> dict[str, Mean]:
+        """Cheap measures of a training batch, for the log."""
+        return {}
 
     @abc.abstractmethod
     def metrics(self, outputs: Any, batch: Batch) -> dict[str, Metric]: ...

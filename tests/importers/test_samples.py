@@ -29,9 +29,9 @@ def test_every_classifier_imports_and_its_short_form_loses_nothing(samples, tmp_
     ours = [
         x
         for x in samples
-        if x["expect"] == "runs" and re.match("(CSP)?Darknet|ResNet(-RS)?$", x["model"])
+        if x["expect"] == "runs" and re.match("(CSP)?Darknet|ResNet(-RS)?$|ViT", x["model"])
     ]
-    assert len(ours) == 39
+    assert len(ours) == 52
     for row in ours:
         report = seedbed.import_config(row["file"])
         assert report.base == (row["base"] or None)
@@ -51,7 +51,7 @@ def test_programs_are_refused_and_not_run(seeds):
     for number, message in {
         2: "Python source.*dcn_criteo",
         3: "gin",
-        4: "Python source.*quick_resnet",
+        4: "Python source.*match it: vit_b16_imagenet21k, vit_b16_imagenet21k_het",
     }.items():
         with pytest.raises(UnsupportedError, match=message):
             seedbed.import_config(seeds[number])

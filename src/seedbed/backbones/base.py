@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from flax import nnx
 from jax import Array
@@ -19,12 +19,30 @@ class Backbone(Protocol):
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]: ...
 
 
+@runtime_checkable
+class SelfPooling(Protocol):
+    """A backbone with its own summary of an image, which a classifier takes in place of a mean."""
+
+    pooled_channels: int
+
+    def pooled(self, images: Array, mode: Mode) -> Array: ...
+
+
 class BackboneConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "resnet": "seedbed.backbones.resnet:ResNetConfig",
         "darknet": "seedbed.backbones.darknet:DarknetConfig",
+        "vit": "seedbed.backbones.vit:VitConfig",
     }
 
     @abc.abstractmethod
     def build(self, input_channels: int, rngs: nnx.Rngs) -> Backbone:
         """`rngs` initialises stock Flax layers; those of `seedbed.nn` do not need it."""
+
+    def build_for(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> Backbone:
+        """What tasks call. A backbone whose weights depend on the image's size overrides it."""
+        return self.build(image_shape[-1], rngs)
+
+    def conventions(self) -> dict[str, Any]:
+        """The settings that trained weights depend on, although no shape shows them."""
+        return {}

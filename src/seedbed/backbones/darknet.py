@@ -1,6 +1,6 @@
 """Darknet53 (Redmon and Farhadi, 2018), and its cross-stage partial form (Wang et al., 2019)."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax.numpy as jnp
 import pydantic
@@ -44,6 +44,10 @@ class DarknetConfig(BackboneConfig):
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "Darknet":
         return Darknet(self, input_channels)
+
+    def conventions(self) -> dict[str, Any]:
+        own = {"activation": self.activation, "padding": self.padding}
+        return own | {"norm.epsilon": self.norm.epsilon}
 
 
 class Darknet(nnx.Module):

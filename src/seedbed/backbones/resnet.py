@@ -1,6 +1,6 @@
 """ResNet (He et al., 2015), with the ResNet-D, squeeze-excitation and small-image variants."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import pydantic
@@ -107,6 +107,14 @@ class ResNetConfig(BackboneConfig):
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "ResNet":
         return ResNet(self, input_channels)
 
+    def conventions(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("activation", "padding", "shortcut")}
+        return own | {"norm.epsilon": self.norm.epsilon, "stem_pool": self.pool}
+
+    @property
+    def pool(self) -> str:
+        return self.stem_pool or ("none" if self.stem == "small" else "max")
+
     @property
     def stage_sizes(self) -> tuple[int, ...]:
         return _BLOCKS_BY_DEPTH[self.depth] if self.depth else self.blocks or ()
@@ -185,7 +193,7 @@ class Stem(ConvStack):
             "v1": [(half, 3, 2), (half, 3, 1), (width, 3, 1)],
             "small": [(width, 3, 1)],
         }[config.stem]
-        self.pool = config.stem_pool or ("none" if config.stem == "small" else "max")
+        self.pool = config.pool
         self.level = (config.stem != "small") + (self.pool != "none")
         if self.pool == "conv":
             layers.append((config.width, 3, 2))

@@ -8,12 +8,20 @@ from typing import Any, Literal
 
 import numpy as np
 import pydantic
-import safetensors
-import safetensors.numpy
 
 from seedbed.checkpoints.garden_resnet import read_garden_resnet
+from seedbed.checkpoints.hub import SCHEME, HubModel, is_hub_model
+from seedbed.checkpoints.pretrained import (
+    Interpolation,
+    Pretrained,
+    parts_to_reset,
+    refuse_misfits,
+    resized_positions,
+)
 from seedbed.checkpoints.tensor_bundle import TensorBundle, find_index
+from seedbed.checkpoints.tensor_file import read_tensor_file
 from seedbed.config import Config, setting
+from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
 
 logger = logging.getLogger(__name__)
@@ -21,37 +29,45 @@ logger = logging.getLogger(__name__)
 
 class InitConfig(Config):
     weights: str | None = setting(
-        "A Model Garden checkpoint of a ResNet (its folder or prefix), or a file from `export`.",
+        "hf:OWNER/NAME or such a model's folder, a safetensors file, RUN[:STEP], or a Model "
+        "Garden checkpoint of a ResNet (its folder or prefix).",
         default=None,
         min_length=1,
     )
     part: Literal["all", "backbone"] = setting(
         "What is loaded. The rest starts at random.", default="all"
     )
+    reset_head: bool = setting(
+        "Start a head for other classes or of another kind at random. false makes it an error.",
+        default=True,
+    )
+    resize_positions: Interpolation = setting(
+        "How a ViT's position embeddings follow a new image size: bicubic (Hugging Face), or "
+        "bilinear from corner to corner.",
+        default="bicubic",
+    )
 
     def load(self, shapes: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """`fit`, for weights that are not in a run folder."""
+        return self.fit(read_weights(self.weights), shapes, {}) if self.weights else {}
+
+    def fit(
+        self, weights: Pretrained, shapes: Mapping[str, Any], task: Tree
+    ) -> dict[str, np.ndarray]:
         """By the model's paths. Every tensor of the part must be there, and fit."""
-        if self.weights is None:
-            return {}
         prefix = "" if self.part == "all" else f"{self.part}/"
-        found = {path: x for path, x in _read(self.weights).items() if path.startswith(prefix)}
+        found = {path: x for path, x in weights.arrays.items() if path.startswith(prefix)}
         wanted = {path: x.shape for path, x in shapes.items() if path.startswith(prefix)}
-        misfits = dict.fromkeys(found.keys() - wanted.keys(), "has no place in the model")
-        for path, shape in wanted.items():
-            if path not in found:
-                misfits[path] = "is missing"
-            elif found[path].shape != shape:
-                misfits[path] = f"is {found[path].shape}, not {shape}"
-        if misfits or not wanted:
-            only_the_head = not any(path.startswith("backbone/") for path in misfits)
-            cure = "init.part=backbone" if only_the_head and misfits else "the model to match"
-            listed = some_of(
-                [f"{path} {fault}" for path, fault in sorted(misfits.items())], 4, "; "
-            )
-            raise InputError(
-                f"{self.weights}: does not fit the model: {listed or 'it has no backbone'}. "
-                f"Set {cure}."
-            )
+        resets = parts_to_reset(found, wanted) if self.reset_head or prefix else {}
+        found = {path: x for path, x in found.items() if not path.startswith(tuple(resets))}
+        wanted = {path: x for path, x in wanted.items() if not path.startswith(tuple(resets))}
+        found |= resized_positions(weights, wanted, task, self.resize_positions)
+        refuse_misfits(str(self.weights), weights._replace(arrays=found), wanted)
+
+        if resets:
+            part, reason = next(iter(resets.items()))
+            subject = "The head's noise" if part == "noise/" else "The head"
+            logger.warning("%s is reset: %s.", subject, reason)
         fresh = some_of([path for path in shapes if path not in found]) or "none"
         logger.info(
             "Loaded %d tensors from %s. Left at random: %s.", len(found), self.weights, fresh
@@ -59,28 +75,32 @@ class InitConfig(Config):
         return {path: x.astype(shapes[path].dtype) for path, x in found.items()}
 
     def inert_settings(self) -> dict[str, str]:
-        return {} if self.weights else {"part": "there are no weights"}
+        if self.weights:
+            return {} if self.part == "all" else {"reset_head": "the head is not loaded"}
+        return dict.fromkeys(("part", "reset_head", "resize_positions"), "there are no weights")
 
     @pydantic.field_validator("weights")
     @classmethod
     def _absolute(cls, path: str | None) -> str | None:
-        return path if not path or "://" in path else os.path.abspath(os.path.expanduser(path))
+        if not path or "://" in path or path.startswith(SCHEME):
+            return path
+        return os.path.abspath(os.path.expanduser(path))
 
 
-def _read(location: str) -> dict[str, np.ndarray]:
+def read_weights(location: str) -> Pretrained:
     if "://" in location:
         raise InputError(
             f"{location}: Seedbed opens no weights in a bucket. Copy them here and set "
             "init.weights=PATH, or start from random weights with init.weights=null."
         )
-    if index := find_index(Path(location)):
-        return read_garden_resnet(TensorBundle(index))
+    if not location.startswith(SCHEME) and (index := find_index(Path(location))):
+        return Pretrained(read_garden_resnet(TensorBundle(index)))
+    if is_hub_model(location):
+        return HubModel(location).weights()
     if not os.path.isfile(location):
         raise InputError(
-            f"{location}: holds no weights. Expected a safetensors file, or a TensorFlow "
-            "checkpoint's PREFIX.index and PREFIX.data-*. Correct init.weights."
+            f"{location}: holds no weights. Expected hf:OWNER/NAME or such a model's folder, a "
+            "safetensors file, a run folder, or a TensorFlow checkpoint's PREFIX.index and "
+            "PREFIX.data-*. Correct init.weights."
         )
-    try:
-        return safetensors.numpy.load_file(location)
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise InputError(f"{location}: is not a sound safetensors file ({error}).") from None
+    return read_tensor_file(Path(location))

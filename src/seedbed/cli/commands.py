@@ -43,7 +43,7 @@ Config = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
 ]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URL.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, its URL, or hf:OWNER/NAME.")]
 Data = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="Folders, lists or records, in place of the config's data."),
@@ -66,6 +66,17 @@ Allow = Annotated[
 AsUpstream = Annotated[
     bool,
     typer.Option("--as-upstream", help="Keep upstream's faults too.", rich_help_panel=_FOREIGN),
+]
+_CLASSIFIER = "For a classifier"
+With = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with", metavar="RUN", help="Another run, for an ensemble.", rich_help_panel=_CLASSIFIER
+    ),
+]
+Temperature = Annotated[
+    float | None,
+    typer.Option(metavar="T", help="Divide the logits by it.", rich_help_panel=_CLASSIFIER),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
@@ -231,10 +242,30 @@ def evaluate(
         typer.Option(metavar="SECONDS", help="How long --watch waits for one. Default: 3600."),
     ] = None,
     json: Json = False,
+    ensemble: With = None,
+    temperature: Temperature = None,
+    calibrate: Annotated[
+        bool,
+        typer.Option(
+            "--calibrate",
+            help="Fit the temperature on the validation split first.",
+            rich_help_panel=_CLASSIFIER,
+        ),
+    ] = False,
+    ood: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Images from another distribution, to be told from each split's.",
+            rich_help_panel=_CLASSIFIER,
+        ),
+    ] = None,
 ) -> None:
     """Score a run on its held-out splits, or on other data."""
     options = {"data": data, "split": split, **_which(step, weights)}
     if watch:
+        if ensemble or calibrate or (temperature, ood) != (None, None):
+            raise InputError("--watch takes none of --with, --temperature, --calibrate and --ood.")
         if options.pop("step") != "last":
             raise InputError("--watch scores every checkpoint. Leave out --step.")
         options |= {} if timeout is None else {"timeout": timeout}
@@ -243,6 +274,8 @@ def evaluate(
     elif timeout is not None:
         raise InputError("--timeout belongs to --watch. Add that, or leave it out.")
     else:
+        options |= {"ensemble": ensemble or (), "temperature": temperature}
+        options |= {"calibrate": calibrate, "ood": ood}
         results.print_scores(seedbed.evaluate(run, *overrides or (), **options), json)
 
 
@@ -253,10 +286,14 @@ def predict(
     step: Step = "last",
     weights: Weights = None,
     json: Json = False,
+    ensemble: With = None,
+    temperature: Temperature = None,
 ) -> None:
     """Predict for each file."""
+    options = _which(step, weights)
+    options |= {"ensemble": ensemble or (), "temperature": temperature}
     failures = 0
-    for prediction in seedbed.load(run, **_which(step, weights)).predict_each(files):
+    for prediction in seedbed.load(run, **options).predict_each(files):
         results.print_prediction(prediction, json)
         failures += "error" in prediction
     if failures:

@@ -27,7 +27,10 @@ def print_check(report: CheckReport, as_json: bool) -> None:
     if as_json:
         print(to_json(report.to_tree()))
         return
-    tensors = [(n, _shape(t.shape), f"{t.weight_decay:g}") for n, t in report.tensors.items()]
+    tensors = [
+        (name, _shape(each.shape), "frozen" if each.frozen else f"{each.weight_decay:g}")
+        for name, each in report.tensors.items()
+    ]
     _print_table([("Parameter", "Shape", "Decay"), *tensors])
     length = f"{report.steps:,} steps" if report.steps else "unknown without the data"
     if report.steps_per_epoch:
@@ -38,6 +41,7 @@ def print_check(report: CheckReport, as_json: bool) -> None:
     _print_table(
         [
             ("Parameters", f"{report.parameters:,}, of which {report.decayed_parameters:,} decay"),
+            *([("Frozen", f"{report.frozen_parameters:,}")] if report.frozen_parameters else []),
             ("Buffers", f"{report.buffers:,}"),
             ("Batch", ", ".join(f"{name} {_shape(shape)}" for name, shape in report.batch.items())),
             ("Length", length),
@@ -82,7 +86,14 @@ def print_watched(scores: Scores, as_json: bool) -> None:
 def print_scores(results: Sequence[Scores], as_json: bool) -> None:
     for scores in results:
         print(to_json(scores) if as_json else printable(summary(scores)))
-        if not as_json and "per_class" in scores:
+        if as_json:
+            continue
+        if by_share := scores.get("accuracy_at_coverage"):
+            _print_table([("coverage", *by_share), ("accuracy", *by_share.values())])
+        if ood := scores.get("ood"):
+            rows = [(name, *row.values()) for name, row in ood.items()]
+            _print_table([(f"against {scores['ood_examples']:,} others", *ood["msp"]), *rows])
+        if "per_class" in scores:
             _print_classes(scores["per_class"])
 
 

@@ -23,12 +23,26 @@ Pattern = Annotated[str, pydantic.AfterValidator(_compiles)]
 class PathRule(Config):
     pattern: Pattern = setting("A regular expression that must match a parameter's whole path.")
 
+    def matches(self, path: str) -> bool:
+        return re.fullmatch(self.pattern, path) is not None
+
+
+class PartRule(PathRule):
+    pattern: Pattern = setting(
+        "A regular expression for a parameter's path, or for a part such as backbone/stage0."
+    )
+
+    def matches(self, path: str) -> bool:
+        steps = path.split("/")
+        parts = ("/".join(steps[:count]) for count in range(1, len(steps) + 1))
+        return any(re.fullmatch(self.pattern, part) for part in parts)
+
 
 Rule = TypeVar("Rule", bound=PathRule)
 
 
 def first_match(rules: Sequence[Rule], path: str) -> Rule | None:
-    return next((rule for rule in rules if re.fullmatch(rule.pattern, path)), None)
+    return next((rule for rule in rules if rule.matches(path)), None)
 
 
 def idle_rules(rules: Sequence[PathRule], paths: Iterable[str]) -> list[int]:

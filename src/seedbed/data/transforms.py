@@ -8,8 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import cv2
 import numpy as np
 import pydantic
+from PIL import Image
 
 from seedbed.config import Choice, Config, setting
+from seedbed.data.pixel_ops import to_bytes
 
 
 def _square_if_single(size: Any) -> Any:
@@ -77,6 +79,7 @@ class ImageTransform(Choice):
         "pad_and_crop": "seedbed.data.transforms:PadAndCrop",
         "flip": "seedbed.data.transforms:Flip",
         "center_crop": "seedbed.data.transforms:CenterCrop",
+        "resize_and_crop": "seedbed.data.transforms:ResizeAndCrop",
         "rand_augment": "seedbed.data.distortions:RandAugment",
         "color_jitter": "seedbed.data.distortions:ColorJitter",
         "random_erasing": "seedbed.data.distortions:RandomErasing",
@@ -102,6 +105,33 @@ class CenterCrop(ImageTransform):
     def box(self, height: int, width: int) -> Box:
         side = max(self.fraction * min(height, width), 1)
         return Box(int((height - side) / 2), int((width - side) / 2), int(side), int(side))
+
+
+class ResizeAndCrop(ImageTransform):
+    """Resizes with Pillow's antialiasing, then takes the centre, as timm and Hugging Face do."""
+
+    fraction: _Fraction = setting("The crop's side over the resized image's.", default=0.875)
+    filter: Literal["bilinear", "bicubic"] = setting("Pillow's.", default="bilinear")
+    keep_aspect: bool = setting("false squeezes the image to the crop's shape.", default=True)
+    odd_margin: Literal["floor", "round"] = setting(
+        "How an odd margin is halved: floor (Hugging Face), or round to even (timm).",
+        default="floor",
+    )
+
+    def __call__(
+        self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
+    ) -> np.ndarray:
+        size, shape = np.array(target.size), np.array(image.shape[:2])
+        scaled = (size / self.fraction + 1e-6).astype(int)
+        if self.keep_aspect:
+            tight = np.argmax(scaled / shape)
+            scaled = scaled[tight] * shape // shape[tight]
+        corner = (np.floor if self.odd_margin == "floor" else np.rint)((scaled - size) / 2)
+        photo = Image.fromarray(to_bytes(image))
+        method = Image.Resampling[self.filter.upper()]
+        # Only the crop is computed: in full, a thin strip would be resized to gigabytes.
+        (top, left), (bottom, right) = corner * shape / scaled, (corner + size) * shape / scaled
+        return np.asarray(photo.resize(target.size[::-1], method, (left, top, right, bottom)))
 
 
 class RandomResizedCrop(ImageTransform):

@@ -18,6 +18,11 @@ _PYTHON = re.compile(
     r"^(?:(?:def|class) (\w+)[(:]|import [\w.]+|from [\w.]+ import )", re.MULTILINE
 )
 _GIN = re.compile(r"^[\w./]+\.\w+ *= *\S", re.MULTILINE)
+_RECIPE_BY_MARK = (  # Uncertainty Baselines' train steps name no experiment.
+    ("sigmoid_xent", "vit_b16_imagenet21k"),
+    ("sigmoid_xent", "vit_b16_finetune"),
+    ("diag_noise_samples", "vit_b16_imagenet21k_heteroscedastic"),
+)
 
 
 class ImportOptions(NamedTuple):
@@ -93,6 +98,7 @@ def _refuse_programs(path: Path, text: str, recipes: Collection[str]) -> None:
     elif _PYTHON.search(text):
         defined = [name for name in _PYTHON.findall(text) if name]
         named = {*defined, *re.findall(r"""['"](\w+)['"]""", text)}
+        named |= {recipe for mark, recipe in _RECIPE_BY_MARK if mark in text}
         if matching := [name for name in recipes if name in named]:
             advice = f"These recipes match it: {', '.join(matching)}."
         else:

@@ -6,7 +6,7 @@ from seedbed.nn.conv import Conv, Padding
 from seedbed.nn.dense import Dense
 from seedbed.nn.initializers import Constant, VarianceScaling, parameter
 from seedbed.nn.mode import Mode, drop_path, dropout
-from seedbed.nn.norm import BatchNorm, BatchNormConfig
+from seedbed.nn.norm import BatchNorm, BatchNormConfig, LayerNorm
 from seedbed.nn.segment import Segment
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Constant",
     "Conv",
     "Dense",
+    "LayerNorm",
     "Mode",
     "Padding",
     "Segment",

@@ -6,12 +6,15 @@ from typing import Literal
 import jax
 from jax import Array
 
-Activation = Literal["relu", "swish", "gelu", "mish", "leaky_relu", "relu6", "hard_swish"]
+Activation = Literal[
+    "relu", "swish", "gelu", "exact_gelu", "mish", "leaky_relu", "relu6", "hard_swish"
+]
 
 _FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
     "gelu": jax.nn.gelu,
+    "exact_gelu": lambda x: jax.nn.gelu(x, approximate=False),
     "mish": jax.nn.mish,
     "leaky_relu": lambda x: jax.nn.leaky_relu(x, 0.1),
     "relu6": jax.nn.relu6,

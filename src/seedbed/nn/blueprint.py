@@ -1,12 +1,14 @@
 """The bridge between Flax modules and plain named arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 from flax import nnx
 
+from seedbed.config.pattern import PathRule, first_match
 from seedbed.errors import ConfigError
+from seedbed.nn.norm import BatchNorm
 from seedbed.nn.segment import Segment
 from seedbed.seeding import generator, key_data
 
@@ -18,17 +20,26 @@ class Blueprint:
     """A model's structure, without its weights. Making one allocates nothing.
 
     Everything else in Seedbed handles two flat dicts: `params`, which are trained, and `buffers`,
-    which the forward pass updates (batch-norm statistics).
+    which the forward pass updates (batch-norm statistics). What a `frozen` rule matches stays as
+    it is.
     """
 
-    def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
-        self._build = build
+    def __init__(
+        self, build: Callable[[nnx.Rngs], nnx.Module], frozen: Sequence[PathRule] = ()
+    ) -> None:
+        self._build, self._frozen = build, frozen
         self.param_shapes: Arrays = {}
         self.buffer_shapes: Arrays = {}
         self.full_precision: set[str] = set()
         """The parameters that are never cast down."""
         self._initializers: dict[str, Any] = {}
         jax.eval_shape(lambda: self._survey(build(nnx.Rngs(0))))
+
+    def is_frozen(self, path: str) -> bool:
+        return first_match(self._frozen, path) is not None
+
+    def trainable(self, params: Mapping[str, Any]) -> Arrays:
+        return {path: x for path, x in params.items() if not self.is_frozen(path)}
 
     def initial(self, seed: int) -> tuple[Arrays, Arrays]:
         """Fresh params and buffers. Adding a layer does not change the others' values."""
@@ -51,9 +62,12 @@ class Blueprint:
         return {name: variables[name].get_value() for name in self.buffer_shapes}
 
     def _survey(self, model: nnx.Module) -> None:
-        parts = [part for _, part in nnx.iter_graph(model)]
-        self.has_segments = any(isinstance(part, Segment) for part in parts)
-        self.has_batch_norm = any(isinstance(part, nnx.BatchStat) for part in parts)
+        parts = {"/".join(map(str, path)): part for path, part in nnx.iter_graph(model)}
+        self.has_segments = any(isinstance(part, Segment) for part in parts.values())
+        self.has_batch_norm = any(isinstance(part, nnx.BatchStat) for part in parts.values())
+        for path, part in parts.items():
+            if isinstance(part, BatchNorm):
+                part.is_frozen = self.is_frozen(f"{path}/mean")
         self._graph, state = nnx.split(model)
         self._treedef = jax.tree.structure(state)
         variables = _variables(state)

@@ -8,9 +8,11 @@ from seedbed.nn.initializers import Constant, Initializer, parameter
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, init: Initializer) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, init: Initializer, initial_bias: float = 0
+    ) -> None:
         self.kernel = parameter((inputs, outputs), init)
-        self.bias = parameter((outputs,), Constant(0))
+        self.bias = parameter((outputs,), Constant(initial_bias))
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         return x @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)

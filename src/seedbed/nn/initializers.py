@@ -12,7 +12,7 @@ from seedbed.config import Config, setting
 
 Shape = tuple[int, ...]
 
-_TRUNCATED_NORMAL_STD = 0.87962566103423978  # Of a unit normal cut at +-2.
+TRUNCATED_NORMAL_STD = 0.87962566103423978  # Of a unit normal cut at +-2.
 
 
 class Initializer(Protocol):
@@ -53,7 +53,7 @@ class VarianceScaling(Config):
             return values
         while (outside := np.abs(values) > 2).any():
             values[outside] = rng.standard_normal(int(outside.sum()), np.float32)
-        return values / _TRUNCATED_NORMAL_STD
+        return values / TRUNCATED_NORMAL_STD
 
 
 def parameter(

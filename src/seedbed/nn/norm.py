@@ -1,4 +1,4 @@
-"""Batch normalisation."""
+"""Batch and layer normalisation."""
 
 import jax.numpy as jnp
 from flax import nnx
@@ -44,12 +44,15 @@ class BatchNorm(nnx.Module):
         self.mean = parameter((channels,), Constant(0), nnx.BatchStat)
         self.variance = parameter((channels,), Constant(1), nnx.BatchStat)
         self.config = config
+        self.is_frozen = False
+        """It then uses its stored statistics in training too."""
 
     def __call__(self, x: Float[Array, "... channels"], mode: Mode) -> Float[Array, "... channels"]:
-        groups = self.config.groups(len(x)) if mode.training else 1
+        training = mode.training and not self.is_frozen
+        groups = self.config.groups(len(x)) if training else 1
         leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
         rows = x.reshape(*leading, -1, x.shape[-1]).astype(jnp.float32)
-        if mode.training:
+        if training:
             mean = rows.mean(-2, keepdims=True)
             variance = jnp.square(rows - mean).mean(-2, keepdims=True)
             count = rows.shape[-2]
@@ -64,3 +67,18 @@ class BatchNorm(nnx.Module):
     def _track(self, moving: nnx.Variable[Array], by_group: Array) -> None:
         old, value = self.config.momentum, by_group.reshape(-1, by_group.shape[-1]).mean(0)
         moving[...] = old * moving[...] + (1 - old) * value
+
+
+class LayerNorm(nnx.Module):
+    """Computes in float32, whatever the precision around it."""
+
+    def __init__(self, channels: int, epsilon: float) -> None:
+        self.scale = parameter((channels,), Constant(1), full_precision=True)
+        self.bias = parameter((channels,), Constant(0), full_precision=True)
+        self.epsilon = epsilon
+
+    def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
+        rows = x.astype(jnp.float32)
+        centred = rows - rows.mean(-1, keepdims=True)
+        gain = lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
+        return (centred * gain * self.scale[...] + self.bias[...]).astype(x.dtype)

@@ -1,14 +1,16 @@
 """Weight decay, with a rate for each parameter that is chosen by its path."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import pydantic
 from jax import Array
 
-from seedbed.config import setting
-from seedbed.config.pattern import PathRule, first_match
+from seedbed.config import Config, setting
+from seedbed.config.pattern import PathRule, Pattern, first_match
 
 DecayMode = Literal["coupled", "l2_loss", "decoupled"]
 Stage = DecayMode | Literal["adapted"]
@@ -16,6 +18,38 @@ Stage = DecayMode | Literal["adapted"]
 
 class DecayScale(PathRule):
     scale: float = setting("Multiplies the weight decay of the parameters that match.", ge=0)
+
+
+class DecayRule(PathRule):
+    pattern: Pattern = setting("A regular expression that must match the start of a path.")
+    rate: float = setting("The decay rate of the parameters that match.", ge=0)
+
+    def matches(self, path: str) -> bool:
+        return re.match(self.pattern, path) is not None
+
+
+class DecayAfterUpdate(Config):
+    """Multiplies the updated weights by 1 - learning rate * rate."""
+
+    rules: tuple[DecayRule, ...] = setting(
+        "The first match gives the rate. A number in their place is the rate of all kernels.",
+        min_length=1,
+    )
+    decouple: bool = setting(
+        "Divide the learning rate by the base rate here, for a far stronger decay. It is "
+        "`weight_decay_decouple` in Uncertainty Baselines.",
+        default=False,
+    )
+
+    def rates(self, paths: Iterable[str]) -> dict[str, float]:
+        rules = {path: first_match(self.rules, path) for path in paths}
+        return {path: rule.rate for path, rule in rules.items() if rule and rule.rate}
+
+    @pydantic.field_validator("rules", mode="before")
+    @classmethod
+    def _a_number_is_for_kernels(cls, rules: Any) -> Any:
+        is_number = type(rules) in (int, float)
+        return [{"pattern": ".*kernel", "rate": rules}] if is_number else rules
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,12 @@ import optax
 from jax import Array
 
 from seedbed.config import Choice, Share, setting
-from seedbed.optim.decay import DecayMode, DecayScale, WeightDecay
+from seedbed.config.pattern import PartRule, Pattern
+from seedbed.optim.decay import DecayAfterUpdate, DecayMode, DecayScale, WeightDecay
+
+
+class RateScale(PartRule):
+    scale: float = setting("Multiplies the learning rate of the parameters that match.", gt=0)
 
 
 class OptimizerConfig(Choice):
@@ -40,6 +45,20 @@ class OptimizerConfig(Choice):
         default=0.0,
         ge=0,
     )
+    kernel_l2_exempt: tuple[Pattern, ...] = setting(
+        "Patterns of the kernels that `kernel_l2_loss` leaves out.", default=()
+    )
+    decay_after_update: DecayAfterUpdate | None = setting(
+        "A decay beside `weight_decay`, as in Uncertainty Baselines.", default=None
+    )
+    frozen: tuple[Pattern, ...] = setting(
+        "Patterns of the parameters or parts, such as backbone, that are not trained. Batch "
+        "norms in a frozen part use their stored statistics.",
+        default=(),
+    )
+    rate_scales: tuple[RateScale, ...] = setting(
+        "The first rule that matches a parameter scales its learning rate.", default=()
+    )
     clip_value: float | None = setting(
         "Clip each gradient value to this size, before the other two.", default=None, gt=0
     )
@@ -58,12 +77,17 @@ class OptimizerConfig(Choice):
         """What `--rescale` multiplies the learning rate by, for a batch this many times larger."""
         return batch_ratio
 
+    @property
+    def frozen_rules(self) -> list[PartRule]:
+        return [PartRule(pattern=pattern) for pattern in self.frozen]
+
     def decay(self, paths: Iterable[str]) -> WeightDecay:
         return WeightDecay.by_path(self.decay_mode, self.weight_decay, self.decay_scales, paths)
 
     def inert_settings(self) -> dict[str, str]:
         keys = () if self.weight_decay else ("decay_mode", "decay_scales")
-        return dict.fromkeys(keys, "weight_decay is 0")
+        idle = {} if self.kernel_l2_loss else {"kernel_l2_exempt": "kernel_l2_loss is 0"}
+        return dict.fromkeys(keys, "weight_decay is 0") | idle
 
 
 class Sgd(OptimizerConfig):

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from seedbed.config.pattern import first_match
 from seedbed.nn import Arrays
-from seedbed.optim.decay import WeightDecay
+from seedbed.optim.decay import DecayScale, WeightDecay
 from seedbed.optim.optimizers import OptimizerConfig
 
 
@@ -20,16 +21,26 @@ class Updated(NamedTuple):
 
 
 class Updater:
-    def __init__(self, config: OptimizerConfig, paths: Collection[str]) -> None:
+    def __init__(
+        self, config: OptimizerConfig, paths: Collection[str], base_rate: float = 1
+    ) -> None:
+        """`paths` are those of the parameters that are trained."""
         self.config, self.decay = config, config.decay(paths)
         kernels = [path for path in paths if path.endswith("kernel")]
-        self._kernel_l2 = WeightDecay.by_path("l2_loss", config.kernel_l2_loss, (), kernels)
+        exempt = [DecayScale(pattern=pattern, scale=0) for pattern in config.kernel_l2_exempt]
+        self._kernel_l2 = WeightDecay.by_path("l2_loss", config.kernel_l2_loss, exempt, kernels)
+        rules = {path: first_match(config.rate_scales, path) for path in paths}
+        self._rate_scales = {path: rule.scale for path, rule in rules.items() if rule}
+        self._late_rates: dict[str, float] = {}
+        if late := config.decay_after_update:
+            divisor = (late.decouple and base_rate) or 1
+            self._late_rates = {path: rate / divisor for path, rate in late.rates(paths).items()}
 
     @property
     def decay_rates(self) -> dict[str, float]:
-        """Of both kinds together, for the parameters that decay."""
-        own, more = self.decay.rates, self._kernel_l2.rates
-        return {path: own.get(path, 0) + more.get(path, 0) for path in own | more}
+        """Of all kinds together, for the parameters that decay."""
+        kinds = (self.decay.rates, self._kernel_l2.rates, self._late_rates)
+        return {path: sum(each.get(path, 0) for each in kinds) for kind in kinds for path in kind}
 
     def l2_loss(self, params: Arrays) -> Array | None:
         terms = [
@@ -47,7 +58,11 @@ class Updater:
         gradients = self.decay.add("coupled", self._clipped(gradients), params)
         updates, slots = self.config.build(rate).update(gradients, slots, params)
         updates = self.decay.add("decoupled", updates, params, -rate)
-        return Updated(optax.apply_updates(params, updates), slots, measured)
+        updates |= {path: scale * updates[path] for path, scale in self._rate_scales.items()}
+        params = optax.apply_updates(params, updates)
+        for path, decay_rate in self._late_rates.items():
+            params[path] *= 1 - rate * self._rate_scales.get(path, 1) * decay_rate
+        return Updated(params, slots, measured)
 
     def _clipped(self, gradients: Arrays) -> Arrays:
         if limit := self.config.clip_value:

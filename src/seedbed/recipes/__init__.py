@@ -25,6 +25,30 @@ RECIPES = {
         "seedbed.recipes.classification:darknet53_imagenet",
         "Model Garden's Darknet53 with mish on TFDS ImageNet, in float16: 80 epochs at batch 16.",
     ),
+    "finetune_resnet18": Recipe(
+        "seedbed.recipes.classification:finetune_resnet18",
+        "timm's ImageNet ResNet-18, fine-tuned at 96 px on your own photos; minutes on a CPU.",
+    ),
+    "quick_vit": Recipe(
+        "seedbed.recipes.uncertainty:quick_vit",
+        "A small Vision Transformer at 32 px; minutes on a CPU.",
+    ),
+    "quick_heteroscedastic": Recipe(
+        "seedbed.recipes.uncertainty:quick_heteroscedastic",
+        "quick_vit with a heteroscedastic head, for noisy labels; minutes on a CPU.",
+    ),
+    "vit_b16_imagenet21k": Recipe(
+        "seedbed.recipes.uncertainty:vit_b16_imagenet21k",
+        "Uncertainty Baselines' ViT-B/16 for ImageNet-21k: 90 epochs at batch 1,024.",
+    ),
+    "vit_b16_imagenet21k_heteroscedastic": Recipe(
+        "seedbed.recipes.uncertainty:vit_b16_imagenet21k_heteroscedastic",
+        "The same with a heteroscedastic head of 50 factors.",
+    ),
+    "vit_b16_finetune": Recipe(
+        "seedbed.recipes.uncertainty:vit_b16_finetune",
+        "Its fine-tuning on TFDS ImageNet at 512 px, here from Google's ImageNet-21k weights.",
+    ),
 }
 
 

@@ -5,13 +5,20 @@ import math
 from seedbed.backbones.darknet import DarknetConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.checkpoints import CheckpointConfig
+from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.digits import Digits
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.splits import DataConfig
-from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, PadAndCrop, RandomResizedCrop
-from seedbed.nn import VarianceScaling
+from seedbed.data.transforms import (
+    CenterCrop,
+    Flip,
+    ImageFormat,
+    PadAndCrop,
+    RandomResizedCrop,
+)
+from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.optim.decay import DecayScale
-from seedbed.optim.optimizers import Sgd
+from seedbed.optim.optimizers import AdamW, RateScale, Sgd
 from seedbed.optim.schedules import Cosine, Polynomial
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.losses import SoftmaxCrossEntropy
@@ -19,10 +26,10 @@ from seedbed.training.experiment import EvalConfig, EvalSet, Experiment, LogConf
 from seedbed.training.recovery import RecoveryConfig
 
 _SPARE_NORMS = (DecayScale(pattern=".*norm.*", scale=0),)
-_DIGITS = DataConfig(
+DIGITS = DataConfig(
     train=Digits(split="train"), validation=Digits(split="validation"), test=Digits(split="test")
 )
-_IMAGENET = DataConfig(
+IMAGENET = DataConfig(
     train=Tfds(name="imagenet2012", split="train"),
     validation=Tfds(name="imagenet2012", split="validation"),
     train_examples=1_281_167,
@@ -38,7 +45,7 @@ def digits() -> Experiment:
             augment=(PadAndCrop(pixels=1),),
             eval_transforms=(),
         ),
-        data=_DIGITS,
+        data=DIGITS,
         train=TrainConfig(epochs=30, batch_size=32),
         optimizer=Sgd(nesterov=True, weight_decay=5e-4, decay_scales=_SPARE_NORMS),
         schedule=Cosine(learning_rate=0.1, warmup="10%"),
@@ -66,11 +73,33 @@ def quick_resnet() -> Experiment:
             augment=(square, PadAndCrop(pixels=2, fill="reflect"), Flip()),
             eval_transforms=(square,),
         ),
-        data=_DIGITS,
+        data=DIGITS,
         train=TrainConfig(epochs=22, batch_size=64),
         optimizer=Sgd(nesterov=True, weight_decay=2e-3, decay_scales=_SPARE_NORMS),
         schedule=Polynomial(learning_rate=0.1, warmup="20%"),
         eval=EvalConfig(every="20%"),
+    )
+
+
+def finetune_resnet18() -> Experiment:
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=ResNetConfig(depth=18, norm=BatchNormConfig(unbiased_moving_variance=True)),
+            head_init=VarianceScaling(scale=0.1, fan="in"),
+            image=ImageFormat(size=(96, 96), interpolation="area"),
+            augment=(RandomResizedCrop(area=(0.7, 1.0)), Flip()),
+            eval_transforms=(CenterCrop(fraction=1.0),),
+        ),
+        init=InitConfig(weights="hf:timm/resnet18.a1_in1k"),
+        data=DIGITS,
+        train=TrainConfig(steps=600, batch_size=32),
+        optimizer=AdamW(
+            weight_decay=0.05,
+            decay_scales=_SPARE_NORMS,
+            rate_scales=(RateScale(pattern="head", scale=5),),
+        ),
+        schedule=Cosine(learning_rate=1e-3, warmup="10%"),
+        eval=EvalConfig(every="50%"),
     )
 
 
@@ -87,7 +116,7 @@ def resnet50_imagenet() -> Experiment:
                 Flip(),
             ),
         ),
-        data=_IMAGENET,
+        data=IMAGENET,
         train=TrainConfig(epochs=90, batch_size=1024, precision="bfloat16"),
         optimizer=Sgd(momentum=0.9, weight_decay=1e-4, decay_scales=_SPARE_NORMS),
         schedule=Cosine(learning_rate=0.4, warmup="5 epochs"),
@@ -114,7 +143,7 @@ def darknet53_imagenet() -> Experiment:
             image=ImageFormat(size=(256, 256), mean=(0, 0, 0), std=(1, 1, 1)),
             augment=(RandomResizedCrop(uniform_in="height"), Flip()),
         ),
-        data=_IMAGENET,
+        data=IMAGENET,
         train=TrainConfig(steps=6_400_000, batch_size=16, precision="float16"),
         optimizer=Sgd(rate_in_momentum=True, kernel_l2_loss=5e-4),
         schedule=Polynomial(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from seedbed.data import Record, Source
 from seedbed.data.loader import Loader
@@ -22,6 +23,15 @@ _MAX_BATCH_SIZE = 64
 def predict_files(
     paths: Sequence[str | Path], experiment: Experiment, network: Network, weights: TrainState
 ) -> Iterator[Scores]:
+    for file, found in predictions_by_file(paths, experiment, network, weights):
+        described = {"error": found} if isinstance(found, str) else network.task.describe(found)
+        yield {"file": file, **described}
+
+
+def predictions_by_file(
+    paths: Sequence[str | Path], experiment: Experiment, network: Network, weights: TrainState
+) -> Iterator[tuple[str, dict[str, np.ndarray] | str]]:
+    """Each file with its row of the task's predictions, or with why it cannot be read."""
     task, key = network.task, key_data(experiment.seed, "evaluation")
     files = [file for path in paths for file in _expand(path, task)]
     # Powers of two, so that few sizes are ever compiled.
@@ -33,10 +43,9 @@ def predict_files(
             found = jax.device_get(network.predict_step(weights, batch, key))
             for row, index in enumerate(batch["id"].tolist()):
                 if index in causes:
-                    yield {"file": files[index], "error": causes[index]}
+                    yield files[index], causes[index]
                 elif batch["valid"][row]:
-                    prediction = {name: column[row] for name, column in found.items()}
-                    yield {"file": files[index], **task.describe(prediction)}
+                    yield files[index], {name: column[row] for name, column in found.items()}
 
 
 def _expand(path: str | Path, task: Task) -> list[str]:

@@ -3,28 +3,35 @@
 import copy
 import functools
 import logging
+import math
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from seedbed.config.inspection import differences
+from seedbed.config.overrides import key_of
 from seedbed.config.validation import overridden
 from seedbed.data.discovery import discover
-from seedbed.data.source import split_named
+from seedbed.data.source import Source, split_named
 from seedbed.data.splits import Splits, settings_for
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, InputError, did_you_mean
+from seedbed.nn import Arrays
 from seedbed.runs.export import write_safetensors
-from seedbed.runs.predict import predict_files
+from seedbed.runs.predict import predict_files, predictions_by_file
+from seedbed.runs.uncertainty import fit_temperature, ood_scores, strangeness_of
 from seedbed.scores import Scores
 from seedbed.storage import Location
+from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.ensemble import EnsembleConfig
 from seedbed.training.evaluate import Evaluator
 from seedbed.training.experiment import Experiment
 from seedbed.training.folder import RunFolder, Step
 from seedbed.training.history import read_rows
 from seedbed.training.network import Network
-from seedbed.training.state import TrainState, from_named_arrays, laid_out, named_arrays
+from seedbed.training.state import TrainState, from_named_arrays, laid_out, weights_in
 
 logger = logging.getLogger(__name__)
 
@@ -56,17 +63,13 @@ class Run:
             raise InputError(f"--weights must be ema or raw, not {weights!r}.")
         self._folder = RunFolder(path)
         self.path = self._folder.path
-        stored = self._folder.read_config()
-        self.config = overridden(stored, overrides)
-        _refuse_idle_overrides(stored, self.config)
-        self._overrides, self._wanted_weights = overrides, weights
-        self._network = Network(self.config, Layout(self.config.mesh))
+        self._configure(self._folder.read_config(), overrides)
+        self._wanted_weights = weights
         self._read(step)
 
     def at(self, step: Step) -> "Run":
         """The same run at another checkpoint. It shares this one's compiled code."""
         other = copy.copy(self)
-        vars(other).pop("model", None)
         other._read(step)
         return other
 
@@ -83,6 +86,11 @@ class Run:
         return self._network.task.labels
 
     @property
+    def temperature(self) -> float:
+        """What a classifier's logits are divided by."""
+        return getattr(self.config.task, "temperature", 1.0)
+
+    @property
     def metrics(self) -> list[Scores]:
         """The rows of `metrics.jsonl`."""
         return list(read_rows(self._folder.metrics_file))
@@ -92,24 +100,59 @@ class Run:
         """The content of `status.json`."""
         return self._folder.read_status()
 
-    def evaluate(self, data: str | Path | None = None, split: str | None = None) -> list[Scores]:
-        """Scores `split`, or else every evaluation set and every split but train."""
-        config = self.config if data is None else self._with_data(data, split)
-        splits = config.data.split_names
-        sets = {name: each.split for name, each in config.eval_sets().items()}
-        available = [name for name in sets if sets[name] in splits]
-        available += [name for name in splits if name not in sets]
-        if split is not None and split not in available:
-            if split_named(split) not in available:
-                raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
-            split = split_named(split)
-        names = [split] if split else [name for name in available if name != "train"] or available
-        opened = Splits(config.data)
-        evaluators = [Evaluator(name, config, opened, self._network) for name in names]
+    def evaluate(
+        self,
+        data: str | Path | None = None,
+        split: str | None = None,
+        ood: str | Path | None = None,
+    ) -> list[Scores]:
+        """Scores `split`, or else every evaluation set and every split but train.
+
+        `ood` is a folder of images from another distribution, to be told from each split's.
+        """
+        evaluators, strange = self._evaluators(data, split), None
+        if ood is not None:
+            self._must_be_a_classifier("--ood")
+            if not os.path.isdir(ood):
+                raise InputError(f"{ood}: no such folder. Give --ood a folder of images.")
+            found = predictions_by_file([ood], self.config, self._network, self._state)
+            strange = strangeness_of(found, ood)
         return [
-            evaluator(self._state) | {"step": self.step, "weights": self.weights}
-            for evaluator in evaluators
+            each(self._state)
+            | (ood_scores(each, self._state, strange) if strange else {})
+            | self._about()
+            for each in evaluators
         ]
+
+    def calibrated(self, data: str | Path | None = None) -> Self:
+        """A copy whose temperature gives the least NLL on the validation split, or on `data`'s."""
+        self._must_be_a_classifier("--calibrate")
+        config = self.config if data is None else self._with_data(data, None)
+        if "validation" not in config.data.split_names:
+            config = self.config  # `data` is what is to be scored.
+        if "validation" not in config.data.split_names:
+            raise InputError(
+                "--calibrate needs a validation split, which the model was not trained on. Give "
+                "--data with one, or train with data.holdout=0.1."
+            )
+        held_out = config.replace(eval=config.eval.replace(sets=None))
+        evaluator = self._evaluator("validation", held_out, Splits(config.data))
+        temperature = self.temperature * fit_temperature(evaluator, self._state)
+        logger.info(
+            "Temperature %.4f, fitted on %s validation examples. Their own scores flatter it.",
+            temperature,
+            f"{len(evaluator.source):,}",
+        )
+        return self.with_temperature(temperature)
+
+    def with_temperature(self, temperature: float) -> Self:
+        """A copy that divides a classifier's logits by it."""
+        self._must_be_a_classifier("--temperature")
+        if not 0 < temperature < math.inf:
+            raise InputError("--temperature must be a number above 0.")
+        other = copy.copy(self)
+        other._become(self.config.replace(task=self.config.task.replace(temperature=temperature)))
+        return other
 
     def predict(self, files: Sequence[str | Path] | str | Path) -> list[Scores]:
         """A result for each file, in order. One that cannot be read has an `error` instead."""
@@ -126,10 +169,18 @@ class Run:
         arrays = self._state.params | self._state.buffers
         return write_safetensors(target, arrays, about | {"config": self.config.to_yaml()})
 
+    def _configure(self, stored: Experiment, overrides: Sequence[str]) -> None:
+        config = overridden(stored, overrides)
+        _refuse_idle_overrides(stored, config)
+        self._overrides = overrides
+        self._become(config)
+
+    def _become(self, config: Experiment) -> None:
+        self.config, self._network = config, Network(config, Layout(config.mesh))
+
     def _read(self, step: Step) -> None:
         checkpoint = self._folder.read_checkpoint(step)
-        arrays = dict(checkpoint.arrays)
-        has_average = any(name.startswith("ema/") for name in arrays)
+        has_average = any(name.startswith("ema/") for name in checkpoint.arrays)
         if self._wanted_weights == "ema" and not has_average:
             raise InputError(
                 f"{self.path}: step {checkpoint.step} has no averaged weights. Use --weights raw, "
@@ -137,12 +188,46 @@ class Run:
             )
         self.step = checkpoint.step
         self.weights = self._wanted_weights or ("ema" if has_average else "raw")
+        self._hold(weights_in(checkpoint.arrays, averaged=self.weights == "ema"))
+
+    def _hold(self, weights: Arrays) -> None:
+        vars(self).pop("model", None)
         blueprint, layout = self._network.blueprint, self._network.layout
         shapes = laid_out(TrainState(blueprint.param_shapes, blueprint.buffer_shapes), layout)
-        for name in named_arrays(shapes) if self.weights == "ema" else ():
-            if (average := arrays.get(f"ema/{name.partition('/')[2]}")) is not None:
-                arrays[name] = average
+        kinds = dict.fromkeys(shapes.buffers, "buffers")
+        arrays = {f"{kinds.get(path, 'params')}/{path}": x for path, x in weights.items()}
         self._state = from_named_arrays(shapes, arrays, layout)
+
+    def _about(self) -> Scores:
+        scaled = {} if self.temperature == 1 else {"temperature": self.temperature}
+        return scaled | {"step": self.step, "weights": self.weights}
+
+    def _must_be_a_classifier(self, flag: str) -> None:
+        if not isinstance(self.config.task, ClassificationConfig | EnsembleConfig):
+            raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
+
+    def _evaluators(self, data: str | Path | None, split: str | None) -> list[Evaluator]:
+        config = self.config if data is None else self._with_data(data, split)
+        splits = config.data.split_names
+        if not splits:
+            raise InputError(f"{self.path}: has no data of its own. Add --data PATH.")
+        sets = {name: each.split for name, each in config.eval_sets().items()}
+        available = [name for name in sets if sets[name] in splits]
+        available += [name for name in splits if name not in sets]
+        if split is not None and split not in available:
+            if split_named(split) not in available:
+                raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
+            split = split_named(split)
+        names = [split] if split else [name for name in available if name != "train"] or available
+        opened = Splits(config.data)
+        return [self._evaluator(name, config, opened) for name in names]
+
+    def _evaluator(self, name: str, config: Experiment, splits: Splits) -> Evaluator:
+        network = self._network_for(splits[config.eval_set(name).split])
+        return Evaluator(name, config, splits, network)
+
+    def _network_for(self, source: Source) -> Network:
+        return self._network
 
     def _with_data(self, path: str | Path, split: str | None) -> Experiment:
         found = discover(path)
@@ -153,7 +238,8 @@ class Run:
         data = own.replace(**settings_for(found))
         if data.train == own.train and not data.validation:
             data = data.replace(holdout=own.holdout)  # Or training images would be scored.
-        return overridden(self.config.replace(data=data), self._overrides)
+        overrides = [each for each in self._overrides if key_of(each)[0] == "data"]
+        return overridden(self.config.replace(data=data), overrides)
 
 
 def _refuse_idle_overrides(stored: Experiment, changed: Experiment) -> None:

@@ -20,17 +20,28 @@ def warn_of_idle_settings(experiment: Experiment, learner: Learner, clock: Clock
 
 
 def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
+    optimizer, blueprint = experiment.optimizer, learner.blueprint
+    late = optimizer.decay_after_update
     rule_lists: dict[str, Sequence[PathRule]] = {
-        "optimizer.decay_scales": experiment.optimizer.decay_scales,
+        "optimizer.decay_scales": optimizer.decay_scales,
+        "optimizer.decay_after_update.rules": late.rules if late else (),
+        "optimizer.rate_scales": optimizer.rate_scales,
+        "optimizer.frozen": optimizer.frozen_rules,
         "mesh.rules": experiment.mesh.rules if experiment.mesh.model > 1 else (),
     }
-    unadapted = getattr(experiment.optimizer, "unadapted", ())
-    rule_lists["optimizer.unadapted"] = [PathRule(pattern=pattern) for pattern in unadapted]
+    for name in ("unadapted", "kernel_l2_exempt"):
+        patterns = getattr(optimizer, name, ())
+        rule_lists[f"optimizer.{name}"] = [PathRule(pattern=pattern) for pattern in patterns]
     for key, rules in rule_lists.items():
-        for index in idle_rules(rules, learner.blueprint.param_shapes):
+        paths = {
+            "optimizer.frozen": blueprint.param_shapes | blueprint.buffer_shapes,
+            "mesh.rules": blueprint.param_shapes,
+        }.get(key, learner.trained_shapes)
+        are_frozen = ", or only of frozen ones" if optimizer.frozen else ""
+        for index in idle_rules(rules, paths):
             yield (
                 f"{key}.{index} has no effect: {rules[index].pattern} is the first match of no "
-                "parameter's whole path. `seedbed check` lists the paths."
+                f"parameter's whole path{are_frozen}. `seedbed check` lists the paths."
             )
     if experiment.train.precision == "float16" and experiment.train.loss_scale is None:
         yield "float16 without loss scaling loses small gradients. Set train.loss_scale=dynamic."

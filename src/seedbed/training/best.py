@@ -9,7 +9,7 @@ from seedbed.scores import Scores
 from seedbed.training.experiment import Experiment
 
 _HIGHEST = re.compile(r"top[0-9]+|macro_(recall|f1)|(mask_|micro_|macro_)?ap[0-9]*|auc|accuracy")
-_LOWEST = re.compile(r"loss|nll|brier|ece|bits_per_token|mae|r?mse")
+_LOWEST = re.compile(r"loss|nll|brier|ece|aurc|bits_per_token|mae|r?mse")
 
 
 class Best:

@@ -14,6 +14,7 @@ from seedbed.training.step import Learner
 class Tensor(NamedTuple):
     shape: tuple[int, ...]
     weight_decay: float
+    frozen: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,7 @@ class CheckReport:
     flops_per_step: int | None
     memory_bytes: dict[str, int]
     """The compiler's account of one step on each of this machine's devices."""
+    frozen_parameters: int = 0
 
     def to_tree(self) -> dict[str, Any]:
         tensors = {name: tensor._asdict() for name, tensor in self.tensors.items()}
@@ -54,11 +56,15 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
         learner.updater.decay_rates,
     )
     memory, flops = step.memory(), step.flops()
+    trained = learner.trained_shapes
     return CheckReport(
-        parameters=sum(x.size for x in state.params.values()),
+        parameters=sum(x.size for x in trained.values()),
+        frozen_parameters=sum(x.size for name, x in state.params.items() if name not in trained),
         decayed_parameters=sum(state.params[name].size for name in decay),
         buffers=sum(x.size for x in state.buffers.values()),
-        tensors={n: Tensor(x.shape, decay.get(n, 0)) for n, x in state.params.items()},
+        tensors={
+            n: Tensor(x.shape, decay.get(n, 0), n not in trained) for n, x in state.params.items()
+        },
         batch={
             n: (experiment.train.batch_size, *x.shape[1:]) for n, x in step.batch_shapes.items()
         },

@@ -1,10 +1,12 @@
 """Scores weights on one evaluation set."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from seedbed.data import Batch
 from seedbed.data.loader import Loader
 from seedbed.data.source import Subset
 from seedbed.data.splits import Splits
@@ -52,6 +54,14 @@ class Evaluator:
             unreadable |= dict(causes or ())
         self._unreadable.add(unreadable)
         return self._scores(totals, len(unreadable))
+
+    def predictions(self, weights: TrainState) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+        """Each batch, with the task's predictions for its rows. For a lone host."""
+        with self._loader.evaluation() as batches:
+            for batch, causes in batches:
+                self._unreadable.add(causes)
+                placed = self._network.layout.place_batch(batch, self._size)
+                yield batch, jax.device_get(self._network.predict_step(weights, placed, self._key))
 
     def score_names(self, weights: TrainState) -> list[str]:
         """Of the single numbers that it gives, found from shapes alone."""

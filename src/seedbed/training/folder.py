@@ -4,10 +4,11 @@ import contextlib
 import datetime
 import json
 import os
+import re
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import filelock
 
@@ -156,6 +157,28 @@ class RunFolder:
                     f"{self.path}: is not a run folder, and training would overwrite its "
                     f"{path.name}. Choose another --out."
                 )
+
+
+class Origin(NamedTuple):
+    """The run and the step that `--from` or `init.weights` names."""
+
+    folder: RunFolder
+    step: Step
+
+    @classmethod
+    def parse(cls, text: str | Location) -> "Origin":
+        match = re.fullmatch(r"(.+):([0-9]{1,18}|best|last)", str(text), re.DOTALL)
+        if not match or os.path.isdir(str(text)):
+            return cls(RunFolder(text), "last")
+        step: Step = (
+            int(match[2]) if match[2].isdigit() else "best" if match[2] == "best" else "last"
+        )
+        return cls(RunFolder(match[1]), step)
+
+    @property
+    def name(self) -> str:
+        path = self.folder.path
+        return str(path.resolve() if isinstance(path, Path) else path)
 
 
 def _read_json(path: Location) -> dict[str, Any]:

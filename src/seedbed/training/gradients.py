@@ -18,7 +18,9 @@ from seedbed.training.state import TrainState
 class Passed(NamedTuple):
     terms: dict[str, Array]
     gradients: Arrays
+    """Of the parameters that are trained."""
     buffers: Arrays
+    scores: dict[str, Mean]
 
 
 class Differentiator:
@@ -35,7 +37,7 @@ class Differentiator:
 
         def weights_of(part: Batch) -> dict[str, Array]:
             params = self._network.looked_up(state.params, part)
-            terms, _ = self._loss(params, state.buffers, part, key)
+            terms, _, _ = self._loss(params, state.buffers, part, key)
             return {name: term.weight for name, term in terms.items()}
 
         # Each term is divided by the whole batch's weight, since a mean of means is wrong when the
@@ -45,38 +47,42 @@ class Differentiator:
 
         def add_part(gradients: Arrays, part: Batch) -> tuple[Arrays, Any]:
             passed = self._pass(state, part, key, scale, weights)
-            return add_states(gradients, passed.gradients), (passed.terms, passed.buffers)
+            return add_states(gradients, passed.gradients), passed._replace(gradients={})
 
-        zeros = jax.tree.map(jnp.zeros_like, state.params)
+        trainable = self._network.blueprint.trainable
+        zeros = jax.tree.map(jnp.zeros_like, trainable(state.params))
         gradients, by_part = lax.scan(add_part, zeros, parts)
-        terms, buffers = by_part
+        terms, scores = jax.tree.map(jnp.sum, (by_part.terms, by_part.scores))
         # Every pass starts from the step's statistics, so that they move once a step.
-        buffers = {path: x.mean(0).astype(x.dtype) for path, x in buffers.items()}
-        return Passed({name: x.sum() for name, x in terms.items()}, gradients, buffers)
+        moved = {path: x.mean(0).astype(x.dtype) for path, x in trainable(by_part.buffers).items()}
+        return Passed(terms, gradients, state.buffers | moved, scores)
 
     def _pass(
         self, state: TrainState, batch: Batch, key: Array, scale: Any, weights: Arrays | None
     ) -> Passed:
-        def scaled_loss(params: Arrays) -> tuple[Array, tuple[dict[str, Array], Arrays]]:
-            terms, buffers = self._loss(params, state.buffers, batch, key)
+        network, layout = self._network, self._network.layout
+        params = network.looked_up(state.params, batch)
+
+        def scaled_loss(trained: Arrays) -> tuple[Array, Passed]:
+            terms, buffers, scores = self._loss(params | trained, state.buffers, batch, key)
             shares = {
                 name: Mean(total, lax.stop_gradient(weights[name] if weights else own)).compute()
                 for name, (total, own) in terms.items()
             }
-            return scale * sum(shares.values(), jnp.zeros(())), (shares, buffers)
+            return scale * sum(shares.values(), jnp.zeros(())), Passed(shares, {}, buffers, scores)
 
-        network, layout = self._network, self._network.layout
-        params = network.looked_up(state.params, batch)
-        gradients, (terms, buffers) = jax.grad(scaled_loss, has_aux=True)(params)
-        for table, rows in network.task.lookups(batch).items():
+        trainable = network.blueprint.trainable
+        gradients, passed = jax.grad(scaled_loss, has_aux=True)(trainable(params))
+        for table, rows in trainable(network.task.lookups(batch)).items():
             gradients[table] = jnp.zeros_like(state.params[table]).at[rows].add(gradients[table])
         at_rest = {path: layout.at_rest(path, x.shape) for path, x in gradients.items()}
-        return Passed(terms, layout.constrain(gradients, at_rest), buffers)
+        return passed._replace(gradients=layout.constrain(gradients, at_rest))
 
     def _loss(
         self, params: Arrays, buffers: Arrays, batch: Batch, key: Array
-    ) -> tuple[dict[str, Mean], Arrays]:
-        dtype = jnp.dtype(self._config.precision)
+    ) -> tuple[dict[str, Mean], Arrays, dict[str, Mean]]:
+        """The loss terms, the buffers after the pass, and the scores."""
+        task, dtype = self._network.task, jnp.dtype(self._config.precision)
         mode = Mode(True, key, batch["id"], dtype=dtype, remat=self._config.remat)
         outputs, buffers = self._network.forward(params, buffers, batch, mode)
-        return self._network.task.loss(outputs, batch), buffers
+        return task.loss(outputs, batch), buffers, task.training_scores(outputs, batch)

@@ -65,11 +65,13 @@ class Job:
         classes = f" in {len(labels):,} classes" if (labels := self.learner.task.labels) else ""
         kind = "generated examples" if self.source.is_fake else "examples"
         parameters = sum(shape.size for shape in self.learner.blueprint.param_shapes.values())
+        frozen = parameters - sum(shape.size for shape in self.learner.trained_shapes.values())
+        size = f"{parameters:,} parameters" + (f" ({frozen:,} frozen)" if frozen else "")
         steps, train = self.clock.total_steps, self.experiment.train
         epochs = f"{steps / (self.clock.steps_per_epoch or 1):,.2f}".rstrip("0").rstrip(".")
         logger.info("%s", self.layout)
         logger.info("Data: %s %s%s", ", ".join(sizes), kind, classes)
-        logger.info("Model: %s parameters, computing in %s", f"{parameters:,}", train.precision)
+        logger.info("Model: %s, computing in %s", size, train.precision)
         logger.info(
             "Length: %s steps of %d examples, %s epochs", f"{steps:,}", train.batch_size, epochs
         )

@@ -1,16 +1,19 @@
-"""Averages the train step's losses between two lines of the log."""
+"""Averages the train step's losses and scores between two lines of the log."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
 
+from seedbed.metrics import Mean
+
 
 @dataclasses.dataclass
 class Meter:
-    """`sums` and `steps` are saved with a checkpoint, so a resumed run logs the same means."""
+    """The public fields are saved with a checkpoint, so a resumed run logs the same means."""
 
     sums: dict[str, float] = dataclasses.field(default_factory=dict)
     steps: int = 0
+    scores: dict[str, Mean] = dataclasses.field(default_factory=dict)
     _examples: int = 0
     _seconds: float = 0.0
 
@@ -21,12 +24,19 @@ class Meter:
             self.sums = {name: self.sums.get(name, 0.0) + x for name, x in losses.items()}
             self.steps += 1
 
+    def add_scores(self, scores: Mapping[str, Mean]) -> None:
+        for name, (total, weight) in scores.items():
+            found = Mean(float(total), float(weight))
+            if math.isfinite(found.total):
+                self.scores[name] = self.scores.get(name, Mean(0.0, 0.0)).merge(found)
+
     def add_time(self, examples: int, seconds: float) -> None:
         self._examples += examples
         self._seconds += seconds
 
     def drain(self) -> dict[str, float]:
         means = {name: total / self.steps for name, total in self.sums.items()}
+        means |= {name: score.compute() for name, score in self.scores.items()}
         speed = round(self._examples / self._seconds, 1)
-        self.sums, self.steps, self._examples, self._seconds = {}, 0, 0, 0.0
+        self.sums, self.steps, self.scores, self._examples, self._seconds = {}, 0, {}, 0, 0.0
         return {"loss": math.nan} | means | {"examples_per_second": speed}

@@ -21,7 +21,7 @@ class Network:
     def __init__(self, experiment: Experiment, layout: Layout) -> None:
         self.task: Task = experiment.task.build()
         self.layout = layout
-        self.blueprint = Blueprint(self.task.build_model)
+        self.blueprint = Blueprint(self.task.build_model, experiment.optimizer.frozen_rules)
         self._eval_dtype = jnp.dtype(experiment.eval.precision or experiment.train.precision)
         self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
         self.predict_step = jax.jit(self._predict_step)
@@ -45,8 +45,10 @@ class Network:
         outputs = jax.tree.map(
             lambda x: _cast(x, jnp.float32), self.task.forward(model, batch, mode)
         )
-        updated = self.blueprint.buffers_of(model)
-        return outputs, {path: x.astype(buffers[path].dtype) for path, x in updated.items()}
+        updated = self.blueprint.trainable(self.blueprint.buffers_of(model))
+        return outputs, buffers | {
+            path: x.astype(buffers[path].dtype) for path, x in updated.items()
+        }
 
     def _eval_step(
         self, weights: TrainState, batch: Batch, key: Array

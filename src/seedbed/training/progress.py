@@ -4,6 +4,7 @@ from typing import Any
 
 from seedbed.checkpoints import Checkpoint
 from seedbed.data.unreadable import UnreadableRecords
+from seedbed.metrics import Mean
 from seedbed.training.job import Job
 from seedbed.training.meter import Meter
 
@@ -12,7 +13,8 @@ class Progress:
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         notes = checkpoint.notes if checkpoint else {}
         self.step = self.saved_step = checkpoint.step if checkpoint else 0
-        self.meter = Meter(dict(notes.get("loss_sums", {})), notes.get("loss_steps", 0))
+        scores = {name: Mean(*pair) for name, pair in notes.get("score_sums", {}).items()}
+        self.meter = Meter(dict(notes.get("loss_sums", {})), notes.get("loss_steps", 0), scores)
         self.overflows: int = notes.get("overflows", 0)
         self.overflows_in_a_row: int = notes.get("overflows_in_a_row", 0)
         self._origin, self._records = notes.get("origin"), job.records
@@ -26,6 +28,7 @@ class Progress:
             "unreadable": sorted(self.unreadable.indices),
             "loss_sums": dict(self.meter.sums),
             "loss_steps": self.meter.steps,
+            "score_sums": {name: list(pair) for name, pair in self.meter.scores.items()},
             "overflows": self.overflows,
             "overflows_in_a_row": self.overflows_in_a_row,
             "origin": self._origin,

@@ -1,18 +1,15 @@
 """Where a run starts: afresh, at its own newest checkpoint, or at another run's."""
 
 import logging
-import os
-import re
-from pathlib import Path
 from typing import NamedTuple
 
 from seedbed.checkpoints import Checkpoint
 from seedbed.config.inspection import differences
 from seedbed.devices.hosts import Hosts
 from seedbed.errors import InputError, some_of
-from seedbed.storage import Location, write_text
+from seedbed.storage import write_text
 from seedbed.training.experiment import Experiment
-from seedbed.training.folder import RunFolder, Step
+from seedbed.training.folder import Origin, RunFolder
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import Recovery
@@ -22,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _NO_EFFECT_ON_WEIGHTS = (
     *("version", "log", "checkpoint", "eval", "callbacks", "profile", "recovery", "imported"),
-    *("mesh", "train.remat", "train.steps_per_dispatch"),
+    *("mesh", "init.reset_head", "train.remat", "train.steps_per_dispatch"),
     *("data.validation", "data.test", "data.extra", "data.workers", "data.max_unreadable"),
 )
 
@@ -30,28 +27,6 @@ _NO_EFFECT_ON_WEIGHTS = (
 class Start(NamedTuple):
     checkpoint: Checkpoint | None
     recoveries: list[Recovery]
-
-
-class Origin(NamedTuple):
-    """The run and the step that `--from` names."""
-
-    folder: RunFolder
-    step: Step
-
-    @classmethod
-    def parse(cls, text: str | Location) -> "Origin":
-        match = re.fullmatch(r"(.+):([0-9]{1,18}|best|last)", str(text), re.DOTALL)
-        if not match or os.path.isdir(str(text)):
-            return cls(RunFolder(text), "last")
-        step: Step = (
-            int(match[2]) if match[2].isdigit() else "best" if match[2] == "best" else "last"
-        )
-        return cls(RunFolder(match[1]), step)
-
-    @property
-    def name(self) -> str:
-        path = self.folder.path
-        return str(path.resolve() if isinstance(path, Path) else path)
 
 
 def find_start(

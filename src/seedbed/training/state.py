@@ -59,6 +59,17 @@ def named_arrays(state: TrainState) -> Arrays:
     return arrays
 
 
+def weights_in(arrays: Mapping[str, Any], averaged: bool) -> Arrays:
+    """A checkpoint's parameters and buffers by path; if `averaged`, any average in their place."""
+    kinds = ("params", "buffers", "ema") if averaged else ("params", "buffers")
+    return {
+        name.removeprefix(f"{kind}/"): x
+        for kind in kinds
+        for name, x in arrays.items()
+        if name.startswith(f"{kind}/")
+    }
+
+
 def refuse_a_misfit(like: TrainState, arrays: Mapping[str, Any]) -> None:
     wanted = named_arrays(like)
     misfits = [

@@ -11,6 +11,7 @@ from jax import Array
 
 from seedbed.data import Batch
 from seedbed.devices.mesh import Layout
+from seedbed.errors import ConfigError
 from seedbed.nn import Arrays
 from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
@@ -25,6 +26,7 @@ from seedbed.training.state import (
     laid_out,
     named_arrays,
     shardings_of,
+    weights_in,
 )
 
 
@@ -40,9 +42,11 @@ class Measured(NamedTuple):
     terms: dict[str, Any]
     """The loss is their sum."""
     gradient_squares: Any
-    """Each tensor's squared norm before clipping, in the order of the sorted paths."""
+    """Each trained tensor's squared norm before clipping, in the order of the sorted paths."""
     loss_scale: Any
     """The one that the step used."""
+    scores: Any = None
+    """The task's `training_scores`."""
 
 
 class Learner:
@@ -52,7 +56,11 @@ class Learner:
         self.config, self._ema, self.layout = experiment.train, experiment.ema, layout
         self.network = Network(experiment, layout)
         self.task, self.blueprint = self.network.task, self.network.blueprint
-        self.updater = Updater(experiment.optimizer, self.blueprint.param_shapes)
+        self.trained_shapes = self.blueprint.trainable(self.blueprint.param_shapes)
+        if experiment.optimizer.frozen and not self.trained_shapes:
+            raise ConfigError("optimizer.frozen leaves nothing to train. Narrow its patterns.")
+        base_rate = experiment.schedule.learning_rate
+        self.updater = Updater(experiment.optimizer, self.trained_shapes, base_rate)
         self._differentiate = Differentiator(self.network, self.config)
         weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
         self.state_shapes = laid_out(jax.eval_shape(self._completed, weights), layout)
@@ -65,11 +73,12 @@ class Learner:
         batch = self.task.mix_batch(batch, jax.random.fold_in(key, stable_hash("mix") % 2**31))
 
         scale = state.loss_scale.scale if state.loss_scale else self.config.scaling or 1.0
-        terms, gradients, buffers = self._differentiate(state, batch, key, scale)
+        terms, gradients, buffers, scores = self._differentiate(state, batch, key, scale)
         gradients = {path: x / scale for path, x in gradients.items()}
-        params, slots, gradient_squares = self.updater(
-            state.params, state.optimizer, gradients, turn.learning_rate
+        trained, slots, gradient_squares = self.updater(
+            self.blueprint.trainable(state.params), state.optimizer, gradients, turn.learning_rate
         )
+        params = state.params | trained
         if (l2 := self.updater.l2_loss(state.params)) is not None:
             terms["l2"] = l2
         ema = state.ema and averaged(state.ema, params | buffers, turn.ema_decay)
@@ -81,7 +90,7 @@ class Learner:
             if state.loss_scale:
                 growth = self.config.loss_scale_growth
                 new = new._replace(loss_scale=state.loss_scale.after(finite, growth))
-        return new, Measured(terms, gradient_squares, jnp.asarray(scale, jnp.float32))
+        return new, Measured(terms, gradient_squares, jnp.asarray(scale, jnp.float32), scores)
 
     def initial_state(self, seed: int, loaded: Arrays | None = None) -> TrainState:
         """`loaded` holds weights, by path, that replace the random ones."""
@@ -90,7 +99,7 @@ class Learner:
 
     def restored_state(self, arrays: Mapping[str, Any]) -> TrainState:
         """An average or a loss scale that the checkpoint lacks starts afresh."""
-        fresh: Arrays = {f"ema/{name.partition('/')[2]}": x for name, x in _weights(arrays).items()}
+        fresh: Arrays = {f"ema/{path}": x for path, x in weights_in(arrays, averaged=False).items()}
         fresh |= named_arrays(TrainState({}, {}, loss_scale=self._initial_loss_scale()))
         return from_named_arrays(self.state_shapes, fresh | dict(arrays), self.layout)
 
@@ -115,9 +124,10 @@ class Learner:
         return complete(from_named_arrays(like, arrays, self.layout))
 
     def _completed(self, weights: TrainState) -> TrainState:
+        params, buffers = map(self.blueprint.trainable, (weights.params, weights.buffers))
         return weights._replace(
-            optimizer=self.updater.initial_slots(weights.params),
-            ema=self._ema.initial(weights.params, weights.buffers) if self._ema else None,
+            optimizer=self.updater.initial_slots(params),
+            ema=self._ema.initial(params, buffers) if self._ema else None,
             loss_scale=self._initial_loss_scale(),
         )
 
@@ -125,7 +135,3 @@ class Learner:
         if self.config.scaling != "dynamic":
             return None
         return LossScale(np.float32(self.config.initial_loss_scale), np.int32(0))
-
-
-def _weights(arrays: Mapping[str, Any]) -> Arrays:
-    return {name: x for name, x in arrays.items() if name.startswith(("params/", "buffers/"))}

@@ -12,6 +12,7 @@ from seedbed.checkpoints import Checkpoint
 from seedbed.data.loader import Loaded
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
+from seedbed.training.initial import initial_weights
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
@@ -33,8 +34,7 @@ class Stepper:
         if start:
             self.state = self._learner.restored_state(start.arrays)
         else:
-            blueprint = self._learner.blueprint
-            loaded = job.experiment.init.load(blueprint.param_shapes | blueprint.buffer_shapes)
+            loaded = initial_weights(job.experiment, self._learner.blueprint)
             self.state = self._learner.initial_state(job.experiment.seed, loaded)
         self.unshared_unreadable: dict[int, str] = {}
         self._latest: Scores = {}
@@ -61,7 +61,7 @@ class Stepper:
         return losses
 
     def log_row(self) -> Scores:
-        """Losses are means since the last row. The rest is of the latest step."""
+        """Losses and scores are means since the last row. The rest is of the latest step."""
         row = self.progress.meter.drain() | self._latest
         row["l2_params"] = self._learner.inspect(self.state)[0]
         return {"split": "train", **row, "unreadable": len(self.progress.unreadable.indices)}
@@ -96,10 +96,11 @@ class Stepper:
         elif overflowed:
             fault = fault or "A gradient is not finite"
         if fault:
-            paths = zip(sorted(self.state.params), squares, strict=True)
+            paths = zip(sorted(self._learner.trained_shapes), squares, strict=True)
             bad = [path for path, square in paths if not math.isfinite(square)]
             raise self._diverged(fault, terms, bad)
         progress.meter.add(terms)
+        progress.meter.add_scores(measured.scores)
         return loss
 
     def _count_overflow(self, overflowed: bool, scale: float) -> str | None:

@@ -30,6 +30,12 @@ def _without(tree: Tree, names: str) -> Tree:
     return {name: value for name, value in tree.items() if name not in names.split()}
 
 
+def _cosine(rate: float, steps: int) -> Tree:
+    rest = {"name": "CosineDecay", "alpha": 0.0, "offset": 0}
+    return _one_of("cosine", initial_learning_rate=rate, decay_steps=steps, **rest)
+
+
+_INTERVALS = "steps_per_loop summary_interval checkpoint_interval validation_interval"
 _RUNTIME = {
     **_each(None, "gpu_thread_mode dataset_num_private_threads tpu worker_hosts all_reduce_alg"),
     **_each(None, "mixed_precision_dtype loss_scale tpu_enable_xla_dynamic_padder"),
@@ -43,7 +49,7 @@ _TRAINER = {
     "optimizer_config": {**_each({"type": None}, "optimizer learning_rate warmup"), "ema": None},
     **_each(True, "train_tf_while_loop train_tf_function eval_tf_function"),
     **_each(False, "eval_tf_while_loop allow_tpu_summary"),
-    **_each(1000, "steps_per_loop summary_interval checkpoint_interval validation_interval"),
+    **_each(1000, _INTERVALS),
     **_each(0, "train_steps recovery_begin_steps recovery_max_trials"),
     **_each("", "best_checkpoint_export_subdir best_checkpoint_eval_metric"),
     "best_checkpoint_metric_comp": "higher",
@@ -150,7 +156,7 @@ _ON_IMAGENET = _with(
         },
     },
     trainer={
-        **_each(_EPOCH, "steps_per_loop summary_interval checkpoint_interval validation_interval"),
+        **_each(_EPOCH, _INTERVALS),
         "validation_steps": 12,
         "optimizer_config": {
             "optimizer": _SGD,
@@ -216,14 +222,100 @@ _RESNET_RS_IMAGENET = _with(
                 "dynamic_decay": True,
                 **_NO_CLIPPING,
             },
-            "learning_rate": _one_of(
-                "cosine",
-                name="CosineDecay",
-                initial_learning_rate=1.6,
-                decay_steps=350 * _EPOCH,
-                alpha=0.0,
-                offset=0,
+            "learning_rate": _cosine(1.6, 350 * _EPOCH),
+        },
+    },
+)
+VIT: Tree = {
+    "model_name": "vit-b16",
+    "pooler": "token",
+    "representation_size": 0,
+    "hidden_size": 1,
+    "patch_size": 16,
+    "transformer": {
+        **_each(1, "mlp_dim num_heads num_layers"),
+        **_each(0.0, "attention_dropout_rate dropout_rate"),
+    },
+    **_each(0.0, "init_stochastic_depth_rate layer_scale_init_value"),
+    **_each(True, "original_init output_encoded_tokens"),
+    **_each(False, "output_2d_feature_maps output_attention_scores"),
+    **_each(None, "pos_embed_shape transformer_partition_dims"),
+}
+_VIT_IMAGENET_PRETRAIN = _with(
+    _ON_IMAGENET,
+    task={
+        "model": {
+            "input_size": [224, 224, 3],
+            "backbone": _one_of("vit", **_with(VIT, representation_size=768)),
+            "norm_activation": {"norm_epsilon": 0.001},
+            "kernel_initializer": "zeros",
+        }
+    },
+    trainer={
+        "train_steps": 300 * _EPOCH,
+        "optimizer_config": {
+            "optimizer": _one_of(
+                "adamw",
+                name="AdamWeightDecay",
+                beta_1=0.9,
+                beta_2=0.999,
+                epsilon=1e-7,
+                amsgrad=False,
+                weight_decay_rate=0.3,
+                include_in_weight_decay=".*(kernel|weight):0$",
+                exclude_from_weight_decay=None,
+                gradient_clip_norm=0.0,
+                **_NO_CLIPPING,
             ),
+            "learning_rate": _cosine(0.003, 300 * _EPOCH),
+            "warmup": {"linear": {"warmup_steps": 10_000}},
+        },
+    },
+)
+_DEIT_IMAGENET_PRETRAIN = _with(
+    _VIT_IMAGENET_PRETRAIN,
+    task={
+        "model": {"backbone": {"vit": {"init_stochastic_depth_rate": 0.1, "original_init": False}}},
+        "train_data": {
+            "aug_type": _one_of(
+                "randaug", **_with(RAND_AUGMENT, magnitude=9, exclude_ops=["Cutout"])
+            ),
+            "mixup_and_cutmix": {
+                "mixup_alpha": 0.8,
+                "cutmix_alpha": 1.0,
+                "prob": 1.0,
+                "switch_prob": 0.5,
+                "label_smoothing": 0.1,
+            },
+        },
+        "losses": {"one_hot": False, "soft_labels": True, "label_smoothing": 0.1},
+    },
+    trainer={
+        "optimizer_config": {
+            "optimizer": {"adamw": {"weight_decay_rate": 0.05}},
+            "learning_rate": _cosine(0.004, 300 * _EPOCH),
+            "warmup": {"linear": {"warmup_steps": 5 * _EPOCH}},
+        }
+    },
+)
+_VIT_IMAGENET_FINETUNE = _with(
+    _ON_IMAGENET,
+    task={
+        "model": {
+            "input_size": [384, 384, 3],
+            "backbone": _one_of("vit", **VIT),
+            "norm_activation": {"norm_epsilon": 0.001},
+        },
+        **_each({"global_batch_size": 512}, "train_data validation_data"),
+    },
+    trainer={
+        **_each(1_281_167 // 512, _INTERVALS),
+        "train_steps": 20_000,
+        "validation_steps": 97,
+        "optimizer_config": {
+            "optimizer": {"sgd": {"global_clipnorm": 1.0}},
+            "learning_rate": _cosine(0.003, 20_000),
+            "warmup": {"type": None},
         },
     },
 )
@@ -270,4 +362,7 @@ BASES = {
     "resnet_imagenet": _RESNET_IMAGENET,
     "resnet_rs_imagenet": _RESNET_RS_IMAGENET,
     "darknet_classification": _DARKNET_CLASSIFICATION,
+    "vit_imagenet_pretrain": _VIT_IMAGENET_PRETRAIN,
+    "vit_imagenet_finetune": _VIT_IMAGENET_FINETUNE,
+    "deit_imagenet_pretrain": _DEIT_IMAGENET_PRETRAIN,
 }

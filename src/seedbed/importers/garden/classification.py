@@ -5,12 +5,11 @@ from typing import Any
 from seedbed.importers.garden.bases import RESNET
 from seedbed.importers.garden.inputs import is_darknet_task
 from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.vit import read_vit
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL, SHARDING
 
-_OTHER_BACKBONES = (
-    "dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet mobiledet vit"
-)
+_OTHER_BACKBONES = "dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet mobiledet"
 _ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
 _TRUNCATED = {"distribution": "truncated_normal"}
 _LECUN = {"scale": 1, "fan": "in", **_TRUNCATED}
@@ -38,10 +37,12 @@ def read_classification(root: Section) -> None:
     task, model = root["task"], root["task.model"]
     task.put("task.type", "classification")
     task.inert_by_table(_PLUMBING)
-    task.only("freeze_backbone", False, lacking="frozen backbones")
+    if task.map("freeze_backbone", "optimizer.frozen", bool):
+        task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
     task.only("differential_privacy_config", None, lacking="differential privacy")
     if weights := task.map("init_checkpoint", "init.weights", str | None):
         task.put("init.weights", weights, "init_checkpoint")
+        task.put("init.reset_head", False)
         parts = {"all": "all", "backbone": "backbone"}
         task.put("init.part", task.choose("init_checkpoint_modules", "init.part", parts, "all"))
     else:
@@ -55,19 +56,24 @@ def read_classification(root: Section) -> None:
         model.unsupported("input_size", "Seedbed's images have 3 channels.")
     model.copy("dropout_rate", "task.dropout", float)
     model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", _INITIALIZERS))
-    _read_backbone(model, norm := _norm(root))
+    kinds = ("resnet", "darknet", "vit")
+    kind = selected(model["backbone"], "task.backbone.type", kinds, _OTHER_BACKBONES)
+    if kind == "vit":
+        read_vit(model["backbone.vit"])
+        model.inert("A ViT has layer norms and GELU, whatever this says.", "norm_activation")
+        devices = ("num_gpus", "distribution_strategy")
+        root["runtime"].inert("With no batch norm, devices change no result.", *devices)
+    else:
+        _read_convolutional(model, kind, _norm(root, "task.backbone.norm"))
     if model.map("add_head_batch_norm", "task.head_norm", bool):
+        norm = _norm(root, "task.head_norm" if kind == "vit" else "task.backbone.norm")
         model.put("task.head_norm", norm)
     _read_losses(task)
     _read_evaluation(task["evaluation"])
 
 
-def _norm(root: Section) -> dict[str, Any]:
-    stated, runtime, target = (
-        root["task.model.norm_activation"],
-        root["runtime"],
-        "task.backbone.norm",
-    )
+def _norm(root: Section, target: str) -> dict[str, Any]:
+    stated, runtime = root["task.model.norm_activation"], root["runtime"]
     norm = {
         "momentum": stated.map("norm_momentum", f"{target}.momentum", float),
         "epsilon": stated.map("norm_epsilon", f"{target}.epsilon", float),
@@ -96,10 +102,7 @@ def _norm(root: Section) -> dict[str, Any]:
     return norm | {"unbiased_moving_variance": True}
 
 
-def _read_backbone(model: Section, norm: dict[str, Any]) -> None:
-    kind = selected(
-        model["backbone"], "task.backbone.type", ("resnet", "darknet"), _OTHER_BACKBONES
-    )
+def _read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
     model.put("task.backbone", {"type": kind, "norm": norm})
     activations = _ACTIVATIONS | ({"leaky": "leaky_relu"} if kind == "darknet" else {})
     activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
@@ -170,6 +173,8 @@ def _read_losses(task: Section) -> None:
     weight = losses.copy("loss_weight", "task.loss_weight", float)
     l2 = losses.map("l2_weight_decay", "optimizer.kernel_l2_loss", float | None) or 0
     losses.put("optimizer.kernel_l2_loss", weight * l2, "l2_weight_decay")
+    if l2 and task.get("model.backbone.type") == "vit":
+        losses.put("optimizer.kernel_l2_exempt", ["backbone/block.*"])  # As upstream, in effect.
     mix, target = task["train_data.mixup_and_cutmix"], "task.loss.label_smoothing"
     is_multi_label = task["train_data"].copy("is_multilabel", "task.multi_label", bool)
     is_binary = losses.map("use_binary_cross_entropy", "task.loss.type", bool)

@@ -21,14 +21,13 @@ _OTHER_MODELS = {
     "a detector (RetinaNet or Mask R-CNN)": r"annotation_file|model\.(anchor|detection_generator)",
     "a video model": r"train_data\.(feature_shape|temporal_stride)",
 }
-_BACKBONES = ("resnet", "darknet")
+_BACKBONES = ("resnet", "darknet", "vit")
 _SPELT = {
     "mobilenet": "MobileNet",
     "spinenet": "SpineNet",
     "spinenet_mobile": "SpineNet-Mobile",
     "dilated_resnet": "dilated ResNet",
     "movinet": "MoViNet",
-    "vit": "ViT",
     "yolov7": "YOLOv7",
 }
 
@@ -71,8 +70,8 @@ def _refuse_other_models(ledger: Ledger, backbone: str | None, named: str | None
     on += f" ({_SPELT[backbone]})" if backbone in _SPELT else ""
     raise UnsupportedError(
         f"{ledger.place_of(key)}: Seedbed does not have {model or 'a model'}{on}"
-        f"{f' of the experiment {named}' if named else ''}. Of Model Garden's it reads the ResNet "
-        f"and Darknet classifiers: {', '.join(BASES)}."
+        f"{f' of the experiment {named}' if named else ''}. Of Model Garden's it reads the ResNet, "
+        f"Darknet and ViT classifiers: {', '.join(BASES)}."
     )
 
 
@@ -85,6 +84,12 @@ def _inferred(ledger: Ledger, backbone: str | None) -> str:
     is_dump = ledger["trainer"].stated("max_to_keep") and all(map(resnet.stated, RESNET_RS))
     if backbone == "resnet" and (all(marks) or not any(marks) or is_dump):
         return "resnet_rs_imagenet" if all(marks) else "resnet_imagenet"
+    if (
+        backbone == "vit"
+        and ledger["trainer"].stated("max_to_keep")
+        and ledger["task.model.backbone.vit"].stated("output_encoded_tokens")
+    ):
+        return "vit_imagenet_pretrain"
     raise InputError(
         f"{ledger.source}: does not tell which experiment it overrides. Add --base with what "
         f"upstream had as --experiment: {', '.join(BASES)}."

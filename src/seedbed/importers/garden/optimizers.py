@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from seedbed.config.pattern import Pattern
 from seedbed.importers.garden.parse import selected
-from seedbed.importers.garden.variables import patterns_for
+from seedbed.importers.garden.variables import patterns_for, selected_by
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
 
@@ -58,7 +59,11 @@ def _adam(stated: Section) -> None:
 
 def _adamw(stated: Section) -> None:
     _adam(stated)
-    _read_decay(stated, "include_in_weight_decay")
+    name = "include_in_weight_decay"
+    if isinstance(stated.get(name), str) and stated.get("weight_decay_rate", float, 0.0):
+        _read_lone_inclusion(stated, name)
+    else:
+        _read_decay(stated, name)
     if limit := stated.map("gradient_clip_norm", "optimizer.clip_global_norm", float, 1.0):
         _clip_also(stated, limit)
 
@@ -100,6 +105,23 @@ def _read_decay(stated: Section, *overruling: str) -> None:
     included = {x for name in overruling for x in patterns_for(stated, name, target)}
     excluded = patterns_for(stated, "exclude_from_weight_decay", target)
     stated.put(target, [{"pattern": x, "scale": 0} for x in excluded if x not in included])
+
+
+def _read_lone_inclusion(stated: Section, name: str) -> None:
+    """Upstream's ViTs give one pattern where a list belongs, so its characters are the patterns."""
+    pattern, target = stated.get(name, Pattern), "optimizer.decay_scales"
+    if "." not in pattern:
+        stated.unsupported(name, "Upstream reads each character as a pattern. Write a list.")
+    stated.copy("weight_decay_rate", "optimizer.weight_decay", float)
+    ignored = "Upstream reads each character as a pattern, and so decays every parameter."
+    if stated.ledger.as_upstream:
+        stated.inert(ignored, name, "exclude_from_weight_decay")
+        return
+    included = selected_by([pattern], stated, name)
+    excluded = patterns_for(stated, "exclude_from_weight_decay", target) or [".*"]
+    rules = [{"pattern": x, "scale": 1} for x in included]
+    stated.put(target, rules + [{"pattern": x, "scale": 0} for x in excluded if x not in included])
+    stated.changed(name, f"{ignored} Seedbed takes the pattern whole, as {target}.")
 
 
 def _read_unadapted(stated: Section) -> None:

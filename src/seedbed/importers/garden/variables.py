@@ -10,8 +10,11 @@ _NORM = "batch_normalization#"
 
 
 def patterns_for(section: Section, name: str, target: str) -> list[str]:
+    return selected_by(section.map(name, target, list[Pattern] | None) or [], section, name)
+
+
+def selected_by(patterns: list[str], section: Section, name: str) -> list[str]:
     """Upstream searches each name for each pattern. One that tells layers apart is refused."""
-    patterns = section.map(name, target, list[Pattern] | None) or []
     selected = []
     for ours, templates in _kinds(section.ledger.draft.tree.get("task", {})).items():
         names = [x.replace("#", number) + ":0" for x in templates for number in ("", "_7")]
@@ -28,6 +31,38 @@ def patterns_for(section: Section, name: str, target: str) -> list[str]:
 def _kinds(task: dict[str, dict[str, object]]) -> dict[str, list[str]]:
     """Upstream's names for each kind of parameter that the model has, by our pattern for it."""
     backbone = task.get("backbone", {})
+    kinds = {"head/kernel": ["dense/kernel"], "head/bias": ["dense/bias"]}
+    kinds |= _of_a_vit(backbone) if backbone.get("type") == "vit" else _of_a_convnet(backbone)
+    if task.get("head_norm"):
+        kinds |= {"head_norm/scale": [f"{_NORM}/gamma"], "head_norm/bias": [f"{_NORM}/beta"]}
+    return kinds
+
+
+def _of_a_vit(backbone: dict[str, object]) -> dict[str, list[str]]:
+    block = "encoder/transformer_encoder_block#/"
+    layers = {
+        "embedding": "conv2d",
+        **{f".*/{name}": f"{block}self_attention/{name}" for name in ("query", "key", "value")},
+        ".*/out": f"{block}self_attention/attention_output",
+        ".*/expand": f"{block}intermediate",
+        ".*/reduce": f"{block}output",
+        **({"representation": "pre_logits"} if backbone.get("representation") else {}),
+    }
+    norms = {
+        ".*/norm1": f"{block}self_attention_layer_norm",
+        ".*/norm2": f"{block}output_layer_norm",
+        "norm": "encoder/layer_normalization",
+    }
+    names = {"positions": "encoder/posembed_input/pos_embedding"}
+    names |= {"token": "cls/cls"} if backbone.get("pooling") == "token" else {}
+    for ours, theirs in layers.items():
+        names |= {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
+    for ours, theirs in norms.items():
+        names |= {f"{ours}/scale": f"{theirs}/gamma", f"{ours}/bias": f"{theirs}/beta"}
+    return {f"backbone/{ours}": [theirs] for ours, theirs in names.items()}
+
+
+def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
     if backbone.get("type") == "darknet":
         owners = {
             "stem/": ["ConvBN_0_0/"],
@@ -40,13 +75,11 @@ def _kinds(task: dict[str, dict[str, object]]) -> dict[str, list[str]]:
             else "bottleneck_block#/"
         )
         owners = {"stem/": [""], "stage.*/": [block]}
-    kinds = {"head/kernel": ["dense/kernel"], "head/bias": ["dense/bias"]}
+    kinds = {}
     for ours, prefixes in owners.items():
         kinds[f"backbone/{ours}conv.?/kernel"] = [f"{x}conv2d#/kernel" for x in prefixes]
         kinds[f"backbone/{ours}norm.?/scale"] = [f"{x}{_NORM}/gamma" for x in prefixes]
         kinds[f"backbone/{ours}norm.?/bias"] = [f"{x}{_NORM}/beta" for x in prefixes]
     for leaf in ("kernel", "bias") if backbone.get("se_ratio") else ():
         kinds[f".*/gate/.*/{leaf}"] = [f"{owners['stage.*/'][0]}squeeze_excitation#/conv2d#/{leaf}"]
-    if task.get("head_norm"):
-        kinds |= {"head_norm/scale": [f"{_NORM}/gamma"], "head_norm/bias": [f"{_NORM}/beta"]}
     return kinds

@@ -14,7 +14,12 @@ from seedbed.errors import ConfigError, did_you_mean
 from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.task import TaskConfig
 from seedbed.tasks.classification.classes import balanced_weights, find_classes, names_used
-from seedbed.tasks.classification.losses import ClassificationLoss, SoftmaxCrossEntropy
+from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig, Link
+from seedbed.tasks.classification.losses import (
+    ClassificationLoss,
+    SigmoidCrossEntropy,
+    SoftmaxCrossEntropy,
+)
 from seedbed.tasks.classification.mixing import MixConfig
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
 
@@ -25,20 +30,38 @@ class ClassificationConfig(TaskConfig):
         "mix",
         "dropout",
         "head_init",
+        "head_bias",
+        "heteroscedastic.init",
         "backbone.init",
         "backbone.norm.momentum",
         "backbone.norm.group_size",
         "backbone.norm.unbiased_moving_variance",
         "backbone.stochastic_depth",
         "backbone.zero_init_residual",
+        "backbone.dropout",
+        "backbone.hidden_dropout",
+        "backbone.projection_dropout",
+        "backbone.attention_dropout",
     )
-    evaluation_only: ClassVar[tuple[str, ...]] = ("eval_transforms", "top_k")
+    evaluation_only: ClassVar[tuple[str, ...]] = (
+        "eval_transforms",
+        "top_k",
+        "temperature",
+        "heteroscedastic.eval_samples",
+    )
 
     backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNetConfig(depth=18))
     dropout: Share = setting("The rate, before the head.", default=0.0)
     head_norm: BatchNormConfig | None = setting("A batch norm before the pooling.", default=None)
     head_init: VarianceScaling = setting(
         "The head's initial kernel.", default=VarianceScaling(scale=1.0, fan="in")
+    )
+    head_bias: float = setting(
+        "The head's initial bias. -10 suits a sigmoid loss on thousands of classes.", default=0.0
+    )
+    heteroscedastic: HeteroscedasticConfig | None = setting(
+        "Give the logits a learned noise. The loss decides between softmax and sigmoid.",
+        default=None,
     )
     classes: tuple[str, ...] | None = setting(
         "Class names by id. Unset: the training split's.", default=None, min_length=2
@@ -53,6 +76,11 @@ class ClassificationConfig(TaskConfig):
         "The output that stands for the first class. stored: the number that the training records "
         "store for it, so that outputs are numbered as in Model Garden.",
         default=0,
+    )
+    label_indices: tuple[pydantic.NonNegativeInt, ...] | None = setting(
+        "The head's output for each class, where the data has only some of the head's classes.",
+        default=None,
+        min_length=2,
     )
     multi_label: bool = setting("An image has any number of classes.", default=False)
     loss: ClassificationLoss = setting("Each example's loss.", default=SoftmaxCrossEntropy())
@@ -74,6 +102,23 @@ class ClassificationConfig(TaskConfig):
         "The ranks to score beside top-1. `predict` lists as many classes as the largest.",
         default=(5,),
     )
+    temperature: float = setting(
+        "Divides the logits in evaluation and prediction. `--calibrate` fits it.", default=1.0, gt=0
+    )
+
+    @property
+    def head_size(self) -> int:
+        return self.num_classes or len(self.classes or ())
+
+    @property
+    def outputs(self) -> int:
+        """The logits that the loss and the scores see."""
+        return len(self.label_indices or ()) or self.head_size
+
+    @property
+    def link(self) -> Link:
+        is_binary = self.multi_label or isinstance(self.loss, SigmoidCrossEntropy)
+        return "sigmoid" if is_binary else "softmax"
 
     def build(self) -> Classification:
         return (MultiLabelClassification if self.multi_label else Classification)(self)
@@ -83,6 +128,8 @@ class ClassificationConfig(TaskConfig):
         classes = self.classes or find_classes(
             train, self.num_classes and self.num_classes - offset
         )
+        if self.label_indices and (mistake := _misfit_of(self.label_indices, classes, offset)):
+            raise ConfigError(f"task: {mistake}")
         weights = self.class_weights
         if weights == "balanced":
             weights = balanced_weights(train, classes)
@@ -96,12 +143,12 @@ class ClassificationConfig(TaskConfig):
     def without_data(self, replacement: Source) -> Self:
         # ImageNet heads traditionally have one output to spare.
         classes = replacement.classes or names_used(replacement)
-        fits = (self.num_classes, len(classes)) == (1001, 1000)
+        fits = self.label_indices or (self.num_classes, len(classes)) == (1001, 1000)
         return self.replace(classes=None, num_classes=self.num_classes if fits else None)
 
     def for_fake_data(self) -> Self:
         weighted = list(self.class_weights) if isinstance(self.class_weights, dict) else []
-        count = self.num_classes or max(10, len(weighted))
+        count = len(self.label_indices or ()) or self.num_classes or max(10, len(weighted))
         made_up = tuple(dict.fromkeys([*weighted, *map(str, range(count))]))[:count]
         classes = self.classes or made_up
         return self.replace(classes=classes, num_classes=self.num_classes or len(classes))
@@ -117,6 +164,22 @@ class ClassificationConfig(TaskConfig):
         return self
 
     @pydantic.model_validator(mode="after")
+    def _label_indices_are_outputs(self) -> Self:
+        if not (indices := self.label_indices):
+            return self
+        if len(set(indices)) < len(indices):
+            raise ValueError("label_indices names an output twice. Give each class its own.")
+        if max(indices) >= (self.num_classes or 0):
+            raise ValueError(
+                f"label_indices names output {max(indices)}. Set num_classes to the head's size, "
+                "which must be larger."
+            )
+        offset = 0 if self.label_offset == "stored" else self.label_offset
+        if mistake := _misfit_of(indices, self.classes, offset):
+            raise ValueError(mistake)
+        return self
+
+    @pydantic.model_validator(mode="after")
     def _classes_agree(self) -> Self:
         if self.classes is None:
             return self
@@ -128,6 +191,16 @@ class ClassificationConfig(TaskConfig):
         if mistake := _unknown_weighted_class(self.class_weights, self.classes):
             raise ValueError(mistake)
         return self
+
+
+def _misfit_of(
+    indices: tuple[int, ...], classes: tuple[str, ...] | None, offset: int
+) -> str | None:
+    if classes and len(classes) != len(indices):
+        return (
+            f"label_indices names {len(indices)} outputs for {len(classes)} classes. Give one each."
+        )
+    return "label_indices already places the classes. Set label_offset to 0." if offset else None
 
 
 def _unknown_weighted_class(weights: object, classes: tuple[str, ...]) -> str | None:

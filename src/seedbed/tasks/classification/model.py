@@ -6,7 +6,9 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones import Backbone
+from seedbed.backbones.base import SelfPooling
 from seedbed.nn import BatchNorm, BatchNormConfig, Dense, Mode, VarianceScaling, dropout
+from seedbed.tasks.classification.heteroscedastic import LogitNoise
 
 
 class Classifier(nnx.Module):
@@ -17,19 +19,33 @@ class Classifier(nnx.Module):
         dropout_rate: float,
         init: VarianceScaling,
         norm: BatchNormConfig | None,
+        initial_bias: float = 0,
+        noise: LogitNoise | None = None,
     ) -> None:
         self.backbone = backbone
         self.level = max(backbone.channels)
-        self.head_norm = BatchNorm(backbone.channels[self.level], norm) if norm else None
-        self.head = Dense(backbone.channels[self.level], classes, init)
+        self.head_norm = BatchNorm(head_inputs(backbone), norm) if norm else None
+        self.head = Dense(head_inputs(backbone), classes, init, initial_bias)
+        self.noise = noise
         self.dropout_rate = dropout_rate
 
     def __call__(
         self, images: Float[Array, "batch *space 3"], mode: Mode
     ) -> Float[Array, "batch classes"]:
         """float32 logits of normalised images."""
-        features = self.backbone(images, mode.fork("backbone"))[self.level]
+        if isinstance(self.backbone, SelfPooling):
+            features = self.backbone.pooled(images, mode.fork("backbone"))
+        else:
+            features = self.backbone(images, mode.fork("backbone"))[self.level]
         if self.head_norm is not None:
             features = self.head_norm(features, mode)
         pooled = features.mean(tuple(range(1, features.ndim - 1)))
-        return self.head(dropout(pooled, self.dropout_rate, mode.fork("head"))).astype(jnp.float32)
+        pooled = dropout(pooled, self.dropout_rate, mode.fork("head"))
+        logits = self.head(pooled).astype(jnp.float32)
+        return logits if self.noise is None else self.noise(pooled, logits, mode.fork("noise"))
+
+
+def head_inputs(backbone: Backbone) -> int:
+    if isinstance(backbone, SelfPooling):
+        return backbone.pooled_channels
+    return backbone.channels[max(backbone.channels)]

@@ -1,5 +1,6 @@
 """The classification tasks: one class an image, or any number."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.scipy.special import entr
+from jaxtyping import Float
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.images import is_image, read_image
@@ -17,6 +20,7 @@ from seedbed.errors import ConfigError
 from seedbed.metrics import Mean, Metric
 from seedbed.metrics.classes import CalibrationError, ClassCounts, rank_of_label
 from seedbed.metrics.multi_label import PrecisionRecall
+from seedbed.metrics.selective import Coverage
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
@@ -25,7 +29,8 @@ from seedbed.tasks.classification.classes import (
     refuse_several_labels,
     refuse_unknown_labels,
 )
-from seedbed.tasks.classification.model import Classifier
+from seedbed.tasks.classification.heteroscedastic import LogitNoise
+from seedbed.tasks.classification.model import Classifier, head_inputs
 
 if TYPE_CHECKING:
     from seedbed.tasks.classification.config import ClassificationConfig
@@ -37,7 +42,7 @@ class Classification(Task):
     def __init__(self, config: "ClassificationConfig") -> None:
         self.config = config
         self._ids = {name: class_id for class_id, name in enumerate(self.labels)}
-        self._outputs = config.num_classes or len(self.labels)
+        self._outputs = config.outputs
         if not self._outputs:
             raise ConfigError("The classes are not known. Give --data PATH, or task.num_classes.")
         weights = config.class_weights if isinstance(config.class_weights, dict) else {}
@@ -72,9 +77,19 @@ class Classification(Task):
         return {"image": image, "label": self._encoded([int(rng.integers(len(self.labels)))])}
 
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
-        config, backbone = self.config, self.config.backbone.build(3, rngs)
+        config, size = self.config, self.config.head_size
+        backbone = config.backbone.build_for((*config.image.size, 3), rngs)
+        noise = None
+        if config.heteroscedastic:
+            noise = LogitNoise(config.heteroscedastic, config.link, head_inputs(backbone), size)
         return Classifier(
-            backbone, self._outputs, config.dropout, config.head_init, config.head_norm
+            backbone,
+            size,
+            config.dropout,
+            config.head_init,
+            config.head_norm,
+            config.head_bias,
+            noise,
         )
 
     def mix_batch(self, batch: Batch, key: Array) -> Batch:
@@ -85,8 +100,12 @@ class Classification(Task):
 
     def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
         """Logits by class id. Spare outputs come last."""
-        logits = model(self.config.image.normalise(batch["image"]).astype(mode.dtype), mode)
-        offset = self.config.label_offset
+        config, offset = self.config, self.config.label_offset
+        logits = model(config.image.normalise(batch["image"]).astype(mode.dtype), mode)
+        if config.label_indices:
+            logits = logits[:, np.array(config.label_indices)]
+        if not mode.training:
+            logits = logits / config.temperature
         return jnp.roll(logits, -offset, 1) if offset and offset != "stored" else logits
 
     def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
@@ -95,6 +114,13 @@ class Classification(Task):
         losses = self.config.loss_weight * self.config.loss(outputs, targets)
         weights = (targets * self._weights).sum(1) if self.config.class_weights else 1
         return {"classification": Mean.of(losses, counted * weights)}
+
+    def training_scores(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
+        targets, counted = self._targets(batch)
+        at_the_top = jnp.take_along_axis(
+            batch.get("mixed_targets", targets), outputs.argmax(1, keepdims=True), 1
+        )
+        return {"precision_at_1": Mean.of(at_the_top[:, 0], counted)}
 
     def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
         targets, counted = self._targets(batch)
@@ -106,6 +132,7 @@ class Classification(Task):
             "nll": Mean.of(-(targets * log_probabilities).sum(1), counted),
             "brier": Mean.of(jnp.square(probabilities - targets).sum(1), counted),
             "ece": CalibrationError.of(probabilities.max(1), rank == 0, counted),
+            "coverage": Coverage.of(log_probabilities.max(1), rank == 0, counted),
             "per_class": ClassCounts.of(outputs, labels, counted),
         }
 
@@ -113,7 +140,8 @@ class Classification(Task):
         scores = super().scores(metrics)
         per_class = dict(zip(self.labels, scores.pop("per_class"), strict=False))
         present = [row for row in per_class.values() if row["examples"]]
-        return scores | {
+        return {
+            **_flat(scores, "coverage"),
             "macro_recall": float(np.mean([row["recall"] for row in present])),
             "macro_f1": float(np.mean([row["f1"] for row in present])),
             "per_class": per_class,
@@ -126,7 +154,18 @@ class Classification(Task):
         return {"image": read_image(file)}
 
     def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
-        return {"probabilities": jax.nn.softmax(outputs)}
+        return {
+            "logits": outputs,
+            "probabilities": self.probabilities(outputs),
+            "uncertainty": self.uncertainty(outputs),
+        }
+
+    def probabilities(self, logits: Array) -> Array:
+        return jax.nn.softmax(logits)
+
+    def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
+        """The entropy, as a share of the greatest that there can be."""
+        return entr(self.probabilities(logits)).sum(1) / math.log(logits.shape[1])
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         named = prediction["probabilities"][: len(self.labels)]  # A spare output is no answer.
@@ -134,7 +173,7 @@ class Classification(Task):
         top: list[dict[str, Any]] = [
             {"label": self.labels[i], "class_id": i, "score": float(named[i])} for i in best
         ]
-        return top[0] | {"top": top}
+        return top[0] | {"uncertainty": float(prediction["uncertainty"]), "top": top}
 
     def _encoded(self, ids: list[int]) -> Any:
         return np.int32(ids[0] if ids else NO_LABEL)
@@ -151,17 +190,27 @@ class MultiLabelClassification(Classification):
         targets, counted = batch["label"], batch["valid"]
         best_true = jnp.where(targets, outputs, -jnp.inf).argmax(1)
         rank = jnp.where(targets.any(1), rank_of_label(outputs, best_true), jnp.inf)
+        probabilities = self.probabilities(outputs)
+        log_likelihoods = jax.nn.log_sigmoid(jnp.where(targets, outputs, -outputs))
         return {
             **{f"top{k}": Mean.of(rank < k, counted) for k in (1, *self.config.top_k)},
-            "ap": PrecisionRecall.of(jax.nn.sigmoid(outputs), targets, counted),
+            "ap": PrecisionRecall.of(probabilities, targets, counted),
+            "nll": Mean.of(-log_likelihoods.sum(1), counted),
+            "brier": Mean.of(jnp.square(probabilities - targets).sum(1), counted),
+            "ece": CalibrationError.of(probabilities.max(1), rank == 0, counted),
+            "coverage": Coverage.of(outputs.max(1), rank == 0, counted),
         }
 
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
-        scores = Task.scores(self, metrics)
-        return scores.pop("ap") | scores
+        return _flat(Task.scores(self, metrics), "ap", "coverage")
 
-    def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
-        return {"probabilities": jax.nn.sigmoid(outputs)}
+    def probabilities(self, logits: Array) -> Array:
+        return jax.nn.sigmoid(logits)
+
+    def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
+        """That of the class which is most in doubt; a mean would vanish among many classes."""
+        yes, no = self.probabilities(logits), self.probabilities(-logits)
+        return (entr(yes) + entr(no)).max(1) / math.log(2)
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         likely = np.flatnonzero(prediction["probabilities"][: len(self.labels)] >= 0.5)
@@ -172,3 +221,9 @@ class MultiLabelClassification(Classification):
 
     def _targets(self, batch: Batch) -> tuple[Array, Array]:
         return batch["label"].astype(jnp.float32), batch["valid"]
+
+
+def _flat(scores: Scores, *groups: str) -> Scores:
+    """With each group's scores in its place."""
+    parts = (value if name in groups else {name: value} for name, value in scores.items())
+    return {name: value for part in parts for name, value in part.items()}

@@ -1,0 +1,216 @@
+"""The Vision Transformer (Dosovitskiy et al., 2020)."""
+
+import math
+from typing import Any, Literal, NamedTuple, Self
+
+import jax.numpy as jnp
+import pydantic
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.backbones.base import BackboneConfig
+from seedbed.config import Config, Share, setting
+from seedbed.errors import ConfigError
+from seedbed.nn import (
+    Activation,
+    Constant,
+    Dense,
+    LayerNorm,
+    Mode,
+    Segment,
+    VarianceScaling,
+    activate,
+    drop_path,
+    dropout,
+    parameter,
+)
+from seedbed.nn.attention import SelfAttention
+
+MAX_PATCHES = 2**16
+
+Tokens = Float[Array, "batch tokens width"]
+
+
+class Sizes(NamedTuple):
+    width: int
+    depth: int
+    heads: int
+    mlp_width: int
+
+
+_SIZES = {
+    "Ti": Sizes(192, 12, 3, 768),
+    "S": Sizes(384, 12, 6, 1536),
+    "B": Sizes(768, 12, 12, 3072),
+    "L": Sizes(1024, 24, 16, 4096),
+    "H": Sizes(1280, 32, 16, 5120),
+}
+_LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
+_GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
+_POSITIONS = VarianceScaling(scale=0.02**2, fan="none")
+
+
+class VitInit(Config):
+    embedding: VarianceScaling = setting("Of patches, and the representation.", default=_LECUN)
+    attention: VarianceScaling = setting("Queries, keys and values.", default=_GLOROT)
+    projection: VarianceScaling = setting("Attention's output.", default=_GLOROT)
+    mlp: VarianceScaling = setting("Both layers.", default=_GLOROT)
+
+
+class VitConfig(BackboneConfig):
+    size: Literal["Ti", "S", "B", "L", "H"] = setting(
+        "The standard model, which gives those of the next four that are unset.", default="B"
+    )
+    width: int | None = setting("A token's channels.", default=None, gt=0, le=2**15)
+    depth: int | None = setting("The number of blocks.", default=None, gt=0, le=500)
+    heads: int | None = setting("Attention heads, which share the width.", default=None, gt=0)
+    mlp_width: int | None = setting("A block's hidden channels.", default=None, gt=0, le=2**17)
+    patch: int = setting(
+        "A patch's side. Pixels past the last whole patch are not seen.", default=16, gt=0
+    )
+    pooling: Literal["token", "mean"] = setting(
+        "What a classifier reads: a class token, or the patches' mean.", default="token"
+    )
+    representation: int | None = setting(
+        "The width of a tanh layer after the pooling.", default=None, gt=0, le=2**17
+    )
+    activation: Activation = setting(
+        "gelu is the tanh form; Hugging Face's models have exact_gelu.", default="gelu"
+    )
+    norm_epsilon: float = setting("Added to the variance.", default=1e-6, gt=0)
+    dropout: Share = setting("After the embedding, and after each MLP.", default=0.0)
+    hidden_dropout: Share | None = setting("Inside each MLP. Unset: `dropout`.", default=None)
+    projection_dropout: Share | None = setting("After attention. Unset: `dropout`.", default=None)
+    attention_dropout: Share = setting("Of the attention weights.", default=0.0)
+    stochastic_depth: Share = setting(
+        "The last block's chance to skip each branch. Block i of n, from 1, has i / n of it.",
+        default=0.0,
+    )
+    fused_attention: bool = setting(
+        "Use cuDNN's kernel where it applies: on a recent NVIDIA GPU, in half precision, with no "
+        "`attention_dropout`.",
+        default=True,
+    )
+    init: VitInit = setting("Initial kernels.", default=VitInit())
+
+    def build(self, input_channels: int, rngs: nnx.Rngs) -> "Vit":
+        return self.build_for((224, 224, input_channels), rngs)
+
+    def build_for(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> "Vit":
+        rows, columns, channels = image_shape
+        patches = (rows // self.patch) * (columns // self.patch)
+        if not 1 <= patches <= MAX_PATCHES:
+            raise ConfigError(
+                f"Images of {rows} x {columns} hold {patches:,} patches of {self.patch} px, and a "
+                f"ViT takes 1 to {MAX_PATCHES:,}. Change task.image.size or task.backbone.patch."
+            )
+        return Vit(self, channels, patches)
+
+    def conventions(self) -> dict[str, Any]:
+        own = {"activation": self.activation, "norm_epsilon": self.norm_epsilon}
+        return own | {"heads": self.sizes.heads}
+
+    @property
+    def sizes(self) -> Sizes:
+        standard = _SIZES[self.size]._asdict()
+        return Sizes(**{name: getattr(self, name) or usual for name, usual in standard.items()})
+
+    def inert_settings(self) -> dict[str, str]:
+        is_replaced = all(getattr(self, name) for name in Sizes._fields)
+        return {"size": "width, depth, heads and mlp_width are all set"} if is_replaced else {}
+
+    @pydantic.model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        width, _, heads, _ = self.sizes
+        if width % heads:
+            raise ValueError(f"{heads} heads cannot share a width of {width}. Set heads too.")
+        return self
+
+
+class Vit(nnx.Module):
+    def __init__(self, config: VitConfig, input_channels: int, patches: int) -> None:
+        self.config, (width, self.depth, _, _) = config, config.sizes
+        has_token, init = config.pooling == "token", config.init.embedding
+        self.embedding = PatchEmbedding(config.patch, input_channels, width, init)
+        self.token = parameter((width,), Constant(0)) if has_token else None
+        self.positions = parameter((has_token + patches, width), _POSITIONS)
+        for index in range(self.depth):
+            drop_rate = config.stochastic_depth * (index + 1) / self.depth
+            setattr(self, f"block{index}", Block(config, drop_rate))
+        self.norm = LayerNorm(width, config.norm_epsilon)
+        self.pooled_channels = config.representation or width
+        self.representation = (
+            Dense(width, self.pooled_channels, init) if config.representation else None
+        )
+        self.channels = {round(math.log2(config.patch)): width}
+
+    def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
+        """The patches' tokens as one map, at the level whose stride is nearest to a patch."""
+        rows, columns = (side // self.config.patch for side in images.shape[1:3])
+        patches = self.encode(images, mode)[:, -rows * columns :]
+        return dict.fromkeys(self.channels, patches.reshape(len(images), rows, columns, -1))
+
+    def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
+        tokens = self.encode(images, mode)
+        x = tokens.mean(1) if self.token is None else tokens[:, 0]
+        return x if self.representation is None else jnp.tanh(self.representation(x))
+
+    def encode(self, images: Float[Array, "batch h w channels"], mode: Mode) -> Tokens:
+        x = self.embedding(images)
+        if self.token is not None:
+            token = jnp.broadcast_to(self.token[...].astype(x.dtype), x[:, :1].shape)
+            x = jnp.concatenate([token, x], 1)
+        x = dropout(x + self.positions[...].astype(x.dtype), self.config.dropout, mode)
+        for index in range(self.depth):
+            name = f"block{index}"
+            x = getattr(self, name)(x, mode.fork(name))
+        return self.norm(x)
+
+
+class PatchEmbedding(nnx.Module):
+    """A convolution whose stride is its window, and so one matrix product on any platform."""
+
+    def __init__(self, patch: int, inputs: int, outputs: int, init: VarianceScaling) -> None:
+        self.kernel = parameter((patch, patch, inputs, outputs), init)
+        self.bias = parameter((outputs,), Constant(0))
+
+    def __call__(self, images: Float[Array, "batch h w channels"]) -> Tokens:
+        kernel = self.kernel[...].astype(images.dtype)
+        patch, _, channels, width = kernel.shape
+        rows, columns = (side // patch for side in images.shape[1:3])
+        whole = images[:, : rows * patch, : columns * patch]
+        patches = whole.reshape(len(images), rows, patch, columns, patch, channels).swapaxes(2, 3)
+        x = patches.reshape(len(images), rows * columns, -1) @ kernel.reshape(-1, width)
+        return x + self.bias[...].astype(x.dtype)
+
+
+class Block(Segment):
+    def __init__(self, config: VitConfig, drop_rate: float) -> None:
+        width, _, heads, hidden = config.sizes
+        self.config, self.drop_rate = config, drop_rate
+        self.norm1, self.norm2 = (LayerNorm(width, config.norm_epsilon) for _ in range(2))
+        self.attention = SelfAttention(
+            width,
+            heads,
+            init=config.init.attention,
+            out_init=config.init.projection,
+            dropout_rate=config.attention_dropout,
+            fused=config.fused_attention,
+        )
+        self.expand = Dense(width, hidden, config.init.mlp)
+        self.reduce = Dense(hidden, width, config.init.mlp)
+
+    def forward(self, x: Tokens, mode: Mode) -> Tokens:
+        config = self.config
+
+        def dropped(x: Array, place: str, rate: float | None = None) -> Array:
+            return dropout(x, config.dropout if rate is None else rate, mode.fork(place))
+
+        branch = self.attention(self.norm1(x), mode.fork("attention"))
+        branch = dropped(branch, "projection", config.projection_dropout)
+        x = x + drop_path(branch, self.drop_rate, mode.fork("attention branch"))
+
+        hidden = activate(config.activation, self.expand(self.norm2(x)))
+        branch = dropped(self.reduce(dropped(hidden, "hidden", config.hidden_dropout)), "mlp")
+        return x + drop_path(branch, self.drop_rate, mode.fork("mlp branch"))

@@ -1,0 +1,35 @@
+"""A safetensors file: from `seedbed export`, or with the names of timm or Transformers."""
+
+import contextlib
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401 (It teaches NumPy bfloat16.)
+import safetensors
+
+from seedbed.checkpoints.pretrained import Pretrained
+from seedbed.checkpoints.torch_names import from_torch
+from seedbed.config.base import Tree
+from seedbed.config.yaml_io import parse_yaml
+from seedbed.errors import ConfigError, InputError
+
+
+def read_tensor_file(path: Path) -> Pretrained:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            names, metadata = file.keys(), file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in names}
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path}: is not a sound safetensors file ({error}). Fetch it again, or convert it: "
+            "Seedbed reads no pickled weights."
+        ) from None
+    if any("." in name for name in tensors):
+        return Pretrained(from_torch(tensors))
+    return Pretrained(tensors, task_in(metadata.get("config", "")))
+
+
+def task_in(config: str) -> Tree:
+    """As plain data, so that no module which the config names is imported."""
+    with contextlib.suppress(ConfigError, KeyError, TypeError, ValueError):
+        return dict(parse_yaml(config, "config").tree["task"])
+    return {}

@@ -1,0 +1,95 @@
+"""`task.model.backbone.vit`."""
+
+import functools
+from typing import Any
+
+from seedbed.importers.garden.bases import VIT
+from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import SHARDING
+from seedbed.nn.initializers import TRUNCATED_NORMAL_STD
+
+_OURS = {
+    "patch_size": "patch",
+    "hidden_size": "width",
+    "transformer.num_layers": "depth",
+    "transformer.num_heads": "heads",
+    "transformer.mlp_dim": "mlp_width",
+}
+_SIZES_BY_NAME = {
+    "vit-b16": (16, 768, 12, 12, 3072),
+    "vit-ti16": (16, 192, 12, 3, 768),
+    "vit-s16": (16, 384, 12, 6, 1536),
+    "vit-b32": (32, 768, 12, 12, 3072),
+    "vit-l16": (16, 1024, 24, 16, 4096),
+    "vit-l32": (32, 1024, 24, 16, 4096),
+    "vit-h14": (14, 1280, 32, 16, 5120),
+    "vit-g14": (14, 1408, 40, 16, 5632),
+    "vit-G14": (14, 1664, 48, 16, 8192),
+    "vit-e14": (14, 1792, 56, 16, 15360),
+}
+_PLUMBING = {
+    SHARDING: "transformer_partition_dims",
+    "A classifier reads only the pooled output.": "output_encoded_tokens output_2d_feature_maps "
+    "output_attention_scores",
+}
+
+
+def read_vit(vit: Section) -> None:
+    def copy(name: str, target: str, kind: Any) -> Any:
+        return vit.copy(name, f"task.backbone.{target}", kind, _default(name))
+
+    vit.put("task.backbone.type", "vit")
+    vit.inert_by_table(_PLUMBING)
+    vit.only("layer_scale_init_value", 0, lacking="layer scale")
+    vit.only("pos_embed_shape", None, lacking="position embeddings for another image size")
+    sizes = _read_sizes(vit)
+    pooling = vit.choose(
+        "pooler", "task.backbone.pooling", {"token": "token", "gap": "mean"}, "token"
+    )
+    vit.put("task.backbone.pooling", pooling)
+    if not copy("representation_size", "representation", int | None):
+        vit.put("task.backbone.representation", None)
+    copy("init_stochastic_depth_rate", "stochastic_depth", float)
+    if copy("transformer.dropout_rate", "dropout", float):
+        vit.put("task.backbone.hidden_dropout", 0)
+    # Upstream's one rate serves the attention's weights and its output.
+    rate = copy("transformer.attention_dropout_rate", "attention_dropout", float)
+    vit.put("task.backbone.projection_dropout", rate)
+    is_original = vit.map("original_init", "task.backbone.init", bool, True)
+    vit.put("task.backbone.init", _original_init(sizes) if is_original else _deit_init())
+
+
+def _read_sizes(vit: Section) -> dict[str, int]:
+    """Upstream takes them all from the model's name."""
+    named = vit.choose("model_name", "task.backbone", _SIZES_BY_NAME, "vit-b16")
+    sizes = {}
+    for (name, ours), usual in zip(_OURS.items(), named, strict=True):
+        target = f"task.backbone.{ours}"
+        if vit.get(name, int, usual) in (usual, _default(name)):
+            vit.inert(f"model_name sets it, to {usual}.", name)
+            sizes[ours] = usual
+        else:
+            sizes[ours] = vit.despite_upstream(name, target, int, usual)
+        vit.put(target, sizes[ours], name)
+    return sizes
+
+
+def _original_init(sizes: dict[str, int]) -> dict[str, Any]:
+    """Glorot's, with the fans that Keras finds in kernels that have an axis for the heads."""
+    width, heads = (max(sizes[name], 1) for name in ("width", "heads"))
+    depth, uniform = width / heads, {"fan": "none", "distribution": "uniform"}
+    return {
+        "attention": {"scale": 2 / (width * (heads + depth)), **uniform},
+        "projection": {"scale": 2 / (heads * (depth + width)), **uniform},
+    }
+
+
+def _deit_init() -> dict[str, Any]:
+    variance = (0.02 * TRUNCATED_NORMAL_STD) ** 2  # Keras states the deviation before the cut.
+    small = {"scale": variance, "fan": "none", "distribution": "truncated_normal"}
+    he = {"scale": 2, "fan": "in", "distribution": "uniform"}
+    return {"embedding": he, **{name: dict(small) for name in ("attention", "projection", "mlp")}}
+
+
+def _default(name: str) -> Any:
+    return functools.reduce(dict.__getitem__, name.split("."), VIT)

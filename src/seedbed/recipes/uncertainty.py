@@ -1,0 +1,104 @@
+"""Vision Transformers, with the plain and the heteroscedastic head of Uncertainty Baselines."""
+
+from seedbed.backbones.vit import VitConfig
+from seedbed.checkpoints.initial import InitConfig
+from seedbed.data.splits import DataConfig
+from seedbed.data.transforms import (
+    CenterCrop,
+    Flip,
+    ImageFormat,
+    PadAndCrop,
+    RandomResizedCrop,
+    ResizeAndCrop,
+)
+from seedbed.nn import VarianceScaling
+from seedbed.optim.decay import DecayAfterUpdate, DecayRule
+from seedbed.optim.optimizers import Adam, AdamW, Sgd
+from seedbed.optim.schedules import Cosine, Polynomial
+from seedbed.recipes.classification import DIGITS, IMAGENET
+from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig
+from seedbed.tasks.classification.losses import SigmoidCrossEntropy
+from seedbed.training.experiment import EvalConfig, Experiment, TrainConfig
+
+_ZEROS = VarianceScaling(scale=0)
+_LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
+_FROM_MINUS_ONE_TO_ONE = ImageFormat(mean=(0.5,) * 3, std=(0.5,) * 3)
+_INCEPTION_CROP = RandomResizedCrop(
+    area=(0.05, 1.0), aspect=(0.75, 1.33), uniform_in="height", attempts=100
+)
+
+
+def quick_vit() -> Experiment:
+    square = CenterCrop(fraction=1.0)
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=VitConfig(width=96, depth=4, heads=3, mlp_width=192, patch=8, pooling="mean"),
+            head_init=_ZEROS,
+            image=ImageFormat(size=(32, 32), interpolation="area"),
+            augment=(square, PadAndCrop(pixels=2, fill="reflect"), Flip()),
+            eval_transforms=(square,),
+        ),
+        data=DIGITS,
+        train=TrainConfig(epochs=30, batch_size=64),
+        optimizer=Adam(
+            clip_global_norm=1.0,
+            decay_after_update=DecayAfterUpdate(rules=(DecayRule(pattern=".*kernel", rate=0.1),)),
+        ),
+        schedule=Cosine(learning_rate=2e-3, warmup="10%"),
+        eval=EvalConfig(every="20%"),
+    )
+
+
+def quick_heteroscedastic() -> Experiment:
+    plain, head = quick_vit(), HeteroscedasticConfig(factors=3, samples=100, eval_samples=1000)
+    return plain.replace(task=plain.task.replace(heteroscedastic=head))
+
+
+def vit_b16_imagenet21k() -> Experiment:
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=VitConfig(size="B", patch=16, representation=768, dropout=0.1),
+            head_init=_ZEROS,
+            head_bias=-10,
+            num_classes=21_843,
+            multi_label=True,
+            loss=SigmoidCrossEntropy(label_smoothing=2e-4),  # Targets of 0.9999 and 0.0001.
+            image=_FROM_MINUS_ONE_TO_ONE,
+            augment=(_INCEPTION_CROP, Flip()),
+            eval_transforms=(ResizeAndCrop(fraction=0.875),),
+        ),
+        data=DataConfig(train_examples=14_197_122 - 102_400),  # Upstream holds those out.
+        train=TrainConfig(epochs=90, batch_size=1024),
+        optimizer=AdamW(weight_decay=0.03),
+        schedule=Polynomial(learning_rate=1e-3, warmup=10_000, final_factor=0.01),
+    )
+
+
+def vit_b16_imagenet21k_heteroscedastic() -> Experiment:
+    plain = vit_b16_imagenet21k()
+    head = HeteroscedasticConfig(factors=50, temperature=0.4, samples=1000)
+    task = plain.task.replace(heteroscedastic=head, head_init=_LECUN, head_bias=0)
+    return plain.replace(task=task)
+
+
+def vit_b16_finetune() -> Experiment:
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=VitConfig(size="B", patch=16, activation="exact_gelu", norm_epsilon=1e-12),
+            head_init=_ZEROS,
+            num_classes=1000,
+            image=_FROM_MINUS_ONE_TO_ONE.replace(size=(512, 512)),
+            augment=(_INCEPTION_CROP, Flip()),
+            eval_transforms=(),
+        ),
+        init=InitConfig(
+            weights="hf:google/vit-base-patch16-224-in21k",
+            part="backbone",
+            resize_positions="bilinear",
+        ),
+        data=IMAGENET,
+        train=TrainConfig(steps=20_000, batch_size=512),
+        optimizer=Sgd(momentum=0.9, clip_global_norm=1.0),
+        schedule=Cosine(learning_rate=0.06, warmup=500),
+    )

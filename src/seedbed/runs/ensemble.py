@@ -1,0 +1,51 @@
+"""Several runs that answer as one."""
+
+from collections.abc import Sequence
+
+from seedbed.errors import InputError, some_of
+from seedbed.runs.run import Run
+from seedbed.scores import Scores
+from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.ensemble import EnsembleConfig
+from seedbed.training.folder import Step
+
+
+class Ensemble(Run):
+    """The mean of classifiers' probabilities. The data, precision and log are the first run's."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        if len(runs) < 2:
+            raise InputError("An ensemble needs two runs or more.")
+        tasks = [_classifier_of(run, runs[0]) for run in runs]
+        vars(self).update(vars(runs[0]))
+        self.members = tuple(runs)
+        self._become(self.config.replace(task=EnsembleConfig(members=tuple(tasks))))
+        arrays = {
+            f"members/{number}/{path}": x
+            for number, run in enumerate(runs)
+            for path, x in (run._state.params | run._state.buffers).items()
+        }
+        self._hold(arrays)
+
+    def at(self, step: Step) -> "Ensemble":
+        return Ensemble([run.at(step) for run in self.members])
+
+    def __repr__(self) -> str:
+        return f"Ensemble({list(self.members)})"
+
+    def _about(self) -> Scores:
+        return super()._about() | {"members": len(self.members)}
+
+
+def _classifier_of(run: Run, first: Run) -> ClassificationConfig:
+    task, firsts = run.config.task, first.config.task
+    if not isinstance(task, ClassificationConfig) or not isinstance(firsts, ClassificationConfig):
+        raise InputError(f"{run.path}: is no classifier, and only those form an ensemble.")
+    if run.labels != first.labels:
+        odd = sorted(set(run.labels) ^ set(first.labels))
+        fault = f"other classes ({some_of(odd)})" if odd else "another order of classes"
+    elif (task.outputs, task.multi_label) != (firsts.outputs, firsts.multi_label):
+        fault = "another task.num_classes or task.multi_label"
+    else:
+        return task
+    raise InputError(f"{run.path}: has {fault} than {first.path}. Train both on the same classes.")

@@ -1,0 +1,115 @@
+"""Several trained classifiers as one, whose probabilities are the mean of theirs."""
+
+import functools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.config import setting
+from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.errors import ConfigError
+from seedbed.metrics import Mean, Metric
+from seedbed.nn import Mode
+from seedbed.scores import Scores
+from seedbed.task import Task, TaskConfig
+from seedbed.tasks.classification.config import ClassificationConfig
+
+ByMember = Float[Array, "members batch classes"]
+
+
+class EnsembleConfig(TaskConfig):
+    members: tuple[ClassificationConfig, ...] = setting("With equal classes.", min_length=2)
+    temperature: float = setting("Divides the logits of their mean.", default=1.0, gt=0)
+
+    def build(self) -> "Ensemble":
+        return Ensemble(self)
+
+
+class Members(nnx.Module):
+    def __init__(self, models: list[nnx.Module]) -> None:
+        self.members = nnx.List(models)
+
+
+class Ensemble(Task):
+    """Each member prepares images in its own way. The loss and the scores are the first one's."""
+
+    def __init__(self, config: EnsembleConfig) -> None:
+        self.config, self._members = config, [each.build() for each in config.members]
+        self._first = self._members[0]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._first.labels
+
+    def check_split(self, source: Source) -> None:
+        self._first.check_split(source)
+
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        if training:
+            raise ConfigError("An ensemble is not trained. Train each member, then use --with.")
+        once: Any = functools.cache(fetch)
+        return _joined([each.example(once, index, rng, training) for each in self._members])
+
+    def blank_example(self) -> Example:
+        return _joined([each.blank_example() for each in self._members])
+
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        return _joined([each.fake_example(rng) for each in self._members])
+
+    def build_model(self, rngs: nnx.Rngs) -> Members:
+        return Members([each.build_model(rngs) for each in self._members])
+
+    def forward(self, model: Any, batch: Batch, mode: Mode) -> ByMember:
+        logits = [
+            each.forward(model.members[number], batch | {"image": batch[f"image{number}"]}, mode)
+            for number, each in enumerate(self._members)
+        ]
+        return jnp.stack(logits)
+
+    def loss(self, outputs: ByMember, batch: Batch) -> dict[str, Mean]:
+        return self._first.loss(self._pooled(outputs) / self.config.temperature, batch)
+
+    def metrics(self, outputs: ByMember, batch: Batch) -> dict[str, Metric]:
+        return self._first.metrics(self._pooled(outputs) / self.config.temperature, batch)
+
+    def predictions(self, outputs: ByMember, batch: Batch) -> dict[str, Array]:
+        pooled, uncertainty = self._pooled(outputs), self._first.uncertainty
+        disagreement = uncertainty(pooled) - jax.vmap(uncertainty)(outputs).mean(0)
+        predictions = self._first.predictions(pooled / self.config.temperature, batch)
+        return predictions | {"disagreement": jnp.maximum(disagreement, 0)}
+
+    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
+        return self._first.scores(metrics)
+
+    def input_files(self, folder: Path) -> list[str]:
+        return self._first.input_files(folder)
+
+    def read_input(self, file: Path) -> Record:
+        return self._first.read_input(file)
+
+    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
+        disagreement = float(prediction["disagreement"])
+        return self._first.describe(prediction) | {"disagreement": disagreement}
+
+    def _pooled(self, logits: ByMember) -> Float[Array, "batch classes"]:
+        def log_mean(log_probabilities: Array) -> Array:
+            return jax.nn.logsumexp(log_probabilities, 0) - math.log(len(logits))
+
+        if self._first.config.multi_label:
+            return log_mean(jax.nn.log_sigmoid(logits)) - log_mean(jax.nn.log_sigmoid(-logits))
+        return log_mean(jax.nn.log_softmax(logits))
+
+
+def _joined(examples: list[Example]) -> Example:
+    images = {f"image{number}": each["image"] for number, each in enumerate(examples)}
+    return images | {"label": examples[0]["label"]}

@@ -15,6 +15,7 @@ from PIL import Image
 import seedbed
 from seedbed.checkpoints import open_store
 from seedbed.devices.mesh import Layout
+from seedbed.nn import Blueprint
 from seedbed.seeding import key_data
 from seedbed.storage import locate
 from seedbed.training.dispatch import CompiledStep
@@ -22,6 +23,7 @@ from seedbed.training.step import Learner, Turn
 
 TESTS = Path(__file__).parent
 DOCS = TESTS.parent / "docs"
+HUB = TESTS / "parity" / "reference" / "hub"
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 TINY = (
@@ -34,6 +36,8 @@ TINY = (
     "checkpoint.every=null",
 )
 """Overrides that make `digits` train in a second."""
+
+TINY_VIT = "task.backbone={type: vit, width: 16, depth: 1, heads: 2, mlp_width: 16, patch: 4}"
 
 
 def write_class_folders(root, count, colours=COLOURS):
@@ -60,6 +64,10 @@ def stepping(experiment, **params):
         return state, measured
 
     return state, step
+
+
+def blueprint_of(experiment):
+    return Blueprint(experiment.task.build().build_model)
 
 
 def status(run):

@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 
 from seedbed import Experiment
+from seedbed.backbones import BackboneConfig
 from seedbed.metrics import Mean
-from seedbed.nn import Constant, parameter
+from seedbed.nn import Constant, Dense, parameter
 from seedbed.task import Task, TaskConfig
 
 
@@ -69,23 +69,17 @@ class Tokens(TaskConfig):
         return _Toy({"w": (30,)}, blank, lambda weights, x: weights["w"] * x, loss)
 
 
-class TwoLayers(TaskConfig):
-    """The model of Uncertainty Baselines' stored trajectories."""
+class OneLayer(BackboneConfig):
+    """With a head, the model of Uncertainty Baselines' stored trajectories."""
 
-    softmax: bool
+    def build(self, input_channels, rngs):
+        return _OneLayer()
 
-    def build(self):
-        def forward(w, x):
-            hidden = jnp.tanh(x @ w["body_kernel"] + w["body_bias"]) * w["gain"]
-            return hidden @ w["head_kernel"] + w["head_bias"]
 
-        def loss(logits, batch):
-            if self.softmax:
-                losses = optax.softmax_cross_entropy(logits, batch["y"])
-            else:
-                losses = optax.sigmoid_binary_cross_entropy(logits, batch["y"]).sum(1)
-            return {"loss": Mean.of(losses, batch["valid"])}
+class _OneLayer(nnx.Module):
+    def __init__(self):
+        self.body, self.gain = Dense(4, 3, Constant(0)), parameter((3,), Constant(1))
+        self.channels = {0: 3}
 
-        shapes = {"body_kernel": (4, 3), "body_bias": (3,), "gain": (3,)}
-        shapes |= {"head_kernel": (3, 4), "head_bias": (4,)}
-        return _Toy(shapes, dict.fromkeys("xy", np.zeros(4, np.float32)), forward, loss)
+    def __call__(self, images, mode):
+        return {0: jnp.tanh(self.body(images[..., 0].reshape(-1, 4))) * self.gain[...]}

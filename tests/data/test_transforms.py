@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, PadAndCrop, RandomResizedCrop
+from seedbed.data.transforms import (
+    CenterCrop,
+    Flip,
+    ImageFormat,
+    PadAndCrop,
+    RandomResizedCrop,
+    ResizeAndCrop,
+)
 
 sides = st.integers(1, 600)
 IMAGE = np.arange(1, 4 * 6 * 3 + 1, dtype=np.uint8).reshape(4, 6, 3)
@@ -21,7 +29,17 @@ def test_a_crop_is_never_empty_or_outside(height, width, uniform_in, seed):
 
 
 @given(
-    sides, sides, st.sampled_from([CenterCrop(), RandomResizedCrop(), PadAndCrop(fill="reflect")])
+    sides,
+    sides,
+    st.sampled_from(
+        [
+            CenterCrop(),
+            RandomResizedCrop(),
+            PadAndCrop(fill="reflect"),
+            ResizeAndCrop(),
+            ResizeAndCrop(fraction=1),
+        ]
+    ),
 )
 def test_any_image_comes_out_at_the_models_size(height, width, transform):
     image = np.full((height, width, 3), 9, np.uint8)
@@ -51,3 +69,13 @@ def test_only_area_interpolation_averages_fine_detail():
     stripes = np.tile(np.array([0, 255, 0], np.uint8)[None, :, None], (9, 3, 3))
     assert ImageFormat(size=3, interpolation="area").resize(stripes) == pytest.approx(85)
     assert ImageFormat(size=3).resize(stripes) == pytest.approx(255)
+
+
+@given(st.integers(1, 4), st.integers(1, 900), st.sampled_from(["bilinear", "bicubic"]))
+def test_even_a_thin_strip_gives_the_crop_of_the_resized_image(height, width, method):
+    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    size = [16 * side // min(height, width) for side in (width, height)]
+    whole = np.asarray(Image.fromarray(image).resize(size, Image.Resampling[method.upper()]))
+    left, top = ((side - 14) // 2 for side in size)
+    found = ResizeAndCrop(filter=method)(image, ImageFormat(size=14), None)
+    assert np.abs(found.astype(int) - whole[top : top + 14, left : left + 14]).max() <= 1

@@ -4,10 +4,14 @@ import pytest
 from support import reference
 
 from seedbed.data.transforms import CenterCrop, RandomResizedCrop
+from seedbed.metrics.classes import CalibrationError
+from seedbed.metrics.uncertainty import separation, strangeness
 from seedbed.resolve import load_config
 from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.losses import SigmoidCrossEntropy, SoftmaxCrossEntropy
 
 METRIC, IMAGES = reference("axlearn_classification_metric"), reference("axlearn_preprocessing")
+LOSSES = reference("baselines_losses")
 RESNET50 = load_config("resnet50_imagenet").task
 
 
@@ -47,6 +51,45 @@ def test_robustness_metrics_calibration():
         "ece": case["ece"]["15"],
     }.items():
         assert found[name].compute() == pytest.approx(stored, rel=1e-5)
+
+
+def test_robustness_metrics_bin_edges():
+    case = reference("baselines_calibration")["cases"]["bin_edges_and_zero_probability"]
+    probabilities = np.float32(case["probs"])
+    correct = probabilities.argmax(1) == case["labels"]
+    state = CalibrationError.of(probabilities.max(1), correct, np.ones(6, bool))
+    assert state.compute() == pytest.approx(case["ece"]["15"], rel=1e-5)
+
+
+@pytest.mark.parametrize("name", LOSSES["cases"])
+def test_uncertainty_baselines_losses(name):
+    case, logits = LOSSES["cases"][name], np.float32(LOSSES["logits"])
+    for key, loss in {
+        "sigmoid_xent": SigmoidCrossEntropy,
+        "softmax_xent": SoftmaxCrossEntropy,
+    }.items():
+        found = loss()(logits, np.float32(case["labels"]))
+        np.testing.assert_allclose(found, case[key]["per_example"], 1e-5)
+
+
+def test_the_imagenet21k_recipe_smooths_its_targets_as_upstream():
+    one_hot, smoothed = (LOSSES["cases"][name] for name in ("one_hot", "on_0_9999_off_0_0001"))
+    loss = load_config("vit_b16_imagenet21k").task.loss
+    found = loss(np.float32(LOSSES["logits"]), np.float32(one_hot["labels"]))
+    np.testing.assert_allclose(found, smoothed["sigmoid_xent"]["per_example"], 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("msp", "msp"), ("entropy",) * 2, ("max_logit", "mlogit")]
+)
+def test_uncertainty_baselines_out_of_distribution_scores(ours, theirs):
+    stored = reference("baselines_ood")
+    expected = stored["methods"][theirs]
+    familiar, strange = (strangeness(np.array(stored[f"logits_{x}"]))[ours] for x in ("in", "out"))
+    np.testing.assert_allclose(strange, expected["scores_out"], 1e-5)
+    assert list(separation(familiar, strange).values()) == pytest.approx(
+        [expected["auroc"], expected["auprc"], expected["fprn"]]
+    )
 
 
 @pytest.mark.parametrize("case", IMAGES["eval_cases"])

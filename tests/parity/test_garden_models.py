@@ -5,7 +5,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support import TESTS, garden, reference, stepping
+from support import TESTS, blueprint_of, garden, reference, stepping
 
 import seedbed
 from seedbed.backbones.darknet import DarknetConfig
@@ -23,10 +23,6 @@ TINY_RS = (
     "task.model.norm_activation.norm_epsilon=0.001",
     "task.model.backbone.resnet.depth_multiplier=0.03125",
 )
-
-
-def blueprint_of(experiment):
-    return Blueprint(experiment.task.build().build_model)
 
 
 def loaded_model(experiment):
@@ -181,7 +177,7 @@ def test_a_backbone_is_fine_tuned_and_exported_weights_load_again(
     with pytest.raises(
         InputError, match=r"head/bias is \(10,\), not \(3,\).* Set init.part=backbone"
     ):
-        train("run")
+        train("run", "init.reset_head=false")
     run = train("run", "init.part=backbone")
     assert "Left at random: head/bias, head/kernel" in caplog.text
     kernel = loaded_model(resnet10(checkpoint)).backbone.stem.conv1.kernel[...]

@@ -14,33 +14,69 @@ from seedbed.training.recovery import RecoveryConfig
 BASELINES, GARDEN = reference("baselines_updates"), reference("garden_behaviour")
 
 
+def ours(name):
+    return name if name.startswith(("head", ".*")) else f"backbone/{name}"
+
+
+def baselines_experiment(case, microbatches):
+    stated, indices = case["config"], case["config"].get("label_indices")
+    is_softmax = "loss" in stated
+    task = {
+        "type": "classification",
+        "backbone": "toys:OneLayer",
+        "num_classes": 4,
+        "label_indices": indices,
+        "multi_label": not is_softmax,
+        "loss": "softmax_cross_entropy" if is_softmax else "sigmoid_cross_entropy",
+        "image": {"size": 2, "mean": [0] * 3, "std": [1 / 255] * 3},
+    }
+    optimizer = {
+        "type": {"Adam": "adamw", "Momentum": "sgd"}[case["optimizer"]],
+        "weight_decay": case["optimizer_args"].get("weight_decay", 0),
+        "clip_global_norm": stated.get("grad_clip_norm"),
+    }
+    if rules := stated.get("weight_decay"):
+        if isinstance(rules, list):
+            rules = [{"pattern": ours(pattern), "rate": rate} for pattern, rate in rules]
+        decouple = stated.get("weight_decay_decouple", False)
+        optimizer["decay_after_update"] = {"rules": rules, "decouple": decouple}
+    experiment = toys.experiment(task, optimizer, microbatches=microbatches)
+    schedule = experiment.schedule.replace(learning_rate=BASELINES["lr_base"])
+    return experiment.replace(schedule=schedule)
+
+
 @pytest.mark.smoke
-@pytest.mark.parametrize("name", BASELINES["cases"])
-def test_uncertainty_baselines_accumulation_clipping_and_norms(name):
-    stated = BASELINES["cases"][name]["config"]
-    experiment = toys.experiment(
-        toys.TwoLayers(softmax="loss" in stated),
-        Sgd(clip_global_norm=stated.get("grad_clip_norm")),
-        microbatches=stated.get("grad_accum_steps", 1),
-    )
-    initial = {k.replace("/", "_"): x for k, x in BASELINES["initial_params"].items()}
+@pytest.mark.parametrize(
+    ("name", "microbatches"),
+    [
+        *((k, x["config"].get("grad_accum_steps", 1)) for k, x in BASELINES["cases"].items()),
+        ("label_indices", 2),  # Upstream raises, when it accumulates and logs the precision.
+    ],
+)
+def test_uncertainty_baselines_updates(name, microbatches):
+    case = BASELINES["cases"][name]
+    experiment = baselines_experiment(case, microbatches)
+    initial = {ours(path): x for path, x in BASELINES["initial_params"].items()}
     state, step = stepping(experiment, **initial)
-    for number, expected in enumerate(BASELINES["cases"][name]["steps"]):
+    for number, expected in enumerate(case["steps"]):
+        labels = np.array(BASELINES["labels"][number])[:, case.get("label_columns_fed", slice(4))]
         batch = {
-            "x": np.reshape(BASELINES["images"][number], (4, 4)),
-            "y": BASELINES["labels"][number],
+            "image": np.repeat(BASELINES["images"][number], 3, -1),
+            "label": labels if experiment.task.multi_label else labels.argmax(1),
         }
         state, measured = step(state, batch, BASELINES["lr_per_step"][number])
         found = {
-            "training_loss": measured.terms["loss"],
-            "returned_loss": measured.terms["loss"],
+            "training_loss": measured.terms["classification"],
+            "returned_loss": measured.terms["classification"],
+            "training_prec@1": measured.scores["precision_at_1"].compute(),
+            "learning_rate": BASELINES["lr_per_step"][number],
             "l2_grads": math.sqrt(measured.gradient_squares.sum()),
             "l2_params": math.sqrt(squares(state.params).sum()),
         }
-        for key in found.keys() & expected["measurements"]:
-            assert found[key] == pytest.approx(expected["measurements"][key], rel=1e-5), key
+        for key, value in expected["measurements"].items():
+            assert found[key] == pytest.approx(value, rel=1e-5), key
         for path, values in expected["params"].items():
-            np.testing.assert_allclose(state.params[path.replace("/", "_")], values, 1e-5, 1e-6)
+            np.testing.assert_allclose(state.params[ours(path)], values, 1e-5, 1e-6)
 
 
 def test_model_gardens_dynamic_loss_scale():

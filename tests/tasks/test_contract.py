@@ -1,7 +1,7 @@
 """What every task must do. A new one gets all of it by being listed."""
 
 import pytest
-from support import TINY, approximately, logged, saved_bytes, stepping, train_on_devices
+from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
 
 import seedbed
 from seedbed.data.splits import Splits
@@ -15,6 +15,12 @@ TASKS = {
     "multi-label, on a Darknet, with mixing": (
         *("digits", *TINY[2:], "task.backbone={type: darknet, blocks: [1], width: 8, csp: true}"),
         *("task.multi_label=true", "task.loss=sigmoid_cross_entropy", "task.mix.probability=0.3"),
+    ),
+    "a heteroscedastic ViT": (
+        *("digits", *TINY[2:], TINY_VIT, "optimizer=adam", "schedule.learning_rate=0.01"),
+        *("task.backbone.dropout=0.05", "task.backbone.stochastic_depth=0.05"),
+        "task.heteroscedastic={factors: 2, samples: 5, chunk: 2}",
+        "optimizer.frozen=[backbone/token]",
     ),
     "outside backbone and loss": (
         *("digits", *TINY[2:], "schedule.learning_rate=0.03"),

@@ -65,7 +65,7 @@ def _translated(name: str, x: np.ndarray, modules: Mapping[str, str]) -> tuple[s
         return "backbone/positions", x[0]
     module, _, leaf = name.rpartition(".")
     if not (path := _path_of(module, modules)):
-        return name, x
+        return name if name.startswith(_HEADS) else f"backbone/{name}", x
     if leaf != "weight" or x.ndim < 2:
         return f"{path}/{_LEAVES.get(leaf, leaf)}", x
     kernel = x.transpose(*range(2, x.ndim), 1, 0)

@@ -129,7 +129,10 @@ class ResizeAndCrop(ImageTransform):
         corner = (np.floor if self.odd_margin == "floor" else np.rint)((scaled - size) / 2)
         photo = Image.fromarray(to_bytes(image))
         method = Image.Resampling[self.filter.upper()]
-        # Only the crop is computed: in full, a thin strip would be resized to gigabytes.
+        if scaled.prod() <= 100 * size.prod():
+            whole = np.asarray(photo.resize(tuple(scaled[::-1]), method))
+            return Box(*corner.astype(int), *target.size).crop(whole)
+        # A thin strip would grow to gigabytes. Resizing only its crop may round otherwise.
         (top, left), (bottom, right) = corner * shape / scaled, (corner + size) * shape / scaled
         return np.asarray(photo.resize(target.size[::-1], method, (left, top, right, bottom)))
 

@@ -24,9 +24,12 @@ task:
     scale: 1.0
     fan: in
     distribution: truncated_normal
+  head_bias: 0.0
+  heteroscedastic: null
   classes: null
   num_classes: 1001
   label_offset: stored
+  label_indices: null
   multi_label: false
   loss:
     type: softmax_cross_entropy
@@ -52,9 +55,12 @@ task:
   - type: center_crop
     fraction: 0.875
   top_k: [5]
+  temperature: 1.0
 init:
   weights: null
   part: all
+  reset_head: true
+  resize_positions: bicubic
 data:
   train:
     type: tfds
@@ -93,6 +99,10 @@ optimizer:
   decay_mode: coupled
   decay_scales: []
   kernel_l2_loss: 0.0005
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null

@@ -33,9 +33,12 @@ task:
     scale: 0.1
     fan: in
     distribution: normal
+  head_bias: 0.0
+  heteroscedastic: null
   classes: null
   num_classes: null
   label_offset: 0
+  label_indices: null
   multi_label: false
   loss:
     type: softmax_cross_entropy
@@ -60,9 +63,12 @@ task:
   - type: center_crop
     fraction: 1.0
   top_k: [5]
+  temperature: 1.0
 init:
   weights: null
   part: all
+  reset_head: true
+  resize_positions: bicubic
 data:
   train:
     type: digits
@@ -97,6 +103,10 @@ optimizer:
   - pattern: .*norm.*
     scale: 0.0
   kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null

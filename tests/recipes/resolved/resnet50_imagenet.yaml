@@ -33,9 +33,12 @@ task:
     scale: 1.4142135623730951
     fan: out
     distribution: normal
+  head_bias: 0.0
+  heteroscedastic: null
   classes: null
   num_classes: 1000
   label_offset: 0
+  label_indices: null
   multi_label: false
   loss:
     type: softmax_cross_entropy
@@ -61,9 +64,12 @@ task:
   - type: center_crop
     fraction: 0.875
   top_k: [5]
+  temperature: 1.0
 init:
   weights: null
   part: all
+  reset_head: true
+  resize_positions: bicubic
 data:
   train:
     type: tfds
@@ -104,6 +110,10 @@ optimizer:
   - pattern: .*norm.*
     scale: 0.0
   kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null

@@ -98,8 +98,7 @@ class Ensemble(Task):
         return self._first.read_input(file)
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
-        disagreement = float(prediction["disagreement"])
-        return self._first.describe(prediction) | {"disagreement": disagreement}
+        return self._first.describe(prediction)
 
     def _pooled(self, logits: ByMember) -> Float[Array, "batch classes"]:
         def log_mean(log_probabilities: Array) -> Array:

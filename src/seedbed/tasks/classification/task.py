@@ -116,6 +116,8 @@ class Classification(Task):
         return {"classification": Mean.of(losses, counted * weights)}
 
     def training_scores(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
+        if not isinstance(outputs, Array | np.ndarray):  # A subclass may give more than logits.
+            return {}
         targets, counted = self._targets(batch)
         at_the_top = jnp.take_along_axis(
             batch.get("mixed_targets", targets), outputs.argmax(1, keepdims=True), 1
@@ -173,7 +175,8 @@ class Classification(Task):
         top: list[dict[str, Any]] = [
             {"label": self.labels[i], "class_id": i, "score": float(named[i])} for i in best
         ]
-        return top[0] | {"uncertainty": float(prediction["uncertainty"]), "top": top}
+        doubts = [name for name in ("uncertainty", "disagreement") if name in prediction]
+        return top[0] | {name: float(prediction[name]) for name in doubts} | {"top": top}
 
     def _encoded(self, ids: list[int]) -> Any:
         return np.int32(ids[0] if ids else NO_LABEL)

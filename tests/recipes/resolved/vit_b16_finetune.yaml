@@ -1,0 +1,175 @@
+version: 1
+seed: 0
+task:
+  type: classification
+  backbone:
+    type: vit
+    size: B
+    width: null
+    depth: null
+    heads: null
+    mlp_width: null
+    patch: 16
+    pooling: token
+    representation: null
+    activation: exact_gelu
+    norm_epsilon: 1.0e-12
+    dropout: 0.0
+    hidden_dropout: null
+    projection_dropout: null
+    attention_dropout: 0.0
+    stochastic_depth: 0.0
+    fused_attention: true
+    init:
+      embedding:
+        scale: 1.0
+        fan: in
+        distribution: truncated_normal
+      attention:
+        scale: 1.0
+        fan: average
+        distribution: uniform
+      projection:
+        scale: 1.0
+        fan: average
+        distribution: uniform
+      mlp:
+        scale: 1.0
+        fan: average
+        distribution: uniform
+  dropout: 0.0
+  head_norm: null
+  head_init:
+    scale: 0.0
+    fan: out
+    distribution: normal
+  head_bias: 0.0
+  heteroscedastic: null
+  classes: null
+  num_classes: 1000
+  label_offset: 0
+  label_indices: null
+  multi_label: false
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.0
+  loss_weight: 1.0
+  class_weights: null
+  image:
+    size: [512, 512]
+    interpolation: bilinear
+    mean: [0.5, 0.5, 0.5]
+    std: [0.5, 0.5, 0.5]
+  augment:
+  - type: random_resized_crop
+    area: [0.05, 1.0]
+    aspect: [0.75, 1.33]
+    uniform_in: height
+    attempts: 100
+    resize: true
+  - type: flip
+    probability: 0.5
+  mix: null
+  eval_transforms: []
+  top_k: [5]
+  temperature: 1.0
+init:
+  weights: hf:google/vit-base-patch16-224-in21k
+  part: backbone
+  reset_head: true
+  resize_positions: bilinear
+data:
+  train:
+    type: tfds
+    name: imagenet2012
+    split: train
+    data_dir: null
+    image_key: image
+    label_key: label
+  validation:
+    type: tfds
+    name: imagenet2012
+    split: validation
+    data_dir: null
+    image_key: image
+    label_key: label
+  test: null
+  extra: {}
+  holdout: 0.0
+  train_examples: 1281167
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 20000
+  epochs: null
+  batch_size: 512
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.0
+  decay_mode: coupled
+  decay_scales: []
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: 1.0
+  momentum: 0.9
+  nesterov: false
+  rate_in_momentum: false
+schedule:
+  type: cosine
+  learning_rate: 0.06
+  warmup: 500
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: 10%
+  batch_size: null
+  precision: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: 10%
+  every_minutes: null
+  keep_last: 2
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 50
+  tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -44,7 +44,9 @@ def measure(cifar: Path, rate: float, seed: int, scratch: Path) -> list[dict]:
         "noisy": write_noisy_list(cifar / "test", rate, rng, scratch / "noisy_test.csv"),
     }
     for head, recipe in RECIPES.items():
-        run = seedbed.train(recipe, f"seed={seed}", "data.holdout=0", data=train, out=scratch / head)
+        run = seedbed.train(
+            recipe, f"seed={seed}", "data.holdout=0", data=train, out=scratch / head
+        )
         for labels, data in tests.items():
             (scores,) = run.evaluate(data)
             found = {name: scores[name] for name in SCORES}

@@ -2,12 +2,13 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
 from PIL import Image
-from support import DOCS, run_cli, status
+from support import COLOURS, DOCS, HUB, run_cli, status, write_class_folders
 
 from seedbed.resolve import load_config
 
@@ -34,6 +35,25 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     (tmp_path / "example.py").write_text(block("commands.md", "python"))
     runpy.run_path("example.py")
     assert "'file': 'seven.png', 'label'" in capsys.readouterr().out
+
+
+def test_the_uncertainty_example_runs(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    labels = {"red": COLOURS["red"], "green": COLOURS["red"], "blue": COLOURS["blue"]}
+    validation = write_class_folders(tmp_path / "other_photos", 2, labels)
+    for name in ("run1", "run2"):
+        config = shutil.copytree(trained.path, tmp_path / name) / "config.yaml"
+        config.write_text(load_config(config, [f"data.validation.path={validation}"]).to_yaml())
+    (tmp_path / "example.py").write_text(block("uncertainty.md", "python"))
+    runpy.run_path("example.py")
+    temperature, _, disagreement = map(float, capsys.readouterr().out.split())
+    assert (temperature > 1, disagreement) == (True, pytest.approx(0, abs=1e-6))
+
+
+def test_the_fine_tuning_example_is_valid(tmp_path):
+    text = re.sub('hf:[^"]+', str(HUB / "vit"), block("fine-tuning.md", "yaml"))
+    (tmp_path / "run.yaml").write_text(text)
+    assert load_config(tmp_path / "run.yaml").task.backbone.type_name() == "vit"
 
 
 def test_the_example_backbone_trains(tmp_path):

@@ -223,7 +223,7 @@ def evaluate(
     opened = load(
         run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
     )
-    return (opened.calibrated(data) if calibrate else opened).evaluate(data, split, ood)
+    return (opened.calibrated(data, split) if calibrate else opened).evaluate(data, split, ood)
 
 
 def watch(

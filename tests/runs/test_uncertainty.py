@@ -119,11 +119,16 @@ def test_the_flags_work_together(trained, other, noisy, colours):
     assert json.loads(result.stdout)["score"] == pytest.approx(1 / 3, abs=0.02)
 
 
-@pytest.mark.parametrize("names", [("hen", "owl"), ("crane", "owl"), ("1", "3")])
-def test_a_published_model_is_scored_on_any_spelling_of_its_classes(names, colours, tmp_path):
+@pytest.mark.parametrize(
+    ("names", "others"),
+    [(("hen", "owl"), []), (("crane", "owl"), [HUB / "resnet"]), (("1", "3"), [])],
+)
+def test_a_published_model_is_scored_on_any_spelling_of_its_classes(
+    names, others, colours, tmp_path
+):
     for name, colour in zip(names, ("red", "blue"), strict=True):
         shutil.copytree(colours / "test" / colour, tmp_path / name)
-    scores = seedbed.evaluate(HUB / "vit", data=tmp_path)[0]
+    scores = seedbed.evaluate(HUB / "vit", data=tmp_path, ensemble=others)[0]
     counts = [row["examples"] for row in scores["per_class"].values()]
     assert counts == ([2, 0, 0, 2] if "crane" in names else [0, 2, 0, 2])
 

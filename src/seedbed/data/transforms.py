@@ -131,7 +131,7 @@ class ResizeAndCrop(ImageTransform):
         method = Image.Resampling[self.filter.upper()]
         if scaled.prod() <= 100 * size.prod():
             whole = np.asarray(photo.resize(tuple(scaled[::-1]), method))
-            return Box(*corner.astype(int), *target.size).crop(whole)
+            return Box(int(corner[0]), int(corner[1]), *target.size).crop(whole)
         # A thin strip would grow to gigabytes. Resizing only its crop may round otherwise.
         (top, left), (bottom, right) = corner * shape / scaled, (corner + size) * shape / scaled
         return np.asarray(photo.resize(target.size[::-1], method, (left, top, right, bottom)))

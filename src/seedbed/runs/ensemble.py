@@ -1,10 +1,13 @@
 """Several runs that answer as one."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from seedbed.data import Source
 from seedbed.errors import InputError, some_of
 from seedbed.runs.run import Run
 from seedbed.scores import Scores
+from seedbed.task import TaskConfig
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.ensemble import EnsembleConfig
 from seedbed.training.folder import Step
@@ -28,13 +31,24 @@ class Ensemble(Run):
         self._hold(arrays)
 
     def at(self, step: Step) -> "Ensemble":
-        return Ensemble([run.at(step) for run in self.members])
+        return Ensemble([run.at(step) for run in self.members]).with_temperature(self.temperature)
+
+    @property
+    def metrics(self) -> list[Scores]:
+        return self.members[0].metrics
+
+    @property
+    def status(self) -> dict[str, Any]:
+        return self.members[0].status
 
     def __repr__(self) -> str:
         return f"Ensemble({list(self.members)})"
 
     def _about(self) -> Scores:
         return super()._about() | {"members": len(self.members)}
+
+    def _task_for(self, source: Source) -> TaskConfig:
+        return self.config.task.replace(members=[run._task_for(source) for run in self.members])
 
 
 def _classifier_of(run: Run, first: Run) -> ClassificationConfig:

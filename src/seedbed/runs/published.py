@@ -14,10 +14,10 @@ from seedbed.devices import runtime
 from seedbed.errors import InputError
 from seedbed.runs.run import Run, Weights
 from seedbed.scores import Scores
+from seedbed.task import TaskConfig
 from seedbed.tasks.classification.classes import names_used
 from seedbed.training.experiment import Experiment
 from seedbed.training.folder import Step
-from seedbed.training.network import Network
 
 _NO_TRAINING = {
     "train": {"steps": 1, "batch_size": 16},
@@ -36,9 +36,8 @@ class PublishedModel(Run):
         weights: Weights | None = None,
     ) -> None:
         runtime.configure()
-        if step not in ("last", 0) or weights not in (None, "raw"):
-            raise InputError(f"{location}: has one set of weights. Leave out --step and --weights.")
         self.path, self.step, self.weights = Path(location), 0, "raw"
+        self._read(step, weights)
         model = HubModel(location)
         published = model.weights()._replace(cure="Leave out the overrides of the model.")
         if "head/kernel" not in published.arrays:
@@ -53,9 +52,6 @@ class PublishedModel(Run):
         refuse_misfits(location, published, {path: x.shape for path, x in shapes.items()})
         self._hold({path: x.astype(shapes[path].dtype) for path, x in published.arrays.items()})
 
-    def at(self, step: Step) -> "PublishedModel":
-        return PublishedModel(str(self.path), self._overrides, step)
-
     @property
     def metrics(self) -> list[Scores]:
         return []
@@ -64,15 +60,17 @@ class PublishedModel(Run):
     def status(self) -> dict[str, Any]:
         return {"state": "finished"}
 
-    def _network_for(self, source: Source) -> Network:
+    def _read(self, step: Step, weights: Weights | None = None) -> None:
+        if step not in ("last", 0) or weights not in (None, "raw"):
+            raise InputError(
+                f"{self.path}: has one set of weights. Leave out --step and --weights."
+            )
+
+    def _task_for(self, source: Source) -> TaskConfig:
         """Data sets spell ImageNet's classes in many ways."""
         if source.labels is None:
-            return self._network
-        is_numbered = len(source.classes or ()) == len(self.labels)
-        classes = spelt_as(names_used(source), self.labels)
-        if is_numbered and source.classes and not set(source.classes) <= set(classes):
-            classes = list(source.classes)
-        if tuple(classes) == self.labels:
-            return self._network
-        config = self.config.replace(task=self.config.task.replace(classes=classes))
-        return Network(config, self._network.layout)
+            return self.config.task
+        classes, numbered = spelt_as(names_used(source), self.labels), list(source.classes or ())
+        if len(numbered) == len(classes) and set(numbered) != set(classes):
+            classes = numbered
+        return self.config.task.replace(classes=classes)

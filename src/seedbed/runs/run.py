@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from seedbed.config.inspection import differences
-from seedbed.config.overrides import key_of
 from seedbed.config.validation import overridden
-from seedbed.data.discovery import discover
-from seedbed.data.source import Source, split_named
-from seedbed.data.splits import Splits, settings_for
+from seedbed.data.source import Source
+from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
-from seedbed.errors import ConfigError, InputError, did_you_mean
+from seedbed.errors import ConfigError, InputError
 from seedbed.nn import Arrays
 from seedbed.runs.export import write_safetensors
 from seedbed.runs.predict import predict_files, predictions_by_file
+from seedbed.runs.sets import sets_to_score, with_data
 from seedbed.runs.uncertainty import fit_temperature, ood_scores, strangeness_of
 from seedbed.scores import Scores
 from seedbed.storage import Location
+from seedbed.task import TaskConfig
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.ensemble import EnsembleConfig
 from seedbed.training.evaluate import Evaluator
@@ -110,7 +110,11 @@ class Run:
 
         `ood` is a folder of images from another distribution, to be told from each split's.
         """
-        evaluators, strange = self._evaluators(data, split), None
+        config = with_data(self.config, data, split, self._overrides)
+        splits, strange = Splits(config.data), None
+        evaluators = [
+            self._evaluator(name, config, splits) for name in sets_to_score(config, split)
+        ]
         if ood is not None:
             self._must_be_a_classifier("--ood")
             if not os.path.isdir(ood):
@@ -124,10 +128,13 @@ class Run:
             for each in evaluators
         ]
 
-    def calibrated(self, data: str | Path | None = None) -> Self:
-        """A copy whose temperature gives the least NLL on the validation split, or on `data`'s."""
+    def calibrated(self, data: str | Path | None = None, split: str | None = None) -> Self:
+        """A copy whose temperature gives the least NLL on the validation split, or on `data`'s.
+
+        `split` names what `data` holds, if that is one unnamed split.
+        """
         self._must_be_a_classifier("--calibrate")
-        config = self.config if data is None else self._with_data(data, None)
+        config = with_data(self.config, data, split, self._overrides)
         if "validation" not in config.data.split_names:
             config = self.config  # `data` is what is to be scored.
         if "validation" not in config.data.split_names:
@@ -206,40 +213,14 @@ class Run:
         if not isinstance(self.config.task, ClassificationConfig | EnsembleConfig):
             raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
 
-    def _evaluators(self, data: str | Path | None, split: str | None) -> list[Evaluator]:
-        config = self.config if data is None else self._with_data(data, split)
-        splits = config.data.split_names
-        if not splits:
-            raise InputError(f"{self.path}: has no data of its own. Add --data PATH.")
-        sets = {name: each.split for name, each in config.eval_sets().items()}
-        available = [name for name in sets if sets[name] in splits]
-        available += [name for name in splits if name not in sets]
-        if split is not None and split not in available:
-            if split_named(split) not in available:
-                raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
-            split = split_named(split)
-        names = [split] if split else [name for name in available if name != "train"] or available
-        opened = Splits(config.data)
-        return [self._evaluator(name, config, opened) for name in names]
-
     def _evaluator(self, name: str, config: Experiment, splits: Splits) -> Evaluator:
-        network = self._network_for(splits[config.eval_set(name).split])
+        task, network = self._task_for(splits[config.eval_set(name).split]), self._network
+        if task != self.config.task:
+            network = Network(config.replace(task=task), network.layout)
         return Evaluator(name, config, splits, network)
 
-    def _network_for(self, source: Source) -> Network:
-        return self._network
-
-    def _with_data(self, path: str | Path, split: str | None) -> Experiment:
-        found = discover(path)
-        own = self.config.data
-        if lone := found.pop("", None):
-            stem = Path(path).resolve().stem
-            found["train" if lone == own.train else split or split_named(stem) or stem] = lone
-        data = own.replace(**settings_for(found))
-        if data.train == own.train and not data.validation:
-            data = data.replace(holdout=own.holdout)  # Or training images would be scored.
-        overrides = [each for each in self._overrides if key_of(each)[0] == "data"]
-        return overridden(self.config.replace(data=data), overrides)
+    def _task_for(self, source: Source) -> TaskConfig:
+        return self.config.task
 
 
 def _refuse_idle_overrides(stored: Experiment, changed: Experiment) -> None:

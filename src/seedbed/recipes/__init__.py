@@ -27,7 +27,7 @@ RECIPES = {
     ),
     "finetune_resnet18": Recipe(
         "seedbed.recipes.classification:finetune_resnet18",
-        "timm's ImageNet ResNet-18, fine-tuned at 96 px on your own photos; minutes on a CPU.",
+        "timm's ImageNet ResNet-18, fine-tuned at 128 px on your own photos; minutes on a CPU.",
     ),
     "quick_vit": Recipe(
         "seedbed.recipes.uncertainty:quick_vit",

@@ -86,19 +86,22 @@ def finetune_resnet18() -> Experiment:
         task=ClassificationConfig(
             backbone=ResNetConfig(depth=18, norm=BatchNormConfig(unbiased_moving_variance=True)),
             head_init=VarianceScaling(scale=0.1, fan="in"),
-            image=ImageFormat(size=(96, 96), interpolation="area"),
+            image=ImageFormat(size=(128, 128), interpolation="area"),
             augment=(RandomResizedCrop(area=(0.7, 1.0)), Flip()),
             eval_transforms=(CenterCrop(fraction=1.0),),
         ),
         init=InitConfig(weights="hf:timm/resnet18.a1_in1k"),
         data=DIGITS,
-        train=TrainConfig(steps=600, batch_size=32),
+        train=TrainConfig(steps=750, batch_size=32),
         optimizer=AdamW(
-            weight_decay=0.05,
+            weight_decay=0.01,
             decay_scales=_SPARE_NORMS,
             rate_scales=(RateScale(pattern="head", scale=5),),
+            # Statistics of small, enlarged photos cost these weights much of their accuracy.
+            frozen=(".*/(mean|variance)", "backbone/stem"),
+            clip_global_norm=1.0,
         ),
-        schedule=Cosine(learning_rate=1e-3, warmup="10%"),
+        schedule=Cosine(learning_rate=7e-4, warmup="10%"),
         eval=EvalConfig(every="50%"),
     )
 

@@ -46,7 +46,7 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
-    size: [96, 96]
+    size: [128, 128]
     interpolation: area
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
@@ -86,7 +86,7 @@ data:
   max_unreadable: 0.1
   workers: null
 train:
-  steps: 600
+  steps: 750
   epochs: null
   batch_size: 32
   microbatches: 1
@@ -98,7 +98,7 @@ train:
   steps_per_dispatch: 1
 optimizer:
   type: adamw
-  weight_decay: 0.05
+  weight_decay: 0.01
   decay_mode: decoupled
   decay_scales:
   - pattern: .*norm.*
@@ -106,20 +106,20 @@ optimizer:
   kernel_l2_loss: 0.0
   kernel_l2_exempt: []
   decay_after_update: null
-  frozen: []
+  frozen: [.*/(mean|variance), backbone/stem]
   rate_scales:
   - pattern: head
     scale: 5.0
   clip_value: null
   clip_tensor_norm: null
-  clip_global_norm: null
+  clip_global_norm: 1.0
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08
   epsilon_before_correction: false
 schedule:
   type: cosine
-  learning_rate: 0.001
+  learning_rate: 0.0007
   warmup: 10%
   warmup_from: 0.0
   warmup_power: null

@@ -1,4 +1,4 @@
-"""Prints inert-keys.md: python docs/make_inert_keys.py AXLEARN_CONFIG GARDEN_CONFIG"""
+"""Prints inert-keys.md: python docs/make_inert_keys.py AXLEARN_CONFIG GARDEN_CONFIG GIN_FILE"""
 
 import collections
 import re
@@ -11,8 +11,9 @@ INTRODUCTION = """\
 # Inert keys
 
 The keys that [importing](importing.md) sets aside, with the reasons, for AXLearn's ResNet-50 golden
-config and a full dump of Model Garden's Darknet53. `docs/make_inert_keys.py` generates this page.
-A key's status can depend on its value. If one of these can change a result, that is a bug."""
+config, a full dump of Model Garden's Darknet53 and Trax's ImageNet64 Reformer.
+`docs/make_inert_keys.py` generates this page. A key's status can depend on its value. If one of
+these can change a result, that is a bug."""
 
 
 def sections(file: str) -> Iterator[str]:

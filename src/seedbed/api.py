@@ -29,6 +29,7 @@ from seedbed.resolve import as_written, foreign_file, in_our_terms, load_config,
 from seedbed.runs.ensemble import Ensemble
 from seedbed.runs.published import PublishedModel
 from seedbed.runs.run import Run, Weights
+from seedbed.runs.sample import reported
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
 from seedbed.storage import Location
@@ -70,7 +71,11 @@ def import_config(
     if not (
         imported := foreign_file(Path(file), overrides, ImportOptions(base, allow, as_upstream))
     ):
-        fault = "is no config of AXLearn or Model Garden" if os.path.isfile(file) else "is no file"
+        fault = (
+            "is no config of AXLearn, Model Garden or Trax"
+            if os.path.isfile(file)
+            else "is no file"
+        )
         raise InputError(f"{file}: {fault}. For Seedbed's own configs, use `seedbed show`.")
     report = imported.report
     if isinstance(report.result, Experiment):
@@ -129,7 +134,10 @@ def train(
         raise InputError("--stop-at must be 1 or more.")
     if fake_data and data is not None:
         raise InputError("Give --data or --fake-data, not both.")
-    config, ours = in_our_terms(config, overrides, ImportOptions(base, allow, as_upstream))
+    if not (launches := processes is not None and _must_launch(processes)):
+        join()  # An import may count the cluster's devices.
+    options = ImportOptions(base, allow, as_upstream, min_devices=processes or 1)
+    config, ours = in_our_terms(config, overrides, options)
     if rescale and len(ours) < len(overrides):
         raise InputError(
             "--rescale needs overrides in Seedbed's spelling, such as train.batch_size."
@@ -145,7 +153,7 @@ def train(
         "from_run": None if from_run is None else str(from_run),
         "accept_changes": accept_changes,
     }
-    if processes is not None and _must_launch(processes):
+    if processes and launches:
         sent = config.to_tree() if isinstance(config, Experiment) else str(config)
         launch.supervise(request | {"config": sent}, processes, on_step)
     else:
@@ -255,6 +263,32 @@ def predict(
     """A result for each file, in order. A folder stands for the files in it."""
     opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
     return opened.predict(files)
+
+
+def sample(
+    run: str | Location,
+    *overrides: str,
+    prompt: str | None = None,
+    count: int = 1,
+    length: int | None = None,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    seed: int = 0,
+    output: str | Location | None = None,
+    step: Step = "last",
+    weights: Weights | None = None,
+) -> list[Scores]:
+    """Draws from a sequence model. Each result has `tokens`, and `text` or a picture's `file`.
+
+    Pictures go into the folder `output`, by default RUN/samples. Texts go there if it is given.
+    """
+    if output is not None and os.path.isfile(str(output)):
+        raise InputError(f"{output}: is a file. Name a folder for the samples.")
+    opened = load(run, *overrides, step=step, weights=weights)
+    samples = opened.sample(
+        prompt, count=count, length=length, temperature=temperature, top_k=top_k, seed=seed
+    )
+    return reported(samples, output, opened.path / "samples")
 
 
 def export(

@@ -1,6 +1,7 @@
 """From what a user typed (CONFIG, `key=value` and `--data`) to an `Experiment`."""
 
 import contextlib
+import copy
 import logging
 import os
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import pydantic
 from seedbed.adoption import validate_with_weights
 from seedbed.config.base import plain
 from seedbed.config.imports import import_object, is_reference
-from seedbed.config.overrides import key_of
+from seedbed.config.overrides import apply_overrides, key_of
 from seedbed.config.validation import overridden
 from seedbed.config.yaml_io import Document, dotted, read_yaml
 from seedbed.data.discovery import discover
@@ -20,6 +21,7 @@ from seedbed.data.splits import DataConfig, Splits, settings_for
 from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
 from seedbed.importers.translate import Imported, ImportOptions, translate
 from seedbed.recipes import RECIPES
+from seedbed.task import TaskConfig
 from seedbed.training.experiment import EvalSet, Experiment
 
 logger = logging.getLogger(__name__)
@@ -72,12 +74,12 @@ def resolve(
         experiment = validate_with_weights(document, overrides)
         if fake_data:
             experiment = _with_fake_data(experiment, overrides)
-        return experiment, Splits(experiment.data)
+        return experiment, experiment.splits()
 
-    _replace_sources(document, data)
+    _replace_sources(document, data, _task_type(document, overrides))
     experiment = validate_with_weights(document, overrides)
     keys = [key_of(override) for override in overrides]
-    splits = Splits(experiment.data)
+    splits = experiment.splits()
     if experiment.data.split_names == ["train"] and ("data", "holdout") not in keys:
         splits = _with_a_part_held_out(splits)
     sets = _sets_for_new_data(experiment.eval.sets, splits.config.split_names)
@@ -97,7 +99,7 @@ def as_written(config: str | Path | Experiment) -> Experiment:
 
 def _train_size(experiment: Experiment) -> int | None:
     with contextlib.suppress(DataError):
-        return experiment.data.train_examples or len(Splits(experiment.data)["train"])
+        return experiment.data.train_examples or len(experiment.splits()["train"])
     return None
 
 
@@ -143,13 +145,25 @@ def _call(reference: str) -> Experiment:
     return experiment
 
 
-def _replace_sources(document: Document, path: str | Path) -> None:
-    found = {name or "train": source for name, source in discover(path).items()}
+def _task_type(document: Document, overrides: Sequence[str]) -> type[TaskConfig]:
+    """The config cannot be validated until its sources are replaced."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        task = Document({"task": copy.deepcopy(document.tree.get("task"))}, {(): ""})
+        apply_overrides(task, Experiment, [x for x in overrides if key_of(x)[0] == "task"])
+        stated = task.tree["task"]
+        return TaskConfig.select(stated if isinstance(stated, str) else stated["type"])
+    return TaskConfig
+
+
+def _replace_sources(document: Document, path: str | Path, task: type[TaskConfig]) -> None:
+    found = {name or "train": source for name, source in discover(path, task.formats).items()}
     if "train" not in found:
         raise DataError(f"{path}: has {' and '.join(found)}, but no train split. Add one.")
     # A tree of any other shape is a mistake that validation reports.
     if isinstance(document.tree, dict) and isinstance(document.tree.setdefault("data", {}), dict):
         data = document.tree["data"]
+        if isinstance(tree := document.tree.get("task"), dict):
+            task.adapt(tree, found["train"])
         with contextlib.suppress(pydantic.ValidationError):
             old = DataConfig.model_validate(data)
             moved = {
@@ -162,11 +176,15 @@ def _replace_sources(document: Document, path: str | Path) -> None:
 
 def _with_a_part_held_out(splits: Splits) -> Splits:
     labels = splits["train"].labels
+    if labels is None and len(splits["train"]) == 1:
+        logger.warning("The data is one example, so none can be held out for validation.")
+        return splits
     if labels is not None and len(set(labels)) == len(labels):
         logger.warning("No class has a second example, so none can be held out for validation.")
         return splits
     share = f"{DEFAULT_HOLDOUT:.0%}"
-    logger.info("The data has no validation or test split, so %s of each class is held out.", share)
+    whole = "it" if labels is None else "each class"
+    logger.info("The data has no validation or test split, so %s of %s is held out.", share, whole)
     return splits.holding_out(DEFAULT_HOLDOUT)
 
 

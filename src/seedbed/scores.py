@@ -12,6 +12,7 @@ def summary(scores: Scores) -> str:
     """One line with an evaluation's single numbers."""
     numbers = [f"{k} {x:.4f}" for k, x in scores.items() if isinstance(x, float) and k != "time"]
     left_out = f", {scores['unreadable']:,} unreadable" if scores.get("unreadable") else ""
+    numbers += [f"({scores['note']})"] if "note" in scores else []
     return f"{scores['split']} ({scores['examples']:,} examples{left_out}): {'  '.join(numbers)}"
 
 

@@ -10,7 +10,9 @@ from flax import nnx
 from jax import Array
 
 from seedbed.config import Choice
-from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.config.base import Tree
+from seedbed.data import Batch, Example, Fetch, Record, Source, SourceConfig
+from seedbed.data.discovery import LABELLED_IMAGES, Formats
 from seedbed.errors import InputError
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
@@ -20,7 +22,11 @@ from seedbed.scores import Scores
 class TaskConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "classification": "seedbed.tasks.classification.config:ClassificationConfig",
+        "sequence": "seedbed.tasks.sequence.config:SequenceConfig",
     }
+
+    formats: ClassVar[Formats] = LABELLED_IMAGES
+    """What `--data` looks for."""
 
     training_only: ClassVar[tuple[str, ...]] = ()
     """Fields that evaluation never reads, so that `eval` refuses to override them."""
@@ -30,6 +36,15 @@ class TaskConfig(Choice):
 
     @abc.abstractmethod
     def build(self) -> "Task": ...
+
+    @classmethod
+    def adapt(cls, tree: Tree, train: SourceConfig) -> None:
+        """Fits the task's settings to the format of `--data`, before any override applies."""
+        return
+
+    def records_of(self, source: Source) -> Source:
+        """The source as the task counts its examples: a long text is many."""
+        return source
 
     def for_data(self, train: Source) -> Self:
         """Fills in what comes from the training split, which is then stored with the run."""

@@ -8,6 +8,8 @@ import sys
 import pytest
 from support import COLOURS, TINY, run_cli, start_cli, write_class_folders
 
+from seedbed.recipes import RECIPES
+
 
 def json_lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
@@ -17,7 +19,8 @@ def test_list_imports_no_jax():
     command = [sys.executable, "-X", "importtime", "-m", "seedbed", "list"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     names = [line.split()[0] for line in result.stdout.splitlines()]
-    assert names == ["digits", "quick_resnet", "resnet50_imagenet", "darknet53_imagenet"]
+    assert names[:4] == ["digits", "quick_resnet", "resnet50_imagenet", "darknet53_imagenet"]
+    assert names == list(RECIPES)
     assert " jax\n" not in result.stderr
     assert " typer\n" in result.stderr
 

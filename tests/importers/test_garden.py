@@ -112,7 +112,7 @@ def test_overrides_in_either_spelling(load):
         ("restrictions=[trainer.train_steps < 5]", ConfigError, "does not hold: the values are"),
         ("runtime.mixed_precision_dtype=float17", UnsupportedError, "It has: float32, bfloat16"),
         ("task.model.backbone.type=mobilenet", UnsupportedError, "MobileNet"),
-        ("task.freeze_backbone=true", UnsupportedError, "--allow KEY"),
+        ("task.model.backbone.resnet.bn_trainable=false", UnsupportedError, "--allow KEY"),
         (
             "trainer.optimizer_config.optimizer={type: lars, "
             "lars: {exclude_from_layer_adaptation: [conv2d_3]}}",
@@ -132,6 +132,7 @@ def test_a_waiver_is_recorded_and_must_waive_something(load):
     report = load(text, allow=["task.freeze_backbone"])
     assert report.experiment.imported.waived == ("task.freeze_backbone",)
     assert statuses(report)["freeze_backbone"] == "changed"
+    assert report.experiment.optimizer.frozen == ()
     with pytest.raises(InputError, match="no such key is unsupported"):
         load(FILE, allow=["task.freeze_backbone"])
 
@@ -219,7 +220,8 @@ def test_the_command_reports_first_what_matters_and_writes_a_short_config(tmp_pa
     (tmp_path / "shown.yaml").write_text(run_cli("show", "old.yaml", cwd=tmp_path).stdout)
     assert load_config(tmp_path / "new.yaml") == load_config(tmp_path / "shown.yaml")
 
-    refused = run_cli("import", "old.yaml", "task.freeze_backbone=true", "--json", cwd=tmp_path)
+    lacking = "task.model.backbone.resnet.bn_trainable=false"
+    refused = run_cli("import", "old.yaml", lacking, "--json", cwd=tmp_path)
     report = json.loads(refused.stdout)
     assert (refused.returncode, report["dialect"]) == (3, "model_garden")
     assert report["findings"][-1].keys() == {"key", "line", "value", "status", "note"}

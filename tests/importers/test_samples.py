@@ -21,7 +21,7 @@ from seedbed.resolve import load_config
 @pytest.fixture(scope="module")
 def samples(shared):
     with (shared / "configs" / "index.tsv").open() as file:
-        rows = [row for row in csv.DictReader(file, delimiter="\t") if "trax" not in row["file"]]
+        rows = list(csv.DictReader(file, delimiter="\t"))
     return [row | {"file": shared / "configs" / row["file"]} for row in rows]
 
 
@@ -50,7 +50,6 @@ def test_other_models_are_refused_by_name(samples):
 def test_programs_are_refused_and_not_run(seeds):
     for number, message in {
         2: "Python source.*dcn_criteo",
-        3: "gin",
         4: "Python source.*match it: vit_b16_imagenet21k, vit_b16_imagenet21k_het",
     }.items():
         with pytest.raises(UnsupportedError, match=message):
@@ -106,7 +105,7 @@ def test_the_seeds_have_upstreams_sizes_and_rates_and_agree_with_the_recipes(see
 
 
 def test_the_inert_keys_are_a_committed_list(seeds):
-    page = runpy.run_path(str(DOCS / "make_inert_keys.py"))["page"](seeds[:2])
+    page = runpy.run_path(str(DOCS / "make_inert_keys.py"))["page"]([*seeds[:2], seeds[3]])
     assert page == (DOCS / "inert-keys.md").read_text(), "run docs/make_inert_keys.py"
 
 

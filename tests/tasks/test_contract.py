@@ -1,10 +1,10 @@
 """What every task must do. A new one gets all of it by being listed."""
 
 import pytest
+from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
 
 import seedbed
-from seedbed.data.splits import Splits
 from seedbed.devices.hosts import ALONE
 from seedbed.resolve import load_config
 from seedbed.task import TaskConfig
@@ -21,6 +21,10 @@ TASKS = {
         *("task.backbone.dropout=0.05", "task.backbone.stochastic_depth=0.05"),
         "task.heteroscedastic={factors: 2, samples: 5, chunk: 2}",
         "optimizer.frozen=[backbone/token]",
+    ),
+    "a Reformer": (
+        *("quick_reformer", *TINY_REFORMER, "task.model.dropout=0.05", "task.loss_chunk=20"),
+        "schedule.learning_rate=0.02",
     ),
     "outside backbone and loss": (
         *("digits", *TINY[2:], "schedule.learning_rate=0.03"),
@@ -51,7 +55,7 @@ def test_the_config_survives_yaml(experiment, tmp_path):
 
 
 def test_one_batch_is_overfitted(experiment):
-    job = Job(experiment, Splits(experiment.data), ALONE)
+    job = Job(experiment, experiment.splits(), ALONE)
     (state, step), losses = stepping(job.experiment), []
     with job.loader.training(range(1)) as batches:
         batch, _ = next(batches)

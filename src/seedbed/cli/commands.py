@@ -119,7 +119,7 @@ def import_config(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="An AXLearn or Model Garden config.", callback=_within_limits
+            metavar="FILE", help="An AXLearn, Model Garden or Trax config.", callback=_within_limits
         ),
     ],
     overrides: Overrides = None,
@@ -298,6 +298,43 @@ def predict(
         failures += "error" in prediction
     if failures:
         raise InputError(f"{failures} of the files could not be read; they are named above.")
+
+
+@app.command()
+def sample(
+    run: Run,
+    overrides: Overrides = None,
+    prompt: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="How it starts: text, ids, or an image's upper half."),
+    ] = None,
+    count: Annotated[int, typer.Option(metavar="N", help="How many to draw.")] = 1,
+    length: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Tokens, with the prompt's. Default: as in training."),
+    ] = None,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="Divides the logits. 0 takes the likeliest token.")
+    ] = 1.0,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Draw among the K likeliest tokens.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other samples.")] = 0,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FOLDER", help="Default: RUN/samples; text is printed."
+        ),
+    ] = None,
+    step: Step = "last",
+    weights: Weights = None,
+    json: Json = False,
+) -> None:
+    """Draw text or pictures from a sequence model."""
+    options = _which(step, weights)
+    options |= {"prompt": prompt, "count": count, "length": length}
+    options |= {"temperature": temperature, "top_k": top_k, "seed": seed, "output": output}
+    results.print_samples(seedbed.sample(run, *overrides or (), **options), json)
 
 
 @app.command()

@@ -107,6 +107,12 @@ def print_prediction(prediction: Scores, as_json: bool) -> None:
         print("\t".join(map(_cell, shown)))
 
 
+def print_samples(samples: Sequence[Scores], as_json: bool) -> None:
+    for sample in samples:
+        shown = sample.get("file") or sample["text"]
+        print(to_json(sample) if as_json else "\t".join(map(printable, shown.split("\t"))))
+
+
 def _print_classes(per_class: Mapping[str, Scores]) -> None:
     names = [name for name, row in per_class.items() if row["f1"] is not None]
     if len(names) > _MAX_CLASS_ROWS:

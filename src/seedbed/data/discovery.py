@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from seedbed.data import delimited
 from seedbed.data.listing import visible_entries
@@ -19,18 +21,32 @@ _LAYOUTS = (
 )
 
 
-def discover(location: str | Path) -> dict[str, SourceConfig]:
+class Formats(NamedTuple):
+    """The data that one kind of task can read."""
+
+    recognise: Callable[[Path], dict[str, SourceConfig]]
+    layouts: str
+    """What was expected, for messages."""
+
+
+def _labelled_images(path: Path) -> dict[str, SourceConfig]:
+    return (_named_splits(path) if path.is_dir() else {}) or _recognise(path)
+
+
+LABELLED_IMAGES = Formats(_labelled_images, _LAYOUTS)
+
+
+def discover(location: str | Path, formats: Formats = LABELLED_IMAGES) -> dict[str, SourceConfig]:
     """Sources by split name. A path that is one unnamed split gives the name ''."""
     if "://" in str(location):
         raise DataError(f"{location}: only local data can be read. Copy or mount it first.")
     path = Path(os.path.abspath(os.path.expanduser(location)))
     if not path.exists():
-        raise DataError(f"{path}: no such file or folder. {_LAYOUTS}")
+        raise DataError(f"{path}: no such file or folder. {formats.layouts}")
     if path.is_file() and path.suffix.lower() in _ARCHIVES and not is_tfrecord(path):
         raise DataError(f"{path}: is an archive. Unpack it, and give the folder.")
-    found = (_named_splits(path) if path.is_dir() else {}) or _recognise(path)
-    if not found:
-        raise DataError(f"{path}: holds no data set that Seedbed knows. {_LAYOUTS}")
+    if not (found := formats.recognise(path)):
+        raise DataError(f"{path}: holds no data set that Seedbed knows. {formats.layouts}")
     return found
 
 

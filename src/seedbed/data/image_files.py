@@ -1,29 +1,28 @@
-"""The source behind every format that stores one labelled image a file."""
+"""The source behind every format that stores one image a file."""
 
 import os
 import unicodedata
 from collections.abc import Sequence
 
 from seedbed.data.images import read_image
-from seedbed.data.source import Label, Record, Source
+from seedbed.data.source import Record, Source
 
 
 class ImageFiles(Source):
-    labels: Sequence[Label]
-
-    def __init__(self, root: str, files: Sequence[str], labels: Sequence[str]) -> None:
+    def __init__(self, root: str, files: Sequence[str], labels: Sequence[str] | None) -> None:
         """`files` are relative to `root`, unless they are absolute."""
         self._root, self._files = root, files
-        # macOS spells accents in file names differently from other systems.
-        spelling = {label: unicodedata.normalize("NFC", label) for label in set(labels)}
-        self.labels = [spelling[label] for label in labels]
+        if labels is not None:
+            # macOS spells accents in file names differently from other systems.
+            spelling = {label: unicodedata.normalize("NFC", label) for label in set(labels)}
+            self.labels = [spelling[label] for label in labels]
 
     def __len__(self) -> int:
         return len(self._files)
 
     def read(self, index: int) -> Record:
         path = os.path.join(self._root, self._files[index])
-        return {"image": read_image(path), "label": self.labels[index]}
+        return {"image": read_image(path)} | ({"label": self.labels[index]} if self.labels else {})
 
     def key(self, index: int) -> str:
         return self._files[index]

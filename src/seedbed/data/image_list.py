@@ -68,7 +68,7 @@ class ImageList(SourceConfig):
             raise DataError(some_of(missing, separator="\n") + f"\n{cure}")
         images = _ListedImages(self.path, root, entries)
         if self.label_separator:
-            cells = (str(cell).split(self.label_separator) for cell in images.labels)
+            cells = (str(cell).split(self.label_separator) for cell in images.labels or ())
             images.labels = [tuple(filter(None, map(str.strip, cell))) for cell in cells]
         return images
 

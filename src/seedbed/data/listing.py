@@ -1,9 +1,11 @@
 """Lists folders in an order that is the same on every machine."""
 
+import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from seedbed.data.source import refuse_a_bucket
 from seedbed.errors import DataError
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
@@ -27,3 +29,20 @@ def files_under(folder: str | Path, _above: frozenset[str] = frozenset()) -> Ite
             yield from files_under(entry.path, _above | {real})
         elif entry.is_file() or entry.is_symlink():
             yield entry.path
+
+
+def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = False) -> list[Path]:
+    """Each pattern must find a file. A name that exists is no pattern."""
+    found: list[str] = []
+    for pattern in patterns:
+        refuse_a_bucket(pattern)
+        if folders_too and os.path.isdir(pattern):
+            names = list(files_under(pattern))
+        else:
+            names = [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern))
+        if not (files := list(filter(os.path.isfile, names))):
+            raise DataError(
+                f"{pattern}: matches no file. Expected {expected}; --data PATH gives others."
+            )
+        found += files
+    return [Path(name) for name in dict.fromkeys(found)]

@@ -67,6 +67,9 @@ class Source(abc.ABC):
     label_offset = 0
     """The number that such a format stores for its first class."""
 
+    vocabulary: int | None = None
+    """One more than the largest token id, where the records hold ids."""
+
     is_fake = False
     """It has no records, and the task makes up each example."""
 
@@ -104,6 +107,10 @@ class SourceConfig(Choice):
         "image_records": "seedbed.data.records.image_records:ImageRecords",
         "image_list": "seedbed.data.image_list:ImageList",
         "image_folder": "seedbed.data.image_folder:ImageFolder",
+        "images": "seedbed.data.sequences.images:Images",
+        "text": "seedbed.data.sequences.text:TextFiles",
+        "token_arrays": "seedbed.data.sequences.arrays:TokenArrays",
+        "token_records": "seedbed.data.sequences.records:TokenRecords",
         "digits": "seedbed.data.digits:Digits",
         "fake": "seedbed.data.fake:Fake",
     }
@@ -126,7 +133,7 @@ class Subset(Source):
     def __init__(self, source: Source, indices: np.ndarray) -> None:
         self._source, self._indices = source, indices
         self.is_fake, self.classes = source.is_fake, source.classes
-        self.label_offset = source.label_offset
+        self.label_offset, self.vocabulary = source.label_offset, source.vocabulary
         if source.labels is not None:
             self.labels = [source.labels[index] for index in indices]
 

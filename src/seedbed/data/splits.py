@@ -1,7 +1,7 @@
 """A run's data: its named splits, and how they are opened."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import pydantic
@@ -71,8 +71,10 @@ def settings_for(sources: Mapping[str, SourceConfig]) -> dict[str, Any]:
 class Splits:
     """Opens each split when it is first asked for."""
 
-    def __init__(self, config: DataConfig) -> None:
-        self.config = config
+    def __init__(
+        self, config: DataConfig, records_of: Callable[[Source], Source] = lambda source: source
+    ) -> None:
+        self.config, self._records_of = config, records_of
         self._opened: dict[str, Source] = {}
 
     def __getitem__(self, name: str) -> Source:
@@ -86,18 +88,18 @@ class Splits:
 
     def holding_out(self, share: float) -> "Splits":
         """For splits that hold nothing out yet. It saves listing the training files again."""
-        splits = Splits(self.config.replace(holdout=share))
+        splits = Splits(self.config.replace(holdout=share), self._records_of)
         splits._train_and_validation = hold_out(self["train"], share)
         return splits
 
     def _open(self, name: str) -> Source:
         if self.config.holdout and name in ("train", "validation"):
             return self._train_and_validation[name == "validation"]
-        return self._source(name).open()
+        return self._records_of(self._source(name).open())
 
     @functools.cached_property
     def _train_and_validation(self) -> tuple[Source, Source]:
-        return hold_out(self._source("train").open(), self.config.holdout)
+        return hold_out(self._records_of(self._source("train").open()), self.config.holdout)
 
     def _source(self, name: str) -> SourceConfig:
         if source := self.config.sources.get(name):

@@ -27,6 +27,7 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 _Side = Annotated[int, pydantic.Field(gt=0, le=16384)]
 _Positive = pydantic.PositiveFloat
 _Fraction = Annotated[float, pydantic.Field(gt=0, le=1)]
+Size = Annotated[tuple[_Side, _Side], pydantic.BeforeValidator(_square_if_single)]
 Shares = Annotated[tuple[_Fraction, _Fraction], pydantic.AfterValidator(_ascending)]
 Bounds = Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascending)]
 
@@ -34,9 +35,7 @@ Bounds = Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascendi
 class ImageFormat(Config):
     """The images that a model takes."""
 
-    size: Annotated[tuple[_Side, _Side], pydantic.BeforeValidator(_square_if_single)] = setting(
-        "Height and width, or one number for a square.", default=(224, 224)
-    )
+    size: Size = setting("Height and width, or one number for a square.", default=(224, 224))
     interpolation: Literal["bilinear", "area"] = setting(
         "bilinear has half-pixel centres and no antialiasing, like TensorFlow's. area averages "
         "when it shrinks, which suits photos much larger than `size`.",

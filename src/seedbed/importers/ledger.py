@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import functools
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import pydantic
@@ -44,7 +44,10 @@ class Ledger:
     def __init__(self, source: str, entries: list[Entry], as_upstream: bool) -> None:
         self.source, self.as_upstream = source, as_upstream
         self.entries = {entry.key: entry for entry in entries}
+        """By the name that the tables use. An entry's own key is the file's spelling."""
         self.defaults: Mapping[str, Any] = {}
+        self.allowed: Sequence[str] = ()
+        self.min_devices = 1
         self.draft = Document({}, {(): source})
         self.mistakes: list[str] = []
         self.findings: dict[str, Finding] = {}
@@ -69,7 +72,9 @@ class Ledger:
         if key in self.findings and self.findings[key].status == "unsupported":
             return
         if entry := self.entries.get(key):
-            self.findings[key] = Finding(key, entry.line, entry.value, status, note, entry.place)
+            self.findings[key] = Finding(
+                entry.key, entry.line, entry.value, status, note, entry.place
+            )
         elif status == "unsupported":
             self.findings[key] = Finding(key, None, value, status, note, self.source)
         elif status != "inert" and value is not None:
@@ -106,7 +111,8 @@ class Ledger:
                 self.settle(key, "inert", "It is an empty section.")
                 continue
             nearest = _nearest(key, known)
-            hint = f" Did you mean {nearest}?" if nearest else ""
+            spelt = self.entries[nearest].key if nearest in self.entries else nearest
+            hint = f" Did you mean {spelt}?" if nearest else ""
             self.settle(key, "unsupported", f"Seedbed does not know this key.{hint}")
             self.findings[key] = self.findings[key]._replace(is_misspelt=bool(nearest))
 
@@ -235,6 +241,8 @@ def _nearest(key: str, known: list[str]) -> str | None:
         before = "".join(f"{each}." for each in parts[:place])
         names = {x.removeprefix(before).partition(".")[0] for x in known if x.startswith(before)}
         if part not in names:
-            close = difflib.get_close_matches(part.lower()[:200], sorted(names), 1, 0.8)
+            by_folded = {name.lower(): name for name in sorted(names)}
+            folded = difflib.get_close_matches(part.lower()[:200], by_folded, 1, 0.8)
+            close = [by_folded[name] for name in folded]
             return ".".join([*parts[:place], *close, *parts[place + 1 :]]) if close else None
     return None

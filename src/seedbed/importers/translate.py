@@ -9,7 +9,7 @@ from seedbed.config.text import read_text
 from seedbed.config.validation import validate
 from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import ConfigError, InputError, UnsupportedError, did_you_mean, some_of
-from seedbed.importers import axlearn, garden
+from seedbed.importers import axlearn, garden, trax
 from seedbed.importers.ledger import Ledger, is_under
 from seedbed.importers.report import ImportReport, refusal
 from seedbed.training.experiment import Experiment
@@ -17,7 +17,6 @@ from seedbed.training.experiment import Experiment
 _PYTHON = re.compile(
     r"^(?:(?:def|class) (\w+)[(:]|import [\w.]+|from [\w.]+ import )", re.MULTILINE
 )
-_GIN = re.compile(r"^[\w./]+\.\w+ *= *\S", re.MULTILINE)
 _RECIPE_BY_MARK = (  # Uncertainty Baselines' train steps name no experiment.
     ("sigmoid_xent", "vit_b16_imagenet21k"),
     ("sigmoid_xent", "vit_b16_finetune"),
@@ -29,6 +28,8 @@ class ImportOptions(NamedTuple):
     base: str | None = None
     allow: Sequence[str] = ()
     as_upstream: bool = False
+    min_devices: int = 1
+    """The processes that will be started, each with a device or more."""
 
 
 class Imported(NamedTuple):
@@ -42,13 +43,16 @@ def translate(
 ) -> Imported | None:
     """None for a file that is in no foreign dialect."""
     text = read_text(path, MAX_MIB)
-    _refuse_programs(path, text, recipes)
-    dialect = next((each for each in (axlearn, garden) if each.recognises(text, str(path))), None)
+    if not trax.recognises(text, str(path)):
+        _refuse_programs(path, text, recipes)
+    dialects = (trax, axlearn, garden)
+    dialect = next((each for each in dialects if each.recognises(text, str(path))), None)
     if dialect is None:
         return None
     own = [each for each in overrides if dialect.owns(each)]
     rest = [each for each in overrides if not dialect.owns(each)]
     ledger = dialect.parse(text, str(path), own, options.as_upstream)
+    ledger.allowed, ledger.min_devices = options.allow, options.min_devices
     try:
         base = dialect.read(ledger, options.base, text)
     except UnsupportedError as error:
@@ -79,23 +83,21 @@ def _validated(ledger: Ledger, overrides: Sequence[str]) -> Experiment:
 
 
 def _waive(ledger: Ledger, allowed: Sequence[str]) -> list[str]:
-    refused = [key for key, finding in ledger.findings.items() if finding.status == "unsupported"]
+    names = {x.key: name for name, x in ledger.findings.items() if x.status == "unsupported"}
+    refused = list(names)
     for prefix in allowed:
         if not any(is_under(key, prefix) for key in refused):
             hint = did_you_mean(prefix, refused) if refused else "Leave the flag out."
             raise InputError(f"--allow {prefix}: no such key is unsupported. {hint}")
     waived = [key for key in refused if any(is_under(key, prefix) for prefix in allowed)]
-    for finding in (ledger.findings[key] for key in waived):
+    for finding in (ledger.findings[names[key]] for key in waived):
         note = f"Waived, so Seedbed goes on without it. {finding.note}"
-        ledger.findings[finding.key] = finding._replace(status="changed", note=note)
+        ledger.findings[names[finding.key]] = finding._replace(status="changed", note=note)
     return waived
 
 
 def _refuse_programs(path: Path, text: str, recipes: Collection[str]) -> None:
-    if len(_GIN.findall(text)) >= 3 and not re.search(r"^(def|class) ", text, re.MULTILINE):
-        if not re.search(r"^\w+:( |$)", text, re.MULTILINE) or "trax" in text:
-            raise UnsupportedError(f"{path}: is a gin file. Seedbed does not read Trax's configs.")
-    elif _PYTHON.search(text):
+    if _PYTHON.search(text):
         defined = [name for name in _PYTHON.findall(text) if name]
         named = {*defined, *re.findall(r"""['"](\w+)['"]""", text)}
         named |= {recipe for mark, recipe in _RECIPE_BY_MARK if mark in text}

@@ -9,7 +9,6 @@ from flax import nnx
 from seedbed.config.pattern import PathRule, first_match
 from seedbed.errors import ConfigError
 from seedbed.nn.norm import BatchNorm
-from seedbed.nn.segment import Segment
 from seedbed.seeding import generator, key_data
 
 Arrays = dict[str, Any]
@@ -63,7 +62,7 @@ class Blueprint:
 
     def _survey(self, model: nnx.Module) -> None:
         parts = {"/".join(map(str, path)): part for path, part in nnx.iter_graph(model)}
-        self.has_segments = any(isinstance(part, Segment) for part in parts.values())
+        self.has_segments = any(getattr(x, "rematerialises", False) for x in parts.values())
         self.has_batch_norm = any(isinstance(part, nnx.BatchStat) for part in parts.values())
         for path, part in parts.items():
             if isinstance(part, BatchNorm):

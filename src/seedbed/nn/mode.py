@@ -32,9 +32,22 @@ class Mode:
         """An independent stream, for one layer or one kind of noise."""
         return dataclasses.replace(self, stream=f"{self.stream}/{name}")
 
+    def at(self, number: int | Array) -> Self:
+        """Like `fork`, by a number that may be traced: a layer in a loop, or a position."""
+        return dataclasses.replace(self, key=jax.random.fold_in(self.key, number))
+
+    def shared(self) -> Self:
+        """All examples get the same key."""
+        return dataclasses.replace(self, example_ids=jnp.zeros_like(self.example_ids))
+
     def keys(self) -> Key[Array, " batch"]:
         stream_key = jax.random.fold_in(self.key, stable_hash(self.stream) % 2**31)
         return jax.vmap(jax.random.fold_in, (None, 0))(stream_key, self.example_ids)
+
+
+jax.tree_util.register_dataclass(
+    Mode, ("key", "example_ids"), ("training", "stream", "dtype", "remat")
+)
 
 
 def dropout(x: Float[Array, "batch ..."], rate: float, mode: Mode) -> Float[Array, "batch ..."]:

@@ -15,6 +15,9 @@ class Segment(nnx.Module):
     Under `train.remat` only its input is stored. Its random draws replay, since `mode` keys them.
     """
 
+    rematerialises = True
+    """Another module that honours `mode.remat` says so in the same way."""
+
     @abc.abstractmethod
     def forward(self, x: Any, mode: Mode) -> Any: ...
 

@@ -12,7 +12,7 @@ from jax import Array
 from seedbed.config import Config, setting
 from seedbed.config.pattern import PathRule, Pattern, first_match
 
-DecayMode = Literal["coupled", "l2_loss", "decoupled"]
+DecayMode = Literal["coupled", "l2_loss", "decoupled", "constant"]
 Stage = DecayMode | Literal["adapted"]
 
 

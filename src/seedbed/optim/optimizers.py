@@ -25,6 +25,7 @@ class OptimizerConfig(Choice):
         "adamw": "seedbed.optim.optimizers:AdamW",
         "rmsprop": "seedbed.optim.adaptive:RmsProp",
         "adagrad": "seedbed.optim.adaptive:Adagrad",
+        "adafactor": "seedbed.optim.adafactor:Adafactor",
         "lars": "seedbed.optim.adaptive:Lars",
         "lamb": "seedbed.optim.adaptive:Lamb",
     }
@@ -33,7 +34,7 @@ class OptimizerConfig(Choice):
     decay_mode: DecayMode = setting(
         "coupled adds rate * w to the clipped gradient. l2_loss adds rate / 2 * |w|^2 to the "
         "training loss, so its gradient is clipped too. decoupled takes learning rate * rate * w "
-        "from the update.",
+        "from the update, and constant takes rate * w.",
         default="coupled",
     )
     decay_scales: tuple[DecayScale, ...] = setting(
@@ -116,6 +117,9 @@ class Adam(OptimizerConfig):
     epsilon_before_correction: bool = setting(
         "Add it to the uncorrected root, as Keras does.", default=False
     )
+    first_update: Literal[1, 2] = setting(
+        "The exponent in the first update's bias correction: 2 in Trax.", default=1
+    )
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         return optax.chain(self.direction(), optax.scale(-learning_rate))
@@ -127,7 +131,11 @@ class Adam(OptimizerConfig):
             epsilon = self.epsilon / jnp.sqrt(-jnp.expm1((state.count + 1) * jnp.log(self.beta2)))
             return optax.scale_by_adam(self.beta1, self.beta2, epsilon).update(gradients, state)
 
-        return usual._replace(update=update) if self.epsilon_before_correction else usual
+        def init(params: Any) -> Any:
+            return usual.init(params)._replace(count=jnp.int32(self.first_update - 1))
+
+        chosen = update if self.epsilon_before_correction else usual.update
+        return optax.GradientTransformation(init, chosen)
 
     def rate_factor(self, batch_ratio: float) -> float:
         return math.sqrt(batch_ratio)

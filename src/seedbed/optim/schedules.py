@@ -112,6 +112,11 @@ class _DecayToAFloor(_Decay):
 
 
 class Cosine(_DecayToAFloor):
+    restart: bool = setting("At each end, start again from the top, as Trax does.", default=False)
+
+    def progress(self, lengths: float) -> float:
+        return lengths % 1 if self.restart else min(lengths, 1)
+
     def remaining(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
 

@@ -58,6 +58,7 @@ class Updater:
         gradients = self.decay.add("coupled", self._clipped(gradients), params)
         updates, slots = self.config.build(rate).update(gradients, slots, params)
         updates = self.decay.add("decoupled", updates, params, -rate)
+        updates = self.decay.add("constant", updates, params, -1)
         updates |= {path: scale * updates[path] for path, scale in self._rate_scales.items()}
         params = optax.apply_updates(params, updates)
         for path, decay_rate in self._late_rates.items():

@@ -49,6 +49,14 @@ RECIPES = {
         "seedbed.recipes.uncertainty:vit_b16_finetune",
         "Its fine-tuning on TFDS ImageNet at 512 px, here from Google's ImageNet-21k weights.",
     ),
+    "quick_reformer": Recipe(
+        "seedbed.recipes.sequence:quick_reformer",
+        "A small Reformer for 32 px pictures, text or token ids; minutes on a CPU.",
+    ),
+    "reformer_imagenet64": Recipe(
+        "seedbed.recipes.sequence:reformer_imagenet64",
+        "Trax's Reformer on ImageNet64, at 12,288 tokens an image, with causal LSH.",
+    ),
 }
 
 

@@ -19,6 +19,7 @@ from seedbed.errors import ConfigError, InputError
 from seedbed.nn import Arrays
 from seedbed.runs.export import write_safetensors
 from seedbed.runs.predict import predict_files, predictions_by_file
+from seedbed.runs.sample import Request, Sample, draw_samples
 from seedbed.runs.sets import sets_to_score, with_data
 from seedbed.runs.uncertainty import fit_temperature, ood_scores, strangeness_of
 from seedbed.scores import Scores
@@ -111,7 +112,7 @@ class Run:
         `ood` is a folder of images from another distribution, to be told from each split's.
         """
         config = with_data(self.config, data, split, self._overrides)
-        splits, strange = Splits(config.data), None
+        splits, strange = config.splits(), None
         evaluators = [
             self._evaluator(name, config, splits) for name in sets_to_score(config, split)
         ]
@@ -143,7 +144,7 @@ class Run:
                 "--data with one, or train with data.holdout=0.1."
             )
         held_out = config.replace(eval=config.eval.replace(sets=None))
-        evaluator = self._evaluator("validation", held_out, Splits(config.data))
+        evaluator = self._evaluator("validation", held_out, config.splits())
         temperature = self.temperature * fit_temperature(evaluator, self._state)
         logger.info(
             "Temperature %.4f, fitted on %s validation examples. Their own scores flatter it.",
@@ -169,6 +170,20 @@ class Run:
         """`predict`, yielding results as they come."""
         files = [files] if isinstance(files, str | Path) else files
         return predict_files(files, self.config, self._network, self._state)
+
+    def sample(
+        self,
+        prompt: str | None = None,
+        *,
+        count: int = 1,
+        length: int | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        seed: int = 0,
+    ) -> list[Sample]:
+        """Draws from a sequence model. `prompt` is a text, ids, or the path of an image."""
+        request = Request(prompt, count, length, temperature, top_k, seed)
+        return draw_samples(request, self.config, self._network, self._state)
 
     def export(self, target: str | Location) -> Location:
         """Writes the parameters and buffers as safetensors, each under its path in the model."""

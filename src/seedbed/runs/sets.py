@@ -18,7 +18,7 @@ def with_data(
     """`split` names what `path` holds, if that is one unnamed split."""
     if path is None:
         return config
-    found, own = discover(path), config.data
+    found, own = discover(path, config.task.formats), config.data
     if lone := found.pop("", None):
         stem = Path(path).resolve().stem
         found["train" if lone == own.train else split or split_named(stem) or stem] = lone

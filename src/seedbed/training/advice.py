@@ -66,8 +66,11 @@ def _of_the_devices(experiment: Experiment, learner: Learner) -> Iterator[str]:
 
 def _of_the_length(experiment: Experiment, clock: Clock) -> Iterator[str]:
     experiment.schedule.rate(0, clock)  # Refuses a schedule that does not fit this clock.
+    kept = {f"checkpoint.keep_steps.{n}": x for n, x in enumerate(experiment.checkpoint.keep_steps)}
+    missed = [name for name, x in kept.items() if clock.steps(x) > clock.total_steps]
+    more = f" or {len(missed) - 1} more of them" * (len(missed) > 1)
     stated = {
-        **{f"checkpoint.keep_steps.{n}": x for n, x in enumerate(experiment.checkpoint.keep_steps)},
+        **{f"{name}{more}": kept[name] for name in missed[:1]},
         **{f"profile.steps.{n}": step for n, step in enumerate(experiment.profile.steps)},
         "recovery.bound_from": experiment.recovery.bound_from,
         "ema.start": experiment.ema.start if experiment.ema else 0,

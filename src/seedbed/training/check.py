@@ -4,10 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from seedbed.devices.mesh import Layout
 from seedbed.training.advice import warn_of_idle_settings
-from seedbed.training.dispatch import CompiledStep
+from seedbed.training.dispatch import CompiledStep, batch_shapes
 from seedbed.training.experiment import Experiment
+from seedbed.training.flops import in_later_iterations
+from seedbed.training.gradients import Differentiator
 from seedbed.training.step import Learner
 
 
@@ -71,6 +75,19 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
         steps=clock.total_steps if clock else None,
         steps_per_epoch=clock.steps_per_epoch if clock else None,
         learning_rate=rates,
-        flops_per_step=flops and flops * experiment.train.microbatches,
+        flops_per_step=flops and (flops + _in_loops(learner)) * experiment.train.microbatches,
         memory_bytes=memory | {"total": sum(memory.values())},
     )
+
+
+def _in_loops(learner: Learner) -> int:
+    """What the compiler leaves out of its count for one pass."""
+    rows = learner.config.batch_size // learner.config.microbatches
+    one_pass = Differentiator(learner.network, learner.config.replace(microbatches=1))
+    inputs = (learner.state_shapes, batch_shapes(learner.task, rows))
+
+    def gradients(state: Any, batch: Any) -> Any:
+        key = jax.random.key(0)
+        return one_pass(state, learner.task.mix_batch(batch, key), key, 1.0)
+
+    return in_later_iterations(jax.make_jaxpr(gradients)(*inputs).jaxpr)

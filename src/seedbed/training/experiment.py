@@ -10,7 +10,7 @@ from seedbed.checkpoints import CheckpointConfig
 from seedbed.checkpoints.initial import InitConfig
 from seedbed.config import Clock, Config, Interval, setting
 from seedbed.config.yaml_io import dump_yaml
-from seedbed.data.splits import DataConfig
+from seedbed.data.splits import DataConfig, Splits
 from seedbed.devices.mesh import MeshConfig
 from seedbed.errors import ConfigError
 from seedbed.optim import OptimizerConfig, Schedule
@@ -171,6 +171,9 @@ class Experiment(Config):
 
     def to_yaml(self) -> str:
         return dump_yaml(self.to_tree())
+
+    def splits(self) -> Splits:
+        return Splits(self.data, self.task.records_of)
 
     def clock(self) -> Clock:
         examples = self.data.train_examples

@@ -22,7 +22,7 @@ class Network:
         self.task: Task = experiment.task.build()
         self.layout = layout
         self.blueprint = Blueprint(self.task.build_model, experiment.optimizer.frozen_rules)
-        self._eval_dtype = jnp.dtype(experiment.eval.precision or experiment.train.precision)
+        self.eval_dtype = jnp.dtype(experiment.eval.precision or experiment.train.precision)
         self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
         self.predict_step = jax.jit(self._predict_step)
 
@@ -30,13 +30,16 @@ class Network:
         """`params`, with each embedding table cut down to the rows that the batch reads."""
         return params | {table: params[table][i] for table, i in self.task.lookups(batch).items()}
 
+    def in_precision(self, path: str, x: Array, dtype: Any) -> Array:
+        return x if path in self.blueprint.full_precision else _cast(x, dtype)
+
     def forward(
         self, looked_up: Arrays, buffers: Arrays, batch: Batch, mode: Mode
     ) -> tuple[Any, Arrays]:
         """The outputs in float32, and the buffers after the pass."""
         tables, params = self.task.lookups(batch), {}
         for path, x in looked_up.items():
-            x = x if path in self.blueprint.full_precision else _cast(x, mode.dtype)
+            x = self.in_precision(path, x, mode.dtype)
             # After the cast, so that it is the smaller copy that devices exchange.
             params[path] = (
                 x if path in tables else self.layout.constrain(x, self.layout.in_use(path, x.shape))
@@ -65,11 +68,11 @@ class Network:
         return self.task.predictions(self._infer(weights, batch, key), batch)
 
     def _infer(self, weights: TrainState, batch: Batch, key: Array) -> Any:
-        mode = Mode(False, wrap_key(key), batch["id"], dtype=self._eval_dtype)
+        mode = Mode(False, wrap_key(key), batch["id"], dtype=self.eval_dtype)
         return self.forward(self.looked_up(weights.params, batch), weights.buffers, batch, mode)[0]
 
 
-def wrap_key(words: Array) -> Array:
+def wrap_key(words: Any) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 

@@ -120,6 +120,7 @@ schedule:
   decay_start: null
   decay_length: null
   final_factor: 0.0
+  restart: false
 ema: null
 mesh:
   model: 1

@@ -137,6 +137,7 @@ optimizer:
   beta2: 0.999
   epsilon: 1.0e-08
   epsilon_before_correction: false
+  first_update: 1
 schedule:
   type: cosine
   learning_rate: 0.002
@@ -150,6 +151,7 @@ schedule:
   decay_start: null
   decay_length: null
   final_factor: 0.0
+  restart: false
 ema: null
 mesh:
   model: 1

@@ -132,6 +132,7 @@ optimizer:
   beta2: 0.999
   epsilon: 1.0e-08
   epsilon_before_correction: false
+  first_update: 1
 schedule:
   type: polynomial
   learning_rate: 0.001

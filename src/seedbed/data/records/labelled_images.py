@@ -1,20 +1,19 @@
-"""The source behind every format that stores labelled images as `tf.Example` records."""
+"""The sources behind every format that stores images as `tf.Example` records."""
 
 import functools
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from seedbed.data.images import read_image
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.example import Features, parse_example
+from seedbed.data.records.files import Concatenation, RecordFile, require_key
 from seedbed.data.source import Label, Record, Source
-from seedbed.errors import DataError, UnreadableRecordError, did_you_mean
+from seedbed.errors import DataError, UnreadableRecordError
 
 logger = logging.getLogger(__name__)
 
@@ -23,29 +22,18 @@ _UNREADABLE = -1
 _SECONDS_BETWEEN_REPORTS = 10
 
 
-class RecordFile(Protocol):
-    path: Path
-
-    def __len__(self) -> int: ...
-
-    def read(self, index: int) -> bytes: ...
-
-    def reading(self) -> AbstractContextManager[Callable[[int], bytes]]:
-        """`read`, for one thread that reads many records."""
-
-
 class Keys(NamedTuple):
     image: str
     label: str
     name: str | None = None
 
 
-class Shards:
+class Shards(Concatenation):
     """Several files as one sequence, with the labels that each record stores."""
 
     def __init__(self, files: Sequence[RecordFile], keys: Keys) -> None:
-        self.files, self.keys = files, keys
-        self._ends = np.cumsum([len(file) for file in files])
+        super().__init__(files)
+        self.keys = keys
         scanned, reported = [], time.monotonic()
         for number, file in enumerate(files, 1):
             purpose = ("labels", *map(str, keys), str(len(file)))
@@ -62,17 +50,6 @@ class Shards:
             for each in scanned
             for pair in zip(each["named_labels"].tolist(), each["names"].tolist(), strict=True)
         }
-
-    def __len__(self) -> int:
-        return len(self.counts)
-
-    def locate(self, index: int) -> tuple[RecordFile, int]:
-        number = int(np.searchsorted(self._ends, index, "right"))
-        return self.files[number], index - int(self._ends[number]) + len(self.files[number])
-
-    def place(self, index: int) -> str:
-        file, within = self.locate(index)
-        return f"{file.path}, record {within}"
 
 
 class LabelledImages(Source):
@@ -110,8 +87,8 @@ class LabelledImages(Source):
         return len(self._rows)
 
     def read(self, index: int) -> Record:
-        file, within = self._shards.locate(int(self._rows[index]))
-        image, labels = _image_and_labels(parse_example(file.read(within)), self._shards.keys)
+        features = parse_example(self._shards.read(int(self._rows[index])))
+        image, labels = _image_and_labels(features, self._shards.keys)
         if not (labels or self._is_multi_label):
             raise UnreadableRecordError(f"has no label under {self._shards.keys.label}")
         if self._shards.counts[self._rows[index]] == _UNREADABLE:
@@ -119,31 +96,36 @@ class LabelledImages(Source):
         return {"image": read_image(image), "label": self.labels[index]}
 
     def key(self, index: int) -> str:
-        file, within = self._shards.locate(int(self._rows[index]))
-        return f"{file.path.name}:{within}"
+        return self._shards.key(int(self._rows[index]))
 
     def place(self, index: int) -> str:
         return self._shards.place(int(self._rows[index]))
 
 
-def first_example(file: RecordFile) -> Features:
-    """The first that is readable among the first few, or else none."""
-    for index in range(min(len(file), 20)):
-        try:
-            return parse_example(file.read(index))
-        except UnreadableRecordError:
-            continue
-    return {}
+class UnlabelledImages(Source):
+    def __init__(self, records: Concatenation, key: str, rows: np.ndarray) -> None:
+        self._records, self._key, self._rows = records, key, rows
+        for file in records.files[:1]:
+            require_key(file, key, "image_key")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, index: int) -> Record:
+        features = parse_example(self._records.read(int(self._rows[index])))
+        return {"image": read_image(_image(features, self._key))}
+
+    def key(self, index: int) -> str:
+        return self._records.key(int(self._rows[index]))
+
+    def place(self, index: int) -> str:
+        return self._records.place(int(self._rows[index]))
 
 
 def _scan(file: RecordFile, keys: Keys) -> Columns:
-    found = first_example(file)
     for setting, key in zip(keys._fields, keys, strict=True):
-        if found and key is not None and key not in found:
-            raise DataError(
-                f"{file.path}: its records have no key {key}. Set the source's {setting}_key. "
-                f"{did_you_mean(key, sorted(found))}"
-            )
+        if key is not None:
+            require_key(file, key, f"{setting}_key")
     labels, counts, named = [], np.full(len(file), _UNREADABLE, np.int32), set()
     with file.reading() as read:
         for index in range(len(file)):
@@ -166,9 +148,14 @@ def _scan(file: RecordFile, keys: Keys) -> Columns:
 
 
 def _image_and_labels(features: Features, keys: Keys) -> tuple[bytes, list[int]]:
-    images, labels = features.get(keys.image, []), features.get(keys.label, [])
-    if len(images) != 1 or not isinstance(images[0], bytes):
-        raise UnreadableRecordError(f"does not hold one encoded image under {keys.image}")
+    image, labels = _image(features, keys.image), features.get(keys.label, [])
     if not all(isinstance(label, int) for label in labels):
         raise UnreadableRecordError(f"does not hold whole numbers under {keys.label}")
-    return images[0], labels
+    return image, labels
+
+
+def _image(features: Features, key: str) -> bytes:
+    images = features.get(key, [])
+    if len(images) != 1 or not isinstance(images[0], bytes):
+        raise UnreadableRecordError(f"does not hold one encoded image under {key}")
+    return images[0]

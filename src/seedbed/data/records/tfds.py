@@ -1,4 +1,4 @@
-"""Labelled images in a folder that TensorFlow Datasets has prepared."""
+"""Images in a folder that TensorFlow Datasets has prepared."""
 
 import contextlib
 import functools
@@ -17,16 +17,17 @@ import pydantic
 from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data.records.array_record import ArrayRecordFile
+from seedbed.data.records.files import Concatenation, RecordFile
 from seedbed.data.records.labelled_images import (
     MAX_CLASSES,
     Keys,
     LabelledImages,
-    RecordFile,
     Shards,
+    UnlabelledImages,
 )
 from seedbed.data.records.slices import parse_split
 from seedbed.data.records.tfrecord import TfRecordFile
-from seedbed.data.source import PathOrUrl, SourceConfig, refuse_a_bucket, split_named
+from seedbed.data.source import PathOrUrl, Source, SourceConfig, refuse_a_bucket, split_named
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 
 logger = logging.getLogger(__name__)
@@ -48,9 +49,11 @@ class Tfds(SourceConfig):
         default=None,
     )
     image_key: str = setting("The feature that holds the image.", default="image")
-    label_key: str = setting("The feature that holds its class.", default="label")
+    label_key: str | None = setting(
+        "The feature that holds its class. null: none.", default="label"
+    )
 
-    def open(self) -> LabelledImages:
+    def open(self) -> Source:
         prepared, parts = _Prepared(self._folder()), parse_split(self.split)
         files: list[RecordFile] = []
         spans: dict[str, range] = {}
@@ -61,12 +64,14 @@ class Tfds(SourceConfig):
         rows = [
             spans[x.split].start + np.array(x.rows(len(spans[x.split])), np.int64) for x in parts
         ]
+        if self.label_key is None:
+            return UnlabelledImages(Concatenation(files), self.image_key, np.concatenate(rows))
         shards = Shards(files, Keys(self.image_key, self.label_key))
         classes = prepared.classes(self.label_key, int(shards.labels.max(initial=0)) + 1)
         return LabelledImages(shards, classes, 0, np.concatenate(rows))
 
     @classmethod
-    def recognise(cls, path: Path) -> dict[str, Self]:
+    def recognise(cls, path: Path, needs_labels: bool = True) -> dict[str, Self]:
         folders = _prepared_folders(path)
         if len({folder.parent for folder in folders}) > 1:
             names = some_of(sorted({str(folder.parent.relative_to(path)) for folder in folders}))
@@ -78,6 +83,8 @@ class Tfds(SourceConfig):
             source = cls(name=prepared.name, split=split, data_dir=str(prepared.folder))
             if (standard := split_named(split)) is None:
                 logger.warning("%s: the split %s is left out.", prepared.folder, split)
+            elif not needs_labels:
+                found[standard] = source._without_missing_labels()
             elif standard != "test" or len(prepared.splits) == 1 or source._has_labels():
                 found[standard] = source
         return found
@@ -94,6 +101,13 @@ class Tfds(SourceConfig):
     def _parses(cls, split: str) -> str:
         parse_split(split)
         return split
+
+    def _without_missing_labels(self) -> Self:
+        try:
+            self.open()
+        except DataError:
+            return self.replace(label_key=None)
+        return self
 
     def _has_labels(self) -> bool:
         try:

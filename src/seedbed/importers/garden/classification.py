@@ -6,7 +6,7 @@ from seedbed.importers.garden.bases import RESNET
 from seedbed.importers.garden.inputs import is_darknet_task
 from seedbed.importers.garden.parse import selected
 from seedbed.importers.garden.vit import read_vit
-from seedbed.importers.ledger import Section
+from seedbed.importers.ledger import Section, is_under
 from seedbed.importers.reasons import LABEL, SHARDING
 
 _OTHER_BACKBONES = "dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet mobiledet"
@@ -38,7 +38,11 @@ def read_classification(root: Section) -> None:
     task.put("task.type", "classification")
     task.inert_by_table(_PLUMBING)
     if task.map("freeze_backbone", "optimizer.frozen", bool):
-        task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
+        if any(is_under(task.key("freeze_backbone"), key) for key in task.ledger.allowed):
+            # Commands that waive it keep their meaning.
+            task.unsupported("freeze_backbone", "Leave out --allow to freeze the backbone.")
+        else:
+            task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
     task.only("differential_privacy_config", None, lacking="differential privacy")
     if weights := task.map("init_checkpoint", "init.weights", str | None):
         task.put("init.weights", weights, "init_checkpoint")

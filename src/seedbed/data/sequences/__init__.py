@@ -1,0 +1,1 @@
+"""Data for sequence models: text, token ids, and images that need no labels."""

@@ -1,0 +1,73 @@
+"""Token ids in NumPy files."""
+
+import functools
+import tokenize
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.data.listing import files_matching
+from seedbed.data.records.cached import Columns, cached
+from seedbed.data.sequences.documents import Documents
+from seedbed.data.source import PathOrUrl, Record, SourceConfig
+from seedbed.errors import DataError
+
+
+class TokenArrays(SourceConfig):
+    files: tuple[PathOrUrl, ...] = setting(
+        ".npy files or patterns. Each holds one run of integers, or one in each row.", min_length=1
+    )
+
+    def open(self) -> Documents:
+        return Arrays(files_matching(self.files, ".npy files"))
+
+
+class Arrays(Documents):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths, self._arrays = paths, [_mapped(path) for path in paths]
+        self._starts = np.cumsum([0, *map(len, self._arrays)])
+        self.lengths = np.concatenate([np.full(len(x), x.shape[1]) for x in self._arrays])
+        self.vocabulary = 1 + max(
+            int(cached(path, ("largest",), functools.partial(_largest, path, x))["largest"])
+            for path, x in zip(paths, self._arrays, strict=True)
+        )
+
+    def span(self, index: int, start: int, stop: int) -> Record:
+        file, row = self._locate(index)
+        return {"tokens": np.array(self._arrays[file][row, start:stop], np.int64)}
+
+    def key(self, index: int) -> str:
+        file, row = self._locate(index)
+        return f"{self._paths[file].name}:{row}"
+
+    def place(self, index: int) -> str:
+        file, row = self._locate(index)
+        return f"{self._paths[file]}, row {row}"
+
+    def _locate(self, index: int) -> tuple[int, int]:
+        file = int(np.searchsorted(self._starts, index, "right")) - 1
+        return file, index - int(self._starts[file])
+
+
+def _mapped(path: Path) -> np.ndarray:
+    """Mapping reads no pickle."""
+    cure = "Save integers of one or two dimensions with numpy.save."
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, OSError, EOFError, OverflowError, tokenize.TokenError) as error:
+        raise DataError(f"{path}: is no whole .npy file of numbers ({error}). {cure}") from None
+    if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
+        raise DataError(f"{path}: holds {array.dtype} of shape {array.shape}. {cure}")
+    return np.atleast_2d(array)
+
+
+def _largest(path: Path, rows: np.ndarray) -> Columns:
+    if rows.min() < 0:
+        row, column = np.unravel_index(rows.argmin(), rows.shape)
+        raise DataError(
+            f"{path}, row {row}: token {column} is {rows.min()}, and ids start at 0. For padding, "
+            "use an id of its own and set task.tokens.pad_id."
+        )
+    return {"largest": np.array(rows.max())}

@@ -1,0 +1,122 @@
+"""Finds the format and the splits of `--data`, for a sequence model."""
+
+import logging
+import re
+from pathlib import Path
+
+from seedbed.data.image_folder import ImageFolder
+from seedbed.data.image_list import ImageList
+from seedbed.data.images import is_image
+from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.records.files import as_patterns, first_example
+from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS, ImageRecords
+from seedbed.data.records.tfds import Tfds
+from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
+from seedbed.data.sequences.arrays import TokenArrays
+from seedbed.data.sequences.images import Images
+from seedbed.data.sequences.records import TokenRecords
+from seedbed.data.sequences.text import TextFiles, is_text
+from seedbed.data.source import SourceConfig, split_named
+from seedbed.errors import DataError, some_of
+
+logger = logging.getLogger(__name__)
+
+LAYOUTS = (
+    "Expected images, text files, .npy arrays of token ids or TFRecord files, either alone or in "
+    "files or folders whose names say train, validation or test; or a TFDS folder of images."
+)
+_TOKEN_KEYS = ("targets", "tokens", "input_ids")
+_FILES_TO_SNIFF = 20
+
+
+def recognise(path: Path) -> dict[str, SourceConfig]:
+    if prepared := Tfds.recognise(path, needs_labels=False):
+        return dict(prepared)
+    if path.is_file():
+        is_a_list = path.suffix.lower() in (".csv", ".tsv")
+        return dict(ImageList.recognise(path)) if is_a_list else _lone(_source([path]))
+    entries = [Path(entry.path) for entry in visible_entries(path)]
+    by_split: dict[str | None, list[Path]] = {}
+    for entry in entries:
+        by_split.setdefault(_split_of(entry), []).append(entry)
+    others = by_split.pop(None, [])
+    # Among many classes or documents, one may well be called train.
+    is_plain = len(by_split) > 1 and any(split_named(x.stem) == "train" for x in entries)
+    if not by_split or not (is_plain or len(others) <= 2 * (len(entries) - len(others))):
+        return _lone(_source([path]))
+    if others:
+        names = some_of([entry.name for entry in others])
+        logger.warning("%s: left out, as their names tell no split: %s.", path, names)
+    found = {}
+    for split, members in by_split.items():
+        if (source := _source(members)) is None:
+            raise DataError(f"{members[0]}: holds no data that Seedbed knows. {LAYOUTS}")
+        found[str(split)] = source
+    return found
+
+
+def _lone(source: SourceConfig | None) -> dict[str, SourceConfig]:
+    return {"": source} if source else {}
+
+
+def _split_of(path: Path) -> str | None:
+    words = re.findall("[a-z]+", path.name.lower())
+    named = [split_named("val" if word == "dev" else word) for word in words]
+    return None if path.is_file() and is_image(str(path)) else next(filter(None, named[::-1]), None)
+
+
+def _source(members: list[Path]) -> SourceConfig | None:
+    """Of the kind that most of a sample of the files have."""
+    folders = [path for path in members if path.is_dir()]
+    files = [Path(x) for path in members for x in (files_under(path) if path.is_dir() else [path])]
+    kinds = [_kind(file) for file in files[:: max(len(files) // _FILES_TO_SNIFF, 1)]]
+    # A README may lie beside a single array or record file.
+    order = ("records", "array", "image", "text")
+    kind = max(order, key=lambda name: kinds.count(name) * (1 if name == "text" else 4))
+    if kind not in kinds or (kind == "image" and not folders):
+        return None
+    if kind == "image":
+        return _images(folders)
+    is_own = {file: _kind(file) == kind or _is_a_shard(file, kind) for file in files}
+    if others := [file.name for file in files if not is_own[file]]:
+        logger.warning("%s: left out, as of another kind: %s.", members[0].parent, some_of(others))
+    own = [file for file in files if is_own[file]]
+    if kind == "text":
+        return TextFiles(files=tuple(map(str, own if others else members)))
+    return TokenArrays(files=tuple(as_patterns(own))) if kind == "array" else _records(own)
+
+
+def _kind(file: Path) -> str | None:
+    if file.suffix.lower() in (".npy", ".npz"):
+        return "array"
+    if is_tfrecord(file):
+        return "records"
+    return "image" if is_image(str(file)) else "text" if is_text(file) else None
+
+
+def _is_a_shard(file: Path, kind: str) -> bool:
+    """One that is damaged at its start must not be left out."""
+    return kind == "records" and bool(re.search("-[0-9]+-of-[0-9]+", file.name))
+
+
+def _images(folders: list[Path]) -> SourceConfig:
+    if len(folders) > 1:
+        names = " and ".join(folder.name for folder in folders[:2])
+        raise DataError(f"{folders[0].parent}: {names} could each be one split. Rename one.")
+    loose = any(entry.is_file() and is_image(entry.path) for entry in visible_entries(folders[0]))
+    return (Images if loose else ImageFolder)(path=str(folders[0]))
+
+
+def _records(files: list[Path]) -> SourceConfig:
+    found, patterns = first_example(TfRecordFile(files[0])), tuple(as_patterns(files))
+    if image := next((key for key in IMAGE_KEYS if key in found), None):
+        if any(found.get(key) for key in LABEL_KEYS):
+            return ImageRecords.fitting(list(patterns))
+        return ImageRecords(files=patterns, image_key=image, label_key=None)
+    if tokens := next((key for key in _TOKEN_KEYS if key in found), None):
+        return TokenRecords(files=patterns, tokens_key=tokens)
+    raise DataError(
+        f"{files[0]}: has no image or ids under the usual keys; it has "
+        f"{some_of(sorted(found), 20) or 'no tf.Example'}. In place of --data, write "
+        "data.train={type: token_records, files: [...], tokens_key: ...}."
+    )

@@ -1,0 +1,26 @@
+"""Images without labels, in a folder."""
+
+import logging
+import os
+
+from seedbed.config import setting
+from seedbed.data.image_files import ImageFiles
+from seedbed.data.images import is_image
+from seedbed.data.listing import files_under
+from seedbed.data.source import LocalPath, Source, SourceConfig
+from seedbed.errors import DataError, some_of
+
+logger = logging.getLogger(__name__)
+
+
+class Images(SourceConfig):
+    path: LocalPath = setting("Holds images at any depth. They have no labels.")
+
+    def open(self) -> Source:
+        found = files_under(self.path) if os.path.isdir(self.path) else ()
+        kinds = {os.path.relpath(file, self.path): is_image(file) for file in found}
+        if not any(kinds.values()):
+            raise DataError(f"{self.path}: is no folder of images. --data PATH gives another.")
+        if others := [name for name, is_one in kinds.items() if not is_one]:
+            logger.warning("%s: left out, as they are not images: %s.", self.path, some_of(others))
+        return ImageFiles(self.path, [name for name, is_one in kinds.items() if is_one], None)

@@ -1,0 +1,65 @@
+"""Token ids in TFRecord files, as tensor2tensor writes them."""
+
+import functools
+
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.example import parse_example
+from seedbed.data.records.files import Concatenation, RecordFile, open_record_files, require_key
+from seedbed.data.sequences.documents import Documents
+from seedbed.data.source import PathOrUrl, Record, SourceConfig
+from seedbed.errors import UnreadableRecordError
+
+
+class TokenRecords(SourceConfig):
+    files: tuple[PathOrUrl, ...] = setting(
+        "Files or patterns, such as /data/enwik8_l65k-train-*. Plain or gzip.", min_length=1
+    )
+    tokens_key: str = setting("Holds a record's ids.", default="targets")
+
+    def open(self) -> Documents:
+        return _Records(Concatenation(open_record_files(self.files)), self.tokens_key)
+
+
+class _Records(Documents):
+    def __init__(self, records: Concatenation, key: str) -> None:
+        self._records, self._key = records, key
+        scanned = [
+            cached(file.path, ("tokens", key), functools.partial(_scan, file, key))
+            for file in records.files
+        ]
+        self.lengths = np.concatenate([each["lengths"] for each in scanned])
+        self.vocabulary = 1 + max(int(each["largest"]) for each in scanned)
+
+    def span(self, index: int, start: int, stop: int) -> Record:
+        return {"tokens": _tokens(self._records.read(index), self._key)[start:stop]}
+
+    def key(self, index: int) -> str:
+        return self._records.key(index)
+
+    def place(self, index: int) -> str:
+        return self._records.place(index)
+
+
+def _scan(file: RecordFile, key: str) -> Columns:
+    require_key(file, key, "tokens_key")
+    lengths, largest = np.ones(len(file), np.int64), 0  # An unreadable record keeps one window.
+    with file.reading() as read:
+        for index in range(len(file)):
+            try:
+                tokens = _tokens(read(index), key)
+            except UnreadableRecordError:
+                continue
+            lengths[index], largest = len(tokens), max(largest, int(tokens.max(initial=0)))
+    return {"lengths": lengths, "largest": np.array(largest)}
+
+
+def _tokens(payload: bytes, key: str) -> np.ndarray:
+    values = parse_example(payload).get(key)
+    if values is None or not all(isinstance(x, int) for x in values[:1] + values[-1:]):
+        raise UnreadableRecordError(f"does not hold whole numbers under {key}")
+    if min(values, default=0) < 0:
+        raise UnreadableRecordError(f"holds a negative id under {key}")
+    return np.array(values, np.int64)

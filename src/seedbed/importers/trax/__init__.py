@@ -1,0 +1,26 @@
+"""Trax's gin files, read with the meaning that Trax 1.4.1 gives them."""
+
+from seedbed.errors import InputError
+from seedbed.importers.ledger import Ledger
+from seedbed.importers.trax.bindings import settle_the_rest
+from seedbed.importers.trax.inputs import read_inputs
+from seedbed.importers.trax.model import read_model, refuse_other_models
+from seedbed.importers.trax.optimizer import read_optimizer, read_schedule
+from seedbed.importers.trax.parse import owns, parse, recognises
+from seedbed.importers.trax.trainer import read_trainer
+
+NAME = "trax"
+
+__all__ = ["NAME", "owns", "parse", "read", "recognises"]
+
+
+def read(ledger: Ledger, base: str | None, text: str) -> None:
+    refuse_other_models(ledger)
+    if base is not None:
+        raise InputError("--base names a Model Garden experiment, and this config is Trax's.")
+    if ledger.mistakes:  # A lost include or macro explains whatever else would be missing.
+        return
+    for step in (read_model, read_inputs, read_optimizer, read_schedule, read_trainer):
+        with ledger.collecting_mistakes():
+            step(ledger)
+    settle_the_rest(ledger)

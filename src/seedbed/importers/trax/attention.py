@@ -1,0 +1,115 @@
+"""A Reformer's `attention_type`: one kind, or a list of them."""
+
+from typing import Any
+
+from seedbed.importers.trax.bindings import Call
+
+_TARGET = "task.model.attention"
+_SET_BY_THE_MODEL = ("n_heads", "d_qk", "d_v", "d_feature", "causal", "masked", "mode")
+_NOT_CAUSAL = (
+    "Upstream's LSH lets later tokens change earlier outputs, so its scores are no likelihoods. "
+    "Here a query sees only its latest predecessors in its own bucket."
+)
+
+
+def read_attention(model: Call) -> None:
+    stated = model.map("attention_type", _TARGET, Any, "@SelfAttention")
+    references = stated if isinstance(stated, list) else [stated]
+    layers = [model.referred_to("attention_type", each) for each in references]
+    readers = {"SelfAttention": _softmax, "LSHSelfAttention": _lsh, "CausalFavor": _favor}
+    model.inert("CausalFavor's heads always share d_model.", "d_attention_key", "d_attention_value")
+    kinds = []
+    for layer in layers:
+        if layer.name in readers:
+            layer.inert("The model passes its own.", *_SET_BY_THE_MODEL)
+            kinds.append(readers[layer.name](layer, model))
+        else:
+            kinds.append({"type": "full"})
+            note = f"Seedbed has no {layer.name}. It has: {', '.join(readers)}."
+            model.unsupported("attention_type", note)
+    model.put(_TARGET, kinds, "attention_type")
+
+
+def _favor(layer: Call, model: Call) -> dict[str, Any]:
+    layer.inert("It has no attention weights to drop.", "dropout")
+    stabiliser = layer.map("numerical_stabilizer", f"{_TARGET}.N.stabiliser", float, 1e-3)
+    return {"type": "favor", "stabiliser": stabiliser}
+
+
+def _softmax(layer: Call, model: Call) -> dict[str, Any]:
+    layer.only("share_qk", False, lacking="shared queries and keys outside LSH")
+    chunk = layer.map("chunk_len", f"{_TARGET}.N.chunk", int | None)
+    common = _common(layer, model, parallel_heads=None, memory=None, forget=chunk)
+    if chunk is None:
+        layer.inert("There are no chunks.", "n_chunks_before", "n_chunks_after")
+        return {"type": "full", **common}
+    layer.only("n_chunks_after", 0, lacking="view of later chunks")
+    before = layer.map("n_chunks_before", f"{_TARGET}.N.chunks_before", int, 0)
+    return {"type": "local", **common, "chunk": chunk, "chunks_before": before}
+
+
+def _lsh(layer: Call, model: Call) -> dict[str, Any]:
+    layer.inert("LSH always shares them.", "share_qk")
+    layer.inert("It only sizes a buffer.", "max_length_for_buckets")
+    layer.only("n_chunks_after", 0, lacking="view of later chunks")
+    kind = {
+        "type": "lsh",
+        **_common(layer, model, parallel_heads=1, memory=2048, forget=256),
+        "chunk": layer.map("chunk_len", f"{_TARGET}.N.chunk", int, 128),
+        "chunks_before": layer.map("n_chunks_before", f"{_TARGET}.N.chunks_before", int, 1),
+        "rounds": layer.map("n_hashes", f"{_TARGET}.N.rounds", int, 1),
+        "buckets": layer.map("n_buckets", f"{_TARGET}.N.buckets", int | list[int] | None),
+        "causal": not model.ledger.as_upstream,
+    }
+    if kind["causal"]:
+        model.changed("attention_type", _NOT_CAUSAL)
+        if not kind["chunks_before"]:
+            kind |= {"chunk": max(kind["chunk"] // 2, 1), "chunks_before": 1}
+            layer.changed("n_chunks_before", "Causal LSH looks back half a chunk, at equal cost.")
+    return kind
+
+
+def _common(
+    layer: Call, model: Call, parallel_heads: int | None, memory: int | None, forget: int | None
+) -> dict[str, Any]:
+    """The arguments are the layer's defaults."""
+    layer.only("bias", False, lacking="biases in this attention")
+    layer.inert("It only chooses an implementation.", "use_python_loop", "use_reference_code")
+    layer.only(
+        "output_dropout", 0, model.get("dropout", float, 0.1), lacking="rate of its own here"
+    )
+    at_once = layer.map(
+        "n_parallel_heads", f"{_TARGET}.N.parallel_heads", int | None, parallel_heads
+    )
+    kind = {
+        "key_width": model.map("d_attention_key", f"{_TARGET}.N.key_width", int, 64),
+        "parallel_heads": at_once or None,
+        "dropout": _dropout(layer, model),
+        "memory": layer.map("predict_mem_len", f"{_TARGET}.N.memory", int | None, memory),
+    }
+    value_width = model.map("d_attention_value", f"{_TARGET}.N.value_width", int, 64)
+    kind["value_width"] = None if value_width == kind["key_width"] else value_width
+    if kind["memory"]:
+        dropped = layer.map("predict_drop_len", f"{_TARGET}.N.forget", int | None, forget) or 1
+        kind["forget"] = (
+            dropped if layer.stated("predict_drop_len") else min(dropped, kind["memory"])
+        )
+    else:
+        layer.inert("Decoding remembers all that the layer can see.", "predict_drop_len")
+    return kind
+
+
+def _dropout(layer: Call, model: Call) -> float | None:
+    models = model.get("dropout", float, 0.1)
+    if (own := layer.get("attention_dropout", float, models)) == models:
+        layer.inert("The model passes its own dropout, which is the same.", "attention_dropout")
+    elif model.ledger.as_upstream:
+        layer.inert("Upstream replaces it by the model's dropout.", "attention_dropout")
+    else:
+        layer.changed(
+            "attention_dropout",
+            f"Upstream replaces it by the model's dropout of {models:g}. Seedbed applies it, as "
+            f"{_TARGET}.N.dropout.",
+        )
+        return own
+    return None

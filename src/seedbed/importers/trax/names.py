@@ -1,0 +1,58 @@
+"""Trax's names, and what earlier releases called them."""
+
+_RENAMED = {
+    "MultifactorSchedule": "multifactor",
+    "batch_fn": "batcher",
+    "batch_fun": "batcher",
+    "inputs": "data_streams",
+    "shuffle_and_batch_data.preprocess_fun": "data_streams.preprocess_fn",
+    "train.id_to_mask": "batcher.id_to_mask",
+    "train.lr_schedule": "train.lr_schedule_fn",
+    "train.save_steps": "train.checkpoints_at",
+}
+
+_TRAIN = """
+    adasum additional_eval_streams additional_eval_tasks additional_train_tasks callbacks
+    checkpoint_highest checkpoint_lowest checkpoints_at eval_frequency eval_steps has_weights
+    id_to_mask init_checkpoint inputs loss_chunk_size loss_fn lr_schedule lr_schedule_fn metrics
+    model n_weights_shards optimizer permanent_checkpoint_frequency permanent_checkpoints_at
+    random_seed save_graphs save_steps steps trainer_class use_loop use_memory_efficient_trainer"""
+TRAIN_ARGUMENTS = frozenset(_TRAIN.split())
+
+_CHOSEN_BY_REFERENCE = {
+    "a model": """
+        BERT ConfigurableTerraformer ConfigurableTransformer ConfigurableTransformerLM HourglassLM
+        MLP RNNLM Reformer Reformer2 ReformerLM ReformerShortenLM Resnet50 Transformer
+        TransformerLM WideResnet""",
+    "a kind of attention": """
+        CausalAttention CausalFavor DotProductCausalAttention LSHCausalAttention LSHSelfAttention
+        MemoryEfficientCausalAttention MixedLSHSelfAttention PureLSHSelfAttention SelfAttention
+        TimeBinCausalAttention""",
+    "an optimizer": "Adafactor Adam Momentum RMSProp SGD SM3",
+    "a schedule": "constant multifactor warmup warmup_and_rsqrt_decay",
+    "a step of the input": """
+        AddLossWeights AppendValue Batch BucketByLength ConcatenateToLMInput ConvertToUnicode
+        FilterByLength FilterEmptyExamples PadToLength Shuffle TFDS Tokenize TruncateToLength
+        addition_inputs bair_robot_pushing_hparams batcher c4_preprocess
+        cifar10_augmentation_flatten_preprocess data_streams lm1b_preprocess make_inputs
+        random_inputs sequence_copy_inputs simple_sequence_copy_inputs wmt_concat_preprocess
+        wmt_preprocess""",
+}
+ROLES = {name: role for role, names in _CHOSEN_BY_REFERENCE.items() for name in names.split()}
+"""Of the configurables that count only when something refers to them."""
+
+
+def current_name(selector: str) -> str:
+    """Modules have moved, so only the last part of a name counts."""
+    name = selector.rpartition(".")[2]
+    return _RENAMED.get(name, name)
+
+
+def canonical(key: str, is_macro: bool = False) -> str:
+    """`scope/Configurable.argument` in today's names, or `%macro`."""
+    scope, slash, rest = key.rpartition("/")
+    if is_macro or "." not in rest:
+        return f"%{key}"
+    selector, _, argument = rest.rpartition(".")
+    name = f"{current_name(selector)}.{argument}"
+    return f"{scope}{slash}{_RENAMED.get(name, name)}"

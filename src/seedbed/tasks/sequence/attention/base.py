@@ -1,0 +1,163 @@
+"""What all kinds share: the projections, and the loop over heads and examples."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array, lax
+from jaxtyping import Float
+
+from seedbed.config import Choice, setting
+from seedbed.nn import Dense, Mode, VarianceScaling, dropout, parameter
+from seedbed.tasks.sequence.positionwise import GLOROT, Sequences
+
+MAX_WIDTH = 2**17
+
+ByHead = Float[Array, "heads batch length depth"]
+
+
+class Site(NamedTuple):
+    """What a layer takes from the model around it."""
+
+    width: int
+    heads: int
+    length: int
+    dropout: float = 0
+    head_dropout: float = 0
+    """Of each head's share of the output, with one mask for all positions."""
+
+
+class Head(NamedTuple):
+    """One head's view of one example. While decoding, there is no axis of positions."""
+
+    query: Array
+    key: Array
+    value: Array
+    buckets: Any = None
+
+
+class AttentionConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "lsh": "seedbed.tasks.sequence.attention.lsh:Lsh",
+        "local": "seedbed.tasks.sequence.attention.softmax:Local",
+        "full": "seedbed.tasks.sequence.attention.softmax:Full",
+        "favor": "seedbed.tasks.sequence.attention.favor:Favor",
+    }
+
+    key_width: int | None = setting(
+        "Of each head. Unset: its share of the model's width.", default=None, gt=0, le=MAX_WIDTH
+    )
+    value_width: int | None = setting("Unset: `key_width`.", default=None, gt=0, le=MAX_WIDTH)
+    projections: Literal["per_head", "dense"] = setting(
+        "A kernel for each head and no biases, as in Trax's Reformer; or ordinary dense layers.",
+        default="per_head",
+    )
+    parallel_heads: int | None = setting(
+        "Heads computed at once; fewer need less memory. Unset: all.", default=None, gt=0
+    )
+
+    @abc.abstractmethod
+    def build(self, site: Site) -> "Attention": ...
+
+    @property
+    def is_causal(self) -> bool:
+        return True
+
+
+class Attention(nnx.Module):
+    shares_keys = False
+    """Its keys are made from its queries."""
+
+    def __init__(self, config: AttentionConfig, site: Site) -> None:
+        self.site, self.parallel_heads = site, config.parallel_heads
+        self.key_width = config.key_width or site.width // site.heads
+        self.value_width = config.value_width or self.key_width
+        layer = _PerHead if config.projections == "per_head" else _Split
+        self.query = layer(site, self.key_width)
+        self.key = None if self.shares_keys else layer(site, self.key_width)
+        self.value = layer(site, self.value_width)
+        self.out = layer(site, self.value_width, is_output=True)
+
+    @abc.abstractmethod
+    def mix(self, head: Head, rng: Array | None) -> Float[Array, "length depth"]:
+        """`rng` is for dropout, and is None outside training."""
+
+    @abc.abstractmethod
+    def empty_memory(self, length: int, dtype: Any) -> Any:
+        """What one head of one example remembers while it decodes up to `length` tokens."""
+
+    @abc.abstractmethod
+    def mix_next(self, memory: Any, head: Head, position: Array) -> tuple[Array, Any]:
+        """The last row of `mix`, and the new memory."""
+
+    def hashed(self, query: ByHead, mode: Mode) -> Array | None:
+        return None
+
+    def __call__(self, x: Sequences, mode: Mode, buckets: Any = None) -> tuple[Sequences, Any]:
+        heads, rngs = self._heads(x, mode, buckets), None
+        if mode.training:
+            split = jax.vmap(lambda key: jax.random.split(key, self.site.heads), out_axes=1)
+            rngs = split(mode.fork("weights").keys())
+
+        def one_head(inputs: Any) -> Array:
+            return jax.vmap(self.mix)(*inputs)
+
+        if (self.parallel_heads or self.site.heads) < self.site.heads:
+            size = None if self.parallel_heads == 1 else self.parallel_heads
+            mixed = lax.map(jax.checkpoint(one_head), (heads, rngs), batch_size=size)
+        else:
+            mixed = jax.vmap(one_head)((heads, rngs))
+        return self.out.merge(mixed.astype(x.dtype), mode.fork("out")), heads.buckets
+
+    def start(self, batch: int, length: int, dtype: Any) -> Any:
+        def for_all(x: Array) -> Array:
+            return jnp.broadcast_to(x, (self.site.heads, batch, *x.shape))
+
+        return jax.tree.map(for_all, self.empty_memory(length, dtype))
+
+    def step(self, memory: Any, x: Sequences, position: Array, mode: Mode) -> tuple[Sequences, Any]:
+        """For sequences of one token."""
+        heads = jax.tree.map(lambda each: each[:, :, 0], self._heads(x, mode, None))
+        mix = jax.vmap(jax.vmap(lambda *own: self.mix_next(own[0], own[1], position)))
+        mixed, memory = mix(memory, heads)
+        return self.out.merge(mixed[:, :, None].astype(x.dtype), mode), memory
+
+    def _heads(self, x: Sequences, mode: Mode, buckets: Any) -> Head:
+        query = self.query.split(x)
+        key = query if self.key is None else self.key.split(x)
+        buckets = self.hashed(query, mode.fork("hash")) if buckets is None else buckets
+        return Head(query, key, self.value.split(x), buckets)
+
+
+class _PerHead(nnx.Module):
+    def __init__(self, site: Site, depth: int, is_output: bool = False) -> None:
+        variance = 2 / (site.width + site.heads * depth)  # Glorot's, for all heads together.
+        shape = (depth, site.width) if is_output else (site.width, depth)
+        init = VarianceScaling(scale=variance, fan="none", distribution="uniform")
+        self.kernel, self.rate = parameter((site.heads, *shape), init), site.head_dropout
+
+    def split(self, x: Sequences) -> ByHead:
+        return jnp.einsum("bnw,hwd->hbnd", x, self.kernel[...])
+
+    def merge(self, x: ByHead, mode: Mode) -> Sequences:
+        kernel = self.kernel[...]
+        if not (mode.training and self.rate):
+            return jnp.einsum("hbnd,hdw->bnw", x, kernel)
+        heads, _, width = kernel.shape
+        kept = dropout(jnp.ones((x.shape[1], heads, 1, width), x.dtype), self.rate, mode)
+        return jnp.einsum("hbnd,bhdw->bnw", x, kernel * kept)
+
+
+class _Split(Dense):
+    def __init__(self, site: Site, depth: int, is_output: bool = False) -> None:
+        inner, self.heads = site.heads * depth, site.heads
+        super().__init__(*((inner, site.width) if is_output else (site.width, inner)), init=GLOROT)
+
+    def split(self, x: Sequences) -> ByHead:
+        return jnp.moveaxis(self(x).reshape(*x.shape[:2], self.heads, -1), 2, 0)
+
+    def merge(self, x: ByHead, mode: Mode) -> Sequences:
+        return self(jnp.moveaxis(x, 0, 2).reshape(*x.shape[1:3], -1))

@@ -1,0 +1,130 @@
+"""Softmax attention over all earlier positions, or over the nearest chunks of them."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from seedbed.config import Share, setting
+from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig, Head, Site
+from seedbed.tasks.sequence.positionwise import cut, joined
+
+HIDDEN = -1e9
+
+
+class Full(AttentionConfig):
+    """Every earlier position, at a cost that grows with the square of the length."""
+
+    dropout: Share | None = setting("Of the attention weights. Unset: the model's.", default=None)
+    memory: int | None = setting(
+        "The most tokens that `sample` remembers. Unset: all.", default=None, gt=0
+    )
+    forget: int = setting("The oldest tokens that it drops when that is full.", default=1, gt=0)
+
+    def build(self, site: Site) -> Attention:
+        return Windowed(self, site, chunk=None, chunks_before=0)
+
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.memory else {"forget": "memory is not set"}
+
+    @pydantic.model_validator(mode="after")
+    def _forgets_no_more_than_it_has(self) -> Self:
+        if self.forget > (self.memory or self.forget):
+            raise ValueError(f"forget is {self.forget}, and may not exceed memory.")
+        return self
+
+
+class Local(Full):
+    """The earlier positions in its own chunk, and in a few chunks before that."""
+
+    chunk: int = setting("Positions in a chunk.", default=128, gt=0, le=2**20)
+    chunks_before: int = setting("How many more chunks a query sees.", default=1, ge=0, le=64)
+
+    def build(self, site: Site) -> Attention:
+        return Windowed(self, site, self.chunk, self.chunks_before)
+
+
+class Memory(NamedTuple):
+    """A ring: the token at a position is in the row `position % rows`."""
+
+    key: Array
+    value: Array
+    buckets: Any = None
+
+    def with_token(self, token: "Memory", position: Array) -> "Memory":
+        return jax.tree.map(lambda ring, x: ring.at[position % len(ring)].set(x), self, token)
+
+
+class Windowed(Attention):
+    def __init__(self, config: Full, site: Site, chunk: int | None, chunks_before: int) -> None:
+        super().__init__(config, site)
+        self.rate = site.dropout if config.dropout is None else config.dropout
+        self.chunk, self.chunks_before = chunk, chunks_before
+        self.memory, self.forget = config.memory, config.forget
+
+    def mix(self, head: Head, rng: Array | None) -> Array:
+        length = len(head.query)
+        size = self.chunk or length
+        query, key, value = (cut(x, size) for x in head[:3])
+        back = distances(size, self.chunks_before)
+        visible = (back >= 0) & (back <= cut(jnp.arange(length), size)[..., None])
+        keys, values = (with_chunks_before(x, self.chunks_before) for x in (key, value))
+        return joined(self.attend(query, keys, values, visible, HIDDEN, rng)[0], length)
+
+    def empty_memory(self, length: int, dtype: Any) -> Memory:
+        reach = self.chunk * (self.chunks_before + 1) if self.chunk else length
+        return self._ring(min(length, reach), dtype)
+
+    def mix_next(self, memory: Memory, head: Head, position: Array) -> tuple[Array, Memory]:
+        memory = memory.with_token(Memory(head.key, head.value), position)
+        first = self._oldest_remembered(position)
+        if self.chunk:
+            first = jnp.maximum(first, (position // self.chunk - self.chunks_before) * self.chunk)
+        ages = (position - jnp.arange(len(memory.key))) % len(memory.key)
+        visible = ages <= position - first
+        return self.attend(head.query[None], *memory[:2], visible, HIDDEN, None)[0][0], memory
+
+    def attend(
+        self,
+        query: Float[Array, "... queries depth"],
+        key: Float[Array, "... keys depth"],
+        value: Float[Array, "... keys width"],
+        visible: Bool[Array, "... queries keys"],
+        otherwise: Any,
+        rng: Array | None,
+    ) -> tuple[Float[Array, "... queries width"], Float[Array, "... queries"]]:
+        """The outputs, and the log of each softmax's divisor. Chunks share a dropout mask."""
+        query = query / math.sqrt(query.shape[-1])
+        scores = jnp.einsum("...qd,...kd->...qk", query, key, preferred_element_type=jnp.float32)
+        scores = jnp.where(visible, scores, otherwise)
+        peak = lax.stop_gradient(scores.max(-1, keepdims=True))
+        weights = jnp.exp(scores - peak)
+        total = weights.sum(-1, keepdims=True)
+        if rng is not None and self.rate:
+            weights *= jax.random.bernoulli(rng, 1 - self.rate, scores.shape[-2:]) / (1 - self.rate)
+        mixed = jnp.matmul(weights.astype(value.dtype), value, preferred_element_type=jnp.float32)
+        return mixed / total, (peak + jnp.log(total))[..., 0]
+
+    def _ring(self, rows: int, dtype: Any) -> Memory:
+        rows = min(rows, self.memory or rows)
+        return Memory(*(jnp.zeros((rows, n), dtype) for n in (self.key_width, self.value_width)))
+
+    def _oldest_remembered(self, position: Array) -> Array:
+        if self.memory is None:
+            return jnp.zeros_like(position)
+        return jnp.maximum((position - self.memory) // self.forget + 1, 0) * self.forget
+
+
+def with_chunks_before(chunks: Array, count: int) -> Array:
+    """Each chunk after the `count` before it. The first ones wrap around to the last."""
+    return jnp.concatenate([jnp.roll(chunks, n, 0) for n in range(count, -1, -1)], 1)
+
+
+def distances(chunk: int, chunks_before: int) -> Array:
+    """How far each row of `with_chunks_before` lies behind each query of its chunk."""
+    return jnp.arange(chunk)[:, None] - np.arange(-chunks_before * chunk, chunk)

@@ -1,0 +1,170 @@
+"""Language models: the Reformer and the plain Transformer, from the same parts."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import pydantic
+from flax import nnx
+from jax import Array
+from jaxtyping import Float, Int
+
+from seedbed.config import Choice, Share, setting
+from seedbed.nn import Activation, Dense, LayerNorm, Mode, VarianceScaling, parameter
+from seedbed.nn.residual import Streams
+from seedbed.tasks.sequence.attention.base import MAX_WIDTH, AttentionConfig, Site
+from seedbed.tasks.sequence.attention.lsh import Lsh
+from seedbed.tasks.sequence.attention.softmax import Full
+from seedbed.tasks.sequence.positions import Axial, Extent, Learned, PositionsConfig, Sinusoidal
+from seedbed.tasks.sequence.positionwise import GLOROT, Positions, Sequences, dropped
+from seedbed.tasks.sequence.stack import BlockPlan, Stack
+
+Tokens = Int[Array, "batch length"]
+
+
+_Kinds = tuple[AttentionConfig, ...]
+_KINDS = "A list of kinds, which the layers repeat."
+
+
+class ModelConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "reformer": "seedbed.tasks.sequence.models:Reformer",
+        "shorten": "seedbed.tasks.sequence.shorten:Shorten",
+        "transformer": "seedbed.tasks.sequence.models:Transformer",
+    }
+
+    width: int = setting("Of each stream.", default=512, gt=0, le=MAX_WIDTH)
+    depth: int = setting("Blocks.", default=6, gt=0, le=1024)
+    heads: int = setting("Of each attention layer.", default=8, gt=0, le=1024)
+    mlp_width: int = setting("Of the feed-forward layers.", default=2048, gt=0, le=8 * MAX_WIDTH)
+    mlp_chunk: int | None = setting(
+        "Positions that they take at once, to save memory. Unset: all.", default=None, gt=0
+    )
+    attention: _Kinds = setting(_KINDS, default=(Lsh(),), min_length=1)
+    positions: PositionsConfig = setting("Added to the embeddings.", default=Axial())
+    activation: Activation = setting("gelu is Trax's FastGelu.", default="gelu")
+    dropout: Share = setting("Of embeddings, attention and feed-forward layers.", default=0.0)
+    norm_epsilon: float = setting("Of the layer norms.", default=1e-6, gt=0)
+
+    @abc.abstractmethod
+    def build(self, vocabulary: int, extent: Extent) -> "LanguageModel": ...
+
+    @property
+    def token_width(self) -> int:
+        return self.width
+
+    def plan(self, length: int, reformer_dropout: bool) -> BlockPlan:
+        site = Site(self.width, self.heads, length, self.dropout)
+        sizes = (self.mlp_width, self.mlp_chunk)
+        return BlockPlan(site, *sizes, self.activation, self.norm_epsilon, reformer_dropout)
+
+    @pydantic.model_validator(mode="after")
+    def _parts_divide(self) -> Self:
+        if self.depth % len(self.attention):
+            raise ValueError(
+                f"depth is {self.depth}, and must be a multiple of the {len(self.attention)} "
+                "kinds of attention."
+            )
+        if self.width % self.heads and not all(kind.key_width for kind in self.attention):
+            raise ValueError(
+                f"{self.heads} heads cannot share a width of {self.width}. Change either, or set "
+                "the attention's key_width."
+            )
+        return self
+
+
+class Reformer(ModelConfig):
+    """Trax's ReformerLM: two streams, so that each block's input follows from its output."""
+
+    reversible: bool = setting(
+        "Store no activations. false gives the same results, faster and in more memory.",
+        default=True,
+    )
+
+    def build(self, vocabulary: int, extent: Extent) -> "LanguageModel":
+        stack = Stack(self.attention, self.depth, self.plan(extent.length, True), self.reversible)
+        return Decoder(self, stack, Embedder(self, vocabulary, extent, True), streams=2)
+
+
+class Transformer(ModelConfig):
+    """Trax's TransformerLM: one stream, with a layer norm before each branch."""
+
+    attention: _Kinds = setting(_KINDS, default=(Full(projections="dense"),), min_length=1)
+    positions: PositionsConfig = setting("Added to the embeddings.", default=Learned())
+    activation: Activation = setting("gelu is Trax's FastGelu.", default="relu")
+
+    def build(self, vocabulary: int, extent: Extent) -> "LanguageModel":
+        stack = Stack(self.attention, self.depth, self.plan(extent.length, False), False)
+        return Decoder(self, stack, Embedder(self, vocabulary, extent, False), streams=1)
+
+
+class Embedder(nnx.Module):
+    def __init__(
+        self, config: ModelConfig, vocabulary: int, extent: Extent, reformer_dropout: bool
+    ) -> None:
+        self.vocabulary, width = vocabulary, config.token_width
+        init = VarianceScaling(scale=1, fan="out", distribution="uniform")
+        self.tokens = parameter((vocabulary, width), init)
+        self.positions = config.positions.build(width, extent)
+        self.rate, self.shares_masks = config.dropout, reformer_dropout
+        self.drops_positions = reformer_dropout and not isinstance(config.positions, Sinusoidal)
+
+    def __call__(self, previous: Tokens, positions: Positions, mode: Mode) -> Sequences:
+        x = self.tokens[...][previous].astype(jnp.float32)
+        places = jnp.broadcast_to(self.positions(positions, mode.fork("offsets")), x.shape)
+        if self.drops_positions:
+            places = dropped(places, self.rate, mode.fork("positions"), None)
+        keyed_by = None if self.shares_masks else positions
+        return dropped(x, self.rate, mode.fork("embedding"), keyed_by) + places
+
+
+class LanguageModel(nnx.Module):
+    """Its output at a position predicts the token there. Token 0 stands before the first."""
+
+    embedding: Embedder
+    head: Dense
+
+    def __call__(self, tokens: Tokens, mode: Mode) -> Float[Array, "batch length vocabulary"]:
+        return self.head(self.features(tokens, mode))
+
+    @abc.abstractmethod
+    def features(self, tokens: Tokens, mode: Mode) -> Sequences:
+        """What `head` turns into logits."""
+
+    @abc.abstractmethod
+    def start(self, batch: int, length: int, mode: Mode) -> Any:
+        """An empty memory, for decoding up to `length` tokens."""
+
+    @abc.abstractmethod
+    def step(
+        self, memory: Any, previous: Int[Array, " batch"], position: Array, mode: Mode
+    ) -> tuple[Float[Array, "batch vocabulary"], Any]:
+        """The logits at `position`, given the token before it; and the new memory."""
+
+    def embedded(self, tokens: Tokens, mode: Mode) -> Sequences:
+        previous = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)))
+        return self.embedding(previous, jnp.arange(tokens.shape[1]), mode)
+
+
+class Decoder(LanguageModel):
+    def __init__(self, config: ModelConfig, stack: Stack, embedding: Embedder, streams: int):
+        self.embedding, self.blocks, self.streams = embedding, stack, streams
+        self.norm = LayerNorm(streams * config.width, config.norm_epsilon)
+        self.head = Dense(streams * config.width, embedding.vocabulary, GLOROT)
+        self.last_dropout = config.dropout if embedding.shares_masks else 0
+
+    def features(self, tokens: Tokens, mode: Mode) -> Sequences:
+        return self._joined(self.blocks((self.embedded(tokens, mode),) * self.streams, mode), mode)
+
+    def start(self, batch: int, length: int, mode: Mode) -> Any:
+        return self.blocks.start(batch, length, mode)
+
+    def step(self, memory: Any, previous: Array, position: Array, mode: Mode) -> tuple[Array, Any]:
+        x = self.embedding(previous[:, None], position[None], mode)
+        streams, memory = self.blocks.step(memory, (x,) * self.streams, position, mode)
+        return self.head(self._joined(streams, mode))[:, 0], memory
+
+    def _joined(self, streams: Streams, mode: Mode) -> Sequences:
+        x = self.norm(jnp.concatenate(streams, -1)).astype(mode.dtype)
+        return dropped(x, self.last_dropout, mode.fork("features"), None)

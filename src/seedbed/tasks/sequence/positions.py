@@ -1,0 +1,176 @@
+"""How a model knows where in the sequence it is."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+from flax import nnx
+
+from seedbed.config import Choice, setting
+from seedbed.nn import Mode, VarianceScaling, parameter
+from seedbed.tasks.sequence.positionwise import Positions, Sequences
+
+MAX_LENGTH = 2**24
+
+
+class Extent(NamedTuple):
+    """The sequences that a model is built for."""
+
+    length: int
+    grid: tuple[int, ...]
+    """Axes that cover the length, such as rows, columns and channels."""
+
+    @classmethod
+    def flat(cls, length: int) -> "Extent":
+        side = math.isqrt(length)
+        return cls(length, (side, -(-length // side)))
+
+
+class Encoding(nnx.Module):
+    limit: int
+    """How many positions it has."""
+
+    @abc.abstractmethod
+    def __call__(self, positions: Positions, mode: Mode) -> Sequences:
+        """The batch axis may have size 1."""
+
+
+class PositionsConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "axial": "seedbed.tasks.sequence.positions:Axial",
+        "learned": "seedbed.tasks.sequence.positions:Learned",
+        "sinusoidal": "seedbed.tasks.sequence.positions:Sinusoidal",
+    }
+
+    @abc.abstractmethod
+    def build(self, width: int, extent: Extent) -> Encoding: ...
+
+    def check(self, width: int, extent: Extent) -> None:
+        """Raises ValueError if it does not fit."""
+        return
+
+
+class Axial(PositionsConfig):
+    """A small table for each axis of a grid. A position's vectors are laid end to end."""
+
+    shape: tuple[pydantic.PositiveInt, ...] | None = setting(
+        "Unset: an image's rows, columns and channels, or else a square.",
+        default=None,
+        min_length=1,
+        max_length=8,
+    )
+    widths: tuple[pydantic.PositiveInt, ...] | None = setting(
+        "Each axis's share of the embedding's width. Unset: equal shares.", default=None
+    )
+
+    def build(self, width: int, extent: Extent) -> Encoding:
+        shape = self.shape or extent.grid
+        equal = [len(part) for part in np.array_split(range(width), len(shape))]
+        return _AxialTables(shape, self.widths or tuple(equal))
+
+    def check(self, width: int, extent: Extent) -> None:
+        shape = self.shape or extent.grid
+        if not extent.length <= math.prod(shape) <= 2 * MAX_LENGTH:
+            raise ValueError(
+                f"the axial shape {list(shape)} holds {math.prod(shape):,} positions, and a "
+                f"sequence has {extent.length:,}. Change model.positions.shape, or set it to null."
+            )
+        if self.widths and (len(self.widths), sum(self.widths)) != (len(shape), width):
+            raise ValueError(
+                f"the axial widths {list(self.widths)} must be {len(shape)} numbers that add up "
+                f"to {width}. Change model.positions.widths, or set it to null."
+            )
+        if width < len(shape):
+            raise ValueError(f"{len(shape)} axes need a width of {len(shape)} or more.")
+
+
+class Learned(PositionsConfig):
+    """A table with a row for each position, which starts as interleaved sines and cosines."""
+
+    length: int | None = setting(
+        "Its rows. Unset: the sequence's length.", default=None, gt=0, le=MAX_LENGTH
+    )
+
+    def build(self, width: int, extent: Extent) -> Encoding:
+        return _Table(self.length or extent.length, width)
+
+    def check(self, width: int, extent: Extent) -> None:
+        if (self.length or extent.length) < extent.length:
+            raise ValueError(
+                f"the table of positions has {self.length:,} rows, and a sequence has "
+                f"{extent.length:,}. Raise model.positions.length, or set it to null."
+            )
+
+
+class Sinusoidal(PositionsConfig):
+    """Fixed sines and cosines, which also go on past the training length."""
+
+    layout: Literal["interleaved", "halves"] = setting(
+        "halves puts all the sines first, as Trax does.", default="interleaved"
+    )
+    max_offset: int = setting(
+        "Half of the training sequences start at a random position below this.",
+        default=0,
+        ge=0,
+        le=MAX_LENGTH,
+    )
+
+    def build(self, width: int, extent: Extent) -> Encoding:
+        return _Waves(self, width)
+
+
+class _AxialTables(Encoding):
+    def __init__(self, shape: tuple[int, ...], widths: tuple[int, ...]) -> None:
+        self.grid, self.limit = shape, math.prod(shape)
+        for axis, width in enumerate(widths):
+            along = [size if n == axis else 1 for n, size in enumerate(shape)]
+            table = parameter((*along, width), VarianceScaling(scale=1, fan="none"))
+            setattr(self, f"axis{axis}", table)
+
+    def __call__(self, positions: Positions, mode: Mode) -> Sequences:
+        tables = [getattr(self, f"axis{axis}")[...] for axis in range(len(self.grid))]
+        places = jnp.unravel_index(positions, self.grid)
+        rows = [x.reshape(-1, x.shape[-1])[at] for x, at in zip(tables, places, strict=True)]
+        return jnp.concatenate(rows, -1)[None]
+
+
+class _Table(Encoding):
+    def __init__(self, length: int, width: int) -> None:
+        self.table, self.limit = parameter((length, width), _WaveTable()), length
+
+    def __call__(self, positions: Positions, mode: Mode) -> Sequences:
+        return self.table[...][positions][None]
+
+
+class _Waves(Encoding):
+    def __init__(self, config: Sinusoidal, width: int) -> None:
+        self.config, self.width, self.limit = config, width, MAX_LENGTH
+
+    def __call__(self, positions: Positions, mode: Mode) -> Sequences:
+        at = positions[None]
+        if mode.training and (most := self.config.max_offset):
+            drawn = jax.vmap(lambda key: jax.random.randint(key, (1,), -most, most))(mode.keys())
+            at = at + jnp.maximum(drawn, 0)
+        angles = at[..., None] * _frequencies(self.width)
+        axis = -1 if self.config.layout == "interleaved" else -2
+        waves = jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis)
+        return waves.reshape(*at.shape, -1)[..., : self.width]
+
+
+@dataclasses.dataclass(frozen=True)
+class _WaveTable:
+    def __call__(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        length, width = shape
+        angles = np.arange(length)[:, None] * _frequencies(width)
+        waves = np.stack([np.sin(angles), np.cos(angles)], -1).reshape(length, -1)
+        return waves[:, :width].astype(np.float32)
+
+
+def _frequencies(width: int) -> np.ndarray:
+    return 10_000.0 ** (-np.arange(0, width, 2) / width)

@@ -1,0 +1,48 @@
+"""Work that treats each position on its own, and so can be done a piece at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from seedbed.nn import Mode, VarianceScaling, dropout
+
+GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
+
+Sequences = Float[Array, "batch length width"]
+Positions = Int[Array, " length"]
+
+
+def cut(x: Array, size: int, axis: int = 0, fill: int = 0) -> Array:
+    """Turns `axis` into (chunks, size), after padding its end."""
+    padding = [(0, -x.shape[axis] % size if n == axis else 0) for n in range(x.ndim)]
+    padded = jnp.pad(x, padding, constant_values=fill)
+    return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
+
+
+def joined(x: Array, length: int, axis: int = 0) -> Array:
+    """Undoes `cut`."""
+    whole = x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
+    return lax.slice_in_dim(whole, 0, length, axis=axis)
+
+
+def in_chunks(function: Callable[..., Any], size: int | None, *arrays: Array) -> Any:
+    """`function(positions, *arrays)`, with the intermediate values of one chunk at a time."""
+    length = arrays[0].shape[1]
+    if size is None or size >= length:
+        return function(jnp.arange(length), *arrays)
+    chunks = (cut(jnp.arange(length), size), *(cut(x, size, 1).swapaxes(0, 1) for x in arrays))
+    results = lax.map(jax.checkpoint(lambda chunk: function(*chunk)), chunks)
+    return jax.tree.map(lambda y: joined(y.swapaxes(0, 1), length, 1), results)
+
+
+def dropped(x: Sequences, rate: float, mode: Mode, positions: Positions | None) -> Sequences:
+    """Dropout keyed by position, so that chunks change nothing. Without, all share one mask."""
+    if not mode.training or rate == 0:
+        return x
+    if positions is None:
+        return x * dropout(jnp.ones_like(x[:, :1]), rate, mode)
+    return jax.vmap(lambda row, at: dropout(row, rate, mode.at(at)), (1, 0), 1)(x, positions)

@@ -1,0 +1,114 @@
+"""The sequence task: examples, the loss and bits a token."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.data.listing import files_under
+from seedbed.errors import DataError
+from seedbed.metrics import Mean, Metric
+from seedbed.nn import Mode
+from seedbed.scores import Scores
+from seedbed.task import Task
+from seedbed.tasks.sequence.config import SequenceConfig
+from seedbed.tasks.sequence.models import LanguageModel
+from seedbed.tasks.sequence.positionwise import Positions, Sequences, in_chunks
+
+NO_LIKELIHOOD = "not a likelihood: with Trax's LSH, later tokens change earlier predictions"
+
+
+class Scored(NamedTuple):
+    """Of each token. The logits are never whole."""
+
+    nats: Array
+    is_top: Array
+
+
+class SequenceTask(Task):
+    def __init__(self, config: SequenceConfig, vocabulary: int) -> None:
+        self.config, self.vocabulary, self.length = config, vocabulary, config.tokens.extent.length
+        is_causal = all(kind.is_causal for kind in config.model.attention)
+        self._caveat = {} if is_causal else {"note": NO_LIKELIHOOD}
+
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        tokens, weights = self.config.tokens.encode(fetch(index), rng, training)
+        if len(tokens) > self.length:
+            raise DataError(
+                f"Record {index} has {len(tokens):,} tokens. Raise task.tokens.length, or make "
+                "the source a seedbed.data.sequences.documents.Documents, which is cut to fit."
+            )
+        self._refuse_larger_ids(f"Record {index}", int(tokens.max(initial=0)) + 1)
+        example = self.blank_example()
+        example["tokens"][: len(tokens)], example["weights"][: len(tokens)] = tokens, weights
+        return example
+
+    def blank_example(self) -> Example:
+        length = self.length
+        return {"tokens": np.zeros(length, np.int32), "weights": np.zeros(length, np.float32)}
+
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        tokens = rng.integers(self.vocabulary, size=self.length, dtype=np.int32)
+        return {"tokens": tokens, "weights": np.ones(self.length, np.float32)}
+
+    def build_model(self, rngs: nnx.Rngs) -> LanguageModel:
+        return self.config.model.build(self.vocabulary, self.config.tokens.extent)
+
+    def forward(self, model: LanguageModel, batch: Batch, mode: Mode) -> Scored:
+        def score(positions: Positions, features: Sequences, tokens: Array) -> Scored:
+            logits = model.head(features).astype(jnp.float32)
+            is_target = tokens[..., None] == jnp.arange(self.vocabulary)
+            nats = jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
+            return Scored(nats, logits.argmax(-1) == tokens)
+
+        features = model.features(batch["tokens"], mode)
+        return in_chunks(score, self.config.loss_chunk, features, batch["tokens"])
+
+    def loss(self, outputs: Scored, batch: Batch) -> dict[str, Mean]:
+        return {"cross_entropy": Mean.of(outputs.nats, _weights(batch))}
+
+    def metrics(self, outputs: Scored, batch: Batch) -> dict[str, Metric]:
+        return {
+            "bits_per_token": Mean.of(outputs.nats / math.log(2), _weights(batch)),
+            "accuracy": Mean.of(outputs.is_top, _weights(batch)),
+        }
+
+    def predictions(self, outputs: Scored, batch: Batch) -> dict[str, Array]:
+        bits = jax.vmap(Mean.of)(outputs.nats / math.log(2), batch["weights"])
+        return {"bits_per_token": bits.compute(), "tokens": (batch["weights"] > 0).sum(1)}
+
+    def check_split(self, source: Source) -> None:
+        self.config.refuse_other_records(source)
+        self._refuse_larger_ids(f"{source.place(0)}: its split", source.vocabulary or 0)
+
+    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
+        return super().scores(metrics) | self._caveat
+
+    def input_files(self, folder: Path) -> list[str]:
+        return list(filter(self.config.tokens.takes, files_under(folder)))
+
+    def read_input(self, file: Path) -> Record:
+        return self.config.tokens.read(file)
+
+    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
+        return super().describe(prediction) | self._caveat
+
+    def _refuse_larger_ids(self, holder: str, needed: int) -> None:
+        if needed > self.vocabulary:
+            raise DataError(
+                f"{holder} holds the id {needed - 1:,}, and the model has {self.vocabulary:,} "
+                f"tokens. Train with task.vocabulary={needed} or more."
+            )
+
+
+def _weights(batch: Batch) -> Array:
+    return batch["weights"] * batch["valid"][:, None]

@@ -1,0 +1,256 @@
+"""How a record becomes a row of tokens, and a sampled row a picture or a text."""
+
+import abc
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import cv2
+import numpy as np
+import pydantic
+
+from seedbed.config import Choice, setting
+from seedbed.data import Record, Source
+from seedbed.data.images import is_image, read_image
+from seedbed.data.sequences.arrays import Arrays
+from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.text import Texts
+from seedbed.data.transforms import Box, ImageFormat, ImageTransform, Size
+from seedbed.errors import DataError, InputError, UnreadableRecordError
+from seedbed.tasks.sequence.positions import MAX_LENGTH, Extent
+
+Row = tuple[np.ndarray, np.ndarray]
+"""Tokens, and the weight of each in the loss."""
+
+
+class TokensConfig(Choice):
+    types: ClassVar[Mapping[str, str]] = {
+        "pixels": "seedbed.tasks.sequence.tokens:Pixels",
+        "text": "seedbed.tasks.sequence.tokens:Text",
+        "ids": "seedbed.tasks.sequence.tokens:Ids",
+    }
+
+    reads: ClassVar[tuple[str, ...]]
+    """The keys of a record, any of which it can take."""
+
+    @property
+    @abc.abstractmethod
+    def extent(self) -> Extent: ...
+
+    @property
+    def vocabulary(self) -> int | None:
+        """None where only the data can tell."""
+        return None
+
+    @abc.abstractmethod
+    def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row: ...
+
+    @abc.abstractmethod
+    def read(self, file: Path) -> Record:
+        """A file given to `predict`."""
+
+    @abc.abstractmethod
+    def prompt(self, text: str) -> np.ndarray:
+        """The tokens that `--prompt` stands for."""
+
+    @abc.abstractmethod
+    def decode(self, tokens: np.ndarray) -> str | np.ndarray:
+        """A text or a picture."""
+
+    def drawable(self, vocabulary: int) -> range:
+        """The tokens that `decode` understands."""
+        return range(vocabulary)
+
+    def takes(self, file: str) -> bool:
+        """Whether `predict` picks this file from a folder."""
+        return True
+
+    def for_data(self, train: Source) -> Self:
+        return self
+
+
+class Pixels(TokensConfig):
+    """An image row by row, pixel by pixel, red, green, then blue. 0 is a value like any other."""
+
+    reads: ClassVar[tuple[str, ...]] = ("image",)
+
+    size: Size = setting(
+        "Height and width, or one number. Other images are cut to that shape and resized.",
+        default=(32, 32),
+    )
+    channels: Literal[1, 3] = setting("1 is grey.", default=3)
+    augment: tuple[ImageTransform, ...] = setting("Applied after that, in training.", default=())
+    label: bool = setting(
+        "Append the class's id as a last token. Evaluation then scores only that.", default=False
+    )
+    pixel_weight: float = setting(
+        "Of each pixel in training, beside the label's 1.", default=0.01, ge=0
+    )
+    classes: tuple[str, ...] | None = setting("By id. Unset: from the data.", default=None)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (*self.size, self.channels)
+
+    @property
+    def extent(self) -> Extent:
+        length = math.prod(self.shape)
+        return Extent.flat(length + 1) if self.label else Extent(length, self.shape)
+
+    @property
+    def vocabulary(self) -> int:
+        return max(256, len(self.classes or ()) * self.label)
+
+    def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
+        image = self._fitted(record["image"])
+        for transform in self.augment if training else ():
+            image = transform(image, self._format, rng)
+        tokens = self._flat(image)
+        if not self.label:
+            return tokens, np.ones(len(tokens))
+        weights = np.full(len(tokens), self.pixel_weight * training)
+        return np.append(tokens, self._class_id(record)), np.append(weights, 1)
+
+    def read(self, file: Path) -> Record:
+        if self.label:
+            raise InputError("This run scores only labels, which files lack. Use eval --data.")
+        return {"image": read_image(file)}
+
+    def prompt(self, text: str) -> np.ndarray:
+        try:
+            tokens = self._flat(self._fitted(read_image(os.path.expanduser(text))))
+        except UnreadableRecordError as error:
+            raise InputError(
+                f"{text} {error}. For this run, --prompt names an image, whose upper half is kept."
+            ) from None
+        return tokens[: self.size[0] // 2 * self.size[1] * self.channels]
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        picture = np.zeros(math.prod(self.shape), np.uint8)
+        picture[: len(tokens)] = tokens[: len(picture)]
+        return picture.reshape(self.shape if self.channels == 3 else self.size)
+
+    def drawable(self, vocabulary: int) -> range:
+        return range(256)
+
+    def takes(self, file: str) -> bool:
+        return is_image(file)
+
+    def for_data(self, train: Source) -> Self:
+        if not self.label or self.classes:
+            return self
+        if train.labels is None:
+            raise DataError(f"{train.place(0)}: has no label. Set task.tokens.label=false.")
+        return self.replace(classes=train.classes or sorted(set(map(str, train.labels))))
+
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.label else dict.fromkeys(("pixel_weight", "classes"), "label is false")
+
+    @property
+    def _format(self) -> ImageFormat:
+        return ImageFormat(size=self.size, interpolation="area")
+
+    def _fitted(self, image: np.ndarray) -> np.ndarray:
+        shape = np.array(image.shape[:2])
+        kept = np.maximum(np.rint(min(shape / self.size) * np.array(self.size)), 1).astype(int)
+        return self._format.resize(Box(*(shape - kept) // 2, *kept).crop(image))
+
+    def _flat(self, image: np.ndarray) -> np.ndarray:
+        image = self._format.resize(image)
+        image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self.channels == 1 else image
+        return np.rint(image).clip(0, 255).astype(np.int32).ravel()
+
+    def _class_id(self, record: Record) -> int:
+        if (label := record.get("label")) not in (classes := self.classes or ()):
+            raise DataError(f"The label {label!r} is not among task.tokens.classes. Add it there.")
+        return classes.index(label)
+
+    @pydantic.model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if math.prod(self.shape) >= MAX_LENGTH:
+            raise ValueError(f"size gives more than the limit of {MAX_LENGTH:,} tokens.")
+        return self
+
+
+class Ids(TokensConfig):
+    """Token ids as they are stored."""
+
+    reads: ClassVar[tuple[str, ...]] = ("tokens",)
+
+    length: int = setting(
+        "A longer document is cut into windows of it; a shorter one is padded.",
+        default=1024,
+        gt=0,
+        le=MAX_LENGTH,
+    )
+    pad_id: int | None = setting("An id in the data that is not scored.", default=None, ge=0)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent.flat(self.length)
+
+    def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
+        tokens = self._ids(record)
+        return tokens, record.get("weights", 1) * (tokens != self.pad_id)
+
+    def read(self, file: Path) -> Record:
+        try:
+            documents = self._documents(file)
+        except DataError as error:
+            raise UnreadableRecordError(str(error).removeprefix(f"{file}: ").rstrip(".")) from None
+        if len(documents) > 1 or not 0 < documents.lengths[0] <= self.length:
+            raise UnreadableRecordError(
+                f"is not one sequence of 1 to {self.length:,} tokens; score it with eval --data"
+            )
+        return documents.read(0)
+
+    def prompt(self, text: str) -> np.ndarray:
+        words = text.replace(",", " ").split()
+        if not all(word.isdecimal() and len(word) < 10 for word in words):
+            raise InputError("For this run, --prompt is token ids, such as '5 12 7'.")
+        return np.array([int(word) for word in words], np.int32)
+
+    def decode(self, tokens: np.ndarray) -> str:
+        return " ".join(map(str, tokens.tolist()))
+
+    def _ids(self, record: Record) -> np.ndarray:
+        return np.asarray(record["tokens"])
+
+    def _documents(self, file: Path) -> Documents:
+        return Arrays([file])
+
+
+class Text(Ids):
+    """The bytes of UTF-8 text. Stored ids are taken to be such bytes, with the offset added."""
+
+    reads: ClassVar[tuple[str, ...]] = ("bytes", "tokens")
+
+    offset: int = setting(
+        "The id of byte 0. tensor2tensor reserves two ids, so its offset is 2.",
+        default=0,
+        ge=0,
+        le=2**16,
+    )
+
+    @property
+    def vocabulary(self) -> int:
+        return self.offset + 256
+
+    def prompt(self, text: str) -> np.ndarray:
+        return self._ids({"bytes": np.frombuffer(text.encode(errors="surrogateescape"), np.uint8)})
+
+    def decode(self, tokens: np.ndarray) -> str:
+        return bytes((tokens - self.offset).tolist()).decode(errors="replace")
+
+    def drawable(self, vocabulary: int) -> range:
+        return range(self.offset, self.vocabulary)
+
+    def _ids(self, record: Record) -> np.ndarray:
+        if "bytes" in record:
+            return record["bytes"].astype(np.int32) + self.offset
+        return super()._ids(record)
+
+    def _documents(self, file: Path) -> Documents:
+        return Texts([file])

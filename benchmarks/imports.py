@@ -1,6 +1,6 @@
 """Imports real configs at full size, which is too slow for the tests.
 
-python benchmarks/imports.py check ../shared    # `seedbed check` on each classifier
+python benchmarks/imports.py check ../shared    # `seedbed check` on each that Seedbed has
 python benchmarks/imports.py train ../shared    # two steps and an evaluation of both seeds
 """
 
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import seedbed
 
-CLASSIFIERS = "(CSP)?Darknet|ResNet(-RS)?$|ViT"
+MODELS = "(CSP)?Darknet|ResNet(-RS)?$|ViT|Reformer"
 
 
 def check(shared: Path, models: str) -> None:
@@ -43,7 +43,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("case", choices=("check", "train"))
     parser.add_argument("shared", type=Path)
-    parser.add_argument("--models", default=CLASSIFIERS, help="for check: a pattern for them")
+    parser.add_argument("--models", default=MODELS, help="for check: a pattern for them")
     options = parser.parse_args()
     if options.case == "check":
         check(options.shared, options.models)

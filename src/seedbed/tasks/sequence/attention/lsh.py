@@ -138,9 +138,8 @@ class LshAttention(Windowed):
         keys, values = (x[(position - chosen) % size] for x in memory[:2])
         # Mixing rounds by their divisors is one softmax over the keys of all of them.
         otherwise = jnp.where(chosen == 0, _LAST_RESORT, HIDDEN)
-        return self.attend(head.query[None], keys, values, chosen > 0, otherwise, None)[0][
-            0
-        ], memory
+        mixed, _ = self.attend(head.query[None], keys, values, chosen > 0, otherwise, None)
+        return mixed[0], memory
 
 
 def _unit(x: Array) -> Array:

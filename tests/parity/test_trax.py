@@ -120,7 +120,7 @@ def test_a_factorised_hash(monkeypatch):
     fix_rotations(monkeypatch, [[case["rotations"]]])
     layer = AttentionConfig.select("lsh")(buckets=[4, 6]).build(Site(4, 1, 20))
     buckets = layer.hashed(jnp.array([[case["vectors"]]]), None)
-    assert (buckets[0, 0] + np.array([0, 24])).T.tolist() == case["buckets"]
+    assert buckets[0, 0].T.tolist() == case["buckets"]
 
 
 def test_the_last_token_changes_earlier_outputs_in_upstreams_form_alone(monkeypatch):

@@ -85,6 +85,7 @@ def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.smoke
 def test_two_devices_give_what_one_does(experiment, tmp_path):
     (tmp_path / "run.yaml").write_text(experiment.to_yaml())
@@ -94,7 +95,7 @@ def test_two_devices_give_what_one_does(experiment, tmp_path):
     assert logged(tmp_path / "two") == approximately(logged(tmp_path / "one"), 1e-3)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
 def test_it_trains_on_fake_data_in_half_precision_and_in_parts(experiment, precision, tmp_path):
     settings = (f"train.precision={precision}", "train.microbatches=2", "train.remat=true")
     run = seedbed.train(experiment, *settings, out=tmp_path, fake_data=True)

@@ -109,7 +109,10 @@ def gradients(dtype, **model):
     return np.concatenate([x.ravel() for x in jax.jit(jax.grad(loss))(params).values()])
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 3e-2)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(jnp.float32, 1e-5), pytest.param(jnp.bfloat16, 3e-2, marks=pytest.mark.slow)],
+)
 def test_reversible_gradients_are_those_of_plain_backpropagation(dtype, tolerance):
     lsh = LSH | {"dropout": 0.2}
     plain = gradients(dtype, depth=3, attention=lsh, reversible=False)

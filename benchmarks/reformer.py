@@ -110,8 +110,13 @@ class _Copies(Source):
 
 
 def copy(*overrides: str) -> None:
-    lsh = "{type: lsh, chunk: 16, rounds: 2, causal: %s}"
-    kinds = {"full": "full", "causal lsh": lsh % "true", "Trax's lsh": lsh % "false"}
+    lsh = "{type: lsh, chunk: 16, rounds: 2, %s}"
+    kinds = {
+        "full": "full",
+        "causal lsh": lsh % "causal: true",
+        "wider causal lsh": lsh % "buckets: 4, chunks_before: 2",
+        "Trax's lsh": lsh % "causal: false",
+    }
     settings = (
         f"task={{type: sequence, vocabulary: {SYMBOLS}}}",
         f"task.tokens={{type: ids, length: {2 * WORD + 2}}}",

@@ -115,9 +115,11 @@ def garden(*overrides, base="resnet_imagenet", **options):
 
 def approximately(rows, tolerance):
     def loose(x):
+        if isinstance(x, dict):
+            return {name: loose(value) for name, value in x.items()}
         return pytest.approx(x, rel=tolerance, abs=1e-6) if isinstance(x, float) else x
 
-    return [{name: loose(value) for name, value in row.items()} for row in rows]
+    return [loose(row) for row in rows]
 
 
 def saved_bytes(run):

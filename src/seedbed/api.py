@@ -259,10 +259,17 @@ def predict(
     weights: Weights | None = None,
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
+    output: str | Location | None = None,
+    min_score: float | None = None,
+    ids_from: str | Path | None = None,
 ) -> list[Scores]:
-    """A result for each file, in order. A folder stands for the files in it."""
+    """A result for each file, in order. A folder stands for the files in it.
+
+    A detector keeps what scores `min_score` or more, and writes COCO results and pictures into
+    the folder `output`, with the image ids of the COCO file `ids_from`.
+    """
     opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
-    return opened.predict(files)
+    return opened.predict(files, output=output, min_score=min_score, ids_from=ids_from)
 
 
 def sample(

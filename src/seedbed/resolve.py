@@ -69,7 +69,8 @@ def resolve(
     fake_data: bool = False,
 ) -> tuple[Experiment, Splits]:
     """Overrides have the last word, also over what `data` replaces."""
-    document = _document(config)
+    recipe = RECIPES.get(config) if isinstance(config, str) and data is not None else None
+    document = _document(config, recipe.with_data if recipe else None)
     if data is None:
         experiment = validate_with_weights(document, overrides)
         if fake_data:
@@ -116,12 +117,12 @@ def _with_fake_data(experiment: Experiment, overrides: Sequence[str]) -> Experim
     return experiment.replace(data=data, eval=experiment.eval.replace(max_examples=limit))
 
 
-def _document(config: str | Path | Experiment) -> Document:
+def _document(config: str | Path | Experiment, function: str | None = None) -> Document:
     if isinstance(config, Experiment):
         return Document(config.to_tree(), {(): "config"})
     name, path = str(config), Path(os.path.expanduser(config))
     if isinstance(config, str) and name in RECIPES:
-        return Document(_call(RECIPES[name].function).to_tree(), {(): name})
+        return Document(_call(function or RECIPES[name].function).to_tree(), {(): name})
     if os.path.isdir(path):
         raise ConfigError(f"{name}: is a folder. For a run's config, give {path / 'config.yaml'}.")
     if os.path.exists(path):

@@ -22,6 +22,8 @@ from seedbed.scores import Scores
 class TaskConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "classification": "seedbed.tasks.classification.config:ClassificationConfig",
+        "retinanet": "seedbed.tasks.detection.retinanet.config:RetinaNetConfig",
+        "mask_rcnn": "seedbed.tasks.detection.rcnn.config:MaskRcnnConfig",
         "sequence": "seedbed.tasks.sequence.config:SequenceConfig",
     }
 
@@ -134,6 +136,14 @@ class Task(abc.ABC):
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
         """From the metrics of a whole evaluation set."""
         return {name: np.asarray(metric.compute()).tolist() for name, metric in metrics.items()}
+
+    def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
+        """For scores that need more of the records than fits a batch, which `id` finds again."""
+        return self.scores(metrics)
+
+    def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
+        """Of the single numbers among the scores. `metrics` have real shapes and no real values."""
+        return [name for name, value in self.scores(metrics).items() if isinstance(value, float)]
 
     def input_files(self, folder: Path) -> list[str]:
         """The files that `predict` takes from a folder."""

@@ -10,7 +10,7 @@ from support import garden, reference, run_cli
 import seedbed
 from seedbed.errors import ConfigError, DataError, InputError, SeedbedError, UnsupportedError
 from seedbed.importers.garden import parse
-from seedbed.importers.garden.bases import BASES, RESTRICTIONS
+from seedbed.importers.garden.bases import BASES, restrictions_of
 from seedbed.importers.garden.parse import leaves
 from seedbed.importers.garden.restrictions import fault_in
 from seedbed.resolve import load_config
@@ -59,7 +59,7 @@ def statuses(report):
 def test_each_base_is_upstreams_leaf_by_leaf(name):
     expected = reference("garden_experiments")[name]
     assert dict(leaves(BASES[name])) == dict(leaves(expected["config"]))
-    assert list(RESTRICTIONS) == expected["restrictions"]
+    assert list(restrictions_of(name)) == expected["restrictions"]
 
 
 @pytest.mark.smoke

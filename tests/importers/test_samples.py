@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import DOCS, reference
 
 import seedbed
-from seedbed.errors import ConfigError, SeedbedError, UnsupportedError
+from seedbed.errors import ConfigError, InputError, SeedbedError, UnsupportedError
 from seedbed.importers.axlearn.learner import upstream_path
 from seedbed.nn import Blueprint
 from seedbed.nn.initializers import Constant
@@ -39,6 +39,17 @@ def test_every_classifier_imports_and_its_short_form_loses_nothing(samples, tmp_
         assert load_config(tmp_path / "short.yaml") == report.experiment, row["file"]
 
 
+def test_every_detector_imports_and_its_short_form_loses_nothing(samples, tmp_path):
+    ours = [x for x in samples if x["expect"] == "runs" and re.match("Retina|Mask R", x["model"])]
+    assert len(ours) == 14
+    for row in ours:
+        report = seedbed.import_config(row["file"], base=row["base"])
+        (tmp_path / "short.yaml").write_text(report.to_yaml())
+        assert load_config(tmp_path / "short.yaml") == report.experiment, row["file"]
+        with contextlib.suppress(InputError):  # A file that does not tell its base says so.
+            assert seedbed.import_config(row["file"]).base == row["base"]
+
+
 def test_other_models_are_refused_by_name(samples):
     for row in (x for x in samples if x["expect"] == "refused"):
         with pytest.raises(UnsupportedError) as caught:
@@ -49,7 +60,7 @@ def test_other_models_are_refused_by_name(samples):
 
 def test_programs_are_refused_and_not_run(seeds):
     for number, message in {
-        2: "Python source.*dcn_criteo",
+        2: "Python source.*match it: retinanet_resnetfpn_coco, retinanet_spinenet_coco, maskrcnn",
         4: "Python source.*match it: vit_b16_imagenet21k, vit_b16_imagenet21k_het",
     }.items():
         with pytest.raises(UnsupportedError, match=message):

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import shutil
@@ -41,6 +42,7 @@ def loaded_model(experiment):
             lambda: load_config("darknet53_imagenet", ["task.backbone.csp=true"]),
         ),
         ("resnet50_classifier", lambda: garden().experiment),
+        *((name, functools.partial(load_config, name)) for name in MODELS if "coco" in name),
     ],
 )
 def test_sizes(name, experiment):

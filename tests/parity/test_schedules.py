@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import garden, reference
 
+import seedbed
 from seedbed.config import Clock
 from seedbed.optim.schedules import Cosine, InverseSqrt, Polynomial
 from seedbed.resolve import load_config
@@ -44,6 +45,13 @@ def test_model_garden(name):
         f"trainer.optimizer_config.{k}={json.dumps(case[k])}" for k in ("learning_rate", "warmup")
     ]
     experiment = garden(*stated, f"trainer.train_steps={case['train_steps']}").experiment
+    assert_rates(experiment.schedule, experiment.clock(), case["steps"], case["values"])
+
+
+@pytest.mark.parametrize("name", [x for x in seedbed.list_recipes() if x.endswith("_coco")])
+def test_the_detection_recipes_have_the_seeds_rates(name):
+    case, experiment = GARDEN[f"seed002_{name}"], load_config(name)
+    assert experiment.clock().total_steps == case["train_steps"]
     assert_rates(experiment.schedule, experiment.clock(), case["steps"], case["values"])
 
 

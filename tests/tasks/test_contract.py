@@ -1,6 +1,7 @@
 """What every task must do. A new one gets all of it by being listed."""
 
 import pytest
+from detectors import TINY_MASK_RCNN, TINY_RETINANET
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
 
@@ -26,6 +27,8 @@ TASKS = {
         *("quick_reformer", *TINY_REFORMER, "task.model.dropout=0.05", "task.loss_chunk=20"),
         "schedule.learning_rate=0.02",
     ),
+    "RetinaNet": TINY_RETINANET,
+    "Mask R-CNN": TINY_MASK_RCNN,
     "outside backbone and loss": (
         *("digits", *TINY[2:], "schedule.learning_rate=0.03"),
         *(
@@ -79,10 +82,7 @@ def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
     )
     assert first["examples"] == 37
     for scores in others:
-        for name, value in first.items():
-            assert scores[name] == (
-                pytest.approx(value, rel=1e-5) if type(value) is float else value
-            )
+        assert [scores] == approximately([first], 1e-5)
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ Interpolation = Literal["bicubic", "bilinear"]
 
 _POSITIONS, _TOKEN, _PATCHES = "backbone/positions", "backbone/token", "backbone/embedding/kernel"
 _REPRESENTATION, _HEAD, _NOISE = "backbone/representation/", "head/", "noise/"
+_PER_CLASS = "per_class/"  # A detector's last layers.
 
 
 class Pretrained(NamedTuple):
@@ -39,6 +40,9 @@ def parts_to_reset(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str
     if is_on_one_side(_REPRESENTATION):
         reason = "only one of the two models has a representation layer"
         return dict.fromkeys((_REPRESENTATION, "head_norm/", _HEAD, _NOISE), reason)
+    scores = f"{_PER_CLASS}scores/bias"
+    if scores in arrays and arrays[scores].shape != shapes.get(scores, arrays[scores].shape):
+        return {_PER_CLASS: "it was made for another number of classes or anchors"}
     bias, kernel = arrays.get("head/bias"), arrays.get("head/kernel")
     if bias is not None and kernel is not None and "head/kernel" in shapes:
         inputs, outputs = shapes["head/kernel"]

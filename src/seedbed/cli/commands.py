@@ -78,6 +78,7 @@ Temperature = Annotated[
     float | None,
     typer.Option(metavar="T", help="Divide the logits by it.", rich_help_panel=_CLASSIFIER),
 ]
+_DETECTOR = "For a detector"
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
@@ -288,13 +289,37 @@ def predict(
     json: Json = False,
     ensemble: With = None,
     temperature: Temperature = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="Write COCO results and pictures here.",
+            rich_help_panel=_DETECTOR,
+        ),
+    ] = None,
+    min_score: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S",
+            help="Default: 0.5 for text and pictures; JSON has all.",
+            rich_help_panel=_DETECTOR,
+        ),
+    ] = None,
+    ids_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JSON", help="The COCO file with the images' ids.", rich_help_panel=_DETECTOR
+        ),
+    ] = None,
 ) -> None:
     """Predict for each file."""
     options = _which(step, weights)
     options |= {"ensemble": ensemble or (), "temperature": temperature}
-    failures = 0
-    for prediction in seedbed.load(run, **options).predict_each(files):
-        results.print_prediction(prediction, json)
+    reporting, failures = {"output": output, "min_score": min_score, "ids_from": ids_from}, 0
+    for prediction in seedbed.load(run, **options).predict_each(files, **reporting):
+        results.print_prediction(prediction, json, min_score)
         failures += "error" in prediction
     if failures:
         raise InputError(f"{failures} of the files could not be read; they are named above.")

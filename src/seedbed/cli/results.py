@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.filesize import decimal
 
 from seedbed.cli.terminal import print_error, printable
-from seedbed.scores import Scores, summary, to_json
+from seedbed.scores import Scores, summary, to_json, worth_showing
 
 if TYPE_CHECKING:
     from seedbed.importers.report import ImportReport
@@ -97,11 +97,16 @@ def print_scores(results: Sequence[Scores], as_json: bool) -> None:
             _print_classes(scores["per_class"])
 
 
-def print_prediction(prediction: Scores, as_json: bool) -> None:
+def print_prediction(prediction: Scores, as_json: bool, min_score: float | None = None) -> None:
     if "error" in prediction:
         print_error(f"{prediction['file']} {prediction['error']}.")
     if as_json:
         print(to_json(prediction))
+    elif "detections" in prediction:
+        found = worth_showing(prediction["detections"], min_score)
+        rows = [(x["label"], x["score"], *map(round, x["bbox"])) for x in found]
+        for row in rows or [(None,)]:
+            print("\t".join(map(_cell, (prediction["file"], *row))))
     elif "error" not in prediction:
         shown = [x for name, x in prediction.items() if name != "class_id" and type(x) is not list]
         print("\t".join(map(_cell, shown)))
@@ -114,10 +119,14 @@ def print_samples(samples: Sequence[Scores], as_json: bool) -> None:
 
 
 def _print_classes(per_class: Mapping[str, Scores]) -> None:
-    names = [name for name, row in per_class.items() if row["f1"] is not None]
+    score = "f1" if "f1" in next(iter(per_class.values())) else "ap"
+    names = [name for name, row in per_class.items() if row[score] is not None]
     if len(names) > _MAX_CLASS_ROWS:
-        print(f"The {_MAX_CLASS_ROWS} classes of lowest F1; --json has all {len(names):,}:")
-        names = sorted(names, key=lambda name: per_class[name]["f1"])[:_MAX_CLASS_ROWS]
+        print(
+            f"The {_MAX_CLASS_ROWS} classes of lowest {score.upper()}; "
+            f"--json has all {len(names):,}:"
+        )
+        names = sorted(names, key=lambda name: per_class[name][score])[:_MAX_CLASS_ROWS]
     header = ("class", *next(iter(per_class.values())))
     _print_table([header, *((name, *per_class[name].values()) for name in names)])
     print()

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Protocol, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pydantic
@@ -55,6 +55,29 @@ class Fetch(Protocol):
     def __len__(self) -> int: ...
 
 
+class Category(NamedTuple):
+    """A kind of object, as a data set knows it: by number, by name or by both."""
+
+    id: int | None
+    name: str | None
+
+
+class Catalogue(NamedTuple):
+    """What a source of objects knows without decoding an image."""
+
+    categories: frozenset[Category]
+    used: frozenset[Category]
+    is_listed: bool
+    """The format lists its categories, so that the data can have no others."""
+    counts: np.ndarray
+    """Each record's objects, without crowds."""
+    masks: np.ndarray
+    """How many of those have a mask."""
+
+    def of(self, indices: np.ndarray) -> "Catalogue":
+        return self._replace(counts=self.counts[indices], masks=self.masks[indices])
+
+
 class Source(abc.ABC):
     """Random access to one split. Several threads read from it at once."""
 
@@ -69,6 +92,9 @@ class Source(abc.ABC):
 
     vocabulary: int | None = None
     """One more than the largest token id, where the records hold ids."""
+
+    catalogue: Catalogue | None = None
+    """Set where the records have `objects`."""
 
     is_fake = False
     """It has no records, and the task makes up each example."""
@@ -111,6 +137,11 @@ class SourceConfig(Choice):
         "text": "seedbed.data.sequences.text:TextFiles",
         "token_arrays": "seedbed.data.sequences.arrays:TokenArrays",
         "token_records": "seedbed.data.sequences.records:TokenRecords",
+        "coco": "seedbed.data.objects.coco:Coco",
+        "voc": "seedbed.data.objects.voc:Voc",
+        "object_records": "seedbed.data.objects.records:ObjectRecords",
+        "tfds_objects": "seedbed.data.objects.records:TfdsObjects",
+        "digit_scenes": "seedbed.data.objects.scenes:DigitScenes",
         "digits": "seedbed.data.digits:Digits",
         "fake": "seedbed.data.fake:Fake",
     }
@@ -134,6 +165,7 @@ class Subset(Source):
         self._source, self._indices = source, indices
         self.is_fake, self.classes = source.is_fake, source.classes
         self.label_offset, self.vocabulary = source.label_offset, source.vocabulary
+        self.catalogue = source.catalogue and source.catalogue.of(indices)
         if source.labels is not None:
             self.labels = [source.labels[index] for index in indices]
 

@@ -48,14 +48,14 @@ class ImageFormat(Config):
         "Then divides them.", default=(0.229, 0.224, 0.225)
     )
 
-    def resize(self, image: np.ndarray) -> np.ndarray:
+    def resize(self, image: np.ndarray, size: tuple[int, int] | None = None) -> np.ndarray:
         """float32 pixels in 0 to 255, at `size`. Rounding to uint8 would depart from upstream."""
-        image = image.astype(np.float32, copy=False)
-        if image.shape[:2] == self.size:
+        image, size = image.astype(np.float32, copy=False), size or self.size
+        if image.shape[:2] == size:
             return image
-        shrinks = image.shape[0] >= self.size[0] and image.shape[1] >= self.size[1]
+        shrinks = image.shape[0] >= size[0] and image.shape[1] >= size[1]
         method = cv2.INTER_AREA if self.interpolation == "area" and shrinks else cv2.INTER_LINEAR
-        return cv2.resize(image, self.size[::-1], interpolation=method)
+        return cv2.resize(image, size[::-1], interpolation=method)
 
     def normalise(self, pixels: Any) -> Any:
         mean, std = np.array([self.mean, self.std], np.float32) * 255

@@ -29,9 +29,10 @@ class Conv(nnx.Module):
         stride: int | Sizes = 1,
         padding: Padding = "symmetric",
         bias: bool = False,
+        initial_bias: float = 0,
     ) -> None:
         self.kernel = parameter((*window, inputs, outputs), init)
-        self.bias = parameter((outputs,), Constant(0)) if bias else None
+        self.bias = parameter((outputs,), Constant(initial_bias)) if bias else None
         self.strides = (stride,) * len(window) if isinstance(stride, int) else stride
         self.padding = padding
 

@@ -56,6 +56,13 @@ class VarianceScaling(Config):
         return values / TRUNCATED_NORMAL_STD
 
 
+LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
+
+
+def normal(deviation: float) -> VarianceScaling:
+    return VarianceScaling(scale=deviation**2, fan="none")
+
+
 def parameter(
     shape: Shape,
     initializer: Initializer,

@@ -1,4 +1,4 @@
-"""Pooling over windows, in any number of dimensions."""
+"""Pooling over windows, in any number of dimensions, and its opposite for images."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,3 +19,11 @@ def average_pool(x: Array, window: Sizes, strides: Sizes, padding: Padding) -> A
         return lax.reduce_window(values, 0.0, lax.add, (1, *window, 1), (1, *strides, 1), pads)
 
     return total(x) / total(jnp.ones((1, *x.shape[1:-1], 1), x.dtype))
+
+
+def upsample(x: Array, factor: int, size: Sizes) -> Array:
+    """Repeats each pixel, and cuts off what halving an odd size had rounded up."""
+    batch, height, width, channels = x.shape
+    shape = (batch, height, factor, width, factor, channels)
+    repeated = jnp.broadcast_to(x[:, :, None, :, None], shape)
+    return repeated.reshape(batch, height * factor, -1, channels)[:, : size[0], : size[1]]

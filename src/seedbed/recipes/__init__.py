@@ -6,6 +6,8 @@ from typing import NamedTuple
 class Recipe(NamedTuple):
     function: str
     description: str
+    with_data: str | None = None
+    """The function that takes its place when `--data` is given."""
 
 
 RECIPES = {
@@ -48,6 +50,32 @@ RECIPES = {
     "vit_b16_finetune": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_finetune",
         "Its fine-tuning on TFDS ImageNet at 512 px, here from Google's ImageNet-21k weights.",
+    ),
+    "quick_retinanet": Recipe(
+        "seedbed.recipes.detection:quick_retinanet",
+        "A small RetinaNet on generated scenes, or with --data from timm's ResNet-18.",
+        "seedbed.recipes.detection:quick_retinanet_on_photos",
+    ),
+    "quick_maskrcnn": Recipe(
+        "seedbed.recipes.detection:quick_maskrcnn",
+        "The same for Mask R-CNN.",
+        "seedbed.recipes.detection:quick_maskrcnn_on_photos",
+    ),
+    "retinanet_resnetfpn_coco": Recipe(
+        "seedbed.recipes.detection:retinanet_resnetfpn_coco",
+        "Model Garden's RetinaNet on COCO; from timm's ResNet-50, not its own checkpoint.",
+    ),
+    "retinanet_spinenet_coco": Recipe(
+        "seedbed.recipes.detection:retinanet_spinenet_coco",
+        "Its RetinaNet on SpineNet-49, from scratch: 350 epochs at batch 256.",
+    ),
+    "maskrcnn_resnetfpn_coco": Recipe(
+        "seedbed.recipes.detection:maskrcnn_resnetfpn_coco",
+        "Its Mask R-CNN at 1,024 px; from timm's ResNet-50, not its own checkpoint.",
+    ),
+    "maskrcnn_spinenet_coco": Recipe(
+        "seedbed.recipes.detection:maskrcnn_spinenet_coco",
+        "Its Mask R-CNN on SpineNet-49, from scratch: 350 epochs at batch 256.",
     ),
     "quick_reformer": Recipe(
         "seedbed.recipes.sequence:quick_reformer",

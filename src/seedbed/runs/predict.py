@@ -33,7 +33,7 @@ def predictions_by_file(
 ) -> Iterator[tuple[str, dict[str, np.ndarray] | str]]:
     """Each file with its row of the task's predictions, or with why it cannot be read."""
     task, key = network.task, key_data(experiment.seed, "evaluation")
-    files = [file for path in paths for file in _expand(path, task)]
+    files = files_at(paths, task)
     # Powers of two, so that few sizes are ever compiled.
     fitting = min(1 << max(len(files) - 1, 0).bit_length(), _MAX_BATCH_SIZE)
     size = min(experiment.eval_batch_size, fitting)
@@ -46,6 +46,10 @@ def predictions_by_file(
                     yield files[index], causes[index]
                 elif batch["valid"][row]:
                     yield files[index], {name: column[row] for name, column in found.items()}
+
+
+def files_at(paths: Sequence[str | Path], task: Task) -> list[str]:
+    return [file for path in paths for file in _expand(path, task)]
 
 
 def _expand(path: str | Path, task: Task) -> list[str]:

@@ -17,8 +17,9 @@ from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, InputError
 from seedbed.nn import Arrays
+from seedbed.runs.detections import Reporting
 from seedbed.runs.export import write_safetensors
-from seedbed.runs.predict import predict_files, predictions_by_file
+from seedbed.runs.predict import files_at, predict_files, predictions_by_file
 from seedbed.runs.sample import Request, Sample, draw_samples
 from seedbed.runs.sets import sets_to_score, with_data
 from seedbed.runs.uncertainty import fit_temperature, ood_scores, strangeness_of
@@ -27,6 +28,7 @@ from seedbed.storage import Location
 from seedbed.task import TaskConfig
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.ensemble import EnsembleConfig
+from seedbed.tasks.detection.config import DetectionConfig
 from seedbed.training.evaluate import Evaluator
 from seedbed.training.experiment import Experiment
 from seedbed.training.folder import RunFolder, Step
@@ -162,14 +164,26 @@ class Run:
         other._become(self.config.replace(task=self.config.task.replace(temperature=temperature)))
         return other
 
-    def predict(self, files: Sequence[str | Path] | str | Path) -> list[Scores]:
-        """A result for each file, in order. One that cannot be read has an `error` instead."""
-        return list(self.predict_each(files))
+    def predict(self, files: Sequence[str | Path] | str | Path, **reporting: Any) -> list[Scores]:
+        """A result for each file, in order. One that cannot be read has an `error` instead.
 
-    def predict_each(self, files: Sequence[str | Path] | str | Path) -> Iterator[Scores]:
+        A detector also takes the `output`, `min_score` and `ids_from` of `seedbed.predict`.
+        """
+        return list(self.predict_each(files, **reporting))
+
+    def predict_each(
+        self, files: Sequence[str | Path] | str | Path, **reporting: Any
+    ) -> Iterator[Scores]:
         """`predict`, yielding results as they come."""
         files = [files] if isinstance(files, str | Path) else files
-        return predict_files(files, self.config, self._network, self._state)
+        if (request := Reporting(**reporting)) == Reporting():
+            return predict_files(files, self.config, self._network, self._state)
+        if not isinstance(self.config.task, DetectionConfig):
+            raise InputError(
+                f"{self.path}: is no detector, which -o, --min-score and --ids-from need."
+            )
+        found = files_at(files, self._network.task)
+        return request.report(found, self.predict_each(found))
 
     def sample(
         self,

@@ -8,7 +8,10 @@ from seedbed.errors import ConfigError, did_you_mean
 from seedbed.scores import Scores
 from seedbed.training.experiment import Experiment
 
-_HIGHEST = re.compile(r"top[0-9]+|macro_(recall|f1)|(mask_|micro_|macro_)?ap[0-9]*|auc|accuracy")
+_HIGHEST = re.compile(
+    r"top[0-9]+|macro_(recall|f1)|(mask_|micro_|macro_)?ap[0-9]*|auc|accuracy"
+    r"|(mask_)?(ap_(small|medium|large)|ar)"
+)
 _LOWEST = re.compile(r"loss|nll|brier|ece|aurc|bits_per_token|mae|r?mse")
 
 

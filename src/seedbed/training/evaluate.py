@@ -67,8 +67,8 @@ class Evaluator:
         """Of the single numbers that it gives, found from shapes alone."""
         batch = batch_shapes(self._network.task, self._size, training=False)
         shapes = jax.eval_shape(self._network.eval_step, weights, batch, self._key)
-        scores = self._scores(jax.tree.map(lambda x: _widen(np.ones(x.shape, x.dtype)), shapes), 0)
-        return [name for name, value in scores.items() if isinstance(value, float)]
+        _, metrics, _ = jax.tree.map(lambda x: _widen(np.ones(x.shape, x.dtype)), shapes)
+        return ["loss", *self._network.task.score_names(metrics)]
 
     def _scores(self, totals: Any, unreadable: int) -> Scores:
         terms, metrics, examples = totals
@@ -77,7 +77,7 @@ class Evaluator:
             "examples": int(examples),
             "unreadable": unreadable,
             "loss": float(sum(term.compute() for term in terms.values())),
-            **self._network.task.scores(metrics),
+            **self._network.task.scores_against(metrics, self.source),
         }
 
 

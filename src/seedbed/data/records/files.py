@@ -11,14 +11,16 @@ from typing import Protocol
 
 import numpy as np
 
-from seedbed.data.listing import files_matching
+from seedbed.data.listing import files_matching, visible_entries
 from seedbed.data.records.example import Features, parse_example
-from seedbed.data.records.tfrecord import TfRecordFile
-from seedbed.errors import DataError, UnreadableRecordError, did_you_mean
+from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
+from seedbed.data.source import split_named
+from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 
 logger = logging.getLogger(__name__)
 
 SHARD_NUMBERS = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(.*)", re.DOTALL)
+_FILES_TO_SNIFF = 50
 
 
 class RecordFile(Protocol):
@@ -65,6 +67,25 @@ def open_record_files(patterns: Sequence[str]) -> list[TfRecordFile]:
         if count < total:
             logger.warning("%s-*: only %d of its %d shards are read.", stem, count, total)
     return [TfRecordFile(path) for path in paths]
+
+
+def record_files_by_split(path: Path) -> dict[str, list[str]]:
+    """Patterns for the TFRecord files at a path, by the split that their names tell."""
+    entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
+    candidates = [entry for entry in entries if entry.is_file()]
+    if not any(map(is_tfrecord, candidates[:_FILES_TO_SNIFF])):
+        return {}
+    # A shard that is damaged at its start must not be left out in silence.
+    files = [x for x in candidates if is_tfrecord(x) or SHARD_NUMBERS.fullmatch(x.name)]
+    by_split: dict[str, list[Path]] = {}
+    for file in files:
+        named = [s for word in re.findall("[A-Za-z]+", file.name) if (s := split_named(word))]
+        by_split.setdefault(named[-1] if named and path.is_dir() else "", []).append(file)
+    if len(by_split) > 1 and (others := by_split.pop("", None)):
+        names = some_of([file.name for file in others])
+        logger.warning("%s: left out, as their names tell no split: %s.", path, names)
+
+    return {split: as_patterns(group) for split, group in by_split.items()}
 
 
 def as_patterns(files: list[Path]) -> list[str]:

@@ -1,20 +1,18 @@
 """Images in TFRecord files."""
 
 import logging
-import re
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from seedbed.config import setting
-from seedbed.data.listing import files_matching, visible_entries
+from seedbed.data.listing import files_matching
 from seedbed.data.records.files import (
-    SHARD_NUMBERS,
     Concatenation,
-    as_patterns,
     first_example,
     open_record_files,
+    record_files_by_split,
 )
 from seedbed.data.records.labelled_images import (
     MAX_CLASSES,
@@ -23,8 +21,8 @@ from seedbed.data.records.labelled_images import (
     Shards,
     UnlabelledImages,
 )
-from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
-from seedbed.data.source import PathOrUrl, Source, SourceConfig, split_named
+from seedbed.data.records.tfrecord import TfRecordFile
+from seedbed.data.source import PathOrUrl, Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
@@ -32,7 +30,6 @@ logger = logging.getLogger(__name__)
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img")
 LABEL_KEYS = ("image/class/label", "label", "image/label", "class")
 _NAME_KEYS = ("image/class/synset", "image/class/text")
-_FILES_TO_SNIFF = 50
 
 
 class ImageRecords(SourceConfig):
@@ -66,21 +63,8 @@ class ImageRecords(SourceConfig):
 
     @classmethod
     def recognise(cls, path: Path) -> dict[str, Self]:
-        entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
-        candidates = [entry for entry in entries if entry.is_file()]
-        if not any(map(is_tfrecord, candidates[:_FILES_TO_SNIFF])):
+        if not (patterns := record_files_by_split(path)):
             return {}
-        # A shard that is damaged at its start must not be left out in silence.
-        files = [x for x in candidates if is_tfrecord(x) or SHARD_NUMBERS.fullmatch(x.name)]
-        by_split: dict[str, list[Path]] = {}
-        for file in files:
-            named = [s for word in re.findall("[A-Za-z]+", file.name) if (s := split_named(word))]
-            by_split.setdefault(named[-1] if named and path.is_dir() else "", []).append(file)
-        if len(by_split) > 1 and (others := by_split.pop("", None)):
-            names = some_of([file.name for file in others])
-            logger.warning("%s: left out, as their names tell no split: %s.", path, names)
-
-        patterns = {split: as_patterns(group) for split, group in by_split.items()}
         whole = cls.fitting([pattern for each in patterns.values() for pattern in each])
         return {split: whole.replace(files=each) for split, each in patterns.items()}
 

@@ -54,6 +54,15 @@ class Tfds(SourceConfig):
     )
 
     def open(self) -> Source:
+        prepared, files, rows = self.records()
+        if self.label_key is None:
+            return UnlabelledImages(Concatenation(files), self.image_key, rows)
+        shards = Shards(files, Keys(self.image_key, self.label_key))
+        classes = prepared.classes(self.label_key, int(shards.labels.max(initial=0)) + 1)
+        return LabelledImages(shards, classes, 0, rows)
+
+    def records(self) -> tuple["_Prepared", list[RecordFile], np.ndarray]:
+        """The data set, the files of the split, and its rows in them."""
         prepared, parts = _Prepared(self._folder()), parse_split(self.split)
         files: list[RecordFile] = []
         spans: dict[str, range] = {}
@@ -64,14 +73,19 @@ class Tfds(SourceConfig):
         rows = [
             spans[x.split].start + np.array(x.rows(len(spans[x.split])), np.int64) for x in parts
         ]
-        if self.label_key is None:
-            return UnlabelledImages(Concatenation(files), self.image_key, np.concatenate(rows))
-        shards = Shards(files, Keys(self.image_key, self.label_key))
-        classes = prepared.classes(self.label_key, int(shards.labels.max(initial=0)) + 1)
-        return LabelledImages(shards, classes, 0, np.concatenate(rows))
+        return prepared, files, np.concatenate(rows)
 
     @classmethod
     def recognise(cls, path: Path, needs_labels: bool = True) -> dict[str, Self]:
+        found = cls.splits_at(path)
+        if not needs_labels:
+            return {split: source._without_missing_labels() for split, source in found.items()}
+        if len(found) > 1 and "test" in found and not found["test"]._has_labels():
+            del found["test"]
+        return found
+
+    @classmethod
+    def splits_at(cls, path: Path) -> dict[str, Self]:
         folders = _prepared_folders(path)
         if len({folder.parent for folder in folders}) > 1:
             names = some_of(sorted({str(folder.parent.relative_to(path)) for folder in folders}))
@@ -83,9 +97,7 @@ class Tfds(SourceConfig):
             source = cls(name=prepared.name, split=split, data_dir=str(prepared.folder))
             if (standard := split_named(split)) is None:
                 logger.warning("%s: the split %s is left out.", prepared.folder, split)
-            elif not needs_labels:
-                found[standard] = source._without_missing_labels()
-            elif standard != "test" or len(prepared.splits) == 1 or source._has_labels():
+            else:
                 found[standard] = source
         return found
 

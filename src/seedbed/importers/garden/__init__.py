@@ -1,7 +1,9 @@
 """TensorFlow Model Garden's YAML: a full dump, or the overrides of a named experiment."""
 
-from seedbed.importers.garden.bases import BASES
+from seedbed.importers.garden.bases import BASES, DETECTORS
 from seedbed.importers.garden.classification import read_classification
+from seedbed.importers.garden.detection import read_detection
+from seedbed.importers.garden.detection_inputs import read_detection_inputs
 from seedbed.importers.garden.experiments import choose_base
 from seedbed.importers.garden.inputs import read_inputs
 from seedbed.importers.garden.optimizers import read_optimizer
@@ -20,8 +22,14 @@ def read(ledger: Ledger, base: str | None, text: str) -> str:
     """Returns the experiment that the file was read over."""
     base = choose_base(ledger, base, text)
     ledger.defaults = {".".join(path): value for path, value in leaves(BASES[base])}
-    steps = (read_runtime, read_classification, read_inputs, read_trainer, read_schedule)
-    for step in (*steps, read_optimizer, check_restrictions):
+    task = (
+        (read_detection, read_detection_inputs)
+        if base in DETECTORS
+        else (read_classification, read_inputs)
+    )
+    for step in (read_runtime, *task, read_trainer, read_schedule, read_optimizer):
         with ledger.collecting_mistakes():
             step(ledger[""])
+    with ledger.collecting_mistakes():
+        check_restrictions(ledger[""], base)
     return base

@@ -4,24 +4,26 @@ import difflib
 import re
 
 from seedbed.errors import InputError, UnsupportedError
-from seedbed.importers.garden.bases import BASES, RESNET_RS
+from seedbed.importers.garden.bases import BASES, DETECTORS, RESNET_RS
 from seedbed.importers.ledger import Ledger
 
+_A_DETECTOR = "a detector (RetinaNet or Mask R-CNN)"
+_DETECTORS = {"RetinaNet": "retinanet", "Mask R-CNN": "maskrcnn", _A_DETECTOR: ""}
 # A pattern for the keys that only this kind of model has. The first to match names it.
-_OTHER_MODELS = {
+_MODELS = {
     "a ResNet with quantisation-aware training (QAT)": r"task\.quantization",
     "a model in the legacy classifier_trainer schema": r"^train_dataset\.",
     "BERT or another text model": r"task\.(hub_module_url|metric_type|model\.encoder)",
     "a ranking model (DLRM or DCN)": r"model\.(bottom_mlp|vocab_sizes|interaction)",
     "Cascade R-CNN": r"\.cascade_(iou_thresholds|class_ensemble)",
-    "Mask R-CNN": r"model\.(include_mask|(mask|rpn|detection)_head)",
+    "Mask R-CNN": r"model\.(include_mask|(mask|rpn|detection)_head|roi_)",
     "YOLO": r"smart_bias_lr|model\.(base|filter|anchor_boxes|_?boxes|darknet_based_model)\b",
     "a segmentation model (DeepLab)": r"losses\.ignore_label|decoder\.aspp|head\.level",
-    "RetinaNet": r"model\.head\.",
-    "a detector (RetinaNet or Mask R-CNN)": r"annotation_file|model\.(anchor|detection_generator)",
+    "RetinaNet": r"model\.head\.|focal_loss_",
+    _A_DETECTOR: r"annotation_file|model\.(anchor|detection_generator|decoder|min_level)|parser\.",
     "a video model": r"train_data\.(feature_shape|temporal_stride)",
 }
-_BACKBONES = ("resnet", "darknet", "vit")
+_BACKBONES = ("resnet", "darknet", "vit", "spinenet")
 _SPELT = {
     "mobilenet": "MobileNet",
     "spinenet": "SpineNet",
@@ -39,10 +41,19 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     if base and base not in BASES and (close := difflib.get_close_matches(base, BASES, 1, 0.9)):
         raise InputError(f"--base {base}: there is no such experiment. Did you mean {close[0]}?")
     backbone = _backbone(ledger)
-    _refuse_other_models(ledger, backbone, named)
+    model, key = _marked_model(ledger)
+    if (
+        model not in (None, *_DETECTORS)
+        or backbone not in (None, *_BACKBONES)
+        or named not in (None, *BASES)
+    ):
+        raise _refusal(ledger.place_of(key), model, backbone, named)
     if base:
         return base
-    chosen = named or _inferred(ledger, backbone)
+    if model is not None or backbone == "spinenet":
+        chosen = named or _inferred_detector(ledger, model, backbone)
+    else:
+        chosen = named or _inferred(ledger, backbone)
     reason = "a comment in the file names it" if named else "the file's backbone points to it"
     ledger.assumed["--base"] = chosen, f"The experiment under the file: {reason}."
     return chosen
@@ -56,22 +67,40 @@ def _backbone(ledger: Ledger) -> str | None:
     return None if kind in (None, "type") else str(kind)
 
 
-def _refuse_other_models(ledger: Ledger, backbone: str | None, named: str | None) -> None:
+def _marked_model(ledger: Ledger) -> tuple[str | None, str]:
+    """With the key that gives it away."""
     marks = (
         (model, key)
-        for model, pattern in _OTHER_MODELS.items()
+        for model, pattern in _MODELS.items()
         for key, entry in ledger.entries.items()
         if re.search(pattern, key) and entry.value not in (None, False)
     )
-    model, key = next(marks, (None, "task.model.backbone.type"))
-    if model is None and backbone in (None, *_BACKBONES) and named in (None, *BASES):
-        return
+    return next(marks, (None, "task.model.backbone.type"))
+
+
+def _refusal(
+    place: str, model: str | None, backbone: str | None, named: str | None
+) -> UnsupportedError:
     on = f" with the backbone {backbone}" if backbone else ""
     on += f" ({_SPELT[backbone]})" if backbone in _SPELT else ""
-    raise UnsupportedError(
-        f"{ledger.place_of(key)}: Seedbed does not have {model or 'a model'}{on}"
-        f"{f' of the experiment {named}' if named else ''}. Of Model Garden's it reads the ResNet, "
-        f"Darknet and ViT classifiers: {', '.join(BASES)}."
+    return UnsupportedError(
+        f"{place}: Seedbed does not have {model or 'a model'}{on}"
+        f"{f' of the experiment {named}' if named else ''}. Of Model Garden's it reads these: "
+        f"{', '.join(BASES)}."
+    )
+
+
+def _inferred_detector(ledger: Ledger, model: str | None, backbone: str | None) -> str:
+    body = "spinenet" if backbone == "spinenet" else "resnetfpn"
+    if family := _DETECTORS.get(model or ""):
+        return f"{family}_{body}_coco"
+    raise _no_base(ledger, [name for name in DETECTORS if body in name])
+
+
+def _no_base(ledger: Ledger, names: list[str]) -> InputError:
+    return InputError(
+        f"{ledger.source}: does not tell which experiment it overrides. Add --base with what "
+        f"upstream had as --experiment: {', '.join(names)}."
     )
 
 
@@ -90,7 +119,4 @@ def _inferred(ledger: Ledger, backbone: str | None) -> str:
         and ledger["task.model.backbone.vit"].stated("output_encoded_tokens")
     ):
         return "vit_imagenet_pretrain"
-    raise InputError(
-        f"{ledger.source}: does not tell which experiment it overrides. Add --base with what "
-        f"upstream had as --experiment: {', '.join(BASES)}."
-    )
+    raise _no_base(ledger, list(BASES))

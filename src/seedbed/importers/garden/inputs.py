@@ -5,20 +5,10 @@ from typing import Any
 from seedbed.importers.augmentation import operations_named
 from seedbed.importers.garden.bases import RAND_AUGMENT
 from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.sources import SAME_PIXELS, read_batches, read_source
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import ANY_ORDER, FULL_SHUFFLE, NO_DOWNLOADS, NOT_AUGMENTED
+from seedbed.importers.reasons import NOT_AUGMENTED
 
-_PLUMBING = {
-    "It only sets how fast, or in what order, input is read.": "cache cycle_length block_length "
-    "ram_budget deterministic sharding prefetch_buffer_size autotune_algorithm",
-    "Seedbed has no tf.data service.": "enable_tf_data_service tf_data_service_address "
-    "tf_data_service_job_name enable_shared_tf_data_service_between_parallel_trainers "
-    "apply_tf_data_service_before_batching trainer_id",
-    "It only sets how records are decoded, and the pixels are the same.": "decode_jpeg_only "
-    "tfds_as_supervised tfds_skip_decoding_feature",
-    NO_DOWNLOADS: "tfds_download",
-    "Only detectors read it.": "decoder",
-}
 _AUGMENTING = (
     *("aug_rand_hflip", "aug_type", "aug_policy", "randaug_magnitude", "crop_area_range"),
     *("color_jitter", "random_erasing", "three_augment", "repeated_augment"),
@@ -38,42 +28,21 @@ def read_inputs(root: Section) -> None:
         root.put("task.image.mean", [0, 0, 0])
         root.put("task.image.std", [1, 1, 1])
     for data, target in ((train, "data.train"), (validation, "data.validation")):
-        data.inert_by_table(_PLUMBING)
-        data.only("weights", None, lacking="weighted mixture of inputs")
+        data.inert(SAME_PIXELS, "decode_jpeg_only")
+        data.inert("Only detectors read it.", "decoder")
         data.only("tf_resize_method", "bilinear")
-        _read_source(data, target, train)
-        _read_dtype(data)
+        if source := read_source(data, target, "tfds", "image_records"):
+            _put_source(data, target, source, train)
+    read_batches(root)
     _read_training(train)
-    _read_validation(validation, train, root["trainer"])
+    _read_validation(validation)
 
 
-def _read_source(data: Section, target: str, train: Section) -> None:
-    if name := data.get("tfds_name", str | None):
-        source = {"type": "tfds", "name": data.map("tfds_name", target, str)}
-        source["split"] = data.map("tfds_split", target, str)
-        source["data_dir"] = data.map("tfds_data_dir", target, str | None) or None
+def _put_source(data: Section, target: str, source: dict[str, Any], train: Section) -> None:
+    if source["type"] == "tfds":
+        data.inert("The data comes from TFDS.", *_KEYS)
         data.put(target, source, "tfds_name")
-        data.inert("The data comes from TFDS.", "input_path", "file_type", *_KEYS)
-        if data.stated("input_path") and data.get("input_path"):
-            data.changed(
-                "input_path", f"Upstream refuses it beside tfds_name. Seedbed reads {name}."
-            )
         return
-    data.map("tfds_name", target)
-    data.inert("There is no tfds_name.", "tfds_split", "tfds_data_dir")
-    data.inert("Seedbed tells a compressed file by its content.", "file_type")
-    if data.get("file_type") not in ("tfrecord", "tfrecord_compressed"):
-        data.unsupported("file_type", "Seedbed reads only TFRecord files from an input_path.")
-    if any(key != data.key("input_path") for key in data.stated("input_path")):
-        data.unsupported("input_path", "Seedbed has no weighted mixture of inputs.")
-        return
-    written = data.map("input_path", target, str | list[str])
-    files = [
-        x.strip()
-        for each in ([written] if isinstance(written, str) else written)
-        for x in each.split(",")
-    ]
-    source = {"type": "image_records", "files": list(filter(None, files))}
     for name, ours in _KEYS.items():
         source[ours] = train.map(name, "data", str)
         if data is not train and data.stated(name):
@@ -82,20 +51,7 @@ def _read_source(data: Section, target: str, train: Section) -> None:
         data.put(target, source, "input_path")
 
 
-def _read_dtype(data: Section) -> None:
-    precision = data.ledger.draft.tree.get("train", {}).get("precision")
-    if data.get("dtype", str) in (precision, "float32"):
-        data.inert("The model casts its input to its own precision.", "dtype")
-    else:
-        data.changed("dtype", f"Seedbed does not round pixels below the model's {precision}.")
-
-
 def _read_training(data: Section) -> None:
-    data.copy("global_batch_size", "train.batch_size", int)
-    data.put("seed", data.map("seed", "seed", int | None) or 0, "seed")
-    data.only("is_training", True)
-    data.changed("shuffle_buffer_size", FULL_SHUFFLE)
-    data.inert("Training repeats without end, so no batch is partial.", "drop_remainder")
     data.inert("Only evaluation reads it.", "center_crop_fraction")
     data.put(_AUGMENT, _augmentation(data, _AUGMENT))
     mix, target = data["mixup_and_cutmix"], "task.mix"
@@ -108,25 +64,9 @@ def _read_training(data: Section) -> None:
         mix.put(f"{target}.cutmix_share", share, "switch_prob")
 
 
-def _read_validation(data: Section, train: Section, trainer: Section) -> None:
-    size = data.map("global_batch_size", "eval.batch_size", int)
-    data.put("eval.batch_size", size or None, "global_batch_size")
-    data.inert(ANY_ORDER, "shuffle_buffer_size", "seed")
+def _read_validation(data: Section) -> None:
     data.inert("Upstream reads it from train_data.", "is_multilabel")
     data.only("mixup_and_cutmix", None, lacking="mixing in evaluation")
-    data.inert("Every example counts, also in the last batch.", "drop_remainder")
-    if data.get("drop_remainder", bool):
-        data.changed("drop_remainder", "Upstream drops the last partial batch. Seedbed scores it.")
-
-    trainer.map("validation_steps", "eval.max_examples")
-    if (steps := trainer.get("validation_steps", int)) > 0:
-        count = steps * (size or train.get("global_batch_size", int))
-        trainer.put("eval.max_examples", count or None, "validation_steps")
-        note = (
-            f"Seedbed scores at most {count:,} examples, each once: all, or a fixed random sample."
-        )
-        trainer.changed("validation_steps", note)
-
     target = "task.eval_transforms"
     if data.map("is_training", target, bool) and data.ledger.as_upstream:
         data.inert("Upstream evaluates on training crops here.", "center_crop_fraction")

@@ -9,6 +9,8 @@ from seedbed.config.yaml_io import KeyPath, dotted, parse_yaml
 from seedbed.errors import ConfigError
 from seedbed.importers.ledger import Entry, Ledger, Section, is_under
 from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
+from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
 
 MAX_KEYS = 5000
 _OWN_SECTIONS = {"runtime", "trainer", "restrictions", "train_dataset"}
@@ -27,7 +29,8 @@ def recognises(text: str, source: str) -> bool:
 def owns(override: str) -> bool:
     first, *rest = key_of(override)
     if first == "task" and rest:
-        return rest[0] not in (*ClassificationConfig.model_fields, "type")
+        tasks = (ClassificationConfig, RetinaNetConfig, MaskRcnnConfig)
+        return rest[0] != "type" and not any(rest[0] in task.model_fields for task in tasks)
     return first in _OWN_SECTIONS
 
 

@@ -4,7 +4,7 @@ import operator
 import re
 from typing import Any
 
-from seedbed.importers.garden.bases import RESTRICTIONS
+from seedbed.importers.garden.bases import restrictions_of
 from seedbed.importers.ledger import Section
 
 _OPERAND = r"\s*([\w.+-]+)\s*"
@@ -19,9 +19,9 @@ _RELATIONS = {
 _MISSING = object()
 
 
-def check_restrictions(root: Section) -> None:
+def check_restrictions(root: Section, base: str) -> None:
     place = root.ledger.place_of("restrictions")
-    for text in (*RESTRICTIONS, *(root.get("restrictions", list[str] | None) or ())):
+    for text in (*restrictions_of(base), *(root.get("restrictions", list[str] | None) or ())):
         if fault := fault_in(text, root):
             root.ledger.mistakes.append(f"{place}: the restriction {text!r} {fault}.")
     root.inert("They are checked on import, and hold.", "restrictions")

@@ -9,7 +9,7 @@ _RUNTIME_PLUMBING = {
     "It only tunes TensorFlow's runtime.": "enable_xla gpu_thread_mode dataset_num_private_threads "
     "per_gpu_thread_count all_reduce_alg num_packs run_eagerly batchnorm_spatial_persistent "
     "tpu_enable_xla_dynamic_padder",
-    "It only says where the job runs.": "tpu worker_hosts task_index",
+    "It only says where the job runs.": "tpu worker_hosts task_index num_hpus",
     SHARDING: "num_cores_per_replica default_shard_dim use_tpu_mp_strategy",
 }
 _TRAINER_PLUMBING = {
@@ -20,6 +20,8 @@ _TRAINER_PLUMBING = {
     "It is the --timeout of eval --watch.": "continuous_eval_timeout",
     "Seedbed always saves on a signal.": "preemption_on_demand_checkpoint",
 }
+_COCO_SCORES = {"AP": "ap", "AP50": "ap50", "AP75": "ap75", "ARmax100": "ar"}
+_COCO_SCORES |= {"APs": "ap_small", "APm": "ap_medium", "APl": "ap_large"}
 _PRECISIONS = {None: "float32"} | {name: name for name in ("float32", "bfloat16", "float16")}
 
 
@@ -43,7 +45,7 @@ def read_trainer(root: Section) -> None:
     trainer.inert_by_table(_TRAINER_PLUMBING)
     trainer.copy("train_steps", "train.steps", int)
     trainer.copy("summary_interval", "log.every", int)
-    interval = trainer.map("validation_interval", "eval.every", int | None) or 0
+    interval = trainer.map("validation_interval", "eval.every", int | Literal[""] | None) or 0
     trainer.put("eval.every", interval if interval > 0 else None)
     every = trainer.copy("checkpoint_interval", "checkpoint.every", int | None)
     if count := trainer.map("max_to_keep", "checkpoint.keep_last", int | None):
@@ -61,6 +63,17 @@ def read_trainer(root: Section) -> None:
         trainer.copy("recovery_begin_steps", "recovery.bound_from", int)
 
 
+def _scores(task: Section) -> dict[str, str]:
+    """Ours by upstream's names."""
+    if task.key("annotation_file") in task.ledger.defaults:
+        prefixes = ("", "mask_") if task.get("model.include_mask") else ("",)
+        scores = {x + theirs: x + ours for x in prefixes for theirs, ours in _COCO_SCORES.items()}
+        return scores | {"validation_loss": "loss"}
+    top_k = task.get("evaluation.top_k")
+    scores = {"accuracy": "top1", f"top_{top_k}_accuracy": f"top{top_k}", "validation_loss": "loss"}
+    return scores | {"globalPR-AUC": "micro_ap", "meanPR-AUC": "macro_ap"}
+
+
 def _read_best(trainer: Section) -> None:
     names = [f"best_checkpoint_{name}" for name in ("export_subdir", "eval_metric", "metric_comp")]
     folder, metric, comparison = names
@@ -68,9 +81,7 @@ def _read_best(trainer: Section) -> None:
         trainer.inert("A best checkpoint needs both a folder and a metric.", *names)
         return
     trainer.inert("The best checkpoint stays with the others: --step best.", folder)
-    top_k = trainer.ledger["task.evaluation"].get("top_k")
-    scores = {"accuracy": "top1", f"top_{top_k}_accuracy": f"top{top_k}", "validation_loss": "loss"}
-    scores |= {"globalPR-AUC": "micro_ap", "meanPR-AUC": "macro_ap"}
+    scores = _scores(trainer.ledger["task"])
     trainer.put("checkpoint.best", trainer.choose(metric, "checkpoint.best", scores))
     directions = {"higher": "highest", "lower": "lowest"}
     trainer.put("checkpoint.best_is", trainer.choose(comparison, "checkpoint.best_is", directions))

@@ -1,6 +1,7 @@
 """From patterns over Keras's variable names to patterns over Seedbed's paths."""
 
 import re
+from typing import Any
 
 from seedbed.config.pattern import Pattern
 from seedbed.importers.ledger import Section
@@ -28,14 +29,64 @@ def selected_by(patterns: list[str], section: Section, name: str) -> list[str]:
     return selected
 
 
-def _kinds(task: dict[str, dict[str, object]]) -> dict[str, list[str]]:
+def _kinds(task: dict[str, Any]) -> dict[str, list[str]]:
     """Upstream's names for each kind of parameter that the model has, by our pattern for it."""
     backbone = task.get("backbone", {})
+    if "anchors" in task:
+        return _of_a_convnet(backbone) | _of_a_detector(task)
     kinds = {"head/kernel": ["dense/kernel"], "head/bias": ["dense/bias"]}
     kinds |= _of_a_vit(backbone) if backbone.get("type") == "vit" else _of_a_convnet(backbone)
     if task.get("head_norm"):
         kinds |= {"head_norm/scale": [f"{_NORM}/gamma"], "head_norm/bias": [f"{_NORM}/beta"]}
     return kinds
+
+
+def _of_a_detector(task: dict[str, Any]) -> dict[str, list[str]]:
+    layers, norms = {}, {}
+    if task.get("neck"):
+        layers |= {"neck/lateral.*": "lateral#", "neck/conv[0-5]": "post_hoc#"}
+        layers |= {"neck/conv([6-9]|10)": "coarser#"} if task["levels"][1] > 5 else {}
+        norms["neck/norm.*"] = "norm#"
+    if "head" in task:
+        layers |= {"per_class/scores": "retina_net_head/scores", "boxes": "retina_net_head/boxes"}
+        for kind in ("class", "box") if task["head"]["depth"] else ():
+            layers[f"{kind}_tower/conv.*"] = f"retina_net_head/{kind}net-conv#"
+            norms[f"{kind}_tower/norm.*"] = f"retina_net_head/{kind}net-conv-norm#"
+    if "box_head" in task:
+        rpn, box, mask = "rpn_head/rpn-", "detection_head/detection-", "mask_head/mask-"
+        for part in ("scores", "boxes"):
+            layers |= {f"rpn/{part}": rpn + part, f"per_class/{part}": box + part}
+        masks = task.get("masks") or {}
+        stacks = (
+            (task["rpn"]["depth"], "rpn/tower/conv", "rpn/tower/norm", f"{rpn}conv", "norm"),
+            (task["box_head"]["depth"], "box_head/conv", "box_head/norm", f"{box}conv", "bn"),
+            (
+                task["box_head"]["dense_depth"],
+                "box_head/dense",
+                "box_head/dense_norm",
+                f"{box}fc",
+                "bn",
+            ),
+            (masks.get("depth"), "mask_head/conv", "mask_head/norm", f"{mask}conv", "bn"),
+        )
+        for _, layer, norm, theirs, suffix in (stack for stack in stacks if stack[0]):
+            layers[f"{layer}[0-9]+"], norms[f"{norm}.*"] = f"{theirs}#", f"{theirs}-{suffix}#"
+        if masks:
+            layers |= {
+                "mask_head/upsampling": f"{mask}upsampling",
+                "per_class/masks": f"{mask}logits",
+            }
+            norms["mask_head/upsampling_norm"] = f"{mask}deconv-bn"
+    return {ours: [theirs] for ours, theirs in _leaves(layers, norms).items()}
+
+
+def _leaves(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:
+    names = {}
+    for ours, theirs in layers.items():
+        names |= {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
+    for ours, theirs in norms.items():
+        names |= {f"{ours}/scale": f"{theirs}/gamma", f"{ours}/bias": f"{theirs}/beta"}
+    return names
 
 
 def _of_a_vit(backbone: dict[str, object]) -> dict[str, list[str]]:
@@ -55,10 +106,7 @@ def _of_a_vit(backbone: dict[str, object]) -> dict[str, list[str]]:
     }
     names = {"positions": "encoder/posembed_input/pos_embedding"}
     names |= {"token": "cls/cls"} if backbone.get("pooling") == "token" else {}
-    for ours, theirs in layers.items():
-        names |= {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
-    for ours, theirs in norms.items():
-        names |= {f"{ours}/scale": f"{theirs}/gamma", f"{ours}/bias": f"{theirs}/beta"}
+    names |= _leaves(layers, norms)
     return {f"backbone/{ours}": [theirs] for ours, theirs in names.items()}
 
 
@@ -68,6 +116,9 @@ def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
             "stem/": ["ConvBN_0_0/"],
             "stage.*/": ["DarkRes_1_0/conv_bn#/", "DarkRes_2_0/conv_bn#/"],
         }
+    elif backbone.get("type") == "spinenet":
+        blocks = ["residual_block#/", "bottleneck_block#/"]
+        owners = {"(stem|link.*|output.*)/": [""], "node.*/": blocks}
     else:
         block = (
             "residual_block#/"

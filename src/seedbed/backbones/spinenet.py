@@ -1,0 +1,177 @@
+"""SpineNet (Du et al., 2020): ResNet blocks in a searched order of scales, with no neck."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import pydantic
+from flax import nnx
+from jax import Array
+
+from seedbed.backbones.base import BackboneConfig
+from seedbed.backbones.resnet import Block, ConvStack, Layer, ResNetConfig, Stage, Stem
+from seedbed.config import Share, setting
+from seedbed.nn import Activation, BatchNormConfig, Mode, VarianceScaling, activate
+from seedbed.nn.initializers import LECUN
+from seedbed.nn.pool import max_pool, upsample
+
+
+class _Node(NamedTuple):
+    level: int
+    parents: tuple[int, ...]
+    is_bottleneck: bool = True
+
+
+_FIRST_SEARCHED, _FIRST_OUTPUT = 2, 12
+_NODES = (
+    *(_Node(2, ()), _Node(2, ())),
+    *(_Node(2, (0, 1)), _Node(4, (0, 1), False), _Node(3, (2, 3)), _Node(4, (2, 4))),
+    *(_Node(6, (3, 5), False), _Node(4, (3, 5)), _Node(5, (6, 7), False), _Node(7, (6, 8), False)),
+    *(_Node(5, (8, 9)), _Node(5, (8, 10))),
+    *(_Node(4, (5, 10)), _Node(3, (4, 10)), _Node(5, (7, 12))),
+    *(_Node(7, (5, 14)), _Node(6, (12, 14)), _Node(2, (2, 13))),
+)
+_UNUSED_SO_FAR = {14: 11}
+"""Node 11 is nobody's parent, so it is added as it is to the first output of its shape."""
+
+
+class _Scaling(NamedTuple):
+    repeats: int
+    resampled_share: float
+    width_scale: float = 1.0
+    output_width: int = 256
+
+
+_SCALINGS = {
+    49: _Scaling(1, 0.5),
+    96: _Scaling(2, 0.5),
+    143: _Scaling(3, 1.0),
+    190: _Scaling(4, 1.0, 1.3, 512),
+}
+
+_Level = Annotated[int, pydantic.Field(ge=2, le=7)]
+
+
+class SpineNetConfig(BackboneConfig):
+    depth: Literal[49, 96, 143, 190] = setting("Which of the paper's models.", default=49)
+    width_scale: float | None = setting(
+        "Multiplies the blocks' channels. Unset: 1.3 for 190, else 1.", default=None, ge=0.04, le=16
+    )
+    output_width: int | None = setting(
+        "The outputs' channels. Unset: 512 for 190, else 256.", default=None, ge=1, le=8192
+    )
+    levels: tuple[_Level, _Level] = setting("The lowest and highest output.", default=(3, 7))
+    stochastic_depth: Share = setting(
+        "The chance to skip a block rises to this along the searched blocks.", default=0.0
+    )
+    activation: Activation = setting("After each norm or sum.", default="relu")
+    norm: BatchNormConfig = setting(
+        "Batch normalisation.", default=BatchNormConfig(momentum=0.99, epsilon=1e-3)
+    )
+    init: VarianceScaling = setting("Initial kernels.", default=LECUN)
+
+    def build(self, input_channels: int, rngs: nnx.Rngs) -> "SpineNet":
+        return SpineNet(self, input_channels)
+
+    def conventions(self) -> dict[str, Any]:
+        return {"activation": self.activation, "norm.epsilon": self.norm.epsilon}
+
+    @pydantic.model_validator(mode="after")
+    def _levels_ascend(self) -> Self:
+        if self.levels[0] > self.levels[1]:
+            raise ValueError("give the lower of the levels first.")
+        return self
+
+
+class SpineNet(nnx.Module):
+    def __init__(self, config: SpineNetConfig, input_channels: int) -> None:
+        scaling = _SCALINGS[config.depth]
+        scale = config.width_scale or scaling.width_scale
+        shared = {name: getattr(config, name) for name in ("activation", "norm", "init")}
+        style = ResNetConfig(depth=50, padding="same", **shared)
+        levels = range(config.levels[0], config.levels[1] + 1)
+        self.outputs = {
+            node.level: n
+            for n, node in enumerate(_NODES)
+            if n >= _FIRST_OUTPUT and node.level in levels
+        }
+        self.channels = dict.fromkeys(levels, config.output_width or scaling.output_width)
+        self.numbers, self.activation = _needed_for(self.outputs.values()), config.activation
+
+        widths = [int(min(16 * 2**node.level, 256) * scale) for node in _NODES]
+        blocks = [
+            style.replace(block="bottleneck" if node.is_bottleneck else "basic").block_layers(x, 1)
+            for node, x in zip(_NODES, widths, strict=True)
+        ]
+        channels = [layers[-1][0] for layers in blocks]
+        self.stem = Stem(style, input_channels)
+        for n in self.numbers:
+            for parent in _NODES[n].parents:
+                narrow = int(widths[parent] * scaling.resampled_share)
+                octaves = _NODES[n].level - _NODES[parent].level
+                link = Resampling(style, channels[parent], narrow, channels[n], octaves)
+                setattr(self, f"link{parent}_{n}", link)
+            place = max(n - _FIRST_SEARCHED + 1, 0) / (len(_NODES) - _FIRST_SEARCHED)
+            inputs = [channels[n] if n else self.stem.outputs, *[channels[n]] * scaling.repeats]
+            group = {
+                f"block{i}": Block(
+                    style, inputs[i], blocks[n], config.stochastic_depth * place, False
+                )
+                for i in range(scaling.repeats)
+            }
+            setattr(self, f"node{n}", Stage(group))
+        for level, n in self.outputs.items():
+            setattr(
+                self, f"output{level}", Unit(style, channels[n], [(self.channels[level], 1, 1)])
+            )
+
+    def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
+        maps: dict[int, Array] = {}
+        x = self.stem(images, mode)
+        for n in self.numbers:
+            level, parents, _ = _NODES[n]
+            if parents:
+                size = tuple(-(-side // 2**level) for side in images.shape[1:3])
+                parts = [getattr(self, f"link{p}_{n}")(maps[p], size, mode) for p in parents]
+                parts += [maps[_UNUSED_SO_FAR[n]]] if n in _UNUSED_SO_FAR else []
+                x = activate(self.activation, sum(parts[1:], parts[0]))
+            x = maps[n] = getattr(self, f"node{n}")(x, mode.fork(f"node{n}"))
+        return {
+            level: getattr(self, f"output{level}")(maps[n], mode)
+            for level, n in sorted(self.outputs.items())
+        }
+
+
+class Unit(ConvStack):
+    def forward(self, x: Array, mode: Mode) -> Array:
+        return activate(self.config.activation, self.convolve(x, mode))
+
+
+class Projection(ConvStack):
+    def forward(self, x: Array, mode: Mode) -> Array:
+        return self.convolve(x, mode)
+
+
+class Resampling(nnx.Module):
+    """Brings a map to another block's shape, with few channels while its size changes."""
+
+    def __init__(
+        self, style: ResNetConfig, inputs: int, narrow: int, outputs: int, octaves: int
+    ) -> None:
+        layers: list[Layer] = [(narrow, 1, 1), *([(narrow, 3, 2)] if octaves > 0 else [])]
+        self.narrow = Unit(style, inputs, layers)
+        self.widen = Projection(style, narrow, [(outputs, 1, 1)])
+        self.octaves = octaves
+
+    def __call__(self, x: Array, size: tuple[int, ...], mode: Mode) -> Array:
+        x = self.narrow(x, mode)
+        for _ in range(1, self.octaves):
+            x = max_pool(x, (3, 3), (2, 2), "same")
+        return self.widen(upsample(x, 2**-self.octaves, size) if self.octaves < 0 else x, mode)
+
+
+def _needed_for(outputs: Iterable[int]) -> tuple[int, ...]:
+    needed = {0, 1, *outputs}
+    for n in reversed(range(len(_NODES))):
+        if n in needed:
+            needed |= {*_NODES[n].parents, _UNUSED_SO_FAR.get(n, n)}
+    return tuple(sorted(needed))

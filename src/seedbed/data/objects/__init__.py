@@ -1,0 +1,1 @@
+"""Images with boxes and masks. A record has `image` and `objects`."""

@@ -1,0 +1,164 @@
+"""What every detection format is read into, and the one rule for bad boxes."""
+
+import abc
+import collections
+import hashlib
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from seedbed.data.images import read_image
+from seedbed.data.source import Catalogue, Category, Record, Source
+from seedbed.errors import UnreadableRecordError, some_of
+
+logger = logging.getLogger(__name__)
+
+Size = tuple[int, int]
+"""Height and width."""
+
+_ROUNDING = 0.5  # Pixels by which a box may stick out without a report.
+
+
+class Objects(NamedTuple):
+    """Those of one image."""
+
+    boxes: Float[np.ndarray, "n 4"]
+    """(y0, x0, y1, x1) in pixels of the upright image."""
+    categories: Sequence[Category]
+    is_crowd: Bool[np.ndarray, " n"]
+    areas: Float[np.ndarray, " n"]
+    """As stated, for the scores by size. NaN where the box stands in."""
+    masks: Sequence[Any]
+    """What `masks.decode` takes, or None."""
+
+    @classmethod
+    def of(cls, found: Sequence["Annotation"]) -> Self:
+        return cls(
+            np.array([each.box for each in found], np.float64).reshape(-1, 4),
+            [each.category for each in found],
+            np.array([each.is_crowd for each in found], bool),
+            np.array([each.area for each in found], np.float64),
+            [each.mask for each in found],
+        )
+
+    def where(self, kept: Bool[np.ndarray, " n"]) -> "Objects":
+        rows = np.flatnonzero(kept).tolist()
+        categories, masks = ([each[row] for row in rows] for each in (self.categories, self.masks))
+        return Objects(self.boxes[rows], categories, self.is_crowd[rows], self.areas[rows], masks)
+
+    def within(self, size: Size | None) -> "Objects":
+        """Clips each box to the image, and drops those that are then empty or inverted."""
+        boxes, kept = _clipped(self.boxes, size)
+        return self._replace(boxes=boxes).where(kept)
+
+
+class Annotation(NamedTuple):
+    box: Sequence[float]
+    category: Category
+    is_crowd: bool = False
+    area: float = np.nan
+    mask: Any = None
+
+
+class BadBoxes:
+    """Counts what `Objects.within` does to a split, for one warning."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, list[str]] = collections.defaultdict(list)
+
+    def add(self, boxes: np.ndarray, size: Size | None, places: Sequence[str]) -> None:
+        clipped, kept = _clipped(boxes, size)
+        has_area = np.isfinite(boxes).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+        fates = {
+            "dropped as empty or inverted": ~has_area,
+            "dropped as outside the image": has_area & ~kept,
+            "clipped to the image": kept & (np.abs(clipped - boxes) > _ROUNDING).any(1),
+        }
+        for fate, rows in fates.items():
+            self._places[fate] += [places[row] for row in np.flatnonzero(rows).tolist()]
+
+    def report(self, source: object) -> None:
+        for fate, places in self._places.items():
+            if places:
+                count = "1 box is" if len(places) == 1 else f"{len(places):,} boxes are"
+                logger.warning("%s: %s %s: %s.", source, count, fate, some_of(places))
+
+
+class AnnotatedImage(NamedTuple):
+    key: str
+    path: str
+    size: Size | None
+    """As the annotations state it."""
+    objects: Objects
+
+
+class ObjectSource(Source):
+    """A source whose objects are all known when it is opened."""
+
+    def __init__(self, objects: Sequence[Objects], listed: Iterable[Category] | None) -> None:
+        """`listed` are the categories of a format that lists them."""
+        self._objects = objects
+        used = {category for each in objects for category in each.categories}
+        self.catalogue = Catalogue(
+            categories=frozenset(used if listed is None else listed),
+            used=frozenset(used),
+            is_listed=listed is not None,
+            counts=np.array([(~each.is_crowd).sum() for each in objects], np.int64),
+            masks=np.array([_masks_in(each) for each in objects], np.int64),
+        )
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    @abc.abstractmethod
+    def read(self, index: int) -> Record: ...
+
+    def fingerprint(self) -> str:
+        digest = hashlib.blake2b(digest_size=8)
+        for index, each in enumerate(self._objects):
+            digest.update(f"{self.key(index)}\0{each.categories}".encode(errors="surrogatepass"))
+            digest.update(each.boxes.tobytes() + each.is_crowd.tobytes())
+        return digest.hexdigest()
+
+
+class AnnotatedFiles(ObjectSource):
+    """The source behind the formats that store one image a file."""
+
+    def __init__(self, images: Sequence[AnnotatedImage], listed: Iterable[Category] | None) -> None:
+        super().__init__([each.objects.within(each.size) for each in images], listed)
+        self._images = images
+
+    def read(self, index: int) -> Record:
+        stated = self._images[index]
+        image = read_image(stated.path)
+        refuse_another_size(image, stated.size)
+        return {"image": image, "objects": self._objects[index].within(image.shape[:2])}
+
+    def key(self, index: int) -> str:
+        return self._images[index].key
+
+    def place(self, index: int) -> str:
+        return self._images[index].path
+
+
+def refuse_another_size(image: np.ndarray, stated: Size | None) -> None:
+    height, width = image.shape[:2]
+    if stated and stated != (height, width):
+        is_turned = stated == (width, height)
+        cure = "remove its EXIF orientation, which they ignore" if is_turned else "correct them"
+        raise UnreadableRecordError(
+            f"is {width}x{height}, but its annotations are for {stated[1]}x{stated[0]}; {cure}"
+        )
+
+
+def _clipped(boxes: np.ndarray, size: Size | None) -> tuple[np.ndarray, np.ndarray]:
+    clipped = np.clip(boxes, 0, np.tile(size or (np.inf, np.inf), 2))
+    return clipped, np.isfinite(boxes).all(1) & (clipped[:, 2:] > clipped[:, :2]).all(1)
+
+
+def _masks_in(objects: Objects) -> int:
+    pairs = zip(objects.masks, objects.is_crowd, strict=True)
+    return sum(mask is not None and not is_crowd for mask, is_crowd in pairs)

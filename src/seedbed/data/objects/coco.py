@@ -1,0 +1,184 @@
+"""COCO's JSON: polygons, both kinds of run lengths, crowds, and any ids."""
+
+import contextlib
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.config.text import read_text
+from seedbed.data.images import MAX_PIXELS
+from seedbed.data.objects import masks
+from seedbed.data.objects.annotations import (
+    AnnotatedFiles,
+    AnnotatedImage,
+    Annotation,
+    BadBoxes,
+    Objects,
+    Size,
+)
+from seedbed.data.source import Category, PathOrUrl, Source, SourceConfig, refuse_a_bucket
+from seedbed.errors import DataError, some_of
+
+MAX_MIB = 2048
+_MAX_COORDINATE = 100_000
+_FILES_TO_TRY = 50
+
+
+class Coco(SourceConfig):
+    annotations: PathOrUrl = setting("The JSON file.")
+    images: PathOrUrl | None = setting(
+        "The folder that its file names start from. Unset: it is looked for near the file.",
+        default=None,
+    )
+
+    def open(self) -> Source:
+        refuse_a_bucket(self.annotations)
+        refuse_a_bucket(self.images or "")
+        file = Path(self.annotations)
+        tree = read_json(file)
+        categories, images = _categories(file, tree), images_in(file, tree)
+        found: dict[Any, list[Annotation]] = {key: [] for key in images}
+        places: dict[Any, list[str]] = {key: [] for key in images}
+        for number, entry in enumerate(_section(file, tree, "annotations")):
+            place = f"annotation {entry['id']}" if "id" in entry else f"annotations[{number}]"
+            with _explained(file, place):
+                owner, category = _id(entry["image_id"]), _id(entry["category_id"])
+                if owner not in images or category not in categories:
+                    field = "category_id" if owner in images else "image_id"
+                    raise ValueError(f"its {field} {entry[field]!r} is not listed in the file")
+                found[owner].append(_annotation(entry, categories[category], images[owner][1]))
+                places[owner].append(place)
+
+        names = [name for name, _ in images.values()]
+        root, bad, listed = self._root(file, names), BadBoxes(), []
+        for key, (name, size) in images.items():
+            objects = Objects.of(found[key])
+            bad.add(objects.boxes, size, places[key])
+            listed.append(AnnotatedImage(name, os.path.join(root, name), size, objects))
+        bad.report(file)
+        return AnnotatedFiles(listed, categories.values())
+
+    def _root(self, file: Path, names: list[str]) -> Path:
+        folders = [Path(self.images)] if self.images else _likely_folders(file)
+        tried = names[:: max(len(names) // _FILES_TO_TRY, 1)]
+        hits = [sum(os.path.isfile(folder / name) for name in tried) for folder in folders]
+        if names and not max(hits):
+            raise DataError(
+                f"{file}: its images, such as {names[0]}, are not in "
+                f"{some_of([str(folder) for folder in folders if folder.is_dir()] or ['it'], 8)}. "
+                "Move them there, or set the source's images to their folder."
+            )
+        return folders[hits.index(max(hits))]
+
+
+def read_json(file: Path) -> Any:
+    try:
+        return json.loads(read_text(file, MAX_MIB))
+    except json.JSONDecodeError as error:
+        place = f"{file}:{error.lineno}:{error.colno}"
+        raise DataError(f"{place}: is not JSON: {error.msg}. Export it again.") from None
+    except (RecursionError, ValueError):
+        raise DataError(f"{file}: nests too deeply, or has too long a number, for COCO.") from None
+
+
+def images_in(file: Path, tree: Any) -> dict[int | str, tuple[str, Size | None]]:
+    """Each image's file name and stated size, by its id."""
+    images: dict[int | str, tuple[str, Size | None]] = {}
+    for number, entry in enumerate(_section(file, tree, "images")):
+        with _explained(file, f"images[{number}]"):
+            height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
+            if (key := _id(entry["id"])) in images:
+                raise ValueError(f"another image has the id {key!r} too")
+            if not isinstance(name := entry["file_name"], str) or "\0" in name:
+                raise ValueError("its file_name is no file's name")
+            size = (height, width) if min(height, width) > 0 else None
+            images[key] = name.replace("\\", "/"), size
+    return images
+
+
+def _categories(file: Path, tree: Any) -> dict[int | str, Category]:
+    categories: dict[int | str, Category] = {}
+    for number, entry in enumerate(_section(file, tree, "categories")):
+        with _explained(file, f"categories[{number}]"):
+            if not isinstance(key := _id(entry["id"]), int):
+                raise ValueError("its id must be a whole number")
+            name = "" if entry.get("name") is None else str(entry["name"]).strip()
+            category = Category(key, unicodedata.normalize("NFC", name) or None)
+            if categories.setdefault(key, category) != category:
+                raise ValueError(f"another category has the id {key} too")
+    return categories
+
+
+def _annotation(entry: dict[str, Any], category: Category, size: Size | None) -> Annotation:
+    try:
+        x, y, width, height = map(float, entry["bbox"])
+    except (TypeError, ValueError):
+        raise ValueError("its bbox must be four numbers: x, y, width and height") from None
+    is_crowd = str(entry.get("iscrowd")).lower() in ("1", "1.0", "true")
+    area = float(entry.get("area") or np.nan)
+    mask = _mask(entry["segmentation"], size) if entry.get("segmentation") else None
+    return Annotation((y, x, y + height, x + width), category, is_crowd, area, mask)
+
+
+def _mask(stated: Any, size: Size | None) -> Any:
+    if isinstance(stated, dict):
+        return _run_lengths(stated["counts"], tuple(stated["size"]), size)
+    try:
+        parts = [np.array(x, np.float64) for x in (stated if type(stated[0]) is list else [stated])]
+    except (TypeError, ValueError):
+        raise ValueError("its segmentation is neither polygons nor run lengths") from None
+    if any(x.ndim != 1 or x.size % 2 or not (abs(x) <= _MAX_COORDINATE).all() for x in parts):
+        raise ValueError(f"a polygon must be x, y pairs within {_MAX_COORDINATE:,} pixels")
+    return [part for part in parts if part.size >= 6] or None
+
+
+def _run_lengths(counts: Any, own: Any, size: Size | None) -> masks.Rle:
+    if own != size or size is None or size[0] * size[1] > MAX_PIXELS:
+        raise ValueError(f"its mask's size {list(own)} is not its image's height and width")
+    try:
+        if not isinstance(counts, str) and (min(counts) < 0 or sum(counts) != size[0] * size[1]):
+            raise ValueError
+        rle = masks.run_lengths({"size": list(size), "counts": counts}, size)
+        masks.decode(rle, size)
+    except (RuntimeError, TypeError, ValueError):
+        raise ValueError("its mask's run lengths do not add up to its image") from None
+    return rle
+
+
+def _id(value: Any) -> int | str:
+    """7, 7.0 and "7" are the same."""
+    text = str(value)
+    return int(text.partition(".")[0]) if re.fullmatch(r"-?[0-9]{1,18}(\.0)?", text) else text
+
+
+def _section(file: Path, tree: Any, name: str) -> list[dict[str, Any]]:
+    entries = tree.get(name) if isinstance(tree, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        raise DataError(
+            f"{file}: has no list of {name}. COCO's format has images, annotations and categories."
+        )
+    return entries
+
+
+@contextlib.contextmanager
+def _explained(file: Path, place: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise DataError(f"{file}: {place} has no {error.args[0]}. Add it.") from None
+    except (OverflowError, TypeError, ValueError) as error:
+        raise DataError(f"{file}: {place}: {error}. Correct or remove it.") from None
+
+
+def _likely_folders(file: Path) -> list[Path]:
+    """Such as train2017 for annotations/instances_train2017.json."""
+    names = [file.stem, *re.split("[_.-]", file.stem)[::-1], "images", "data", "JPEGImages", ""]
+    roots = [root / part for root in (file.parent, file.parent.parent) for part in ("", "images")]
+    return list(dict.fromkeys(root / name for name in names for root in roots))

@@ -1,0 +1,130 @@
+"""Finds the format and the splits of a detection data set."""
+
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from seedbed.config.text import read_text
+from seedbed.data.listing import visible_entries
+from seedbed.data.objects.coco import MAX_MIB, Coco
+from seedbed.data.objects.records import ObjectRecords, TfdsObjects
+from seedbed.data.objects.voc import Voc, xml_files
+from seedbed.data.records.files import record_files_by_split
+from seedbed.data.records.tfds import Tfds
+from seedbed.data.source import SourceConfig, split_named
+from seedbed.errors import DataError, InputError
+
+logger = logging.getLogger(__name__)
+
+LAYOUTS = (
+    "Expected COCO JSON files named by split (annotations/instances_train.json), Pascal VOC "
+    "(Annotations, JPEGImages and ImageSets/Main, or XML files beside their images), TFRecord "
+    "files with image/object keys, or a TFDS folder; alone, or once for each of train, validation "
+    "and test."
+)
+_OTHER_COCO_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info|results")
+
+Found = dict[str, SourceConfig]
+
+
+def recognise(path: Path) -> Found:
+    return _tfds(path) or _in_one_place(path) or _in_split_folders(path) or _voc_below(path)
+
+
+def _in_one_place(path: Path) -> Found:
+    if path.is_file() and path.suffix.lower() == ".json":
+        return {"": Coco(annotations=str(path))}
+    by_split = record_files_by_split(path)
+    records: Found = {name: ObjectRecords(files=tuple(files)) for name, files in by_split.items()}
+    return records or (_coco(path) or _voc(path) if path.is_dir() else {})
+
+
+def _in_split_folders(path: Path) -> Found:
+    found: Found = {}
+    for folder in _folders(path).values():
+        if (split := _split_in(folder.name)) and (sources := _in_one_place(folder)):
+            if split in found:
+                raise DataError(f"{path}: two folders could each be the {split} split. Rename one.")
+            found[split] = sources.get(split) or next(iter(sources.values()))
+    return found
+
+
+def _tfds(path: Path) -> Found:
+    found: Found = {}
+    for split, source in Tfds.splits_at(path).items():
+        found[split] = TfdsObjects(name=source.name, split=source.split, data_dir=source.data_dir)
+    if len(found) > 1 and "test" in found:
+        try:
+            found["test"].open()
+        except DataError as error:  # Contests withhold its labels.
+            logger.warning("The test split is left out. %s", error)
+            del found["test"]
+    return found
+
+
+def _coco(path: Path) -> Found:
+    folders = filter(None, (path, _folders(path).get("annotations")))
+    files = [Path(entry.path) for folder in folders for entry in visible_entries(folder)]
+    by_split: dict[str, list[Path]] = {}
+    for file in filter(_looks_like_coco, files):
+        by_split.setdefault(_split_in(file.stem), []).append(file)
+    if len(by_split) > 1 and (others := by_split.pop("", None)):
+        logger.warning("%s: left out, as its name tells no split.", others[0])
+    for split, rivals in by_split.items():
+        if len(rivals) > 1:
+            raise DataError(
+                f"{path}: {' and '.join(file.name for file in rivals[:2])} could each be the "
+                f"{split or 'only'} split. Name one file a split, or set data.train.annotations."
+            )
+    return {split: Coco(annotations=str(file)) for split, (file,) in by_split.items()}
+
+
+def _looks_like_coco(file: Path) -> bool:
+    if file.suffix.lower() != ".json" or _OTHER_COCO_TASKS.search(file.name):
+        return False
+    try:
+        text = read_text(file, MAX_MIB)
+    except InputError:
+        text = ""
+    # A damaged file must not be left out in silence.
+    return '"category_id"' in text or '"categories"' in text or _is_named_like_coco(file)
+
+
+def _is_named_like_coco(file: Path) -> bool:
+    return re.search("instances|coco", file.name, re.IGNORECASE) is not None
+
+
+def _voc(path: Path) -> Found:
+    folders = _folders(path)
+    annotations = folders.get("annotations", path)
+    if not xml_files(annotations):
+        return {}
+    images = folders.get("jpegimages") or folders.get("images") or path
+    whole = Voc(annotations=str(annotations), images=str(images))
+    main = _folders(folders["imagesets"]).get("main") if "imagesets" in folders else None
+    lists = {Path(x.path).stem.lower(): x.path for x in visible_entries(main)} if main else {}
+    named = {split: file for name, file in lists.items() if (split := split_named(name))}
+    if "train" not in named and "trainval" in lists:
+        named = {"train": lists["trainval"]} | {k: x for k, x in named.items() if k == "test"}
+    return {split: whole.replace(listed=file) for split, file in named.items()} or {"": whole}
+
+
+def _voc_below(path: Path) -> Found:
+    """As archives unpack: BCCD/, or VOCdevkit/VOC2012/."""
+    below: Iterable[Path] = _folders(path).values()
+    below = [*below, *(each for folder in below for each in _folders(folder).values())]
+    roots = [folder for folder in below if {"annotations", "jpegimages"} <= _folders(folder).keys()]
+    if len(roots) > 1:
+        raise DataError(f"{path}: holds several data sets. Give one, such as {roots[0]}.")
+    return _voc(roots[0]) if roots else {}
+
+
+def _folders(path: Path) -> dict[str, Path]:
+    entries = visible_entries(path) if path.is_dir() else []
+    return {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}
+
+
+def _split_in(name: str) -> str:
+    splits = [split for word in re.findall("[A-Za-z]+", name) if (split := split_named(word))]
+    return splits[-1] if splits else ""

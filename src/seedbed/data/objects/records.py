@@ -1,0 +1,176 @@
+"""Boxes in `tf.Example` records: Model Garden's, the Object Detection API's, and TFDS's."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.data.images import read_image
+from seedbed.data.objects import masks
+from seedbed.data.objects.annotations import (
+    BadBoxes,
+    Objects,
+    ObjectSource,
+    refuse_another_size,
+)
+from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.example import Features, parse_example
+from seedbed.data.records.files import Concatenation, RecordFile, open_record_files, require_key
+from seedbed.data.records.tfds import Tfds
+from seedbed.data.source import Category, PathOrUrl, Record, Source, SourceConfig
+from seedbed.errors import DataError, UnreadableRecordError
+
+_NOMINAL_SIZE = 1000  # Boxes are fractions, and are judged before any image is decoded.
+
+
+class _Keys(NamedTuple):
+    image: str
+    corners: tuple[str, ...]
+    """One key with whole boxes, or one for each corner."""
+    label: str
+    name: str
+    is_crowd: str
+    area: str
+    mask: str
+
+
+_GARDEN = _Keys(
+    "image/encoded",
+    tuple(f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")),
+    *(f"image/object/{key}" for key in ("class/label", "class/text", "is_crowd", "area", "mask")),
+)
+
+
+class ObjectRecords(SourceConfig):
+    """The keys are `image/encoded` and `image/object/*`."""
+
+    files: tuple[PathOrUrl, ...] = setting(
+        "Files or patterns, such as /data/train-*. Plain or gzip.", min_length=1
+    )
+
+    def open(self) -> Source:
+        records = Concatenation(open_record_files(self.files))
+        return _Records(records, np.arange(len(records)), _GARDEN, None)
+
+
+class TfdsObjects(Tfds):
+    """A TFDS detection set, such as coco/2017."""
+
+    label_key: str = setting(
+        "Holds the classes, beside bbox, is_crowd and area.", default="objects/label"
+    )
+
+    def open(self) -> Source:
+        prepared, files, rows = self.records()
+        group = self.label_key.rpartition("/")[0]
+        flags = (f"{group}/is_crowd", f"{group}/area")
+        keys = _Keys(self.image_key, (f"{group}/bbox",), self.label_key, "", *flags, "")
+        return _Records(Concatenation(files), rows, keys, prepared.classes(self.label_key, 0))
+
+    @classmethod
+    def recognise(cls, path: Path, needs_labels: bool = True) -> dict[str, Self]:
+        return {}  # Only a detector looks for it.
+
+
+class _Records(ObjectSource):
+    def __init__(
+        self, records: Concatenation, rows: np.ndarray, keys: _Keys, names: Sequence[str] | None
+    ) -> None:
+        """`names` are by label, where the labels are mere positions in a list."""
+        self._records, self._rows, self._keys = records, rows, keys
+        category = functools.cache(functools.partial(_category, names))
+        indexed = [each for file in records.files for each in _indexed(file, keys, category)]
+        self._stored, bad = [indexed[row] for row in rows], BadBoxes()
+        for index, each in enumerate(self._stored):
+            places = [f"{self.key(index)}, object {n + 1}" for n in range(len(each.boxes))]
+            bad.add(each.boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
+        if not (files := records.files) or not any(len(each.boxes) for each in indexed):
+            raise DataError(
+                f"{files[0].path if files else 'The split'}: no record has boxes under "
+                f"{keys.corners[0]}. Use records that were written for detection."
+            )
+        bad.report(files[0].path.parent)
+        listed = [Category(None, name) for name in names] if names else None
+        super().__init__([each.within((1, 1)) for each in self._stored], listed)
+
+    def read(self, index: int) -> Record:
+        features = parse_example(self._records.read(int(self._rows[index])))
+        stored = self._stored[index]
+        if len(_columns(features, self._keys)["boxes"]) != len(stored.boxes):
+            raise UnreadableRecordError("was unreadable when its file was indexed")
+        image = read_image(features[self._keys.image][0])
+        size = height, width = image.shape[:2]
+        # Fractions fit any size, so only a turned image is wrong.
+        if (features.get("image/height"), features.get("image/width")) == ([width], [height]):
+            refuse_another_size(image, (width, height))
+        drawn = [masks.from_png(png, size) for png in features.get(self._keys.mask, [])]
+        objects = stored._replace(
+            boxes=stored.boxes * np.tile(size, 2), masks=drawn or stored.masks
+        )
+        return {"image": image, "objects": objects.within(size)}
+
+    def key(self, index: int) -> str:
+        return self._records.key(int(self._rows[index]))
+
+    def place(self, index: int) -> str:
+        return self._records.place(int(self._rows[index]))
+
+
+def _category(names: Sequence[str] | None, label: int, name: str) -> Category:
+    if names and 0 <= label < len(names):
+        return Category(None, names[label])
+    return Category(label if label >= 0 else None, name or None)
+
+
+def _indexed(
+    file: RecordFile, keys: _Keys, category: Callable[[int, str], Category]
+) -> list[Objects]:
+    """Each record's objects, with boxes as fractions and True in place of a mask."""
+    found = cached(file.path, ("objects", str(keys), str(len(file))), lambda: _scan(file, keys))
+    categories = list(map(category, found["labels"].tolist(), found["names"].tolist()))
+    present = [has_mask or None for has_mask in found["has_mask"].tolist()]
+    columns = (found["boxes"], categories, found["is_crowd"], found["areas"], present)
+    spans = itertools.pairwise([0, *np.cumsum(found["counts"]).tolist()])
+    return [Objects(*(column[a:b] for column in columns)) for a, b in spans]  # type: ignore[arg-type]
+
+
+def _scan(file: RecordFile, keys: _Keys) -> Columns:
+    require_key(file, keys.image, "image_key")
+    none = _columns({keys.image: [b""]}, keys)
+    rows = []
+    with file.reading() as read:
+        for index in range(len(file)):
+            try:
+                rows.append(_columns(parse_example(read(index)), keys))
+            except UnreadableRecordError:
+                rows.append(none)
+    columns = {name: np.concatenate([row[name] for row in (none, *rows)]) for name in none}
+    return columns | {"counts": np.array([len(row["boxes"]) for row in rows], np.int64)}
+
+
+def _columns(features: Features, keys: _Keys) -> Columns:
+    def values(key: str, kind: type, count: int, default: Any) -> list[Any]:
+        stored = features.get(key, [])
+        if len(stored) not in (count, count if default is None else 0):
+            raise UnreadableRecordError(f"has {len(stored)} values under {key}, not {count}")
+        if not all(isinstance(value, kind) for value in stored):
+            raise UnreadableRecordError(f"holds another kind of value under {key}")
+        return stored or [default] * count
+
+    values(keys.image, bytes, 1, None)
+    width = 4 // len(keys.corners)
+    count = len(features.get(keys.corners[0], [])) // width
+    corners = [np.reshape(values(x, float, count * width, None), (-1, width)) for x in keys.corners]
+    names = [name.decode(errors="replace")[:200] for name in values(keys.name, bytes, count, b"")]
+    return {
+        "boxes": np.concatenate(corners, 1),
+        "labels": np.array(values(keys.label, int, count, -1 if all(names) else None), np.int64),
+        "names": np.array(names, str),
+        "is_crowd": np.array(values(keys.is_crowd, int, count, 0), bool),
+        "areas": np.array(values(keys.area, int | float, count, np.nan), np.float64),  # type: ignore[arg-type]
+        "has_mask": np.array([bool(png) for png in values(keys.mask, bytes, count, b"")], bool),
+    }

@@ -1,0 +1,54 @@
+"""Generated scenes, so that a detector trains without any data."""
+
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.data.digits import Digits
+from seedbed.data.objects.annotations import Annotation, Objects, ObjectSource
+from seedbed.data.source import Category, Record, Source, SourceConfig
+from seedbed.seeding import generator
+
+_SIDE = 96
+_CELL = _SIDE // 2
+
+
+class DigitScenes(SourceConfig):
+    """Generated pictures of one to four handwritten digits, with boxes and masks."""
+
+    split: Literal["train", "validation", "test"] = setting(
+        "The split of `digits` that they are made from, one picture a digit.", default="train"
+    )
+
+    def open(self) -> Source:
+        return _Scenes(Digits(split=self.split).open(), self.split)
+
+
+class _Scenes(ObjectSource):
+    def __init__(self, digits: Source, split: str) -> None:
+        self._digits, self._split = digits, split
+        objects = [self.read(index)["objects"] for index in range(len(digits))]
+        # The masks are drawn again when they are read.
+        kept = [each._replace(masks=[True] * len(each.masks)) for each in objects]
+        super().__init__(kept, [Category(None, str(digit)) for digit in range(10)])
+
+    def read(self, index: int) -> Record:
+        rng = generator(0, "scene", self._split, index)
+        image, found = np.full((_SIDE, _SIDE, 3), rng.uniform(0, 80, 3), np.float32), []
+        for cell in rng.permutation(4)[: rng.integers(1, 5)]:
+            digit = self._digits.read(int(rng.integers(len(self._digits))))
+            side = int(rng.integers(_CELL // 2, _CELL + 1))
+            top, left = _CELL * np.array(divmod(cell, 2)) + rng.integers(_CELL - side + 1, size=2)
+            ink, place = np.zeros((_SIDE, _SIDE), np.float32), np.s_[top : top + side]
+            ink[place, left : left + side] = cv2.resize(digit["image"][..., 0] / 255, (side, side))
+            image += ink[..., None] * (rng.uniform(140, 255, 3).astype(np.float32) - image)
+            mask = (ink > 0.3).astype(np.uint8)
+            x, y, width, height = cv2.boundingRect(mask)
+            box = (y, x, y + height, x + width)
+            found.append(Annotation(box, Category(None, digit["label"]), mask=mask))
+        return {"image": image.astype(np.uint8), "objects": Objects.of(found)}
+
+    def place(self, index: int) -> str:
+        return f"generated scene {index}"

@@ -1,0 +1,117 @@
+"""Pascal VOC: one XML file an image."""
+
+import os
+import unicodedata
+from pathlib import Path
+from xml.etree import ElementTree
+
+from seedbed.config import setting
+from seedbed.config.text import read_text
+from seedbed.data.images import is_image
+from seedbed.data.listing import visible_entries
+from seedbed.data.objects.annotations import (
+    AnnotatedFiles,
+    AnnotatedImage,
+    Annotation,
+    BadBoxes,
+    Objects,
+    Size,
+)
+from seedbed.data.source import Category, LocalPath, Source, SourceConfig
+from seedbed.errors import DataError
+
+_MAX_MIB = 16
+_CORNERS = ("ymin", "xmin", "ymax", "xmax")
+
+
+class Voc(SourceConfig):
+    annotations: LocalPath = setting("The folder of XML files.")
+    images: LocalPath = setting("The folder of images. It may be the same one.")
+    listed: LocalPath | None = setting(
+        "A text file with one image's name a line. Unset: every XML file.", default=None
+    )
+
+    def open(self) -> Source:
+        files = {file.stem: file for file in xml_files(Path(self.annotations))}
+        pictures = {
+            os.path.splitext(entry.name)[0]: entry.name
+            for entry in visible_entries(self.images)
+            if not entry.name.lower().endswith(".xml") and is_image(entry.path)
+        }
+        images, bad = [], BadBoxes()
+        for stem in self._stems(files):
+            named, size, objects = _read(files[stem])
+            places = [f"{files[stem].name}, object {n + 1}" for n in range(len(objects.boxes))]
+            bad.add(objects.boxes, size, places)
+            # The stated name is often stale, since files get renamed in pairs.
+            path = os.path.join(self.images, pictures.get(stem) or named or f"{stem}.jpg")
+            images.append(AnnotatedImage(stem, path, size, objects))
+        bad.report(self.annotations)
+        return AnnotatedFiles(images, None)
+
+    def _stems(self, files: dict[str, Path]) -> list[str]:
+        if not self.listed:
+            return list(files)
+        stems = []
+        for number, line in enumerate(read_text(Path(self.listed), _MAX_MIB).split("\n"), 1):
+            if name := line.strip():
+                stems.append(name if name in files else Path(name.replace("\\", "/")).stem)
+                if stems[-1] not in files:
+                    raise DataError(
+                        f"{self.listed}:{number}: there is no {name[:200]}.xml in "
+                        f"{self.annotations}. Add it, or remove the line."
+                    )
+        return list(dict.fromkeys(stems))
+
+
+def xml_files(folder: Path) -> list[Path]:
+    return [Path(x.path) for x in visible_entries(folder) if x.name.lower().endswith(".xml")]
+
+
+def _read(file: Path) -> tuple[str, Size | None, Objects]:
+    """The image's stated name and size, and its objects."""
+    root = _parse(file)
+    stated = root.find("size")
+    height, width = (
+        _number(file, "size", stated, side) if _text(stated, side) else 0
+        for side in ("height", "width")
+    )
+    found = []
+    for number, element in enumerate(root.findall("object"), 1):
+        box = [_number(file, f"object {number}", element.find("bndbox"), x) for x in _CORNERS]
+        if not (name := unicodedata.normalize("NFC", _text(element, "name"))):
+            raise DataError(f"{file}: object {number} has no name. Give it its class.")
+        is_difficult = _text(element, "difficult").lower() in ("1", "true")
+        found.append(Annotation(box, Category(None, name), is_difficult))
+    size = (int(height), int(width)) if 1 <= height < 2**31 and 1 <= width < 2**31 else None
+    return _text(root, "filename"), size, Objects.of(found)
+
+
+def _parse(file: Path) -> ElementTree.Element:
+    text = read_text(file, _MAX_MIB)
+    if "<!ENTITY" in text:
+        raise DataError(f"{file}: declares XML entities, which VOC files do not. Remove them.")
+    start = len(text) - len(text.lstrip())
+    try:
+        root = ElementTree.fromstring(text[start:])
+    except ElementTree.ParseError as error:
+        line, fault = error.position[0] + text.count("\n", 0, start), error.msg.partition(":")[0]
+        raise DataError(f"{file}:{line}: is not XML: {fault}. Mend or remove it.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    if root.tag != "annotation":
+        raise DataError(f"{file}: is not a VOC file, which starts with <annotation>. Move it away.")
+    return root
+
+
+def _text(parent: ElementTree.Element | None, name: str) -> str:
+    return "" if parent is None else (parent.findtext(name) or "").strip()
+
+
+def _number(file: Path, place: str, parent: ElementTree.Element | None, name: str) -> float:
+    text = _text(parent, name)
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        fault = f"is {text[:40]!r}" if text else "is missing"
+        raise DataError(f"{file}: {place}: {name} {fault}. Give a number of pixels.") from None

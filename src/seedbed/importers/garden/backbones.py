@@ -1,0 +1,142 @@
+"""`task.model.backbone` and `norm_activation`, which classifiers and detectors share."""
+
+from typing import Any
+
+from seedbed.importers.garden.bases import RESNET
+from seedbed.importers.garden.parse import selected
+from seedbed.importers.ledger import Section, is_under
+
+_KINDS = (
+    "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
+    "mobiledet"
+)
+_ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
+TRUNCATED = {"distribution": "truncated_normal"}
+LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
+
+
+def read_kind(model: Section, *supported: str) -> str:
+    others = " ".join(kind for kind in _KINDS.split() if kind not in supported)
+    return selected(model["backbone"], "task.backbone.type", supported, others)
+
+
+def read_freezing(task: Section) -> None:
+    if task.map("freeze_backbone", "optimizer.frozen", bool):
+        if any(is_under(task.key("freeze_backbone"), key) for key in task.ledger.allowed):
+            # Commands that waive it keep their meaning.
+            task.unsupported("freeze_backbone", "Leave out --allow to freeze the backbone.")
+        else:
+            task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
+
+
+def read_norm(root: Section, target: str) -> dict[str, Any]:
+    stated, runtime = root["task.model.norm_activation"], root["runtime"]
+    norm = {
+        "momentum": stated.map("norm_momentum", f"{target}.momentum", float),
+        "epsilon": stated.map("norm_epsilon", f"{target}.epsilon", float),
+    }
+    if stated.map("use_sync_bn", f"{target}.group_size", bool):
+        runtime.inert(
+            "Batch norm is synchronised, so devices change no result.",
+            "num_gpus",
+            "distribution_strategy",
+        )
+        return norm
+    strategy = str(runtime.get("distribution_strategy")).lower()
+    runtime.inert("Seedbed uses the devices that it finds.", "num_gpus", "distribution_strategy")
+    if strategy in ("mirrored", "one_device", "off"):
+        replicas = runtime.map("num_gpus", f"{target}.group_size", int)
+        if replicas > 1:
+            norm["group_size"] = max(
+                root.get("task.train_data.global_batch_size", int) // replicas, 1
+            )
+    else:
+        note = (
+            "Upstream takes batch-norm statistics on each replica, and the file does not say how "
+            f"many there were. Seedbed takes them over the batch; set {target}.group_size."
+        )
+        runtime.changed("distribution_strategy", note)
+    return norm | {"unbiased_moving_variance": True}
+
+
+def read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
+    model.put("task.backbone", {"type": kind, "norm": norm})
+    activations = _ACTIVATIONS | ({"leaky": "leaky_relu"} if kind == "darknet" else {})
+    activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
+    model.put("task.backbone.activation", activation)
+    readers = {"resnet": _read_resnet, "darknet": _read_darknet, "spinenet": _read_spinenet}
+    readers[kind](model["backbone"][kind])
+
+
+def _read_resnet(resnet: Section) -> None:
+    def mapped(name: str, target: str, kind: Any) -> Any:
+        return resnet.map(name, f"task.backbone.{target}", kind, RESNET[name])
+
+    def put(target: str, value: Any, name: str = "") -> None:
+        resnet.put(f"task.backbone.{target}", value, name)
+
+    put("depth", depth := mapped("model_id", "depth", int), "model_id")
+    put("width", width := _scaled_width(resnet, "depth_multiplier", 64, 4), "depth_multiplier")
+    if not mapped("scale_stem", "stem_width", bool) and width != 64:
+        put("stem_width", 64)
+    put("stem", resnet.choose("stem_type", "task.backbone.stem", {"v0": "v0", "v1": "v1"}, "v0"))
+    if mapped("replace_stem_max_pool", "stem_pool", bool):
+        put("stem_pool", "conv")
+    if depth >= 50:
+        pools = mapped("resnetd_shortcut", "shortcut", bool)
+    else:
+        pools = resnet.despite_upstream("resnetd_shortcut", "task.backbone.shortcut", bool, False)
+    put("shortcut", "average_pool" if pools else "strided")
+    put("se_ratio", mapped("se_ratio", "se_ratio", float | None) or 0, "se_ratio")
+    rate = "stochastic_depth_drop_rate"
+    put("stochastic_depth", mapped(rate, "stochastic_depth", float | None) or 0, rate)
+    resnet.only("bn_trainable", True)
+    put("uniform_stages", True)
+    put("padding", "same")
+    put("init", LECUN)
+
+
+def _read_darknet(darknet: Section) -> None:
+    kinds = {"darknet53": False, "cspdarknet53": True}
+    darknet.put(
+        "task.backbone.csp", darknet.choose("model_id", "task.backbone.csp", kinds, "cspdarknet53")
+    )
+    darknet.put("task.backbone.width", _scaled_width(darknet, "width_scale", 32, 6), "width_scale")
+    depth = darknet.map("depth_scale", "task.backbone.blocks", float, 1.0)
+    if not 1 <= depth < 2:
+        darknet.unsupported("depth_scale", "Outside 1 to 2, upstream drops or repeats the stem.")
+        depth = 1
+    top = darknet.map("max_level", "task.backbone.blocks", int, 5)
+    darknet.put(
+        "task.backbone.blocks",
+        [int(n * depth) for n in (1, 2, 8, 8, 4)[: max(top, 0)]],
+        "max_level",
+    )
+    darknet.inert("A classifier reads only the top level.", "min_level")
+    darknet.only("dilate", False, lacking="dilated Darknet")
+    darknet.only("use_separable_conv", False, lacking="separable Darknet")
+    darknet.only("use_reorg_input", False, lacking="reorganised input")
+
+
+def _read_spinenet(spinenet: Section) -> None:
+    depths = {form(depth): depth for depth in (49, 96, 143, 190) for form in (str, int)}
+    spinenet.put(
+        "task.backbone.depth", spinenet.choose("model_id", "task.backbone.depth", depths, "49")
+    )
+    rate = spinenet.map(
+        "stochastic_depth_drop_rate", "task.backbone.stochastic_depth", float | None
+    )
+    spinenet.put("task.backbone.stochastic_depth", rate or 0, "stochastic_depth_drop_rate")
+    ends = {"min_level": 3, "max_level": 7}
+    levels = [
+        spinenet.map(name, "task.backbone.levels", int, usual) for name, usual in ends.items()
+    ]
+    spinenet.put("task.backbone.levels", levels, "min_level")
+
+
+def _scaled_width(section: Section, name: str, base: int, levels: int) -> int:
+    scale = section.map(name, "task.backbone.width", float, 1.0)
+    width = int(base * min(scale, 1000))
+    if any(int(base * 2**level * min(scale, 1000)) != width * 2**level for level in range(levels)):
+        section.unsupported(name, f"Seedbed's widths double exactly. Use a multiple of 1/{base}.")
+    return width

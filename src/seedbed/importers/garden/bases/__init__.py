@@ -1,0 +1,26 @@
+"""The experiments that a YAML file overrides, as of tf-models-official 2.20."""
+
+from seedbed.importers.garden.bases.classifiers import CLASSIFIERS, RAND_AUGMENT, RESNET_RS, VIT
+from seedbed.importers.garden.bases.detectors import DETECTORS
+from seedbed.importers.garden.bases.shared import RESNET
+
+__all__ = [
+    "BASES",
+    "DETECTORS",
+    "RAND_AUGMENT",
+    "RESNET",
+    "RESNET_RS",
+    "RESTRICTIONS",
+    "VIT",
+    "restrictions_of",
+]
+
+BASES = CLASSIFIERS | DETECTORS
+RESTRICTIONS = ("task.train_data.is_training != None", "task.validation_data.is_training != None")
+_SAME_LEVELS = tuple(
+    f"task.model.{end}_level == task.model.backbone.spinenet.{end}_level" for end in ("min", "max")
+)
+
+
+def restrictions_of(base: str) -> tuple[str, ...]:
+    return RESTRICTIONS + _SAME_LEVELS * ("spinenet" in base)

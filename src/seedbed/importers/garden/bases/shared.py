@@ -1,0 +1,97 @@
+"""What all experiments have, and the means to write one briefly."""
+
+from typing import Any
+
+Tree = dict[str, Any]
+
+
+def each(value: Any, names: str) -> Tree:
+    return dict.fromkeys(names.split(), value)
+
+
+def merged(tree: Tree, **changes: Any) -> Tree:
+    """Merges. A change that names a `type` replaces its section."""
+    result = dict(tree)
+    for name, change in changes.items():
+        merges = (
+            isinstance(change, dict) and isinstance(tree.get(name), dict) and "type" not in change
+        )
+        result[name] = merged(tree[name], **change) if merges else change
+    return result
+
+
+def one_of(kind: str, **settings: Any) -> Tree:
+    return {"type": kind, kind: settings}
+
+
+def without(tree: Tree, names: str) -> Tree:
+    return {name: value for name, value in tree.items() if name not in names.split()}
+
+
+def stepwise(values: list[float], *boundaries: int) -> Tree:
+    rest = {"name": "PiecewiseConstantDecay", "offset": 0}
+    return one_of("stepwise", boundaries=list(boundaries), values=values, **rest)
+
+
+INTERVALS = "steps_per_loop summary_interval checkpoint_interval validation_interval"
+RUNTIME = {
+    **each(None, "gpu_thread_mode dataset_num_private_threads tpu worker_hosts all_reduce_alg"),
+    **each(None, "mixed_precision_dtype loss_scale tpu_enable_xla_dynamic_padder"),
+    **each(False, "enable_xla run_eagerly batchnorm_spatial_persistent use_tpu_mp_strategy"),
+    **each(0, "per_gpu_thread_count num_gpus"),
+    **each(1, "num_packs num_cores_per_replica"),
+    **each(-1, "task_index default_shard_dim"),
+    "distribution_strategy": "mirrored",
+}
+TRAINER = {
+    "optimizer_config": {**each({"type": None}, "optimizer learning_rate warmup"), "ema": None},
+    **each(True, "train_tf_while_loop train_tf_function eval_tf_function"),
+    **each(False, "eval_tf_while_loop allow_tpu_summary"),
+    **each(1000, INTERVALS),
+    **each(0, "train_steps recovery_begin_steps recovery_max_trials"),
+    **each("", "best_checkpoint_export_subdir best_checkpoint_eval_metric"),
+    "best_checkpoint_metric_comp": "higher",
+    "max_to_keep": 5,
+    "continuous_eval_timeout": 3600,
+    "validation_steps": -1,
+    "loss_upper_bound": 1e6,
+    "validation_summary_subdir": "validation",
+    "preemption_on_demand_checkpoint": True,
+}
+DATA = {
+    **each("", "input_path tfds_name tfds_split tfds_data_dir tfds_skip_decoding_feature"),
+    **each(None, "ram_budget deterministic tf_data_service_address tf_data_service_job_name"),
+    **each(None, "trainer_id seed prefetch_buffer_size autotune_algorithm weights cycle_length"),
+    **each(True, "is_training drop_remainder sharding"),
+    **each(False, "cache enable_tf_data_service tfds_as_supervised"),
+    "enable_shared_tf_data_service_between_parallel_trainers": False,
+    "apply_tf_data_service_before_batching": False,
+    "global_batch_size": 0,
+    "shuffle_buffer_size": 10_000,
+    "block_length": 1,
+    "dtype": "float32",
+    "file_type": "tfrecord",
+    "decoder": one_of(
+        "simple_decoder",
+        regenerate_source_id=False,
+        mask_binarize_threshold=None,
+        attribute_names=[],
+    ),
+}
+NORM_ACTIVATION = {
+    "activation": "relu",
+    "use_sync_bn": False,
+    "norm_momentum": 0.99,
+    "norm_epsilon": 0.001,
+}
+RESNET = {
+    **each(0.0, "se_ratio stochastic_depth_drop_rate"),
+    **each(True, "scale_stem bn_trainable"),
+    **each(False, "resnetd_shortcut replace_stem_max_pool"),
+    "model_id": 50,
+    "depth_multiplier": 1.0,
+    "stem_type": "v0",
+}
+NO_CLIPPING = each(None, "clipnorm clipvalue global_clipnorm")
+SGD = one_of("sgd", name="SGD", decay=0.0, nesterov=False, momentum=0.9, **NO_CLIPPING)
+WARMUP = one_of("linear", name="linear", warmup_learning_rate=0, warmup_steps=None)

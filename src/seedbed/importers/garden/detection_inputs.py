@@ -1,0 +1,110 @@
+"""`task.train_data` and `task.validation_data` of a detector."""
+
+from seedbed.importers.garden.detection import copy_all, is_mask_rcnn
+from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.sources import read_batches, read_source
+from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import NOT_AUGMENTED
+
+_AUGMENTING = "aug_rand_hflip aug_rand_vflip aug_rand_jpeg aug_scale_min aug_scale_max aug_type"
+_MATCHING = {"match_threshold": "matching.positive", "unmatched_threshold": "matching.negative"}
+_RPN = {f"rpn_{theirs}": ours for theirs, ours in _MATCHING.items()}
+_RPN |= {"rpn_batch_size_per_im": "sample.count", "rpn_fg_fraction": "sample.positive_share"}
+
+
+def read_detection_inputs(root: Section) -> None:
+    train, validation = root["task.train_data"], root["task.validation_data"]
+    for data, target in ((train, "data.train"), (validation, "data.validation")):
+        _read_records(data, target)
+        data.only("parser.num_channels", 3)
+        data.only("parser.pad", True)
+        data.only("parser.keep_aspect_ratio", True)
+    read_batches(root)
+    _read_augmentation(train["parser"])
+    (_read_for_mask_rcnn if is_mask_rcnn(root) else _read_for_retinanet)(train, validation)
+
+    validation.only("is_training", False)
+    parser = validation["parser"]
+    parser.inert(NOT_AUGMENTED, *_known(parser, f"{_AUGMENTING} aug_policy"))
+    parser.inert("Only training reads it.", "skip_crowd_during_training")
+    parser.inert("Every object of an image is scored.", "max_num_instances")
+
+
+def _read_records(data: Section, target: str) -> None:
+    source = read_source(data, target, "tfds_objects", "object_records")
+    if source and source["type"] == "tfds_objects":
+        data.put(target, source, "tfds_name")
+        data.inert("The data comes from TFDS.", "decoder")
+        note = (
+            "Upstream takes TFDS's label 0 for the background, and so never finds that class. "
+            "Seedbed numbers the classes from 1, with --as-upstream too."
+        )
+        data.changed("tfds_name", note)
+        return
+    if source and source["files"]:
+        data.put(target, source, "input_path")
+    selected(data["decoder"], target, ("simple_decoder",), "label_map_decoder")
+    decoder = data["decoder.simple_decoder"]
+    decoder.inert("Seedbed knows an image by its place in the files.", "regenerate_source_id")
+    decoder.only("attribute_names", [], lacking="attribute heads")
+    decoder.only("mask_binarize_threshold", None, 0, lacking="threshold for masks but 0")
+
+
+def _read_augmentation(parser: Section) -> None:
+    parser.copy("aug_rand_hflip", "task.augment.flip", bool)
+    scale = [parser.map(f"aug_scale_{end}", "task.augment.scale", float) for end in ("min", "max")]
+    parser.put("task.augment.scale", scale, "aug_scale_min")
+    if parser.stated("aug_type") == [parser.key("aug_type.type")] and not parser.get(
+        "aug_type.type"
+    ):
+        parser.inert("It is off.", "aug_type")
+    else:
+        parser.only("aug_type", None, lacking="augmentation policies for detectors")
+    parser.only("skip_crowd_during_training", True)
+    parser.copy("max_num_instances", "task.max_objects", int)
+
+
+def _read_for_retinanet(train: Section, validation: Section) -> None:
+    parser = train["parser"]
+    copy_all(parser, "task", _MATCHING)
+    parser.only("aug_rand_jpeg", None, lacking="random JPEG quality")
+    parser.only("aug_policy", None, lacking="augmentation policies for detectors")
+    for name in _MATCHING:
+        validation.inert("It is as for training.", f"parser.{name}")
+        if validation.get(f"parser.{name}") != parser.get(name):
+            validation.changed(f"parser.{name}", "The validation loss matches as training does.")
+    note = (
+        "Upstream's loss sees all objects. Seedbed's sees this many, as task.max_objects, and "
+        "warns of an image with more."
+    )
+    parser.changed("max_num_instances", note)
+    if not _has_one_replica(train.ledger["runtime"]):
+        note = (
+            "It is train.batch_size. Upstream divides each replica's loss by its own count of "
+            "positive anchors. Seedbed counts over the batch, so that devices change no result."
+        )
+        train.changed("global_batch_size", note)
+
+
+def _read_for_mask_rcnn(train: Section, validation: Section) -> None:
+    parser = train["parser"]
+    copy_all(parser, "task.rpn", _RPN)
+    parser.copy("aug_rand_vflip", "task.augment.vertical_flip", bool)
+    if train.ledger["task.model"].get("include_mask", bool):
+        parser.copy("mask_crop_size", "task.masks.stored_size", int)
+    else:
+        parser.inert("There are no masks.", "mask_crop_size")
+    validation["parser"].inert("Only training reads it.", *_RPN, "mask_crop_size")
+    for data in (train, validation):
+        data["parser"].inert("Upstream's Mask R-CNN does not read it.", *_MATCHING)
+        data.inert("Seedbed counts the records itself.", "num_examples")
+
+
+def _has_one_replica(runtime: Section) -> bool:
+    strategy = str(runtime.get("distribution_strategy")).lower()
+    return strategy in ("mirrored", "one_device", "off") and runtime.get("num_gpus", int) <= 1
+
+
+def _known(section: Section, names: str) -> list[str]:
+    """Those that this model's parser has."""
+    return [name for name in names.split() if section.key(name) in section.ledger.defaults]

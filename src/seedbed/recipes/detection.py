@@ -1,0 +1,206 @@
+"""Detectors."""
+
+from typing import Any
+
+from seedbed.backbones.fpn import FpnConfig
+from seedbed.backbones.resnet import ResNetConfig
+from seedbed.backbones.spinenet import SpineNetConfig
+from seedbed.checkpoints import CheckpointConfig
+from seedbed.checkpoints.initial import InitConfig
+from seedbed.data.objects.records import TfdsObjects
+from seedbed.data.objects.scenes import DigitScenes
+from seedbed.data.splits import DataConfig
+from seedbed.data.transforms import ImageFormat
+from seedbed.nn import BatchNormConfig
+from seedbed.optim.decay import DecayScale
+from seedbed.optim.optimizers import AdamW, RateScale, Sgd
+from seedbed.optim.schedules import Cosine, Stepwise
+from seedbed.tasks.detection.anchors import AnchorConfig
+from seedbed.tasks.detection.config import DetectionConfig
+from seedbed.tasks.detection.layers import TowerConfig
+from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
+from seedbed.tasks.detection.nms import SelectionConfig
+from seedbed.tasks.detection.preparation import JitterConfig
+from seedbed.tasks.detection.rcnn.config import (
+    BoxHeadConfig,
+    MaskHeadConfig,
+    MaskRcnnConfig,
+    RpnConfig,
+)
+from seedbed.tasks.detection.rcnn.proposals import ProposalConfig
+from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
+from seedbed.training.experiment import EvalConfig, Experiment, LogConfig, TrainConfig
+from seedbed.training.recovery import RecoveryConfig
+
+_COCO_EXAMPLES = 118_287
+_EPOCH = _COCO_EXAMPLES // 256
+_WIDE_JITTER = JitterConfig(scale=(0.5, 2.0))
+_RESNET50 = InitConfig(weights="hf:timm/resnet50.a1_in1k", part="backbone")
+_ON_SPINENET: dict[str, Any] = {
+    "backbone": SpineNetConfig(),
+    "neck": None,
+    "levels": (3, 7),
+    "augment": _WIDE_JITTER,
+    "num_classes": 91,
+}
+
+
+def retinanet_resnetfpn_coco() -> Experiment:
+    task = RetinaNetConfig(backbone=_resnet50(0.99), augment=_WIDE_JITTER, num_classes=91)
+    train = TrainConfig(steps=72 * _EPOCH, batch_size=256, precision="bfloat16")
+    schedule = _stepwise(0.28, 500, 57 * _EPOCH, 67 * _EPOCH)
+    return _on_coco(task, train, schedule, 1e-4, _EPOCH).replace(init=_RESNET50)
+
+
+def retinanet_spinenet_coco() -> Experiment:
+    task = RetinaNetConfig(anchors=AnchorConfig(size=3), **_ON_SPINENET)
+    train = TrainConfig(steps=350 * _EPOCH, batch_size=256)
+    return _on_coco(task, train, _stepwise(0.28, 2000, 320 * _EPOCH, 340 * _EPOCH), 4e-5, _EPOCH)
+
+
+def maskrcnn_resnetfpn_coco() -> Experiment:
+    task = MaskRcnnConfig(
+        backbone=_resnet50(0.997),
+        norm=BatchNormConfig(momentum=0.997, epsilon=1e-4),
+        image=ImageFormat(size=(1024, 1024)),
+        augment=JitterConfig(scale=(0.8, 1.25)),
+        num_classes=91,
+    )
+    train = TrainConfig(steps=22_500, batch_size=64, precision="bfloat16")
+    schedule = _stepwise(0.12, 500, 15_000, 20_000)
+    return _on_coco(task, train, schedule, 4e-5, 500).replace(init=_RESNET50)
+
+
+def maskrcnn_spinenet_coco() -> Experiment:
+    task, epoch = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), **_ON_SPINENET), _EPOCH + 1
+    train = TrainConfig(steps=350 * epoch, batch_size=256, precision="bfloat16")
+    return _on_coco(task, train, _stepwise(0.28, 2000, 320 * epoch, 340 * epoch), 4e-5, epoch)
+
+
+def quick_retinanet() -> Experiment:
+    return _quick(
+        RetinaNetConfig(
+            head=TowerConfig(depth=2, width=64),
+            anchors=AnchorConfig(size=2, scales=2),
+            matching=MatchConfig(positive=0.5, negative=0.4),
+            detections=SelectionConfig(candidates=500),
+            **_QUICK,
+        ),
+        steps=1000,
+    )
+
+
+def quick_maskrcnn() -> Experiment:
+    proposals = ProposalConfig(candidates=200, count=100)
+    return _quick(
+        MaskRcnnConfig(
+            anchors=AnchorConfig(size=2, scales=2),
+            rpn=RpnConfig(
+                width=64,
+                sample=SampleConfig(count=128),
+                proposals=proposals,
+                eval_proposals=proposals,
+            ),
+            box_head=BoxHeadConfig(
+                depth=0,
+                dense_depth=2,
+                dense_width=256,
+                sample=SampleConfig(count=48, positive_share=0.25),
+            ),
+            masks=MaskHeadConfig(depth=2, width=32, count=12, stored_size=56),
+            detections=SelectionConfig(count=50),
+            **_QUICK,
+        ),
+        steps=1000,
+    )
+
+
+def quick_retinanet_on_photos() -> Experiment:
+    return _pretrained(quick_retinanet())
+
+
+def quick_maskrcnn_on_photos() -> Experiment:
+    return _pretrained(quick_maskrcnn())
+
+
+_QUICK: dict[str, Any] = {
+    "backbone": ResNetConfig(blocks=(1, 1, 1), width=24),
+    "neck": FpnConfig(width=64),
+    "levels": (3, 4),
+    "norm": BatchNormConfig(),
+    "image": ImageFormat(size=(96, 96), interpolation="area"),
+    "augment": JitterConfig(scale=(0.8, 1.25), flip=False),
+    "max_objects": 50,
+}
+
+
+def _quick(task: DetectionConfig, steps: int) -> Experiment:
+    return Experiment(
+        task=task,
+        data=DataConfig(
+            train=DigitScenes(split="train"),
+            validation=DigitScenes(split="validation"),
+            test=DigitScenes(split="test"),
+        ),
+        train=TrainConfig(steps=steps, batch_size=4),
+        optimizer=AdamW(
+            weight_decay=0.05,
+            decay_scales=(DecayScale(pattern=".*(norm.*|bias)", scale=0),),
+            clip_global_norm=5.0,
+        ),
+        schedule=Cosine(learning_rate=2e-3, warmup="10%"),
+        eval=EvalConfig(every="50%"),
+    )
+
+
+def _pretrained(quick: Experiment) -> Experiment:
+    return quick.replace(
+        task=quick.task.replace(
+            backbone=ResNetConfig(depth=18),
+            levels=(3, 6),
+            image=ImageFormat(size=(256, 256), interpolation="area"),
+            augment=JitterConfig(scale=(0.7, 1.5)),
+        ),
+        init=InitConfig(weights="hf:timm/resnet18.a1_in1k", part="backbone"),
+        optimizer=quick.optimizer.replace(
+            rate_scales=(RateScale(pattern="backbone", scale=0.2),),
+            # Four images are too few for statistics, and the early layers cost the most.
+            frozen=("backbone/.*/(mean|variance)", "backbone/(stem|stage0)"),
+        ),
+    )
+
+
+def _resnet50(momentum: float) -> ResNetConfig:
+    """With the padding and the epsilon that the public weights were trained with."""
+    return ResNetConfig(depth=50, norm=BatchNormConfig(momentum=momentum))
+
+
+def _stepwise(rate: float, warmup: int, *boundaries: int) -> Stepwise:
+    return Stepwise(
+        learning_rate=rate,
+        warmup=warmup,
+        warmup_from=0.0067,
+        boundaries=boundaries,
+        factors=(0.1, 0.01),
+        boundary_keeps_old_rate=True,
+    )
+
+
+def _on_coco(
+    task: DetectionConfig, train: TrainConfig, schedule: Stepwise, l2: float, epoch: int
+) -> Experiment:
+    return Experiment(
+        task=task,
+        data=DataConfig(
+            train=TfdsObjects(name="coco/2017", split="train"),
+            validation=TfdsObjects(name="coco/2017", split="validation"),
+            train_examples=_COCO_EXAMPLES,
+        ),
+        train=train,
+        optimizer=Sgd(rate_in_momentum=True, kernel_l2_loss=l2),
+        schedule=schedule,
+        recovery=RecoveryConfig(loss_bound=1e6),
+        eval=EvalConfig(every=epoch, batch_size=8),
+        checkpoint=CheckpointConfig(every=epoch, keep_last=5),
+        log=LogConfig(every=epoch),
+    )

@@ -1,0 +1,1 @@
+"""Object detection: what all detectors share, and a package for each."""

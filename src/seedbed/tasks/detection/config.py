@@ -1,0 +1,163 @@
+"""The settings that detectors share."""
+
+import collections
+import itertools
+from typing import Annotated, ClassVar, Self
+
+import jax.numpy as jnp
+import pydantic
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.backbones import BackboneConfig
+from seedbed.backbones.fpn import FpnConfig
+from seedbed.backbones.resnet import ResNetConfig
+from seedbed.config import setting
+from seedbed.data import Source
+from seedbed.data.discovery import Formats
+from seedbed.data.objects import discovery
+from seedbed.data.transforms import ImageFormat
+from seedbed.errors import ConfigError
+from seedbed.nn import Activation, BatchNormConfig
+from seedbed.task import TaskConfig
+from seedbed.tasks.detection.anchors import AnchorConfig
+from seedbed.tasks.detection.classes import found_in
+from seedbed.tasks.detection.nms import SelectionConfig
+from seedbed.tasks.detection.preparation import JitterConfig
+
+_Level = Annotated[int, pydantic.Field(ge=0, le=10)]
+_NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
+_COCO = (91, 80)  # Its ids have gaps.
+
+Levels = tuple[_Level, _Level]
+
+
+class DetectionConfig(TaskConfig):
+    formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
+    training_only: ClassVar[tuple[str, ...]] = (
+        *("augment", "backbone.init", "backbone.stochastic_depth", "backbone.zero_init_residual"),
+        *(f"{owner}norm.{name}" for owner in ("", "backbone.") for name in _NORM_IN_TRAINING),
+    )
+    evaluation_only: ClassVar[tuple[str, ...]] = ("detections",)
+
+    backbone: BackboneConfig = setting("It gives maps by level.", default=ResNetConfig(depth=50))
+    classes: tuple[str, ...] | None = setting(
+        "Class names. Unset: the training split's.", default=None, min_length=1
+    )
+    category_ids: tuple[int, ...] | None = setting(
+        "The data's id for each class. Unset: the training split's; without any, classes are "
+        "matched by name and reported from 1.",
+        default=None,
+    )
+    num_classes: int | None = setting(
+        "The head's outputs, with the background as output 0. Where all category ids lie between "
+        "the two, they number the outputs. Unset: one more than the classes.",
+        default=None,
+        ge=2,
+        le=2**16,
+    )
+    image: ImageFormat = setting(
+        "An image is fitted into this size, keeping its shape.",
+        default=ImageFormat(size=(640, 640)),
+    )
+    augment: JitterConfig = setting("For training images.", default=JitterConfig())
+    max_objects: int = setting(
+        "The objects of an image that the loss sees. Scores count all.",
+        default=100,
+        ge=1,
+        le=10_000,
+    )
+    detections: SelectionConfig = setting("Which boxes are reported.", default=SelectionConfig())
+
+    @property
+    def head_size(self) -> int:
+        if not (self.num_classes or self.classes):
+            raise ConfigError("The classes are not known. Give --data PATH, or task.num_classes.")
+        return self.num_classes or len(self.classes or ()) + 1
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The head's output for each class."""
+        if self.category_ids and all(0 < n < self.head_size for n in self.category_ids):
+            return self.category_ids
+        return tuple(range(1, len(self.classes) + 1 if self.classes else self.head_size))
+
+    @property
+    def padded_size(self) -> tuple[int, int]:
+        return self.image.size
+
+    @property
+    def stored_mask_size(self) -> int | None:
+        """The side of each object's mask in a batch, for a detector that learns masks."""
+        return None
+
+    def for_data(self, train: Source) -> Self:
+        if self.classes:
+            return self.replace(num_classes=self.head_size)
+        names, ids = found_in(train, self.num_classes)
+        if (outputs := self.num_classes or len(names) + 1) <= len(names):
+            raise ConfigError(
+                f"task.num_classes is {outputs}, but the data has {len(names)} classes, and the "
+                "background needs an output too. Unset it."
+            )
+        return self.replace(classes=names, category_ids=ids, num_classes=outputs)
+
+    def without_data(self, replacement: Source) -> Self:
+        names, ids = found_in(replacement, None)
+        is_numbered = ids is not None and ids[0] > 0 and ids[-1] + 1 == self.num_classes
+        fits = is_numbered or (self.num_classes, len(names)) == _COCO
+        kept = self.num_classes if fits else None
+        return self.replace(classes=None, category_ids=None, num_classes=kept)
+
+    def for_fake_data(self) -> Self:
+        classes = self.classes or tuple(map(str, range(1, self.num_classes or 11)))
+        return self.replace(classes=classes, num_classes=self.num_classes or len(classes) + 1)
+
+    @pydantic.model_validator(mode="after")
+    def _classes_agree(self) -> Self:
+        for key in ("classes", "category_ids"):
+            for value, count in collections.Counter(getattr(self, key) or ()).most_common(1):
+                if count > 1:
+                    raise ValueError(f"{key} lists {value!r} {count} times. List each once.")
+        if self.category_ids is not None and len(self.category_ids) != len(self.classes or ()):
+            raise ValueError("give as many category_ids as classes.")
+        if self.classes and self.head_size <= len(self.classes):
+            raise ValueError("num_classes must count the classes and the background. Unset it.")
+        return self
+
+
+class PyramidConfig(DetectionConfig):
+    """A detector with anchors on each level of a feature pyramid."""
+
+    levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(3, 7))
+    neck: FpnConfig | None = setting("An FPN. null suits SpineNet.", default=FpnConfig())
+    anchors: AnchorConfig = setting("Those of each cell.", default=AnchorConfig())
+    norm: BatchNormConfig = setting(
+        "Of the neck and the heads.", default=BatchNormConfig(momentum=0.99, epsilon=1e-3)
+    )
+    activation: Activation = setting("Of the neck and the heads.", default="relu")
+
+    @property
+    def level_range(self) -> range:
+        return range(self.levels[0], self.levels[1] + 1)
+
+    @property
+    def padded_size(self) -> tuple[int, int]:
+        height, width = (side + -side % 2 ** self.levels[1] for side in self.image.size)
+        return height, width
+
+    def all_anchors(self) -> Float[Array, "anchors 4"]:
+        return jnp.concatenate([self.anchors.at(x, self.padded_size) for x in self.level_range])
+
+    def spans(self) -> dict[int, slice]:
+        """Where each level's anchors are among all."""
+        counts = [self.anchors.count(level, self.padded_size) for level in self.level_range]
+        ends = itertools.pairwise([0, *itertools.accumulate(counts)])
+        return {level: slice(*span) for level, span in zip(self.level_range, ends, strict=True)}
+
+    @pydantic.field_validator("levels")
+    @classmethod
+    def _ascend(cls, levels: Levels) -> Levels:
+        if levels[0] > levels[1]:
+            raise ValueError("give the lower level first.")
+        return levels

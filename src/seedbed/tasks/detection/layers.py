@@ -1,0 +1,80 @@
+"""The parts that anchor-based detectors are built from."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.backbones.fpn import Fpn
+from seedbed.config import Config, setting
+from seedbed.errors import ConfigError
+from seedbed.nn import BatchNorm, Conv, Mode, Segment, activate
+from seedbed.nn.initializers import Initializer, normal
+from seedbed.tasks.detection.config import PyramidConfig
+
+Maps = Mapping[int, Array]
+"""Feature maps by level."""
+
+
+class TowerConfig(Config):
+    depth: int = setting("The number of 3x3 convolutions.", default=4, ge=0, le=64)
+    width: int = setting("Their channels.", default=256, ge=1, le=8192)
+
+
+class Detector(nnx.Module):
+    """A backbone and its neck. What depends on the classes belongs under `per_class`."""
+
+    def __init__(self, config: PyramidConfig, rngs: nnx.Rngs) -> None:
+        self.backbone = config.backbone.build_for((*config.padded_size, 3), rngs)
+        self.levels, channels = config.level_range, self.backbone.channels
+        self.neck = (
+            Fpn(config.neck, channels, self.levels, config.norm, config.activation)
+            if config.neck
+            else None
+        )
+        channels = channels if self.neck is None else self.neck.channels
+        self.width = channels.get(self.levels[0], 0)
+        if any(channels.get(level) != self.width for level in self.levels):
+            raise ConfigError(
+                f"With no neck, the backbone must have equally many channels at each of "
+                f"task.levels, but by level it has {channels}. Set task.neck={{}}."
+            )
+
+    def features(self, images: Array, mode: Mode) -> dict[int, Array]:
+        maps = self.backbone(images, mode.fork("backbone"))
+        maps = maps if self.neck is None else self.neck(maps, mode)
+        return {level: maps[level] for level in self.levels}
+
+
+class Tower(Segment):
+    """Convolutions that all levels share, with batch norms that they do not."""
+
+    def __init__(self, config: TowerConfig, channels: int, task: PyramidConfig) -> None:
+        self.depth, self.activation = config.depth, task.activation
+        for number in range(config.depth):
+            setattr(self, f"conv{number}", conv(channels, config.width, 3, normal(0.01)))
+            for level in task.level_range:
+                setattr(self, f"norm{number}_{level}", BatchNorm(config.width, task.norm))
+            channels = config.width
+        self.outputs = channels
+
+    def forward(self, x: Maps, mode: Mode) -> Maps:
+        for number in range(self.depth):
+            x = {level: self._layer(number, level, each, mode) for level, each in x.items()}
+        return x
+
+    def _layer(self, number: int, level: int, x: Array, mode: Mode) -> Array:
+        x = getattr(self, f"norm{number}_{level}")(getattr(self, f"conv{number}")(x), mode)
+        return activate(self.activation, x)
+
+
+def conv(inputs: int, outputs: int, window: int, init: Initializer, bias: float = 0) -> Conv:
+    return Conv(inputs, outputs, (window, window), init=init, bias=True, initial_bias=bias)
+
+
+def by_anchor(layer: Conv, maps: Maps, values: int) -> Float[Array, "batch anchors values"]:
+    """The layer's outputs on all levels, in float32 and in the order of the anchors."""
+    outputs = [layer(maps[level]) for level in sorted(maps)]
+    return jnp.concatenate([x.reshape(len(x), -1, values) for x in outputs], 1).astype(jnp.float32)

@@ -1,0 +1,72 @@
+"""Mask R-CNN's losses, with Model Garden's divisors."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from seedbed.data import Batch
+from seedbed.metrics import Mean
+from seedbed.tasks.detection.losses import huber, term
+
+if TYPE_CHECKING:
+    from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
+
+_EXTRA = 0.01  # Added to a count that may be 0.
+_LEAST_CODE = 1e-6
+
+
+class RpnPass(NamedTuple):
+    logits: Float[Array, "batch anchors"]
+    codes: Float[Array, "batch anchors 4"]
+    labels: Int[Array, "batch anchors"]
+    """1, 0, or -1 where the anchor is not sampled."""
+    true_codes: Float[Array, "batch anchors 4"]
+    """Of every positive anchor, sampled or not. 0 elsewhere."""
+
+    def terms(
+        self, config: "MaskRcnnConfig", spans: dict[int, slice], batch: Batch
+    ) -> dict[str, Mean]:
+        own, rois = config.rpn, jnp.full(len(self.logits), config.box_head.sample.count)
+        by_anchor = optax.sigmoid_binary_cross_entropy(self.logits, self.labels == 1)
+        scores = own.score_weight * by_anchor.sum(1, where=self.labels >= 0)
+        terms = {"rpn_score": term(scores, rois, batch)}
+        counts = (jnp.abs(self.true_codes) > _LEAST_CODE).any(-1)
+        errors = own.box_weight * huber(self.codes, self.true_codes, own.huber_delta).sum(-1)
+        for level, span in spans.items():
+            totals = errors[:, span].sum(1, where=counts[:, span])
+            terms[f"rpn_box{level}"] = term(totals, 4 * counts[:, span].sum(1), batch, _EXTRA)
+        return terms
+
+
+class BoxPass(NamedTuple):
+    logits: Float[Array, "batch rois outputs"]
+    codes: Float[Array, "batch rois outputs 4"]
+    classes: Int[Array, "batch rois"]
+    true_codes: Float[Array, "batch rois 4"]
+    is_real: Bool[Array, "batch rois"]
+
+    def terms(self, config: "MaskRcnnConfig", batch: Batch) -> dict[str, Mean]:
+        own, is_object = config.box_head, self.classes > 0
+        by_roi = optax.softmax_cross_entropy_with_integer_labels(self.logits, self.classes)
+        codes = jnp.take_along_axis(self.codes, self.classes[..., None, None], 2)[:, :, 0]
+        errors = huber(codes, self.true_codes, own.huber_delta).sum(-1).sum(1, where=is_object)
+        rois = jnp.full(len(by_roi), by_roi.shape[1])
+        return {
+            "class": term(own.class_weight * by_roi.sum(1, where=self.is_real), rois, batch),
+            "box": term(own.box_weight * errors, 4 * is_object.sum(1), batch, _EXTRA),
+        }
+
+
+class MaskPass(NamedTuple):
+    logits: Float[Array, "batch rois side side"]
+    targets: Float[Array, "batch rois side side"]
+    """Soft, from 0 to 1."""
+    counts: Bool[Array, "batch rois"]
+
+    def terms(self, weight: float, batch: Batch) -> dict[str, Mean]:
+        by_roi = optax.sigmoid_binary_cross_entropy(self.logits, self.targets).sum((2, 3))
+        pixels = self.counts.sum(1) * self.logits.shape[2] * self.logits.shape[3]
+        return {"mask": term(weight * by_roi.sum(1, where=self.counts), pixels, batch, _EXTRA)}

@@ -1,0 +1,118 @@
+"""Mask R-CNN's two stages."""
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array, lax
+
+from seedbed.data import Batch
+from seedbed.metrics import Mean
+from seedbed.nn import Mode
+from seedbed.tasks.detection import boxes
+from seedbed.tasks.detection.layers import Maps
+from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.rcnn import proposals
+from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
+from seedbed.tasks.detection.rcnn.model import MaskRcnn
+from seedbed.tasks.detection.roi_align import crop_masks
+from seedbed.tasks.detection.task import Detection
+
+if TYPE_CHECKING:
+    from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
+
+
+class Outputs(NamedTuple):
+    """Evaluation needs all of it. The compiler drops the first three from `predict`."""
+
+    rpn: RpnPass
+    boxes: BoxPass
+    masks: MaskPass | None
+    found: tuple[Kept, Array | None] | None
+
+
+class MaskRcnnTask(Detection):
+    def __init__(self, config: "MaskRcnnConfig") -> None:
+        super().__init__(config)
+        self.config = config
+
+    def build_model(self, rngs: nnx.Rngs) -> MaskRcnn:
+        return MaskRcnn(self.config, rngs)
+
+    def forward(self, model: MaskRcnn, batch: Batch, mode: Mode) -> Outputs:
+        truth, head = (batch["boxes"], batch["classes"]), self.config.box_head
+        maps = model.features(self.images(batch, mode), mode)
+        logits, codes = model.rpn(maps, mode)
+        targets = jax.vmap(self._anchor_targets)(*truth, mode.fork("anchors").keys())
+        rois = self.propose(*lax.stop_gradient((logits, codes)), mode.training).boxes
+
+        labelled = jax.vmap(functools.partial(proposals.label, head))(rois, *truth)
+        keys = mode.fork("proposals").keys()
+        sampled = jax.vmap(functools.partial(proposals.sample, head))(labelled, keys)
+        classified = model.classify(maps, sampled.rois, mode)
+        return Outputs(
+            RpnPass(logits, codes, *targets),
+            BoxPass(*classified, sampled.targets.classes, sampled.targets.codes, sampled.is_real),
+            self._mask_pass(model, maps, sampled, batch, mode),
+            None if mode.training else self._detect(model, maps, rois, mode),
+        )
+
+    def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
+        config = self.config
+        terms = outputs.rpn.terms(config, config.spans(), batch) | outputs.boxes.terms(
+            config, batch
+        )
+        if outputs.masks and config.masks:
+            terms |= outputs.masks.terms(config.masks.weight, batch)
+        return terms
+
+    def detections(self, outputs: Outputs) -> tuple[Kept, Array | None]:
+        assert outputs.found is not None
+        return outputs.found
+
+    def propose(self, logits: Array, codes: Array, training: bool) -> Kept:
+        config = self.config
+        own = config.rpn.proposals if training else config.rpn.eval_proposals
+        found = boxes.clip(boxes.decode(codes, config.all_anchors()), config.image.size)
+        return jax.vmap(functools.partial(own.propose, spans=config.spans().values()))(
+            found, logits
+        )
+
+    def select(self, rois: Array, logits: Array, codes: Array) -> Kept:
+        config, outputs = self.config, np.array(self.config.outputs)
+        found = boxes.decode(codes[:, :, outputs], rois[:, :, None], proposals.CODE_WEIGHTS)
+        scores = jax.nn.softmax(logits)[..., outputs]
+        return jax.vmap(config.detections.select)(boxes.clip(found, config.image.size), scores)
+
+    def _anchor_targets(self, objects: Array, classes: Array, key: Array) -> tuple[Array, Array]:
+        own = self.config.rpn
+        _, codes, matches = own.matching.targets(self.config.all_anchors(), objects, classes)
+        rows, is_real = own.sample.draw(matches, key)
+        labels = jnp.where(is_real, matches.is_positive[rows], -1)
+        return jnp.full(len(codes), -1).at[rows].max(labels), codes
+
+    def _mask_pass(
+        self, model: MaskRcnn, maps: Maps, sampled: proposals.Sampled, batch: Batch, mode: Mode
+    ) -> MaskPass | None:
+        if not (own := self.config.masks):
+            return None
+        rois, (classes, _, matches), _ = jax.tree.map(lambda x: x[:, : own.count], sampled)
+        logits = model.segment(maps, rois, classes, mode)
+        masks, frames, has_mask = (
+            jax.vmap(lambda x, rows: x[rows])(batch[name], matches.objects)
+            for name in ("masks", "boxes", "has_mask")
+        )
+        crop = functools.partial(crop_masks, size=logits.shape[-1])
+        return MaskPass(logits, jax.vmap(crop)(masks / 255, frames, rois), has_mask & (classes > 0))
+
+    def _detect(
+        self, model: MaskRcnn, maps: Maps, rois: Array, mode: Mode
+    ) -> tuple[Kept, Array | None]:
+        kept = self.select(rois, *model.classify(maps, rois, mode))
+        if not self.config.masks:
+            return kept, None
+        outputs = jnp.array(self.config.outputs)[kept.groups]
+        return kept, jax.nn.sigmoid(model.segment(maps, kept.boxes, outputs, mode))

@@ -1,0 +1,47 @@
+"""One image's detections in COCO's terms, in the pixels of the original image."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from seedbed.data.objects import masks
+
+
+def detections_in(row: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """From a row of the task's predictions. A box that lies wholly in the padding is left out."""
+    height, width = row["size"].tolist()
+    found = []
+    for index in np.flatnonzero(row["scores"] > 0):
+        box = row["boxes"][index].astype(np.float64)
+        top, left, bottom, right = np.clip(box, 0, [height, width] * 2).tolist()
+        if not (bottom > top and right > left):
+            continue
+        detection = {
+            "class_id": int(row["classes"][index]),
+            "score": float(row["scores"][index]),
+            "bbox": [left, top, right - left, bottom - top],
+        }
+        if "masks" in row:
+            pasted = paste(row["masks"][index] / 255, box, (height, width))
+            detection["segmentation"] = masks.run_lengths(pasted, (height, width))
+        found.append(detection)
+    return found
+
+
+def paste(
+    mask: Float[np.ndarray, "side side"], box: Float[np.ndarray, " 4"], size: tuple[int, int]
+) -> UInt8[np.ndarray, "height width"]:
+    """Detectron's way, which published scores use: with a border of zeros, on whole pixels."""
+    centre, half = (box[:2] + box[2:]) / 2, (box[2:] - box[:2]) / 2 * (len(mask) + 2) / len(mask)
+    start, stop = (centre - half).astype(int), (centre + half).astype(int) + 1
+    height, width = np.maximum(stop - start, 1).tolist()
+    inside = cv2.resize(np.pad(mask.astype(np.float32), 1), (width, height)) > 0.5
+    (top, left), (bottom, right) = np.clip([start, stop], 0, size)
+    pasted = np.zeros(size, np.uint8, "F")
+    if bottom > top and right > left:
+        seen = inside[top - start[0] :, left - start[1] :]
+        pasted[top:bottom, left:right] = seen[: bottom - top, : right - left]
+    return pasted

@@ -1,0 +1,82 @@
+"""RetinaNet's model, loss and decoding."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.data import Batch
+from seedbed.metrics import Mean
+from seedbed.nn import Mode
+from seedbed.nn.initializers import normal
+from seedbed.tasks.detection import boxes
+from seedbed.tasks.detection.layers import Detector, Tower, by_anchor, conv
+from seedbed.tasks.detection.losses import focal, huber, term
+from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.task import Detection
+
+if TYPE_CHECKING:
+    from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
+
+_PRIOR = 0.01  # What every class starts at, so that the background does not swamp the first steps.
+
+
+class Outputs(NamedTuple):
+    logits: Float[Array, "batch anchors outputs"]
+    codes: Float[Array, "batch anchors 4"]
+
+
+class RetinaNet(Detector):
+    def __init__(self, config: "RetinaNetConfig", rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        self.class_tower = Tower(config.head, self.width, config)
+        self.box_tower = Tower(config.head, self.width, config)
+        self.head_size, anchors = config.head_size, config.anchors.per_cell
+        width, bias = self.box_tower.outputs, math.log(_PRIOR / (1 - _PRIOR))
+        self.per_class = nnx.Dict(
+            scores=conv(width, anchors * self.head_size, 3, normal(1e-5), bias)
+        )
+        self.boxes = conv(width, anchors * 4, 3, normal(1e-5))
+
+    def __call__(self, images: Array, mode: Mode) -> Outputs:
+        maps = self.features(images, mode)
+        return Outputs(
+            by_anchor(self.per_class["scores"], self.class_tower(maps, mode), self.head_size),
+            by_anchor(self.boxes, self.box_tower(maps, mode), 4),
+        )
+
+
+class RetinaNetTask(Detection):
+    def __init__(self, config: "RetinaNetConfig") -> None:
+        super().__init__(config)
+        self.config = config
+
+    def build_model(self, rngs: nnx.Rngs) -> RetinaNet:
+        return RetinaNet(self.config, rngs)
+
+    def forward(self, model: RetinaNet, batch: Batch, mode: Mode) -> Outputs:
+        return model(self.images(batch, mode), mode)
+
+    def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
+        config, weights = self.config, self.config.loss
+        classes, codes, (_, is_positive, is_negative) = jax.vmap(
+            config.matching.targets, (None, 0, 0)
+        )(config.all_anchors(), batch["boxes"], batch["classes"])
+        is_true = is_positive[..., None] & (classes[..., None] == np.arange(config.head_size))
+        by_class = focal(outputs.logits, is_true, weights.alpha, weights.gamma).sum(-1)
+        by_box = huber(outputs.codes, codes, weights.huber_delta).mean(-1)
+        totals = {
+            "class": weights.class_weight * by_class.sum(1, where=is_positive | is_negative),
+            "box": weights.box_weight * by_box.sum(1, where=is_positive),
+        }
+        return {name: term(x, is_positive.sum(1), batch, extra=1) for name, x in totals.items()}
+
+    def detections(self, outputs: Outputs) -> tuple[Kept, None]:
+        config = self.config
+        found = boxes.clip(boxes.decode(outputs.codes, config.all_anchors()), config.image.size)
+        scores = jax.nn.sigmoid(outputs.logits[..., np.array(config.outputs)])
+        return jax.vmap(config.detections.select)(found[:, :, None], scores), None

@@ -1,0 +1,105 @@
+"""COCO's average precision, by faster-coco-eval."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+
+from seedbed.data.objects import masks
+from seedbed.data.objects.annotations import Objects, Size
+from seedbed.scores import Scores
+
+NAMES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "ar")
+_USUAL_CAP = 100
+
+Entry = dict[str, Any]
+
+
+class Collected(NamedTuple):
+    """The metric that keeps every example's predictions, since AP is no sum."""
+
+    batches: tuple[dict[str, Any], ...]
+
+    def merge(self, other: "Collected") -> "Collected":
+        # States arrive in 64 bits, in which COCO's masks would take 3 GB.
+        narrow = (
+            x | {"masks": x["masks"].astype(np.uint8)} if "masks" in x else x for x in other[0]
+        )
+        return Collected((*self.batches, *narrow))
+
+    def compute(self) -> Iterator[dict[str, np.ndarray]]:
+        for batch in self.batches:
+            for row in np.flatnonzero(batch["valid"]):
+                yield {name: column[row] for name, column in batch.items()}
+
+
+class Scorer:
+    """Numbers images, objects and classes itself, so that no id of the data can upset it."""
+
+    def __init__(self, labels: Sequence[str], with_masks: bool, cap: int) -> None:
+        self._labels, self._with_masks, self._cap = labels, with_masks, max(cap, _USUAL_CAP)
+        self._images: list[Entry] = []
+        self._truth: list[Entry] = []
+        self._found: list[Entry] = []
+
+    def add(self, size: Size, truth: Objects, classes: Sequence[int], found: list[Entry]) -> None:
+        """One image, with its objects' classes and what `results.detections_in` gives."""
+        image = len(self._images) + 1
+        self._images.append({"id": image, "height": size[0], "width": size[1]})
+        for box, _, is_crowd, area, mask, class_id in zip(*truth, classes, strict=True):
+            top, left, bottom, right = box.tolist()
+            entry: Entry = {
+                "image_id": image,
+                "category_id": class_id + 1,
+                "iscrowd": int(is_crowd),
+            }
+            entry["bbox"] = [left, top, right - left, bottom - top]
+            entry["area"] = float(area) if area > 0 else (right - left) * (bottom - top)
+            if self._with_masks:
+                entry["has_mask"] = mask is not None
+                outline = masks.of_box(box) if mask is None else mask
+                entry["segmentation"] = masks.run_lengths(outline, size)
+            self._truth.append(entry)
+        self._found += [x | {"image_id": image, "category_id": x["class_id"] + 1} for x in found]
+
+    def scores(self) -> Scores:
+        """A score that no object counts towards is None, but the AP of no objects at all is 0."""
+        counted = [each["category_id"] - 1 for each in self._truth if not each["iscrowd"]]
+        counts = np.bincount(np.array(counted, int), minlength=len(self._labels)).tolist()
+        per_class = {name: {"objects": n} for name, n in zip(self._labels, counts, strict=True)}
+        scores: Scores = {}
+        for prefix, kind in {"": "bbox", **({"mask_": "segm"} if self._with_masks else {})}.items():
+            precision, recall = self._curves(kind)
+            whole = precision[..., 0]
+            parts = (whole, whole[0], whole[5], *np.moveaxis(precision[..., 1:], -1, 0), recall)
+            for name, part in zip(NAMES, parts, strict=True):
+                scores[prefix + name] = _mean(part) if "_" in name else _mean(part) or 0.0
+            for index, row in enumerate(per_class.values()):
+                row[f"{prefix}ap"] = _mean(whole[..., index])
+                row[f"{prefix}ap50"] = _mean(whole[0, :, index])
+        return scores | {"per_class": per_class}
+
+    def _curves(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """Precision by IoU, recall, class and size; recall by IoU and class. -1 is undefined."""
+        truth, found = self._truth, self._found
+        if kind == "segm":
+            # An object without a mask is neither missed nor found, like a crowd.
+            truth = [each if each["has_mask"] else each | {"iscrowd": 1} for each in truth]
+            found = [each | {"area": masks.area(each["segmentation"])} for each in found]
+        else:
+            found = [each | {"area": each["bbox"][2] * each["bbox"][3]} for each in found]
+        scorer = COCOeval_faster(self._data_set(truth), self._data_set(found), kind)
+        scorer.params.maxDets = [self._cap]
+        scorer.evaluate()
+        scorer.accumulate()
+        return scorer.eval["precision"][..., 0], scorer.eval["recall"][..., 0, 0]
+
+    def _data_set(self, entries: list[Entry]) -> COCO:
+        categories = [{"id": n, "name": name} for n, name in enumerate(self._labels, 1)]
+        annotations = [{"iscrowd": 0, **each, "id": n} for n, each in enumerate(entries, 1)]
+        return COCO({"images": self._images, "categories": categories, "annotations": annotations})
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values[values >= 0].mean()) if (values >= 0).any() else None

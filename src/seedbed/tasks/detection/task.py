@@ -1,0 +1,177 @@
+"""What every detector does alike: its examples, its scores and its reports."""
+
+import abc
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.data.images import is_image, read_image
+from seedbed.data.listing import files_under
+from seedbed.data.objects import masks
+from seedbed.data.objects.annotations import Objects
+from seedbed.errors import DataError, some_of
+from seedbed.metrics import Metric
+from seedbed.nn import Mode
+from seedbed.scores import Scores
+from seedbed.task import Task
+from seedbed.tasks.detection.classes import Classes, catalogue_of
+from seedbed.tasks.detection.config import DetectionConfig
+from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.preparation import Placement
+from seedbed.tasks.detection.results import detections_in
+from seedbed.tasks.detection.scoring import NAMES, Collected, Scorer
+
+logger = logging.getLogger(__name__)
+
+
+class Detection(Task):
+    """In a batch, `classes` are the head's outputs, and 0 marks a free place."""
+
+    def __init__(self, config: DetectionConfig) -> None:
+        self._config, self._outputs = config, np.array(config.outputs, np.int32)
+        self._classes = Classes(self.labels, config.category_ids)
+        self._mask_size = config.stored_mask_size
+
+    @abc.abstractmethod
+    def detections(self, outputs: Any) -> tuple[Kept, Array | None]:
+        """For each image, in the model's frame; and the masks' probabilities, if there are any."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._config.classes or ()
+
+    def check_split(self, source: Source) -> None:
+        self._classes.check(source)
+        catalogue, limit = catalogue_of(source), self._config.max_objects
+        objects, with_masks = int(catalogue.counts.sum()), int(catalogue.masks.sum())
+        if len(crowded := np.flatnonzero(catalogue.counts > limit)):
+            logger.warning(
+                "%s objects are past task.max_objects=%d, so the loss takes them for background. "
+                "They are in %s. Raise it to %d.",
+                f"{(catalogue.counts[crowded] - limit).sum():,}",
+                limit,
+                some_of([source.place(int(index)) for index in crowded], 3),
+                catalogue.counts.max(),
+            )
+        if self._mask_size and objects and not with_masks:
+            raise DataError(
+                f"The split of {source.place(0)} has boxes but no masks. Set task.masks=null, "
+                "which makes the model a Faster R-CNN."
+            )
+        if self._mask_size and with_masks < objects:
+            logger.warning(
+                "%s objects in the split of %s have no mask, and count only as boxes.",
+                f"{objects - with_masks:,}",
+                source.place(0),
+            )
+
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        record, config = fetch(index), self._config
+        size, frame = record["image"].shape[:2], config.image.size
+        placed = (
+            config.augment.draw(size, frame, rng) if training else Placement.fitting(size, frame)
+        )
+        example = self._without_objects(placed) | {
+            "image": placed.image(record["image"], config.image, config.padded_size)
+        }
+        objects = record.get("objects") or Objects.of([])
+        boxes = placed.boxes(objects.boxes).astype(np.float32)
+        is_seen = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
+        classes = self._class_ids(objects)
+        for place, row in enumerate(np.flatnonzero(is_seen)[: config.max_objects]):
+            example["boxes"][place] = boxes[row]
+            example["classes"][place] = self._outputs[classes[row]]
+            if self._mask_size and objects.masks[row] is not None:
+                mask = masks.decode(objects.masks[row], size)
+                example["masks"][place] = placed.mask(mask, boxes[row], self._mask_size)
+                example["has_mask"][place] = True
+        return example
+
+    def blank_example(self) -> Example:
+        size = self._config.image.size
+        image = np.zeros((*self._config.padded_size, 3), np.float32)
+        return {"image": image} | self._without_objects(Placement.fitting(size, size))
+
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        example, size = self.blank_example(), np.array(self._config.image.size)
+        example["image"] = 255 * rng.random(example["image"].shape, np.float32)
+        count = min(self._config.max_objects, 7)
+        starts, sides = rng.uniform(0.1, 0.5, (2, count, 2)) * size
+        example["boxes"][:count] = np.concatenate([starts, starts + sides], 1)
+        example["classes"][:count] = rng.choice(self._outputs, count)
+        if self._mask_size:
+            example["masks"][:count, : self._mask_size // 2] = 255
+            example["has_mask"][:count] = True
+        return example
+
+    def images(self, batch: Batch, mode: Mode) -> Array:
+        return self._config.image.normalise(batch["image"]).astype(mode.dtype)
+
+    def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
+        kept, probabilities = self.detections(outputs)
+        found = {
+            "boxes": kept.boxes / jnp.tile(batch["scale"], 2)[:, None],
+            "scores": kept.scores,
+            "classes": kept.groups,
+            "size": batch["size"],
+        }
+        if probabilities is not None:
+            found["masks"] = jnp.round(255 * probabilities).astype(jnp.uint8)
+        return found
+
+    def metrics(self, outputs: Any, batch: Batch) -> dict[str, Metric]:
+        rows = {name: batch[name] for name in ("id", "valid")}
+        return {"detections": Collected((self.predictions(outputs, batch) | rows,))}
+
+    def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
+        if source.is_fake:
+            return {}
+        scorer = Scorer(self.labels, bool(self._mask_size), self._config.detections.count)
+        for row in metrics["detections"].compute():
+            record = source.read(int(row["id"]))
+            truth, size = record["objects"], record["image"].shape[:2]
+            scorer.add(size, truth, self._class_ids(truth), detections_in(row))
+        return scorer.scores()
+
+    def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
+        return [*NAMES, *(f"mask_{name}" for name in NAMES if self._mask_size)]
+
+    def input_files(self, folder: Path) -> list[str]:
+        return [file for file in files_under(folder) if is_image(file)]
+
+    def read_input(self, file: Path) -> Record:
+        return {"image": read_image(file)}
+
+    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
+        ids = self._config.category_ids or range(1, len(self.labels) + 1)
+        found = [
+            {"label": self.labels[each["class_id"]], "category_id": ids[each["class_id"]], **each}
+            for each in detections_in(prediction)
+        ]
+        height, width = prediction["size"].tolist()
+        return {"width": width, "height": height, "detections": found}
+
+    def _without_objects(self, placed: Placement) -> Example:
+        count, side = self._config.max_objects, self._mask_size
+        example = {
+            "size": np.array(placed.original, np.int32),
+            "scale": placed.scale.astype(np.float32),
+            "boxes": np.zeros((count, 4), np.float32),
+            "classes": np.zeros(count, np.int32),
+        }
+        if side:
+            example["masks"] = np.zeros((count, side, side), np.uint8)
+            example["has_mask"] = np.zeros(count, bool)
+        return example
+
+    def _class_ids(self, objects: Objects) -> list[int]:
+        """`check_split` has seen to it that each has one."""
+        return [self._classes.index(category) or 0 for category in objects.categories]

@@ -1,0 +1,58 @@
+"""Tiny detectors, and data sets for them."""
+
+import json
+
+import numpy as np
+from PIL import Image
+
+from seedbed.resolve import load_config
+
+_RECIPES = "seedbed.recipes.detection"  # By their names, they would download weights for --data.
+_TINY = (
+    *("task.backbone={type: resnet, blocks: [1], width: 4}", "task.levels=[2, 2]"),
+    *("task.neck.width=8", "task.image.size=24", "task.anchors={scales: 1, aspects: [1]}"),
+    *("task.max_objects=4", "task.detections.count=5", "schedule.learning_rate=0.02"),
+    *("train.steps=12", "log.every=1", "eval.every=null", "checkpoint.every=null"),
+    "eval.max_examples=64",
+)
+TINY_RETINANET = (f"{_RECIPES}:quick_retinanet", *_TINY, "task.head={depth: 1, width: 16}")
+TINY_MASK_RCNN = (
+    *(f"{_RECIPES}:quick_maskrcnn", *_TINY, "task.rpn={depth: 0, sample: {count: 8}}"),
+    *(f"task.rpn.{x}={{candidates: 12, count: 6}}" for x in ("proposals", "eval_proposals")),
+    "task.box_head={dense_depth: 1, dense_width: 16, align: {size: 2}, sample: {count: 8}}",
+    "task.masks={depth: 0, width: 4, count: 2, stored_size: 8, align: {size: 2}}",
+)
+
+
+def task_for(source, *settings):
+    """`settings` start with a recipe."""
+    task = load_config(settings[0], settings[1:]).task.for_data(source).build()
+    task.check_split(source)
+    return task
+
+
+def write_coco(file, objects, size=(40, 60), categories=None):
+    """`objects` has a list for each image, of annotations that are painted white into it."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    images, annotations = [], []
+    for number, found in enumerate(objects):
+        pixels, name = np.zeros((*size, 3), np.uint8), f"{file.stem}{number}.png"
+        for each in found:
+            x, y, width, height = (max(int(value), 0) for value in each["bbox"])
+            pixels[y : y + height, x : x + width] = 255
+            annotations.append(
+                {"id": len(annotations), "image_id": number, "category_id": 1} | each
+            )
+        Image.fromarray(pixels).save(file.parent / name)
+        images.append({"id": number, "file_name": name, "height": size[0], "width": size[1]})
+    categories = categories or {1: "cat", 7: "dog", 90: "yak"}
+    listed = [{"id": number, "name": name} for number, name in categories.items()]
+    file.write_text(
+        json.dumps({"images": images, "annotations": annotations, "categories": listed})
+    )
+    return file
+
+
+def outlined(x, y, width, height, category=1):
+    corners = [x, y, x + width, y, x + width, y + height, x, y + height]
+    return {"bbox": [x, y, width, height], "segmentation": [corners], "category_id": category}

@@ -1,3 +1,4 @@
+import importlib.metadata
 import logging
 import os
 from pathlib import Path
@@ -9,6 +10,11 @@ from support import TINY, write_class_folders
 import seedbed
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+# Tiny models spend their time compiling, which these flags halve. An unknown flag is fatal, so they
+# are only for the pinned JAX. The smoke tests on the newest one compile as users do.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    quickly = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", quickly)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)

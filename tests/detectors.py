@@ -14,6 +14,8 @@ _TINY = (
     *("task.max_objects=4", "task.detections.count=5", "schedule.learning_rate=0.02"),
     *("train.steps=12", "log.every=1", "eval.every=null", "checkpoint.every=null"),
     "eval.max_examples=64",
+    # A bias before a batch norm has only rounding for a gradient, which Adam would magnify.
+    "optimizer.epsilon=1e-4",
 )
 TINY_RETINANET = (f"{_RECIPES}:quick_retinanet", *_TINY, "task.head={depth: 1, width: 16}")
 TINY_MASK_RCNN = (

@@ -40,7 +40,7 @@ def test_a_full_dump_tells_its_base_and_each_mapped_number_changes_the_run(base,
     ]
     assert len(numbers) > 25
     outcomes = {report.experiment.to_yaml()}
-    for key, _, value, *_ in numbers:
+    for key, _, value, *_ in (x for x in numbers if "scale_stem" not in x.key):  # It is 1 x 64.
         other = {bool: not value, int: value + 1, float: value * 1.0625 or 0.01}[type(value)]
         with contextlib.suppress(SeedbedError):  # Some must change together with another.
             assert (

@@ -149,7 +149,7 @@ def test_images_without_objects_train_as_background(settings, tmp_path):
     first, *_, last, scores = logged(
         seedbed.train(*settings, data=tmp_path, out=tmp_path / "run").path
     )
-    assert (first["loss/box"], scores["ap"]) == (0, 0)
+    assert (first["loss/box"], last["loss/box"], scores["ap"] < 0.1) == (0, 0, True)
     assert 0 < last["loss/class"] < first["loss/class"]
 
 

@@ -54,7 +54,8 @@ def table(config: type[Config], names: list[str]) -> str:
 def sections(config: type[Config], key: str, seen: dict[type, str]) -> Iterator[str]:
     title = f"## `{key}`" if key else "## Top level"
     if config in seen:
-        yield f"{title}\n\nAs `{seen[config]}`."
+        if seen[config] != key:
+            yield f"{title}\n\nAs `{seen[config]}`."
         return
     seen[config] = key
     shared = config.model_fields

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 
 import outside
 
@@ -64,6 +65,8 @@ class _Mishap(Callback):
         if run.step != self.config.step:
             return
         if self.config.kind == "full disk":  # The kernel then refuses every write past 40 kB.
+            while not (run.path / "checkpoints" / str(run.step // 10 * 10)).exists():
+                time.sleep(0.01)  # The save before may still be under way.
             resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, resource.RLIM_INFINITY))
         elif self.config.kind == "bug":
             raise ZeroDivisionError("a bug of the user's")

@@ -7,10 +7,13 @@ import logging
 import os
 from collections.abc import Sequence
 
+from seedbed.config.base import Tree
 from seedbed.config.overrides import apply_overrides, key_of
 from seedbed.config.validation import overridden, validate
 from seedbed.config.yaml_io import Document
 from seedbed.errors import ConfigError
+from seedbed.task import TaskConfig
+from seedbed.tasks.detection.config import DetectionConfig
 from seedbed.training.experiment import Experiment
 from seedbed.training.initial import other_conventions, task_behind
 
@@ -29,12 +32,13 @@ def validate_with_weights(document: Document, overrides: Sequence[str]) -> Exper
     location = _location(document, own)
     if not location or not isinstance(task := document.tree.get("task"), dict):
         return validate(document, Experiment, overrides)
-    image = task.get("image", {})
-    is_complete = task.keys() >= {*_SUPPLIED} and (type(image) is not dict or {*image} >= {*_IMAGE})
-    theirs = task_behind(location) if own or not is_complete else {}
-    if theirs.get("type") != task.get("type"):
+    image, is_detector = task.get("image", {}), _is_detector(task)
+    supplied = ("backbone",) if is_detector else _SUPPLIED  # A detector has its own image size.
+    lacks_image = "image" in supplied and type(image) is dict and not {*image} >= {*_IMAGE}
+    theirs = task_behind(location) if own or lacks_image or {*supplied} - {*task} else {}
+    if theirs.get("type") != task.get("type") and not is_detector:
         theirs = {}
-    for name in (name for name in _SUPPLIED if name in theirs):
+    for name in (name for name in supplied if name in theirs):
         if name not in task:
             task[name] = copy.deepcopy(theirs[name])
             document.places["task", name] = location
@@ -51,6 +55,12 @@ def validate_with_weights(document: Document, overrides: Sequence[str]) -> Exper
                 experiment = overridden(experiment, [f"task.{name}={json.dumps(value)}"])
                 logger.info("From the weights: task.%s=%s", name, value)
     return experiment
+
+
+def _is_detector(task: Tree) -> bool:
+    kind = task.get("type")
+    is_built_in = isinstance(kind, str) and kind in TaskConfig.types
+    return is_built_in and issubclass(TaskConfig.select(task["type"]), DetectionConfig)
 
 
 def _location(document: Document, overrides: Sequence[str]) -> str | None:

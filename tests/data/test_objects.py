@@ -134,7 +134,7 @@ def test_the_three_forms_of_a_mask(tmp_path):
     ring = np.zeros((40, 60), np.uint8, "F")
     ring[5:25, 10:30], ring[10:20, 15:25] = 1, 0
     parts = [[1, 1, 9, 1, 9, 9], [40, 20, 55, 20, 55, 35, 40, 35]]
-    runs = {"size": [40, 60], "counts": [80, 120, 2200]}
+    runs = {"size": [40.0, "60"], "counts": [80, 120.0, "2200"]}
     forms = (parts, _text(pycoco.encode(ring)), runs)
     file = write_coco(
         tmp_path / "x.json", [[{"bbox": [1, 1, 9, 9], "segmentation": x} for x in forms]]

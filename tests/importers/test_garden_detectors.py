@@ -2,9 +2,10 @@ import contextlib
 import json
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import garden
+from support import HUB, garden
 
 import seedbed
 from seedbed.errors import InputError, SeedbedError, UnsupportedError
@@ -43,9 +44,8 @@ def test_a_full_dump_tells_its_base_and_each_mapped_number_changes_the_run(base,
     for key, _, value, *_ in (x for x in numbers if "scale_stem" not in x.key):  # It is 1 x 64.
         other = {bool: not value, int: value + 1, float: value * 1.0625 or 0.01}[type(value)]
         with contextlib.suppress(SeedbedError):  # Some must change together with another.
-            assert (
-                text := garden(f"{key}={other}", base=base).experiment.to_yaml()
-            ) not in outcomes, key
+            text = garden(f"{key}={other}", base=base).experiment.to_yaml()
+            assert text not in outcomes, key
             outcomes.add(text)
     assert len(outcomes) > len(numbers) - 8
 
@@ -62,6 +62,13 @@ def test_where_seedbed_departs_it_says_so(load):
     assert changed == ["annotation_file", "tfds_name", "global_batch_size"]
     task = report.experiment.task
     assert (task.norm.group_size, task.backbone.norm.group_size) == (4, 4)
+
+
+def test_published_weights_bring_a_detector_their_conventions_but_not_their_size(tmp_path):
+    (file := tmp_path / "old.yaml").write_text(json.dumps(DETECTORS["retinanet_resnetfpn_coco"]))
+    task = yaml.safe_load(seedbed.show(file, f"init.weights={HUB / 'resnet'}"))["task"]
+    assert (task["backbone"]["padding"], task["backbone"]["norm"]["epsilon"]) == ("symmetric", 1e-5)
+    assert (task["image"]["size"], task["norm"]["epsilon"]) == ([640, 640], 1e-3)
 
 
 def test_faster_rcnn_the_loss_weight_and_both_spellings():

@@ -7,7 +7,7 @@ from detectors import TINY_MASK_RCNN, TINY_RETINANET, outlined, task_for, write_
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support import logged, run_cli
+from support import approximately, logged, run_cli
 
 import seedbed
 from seedbed.data.objects import masks
@@ -211,6 +211,20 @@ def test_the_commands_print_classes_and_detections(rectangles, tmp_path):
     result = run_cli("predict", run.path, "val0.png", "val.json", "-o", tmp_path, cwd=folder)
     assert (result.returncode, result.stdout.split("\t")[:2]) == (2, ["val0.png", "yak"])
     assert {x["image_id"] for x in json.loads((tmp_path / "results.json").read_text())} == {1}
+
+
+@pytest.mark.slow
+def test_two_hosts_merge_their_detections(rectangles, tmp_path):
+    run, folder = rectangles
+    standing = (
+        "train.steps=1",
+        "schedule.learning_rate=1e-9",
+        "optimizer.frozen=[.*/(mean|variance)]",
+    )
+    settings = (*TINY_MASK_RCNN, *standing, f"init.weights={run.path}", "eval.batch_size=2")
+    run_cli("train", *settings, "--data", folder, "--out", tmp_path, "--processes", 2)
+    expected = logged(run.path, "validation")[-1] | {"step": 1}
+    assert logged(tmp_path, "validation") == approximately([expected], 1e-4)
 
 
 @pytest.mark.slow

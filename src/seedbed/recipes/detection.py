@@ -116,11 +116,11 @@ def quick_maskrcnn() -> Experiment:
 
 
 def quick_retinanet_on_photos() -> Experiment:
-    return _pretrained(quick_retinanet())
+    return _pretrained(quick_retinanet(), side=256, anchor_size=2)
 
 
 def quick_maskrcnn_on_photos() -> Experiment:
-    return _pretrained(quick_maskrcnn())
+    return _pretrained(quick_maskrcnn(), side=384, anchor_size=1.5)
 
 
 _QUICK: dict[str, Any] = {
@@ -153,12 +153,13 @@ def _quick(task: DetectionConfig, steps: int) -> Experiment:
     )
 
 
-def _pretrained(quick: Experiment) -> Experiment:
+def _pretrained(quick: Experiment, side: int, anchor_size: float) -> Experiment:
     return quick.replace(
         task=quick.task.replace(
             backbone=ResNetConfig(depth=18),
             levels=(3, 6),
-            image=ImageFormat(size=(256, 256), interpolation="area"),
+            image=ImageFormat(size=(side, side), interpolation="area"),
+            anchors=AnchorConfig(size=anchor_size, scales=2),
             augment=JitterConfig(scale=(0.7, 1.5)),
         ),
         init=InitConfig(weights="hf:timm/resnet18.a1_in1k", part="backbone"),

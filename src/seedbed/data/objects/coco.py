@@ -129,7 +129,7 @@ def _annotation(entry: dict[str, Any], category: Category, size: Size | None) ->
 
 def _mask(stated: Any, size: Size | None) -> Any:
     if isinstance(stated, dict):
-        return _run_lengths(stated["counts"], tuple(stated["size"]), size)
+        return _run_lengths(stated["counts"], tuple(map(_id, stated["size"])), size)
     try:
         parts = [np.array(x, np.float64) for x in (stated if type(stated[0]) is list else [stated])]
     except (TypeError, ValueError):
@@ -143,8 +143,10 @@ def _run_lengths(counts: Any, own: Any, size: Size | None) -> masks.Rle:
     if own != size or size is None or size[0] * size[1] > MAX_PIXELS:
         raise ValueError(f"its mask's size {list(own)} is not its image's height and width")
     try:
-        if not isinstance(counts, str) and (min(counts) < 0 or sum(counts) != size[0] * size[1]):
-            raise ValueError
+        if not isinstance(counts, str):
+            counts = [_id(count) for count in counts]
+            if min(counts) < 0 or sum(counts) != size[0] * size[1]:
+                raise ValueError
         rle = masks.run_lengths({"size": list(size), "counts": counts}, size)
         masks.decode(rle, size)
     except (RuntimeError, TypeError, ValueError):

@@ -42,7 +42,8 @@ def _kinds(task: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def _of_a_detector(task: dict[str, Any]) -> dict[str, list[str]]:
-    layers, norms = {}, {}
+    layers: dict[str, str] = {}
+    norms: dict[str, str] = {}
     if task.get("neck"):
         layers |= {"neck/lateral.*": "lateral#", "neck/conv[0-5]": "post_hoc#"}
         layers |= {"neck/conv([6-9]|10)": "coarser#"} if task["levels"][1] > 5 else {}
@@ -81,7 +82,7 @@ def _of_a_detector(task: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def _leaves(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:
-    names = {}
+    names: dict[str, str] = {}
     for ours, theirs in layers.items():
         names |= {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
     for ours, theirs in norms.items():

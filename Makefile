@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# Work stealing keeps a module on one worker where it can, so its fixtures are made once.
+WORKERS := --numprocesses 2 --dist worksteal
 
 .PHONY: setup demo test test-slow lint bench pins
 
@@ -19,10 +21,10 @@ demo: setup
 	$(BIN)/seedbed train digits --out runs/demo
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 -m 'not slow' $(ARGS)
+	$(BIN)/python -m pytest $(WORKERS) -m 'not slow' $(ARGS)
 
 test-slow: setup
-	$(BIN)/python -m pytest --numprocesses 2 -m slow $(ARGS)
+	$(BIN)/python -m pytest $(WORKERS) -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,20 +1,18 @@
-import importlib.metadata
 import logging
 import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 from support import TINY, write_class_folders
 
 import seedbed
 
 os.environ["JAX_PLATFORMS"] = "cpu"
-# Tiny models spend their time compiling, which these flags halve. An unknown flag is fatal, so they
-# are only for the pinned JAX. The smoke tests on the newest one compile as users do.
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    quickly = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    os.environ.setdefault("XLA_FLAGS", quickly)
+# The older emitters compile faster. An unknown flag is fatal, so this is only for the pinned JAX.
+if jax.__version__.startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
@@ -24,6 +22,23 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def _own_compilation_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def _compile_quickly(quickly):
+    """Here and in the processes that tests start."""
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quickly)
+    jax.config.update("jax_disable_most_optimizations", quickly)
+
+
+def pytest_configure():
+    _compile_quickly(True)  # Tiny models spend their time compiling, and this halves it.
+
+
+@pytest.fixture(autouse=True)
+def _optimise_where_marked(request):
+    _compile_quickly(not request.node.get_closest_marker("optimised"))
+    yield
+    _compile_quickly(True)
 
 
 @pytest.fixture(autouse=True)

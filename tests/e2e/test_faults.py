@@ -61,6 +61,7 @@ def test_a_flipped_bit_a_cut_file_and_a_full_disk_lose_nothing(tmp_path):
     assert outcome(run) == outcome(unbroken)
 
 
+@pytest.mark.optimised
 def test_a_float16_overflow_survives_a_kill(tmp_path):
     command = (*SETTINGS, "train.precision=float16", "train.initial_loss_scale=1e9")
     assert run_cli(*command, "--out", tmp_path / "unbroken").returncode == 0

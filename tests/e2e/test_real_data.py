@@ -4,6 +4,8 @@ import pytest
 
 import seedbed
 
+pytestmark = pytest.mark.optimised
+
 
 def test_the_demo_reads_held_out_digits(tmp_path):
     scores = seedbed.train("digits", out=tmp_path).evaluate()

@@ -101,6 +101,7 @@ def test_published_models_give_their_own_librarys_logits(name, photo):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_resnet50_knows_real_photos(shared_data):
     run, folder = published("timm/resnet50.a1_in1k"), shared_data / "imagenet_sample"
     synsets = [line.split()[0] for line in (folder / "synsets.txt").read_text().splitlines()]

@@ -39,9 +39,10 @@ TASKS = {
     ),
     "outside task on a table": ("outside:ratings",),
 }
+SLOW = {"Mask R-CNN": pytest.mark.slow}
 
 
-@pytest.fixture(params=TASKS)
+@pytest.fixture(params=[pytest.param(name, marks=SLOW.get(name, ())) for name in TASKS])
 def experiment(request):
     config, *overrides = TASKS[request.param]
     return load_config(config, overrides)
@@ -86,7 +87,6 @@ def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.smoke
 def test_two_devices_give_what_one_does(experiment, tmp_path):
     (tmp_path / "run.yaml").write_text(experiment.to_yaml())
     settings = ("train.steps=5", "train.batch_size=9", "mesh.fully_sharded=true")

@@ -167,6 +167,7 @@ def rectangles(tmp_path_factory):
     ), folder
 
 
+@pytest.mark.slow
 def test_predictions_are_coco_results_that_score_as_evaluation_does(rectangles, tmp_path):
     run, folder = rectangles
     files = sorted(folder.glob("val*.png"))
@@ -190,6 +191,7 @@ def test_predictions_are_coco_results_that_score_as_evaluation_does(rectangles, 
     assert scores["mask_ap"] == pytest.approx(theirs.stats[0])
 
 
+@pytest.mark.slow
 def test_what_predict_refuses(rectangles, trained, tmp_path):
     run, folder = rectangles
     for options, message in [

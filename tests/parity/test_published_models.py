@@ -108,3 +108,4 @@ def test_resnet50_knows_real_photos(shared_data):
     hits = [synsets[each["class_id"]] in each["file"] for each in run.predict(folder / "images")]
     assert len(hits) == 200
     assert np.mean(hits) >= 0.93
+    assert run.evaluate(folder / "images")[0]["top1"] == np.mean(hits)

@@ -10,6 +10,7 @@ from support import TINY, write_class_folders
 import seedbed
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+jax.config.update("jax_platforms", "cpu")  # JAX read the variable when it was imported.
 # The older emitters compile faster. An unknown flag is fatal, so this is only for the pinned JAX.
 if jax.__version__.startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")

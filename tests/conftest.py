@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -22,7 +23,16 @@ hypothesis.settings.load_profile("quick")
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_compilation_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """The workers share it, so that neither compiles what the other has."""
+    own = tmp_path_factory.getbasetemp()
+    session = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["XDG_CACHE_HOME"] = str(session / "cache")
+
+
+def pytest_collection_finish():
+    # Tracing makes garbage fast, and a full collection walks all that was ever imported.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def _compile_quickly(quickly):

@@ -1,5 +1,7 @@
 """What several test modules share."""
 
+import contextlib
+import gc
 import json
 import os
 import subprocess
@@ -68,6 +70,18 @@ def stepping(experiment, **params):
 
 def blueprint_of(experiment):
     return Blueprint(experiment.task.build().build_model)
+
+
+@contextlib.contextmanager
+def taking_less_than(seconds):
+    """Of this thread's own work: other threads, the garbage collector and waiting do not count."""
+    gc.disable()
+    started = time.thread_time()
+    try:
+        yield
+    finally:
+        gc.enable()
+    assert time.thread_time() - started < seconds
 
 
 def status(run):

@@ -1,8 +1,7 @@
-import time
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import taking_less_than
 
 from seedbed.config.yaml_io import dump_yaml, parse_yaml, read_yaml
 from seedbed.errors import InputError
@@ -92,10 +91,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
 )
 def test_refusals_are_quick_and_name_the_cause(tmp_path, content, message):
     (tmp_path / "f").write_bytes(content)
-    started = time.process_time()
-    with pytest.raises(InputError, match=message):
+    with taking_less_than(2), pytest.raises(InputError, match=message):
         read_yaml(tmp_path / "f")
-    assert time.process_time() - started < 2
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import errno
 import gzip
 import io
 import json
+import math
 import shutil
 import time
 import tracemalloc
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from record_files import example, framed
-from support import COLOURS, TINY, logged
+from support import COLOURS, TINY, logged, taking_less_than
 
 import seedbed
 from seedbed.data.discovery import discover
@@ -181,13 +182,13 @@ def test_bad_record_files_are_explained(tmp_path, content, settings, message):
 
 def test_opening_is_linear_and_holds_only_the_index(tmp_path):
     record = framed([example({"image/encoded": [b"x" * 2000], "image/class/label": [1]})])
-    seconds = {}
+    seconds = math.inf
     for count in (2_000, 20_000):
         (tmp_path / str(count)).write_bytes(record * count)
-        config, started = ImageRecords(files=[str(tmp_path / str(count))]), time.process_time()
-        config.open()
-        seconds[count] = time.process_time() - started
-    assert seconds[20_000] < 30 * seconds[2_000]  # Far from quadratic, on a noisy machine too.
+        config, started = ImageRecords(files=[str(tmp_path / str(count))]), time.thread_time()
+        with taking_less_than(30 * seconds):  # Far from quadratic, on a noisy machine too.
+            config.open()
+        seconds = time.thread_time() - started
     tracemalloc.start()
     source = config.open()
     held, _ = tracemalloc.get_traced_memory()

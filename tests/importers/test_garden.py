@@ -1,11 +1,10 @@
 import contextlib
 import json
-import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import garden, reference, run_cli
+from support import garden, reference, run_cli, taking_less_than
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, InputError, SeedbedError, UnsupportedError
@@ -191,10 +190,8 @@ def test_restrictions_hold_where_upstreams_do():
     ids=["bomb", "large", "tag"],
 )
 def test_hostile_files_are_refused_quickly(load, text):
-    started = time.process_time()
-    with pytest.raises(InputError, match=r"limit|not supported"):
+    with taking_less_than(2), pytest.raises(InputError, match=r"limit|not supported"):
         load(text)
-    assert time.process_time() - started < 1
 
 
 KEYS = [

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import seedbed
 
-MODELS = "(CSP)?Darknet|ResNet(-RS)?$|ViT|Reformer|RetinaNet|Mask R-CNN"
+MODELS = "(CSP)?Darknet|ResNet(-RS)?$|ViT|Reformer|RetinaNet|Mask R-CNN|YOLO"
 
 
 def check(shared: Path, models: str) -> None:

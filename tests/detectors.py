@@ -24,6 +24,13 @@ TINY_MASK_RCNN = (
     "task.box_head={dense_depth: 1, dense_width: 16, align: {size: 2}, sample: {count: 8}}",
     "task.masks={depth: 0, width: 4, count: 2, stored_size: 8, align: {size: 2}}",
 )
+TINY_YOLO = (
+    *(f"{_RECIPES}:quick_yolo", "task.backbone={type: resnet, blocks: [1], width: 4}"),
+    *("task.levels=[2, 2]", "task.neck={width: 16, depth: 0}", "task.anchors=[[6, 8], [9, 11]]"),
+    *("task.anchors_per_level=2", "task.image.size=24", "task.augment.mosaic.probability=0.5"),
+    *("task.augment.hue=0.1", "task.loss.darknet_gradient=true", "task.loss.max_delta=5"),
+    *_TINY[5:],
+)
 
 
 def task_for(source, *settings):

@@ -36,7 +36,7 @@ def validate_with_weights(document: Document, overrides: Sequence[str]) -> Exper
     supplied = ("backbone",) if is_detector else _SUPPLIED  # A detector has its own image size.
     lacks_image = "image" in supplied and type(image) is dict and not {*image} >= {*_IMAGE}
     theirs = task_behind(location) if own or lacks_image or {*supplied} - {*task} else {}
-    if theirs.get("type") != task.get("type") and not is_detector:
+    if theirs.get("type", task.get("type")) != task.get("type") and not is_detector:
         theirs = {}
     for name in (name for name in supplied if name in theirs):
         if name not in task:

@@ -24,6 +24,7 @@ class TaskConfig(Choice):
         "classification": "seedbed.tasks.classification.config:ClassificationConfig",
         "retinanet": "seedbed.tasks.detection.retinanet.config:RetinaNetConfig",
         "mask_rcnn": "seedbed.tasks.detection.rcnn.config:MaskRcnnConfig",
+        "yolo": "seedbed.tasks.detection.yolo.config:YoloConfig",
         "sequence": "seedbed.tasks.sequence.config:SequenceConfig",
     }
 

@@ -54,7 +54,7 @@ def statuses(report):
     return {finding.key.rpartition(".")[2]: finding.status for finding in report.findings}
 
 
-@pytest.mark.parametrize("name", BASES)
+@pytest.mark.parametrize("name", [x for x in BASES if x != "yolo_v4_coco"])  # 2.20 lacks that.
 def test_each_base_is_upstreams_leaf_by_leaf(name):
     expected = reference("garden_experiments")[name]
     assert dict(leaves(BASES[name])) == dict(leaves(expected["config"]))

@@ -40,8 +40,10 @@ def test_every_classifier_imports_and_its_short_form_loses_nothing(samples, tmp_
 
 
 def test_every_detector_imports_and_its_short_form_loses_nothing(samples, tmp_path):
-    ours = [x for x in samples if x["expect"] == "runs" and re.match("Retina|Mask R", x["model"])]
-    assert len(ours) == 14
+    ours = [
+        x for x in samples if x["expect"] == "runs" and re.match("Retina|Mask R|YOLO", x["model"])
+    ]
+    assert len(ours) == 15
     for row in ours:
         report = seedbed.import_config(row["file"], base=row["base"])
         (tmp_path / "short.yaml").write_text(report.to_yaml())
@@ -60,7 +62,7 @@ def test_other_models_are_refused_by_name(samples):
 
 def test_programs_are_refused_and_not_run(seeds):
     for number, message in {
-        2: "Python source.*match it: retinanet_resnetfpn_coco, retinanet_spinenet_coco, maskrcnn",
+        2: "Python source.*match it: retinanet_resnetfpn_coco, retinanet_sp.*, maskrcnn.*, yolo_v4",
         4: "Python source.*match it: vit_b16_imagenet21k, vit_b16_imagenet21k_het",
     }.items():
         with pytest.raises(UnsupportedError, match=message):

@@ -1,7 +1,7 @@
 """What every task must do. A new one gets all of it by being listed."""
 
 import pytest
-from detectors import TINY_MASK_RCNN, TINY_RETINANET
+from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
 
@@ -29,6 +29,7 @@ TASKS = {
     ),
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
+    "YOLO": TINY_YOLO,
     "outside backbone and loss": (
         *("digits", *TINY[2:], "schedule.learning_rate=0.03"),
         *(

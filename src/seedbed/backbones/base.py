@@ -32,6 +32,7 @@ class BackboneConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "resnet": "seedbed.backbones.resnet:ResNetConfig",
         "darknet": "seedbed.backbones.darknet:DarknetConfig",
+        "darknet_tiny": "seedbed.backbones.darknet_tiny:TinyDarknetConfig",
         "spinenet": "seedbed.backbones.spinenet:SpineNetConfig",
         "vit": "seedbed.backbones.vit:VitConfig",
     }

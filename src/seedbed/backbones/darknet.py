@@ -1,6 +1,6 @@
 """Darknet53 (Redmon and Farhadi, 2018), and its cross-stage partial form (Wang et al., 2019)."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import jax.numpy as jnp
 import pydantic
@@ -21,6 +21,18 @@ from seedbed.nn import (
     activate,
 )
 
+NORM = BatchNormConfig(momentum=0.99, epsilon=1e-3)
+INIT = VarianceScaling(scale=1 / 3, fan="in", distribution="uniform")
+
+
+class Style(Protocol):
+    """The settings that a `Unit` reads."""
+
+    activation: Activation
+    padding: Padding
+    norm: BatchNormConfig
+    init: VarianceScaling
+
 
 class DarknetConfig(BackboneConfig):
     blocks: tuple[Annotated[int, pydantic.Field(gt=0, le=500)], ...] = setting(
@@ -35,12 +47,8 @@ class DarknetConfig(BackboneConfig):
     )
     activation: Activation = setting("After every norm.", default="mish")
     padding: Padding = setting("same (Model Garden) or symmetric (Darknet).", default="same")
-    norm: BatchNormConfig = setting(
-        "Batch normalisation.", default=BatchNormConfig(momentum=0.99, epsilon=1e-3)
-    )
-    init: VarianceScaling = setting(
-        "Initial kernels.", default=VarianceScaling(scale=1 / 3, fan="in", distribution="uniform")
-    )
+    norm: BatchNormConfig = setting("Batch normalisation.", default=NORM)
+    init: VarianceScaling = setting("Initial kernels.", default=INIT)
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "Darknet":
         return Darknet(self, input_channels)
@@ -103,7 +111,7 @@ class Unit(Segment):
     """A convolution, a norm and the activation."""
 
     def __init__(
-        self, config: DarknetConfig, inputs: int, outputs: int, window: int, stride: int = 1
+        self, config: Style, inputs: int, outputs: int, window: int, stride: int = 1
     ) -> None:
         self.conv = Conv(
             inputs,

@@ -9,11 +9,14 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
+from seedbed.checkpoints.darknet_weights import is_darknet_file, read_darknet
+from seedbed.checkpoints.garden_darknet import is_garden_darknet, read_garden_darknet
 from seedbed.checkpoints.garden_resnet import read_garden_resnet
 from seedbed.checkpoints.hub import SCHEME, HubModel, is_hub_model
 from seedbed.checkpoints.pretrained import (
     Interpolation,
     Pretrained,
+    Shapes,
     parts_to_reset,
     refuse_misfits,
     resized_positions,
@@ -29,8 +32,8 @@ logger = logging.getLogger(__name__)
 
 class InitConfig(Config):
     weights: str | None = setting(
-        "hf:OWNER/NAME or such a model's folder, a safetensors file, RUN[:STEP], or a Model "
-        "Garden checkpoint of a ResNet (its folder or prefix).",
+        "hf:OWNER/NAME or such a model's folder, a safetensors file, RUN[:STEP], Darknet's "
+        ".weights, or a Model Garden checkpoint of a ResNet or a Darknet (its folder or prefix).",
         default=None,
         min_length=1,
     )
@@ -49,15 +52,21 @@ class InitConfig(Config):
 
     def load(self, shapes: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """`fit`, for weights that are not in a run folder."""
-        return self.fit(read_weights(self.weights), shapes, {}) if self.weights else {}
+        return self.fit(self.read(shapes), shapes, {}) if self.weights else {}
+
+    def read(self, shapes: Mapping[str, Any]) -> Pretrained:
+        if is_darknet_file(location := str(self.weights)):
+            return read_darknet(location, self._wanted(shapes), whole=self.part == "all")
+        return read_weights(location)
 
     def fit(
         self, weights: Pretrained, shapes: Mapping[str, Any], task: Tree
     ) -> dict[str, np.ndarray]:
         """By the model's paths. Every tensor of the part must be there, and fit."""
-        prefix = "" if self.part == "all" else f"{self.part}/"
+        prefix, wanted = self._prefix, self._wanted(shapes)
         found = {path: x for path, x in weights.arrays.items() if path.startswith(prefix)}
-        wanted = {path: x.shape for path, x in shapes.items() if path.startswith(prefix)}
+        if weights.is_partial:
+            wanted = {path: shape for path, shape in wanted.items() if path in found}
         resets = parts_to_reset(found, wanted) if self.reset_head or prefix else {}
         found = {path: x for path, x in found.items() if not path.startswith(tuple(resets))}
         wanted = {path: x for path, x in wanted.items() if not path.startswith(tuple(resets))}
@@ -79,6 +88,13 @@ class InitConfig(Config):
             return {} if self.part == "all" else {"reset_head": "the head is not loaded"}
         return dict.fromkeys(("part", "reset_head", "resize_positions"), "there are no weights")
 
+    @property
+    def _prefix(self) -> str:
+        return "" if self.part == "all" else f"{self.part}/"
+
+    def _wanted(self, shapes: Mapping[str, Any]) -> Shapes:
+        return {path: x.shape for path, x in shapes.items() if path.startswith(self._prefix)}
+
     @pydantic.field_validator("weights")
     @classmethod
     def _absolute(cls, path: str | None) -> str | None:
@@ -94,13 +110,15 @@ def read_weights(location: str) -> Pretrained:
             "init.weights=PATH, or start from random weights with init.weights=null."
         )
     if not location.startswith(SCHEME) and (index := find_index(Path(location))):
-        return Pretrained(read_garden_resnet(TensorBundle(index)))
+        bundle = TensorBundle(index)
+        read = read_garden_darknet if is_garden_darknet(bundle) else read_garden_resnet
+        return Pretrained(read(bundle))
     if is_hub_model(location):
         return HubModel(location).weights()
     if not os.path.isfile(location):
         raise InputError(
             f"{location}: holds no weights. Expected hf:OWNER/NAME or such a model's folder, a "
-            "safetensors file, a run folder, or a TensorFlow checkpoint's PREFIX.index and "
-            "PREFIX.data-*. Correct init.weights."
+            "safetensors file, a run folder, Darknet's NAME.weights, or a TensorFlow checkpoint's "
+            "PREFIX.index and PREFIX.data-*. Correct init.weights."
         )
     return read_tensor_file(Path(location))

@@ -25,9 +25,14 @@ class Pretrained(NamedTuple):
     arrays: dict[str, np.ndarray]
     """By Seedbed's paths."""
     task: Tree = {}
-    """The settings of the task that they were trained in, as far as those are known."""
+    """The settings of the task that they were trained in, as far as those are known.
+
+    Where that is only some conventions, they stand by their dotted names.
+    """
     cure: str = "Set the model to match."
     """For a backbone that does not fit."""
+    is_partial: bool = False
+    """Their reader has seen to it that only the model's last layers are missing."""
 
 
 def parts_to_reset(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str, str]:
@@ -40,8 +45,8 @@ def parts_to_reset(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str
     if is_on_one_side(_REPRESENTATION):
         reason = "only one of the two models has a representation layer"
         return dict.fromkeys((_REPRESENTATION, "head_norm/", _HEAD, _NOISE), reason)
-    scores = f"{_PER_CLASS}scores/bias"
-    if scores in arrays and arrays[scores].shape != shapes.get(scores, arrays[scores].shape):
+    scores = [path for path in shapes if path.startswith(f"{_PER_CLASS}scores") and path in arrays]
+    if any(arrays[path].shape[-1:] != shapes[path][-1:] for path in scores):
         return {_PER_CLASS: "it was made for another number of classes or anchors"}
     bias, kernel = arrays.get("head/bias"), arrays.get("head/kernel")
     if bias is not None and kernel is not None and "head/kernel" in shapes:

@@ -73,6 +73,8 @@ class Catalogue(NamedTuple):
     """Each record's objects, without crowds."""
     masks: np.ndarray
     """How many of those have a mask."""
+    order: tuple[Category, ...] = ()
+    """The categories as the format lists them."""
 
     def of(self, indices: np.ndarray) -> "Catalogue":
         return self._replace(counts=self.counts[indices], masks=self.masks[indices])
@@ -139,6 +141,7 @@ class SourceConfig(Choice):
         "token_records": "seedbed.data.sequences.records:TokenRecords",
         "coco": "seedbed.data.objects.coco:Coco",
         "voc": "seedbed.data.objects.voc:Voc",
+        "yolo_labels": "seedbed.data.objects.yolo_labels:YoloLabels",
         "object_records": "seedbed.data.objects.records:ObjectRecords",
         "tfds_objects": "seedbed.data.objects.records:TfdsObjects",
         "digit_scenes": "seedbed.data.objects.scenes:DigitScenes",

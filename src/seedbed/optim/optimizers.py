@@ -3,15 +3,24 @@
 import abc
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from seedbed.config import Choice, Share, setting
+from seedbed.config import Choice, Clock, Share, setting
 from seedbed.config.pattern import PartRule, Pattern
 from seedbed.optim.decay import DecayAfterUpdate, DecayMode, DecayScale, WeightDecay
+from seedbed.optim.schedules import Schedule
+
+
+class Warmup(NamedTuple):
+    """What an optimizer warms up beside the rate. The defaults are its end."""
+
+    momentum: Any = 1.0
+    """How far that has come, from 0 to 1."""
+    extra_bias_rate: Any = 0.0
 
 
 class RateScale(PartRule):
@@ -21,6 +30,7 @@ class RateScale(PartRule):
 class OptimizerConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "sgd": "seedbed.optim.optimizers:Sgd",
+        "sgd_torch": "seedbed.optim.warm_sgd:SgdTorch",
         "adam": "seedbed.optim.optimizers:Adam",
         "adamw": "seedbed.optim.optimizers:AdamW",
         "rmsprop": "seedbed.optim.adaptive:RmsProp",
@@ -73,6 +83,17 @@ class OptimizerConfig(Choice):
     @abc.abstractmethod
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         """Called inside the compiled step, with that step's rate."""
+
+    def warmup_at(self, updates_done: int, schedule: Schedule, clock: Clock) -> Warmup:
+        """Called on the host, for the `build_during` of that step."""
+        return Warmup()
+
+    def build_during(self, warmup: Warmup, learning_rate: Array) -> optax.GradientTransformation:
+        return self.build(learning_rate)
+
+    def inert_under(self, schedule: Schedule) -> dict[str, str]:
+        """Stated settings that the schedule leaves without effect, with the reason."""
+        return {}
 
     def rate_factor(self, batch_ratio: float) -> float:
         """What `--rescale` multiplies the learning rate by, for a batch this many times larger."""

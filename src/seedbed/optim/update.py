@@ -10,7 +10,7 @@ from jax import Array
 from seedbed.config.pattern import first_match
 from seedbed.nn import Arrays
 from seedbed.optim.decay import DecayScale, WeightDecay
-from seedbed.optim.optimizers import OptimizerConfig
+from seedbed.optim.optimizers import OptimizerConfig, Warmup
 
 
 class Updated(NamedTuple):
@@ -51,12 +51,20 @@ class Updater:
     def initial_slots(self, params: Arrays) -> Any:
         return self.config.build(jnp.zeros(())).init(params)
 
-    def __call__(self, params: Arrays, slots: Any, gradients: Arrays, rate: Array) -> Updated:
+    def __call__(
+        self,
+        params: Arrays,
+        slots: Any,
+        gradients: Arrays,
+        rate: Array,
+        warmup: Warmup | None = None,
+    ) -> Updated:
         for decay in (self.decay, self._kernel_l2):
             gradients = decay.add("l2_loss", gradients, params)
         measured = squares(gradients)
         gradients = self.decay.add("coupled", self._clipped(gradients), params)
-        updates, slots = self.config.build(rate).update(gradients, slots, params)
+        optimizer = self.config.build_during(warmup or Warmup(), rate)
+        updates, slots = optimizer.update(gradients, slots, params)
         updates = self.decay.add("decoupled", updates, params, -rate)
         updates = self.decay.add("constant", updates, params, -1)
         updates |= {path: scale * updates[path] for path, scale in self._rate_scales.items()}

@@ -61,6 +61,11 @@ RECIPES = {
         "The same for Mask R-CNN.",
         "seedbed.recipes.detection:quick_maskrcnn_on_photos",
     ),
+    "quick_yolo": Recipe(
+        "seedbed.recipes.detection:quick_yolo",
+        "The same for YOLOv4, with anchors fitted to the data.",
+        "seedbed.recipes.detection:quick_yolo_on_photos",
+    ),
     "retinanet_resnetfpn_coco": Recipe(
         "seedbed.recipes.detection:retinanet_resnetfpn_coco",
         "Model Garden's RetinaNet on COCO; from timm's ResNet-50, not its own checkpoint.",
@@ -76,6 +81,15 @@ RECIPES = {
     "maskrcnn_spinenet_coco": Recipe(
         "seedbed.recipes.detection:maskrcnn_spinenet_coco",
         "Its Mask R-CNN on SpineNet-49, from scratch: 350 epochs at batch 256.",
+    ),
+    "yolo_v4_coco": Recipe(
+        "seedbed.recipes.detection:yolo_v4_coco",
+        "The Purdue fork's YOLOv4 at 416 px, from scratch. Unlike there, the steps are an integer, "
+        "the warm-up has 64,000 and not 0, and the batch of 1 is not split over two GPUs.",
+    ),
+    "yolo_v4_tiny_coco": Recipe(
+        "seedbed.recipes.detection:yolo_v4_tiny_coco",
+        "Its YOLOv4-tiny, from scratch: 500,200 steps at batch 64.",
     ),
     "quick_reformer": Recipe(
         "seedbed.recipes.sequence:quick_reformer",

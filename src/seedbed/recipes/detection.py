@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from seedbed.backbones.darknet import DarknetConfig
+from seedbed.backbones.darknet_tiny import TinyDarknetConfig
 from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.backbones.spinenet import SpineNetConfig
@@ -29,6 +31,11 @@ from seedbed.tasks.detection.rcnn.config import (
 )
 from seedbed.tasks.detection.rcnn.proposals import ProposalConfig
 from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
+from seedbed.tasks.detection.yolo.augment import AugmentConfig, MosaicConfig
+from seedbed.tasks.detection.yolo.config import YoloConfig
+from seedbed.tasks.detection.yolo.grid import AssignmentConfig
+from seedbed.tasks.detection.yolo.loss import YoloLoss
+from seedbed.tasks.detection.yolo.neck import NeckConfig
 from seedbed.training.experiment import EvalConfig, Experiment, LogConfig, TrainConfig
 from seedbed.training.recovery import RecoveryConfig
 
@@ -36,6 +43,10 @@ _COCO_EXAMPLES = 118_287
 _EPOCH = _COCO_EXAMPLES // 256
 _WIDE_JITTER = JitterConfig(scale=(0.5, 2.0))
 _RESNET50 = InitConfig(weights="hf:timm/resnet50.a1_in1k", part="backbone")
+_YOLO_ANCHORS = (
+    *((12, 16), (19, 36), (40, 28), (36, 75), (76, 55), (72, 146)),
+    *((142, 110), (192, 243), (459, 401)),
+)
 _ON_SPINENET: dict[str, Any] = {
     "backbone": SpineNetConfig(),
     "neck": None,
@@ -77,6 +88,52 @@ def maskrcnn_spinenet_coco() -> Experiment:
     return _on_coco(task, train, _stepwise(0.28, 2000, 320 * epoch, 340 * epoch), 4e-5, epoch)
 
 
+def yolo_v4_coco() -> Experiment:
+    """Every length counts images, so `train.batch_size=64 --rescale` gives Darknet's steps."""
+    norm = BatchNormConfig(momentum=0.99, epsilon=1e-3, unbiased_moving_variance=True)
+    task = YoloConfig(
+        backbone=DarknetConfig(csp=True, norm=norm),
+        neck=NeckConfig(norm=norm),
+        num_classes=80,
+        anchors=_YOLO_ANCHORS,
+        assignment=AssignmentConfig(also_from=0.213),
+        augment=AugmentConfig(
+            translate=0.1, box_noise=0.005, hue=0.3, saturation=1.25, brightness=1.1
+        ),
+        detections=SelectionConfig(min_score=0.45, iou=0.45, count=200),
+    )
+    schedule = Stepwise(
+        learning_rate=0.00261 / 64,
+        warmup=64 * 1000,
+        boundaries=(64 * 400_000, 64 * 450_000),
+        factors=(0.1, 0.01),
+        boundary_keeps_old_rate=True,
+    )
+    train = TrainConfig(steps=64 * 1_200_000, batch_size=1)
+    return _on_coco(task, train, schedule, 5e-4, 10_000).replace(
+        eval=EvalConfig(every=10_000, batch_size=1, max_examples=1000), log=LogConfig(every=8000)
+    )
+
+
+def yolo_v4_tiny_coco() -> Experiment:
+    full = yolo_v4_coco()
+    assert isinstance(full.task, YoloConfig)
+    task = full.task.replace(
+        backbone=TinyDarknetConfig(norm=full.task.neck.norm),
+        neck=full.task.neck.replace(kind="tiny"),
+        levels=(4, 5),
+        anchors=((10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319)),
+    )
+    return full.replace(
+        task=task,
+        train=TrainConfig(steps=500_200, batch_size=64),
+        schedule=full.schedule.replace(
+            learning_rate=0.00261, warmup=1000, boundaries=(400_000, 450_000)
+        ),
+        eval=EvalConfig(every=10_000, batch_size=8),
+    )
+
+
 def quick_retinanet() -> Experiment:
     return _quick(
         RetinaNetConfig(
@@ -113,6 +170,43 @@ def quick_maskrcnn() -> Experiment:
         ),
         steps=1000,
     )
+
+
+def quick_yolo() -> Experiment:
+    task = YoloConfig(
+        backbone=TinyDarknetConfig(stages=2, width=16, norm=BatchNormConfig()),
+        levels=(3, 4),
+        neck=NeckConfig(depth=1, norm=BatchNormConfig()),
+        image=ImageFormat(size=(96, 96), interpolation="area"),
+        augment=AugmentConfig(flip=False, scale=(0.8, 1.25), translate=0.1, least_visible=0.5),
+        max_objects=20,
+        scale_xy=1.2,
+        loss=YoloLoss(darknet_gradient=False, box_weight=2),
+        detections=SelectionConfig(min_score=0.01, candidates=500),
+    )
+    return _quick(task, steps=2000)
+
+
+def quick_yolo_on_photos() -> Experiment:
+    quick = quick_yolo()
+    augment = AugmentConfig(
+        jitter=0.1,
+        scale=(0.7, 1.4),
+        translate=0.1,
+        mosaic=MosaicConfig(probability=0.5, jitter=0.1, scale=(0.8, 1.3)),
+        least_visible=0.3,
+        hue=0.02,
+        saturation=1.3,
+        brightness=1.3,
+    )
+    task = quick.task.replace(
+        levels=(3, 5),
+        neck=NeckConfig(width=64, depth=1, norm=BatchNormConfig()),
+        image=ImageFormat(size=(256, 256), interpolation="area"),
+        augment=augment,
+        max_objects=100,
+    )
+    return _from_resnet18(quick.replace(task=task, train=quick.train.replace(steps=1000)))
 
 
 def quick_retinanet_on_photos() -> Experiment:
@@ -154,14 +248,18 @@ def _quick(task: DetectionConfig, steps: int) -> Experiment:
 
 
 def _pretrained(quick: Experiment, side: int, anchor_size: float) -> Experiment:
+    task = quick.task.replace(
+        levels=(3, 6),
+        image=ImageFormat(size=(side, side), interpolation="area"),
+        anchors=AnchorConfig(size=anchor_size, scales=2),
+        augment=JitterConfig(scale=(0.7, 1.5)),
+    )
+    return _from_resnet18(quick.replace(task=task))
+
+
+def _from_resnet18(quick: Experiment) -> Experiment:
     return quick.replace(
-        task=quick.task.replace(
-            backbone=ResNetConfig(depth=18),
-            levels=(3, 6),
-            image=ImageFormat(size=(side, side), interpolation="area"),
-            anchors=AnchorConfig(size=anchor_size, scales=2),
-            augment=JitterConfig(scale=(0.7, 1.5)),
-        ),
+        task=quick.task.replace(backbone=ResNetConfig(depth=18)),
         init=InitConfig(weights="hf:timm/resnet18.a1_in1k", part="backbone"),
         optimizer=quick.optimizer.replace(
             rate_scales=(RateScale(pattern="backbone", scale=0.2),),

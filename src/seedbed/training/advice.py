@@ -21,6 +21,8 @@ def warn_of_idle_settings(experiment: Experiment, learner: Learner, clock: Clock
 
 def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
     optimizer, blueprint = experiment.optimizer, learner.blueprint
+    for name, reason in optimizer.inert_under(experiment.schedule).items():
+        yield f"optimizer.{name} has no effect: {reason}."
     late = optimizer.decay_after_update
     rule_lists: dict[str, Sequence[PathRule]] = {
         "optimizer.decay_scales": optimizer.decay_scales,

@@ -12,11 +12,12 @@ from jax import Array, lax
 
 from seedbed.data import Batch
 from seedbed.data.loader import mark_rows
+from seedbed.optim.optimizers import Warmup
 from seedbed.task import Task
 from seedbed.training.state import TrainState, shardings_of
 from seedbed.training.step import Learner, Measured, Turn
 
-_TURN = Turn(np.uint32, np.float32, np.float32)
+_TURN = Turn(np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32))
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 # It compiles in half the time, and needs the same memory.
@@ -92,8 +93,8 @@ class CompiledStep:
         return lax.fori_loop(0, count, advance, (state, log))
 
     def _stacked(self, turns: Sequence[Turn]) -> Turn:
-        columns = zip(*turns, *[turns[-1]] * (self.capacity - len(turns)), strict=True)
-        return Turn(*(np.array(x, dtype) for x, dtype in zip(columns, _TURN, strict=True)))
+        filled = (*turns, *[turns[-1]] * (self.capacity - len(turns)))
+        return jax.tree.map(lambda dtype, *column: np.array(column, dtype), _TURN, *filled)
 
     def _typed(self, batch: Batch) -> Batch:
         return {name: np.asarray(batch[name], x.dtype) for name, x in self.batch_shapes.items()}

@@ -7,8 +7,8 @@ from typing import Any
 import pydantic
 
 from seedbed.backbones import BackboneConfig
+from seedbed.checkpoints.darknet_weights import CONVENTIONS, is_darknet_file
 from seedbed.checkpoints.hub import HubModel, is_hub_model
-from seedbed.checkpoints.initial import read_weights
 from seedbed.checkpoints.pretrained import Pretrained
 from seedbed.checkpoints.tensor_file import task_in
 from seedbed.config.base import Tree
@@ -26,13 +26,13 @@ logger = logging.getLogger(__name__)
 def initial_weights(experiment: Experiment, blueprint: Blueprint) -> Arrays:
     if not (location := experiment.init.weights):
         return {}
+    task, shapes = experiment.task.to_tree(), blueprint.param_shapes | blueprint.buffer_shapes
     if run := _run_at(location):
         arrays = weights_in(run.folder.read_checkpoint(run.step).arrays, averaged=True)
         cure = f"Use the backbone in {run.folder.config_file}."
         weights = Pretrained(arrays, task_behind(location), cure)
     else:
-        weights = read_weights(location)
-    task, shapes = experiment.task.to_tree(), blueprint.param_shapes | blueprint.buffer_shapes
+        weights = experiment.init.read(shapes)
     loaded = experiment.init.fit(weights, shapes, task)
 
     if other := other_conventions(weights.task, task):
@@ -47,7 +47,9 @@ def initial_weights(experiment: Experiment, blueprint: Blueprint) -> Arrays:
 
 
 def task_behind(location: str) -> Tree:
-    """The settings that a hub model or a run was trained with. Empty for other weights."""
+    """The settings that a hub model, a run or Darknet trained with. Empty for other weights."""
+    if is_darknet_file(location):
+        return CONVENTIONS
     if run := _run_at(location):
         return task_in(read_text(run.folder.config_file, MAX_MIB))  # type: ignore[arg-type]
     return HubModel(location).task if "://" not in location and is_hub_model(location) else {}
@@ -60,7 +62,10 @@ def other_conventions(theirs: Tree, ours: Tree) -> dict[str, Any]:
 
 
 def _conventions(task: Tree) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    found = {key: x for key, x in task.items() if "." in str(key)}
+    with contextlib.suppress(KeyError, TypeError):
+        neck = task["neck"]
+        found |= {"neck.norm.epsilon": neck["norm"]["epsilon"], "neck.padding": neck["padding"]}
     with contextlib.suppress(KeyError, TypeError, pydantic.ValidationError):
         found |= {f"image.{name}": task["image"][name] for name in ("mean", "std")}
         if task["backbone"]["type"] in BackboneConfig.types:  # Another type's name runs code.

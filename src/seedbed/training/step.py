@@ -15,6 +15,7 @@ from seedbed.errors import ConfigError
 from seedbed.nn import Arrays
 from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
+from seedbed.optim.optimizers import Warmup
 from seedbed.optim.update import Updater, squares
 from seedbed.seeding import stable_hash
 from seedbed.training.experiment import Experiment
@@ -36,6 +37,7 @@ class Turn(NamedTuple):
     batch_number: Any
     learning_rate: Any
     ema_decay: Any = 0.0
+    warmup: Warmup = Warmup()
 
 
 class Measured(NamedTuple):
@@ -76,7 +78,11 @@ class Learner:
         terms, gradients, buffers, scores = self._differentiate(state, batch, key, scale)
         gradients = {path: x / scale for path, x in gradients.items()}
         trained, slots, gradient_squares = self.updater(
-            self.blueprint.trainable(state.params), state.optimizer, gradients, turn.learning_rate
+            self.blueprint.trainable(state.params),
+            state.optimizer,
+            gradients,
+            turn.learning_rate,
+            turn.warmup,
         )
         params = state.params | trained
         if (l2 := self.updater.l2_loss(state.params)) is not None:

@@ -77,7 +77,8 @@ class Stepper:
     def _turn(self, step: int) -> Turn:
         schedule, ema, clock = self._experiment.schedule, self._experiment.ema, self._job.clock
         decay = ema.decay_at(step, clock) if ema else 0.0
-        return Turn(self._numbers.of(step), schedule.rate(step, clock), decay)
+        warmup = self._experiment.optimizer.warmup_at(step, schedule, clock)
+        return Turn(self._numbers.of(step), schedule.rate(step, clock), decay, warmup)
 
     def _judge(self, turn: Turn, measured: Measured) -> float:
         progress, recovery = self.progress, self._experiment.recovery

@@ -35,16 +35,16 @@ task:
     interpolation: bilinear
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
-  augment:
-    scale: [0.8, 1.25]
-    flip: true
-    vertical_flip: false
   max_objects: 100
   detections:
     min_score: 0.05
     candidates: 5000
     iou: 0.5
     count: 100
+  augment:
+    scale: [0.8, 1.25]
+    flip: true
+    vertical_flip: false
   levels: [2, 6]
   neck:
     width: 256

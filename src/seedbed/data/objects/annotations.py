@@ -100,14 +100,15 @@ class ObjectSource(Source):
 
     def __init__(self, objects: Sequence[Objects], listed: Iterable[Category] | None) -> None:
         """`listed` are the categories of a format that lists them."""
-        self._objects = objects
+        self._objects, order = objects, tuple(listed or ())
         used = {category for each in objects for category in each.categories}
         self.catalogue = Catalogue(
-            categories=frozenset(used if listed is None else listed),
+            categories=frozenset(used if listed is None else order),
             used=frozenset(used),
             is_listed=listed is not None,
             counts=np.array([(~each.is_crowd).sum() for each in objects], np.int64),
             masks=np.array([_masks_in(each) for each in objects], np.int64),
+            order=order,
         )
 
     def __len__(self) -> int:

@@ -10,6 +10,7 @@ from seedbed.data.listing import visible_entries
 from seedbed.data.objects.coco import MAX_MIB, Coco
 from seedbed.data.objects.records import ObjectRecords, TfdsObjects
 from seedbed.data.objects.voc import Voc, xml_files
+from seedbed.data.objects.yolo_layout import described_at, laid_out_at
 from seedbed.data.records.files import record_files_by_split
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.source import SourceConfig, split_named
@@ -19,9 +20,9 @@ logger = logging.getLogger(__name__)
 
 LAYOUTS = (
     "Expected COCO JSON files named by split (annotations/instances_train.json), Pascal VOC "
-    "(Annotations, JPEGImages and ImageSets/Main, or XML files beside their images), TFRecord "
-    "files with image/object keys, or a TFDS folder; alone, or once for each of train, validation "
-    "and test."
+    "(Annotations, JPEGImages and ImageSets/Main, or XML files beside their images), YOLO's "
+    "images, labels and data.yaml, TFRecord files with image/object keys, or a TFDS folder; alone, "
+    "or once for each of train, validation and test."
 )
 _OTHER_COCO_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info|results")
 
@@ -29,7 +30,8 @@ Found = dict[str, SourceConfig]
 
 
 def recognise(path: Path) -> Found:
-    return _tfds(path) or _in_one_place(path) or _in_split_folders(path) or _voc_below(path)
+    finders = (described_at, _tfds, _in_one_place, _in_split_folders, _voc_below, laid_out_at)
+    return next((found for finder in finders if (found := finder(path))), {})
 
 
 def _in_one_place(path: Path) -> Found:

@@ -11,9 +11,17 @@ from seedbed.importers.garden.parse import leaves, owns, parse, recognises
 from seedbed.importers.garden.restrictions import check_restrictions
 from seedbed.importers.garden.schedules import read_schedule
 from seedbed.importers.garden.trainer import read_runtime, read_trainer
+from seedbed.importers.garden.yolo import read_yolo
+from seedbed.importers.garden.yolo_fork import read_fork, read_fork_inputs
+from seedbed.importers.garden.yolo_inputs import read_yolo_inputs
 from seedbed.importers.ledger import Ledger
 
 NAME = "model_garden"
+_TASK_READERS = {
+    **dict.fromkeys(DETECTORS, (read_detection, read_detection_inputs)),
+    "yolo_darknet": (read_yolo, read_yolo_inputs),
+    "yolo_v4_coco": (read_fork, read_fork_inputs),
+}
 
 __all__ = ["NAME", "owns", "parse", "read", "recognises"]
 
@@ -22,11 +30,7 @@ def read(ledger: Ledger, base: str | None, text: str) -> str:
     """Returns the experiment that the file was read over."""
     base = choose_base(ledger, base, text)
     ledger.defaults = {".".join(path): value for path, value in leaves(BASES[base])}
-    task = (
-        (read_detection, read_detection_inputs)
-        if base in DETECTORS
-        else (read_classification, read_inputs)
-    )
+    task = _TASK_READERS.get(base, (read_classification, read_inputs))
     for step in (read_runtime, *task, read_trainer, read_schedule, read_optimizer):
         with ledger.collecting_mistakes():
             step(ledger[""])

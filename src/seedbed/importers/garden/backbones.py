@@ -10,7 +10,7 @@ _KINDS = (
     "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
     "mobiledet"
 )
-_ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
+ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
 TRUNCATED = {"distribution": "truncated_normal"}
 LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
 
@@ -61,7 +61,7 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
 
 def read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
     model.put("task.backbone", {"type": kind, "norm": norm})
-    activations = _ACTIVATIONS | ({"leaky": "leaky_relu"} if kind == "darknet" else {})
+    activations = ACTIVATIONS | ({"leaky": "leaky_relu"} if kind == "darknet" else {})
     activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
     model.put("task.backbone.activation", activation)
     readers = {"resnet": _read_resnet, "darknet": _read_darknet, "spinenet": _read_spinenet}
@@ -97,11 +97,21 @@ def _read_resnet(resnet: Section) -> None:
 
 
 def _read_darknet(darknet: Section) -> None:
-    kinds = {"darknet53": False, "cspdarknet53": True}
+    darknet.inert("A classifier reads only the top level.", "min_level")
+    darknet.only("dilate", False, lacking="dilated Darknet")
+    darknet.only("use_separable_conv", False, lacking="separable Darknet")
+    darknet.only("use_reorg_input", False, lacking="reorganised input")
+    darknet.put("task.backbone.width", _scaled_width(darknet, "width_scale", 32, 6), "width_scale")
+    if darknet.get("model_id") == "cspdarknettiny":
+        darknet.map("model_id", "task.backbone.type")
+        darknet.put("task.backbone.type", "darknet_tiny")
+        darknet.only("depth_scale", 1.0)
+        darknet.only("max_level", 5)
+        return
+    kinds = {"darknet53": False, "cspdarknet53": True, "cspdarknettiny": True}
     darknet.put(
         "task.backbone.csp", darknet.choose("model_id", "task.backbone.csp", kinds, "cspdarknet53")
     )
-    darknet.put("task.backbone.width", _scaled_width(darknet, "width_scale", 32, 6), "width_scale")
     depth = darknet.map("depth_scale", "task.backbone.blocks", float, 1.0)
     if not 1 <= depth < 2:
         darknet.unsupported("depth_scale", "Outside 1 to 2, upstream drops or repeats the stem.")
@@ -112,10 +122,6 @@ def _read_darknet(darknet: Section) -> None:
         [int(n * depth) for n in (1, 2, 8, 8, 4)[: max(top, 0)]],
         "max_level",
     )
-    darknet.inert("A classifier reads only the top level.", "min_level")
-    darknet.only("dilate", False, lacking="dilated Darknet")
-    darknet.only("use_separable_conv", False, lacking="separable Darknet")
-    darknet.only("use_reorg_input", False, lacking="reorganised input")
 
 
 def _read_spinenet(spinenet: Section) -> None:

@@ -52,6 +52,10 @@ def read_detection(root: Section) -> None:
 def _read_scoring(task: Section) -> None:
     task.only("use_coco_metrics", True)
     task.only("use_wod_metrics", False, lacking="Waymo metrics")
+    read_annotation_file(task)
+
+
+def read_annotation_file(task: Section) -> None:
     task.inert("Seedbed always scores each class too.", "per_category_metrics")
     task.inert("It is off.", "annotation_file")
     if task.get("annotation_file", str | None):

@@ -43,14 +43,17 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     backbone = _backbone(ledger)
     model, key = _marked_model(ledger)
     if (
-        model not in (None, *_DETECTORS)
+        model not in (None, "YOLO", *_DETECTORS)
         or backbone not in (None, *_BACKBONES)
         or named not in (None, *BASES)
     ):
         raise _refusal(ledger.place_of(key), model, backbone, named)
     if base:
         return base
-    if model is not None or backbone == "spinenet":
+    if model == "YOLO":
+        is_forks = any(map(ledger["task.model"].stated, ("base", "filter")))
+        chosen = named or ("yolo_v4_coco" if is_forks else "yolo_darknet")
+    elif model is not None or backbone == "spinenet":
         chosen = named or _inferred_detector(ledger, model, backbone)
     else:
         chosen = named or _inferred(ledger, backbone)

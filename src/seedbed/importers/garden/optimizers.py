@@ -10,8 +10,7 @@ from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
 
 _OTHERS = (
-    "adam_experimental sgd_experimental adamw_experimental slide adafactor adafactor_keras "
-    "sgd_torch ema"
+    "adam_experimental sgd_experimental adamw_experimental slide adafactor adafactor_keras ema"
 )
 _CLIPS = {
     "clipvalue": "clip_value",
@@ -30,10 +29,18 @@ def read_optimizer(root: Section) -> None:
     for name, ours in _CLIPS.items():
         stated.copy(name, f"optimizer.{ours}", float | None)
     _READERS[kind](stated)
-    if limit := root["task"].despite_upstream(
-        "gradient_clip_norm", "optimizer.clip_global_norm", float | None, 0.0
+    config.only("type", None)
+    task, name, target = root["task"], "gradient_clip_norm", "optimizer.clip_global_norm"
+    is_yolo_fork = task.key("load_darknet_weights") in root.ledger.defaults
+    if limit := (task.map if is_yolo_fork else task.despite_upstream)(
+        name, target, float | None, 0
     ):
         _clip_also(stated, limit)
+    if task.key("smart_bias_lr") in root.ledger.defaults:
+        if kind == "sgd_torch" and root.ledger.draft.tree.get("schedule", {}).get("warmup"):
+            task.copy("smart_bias_lr", "optimizer.bias_rate_from", float)
+        else:
+            task.inert("It concerns only sgd_torch with a warm-up.", "smart_bias_lr")
 
 
 def _sgd(stated: Section) -> None:
@@ -43,6 +50,20 @@ def _sgd(stated: Section) -> None:
     else:
         stated.inert("There is no momentum.", "nesterov")
     stated.copy("decay", "schedule.time_decay", float, 0.0)
+
+
+def _sgd_torch(stated: Section) -> None:
+    stated.copy("momentum", "optimizer.momentum", float, 0.9)
+    stated.copy("nesterov", "optimizer.nesterov", bool, False)
+    if stated.copy("warmup_steps", "optimizer.momentum_warmup", int, 0):
+        stated.copy("momentum_start", "optimizer.momentum_from", float, 0.0)
+    else:
+        stated.inert("warmup_steps is 0.", "momentum_start")
+    if stated.copy("weight_decay", "optimizer.weight_decay", float, 0.0):
+        stated.put("optimizer.decay_scales", [{"pattern": ".*/(scale|bias)", "scale": 0}])
+    stated.only("decay", 0)
+    stated.only("weight_keys", ["kernel", "weight"])
+    stated.only("bias_keys", ["bias", "beta"])
 
 
 def _moments(stated: Section, epsilon: float) -> None:
@@ -153,6 +174,7 @@ def _read_ema(ema: Section) -> None:
 
 _READERS: dict[str, Callable[[Section], None]] = {
     "sgd": _sgd,
+    "sgd_torch": _sgd_torch,
     "adam": _adam,
     "adamw": _adamw,
     "rmsprop": _rmsprop,

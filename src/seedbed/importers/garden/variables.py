@@ -32,6 +32,8 @@ def selected_by(patterns: list[str], section: Section, name: str) -> list[str]:
 def _kinds(task: dict[str, Any]) -> dict[str, list[str]]:
     """Upstream's names for each kind of parameter that the model has, by our pattern for it."""
     backbone = task.get("backbone", {})
+    if task.get("type") == "yolo":
+        return _of_a_convnet(backbone) | _of_yolo()
     if "anchors" in task:
         return _of_a_convnet(backbone) | _of_a_detector(task)
     kinds = {"head/kernel": ["dense/kernel"], "head/bias": ["dense/bias"]}
@@ -39,6 +41,16 @@ def _kinds(task: dict[str, Any]) -> dict[str, list[str]]:
     if task.get("head_norm"):
         kinds |= {"head_norm/scale": [f"{_NORM}/gamma"], "head_norm/bias": [f"{_NORM}/beta"]}
     return kinds
+
+
+def _of_yolo() -> dict[str, list[str]]:
+    blocks = ("dark_route_process#", "path_aggregation_block#")
+    owners = [f"yolo_{way}/{block}/conv_bn#/" for way in ("fpn", "pan") for block in blocks]
+    inside = _leaves({"conv": "conv2d#"}, {"norm": _NORM})
+    del inside["conv/bias"]
+    head = _leaves({"per_class/.*": "yolo/yolo_head/conv_bn#/conv2d#"}, {})
+    kinds = {f"neck/.*/{ours}": [x + theirs for x in owners] for ours, theirs in inside.items()}
+    return kinds | {ours: [theirs] for ours, theirs in head.items()}
 
 
 def _of_a_detector(task: dict[str, Any]) -> dict[str, list[str]]:
@@ -117,6 +129,8 @@ def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
             "stem/": ["ConvBN_0_0/"],
             "stage.*/": ["DarkRes_1_0/conv_bn#/", "DarkRes_2_0/conv_bn#/"],
         }
+    elif backbone.get("type") == "darknet_tiny":
+        owners = {"(stem.|top)/": ["ConvBN#_0/"], "stage.*/": ["CSPTiny#_csp_tiny/conv_bn#/"]}
     elif backbone.get("type") == "spinenet":
         blocks = ["residual_block#/", "bottleneck_block#/"]
         owners = {"(stem|link.*|output.*)/": [""], "node.*/": blocks}

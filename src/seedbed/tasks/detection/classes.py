@@ -11,7 +11,7 @@ def catalogue_of(source: Source) -> Catalogue:
     if source.catalogue is None:
         raise DataError(
             f"{source.place(0)}: has no boxes, which a detector needs. Give --data with COCO "
-            "JSON, Pascal VOC or detection records."
+            "JSON, Pascal VOC, YOLO labels or detection records."
         )
     return source.catalogue
 
@@ -22,7 +22,9 @@ def found_in(source: Source, outputs: int | None) -> tuple[list[str], list[int] 
     if not catalogue.categories:
         raise DataError(f"{source.place(0)}: its split has no objects at all. Annotate some.")
     if any(each.id is None for each in catalogue.categories):
-        return sorted({_name(each) for each in catalogue.categories}), None
+        # A list's order numbers the outputs, as it does in published weights.
+        listed = list(dict.fromkeys(map(_name, catalogue.order)))
+        return listed or sorted({_name(each) for each in catalogue.categories}), None
     names: dict[int, str | None] = {}
     for number, name in sorted((each.id or 0, each.name or "") for each in catalogue.categories):
         if name and names.get(number):

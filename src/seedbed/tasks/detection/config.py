@@ -26,19 +26,27 @@ from seedbed.tasks.detection.nms import SelectionConfig
 from seedbed.tasks.detection.preparation import JitterConfig
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=10)]
-_NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
+NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
 _COCO = (91, 80)  # Its ids have gaps.
 
-Levels = tuple[_Level, _Level]
+
+def _ascending(levels: tuple[int, int]) -> tuple[int, int]:
+    if levels[0] > levels[1]:
+        raise ValueError("give the lower level first.")
+    return levels
+
+
+Levels = Annotated[tuple[_Level, _Level], pydantic.AfterValidator(_ascending)]
 
 
 class DetectionConfig(TaskConfig):
     formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
     training_only: ClassVar[tuple[str, ...]] = (
         *("augment", "backbone.init", "backbone.stochastic_depth", "backbone.zero_init_residual"),
-        *(f"{owner}norm.{name}" for owner in ("", "backbone.") for name in _NORM_IN_TRAINING),
+        *(f"{owner}norm.{name}" for owner in ("", "backbone.") for name in NORM_IN_TRAINING),
     )
     evaluation_only: ClassVar[tuple[str, ...]] = ("detections",)
+    background_outputs: ClassVar[int] = 1
 
     backbone: BackboneConfig = setting("It gives maps by level.", default=ResNetConfig(depth=50))
     classes: tuple[str, ...] | None = setting(
@@ -60,7 +68,6 @@ class DetectionConfig(TaskConfig):
         "An image is fitted into this size, keeping its shape.",
         default=ImageFormat(size=(640, 640)),
     )
-    augment: JitterConfig = setting("For training images.", default=JitterConfig())
     max_objects: int = setting(
         "The objects of an image that the loss sees. Scores count all.",
         default=100,
@@ -73,7 +80,7 @@ class DetectionConfig(TaskConfig):
     def head_size(self) -> int:
         if not (self.num_classes or self.classes):
             raise ConfigError("The classes are not known. Give --data PATH, or task.num_classes.")
-        return self.num_classes or len(self.classes or ()) + 1
+        return self.num_classes or len(self.classes or ()) + self.background_outputs
 
     @property
     def outputs(self) -> tuple[int, ...]:
@@ -94,11 +101,13 @@ class DetectionConfig(TaskConfig):
     def for_data(self, train: Source) -> Self:
         if self.classes:
             return self.replace(num_classes=self.head_size)
-        names, ids = found_in(train, self.num_classes)
-        if (outputs := self.num_classes or len(names) + 1) <= len(names):
+        names, ids = found_in(train, self.num_classes if self.background_outputs else None)
+        needed = len(names) + self.background_outputs
+        if (outputs := self.num_classes or needed) < needed:
+            also = ", and the background needs an output too" * self.background_outputs
             raise ConfigError(
-                f"task.num_classes is {outputs}, but the data has {len(names)} classes, and the "
-                "background needs an output too. Unset it."
+                f"task.num_classes is {outputs}, but the data has {len(names)} classes{also}. "
+                "Unset it."
             )
         return self.replace(classes=names, category_ids=ids, num_classes=outputs)
 
@@ -110,8 +119,9 @@ class DetectionConfig(TaskConfig):
         return self.replace(classes=None, category_ids=None, num_classes=kept)
 
     def for_fake_data(self) -> Self:
-        classes = self.classes or tuple(map(str, range(1, self.num_classes or 11)))
-        return self.replace(classes=classes, num_classes=self.num_classes or len(classes) + 1)
+        count = self.num_classes - self.background_outputs if self.num_classes else 10
+        named = self.replace(classes=self.classes or [str(n + 1) for n in range(count)])
+        return named.replace(num_classes=named.head_size)
 
     @pydantic.model_validator(mode="after")
     def _classes_agree(self) -> Self:
@@ -121,14 +131,16 @@ class DetectionConfig(TaskConfig):
                     raise ValueError(f"{key} lists {value!r} {count} times. List each once.")
         if self.category_ids is not None and len(self.category_ids) != len(self.classes or ()):
             raise ValueError("give as many category_ids as classes.")
-        if self.classes and self.head_size <= len(self.classes):
-            raise ValueError("num_classes must count the classes and the background. Unset it.")
+        if self.classes and self.head_size < len(self.classes) + self.background_outputs:
+            also = " and the background" * self.background_outputs
+            raise ValueError(f"num_classes must count the classes{also}. Unset it.")
         return self
 
 
 class PyramidConfig(DetectionConfig):
     """A detector with anchors on each level of a feature pyramid."""
 
+    augment: JitterConfig = setting("For training images.", default=JitterConfig())
     levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(3, 7))
     neck: FpnConfig | None = setting("An FPN. null suits SpineNet.", default=FpnConfig())
     anchors: AnchorConfig = setting("Those of each cell.", default=AnchorConfig())
@@ -154,10 +166,3 @@ class PyramidConfig(DetectionConfig):
         counts = [self.anchors.count(level, self.padded_size) for level in self.level_range]
         ends = itertools.pairwise([0, *itertools.accumulate(counts)])
         return {level: slice(*span) for level, span in zip(self.level_range, ends, strict=True)}
-
-    @pydantic.field_validator("levels")
-    @classmethod
-    def _ascend(cls, levels: Levels) -> Levels:
-        if levels[0] > levels[1]:
-            raise ValueError("give the lower level first.")
-        return levels

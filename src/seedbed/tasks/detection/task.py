@@ -21,7 +21,7 @@ from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
 from seedbed.tasks.detection.classes import Classes, catalogue_of
-from seedbed.tasks.detection.config import DetectionConfig
+from seedbed.tasks.detection.config import DetectionConfig, PyramidConfig
 from seedbed.tasks.detection.nms import Kept
 from seedbed.tasks.detection.preparation import Placement
 from seedbed.tasks.detection.results import detections_in
@@ -70,30 +70,6 @@ class Detection(Task):
                 f"{objects - with_masks:,}",
                 source.place(0),
             )
-
-    def example(
-        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
-    ) -> Example:
-        record, config = fetch(index), self._config
-        size, frame = record["image"].shape[:2], config.image.size
-        placed = (
-            config.augment.draw(size, frame, rng) if training else Placement.fitting(size, frame)
-        )
-        example = self._without_objects(placed) | {
-            "image": placed.image(record["image"], config.image, config.padded_size)
-        }
-        objects = record.get("objects") or Objects.of([])
-        boxes = placed.boxes(objects.boxes).astype(np.float32)
-        is_seen = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
-        classes = self._class_ids(objects)
-        for place, row in enumerate(np.flatnonzero(is_seen)[: config.max_objects]):
-            example["boxes"][place] = boxes[row]
-            example["classes"][place] = self._outputs[classes[row]]
-            if self._mask_size and objects.masks[row] is not None:
-                mask = masks.decode(objects.masks[row], size)
-                example["masks"][place] = placed.mask(mask, boxes[row], self._mask_size)
-                example["has_mask"][place] = True
-        return example
 
     def blank_example(self) -> Example:
         size = self._config.image.size
@@ -175,3 +151,33 @@ class Detection(Task):
     def _class_ids(self, objects: Objects) -> list[int]:
         """`check_split` has seen to it that each has one."""
         return [self._classes.index(category) or 0 for category in objects.categories]
+
+
+class PyramidDetection(Detection):
+    """Its images keep their shape, in the top left corner of the frame."""
+
+    _config: PyramidConfig
+
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        record, config = fetch(index), self._config
+        size, frame = record["image"].shape[:2], config.image.size
+        placed = (
+            config.augment.draw(size, frame, rng) if training else Placement.fitting(size, frame)
+        )
+        example = self._without_objects(placed) | {
+            "image": placed.image(record["image"], config.image, config.padded_size)
+        }
+        objects = record.get("objects") or Objects.of([])
+        boxes = placed.boxes(objects.boxes).astype(np.float32)
+        is_seen = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
+        classes = self._class_ids(objects)
+        for place, row in enumerate(np.flatnonzero(is_seen)[: config.max_objects]):
+            example["boxes"][place] = boxes[row]
+            example["classes"][place] = self._outputs[classes[row]]
+            if self._mask_size and objects.masks[row] is not None:
+                mask = masks.decode(objects.masks[row], size)
+                example["masks"][place] = placed.mask(mask, boxes[row], self._mask_size)
+                example["has_mask"][place] = True
+        return example

@@ -3,6 +3,7 @@
 from seedbed.importers.garden.bases.classifiers import CLASSIFIERS, RAND_AUGMENT, RESNET_RS, VIT
 from seedbed.importers.garden.bases.detectors import DETECTORS
 from seedbed.importers.garden.bases.shared import RESNET
+from seedbed.importers.garden.bases.yolo import YOLOS
 
 __all__ = [
     "BASES",
@@ -12,10 +13,11 @@ __all__ = [
     "RESNET_RS",
     "RESTRICTIONS",
     "VIT",
+    "YOLOS",
     "restrictions_of",
 ]
 
-BASES = CLASSIFIERS | DETECTORS
+BASES = CLASSIFIERS | DETECTORS | YOLOS
 RESTRICTIONS = ("task.train_data.is_training != None", "task.validation_data.is_training != None")
 _SAME_LEVELS = tuple(
     f"task.model.{end}_level == task.model.backbone.spinenet.{end}_level" for end in ("min", "max")

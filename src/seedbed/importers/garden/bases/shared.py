@@ -20,7 +20,7 @@ def merged(tree: Tree, **changes: Any) -> Tree:
     return result
 
 
-def one_of(kind: str, **settings: Any) -> Tree:
+def one_of(kind: str, /, **settings: Any) -> Tree:
     return {"type": kind, kind: settings}
 
 

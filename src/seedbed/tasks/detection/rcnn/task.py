@@ -19,7 +19,7 @@ from seedbed.tasks.detection.rcnn import proposals
 from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
 from seedbed.tasks.detection.rcnn.model import MaskRcnn
 from seedbed.tasks.detection.roi_align import crop_masks
-from seedbed.tasks.detection.task import Detection
+from seedbed.tasks.detection.task import PyramidDetection
 
 if TYPE_CHECKING:
     from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
@@ -34,7 +34,7 @@ class Outputs(NamedTuple):
     found: tuple[Kept, Array | None] | None
 
 
-class MaskRcnnTask(Detection):
+class MaskRcnnTask(PyramidDetection):
     def __init__(self, config: "MaskRcnnConfig") -> None:
         super().__init__(config)
         self.config = config

@@ -17,7 +17,7 @@ from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.layers import Detector, Tower, by_anchor, conv
 from seedbed.tasks.detection.losses import focal, huber, term
 from seedbed.tasks.detection.nms import Kept
-from seedbed.tasks.detection.task import Detection
+from seedbed.tasks.detection.task import PyramidDetection
 
 if TYPE_CHECKING:
     from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
@@ -50,7 +50,7 @@ class RetinaNet(Detector):
         )
 
 
-class RetinaNetTask(Detection):
+class RetinaNetTask(PyramidDetection):
     def __init__(self, config: "RetinaNetConfig") -> None:
         super().__init__(config)
         self.config = config

@@ -1,0 +1,170 @@
+"""YOLO's text layout: for each image a file with lines of `class x y width height`."""
+
+import logging
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.config.text import read_text
+from seedbed.data.images import is_image, read_image
+from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.objects.annotations import Annotation, BadBoxes, Objects, ObjectSource
+from seedbed.data.source import Category, LocalPath, Record, Source, SourceConfig
+from seedbed.errors import DataError, some_of
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES = 2**16
+NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
+_MAX_MIB, _MAX_LIST_MIB = 16, 256
+_NOMINAL_SIZE = 1000  # What counts as rounding, when a box sticks out of an unopened image.
+_LARGEST_FRACTION = 1.5  # A box may stick out, but past this its numbers are pixels.
+_FORM = "Write the class's number, then x, y, width and height as fractions of the image."
+
+
+class YoloLabels(SourceConfig):
+    """`images/a.jpg` has its objects in `labels/a.txt`, or else in `images/a.txt`."""
+
+    images: tuple[LocalPath, ...] = setting(
+        "Folders of images, or text files with one image's path a line.", min_length=1
+    )
+    names: tuple[str, ...] | None = setting(
+        "The classes, from number 0. Unset: they are known by number.",
+        default=None,
+        min_length=1,
+        max_length=MAX_CLASSES,
+    )
+
+    def open(self) -> Source:
+        images = list(dict.fromkeys(x for place in self.images for x in _images_in(Path(place))))
+        finder, bad, objects = _LabelFinder(), BadBoxes(), []
+        for image in images:
+            file = finder.of(image)
+            lines = _read(file, self.names) if file else {}
+            objects.append(Objects.of(list(lines.values())))
+            places = [f"{os.path.basename(file or '')}:{number}" for number in lines]
+            bad.add(objects[-1].boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
+        bad.report(self.images[0])
+        if not finder.used:
+            logger.warning("%s: no image has a label file, so all are background.", self.images[0])
+        elif all(map(os.path.isdir, self.images)) and (orphans := finder.unused()):
+            logger.warning(
+                "These label files have no image, and are left out: %s.", some_of(orphans)
+            )
+        return _Labelled(images, objects, self.names)
+
+
+class _Labelled(ObjectSource):
+    def __init__(
+        self, images: list[str], objects: list[Objects], names: Sequence[str] | None
+    ) -> None:
+        listed = [Category(None, name) for name in names] if names else None
+        super().__init__([each.within((1, 1)) for each in objects], listed)
+        self._images, self._root = images, os.path.commonpath(list(map(os.path.dirname, images)))
+
+    def read(self, index: int) -> Record:
+        image, objects = read_image(self._images[index]), self._objects[index]
+        pixels = objects.boxes * np.tile(image.shape[:2], 2)
+        return {"image": image, "objects": objects._replace(boxes=pixels)}
+
+    def key(self, index: int) -> str:
+        return Path(os.path.relpath(self._images[index], self._root)).as_posix()
+
+    def place(self, index: int) -> str:
+        return self._images[index]
+
+
+class _LabelFinder:
+    """Lists each folder once."""
+
+    def __init__(self) -> None:
+        self.used: set[str] = set()
+        self._by_folder: dict[str, dict[str, str]] = {}
+
+    def of(self, image: str) -> str | None:
+        folder, name = os.path.split(image)
+        if folder not in self._by_folder:
+            texts = (x for each in (folder, labels_for(Path(folder))) for x in _texts_in(each))
+            self._by_folder[folder] = {Path(x).stem: x for x in texts}
+        if file := self._by_folder[folder].get(os.path.splitext(name)[0]):
+            self.used.add(file)
+        return file
+
+    def unused(self) -> list[str]:
+        files = {x for by_stem in self._by_folder.values() for x in by_stem.values()} - self.used
+        return sorted(x for x in files if os.path.basename(x).lower() not in NAME_FILES)
+
+
+def labels_for(images: Path) -> Path | None:
+    """The path with `labels` in place of its last `images`, in any letter case."""
+    for folder in (images, *images.parents):
+        if folder.name.lower() == "images" and folder.parent.is_dir():
+            beside = (x.path for x in visible_entries(folder.parent) if x.name.lower() == "labels")
+            return next((Path(each, images.relative_to(folder)) for each in beside), None)
+    return None
+
+
+def _texts_in(folder: str | Path | None) -> list[str]:
+    entries = visible_entries(folder) if folder and os.path.isdir(folder) else []
+    return [entry.path for entry in entries if entry.name.lower().endswith(".txt")]
+
+
+def _images_in(place: Path) -> list[str]:
+    if place.is_dir():
+        found = [x for x in files_under(place) if not x.lower().endswith(".txt") and is_image(x)]
+    elif place.is_file():
+        found = list(_listed_in(place))
+    else:
+        raise DataError(f"{place}: no such folder or list of images. Correct the path.")
+    if not found:
+        raise DataError(f"{place}: has no images. Add some, or name another folder or list.")
+    return found
+
+
+def _listed_in(file: Path) -> Iterator[str]:
+    for line in read_text(file, _MAX_LIST_MIB).split("\n"):
+        if name := line.strip().replace("\\", "/"):
+            # Darknet's lists start from the folder above their own, as in data/obj/a.jpg.
+            tries = [os.path.normpath(base / name) for base in (file.parent, file.parent.parent)]
+            yield next(filter(os.path.exists, tries), tries[0])
+
+
+def _read(file: str, names: Sequence[str] | None) -> dict[int, Annotation]:
+    """By line number, with boxes as fractions."""
+    lines = enumerate(read_text(Path(file), _MAX_MIB).split("\n"), 1)
+    return {n: _parsed(line, names, f"{file}:{n}") for n, line in lines if line.strip(" \t\xa0,;")}
+
+
+def _parsed(line: str, names: Sequence[str] | None, place: str) -> Annotation:
+    # A comma parts the fields, unless it is their decimal mark.
+    fields = [x.strip(",").replace(",", ".") for x in line.replace(";", " ").split()]
+    if len(fields) != 5:
+        fields = re.findall(r"[^\s;,]+", line) if len(fields) == 1 else fields
+    if len(fields) != 5:
+        hint = " Turn outlines into boxes." if len(fields) > 6 else ""
+        raise DataError(f"{place}: has {len(fields)} fields, not 5. {_FORM}{hint}")
+    number, x, y, width, height = (_number(field, place) for field in fields)
+    count = len(names) if names else MAX_CLASSES
+    if not (number.is_integer() and 0 <= number < count):
+        raise DataError(
+            f"{place}: there is no class {fields[0][:40]}; they go from 0 to {count - 1}. Correct "
+            "the line, or add the class to the names."
+        )
+    if max(x, y, width, height) > _LARGEST_FRACTION:
+        raise DataError(f"{place}: the box seems to be in pixels. Divide by the image's size.")
+    category = Category(None, names[int(number)]) if names else Category(int(number), None)
+    return Annotation((y - height / 2, x - width / 2, y + height / 2, x + width / 2), category)
+
+
+def _number(field: str, place: str) -> float:
+    try:
+        if math.isfinite(value := float(field)):
+            return value
+    except ValueError:
+        pass
+    raise DataError(f"{place}: {field[:40]!r} is not a number. {_FORM}")

@@ -1,0 +1,166 @@
+"""`task.model` and the other keys of upstream's YOLO."""
+
+from typing import Any
+
+from seedbed.importers.garden.backbones import ACTIVATIONS, read_convolutional, read_kind, read_norm
+from seedbed.importers.garden.detection import copy_all, read_annotation_file
+from seedbed.importers.garden.parse import selected
+from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import LABEL
+
+OVERLAPS = {"ciou": "ciou", "giou": "giou", "iou": "iou"}
+_ALL_LEVELS = range(1, 8)
+_NECK_OPTIONS = (
+    "use_fpn csp_stack fpn_depth max_fpn_depth max_csp_stack fpn_filter_scale path_process_len "
+    "max_level_process_len embed_spp"
+)
+_CLUSTERING = ("scaling_mode", "box_generation_mode", "num_samples")
+
+
+def read_yolo(root: Section) -> None:
+    task, model = root["task"], root["task.model"]
+    read_shared(task)
+    task.put("optimizer.kernel_l2_loss", ignored_weight_decay(task), "weight_decay")
+    if weights := task.map("init_checkpoint", "init.weights", str | None):
+        task.put("init.weights", weights, "init_checkpoint")
+        task.put("init.part", "backbone")
+        if task.map("init_checkpoint_modules", "init.part") not in ("backbone", ["backbone"]):
+            task.unsupported("init_checkpoint_modules", "Seedbed reads only its backbone.")
+    else:
+        task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
+
+    size = model.map("input_size", "task.image.size", list[int])
+    model.put("task.image.size", size[:2], "input_size")
+    if size[2:] not in ([], [3]):
+        model.unsupported("input_size", "Seedbed's images have 3 channels.")
+    model.only("darknet_based_model", True)
+    model.copy("head.smart_bias", "task.prior_bias", bool)
+    levels = _read_network(root)
+    _read_anchors(model["anchor_boxes"])
+    _read_generator(model["detection_generator"], levels)
+    _read_loss(model["loss"], levels, task.get("train_data.global_batch_size", int))
+    task.inert("Every detection is scored.", "max_num_eval_detections")
+    if task.get("max_num_eval_detections", int) < model.get("detection_generator.max_boxes", int):
+        task.changed("max_num_eval_detections", "Seedbed scores all of task.detections.count.")
+
+
+def read_shared(task: Section) -> None:
+    """What the fork's schema has too."""
+    task.put("task", {"type": "yolo"})
+    task.put("task.image", {"interpolation": "area", "mean": [0, 0, 0], "std": [1, 1, 1]})
+    task.inert(LABEL, "name", "allow_image_summary")
+    task.only("differential_privacy_config", None, lacking="differential privacy")
+    task.copy("model.num_classes", "task.num_classes", int)
+    read_annotation_file(task)
+
+
+def ignored_weight_decay(task: Section) -> float:
+    """It makes L2 terms, which the train step never adds."""
+    return task.despite_upstream("weight_decay", "optimizer.kernel_l2_loss", float, 0.0)
+
+
+def _read_network(root: Section) -> range:
+    model, darknet = root["task.model"], root["task.model.backbone.darknet"]
+    norm = read_norm(root, "task.backbone.norm")
+    read_convolutional(model, read_kind(model, "darknet"), norm)
+    low, high = (darknet.map(f"{end}_level", "task.levels", int) for end in ("min", "max"))
+    darknet.put("task.levels", [low, high], "min_level")
+
+    selected(model["decoder"], "task.neck", ("yolo_decoder",), "")
+    neck, own = model["decoder.yolo_decoder"], root.ledger.draft.tree["task"]["backbone"]
+    neck.only("version", "v4")
+    kind = neck.choose("type", "task.neck.kind", {"regular": "pan", None: "pan", "tiny": "tiny"})
+    activations = {"same": own["activation"], **ACTIVATIONS, "leaky": "leaky_relu"}
+    activation = neck.choose("activation", "task.neck.activation", activations)
+    neck.put("task.neck", {"kind": kind, "activation": activation, "norm": dict(norm)})
+    for name in _NECK_OPTIONS.split():
+        neck.only(name, None)
+    neck.only("use_spatial_attention", False, lacking="spatial attention")
+    neck.only("use_separable_conv", False, lacking="separable convolutions")
+    if high > 5:
+        darknet.unsupported("max_level", "Seedbed has upstream's neck only up to level 5.")
+    return range(min(max(low, 1), 7), min(max(high, low, 1), 7) + 1)
+
+
+def _read_anchors(anchors: Section) -> None:
+    anchors.copy("anchors_per_scale", "task.anchors_per_level", int)
+    anchors.only("level_limits", None, lacking="anchor-free YOLO")
+    if anchors.map("generate_anchors", "task.anchors", bool):
+        anchors.inert("The anchors are fitted to the data.", "boxes")
+        for name in _CLUSTERING:
+            anchors.changed(name, "Seedbed runs one k-means on the boxes of 1,024 images.")
+        return
+    anchors.inert("generate_anchors is off.", *_CLUSTERING)
+    boxes = anchors.map("boxes", "task.anchors", list[dict[str, tuple[float, float]]])
+    anchors.put("task.anchors", [each.get("box") for each in boxes], "boxes")
+
+
+def _read_generator(generator: Section, levels: range) -> None:
+    names = {"iou_thresh": "min_score", "nms_thresh": "iou", "max_boxes": "count"}
+    copy_all(generator, "task.detections", names | {"pre_nms_points": "candidates"})
+    generator.only("apply_nms", True)
+    generator.only("use_class_agnostic_nms", False, None, lacking="NMS across classes")
+    for name in ("nms_version", "nms_type"):  # The second is its name before 2023.
+        generator.inert("It picks one of several ways to do the same NMS.", name)
+        if generator.get(name) not in (None, "greedy", "iou", "v1", "v2"):
+            generator.unsupported(name, "Seedbed has the exact NMS of greedy, iou, v1 and v2.")
+    reach = _by_level(generator["scale_xy"], levels, "task.scale_xy", float)
+    generator.put("task.scale_xy", reach, "scale_xy")
+    _require(generator["box_type"], levels, ["original"] * len(levels))
+    _require(generator["path_scales"], levels, [2**level for level in levels])
+
+
+def _read_loss(loss: Section, levels: range, batch_size: int) -> None:
+    def shared(name: str, ours: str, kind: Any = float) -> Any:
+        first, *others = _by_level(loss[name], levels, f"task.loss.{ours}", kind)
+        if any(other != first for other in others):
+            loss.unsupported(name, "Seedbed has one value for all levels.")
+        loss.put(f"task.loss.{ours}", first, name)
+        return first
+
+    loss.only("use_scaled_loss", False, lacking="loss of Scaled-YOLOv4")
+    loss.only("update_on_repeat", True)
+    loss.copy("label_smoothing", "task.loss.label_smoothing", float)
+    _require(loss["objectness_smooth"], levels, [0] * len(levels))
+    _require(loss["truth_thresh"], levels, [1] * len(levels))
+    shared("iou_normalizer", "box_weight")
+    shared("object_normalizer", "object_weight")
+    if shared("cls_normalizer", "class_weight") > 1:
+        if loss.ledger.as_upstream:
+            loss.put("task.loss.class_weight", 1)
+            loss.inert("Upstream ignores it above 1.", "cls_normalizer")
+        else:
+            loss.changed("cls_normalizer", "Upstream ignores it above 1. Seedbed applies it.")
+    loss.put(
+        "task.loss.ignore_from", shared("ignore_thresh", "ignore_from") or None, "ignore_thresh"
+    )
+    if shared("box_loss_type", "overlap", str) not in OVERLAPS:
+        loss.unsupported("box_loss_type", f"Seedbed has upstream's {', '.join(OVERLAPS)}.")
+        loss.put("task.loss.overlap", "ciou")
+
+    # Upstream clips the gradient of the batch's mean, which is that of an image over the batch.
+    is_infinite = str(shared("max_delta", "max_delta", Any)).lower() in ("inf", ".inf")
+    limit = None if is_infinite else shared("max_delta", "max_delta") * batch_size
+    loss.put("task.loss.max_delta", limit, "max_delta")
+    if limit and loss.ledger["runtime"].get("mixed_precision_dtype") == "float16":
+        loss.changed("max_delta", "Upstream clips after scaling the loss. Seedbed clips before.")
+
+
+def _by_level(values: Section, levels: range, target: str, kind: Any) -> list[Any]:
+    """`all` overrules the levels' own keys."""
+    values.inert("The model has no such level.", *(str(n) for n in _ALL_LEVELS if n not in levels))
+    if values.get("all") is None:
+        values.inert("It is not set.", "all")
+        return [values.map(str(level), target, kind) for level in levels]
+    values.inert("The key `all` overrules it.", *map(str, levels))
+    return [values.map("all", target, kind)] * len(levels)
+
+
+def _require(values: Section, levels: range, usual: list[Any]) -> None:
+    is_usual = _by_level(values, levels, "", Any) == usual
+    for name in ("all",) if values.get("all") is not None else map(str, levels):
+        values.ledger.assumed.pop(values.key(name), None)
+        if is_usual:
+            values.inert("It is the standard form, the only one here.", name)
+        else:
+            values.unsupported(name, f"Seedbed has only {usual} here, by level.")

@@ -1,0 +1,51 @@
+"""The SGD of Model Garden's YOLO, which warms up its momentum and its biases too."""
+
+from typing import Any
+
+import optax
+from jax import Array
+
+from seedbed.config import Clock, Duration, Share, setting
+from seedbed.optim.optimizers import OptimizerConfig, Warmup
+from seedbed.optim.schedules import Schedule
+
+
+class SgdTorch(OptimizerConfig):
+    """The buffer sums gradients, as in PyTorch."""
+
+    momentum: Share = setting("The share of the buffer that each step keeps.", default=0.9)
+    nesterov: bool = setting("Look one momentum step ahead.", default=False)
+    momentum_from: Share = setting("The momentum at step 0.", default=0.0)
+    momentum_warmup: Duration = setting("It then goes linearly to `momentum`.", default=0)
+    bias_rate_from: float | None = setting(
+        "The biases' `schedule.warmup_from`, also of those in norms. Unset: the same.",
+        default=None,
+        ge=0,
+    )
+
+    def warmup_at(self, updates_done: int, schedule: Schedule, clock: Clock) -> Warmup:
+        length = clock.steps(self.momentum_warmup)
+        progress = min(updates_done / length, 1) if length else 1
+        if self.bias_rate_from is None:
+            return Warmup(progress)
+        own = schedule.model_copy(update={"warmup_from": self.bias_rate_from})
+        return Warmup(progress, own.rate(updates_done, clock) - schedule.rate(updates_done, clock))
+
+    def build(self, learning_rate: Array) -> optax.GradientTransformation:
+        return self.build_during(Warmup(), learning_rate)
+
+    def build_during(self, warmup: Warmup, learning_rate: Array) -> optax.GradientTransformation:
+        def scaled(updates: dict[str, Array], params: Any) -> dict[str, Array]:
+            rates = learning_rate, learning_rate + warmup.extra_bias_rate
+            return {path: -rates[path.endswith("bias")] * x for path, x in updates.items()}
+
+        momentum = self.momentum + (1 - warmup.momentum) * (self.momentum_from - self.momentum)
+        return optax.chain(optax.trace(momentum, self.nesterov), optax.stateless(scaled))
+
+    def inert_settings(self) -> dict[str, str]:
+        idle = {} if self.momentum_warmup else {"momentum_from": "momentum_warmup is 0"}
+        return super().inert_settings() | idle
+
+    def inert_under(self, schedule: Schedule) -> dict[str, str]:
+        is_idle = self.bias_rate_from is not None and schedule.warmup == 0
+        return {"bias_rate_from": "the schedule has no warm-up"} if is_idle else {}

@@ -1,0 +1,77 @@
+"""Shows any window on an image at any size, with its boxes, on the host."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from seedbed.data.transforms import ImageFormat
+
+Size = tuple[int, int]
+Rectangle = Float[np.ndarray, "2 2"]
+"""Its first and last corner, each as (y, x) in pixels."""
+
+GREY = 114
+_LEAST_SIDE, _MOST_ASPECT = 2, 20
+
+
+class Scene(NamedTuple):
+    image: np.ndarray
+    boxes: Float[np.ndarray, "n 4"]
+    """(y0, x0, y1, x1) in pixels."""
+    classes: Int[np.ndarray, " n"]
+
+    @property
+    def bounds(self) -> Rectangle:
+        return np.array([(0, 0), self.image.shape[:2]], np.float64)
+
+    def mirrored(self) -> "Scene":
+        boxes = self.boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, self.image.shape[1]] * 2
+        return Scene(self.image[:, ::-1], boxes, self.classes)
+
+
+class View(NamedTuple):
+    """Whole pixels of an image, and those of the frame that they are stretched over."""
+
+    source: Int[np.ndarray, "2 2"]
+    target: Int[np.ndarray, "2 2"]
+    frame: Size
+
+    @classmethod
+    def through(cls, window: Rectangle, content: Rectangle, frame: Size) -> "View":
+        """The window fills the frame. Only what it holds of `content` is seen."""
+        source = np.round(np.clip(window, *content))
+        target = (source - window[0]) * frame / (window[1] - window[0])
+        return cls(source.astype(int), np.clip(np.round(target), 0, frame).astype(int), frame)
+
+    @classmethod
+    def whole(cls, size: Size, frame: Size, letterbox: bool) -> "View":
+        fitted = np.maximum(np.round(np.min(np.divide(frame, size)) * np.array(size)), 1)
+        sides = fitted.astype(int) if letterbox else np.array(frame)
+        start = (frame - sides) // 2
+        return cls(np.array([(0, 0), size]), np.array([start, start + sides]), frame)
+
+    @property
+    def scale(self) -> Float[np.ndarray, " 2"]:
+        return (self.target[1] - self.target[0]) / (self.source[1] - self.source[0])
+
+    def show(self, scene: Scene, format_: ImageFormat, least_visible: float = 0) -> Scene:
+        """Grey around the image. With `least_visible`, slivers of boxes are dropped too."""
+        canvas = np.full((*self.frame, 3), GREY, np.float32)
+        if (np.diff([self.source, self.target], axis=1) <= 0).any():
+            return Scene(canvas, scene.boxes[:0], scene.classes[:0])
+        place = canvas[_slices(self.target)]
+        seen = np.ascontiguousarray(scene.image[_slices(self.source)])
+        place[:] = format_.resize(seen, place.shape[:2])
+
+        moved = (scene.boxes.reshape(-1, 2, 2) - self.source[0]) * self.scale + self.target[0]
+        clipped = np.clip(moved, *self.target)
+        whole, sides = (x[:, 1] - x[:, 0] for x in (moved, clipped))
+        kept = sides.prod(1) > least_visible * whole.prod(1)
+        if least_visible:
+            kept &= (sides.min(1) >= _LEAST_SIDE) & (sides.max(1) < _MOST_ASPECT * sides.min(1))
+        return Scene(canvas, clipped[kept].reshape(-1, 4), scene.classes[kept])
+
+
+def _slices(rectangle: np.ndarray) -> tuple[slice, ...]:
+    return tuple(slice(*span) for span in rectangle.T.tolist())

@@ -1,0 +1,136 @@
+"""YOLOv4's neck, with SPP and a path aggregation network, and that of YOLOv4-tiny."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from seedbed.backbones.darknet import INIT, NORM, Unit
+from seedbed.config import Config, setting
+from seedbed.nn import Activation, BatchNormConfig, Mode, Padding, VarianceScaling
+from seedbed.nn.pool import max_pool, upsample
+
+
+class NeckConfig(Config):
+    kind: Literal["pan", "tiny"] = setting(
+        "pan pools the top level (SPP), then mixes the levels downwards and upwards. tiny only "
+        "goes down, with one convolution for each output.",
+        default="pan",
+    )
+    width: int | None = setting(
+        "The lowest level's channels, which double with each level. Unset: the backbone's.",
+        default=None,
+        ge=2,
+        le=8192,
+    )
+    depth: int = setting("The 3x3 convolutions after each join.", default=2, ge=0, le=16)
+    activation: Activation = setting("After every norm.", default="leaky_relu")
+    padding: Padding = setting("same (Model Garden) or symmetric (Darknet).", default="same")
+    norm: BatchNormConfig = setting("Batch normalisation.", default=NORM)
+    init: VarianceScaling = setting("Initial kernels, also of the head.", default=INIT)
+
+    def build(self, inputs: Mapping[int, int]) -> "Pan | TinyNeck":
+        """`inputs` are the channels by level."""
+        low = min(inputs)
+        channels = {level: (self.width or inputs[low]) * 2 ** (level - low) for level in inputs}
+        return (Pan if self.kind == "pan" else TinyNeck)(self, inputs, channels)
+
+    def inert_settings(self) -> dict[str, str]:
+        reason = "the tiny neck has no such convolutions"
+        return dict.fromkeys(("depth", "padding"), reason) if self.kind == "tiny" else {}
+
+
+class Pan(nnx.Module):
+    def __init__(
+        self, config: NeckConfig, inputs: Mapping[int, int], channels: dict[int, int]
+    ) -> None:
+        self.channels, levels = channels, sorted(channels)
+        half = {level: width // 2 for level, width in channels.items()}
+        setattr(self, f"descent{levels[-1]}", Spp(config, inputs[levels[-1]], half[levels[-1]]))
+        for level in levels[:-1]:
+            descent = Descent(config, half[level + 1], inputs[level], half[level])
+            setattr(self, f"descent{level}", descent)
+            setattr(self, f"ascent{level + 1}", Ascent(config, half[level], half[level + 1]))
+        for level in levels:
+            setattr(self, f"output{level}", Unit(config, half[level], channels[level], 3))
+
+    def __call__(self, maps: Mapping[int, Array], mode: Mode) -> dict[int, Array]:
+        *lower, top = sorted(self.channels)
+        mixed = {top: getattr(self, f"descent{top}")(maps[top], mode)}
+        for level in reversed(lower):
+            mixed[level] = getattr(self, f"descent{level}")(mixed[level + 1], maps[level], mode)
+        for level in (below + 1 for below in lower):
+            mixed[level] = getattr(self, f"ascent{level}")(mixed[level - 1], mixed[level], mode)
+        return {level: getattr(self, f"output{level}")(x, mode) for level, x in mixed.items()}
+
+
+class TinyNeck(nnx.Module):
+    def __init__(
+        self, config: NeckConfig, inputs: Mapping[int, int], channels: dict[int, int]
+    ) -> None:
+        self.channels, top = channels, max(channels)
+        above = inputs[top]
+        for level in sorted(channels, reverse=True):
+            half = channels[level] // 2
+            setattr(self, f"descent{level}", Unit(config, above, half, 1))
+            above = half if level == top else half + inputs[level]
+            setattr(self, f"output{level}", Unit(config, above, channels[level], 3))
+
+    def __call__(self, maps: Mapping[int, Array], mode: Mode) -> dict[int, Array]:
+        top = max(self.channels)
+        x, outputs = maps[top], {}
+        for level in sorted(self.channels, reverse=True):
+            x = getattr(self, f"descent{level}")(x, mode)
+            if level != top:
+                x = jnp.concatenate([upsample(x, 2, maps[level].shape[1:3]), maps[level]], -1)
+            outputs[level] = getattr(self, f"output{level}")(x, mode)
+        return outputs
+
+
+class Chain(nnx.Module):
+    """A 1x1 convolution, then pairs of a 3x3 one to twice the width and a 1x1 one back."""
+
+    def __init__(self, config: NeckConfig, inputs: int, width: int, pairs: int) -> None:
+        layers = [(inputs, width, 1), *[(width, 2 * width, 3), (2 * width, width, 1)] * pairs]
+        self.length = len(layers)
+        for number, layer in enumerate(layers):
+            setattr(self, f"unit{number}", Unit(config, *layer))
+
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        for number in range(self.length):
+            x = getattr(self, f"unit{number}")(x, mode)
+        return x
+
+
+class Spp(nnx.Module):
+    def __init__(self, config: NeckConfig, inputs: int, width: int) -> None:
+        self.enter = Chain(config, inputs, width, min(config.depth, 1))
+        self.join = Chain(config, 4 * width, width, min(config.depth, 1))
+
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        pooled = [self.enter(x, mode)]
+        for _ in range(3):  # Windows of 5, 9 and 13, each from the one before.
+            pooled.insert(0, max_pool(pooled[0], (5, 5), (1, 1), "same"))
+        return self.join(jnp.concatenate(pooled, -1), mode)
+
+
+class Descent(nnx.Module):
+    def __init__(self, config: NeckConfig, above: int, inputs: int, width: int) -> None:
+        self.enter = Unit(config, above, width, 1)
+        self.lateral = Unit(config, inputs, width, 1)
+        self.join = Chain(config, 2 * width, width, config.depth)
+
+    def __call__(self, above: Array, x: Array, mode: Mode) -> Array:
+        above = upsample(self.enter(above, mode), 2, x.shape[1:3])
+        return self.join(jnp.concatenate([self.lateral(x, mode), above], -1), mode)
+
+
+class Ascent(nnx.Module):
+    def __init__(self, config: NeckConfig, below: int, width: int) -> None:
+        self.enter = Unit(config, below, width, 3, stride=2)
+        self.join = Chain(config, 2 * width, width, config.depth)
+
+    def __call__(self, below: Array, x: Array, mode: Mode) -> Array:
+        return self.join(jnp.concatenate([self.enter(below, mode), x], -1), mode)

@@ -1,0 +1,96 @@
+"""YOLO's examples, loss and decoding."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from seedbed.data import Batch, Example, Fetch, Record
+from seedbed.data.objects.annotations import Objects
+from seedbed.metrics import Mean
+from seedbed.nn import Mode
+from seedbed.tasks.detection.losses import term
+from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.task import Detection
+from seedbed.tasks.detection.yolo.augment import Augmenter
+from seedbed.tasks.detection.yolo.framing import Scene, View
+from seedbed.tasks.detection.yolo.grid import centred, corners
+from seedbed.tasks.detection.yolo.model import Outputs, Yolo, class_scores
+
+if TYPE_CHECKING:
+    from seedbed.tasks.detection.yolo.config import YoloConfig
+
+
+class YoloTask(Detection):
+    """The head has no background, so class 1 of a batch is its first class."""
+
+    def __init__(self, config: "YoloConfig") -> None:
+        super().__init__(config)
+        self.config, self.grid = config, config.grid()
+
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        config, scene = self.config, self._scene(fetch(index))
+        size = scene.image.shape[:2]
+        view = View.whole(size, config.image.size, config.letterbox)
+        if training:
+            augment = Augmenter(config.augment, config.image, config.letterbox, rng)
+            scene = augment(scene, lambda: self._scene(fetch(int(rng.integers(len(fetch))))))
+        else:
+            scene = view.show(scene, config.image)
+        count = min(len(scene.boxes), config.max_objects)
+        free = config.max_objects - count
+        return {
+            "image": scene.image,
+            "size": np.array(size, np.int32),
+            "scale": view.scale.astype(np.float32),
+            "offset": view.target[0].astype(np.float32),
+            "boxes": np.pad(scene.boxes[:count].astype(np.float32), ((0, free), (0, 0))),
+            "classes": np.pad(scene.classes[:count], (0, free)),
+            "left_out": np.int32(len(scene.boxes) - count),
+        }
+
+    def blank_example(self) -> Example:
+        own = {"offset": np.zeros(2, np.float32), "left_out": np.int32(0)}
+        return super().blank_example() | own
+
+    def build_model(self, rngs: nnx.Rngs) -> Yolo:
+        return Yolo(self.config, rngs)
+
+    def forward(self, model: Yolo, batch: Batch, mode: Mode) -> Outputs:
+        return model(self.images(batch, mode), mode)
+
+    def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
+        boxes, classes = centred(batch["boxes"], self.config.image.size), batch["classes"]
+        chosen = jax.vmap(self.config.assignment.chosen, (0, None))(
+            boxes[..., 2:], self.grid.shapes
+        )
+        of_one = functools.partial(self.config.loss, self.grid)
+        totals = jax.vmap(of_one)(outputs, boxes, classes - 1, chosen & (classes > 0)[..., None])
+        return {name: term(x, jnp.ones(len(x)), batch) for name, x in totals.items()}
+
+    def training_scores(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
+        """No warning can foresee how many objects a mosaic has."""
+        if not self.config.augment.mosaic:
+            return {}
+        return {"objects_left_out": term(batch["left_out"], jnp.ones(len(outputs)), batch)}
+
+    def detections(self, outputs: Outputs) -> tuple[Kept, None]:
+        found = corners(self.grid.decode(outputs[..., :4]), self.config.image.size)
+        scores = class_scores(outputs)[..., : len(self.config.outputs)]
+        return jax.vmap(self.config.detections.select)(found[:, :, None], scores), None
+
+    def predictions(self, outputs: Outputs, batch: Batch) -> dict[str, Array]:
+        found = super().predictions(outputs, batch)
+        bars = jnp.tile(batch["offset"] / batch["scale"], 2)[:, None]
+        return found | {"boxes": found["boxes"] - bars}
+
+    def _scene(self, record: Record) -> Scene:
+        objects = record.get("objects") or Objects.of([])
+        objects = objects.where(~objects.is_crowd)
+        return Scene(record["image"], objects.boxes, self._outputs[self._class_ids(objects)])

@@ -1,0 +1,178 @@
+version: 1
+seed: 0
+task:
+  type: yolo
+  backbone:
+    type: darknet_tiny
+    stages: 2
+    width: 16
+    activation: leaky_relu
+    padding: same
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+      group_size: null
+      unbiased_moving_variance: false
+    init:
+      scale: 0.3333333333333333
+      fan: in
+      distribution: uniform
+  classes: null
+  category_ids: null
+  num_classes: null
+  image:
+    size: [96, 96]
+    interpolation: area
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+  max_objects: 20
+  detections:
+    min_score: 0.01
+    candidates: 500
+    iou: 0.5
+    count: 100
+  letterbox: true
+  augment:
+    flip: false
+    jitter: 0.0
+    scale: [0.8, 1.25]
+    translate: 0.1
+    random_pad: false
+    mosaic: null
+    least_visible: 0.5
+    box_noise: 0.0
+    hue: 0.0
+    saturation: 1.0
+    brightness: 1.0
+  levels: [3, 4]
+  neck:
+    kind: pan
+    width: null
+    depth: 1
+    activation: leaky_relu
+    padding: same
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+      group_size: null
+      unbiased_moving_variance: false
+    init:
+      scale: 0.3333333333333333
+      fan: in
+      distribution: uniform
+  anchors: null
+  anchors_per_level: 3
+  scale_xy: 1.2
+  sizing: exponential
+  prior_bias: true
+  assignment:
+    by: iou
+    also_from: 0.4
+  loss:
+    overlap: ciou
+    box_weight: 2.0
+    object_weight: 1.0
+    class_weight: 1.0
+    label_smoothing: 0.0
+    ignore_from: 0.7
+    darknet_gradient: false
+    max_delta: null
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+data:
+  train:
+    type: digit_scenes
+    split: train
+  validation:
+    type: digit_scenes
+    split: validation
+  test:
+    type: digit_scenes
+    split: test
+  extra: {}
+  holdout: 0.0
+  train_examples: null
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 2000
+  epochs: null
+  batch_size: 4
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: adamw
+  weight_decay: 0.05
+  decay_mode: decoupled
+  decay_scales:
+  - pattern: .*(norm.*|bias)
+    scale: 0.0
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: 5.0
+  beta1: 0.9
+  beta2: 0.999
+  epsilon: 1.0e-08
+  epsilon_before_correction: false
+  first_update: 1
+schedule:
+  type: cosine
+  learning_rate: 0.002
+  warmup: 10%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+  restart: false
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: 50%
+  batch_size: null
+  precision: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: 10%
+  every_minutes: null
+  keep_last: 2
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 50
+  tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -1,0 +1,179 @@
+version: 1
+seed: 0
+task:
+  type: yolo
+  backbone:
+    type: darknet_tiny
+    stages: 3
+    width: 32
+    activation: leaky_relu
+    padding: same
+    norm:
+      momentum: 0.99
+      epsilon: 0.001
+      group_size: null
+      unbiased_moving_variance: true
+    init:
+      scale: 0.3333333333333333
+      fan: in
+      distribution: uniform
+  classes: null
+  category_ids: null
+  num_classes: 80
+  image:
+    size: [416, 416]
+    interpolation: area
+    mean: [0.0, 0.0, 0.0]
+    std: [1.0, 1.0, 1.0]
+  max_objects: 200
+  detections:
+    min_score: 0.45
+    candidates: 5000
+    iou: 0.45
+    count: 200
+  letterbox: true
+  augment:
+    flip: true
+    jitter: 0.0
+    scale: [1.0, 1.0]
+    translate: 0.1
+    random_pad: false
+    mosaic: null
+    least_visible: 0.1
+    box_noise: 0.005
+    hue: 0.3
+    saturation: 1.25
+    brightness: 1.1
+  levels: [4, 5]
+  neck:
+    kind: tiny
+    width: null
+    depth: 2
+    activation: leaky_relu
+    padding: same
+    norm:
+      momentum: 0.99
+      epsilon: 0.001
+      group_size: null
+      unbiased_moving_variance: true
+    init:
+      scale: 0.3333333333333333
+      fan: in
+      distribution: uniform
+  anchors: [[10.0, 14.0], [23.0, 27.0], [37.0, 58.0], [81.0, 82.0], [135.0, 169.0], [344.0, 319.0]]
+  anchors_per_level: 3
+  scale_xy: 1.0
+  sizing: exponential
+  prior_bias: true
+  assignment:
+    by: iou
+    also_from: 0.213
+  loss:
+    overlap: ciou
+    box_weight: 0.07
+    object_weight: 1.0
+    class_weight: 1.0
+    label_smoothing: 0.0
+    ignore_from: 0.7
+    darknet_gradient: true
+    max_delta: null
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+data:
+  train:
+    type: tfds_objects
+    name: coco/2017
+    split: train
+    data_dir: null
+    image_key: image
+    label_key: objects/label
+  validation:
+    type: tfds_objects
+    name: coco/2017
+    split: validation
+    data_dir: null
+    image_key: image
+    label_key: objects/label
+  test: null
+  extra: {}
+  holdout: 0.0
+  train_examples: 118287
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 500200
+  epochs: null
+  batch_size: 64
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.0
+  decay_mode: coupled
+  decay_scales: []
+  kernel_l2_loss: 0.0005
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
+  momentum: 0.9
+  nesterov: false
+  rate_in_momentum: true
+schedule:
+  type: stepwise
+  learning_rate: 0.00261
+  warmup: 1000
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  boundaries: [400000, 450000]
+  factors: [0.1, 0.01]
+  boundary_keeps_old_rate: true
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: 1000000.0
+  bound_from: 0
+eval:
+  every: 10000
+  batch_size: 8
+  precision: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: 10000
+  every_minutes: null
+  keep_last: 5
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 8000
+  tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -10,7 +10,7 @@ import seedbed
 
 SETTINGS = (
     *("quick_resnet", "train.steps=10", "log.every=1", "checkpoint.keep_steps=[5]"),
-    "train.batch_size=16",
+    *("train.batch_size=16", "task.backbone.blocks=[1, 1]", "task.backbone.width=16"),
     *("eval.every=null", "eval.max_examples=37", "eval.batch_size=15", "checkpoint.every=null"),
 )
 SIMULATED = {"4x1": "mesh.fully_sharded=true", "2x2": "mesh.model=2"}

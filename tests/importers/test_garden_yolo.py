@@ -10,6 +10,7 @@ import seedbed
 from seedbed.errors import SeedbedError, UnsupportedError
 from seedbed.importers.garden.bases import YOLOS
 from seedbed.importers.garden.parse import leaves
+from seedbed.rescale import rescaled
 from seedbed.resolve import load_config
 
 NO_DOWNLOAD = "task.load_darknet_weights=false"
@@ -41,6 +42,13 @@ def test_a_full_dump_tells_its_base_and_each_mapped_number_changes_the_run(name,
             assert changed != outcomes[0], key
             outcomes.append(changed)
     assert len(outcomes) > 0.6 * len(numbers) > 15
+
+
+def test_the_recipe_rescales_to_darknets_batch():
+    batch = ["train.batch_size=64"]
+    scaled = rescaled(load_config("yolo_v4_coco"), load_config("yolo_v4_coco", batch), batch)
+    assert (scaled.train.steps, scaled.schedule.boundaries) == (1_200_000, (400_000, 450_000))
+    assert (scaled.schedule.learning_rate, scaled.schedule.warmup) == (0.00261, 1000)
 
 
 def test_the_recipe_is_the_forks_experiment():

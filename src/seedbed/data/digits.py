@@ -1,11 +1,15 @@
 """The 1,797 handwritten digits that ship with scikit-learn (Alpaydin and Kaynak, UCI)."""
 
+import functools
+import importlib.util
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from seedbed.config import setting
 from seedbed.data.holdout import hold_out
+from seedbed.data.records.cached import Columns, cached
 from seedbed.data.source import Record, Source, SourceConfig
 
 
@@ -15,21 +19,33 @@ class Digits(SourceConfig):
     )
 
     def open(self) -> Source:
-        train, rest = hold_out(_AllDigits(), 0.3)
-        validation, test = hold_out(rest, 0.5)
-        return {"train": train, "validation": validation, "test": test}[self.split]
+        return _splits()[self.split]
+
+
+@functools.cache
+def _splits() -> dict[str, Source]:
+    train, rest = hold_out(_AllDigits(), 0.3)
+    validation, test = hold_out(rest, 0.5)
+    return {"train": train, "validation": validation, "test": test}
+
+
+def _from_scikit_learn() -> Columns:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return {"grey": np.round(digits.images * (255 / 16)).astype(np.uint8), "labels": digits.target}
 
 
 class _AllDigits(Source):
     labels: list[str]
 
     def __init__(self) -> None:
-        from sklearn.datasets import load_digits  # Slow to import, and only needed here.
-
-        digits = load_digits()
-        grey = np.round(digits.images * (255 / 16)).astype(np.uint8)
-        self._images = np.repeat(grey[..., None], 3, axis=-1)
-        self.labels = [str(label) for label in digits.target]
+        # Cached, since scikit-learn takes seconds to import.
+        package = getattr(importlib.util.find_spec("sklearn"), "origin", None) or __file__
+        digits = cached(Path(package), ("digits",), _from_scikit_learn)
+        self._images = np.repeat(digits["grey"][..., None], 3, axis=-1)
+        self._images.flags.writeable = False  # Every run in the process shares them.
+        self.labels = [str(label) for label in digits["labels"]]
 
     def __len__(self) -> int:
         return len(self._images)

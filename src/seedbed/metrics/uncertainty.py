@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from jaxtyping import Float
-from scipy import optimize, special
+from scipy import special
 
 Logits = Float[np.ndarray, "examples classes"]
 
@@ -49,6 +49,8 @@ def best_temperature(logits: Logits, labels: np.ndarray) -> float:
 
     def nll(log_temperature: float) -> float:
         return sum(_nll(x.astype(np.float64) / math.exp(log_temperature), y) for x, y in pairs)
+
+    from scipy import optimize  # Slow to import, and only needed here.
 
     return math.exp(optimize.minimize_scalar(nll, bounds=np.log(TEMPERATURES)).x)
 

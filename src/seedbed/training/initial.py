@@ -64,8 +64,9 @@ def other_conventions(theirs: Tree, ours: Tree) -> dict[str, Any]:
 def _conventions(task: Tree) -> dict[str, Any]:
     found = {key: x for key, x in task.items() if "." in str(key)}
     with contextlib.suppress(KeyError, TypeError):
-        neck = task["neck"]
-        found |= {"neck.norm.epsilon": neck["norm"]["epsilon"], "neck.padding": neck["padding"]}
+        found["neck.norm.epsilon"] = task["neck"]["norm"]["epsilon"]
+        if task["neck"]["kind"] == "pan":  # The only one with strides, where padding matters.
+            found["neck.padding"] = task["neck"]["padding"]
     with contextlib.suppress(KeyError, TypeError, pydantic.ValidationError):
         found |= {f"image.{name}": task["image"][name] for name in ("mean", "std")}
         if task["backbone"]["type"] in BackboneConfig.types:  # Another type's name runs code.

@@ -1,5 +1,6 @@
 """Generated scenes, so that a detector trains without any data."""
 
+import functools
 from typing import Literal
 
 import cv2
@@ -23,7 +24,13 @@ class DigitScenes(SourceConfig):
     )
 
     def open(self) -> Source:
-        return _Scenes(Digits(split=self.split).open(), self.split)
+        return _scenes_of(Digits(split=self.split).open(), self.split)
+
+
+@functools.cache
+def _scenes_of(digits: Source, split: str) -> Source:
+    """Opening draws every scene, to count its objects."""
+    return _Scenes(digits, split)
 
 
 class _Scenes(ObjectSource):

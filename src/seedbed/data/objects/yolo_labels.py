@@ -143,8 +143,8 @@ def _read(file: str, names: Sequence[str] | None) -> dict[int, Annotation]:
 def _parsed(line: str, names: Sequence[str] | None, place: str) -> Annotation:
     # A comma parts the fields, unless it is their decimal mark.
     fields = [x.strip(",").replace(",", ".") for x in line.replace(";", " ").split()]
-    if len(fields) != 5:
-        fields = re.findall(r"[^\s;,]+", line) if len(fields) == 1 else fields
+    if len(fields) == 1:
+        fields = re.findall(r"[^\s;,]+", line)
     if len(fields) != 5:
         hint = " Turn outlines into boxes." if len(fields) > 6 else ""
         raise DataError(f"{place}: has {len(fields)} fields, not 5. {_FORM}{hint}")

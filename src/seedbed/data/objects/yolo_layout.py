@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 Found = dict[str, SourceConfig]
 Names = tuple[str, ...]
 
+_CLASSES_KEY = re.compile(r"^(names|nc) *:", re.IGNORECASE | re.MULTILINE)
+
 
 def described_at(path: Path) -> Found:
     """By a data.yaml, which `path` is or holds."""
@@ -27,22 +29,16 @@ def described_at(path: Path) -> Found:
         return {}
     document, found = _parsed(file), {}
     for key, value in document.tree.items():
-        if (split := split_named(key)) and value:
-            places = [_located(file, document, key, x) for x in _as_list(value)]
-            if all(x.exists() for x in places):
-                found[split] = YoloLabels(
-                    images=tuple(map(str, places)), names=_names(file, document)
-                )
-                continue
-            fault = (
-                f"{_line(document, key)}: {next(x for x in places if not x.exists())} is missing"
-            )
-            if split != "test":
-                raise DataError(f"{fault}. Correct {key}, or path.")
-            logger.warning("The test split is left out. %s.", fault)
-    if len(found) > 1 and "test" in found and not _has_labels(Path(found["test"].images[0])):
-        logger.warning("The test split is left out, as it has no labels.")
-        del found["test"]
+        if not (value and (split := split_named(key))):
+            continue
+        places = [_located(file, document, key, x) for x in _as_list(value)]
+        missing, line = [x for x in places if not x.exists()], _line(document, key)
+        if split == "test" and (missing or not _has_labels(places[0])):
+            logger.warning("%s: the test split is left out, as it has no labelled images.", line)
+        elif missing:
+            raise DataError(f"{line}: {missing[0]} is missing. Correct {key}, or path.")
+        else:
+            found[split] = YoloLabels(images=tuple(map(str, places)), names=_names(file, document))
     return {**found} or laid_out_at(file.parent)
 
 
@@ -74,13 +70,10 @@ def _has_labels(images: Path) -> bool:
 
 def _description_in(path: Path) -> Path | None:
     files = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
-    files = [
-        file
-        for file in files
-        if file.suffix.lower() in (".yaml", ".yml")
-        and re.search(r"(?im)^(\s*|\{.*)\W?(names|nc)\W?\s*:", read_text(file, MAX_MIB))
+    files = [file for file in files if file.suffix.lower() in (".yaml", ".yml")]
+    files = [file for file in files if file.stem.lower() == "data"] or [
+        file for file in files if _CLASSES_KEY.search(read_text(file, MAX_MIB))
     ]
-    files = [file for file in files if file.stem.lower() == "data"] or files
     if len(files) > 1:
         raise DataError(f"{path}: has {files[0].name} and {files[1].name}. Give one as --data.")
     return files[0] if files else None

@@ -30,14 +30,17 @@ def read_optimizer(root: Section) -> None:
         stated.copy(name, f"optimizer.{ours}", float | None)
     _READERS[kind](stated)
     config.only("type", None)
-    task, name, target = root["task"], "gradient_clip_norm", "optimizer.clip_global_norm"
-    is_yolo_fork = task.key("load_darknet_weights") in root.ledger.defaults
-    if limit := (task.map if is_yolo_fork else task.despite_upstream)(
-        name, target, float | None, 0
-    ):
+    _read_the_tasks_keys(root["task"], stated, kind)
+
+
+def _read_the_tasks_keys(task: Section, stated: Section, kind: str) -> None:
+    ledger = task.ledger
+    is_yolo_fork = task.key("load_darknet_weights") in ledger.defaults  # Only that one clips.
+    read = task.map if is_yolo_fork else task.despite_upstream
+    if limit := read("gradient_clip_norm", "optimizer.clip_global_norm", float | None, 0.0):
         _clip_also(stated, limit)
-    if task.key("smart_bias_lr") in root.ledger.defaults:
-        if kind == "sgd_torch" and root.ledger.draft.tree.get("schedule", {}).get("warmup"):
+    if task.key("smart_bias_lr") in ledger.defaults:
+        if kind == "sgd_torch" and ledger.draft.tree.get("schedule", {}).get("warmup"):
             task.copy("smart_bias_lr", "optimizer.bias_rate_from", float)
         else:
             task.inert("It concerns only sgd_torch with a warm-up.", "smart_bias_lr")

@@ -60,7 +60,8 @@ LAYOUTS = {
     "lists": ULTRALYTICS
     | {"t.txt": ".\\images\\train\\a.png\r\n\r\n", "v.txt": "images/val/a.png"}
     | {"own.yml": "Train: t.txt\nVal: v.txt\nNames: {1: ant, 0: zebra, 2: unseen}"},
-    "only names": ROBOFLOW | {"own.yaml": NAMES, "run.yaml": "data:\n  train:\n    " + NAMES},
+    "only names": ROBOFLOW
+    | {"own.yaml": "nc: '3'\n" + NAMES, "run.yaml": "data:\n  train:\n    " + NAMES},
     "capitals": by_split("Images/{}", "Labels/{}") | {"classes.txt": "zebra\r\nant\r\nunseen\r\n"},
     "side by side": by_split("{}", "{}") | {"obj.names": "zebra\nant\nunseen\n"},
 }

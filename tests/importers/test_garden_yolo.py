@@ -73,6 +73,14 @@ def test_the_forks_run_dumps_need_only_the_download_and_multi_scale_waived(
     assert (task.anchors, task.neck.kind) == (load_config("yolo_v4_coco").task.anchors, "pan")
 
 
+def test_the_forks_files_tell_their_experiment(shared):
+    folder = shared / "configs/model_garden/third_party/yolo_fork"
+    assert seedbed.import_config(folder / "2021-09/darknet53.yaml").base == "darknet_classification"
+    for name in ("run_2021-02-24/params.yaml", "2021-09/512.yaml"):
+        with pytest.raises(UnsupportedError, match="YOLO of the experiment yolo_custom"):
+            seedbed.show(folder / name)
+
+
 def test_the_published_configs(shared):
     folder = shared / "configs/model_garden/2024"
     report = seedbed.import_config(folder / "yolo/yolov4_512_tpu.yaml")

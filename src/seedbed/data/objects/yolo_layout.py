@@ -108,10 +108,8 @@ def _located(file: Path, document: Document, key: str, written: Any) -> Path:
 
 
 def _names(file: Path, document: Document) -> Names | None:
-    names, count, place = *map(document.tree.get, ("names", "nc")), _line(document, "names")
+    names, count, place = document.tree.get("names"), _count(document), _line(document, "names")
     if names is None:
-        if count is not None and not (type(count) is int and 0 < count <= MAX_CLASSES):
-            raise DataError(f"{_line(document, 'nc')}: nc must be the number of classes.")
         return tuple(map(str, range(count))) if count else None
     if isinstance(names, dict):
         by_number = {str(number): name for number, name in names.items()}
@@ -125,6 +123,14 @@ def _names(file: Path, document: Document) -> Names | None:
     if count not in (None, len(names)):
         raise DataError(f"{place}: has {len(names)} names, but nc is {count}. Make them agree.")
     return _distinct(list(map(str, names)), place)
+
+
+def _count(document: Document) -> int | None:
+    if (stated := document.tree.get("nc")) is None:
+        return None
+    if not (re.fullmatch("[0-9]{1,5}", str(stated)) and 0 < int(stated) <= MAX_CLASSES):
+        raise DataError(f"{_line(document, 'nc')}: nc must be the number of classes.")
+    return int(stated)
 
 
 def _names_near(images: Path) -> Names | None:

@@ -42,6 +42,10 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
         raise InputError(f"--base {base}: there is no such experiment. Did you mean {close[0]}?")
     backbone = _backbone(ledger)
     model, key = _marked_model(ledger)
+    if model == _A_DETECTOR and backbone == "darknet":
+        model = None  # The YOLO fork's classifiers have levels and a parser too.
+    family = _yolo_experiment(ledger) if model == "YOLO" else None
+    named = named or (None if family in BASES else family)
     if (
         model not in (None, "YOLO", *_DETECTORS)
         or backbone not in (None, *_BACKBONES)
@@ -50,9 +54,8 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
         raise _refusal(ledger.place_of(key), model, backbone, named)
     if base:
         return base
-    if model == "YOLO":
-        is_forks = any(map(ledger["task.model"].stated, ("base", "filter")))
-        chosen = named or ("yolo_v4_coco" if is_forks else "yolo_darknet")
+    if family:
+        chosen = named or family
     elif model is not None or backbone == "spinenet":
         chosen = named or _inferred_detector(ledger, model, backbone)
     else:
@@ -60,6 +63,14 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     reason = "a comment in the file names it" if named else "the file's backbone points to it"
     ledger.assumed["--base"] = chosen, f"The experiment under the file: {reason}."
     return chosen
+
+
+def _yolo_experiment(ledger: Ledger) -> str:
+    """In the fork's later schema, which Seedbed does not read, `base` is no longer a name."""
+    model = ledger["task.model"]
+    if model.stated("base") and not isinstance(model.get("base"), str):
+        return "yolo_custom"
+    return "yolo_v4_coco" if model.stated("base") or model.stated("filter") else "yolo_darknet"
 
 
 def _backbone(ledger: Ledger) -> str | None:

@@ -55,7 +55,7 @@ def read_fork_inputs(root: Section) -> None:
     parser, other = root["task.train_data.parser"], root["task.validation_data.parser"]
     size = [parser.map(name, "task.image.size", int) for name in ("image_h", "image_w")]
     parser.put("task.image.size", size, "image_h")
-    parser.copy("seed", "seed", int)
+    parser.put("seed", parser.map("seed", "seed", int | None) or 0, "seed")
     parser.changed("shuffle_buffer_size", FULL_SHUFFLE)
     _read_tie_breaker(parser, root["task.model.filter"])
     _read_scales(parser, size[1])

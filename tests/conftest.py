@@ -12,9 +12,15 @@ import seedbed
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")  # JAX read the variable when it was imported.
-# The older emitters compile faster. An unknown flag is fatal, so this is only for the pinned JAX.
-if jax.__version__.startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Code compiles faster in one piece when no core is idle, and with the older emitters. An unknown
+# flag is fatal, so each is only for the releases that are known to have it.
+_FLAGS = {
+    "--xla_cpu_parallel_codegen_split_count=1": ("0.10.", "0.12.1"),
+    "--xla_cpu_use_fusion_emitters=false": ("0.10.",),
+}
+os.environ.setdefault(
+    "XLA_FLAGS", " ".join(flag for flag, has in _FLAGS.items() if jax.__version__.startswith(has))
+)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)

@@ -57,7 +57,7 @@ def test_the_recipe_is_the_forks_experiment():
         "yolo_v4_coco", "task.train_data.parser.pct_rand=0", "runtime.num_gpus=1"
     ).experiment
     assert (theirs.task, theirs.train, theirs.optimizer) == (ours.task, ours.train, ours.optimizer)
-    assert theirs.schedule.replace(warmup=64_000, float32_step=False) == ours.schedule
+    assert theirs.schedule.replace(warmup=64_000) == ours.schedule
 
 
 @pytest.mark.parametrize(

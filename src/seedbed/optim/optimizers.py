@@ -30,7 +30,6 @@ class RateScale(PartRule):
 class OptimizerConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "sgd": "seedbed.optim.optimizers:Sgd",
-        "sgd_torch": "seedbed.optim.warm_sgd:SgdTorch",
         "adam": "seedbed.optim.optimizers:Adam",
         "adamw": "seedbed.optim.optimizers:AdamW",
         "rmsprop": "seedbed.optim.adaptive:RmsProp",
@@ -38,6 +37,7 @@ class OptimizerConfig(Choice):
         "adafactor": "seedbed.optim.adafactor:Adafactor",
         "lars": "seedbed.optim.adaptive:Lars",
         "lamb": "seedbed.optim.adaptive:Lamb",
+        "sgd_torch": "seedbed.optim.warm_sgd:SgdTorch",
     }
 
     weight_decay: float = setting("The decay rate; 0 is off.", default=0.0, ge=0)

@@ -108,6 +108,7 @@ def yolo_v4_coco() -> Experiment:
         boundaries=(64 * 400_000, 64 * 450_000),
         factors=(0.1, 0.01),
         boundary_keeps_old_rate=True,
+        float32_step=True,
     )
     train = TrainConfig(steps=64 * 1_200_000, batch_size=1)
     return _on_coco(task, train, schedule, 5e-4, 10_000).replace(
@@ -128,7 +129,7 @@ def yolo_v4_tiny_coco() -> Experiment:
         task=task,
         train=TrainConfig(steps=500_200, batch_size=64),
         schedule=full.schedule.replace(
-            learning_rate=0.00261, warmup=1000, boundaries=(400_000, 450_000)
+            learning_rate=0.00261, warmup=1000, boundaries=(400_000, 450_000), float32_step=False
         ),
         eval=EvalConfig(every=10_000, batch_size=8),
     )

@@ -140,7 +140,7 @@ schedule:
   warmup_power: null
   min_rate: 0.0
   time_decay: 0.0
-  float32_step: false
+  float32_step: true
   first_step: 0
   boundaries: [25600000, 28800000]
   factors: [0.1, 0.01]

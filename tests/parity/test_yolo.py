@@ -6,6 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from parity.shaped_weights import darknet_file, shaped_weights
 from support import TESTS, blueprint_of, garden, reference
 
@@ -254,6 +255,7 @@ def test_darknet_files_that_fit_in_part_or_not_at_all(tmp_path, caplog):
     every = load(whole)
     for loaded, left_out in (
         (load(darknet_file(layers, (0, 1, 0)), name="OLD.WEIGHTS"), "^$"),
+        (load(safetensors.numpy.save({k: x.copy() for k, x in every.items()})), "^$"),
         (load(whole, "task.num_classes=5"), "per_class"),
         (load(whole, "init.part=backbone", "task.neck.kind=pan"), "neck|per_class"),
         (load(darknet_file(layers[:17]), name="net.conv.29"), "neck/.*4/|per_class"),

@@ -5,6 +5,7 @@ each one's biases, its norm's scales, means and variances, and its kernel as (ou
 So the model gives the shapes, and only the file's size and its variances can show a misfit.
 """
 
+import contextlib
 import logging
 import math
 import os
@@ -48,8 +49,12 @@ class _Layer(NamedTuple):
 
 
 def is_darknet_file(location: str) -> bool:
-    """By name, since the format has no mark."""
-    return _NAME.search(location) is not None and os.path.isfile(location)
+    """By name, since the format has no mark. A safetensors file has one, and may have any name."""
+    if not (_NAME.search(location) and os.path.isfile(location)):
+        return False
+    with contextlib.suppress(OSError), open(location, "rb") as file:
+        return file.read(9)[8:] != b"{"
+    return True
 
 
 def read_darknet(file: str, shapes: Shapes, whole: bool) -> Pretrained:
@@ -72,9 +77,8 @@ def read_darknet(file: str, shapes: Shapes, whole: bool) -> Pretrained:
         kernel = values[start : start + math.prod(layer.kernel)].reshape(outputs, inputs, *window)
         arrays[layer.paths[-1]] = np.moveaxis(np.array(kernel), (0, 1), (-1, -2))
         start += kernel.size
-    if (last := layers[-1].paths[-1]).startswith("per_class/") and layers[-1].kernel == shapes[
-        last
-    ]:
+    last = layers[-1].paths[-1]
+    if last.startswith("per_class/") and arrays[last].shape == shapes[last]:
         logger.warning(
             "%s has no anchors or class names. Its head needs the task.anchors and task.scale_xy "
             "of its .cfg, and the classes in the order of its .names.",

@@ -34,6 +34,11 @@ class Style(Protocol):
     init: VarianceScaling
 
 
+def conventions_of(style: Style) -> dict[str, Any]:
+    own = {"activation": style.activation, "padding": style.padding}
+    return own | {"norm.epsilon": style.norm.epsilon}
+
+
 class DarknetConfig(BackboneConfig):
     blocks: tuple[Annotated[int, pydantic.Field(gt=0, le=500)], ...] = setting(
         "The number of blocks in each stage. Every stage halves the image.",
@@ -54,8 +59,7 @@ class DarknetConfig(BackboneConfig):
         return Darknet(self, input_channels)
 
     def conventions(self) -> dict[str, Any]:
-        own = {"activation": self.activation, "padding": self.padding}
-        return own | {"norm.epsilon": self.norm.epsilon}
+        return conventions_of(self)
 
 
 class Darknet(nnx.Module):

@@ -7,7 +7,7 @@ from flax import nnx
 from jax import Array
 
 from seedbed.backbones.base import BackboneConfig
-from seedbed.backbones.darknet import INIT, NORM, Unit
+from seedbed.backbones.darknet import INIT, NORM, Unit, conventions_of
 from seedbed.config import setting
 from seedbed.nn import Activation, BatchNormConfig, Mode, Padding, VarianceScaling
 from seedbed.nn.pool import max_pool
@@ -25,8 +25,7 @@ class TinyDarknetConfig(BackboneConfig):
         return TinyDarknet(self, input_channels)
 
     def conventions(self) -> dict[str, Any]:
-        own = {"activation": self.activation, "padding": self.padding}
-        return own | {"norm.epsilon": self.norm.epsilon}
+        return conventions_of(self)
 
 
 class TinyDarknet(nnx.Module):

@@ -20,6 +20,7 @@ Size = tuple[int, int]
 """Height and width."""
 
 _ROUNDING = 0.5  # Pixels by which a box may stick out without a report.
+_NOMINAL_SIZE = 1000  # Boxes in fractions are judged before any image is decoded.
 
 
 class Objects(NamedTuple):
@@ -79,6 +80,9 @@ class BadBoxes:
         }
         for fate, rows in fates.items():
             self._places[fate] += [places[row] for row in np.flatnonzero(rows).tolist()]
+
+    def add_fractions(self, boxes: np.ndarray, places: Sequence[str]) -> None:
+        self.add(boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
 
     def report(self, source: object) -> None:
         for fate, places in self._places.items():

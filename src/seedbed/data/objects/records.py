@@ -24,8 +24,6 @@ from seedbed.data.records.tfds import Tfds
 from seedbed.data.source import Category, PathOrUrl, Record, Source, SourceConfig
 from seedbed.errors import DataError, UnreadableRecordError
 
-_NOMINAL_SIZE = 1000  # Boxes are fractions, and are judged before any image is decoded.
-
 
 class _Keys(NamedTuple):
     image: str
@@ -87,7 +85,7 @@ class _Records(ObjectSource):
         self._stored, bad = [indexed[row] for row in rows], BadBoxes()
         for index, each in enumerate(self._stored):
             places = [f"{self.key(index)}, object {n + 1}" for n in range(len(each.boxes))]
-            bad.add(each.boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
+            bad.add_fractions(each.boxes, places)
         if not (files := records.files) or not any(len(each.boxes) for each in indexed):
             raise DataError(
                 f"{files[0].path if files else 'The split'}: no record has boxes under "

@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 MAX_CLASSES = 2**16
 NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
 _MAX_MIB, _MAX_LIST_MIB = 16, 256
-_NOMINAL_SIZE = 1000  # What counts as rounding, when a box sticks out of an unopened image.
 _LARGEST_FRACTION = 1.5  # A box may stick out, but past this its numbers are pixels.
 _FORM = "Write the class's number, then x, y, width and height as fractions of the image."
 
@@ -48,7 +47,7 @@ class YoloLabels(SourceConfig):
             lines = _read(file, self.names) if file else {}
             objects.append(Objects.of(list(lines.values())))
             places = [f"{os.path.basename(file or '')}:{number}" for number in lines]
-            bad.add(objects[-1].boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
+            bad.add_fractions(objects[-1].boxes, places)
         bad.report(self.images[0])
         if not finder.used:
             logger.warning("%s: no image has a label file, so all are background.", self.images[0])

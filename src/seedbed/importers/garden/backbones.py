@@ -1,4 +1,4 @@
-"""`task.model.backbone` and `norm_activation`, which classifiers and detectors share."""
+"""The backbone, `input_size` and `norm_activation`, which classifiers and detectors share."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ _KINDS = (
     "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
     "mobiledet"
 )
-ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
+_ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
+DARKNET_ACTIVATIONS = _ACTIVATIONS | {"leaky": "leaky_relu"}
 TRUNCATED = {"distribution": "truncated_normal"}
 LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
 
@@ -18,6 +19,13 @@ LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
 def read_kind(model: Section, *supported: str) -> str:
     others = " ".join(kind for kind in _KINDS.split() if kind not in supported)
     return selected(model["backbone"], "task.backbone.type", supported, others)
+
+
+def read_input_size(model: Section) -> None:
+    size = model.map("input_size", "task.image.size", list[int])
+    model.put("task.image.size", size[:2], "input_size")
+    if size[2:] not in ([], [3]):
+        model.unsupported("input_size", "Seedbed's images have 3 channels.")
 
 
 def read_freezing(task: Section) -> None:
@@ -61,7 +69,7 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
 
 def read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
     model.put("task.backbone", {"type": kind, "norm": norm})
-    activations = ACTIVATIONS | ({"leaky": "leaky_relu"} if kind == "darknet" else {})
+    activations = DARKNET_ACTIVATIONS if kind == "darknet" else _ACTIVATIONS
     activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
     model.put("task.backbone.activation", activation)
     readers = {"resnet": _read_resnet, "darknet": _read_darknet, "spinenet": _read_spinenet}

@@ -7,6 +7,7 @@ from seedbed.importers.garden.backbones import (
     TRUNCATED,
     read_convolutional,
     read_freezing,
+    read_input_size,
     read_kind,
     read_norm,
 )
@@ -51,10 +52,7 @@ def read_classification(root: Section) -> None:
 
     model.put("task.num_classes", model.map("num_classes", "task.num_classes", int) or None)
     model.put("task.label_offset", "stored")
-    size = model.map("input_size", "task.image.size", list[int])
-    model.put("task.image.size", size[:2], "input_size")
-    if size[2:] not in ([], [3]):
-        model.unsupported("input_size", "Seedbed's images have 3 channels.")
+    read_input_size(model)
     model.copy("dropout_rate", "task.dropout", float)
     model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", _INITIALIZERS))
     kind = read_kind(model, "resnet", "darknet", "vit")

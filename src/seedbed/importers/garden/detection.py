@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from seedbed.importers.garden.backbones import (
     read_convolutional,
     read_freezing,
+    read_input_size,
     read_kind,
     read_norm,
 )
@@ -41,7 +42,9 @@ def read_detection(root: Section) -> None:
     read_freezing(task)
     _read_scoring(task)
     _read_pyramid(root)
-    _read_start(task)
+    read_start(
+        task, "resnet", "Of a Model Garden checkpoint, Seedbed reads only a ResNet backbone."
+    )
     _read_selection(model["detection_generator"])
     weight = task.map("losses.loss_weight", "each loss's weight", float)
     l2 = task.map("losses.l2_weight_decay", "optimizer.kernel_l2_loss", float | None) or 0
@@ -71,10 +74,7 @@ def _read_pyramid(root: Section) -> None:
     model.put(
         "task.num_classes", model.map("num_classes", "task.num_classes", int) or None, "num_classes"
     )
-    size = model.map("input_size", "task.image.size", list[int])
-    model.put("task.image.size", size[:2], "input_size")
-    if size[2:] not in ([], [3]):
-        model.unsupported("input_size", "Seedbed's images have 3 channels.")
+    read_input_size(model)
     levels = [model.map(name, "task.levels", int) for name in ("min_level", "max_level")]
     model.put("task.levels", levels, "min_level")
     copy_all(model["anchor"], "task.anchors", {"num_scales": "scales", "anchor_size": "size"})
@@ -94,16 +94,16 @@ def _read_pyramid(root: Section) -> None:
     fpn.inert("It computes the same.", "use_keras_layer")
 
 
-def _read_start(task: Section) -> None:
+def read_start(task: Section, backbone: str, lacking: str) -> None:
+    """Only a backbone of this kind can be loaded. `lacking` says so."""
     if not (weights := task.map("init_checkpoint", "init.weights", str | None)):
         task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
         return
     task.put("init.weights", weights, "init_checkpoint")
     task.put("init.part", "backbone")
-    lacking = "Of a Model Garden checkpoint, Seedbed reads only a ResNet backbone."
     if task.map("init_checkpoint_modules", "init.part") not in ("backbone", ["backbone"]):
         task.unsupported("init_checkpoint_modules", lacking)
-    if task.get("model.backbone.type") != "resnet":
+    if task.get("model.backbone.type") != backbone:
         task.unsupported("init_checkpoint", lacking)
 
 

@@ -2,8 +2,14 @@
 
 from typing import Any
 
-from seedbed.importers.garden.backbones import ACTIVATIONS, read_convolutional, read_kind, read_norm
-from seedbed.importers.garden.detection import copy_all, read_annotation_file
+from seedbed.importers.garden.backbones import (
+    DARKNET_ACTIVATIONS,
+    read_convolutional,
+    read_input_size,
+    read_kind,
+    read_norm,
+)
+from seedbed.importers.garden.detection import copy_all, read_annotation_file, read_start
 from seedbed.importers.garden.parse import selected
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
@@ -20,19 +26,8 @@ _CLUSTERING = ("scaling_mode", "box_generation_mode", "num_samples")
 def read_yolo(root: Section) -> None:
     task, model = root["task"], root["task.model"]
     read_shared(task)
-    task.put("optimizer.kernel_l2_loss", ignored_weight_decay(task), "weight_decay")
-    if weights := task.map("init_checkpoint", "init.weights", str | None):
-        task.put("init.weights", weights, "init_checkpoint")
-        task.put("init.part", "backbone")
-        if task.map("init_checkpoint_modules", "init.part") not in ("backbone", ["backbone"]):
-            task.unsupported("init_checkpoint_modules", "Seedbed reads only its backbone.")
-    else:
-        task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
-
-    size = model.map("input_size", "task.image.size", list[int])
-    model.put("task.image.size", size[:2], "input_size")
-    if size[2:] not in ([], [3]):
-        model.unsupported("input_size", "Seedbed's images have 3 channels.")
+    read_start(task, "darknet", "Seedbed reads only its backbone.")
+    read_input_size(model)
     model.only("darknet_based_model", True)
     model.copy("head.smart_bias", "task.prior_bias", bool)
     levels = _read_network(root)
@@ -52,11 +47,9 @@ def read_shared(task: Section) -> None:
     task.only("differential_privacy_config", None, lacking="differential privacy")
     task.copy("model.num_classes", "task.num_classes", int)
     read_annotation_file(task)
-
-
-def ignored_weight_decay(task: Section) -> float:
-    """It makes L2 terms, which the train step never adds."""
-    return task.despite_upstream("weight_decay", "optimizer.kernel_l2_loss", float, 0.0)
+    # Upstream makes L2 terms of it, which its train step never adds.
+    decay = task.despite_upstream("weight_decay", "optimizer.kernel_l2_loss", float, 0.0)
+    task.put("optimizer.kernel_l2_loss", decay, "weight_decay")
 
 
 def _read_network(root: Section) -> range:
@@ -70,7 +63,7 @@ def _read_network(root: Section) -> range:
     neck, own = model["decoder.yolo_decoder"], root.ledger.draft.tree["task"]["backbone"]
     neck.only("version", "v4")
     kind = neck.choose("type", "task.neck.kind", {"regular": "pan", None: "pan", "tiny": "tiny"})
-    activations = {"same": own["activation"], **ACTIVATIONS, "leaky": "leaky_relu"}
+    activations = {"same": own["activation"], **DARKNET_ACTIVATIONS}
     activation = neck.choose("activation", "task.neck.activation", activations)
     neck.put("task.neck", {"kind": kind, "activation": activation, "norm": dict(norm)})
     for name in _NECK_OPTIONS.split():
@@ -100,7 +93,7 @@ def _read_generator(generator: Section, levels: range) -> None:
     copy_all(generator, "task.detections", names | {"pre_nms_points": "candidates"})
     generator.only("apply_nms", True)
     generator.only("use_class_agnostic_nms", False, None, lacking="NMS across classes")
-    for name in ("nms_version", "nms_type"):  # The second is its name before 2023.
+    for name in ("nms_version", "nms_type"):  # The second is its older name.
         generator.inert("It picks one of several ways to do the same NMS.", name)
         if generator.get(name) not in (None, "greedy", "iou", "v1", "v2"):
             generator.unsupported(name, "Seedbed has the exact NMS of greedy, iou, v1 and v2.")

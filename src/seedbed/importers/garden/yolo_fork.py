@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from seedbed.importers.garden.backbones import ACTIVATIONS, read_norm
+from seedbed.importers.garden.backbones import DARKNET_ACTIVATIONS, read_norm
 from seedbed.importers.garden.detection import copy_all
-from seedbed.importers.garden.yolo import OVERLAPS, ignored_weight_decay, read_shared
+from seedbed.importers.garden.yolo import OVERLAPS, read_shared
 from seedbed.importers.garden.yolo_inputs import read_as_in_training, read_records
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import ANY_ORDER, FULL_SHUFFLE, NOT_AUGMENTED
@@ -22,7 +22,6 @@ _FORKS_BOX_NOISE, _FORKS_ZOOM = 0.025, (320, 640)
 def read_fork(root: Section) -> None:
     task, model = root["task"], root["task.model"]
     read_shared(task)
-    task.put("optimizer.kernel_l2_loss", ignored_weight_decay(task), "weight_decay")
     task.only("init_checkpoint", "", None, lacking="reader for the fork's checkpoints")
     task.inert("It concerns only load_darknet_weights.", "darknet_load_decoder")
     task.inert("It is off.", "load_darknet_weights")
@@ -34,12 +33,12 @@ def read_fork(root: Section) -> None:
         task.unsupported("load_darknet_weights", note)
 
     backbone, neck = model.choose("base", "task.backbone and task.neck", _NETWORKS)
-    norm, activations = read_norm(root, "task.backbone.norm"), ACTIVATIONS | {"leaky": "leaky_relu"}
+    norm = read_norm(root, "task.backbone.norm")
     model.put("task.backbone", backbone | {"norm": norm})
     model.put("task.neck", {"kind": neck, "norm": dict(norm)})
     for name, part in (("norm_activation.activation", "backbone"), ("decoder_activation", "neck")):
         target = f"task.{part}.activation"
-        model.put(target, model.choose(name, target, activations))
+        model.put(target, model.choose(name, target, DARKNET_ACTIVATIONS))
     levels = [model.map(f"{end}_level", "task.levels", int) for end in ("min", "max")]
     model.put("task.levels", levels, "min_level")
     model.only("dilate", False, lacking="dilated Darknet")

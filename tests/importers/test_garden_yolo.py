@@ -51,6 +51,14 @@ def test_the_recipe_rescales_to_darknets_batch():
     assert (scaled.schedule.learning_rate, scaled.schedule.warmup) == (0.00261, 1000)
 
 
+def test_of_the_forks_two_seeds_the_idle_one_is_inert():
+    report = base("yolo_v4_coco", "task.train_data.seed=3", "task.train_data.parser.seed=4")
+    assert (report.experiment.seed, statuses(report, "inert") >= {"task.train_data.seed"}) == (
+        4,
+        True,
+    )
+
+
 def test_the_recipe_is_the_forks_experiment():
     ours = load_config("yolo_v4_coco")
     theirs = base(

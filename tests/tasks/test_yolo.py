@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import blueprint_of, logged, saved_bytes
 
 import seedbed
+from seedbed.config.inspection import inert_settings
 from seedbed.data.objects.coco import Coco
 from seedbed.data.transforms import ImageFormat
 from seedbed.errors import ConfigError
@@ -88,6 +89,13 @@ def test_every_setting_changes_the_examples_and_the_same_draws_repeat_them():
     outcomes = [examples(**{key: x}) for key, x in changes.items()]
     outcomes += [examples(mosaic=each) for each in mosaics]
     assert len({examples(), examples(), *outcomes}) == len(outcomes) + 1
+
+
+def test_what_only_single_images_use_is_reported_if_there_are_none():
+    stated = {"jitter": 0.1, "scale": (1, 2), "random_pad": True}
+    for probability, count in ((0.9, 0), (1, 3)):
+        config = AugmentConfig(mosaic={"probability": probability}, **stated)
+        assert len(list(inert_settings(config))) == count
 
 
 def test_a_mosaic_shows_four_images_and_a_letterbox_keeps_the_shape():

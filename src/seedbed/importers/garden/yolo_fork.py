@@ -55,6 +55,7 @@ def read_fork_inputs(root: Section) -> None:
     size = [parser.map(name, "task.image.size", int) for name in ("image_h", "image_w")]
     parser.put("task.image.size", size, "image_h")
     parser.put("seed", parser.map("seed", "seed", int | None) or 0, "seed")
+    root.inert("The parser's seed is the one that counts.", "task.train_data.seed")
     parser.changed("shuffle_buffer_size", FULL_SHUFFLE)
     _read_tie_breaker(parser, root["task.model.filter"])
     _read_scales(parser, size[1])

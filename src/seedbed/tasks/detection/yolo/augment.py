@@ -53,6 +53,11 @@ class AugmentConfig(Config):
     saturation: _Factor = setting("Multiply or divide it by up to this.", default=1.0)
     brightness: _Factor = setting("Multiply or divide it by up to this.", default=1.0)
 
+    def inert_settings(self) -> dict[str, str]:
+        is_always = self.mosaic is not None and self.mosaic.probability == 1
+        keys = ("jitter", "scale", "random_pad") if is_always else ()
+        return dict.fromkeys(keys, "every example is a mosaic")
+
 
 class Augmenter(NamedTuple):
     """Makes one example, with every draw from its `rng`."""

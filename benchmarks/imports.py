@@ -14,7 +14,7 @@ from pathlib import Path
 
 import seedbed
 
-MODELS = "(CSP)?Darknet|ResNet(-RS)?$|ViT|Reformer|RetinaNet|Mask R-CNN|YOLO"
+MODELS = "(CSP)?Darknet|ResNet(-RS)?$|ViT|Reformer|RetinaNet|Mask R-CNN|YOLO|DLRM|DCN"
 
 
 def check(shared: Path, models: str) -> None:

@@ -58,10 +58,10 @@ def stepping(experiment, **params):
     state, compiled = learner.initial_state(experiment.seed), CompiledStep(learner)
     state = state._replace(params=state.params | {k: np.float32(x) for k, x in params.items()})
 
-    def step(state, batch, rate, number=0, ema_decay=0):
+    def step(state, batch, rate, number=0, ema_decay=0, embedding_rate=None):
         size = experiment.train.batch_size
         batch = {"valid": np.ones(size, bool), "id": np.arange(size)} | batch
-        turn = Turn(number, rate, ema_decay)
+        turn = Turn(number, rate, ema_decay, embedding_rate=embedding_rate or rate)
         state, (measured,) = compiled(state, [batch], key_data(0, ""), [turn])
         return state, measured
 
@@ -138,7 +138,7 @@ def approximately(rows, tolerance):
 
 def saved_bytes(run):
     arrays = open_store(locate(run) / "checkpoints").newest().arrays
-    return {name: array.tobytes() for name, array in arrays.items()}
+    return {name: np.asarray(array).tobytes() for name, array in arrays.items()}
 
 
 def start_cli(*arguments, **options):

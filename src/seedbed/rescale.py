@@ -8,6 +8,7 @@ from seedbed.config import Config
 from seedbed.config.duration import holds_durations, scaled
 from seedbed.config.inspection import differences
 from seedbed.config.overrides import key_of
+from seedbed.optim import Schedule
 from seedbed.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,14 @@ def rescaled(written: Experiment, given: Experiment, overrides: Sequence[str]) -
     def is_free(*key: str) -> bool:
         return not any(key[: len(other)] == other[: len(key)] for other in stated)
 
+    def at_rates(schedule: Schedule, factor: float, *key: str) -> Schedule:
+        rates = {
+            name: float(f"{getattr(schedule, name) * factor:.12g}")
+            for name in ("learning_rate", "warmup_from")
+            if factor != 1 and is_free(*key, name)
+        }
+        return schedule.replace(**rates)
+
     result = given
     examples = written.data.train_examples or given.data.train_examples
     written = written.with_train_examples(examples or 1)
@@ -32,12 +41,12 @@ def rescaled(written: Experiment, given: Experiment, overrides: Sequence[str]) -
         result = result.replace(train=given.train.replace(steps=steps))
 
     factor = given.optimizer.rate_factor(batch_ratio)
-    rates = {
-        name: float(f"{getattr(given.schedule, name) * factor:.12g}")
-        for name in ("learning_rate", "warmup_from")
-        if factor != 1 and is_free("schedule", name)
-    }
-    result = result.replace(schedule=given.schedule.replace(**rates))
+    result = result.replace(schedule=at_rates(given.schedule, factor, "schedule"))
+    if (tables := given.embeddings) and tables.schedule:
+        faster = at_rates(
+            tables.schedule, tables.rate_factor(batch_ratio), "embeddings", "schedule"
+        )
+        result = result.replace(embeddings=tables.replace(schedule=faster))
 
     old, new = written.clock(), result.clock()
     result = _map_durations(result, (), lambda key, x: scaled(x, old, new) if is_free(*key) else x)

@@ -1,7 +1,7 @@
 """The contract between training and tasks. Neither imports the other; both import this."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -26,6 +26,7 @@ class TaskConfig(Choice):
         "mask_rcnn": "seedbed.tasks.detection.rcnn.config:MaskRcnnConfig",
         "yolo": "seedbed.tasks.detection.yolo.config:YoloConfig",
         "sequence": "seedbed.tasks.sequence.config:SequenceConfig",
+        "ranking": "seedbed.tasks.ranking.config:RankingConfig",
     }
 
     formats: ClassVar[Formats] = LABELLED_IMAGES
@@ -48,6 +49,10 @@ class TaskConfig(Choice):
     def records_of(self, source: Source) -> Source:
         """The source as the task counts its examples: a long text is many."""
         return source
+
+    def reader(self, train: SourceConfig | None) -> Callable[[Source], Source]:
+        """`records_of`, for a task that needs the training split to tell how to read the others."""
+        return self.records_of
 
     def for_data(self, train: Source) -> Self:
         """Fills in what comes from the training split, which is then stored with the run."""
@@ -84,6 +89,10 @@ class Task(abc.ABC):
             for name, x in self.blank_example().items()
         }
 
+    def fake_batch(self, rng: np.random.Generator, size: int) -> Batch | None:
+        """A whole training batch at once, where single examples would be too slow."""
+        return None
+
     def finish_batch(self, batch: Batch, training: bool) -> Batch:
         """Work on whole columns. A host sees only its own rows, so none may depend on another."""
         return batch
@@ -100,7 +109,8 @@ class Task(abc.ABC):
     def lookups(self, batch: Batch) -> dict[str, Array]:
         """The rows that the batch reads from embedding tables, by the table's parameter path.
 
-        The model then holds `table[rows]` in place of each of these tables.
+        The model then holds `table[rows]` in place of each of these tables. One that is declared
+        with `nn.table` must be named here, and can be updated sparsely.
         """
         return {}
 
@@ -153,6 +163,10 @@ class Task(abc.ABC):
     def read_input(self, file: Path) -> Record:
         """A file given to `predict`, as a record without targets."""
         raise InputError(f"{type(self).__name__} does not predict from files.")
+
+    def rows_in(self, file: Path) -> Source | None:
+        """In place of `read_input`, for a task whose files each hold many examples."""
+        return None
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         """One row of `predictions`, as `predict` reports it."""

@@ -62,7 +62,7 @@ def test_other_models_are_refused_by_name(samples):
 
 def test_programs_are_refused_and_not_run(seeds):
     for number, message in {
-        2: "Python source.*match it: retinanet_resnetfpn_coco, retinanet_sp.*, maskrcnn.*, yolo_v4",
+        2: "Python source.*match it: retinanet_resnetfpn_coco, retinanet_sp.*maskrcnn.*yolo.*dcn",
         4: "Python source.*match it: vit_b16_imagenet21k, vit_b16_imagenet21k_het",
     }.items():
         with pytest.raises(UnsupportedError, match=message):

@@ -2,14 +2,18 @@
 
 import json
 import signal
+import tempfile
 import uuid
 
 import boto3
+import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
 from support import logged, saved_bytes, saved_steps, start_cli, status, wait_until
 
 import seedbed
+from seedbed import chunked
+from seedbed.checkpoints import Checkpoint, open_store
 from seedbed.errors import InputError, RunError
 from seedbed.storage import lease, locate
 from seedbed.storage.lease import Lease
@@ -123,3 +127,15 @@ def test_bad_addresses_are_explained():
         locate("ftp://host/run")
     with pytest.raises(InputError, match="pip install 'adlfs'"):
         locate("az://container/run")
+
+
+def test_a_table_in_chunks_outlives_its_download_and_no_longer(url, monkeypatch, tmp_path):
+    monkeypatch.setattr(chunked, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    table, store = np.arange(60, dtype=np.float32).reshape(-1, 2), open_store(locate(url))
+    source = chunked.Chunked(table.shape, table.dtype, lambda start, stop: table[start:stop])
+    store.save(Checkpoint(1, {"params/table": source}, {}))
+    stored = store.read(1).arrays["params/table"]
+    np.testing.assert_array_equal(stored[5:23], table[5:23])
+    del stored
+    assert not list(tmp_path.iterdir())

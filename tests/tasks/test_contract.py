@@ -2,6 +2,7 @@
 
 import pytest
 from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
+from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
 
@@ -30,6 +31,8 @@ TASKS = {
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,
+    "DLRM": TINY_DLRM,
+    "DCN": TINY_DCN,
     "outside backbone and loss": (
         *("digits", *TINY[2:], "schedule.learning_rate=0.03"),
         *(

@@ -1,7 +1,8 @@
-"""One checkpoint's folder: `arrays/`, written by Orbax, and `manifest.json`.
+"""One checkpoint's folder: `arrays/`, written by Orbax, `manifest.json`, and any `tables/`.
 
 Orbax can restore a flipped bit without complaint, so the manifest holds a checksum of every file
-and one of itself, and Orbax only sees files that have passed.
+and one of itself, and Orbax only sees files that have passed. A large embedding table is a
+folder of numbered `.npy` chunks, so that nothing ever holds a second copy of it.
 """
 
 import contextlib
@@ -18,10 +19,12 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from seedbed.chunked import Chunked, chunks_of, from_blocks, rows_a_chunk
 from seedbed.errors import InputError, RunError
 from seedbed.storage import durable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds `tables/`. A checkpoint without any is written as format 1."""
 MANIFEST = "manifest.json"
 
 
@@ -32,33 +35,46 @@ class Checkpoint(NamedTuple):
     notes: dict[str, Any]
     """What else a resumed run needs, as JSON data."""
 
+    @property
+    def chunked(self) -> dict[str, Chunked]:
+        """The arrays that are not in memory."""
+        return {name: x for name, x in self.arrays.items() if isinstance(x, Chunked)}
+
 
 class DamagedCheckpointError(RunError):
     pass
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> None:
-    arrays = {name: np.asarray(array) for name, array in checkpoint.arrays.items()}
+    tables = checkpoint.chunked
+    arrays = {name: np.asarray(x) for name, x in checkpoint.arrays.items() if name not in tables}
+    everything: dict[str, Any] = arrays | tables
     folder.mkdir(parents=True)
     # A write that fails inside Orbax leaves its others to print pages of tracebacks.
-    durable.require_room(folder, sum(x.nbytes + 2048 for x in arrays.values()) + 16384)
-    with _orbax(folder) as (checkpointer, path):
-        checkpointer.save(path, unflatten_dict(arrays, sep="/"))
+    durable.require_room(folder, sum(x.nbytes + 2048 for x in everything.values()) + 16384)
+    for name, table in tables.items():
+        (folder / "tables" / name).mkdir(parents=True)
+        for number, rows in enumerate(chunks_of(table)):
+            np.save(_chunk_file(folder, name, number), table[rows], allow_pickle=False)
+    if arrays:
+        with _orbax(folder) as (checkpointer, path):
+            checkpointer.save(path, unflatten_dict(arrays, sep="/"))
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     for file in files:
         durable.sync(file)
     manifest = {
-        "format": FORMAT_VERSION,
+        "format": FORMAT_VERSION if tables else 1,
         "step": checkpoint.step,
         "notes": checkpoint.notes,
-        "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in arrays.items()},
+        "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in everything.items()},
+        **({"rows_a_chunk": {n: rows_a_chunk(x) for n, x in tables.items()}} if tables else {}),
         "files": {file.relative_to(folder).as_posix(): _file_crc(file) for file in files},
     }
     durable.write_text(folder / MANIFEST, json.dumps(manifest | {"crc32": _crc(manifest)}))
 
 
 def read(folder: Path, shown_as: str) -> Checkpoint:
-    """NumPy arrays, whichever devices saved them."""
+    """NumPy arrays, whichever devices saved them. Large tables are checked now, and read later."""
     manifest = _read_manifest(folder, shown_as)
     for name, checksum in manifest["files"].items():
         try:
@@ -67,10 +83,31 @@ def read(folder: Path, shown_as: str) -> Checkpoint:
             fault = "is missing"
         if fault:
             raise DamagedCheckpointError(f"{shown_as} is damaged: {name} {fault}")
-    with _orbax(folder) as (checkpointer, path):
-        tree = checkpointer.restore(path)
-    arrays = {name: np.asarray(x) for name, x in flatten_dict(tree, sep="/").items()}
+    arrays: dict[str, Any] = {
+        name: _stored_table(folder, name, rows, *manifest["arrays"][name])
+        for name, rows in manifest.get("rows_a_chunk", {}).items()
+    }
+    if len(arrays) < len(manifest["arrays"]):
+        with _orbax(folder) as (checkpointer, path):
+            tree = checkpointer.restore(path)
+        arrays |= {name: np.asarray(x) for name, x in flatten_dict(tree, sep="/").items()}
     return Checkpoint(manifest["step"], arrays, manifest["notes"])
+
+
+def _stored_table(folder: Path, name: str, rows: int, dtype: str, shape: list[int]) -> Chunked:
+    def chunks(numbers: range) -> Iterator[np.ndarray]:
+        try:
+            for number in numbers:
+                yield np.load(_chunk_file(folder, name, number), allow_pickle=False)
+        except FileNotFoundError:
+            raise RunError(f"{folder}: was removed after it was opened. Open it again.") from None
+
+    folder = folder.absolute()
+    return from_blocks(tuple(shape), dtype, rows, chunks)
+
+
+def _chunk_file(folder: Path, name: str, number: int) -> Path:
+    return folder / "tables" / name / f"{number:05}.npy"
 
 
 def _read_manifest(folder: Path, shown_as: str) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import re
 import shutil
 import tempfile
 import uuid
+import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 from upath import UPath
@@ -148,10 +150,14 @@ class _ObjectStore(CheckpointStore):
 
     def _read(self, step: int) -> Checkpoint:
         source = self.folder / str(step)
-        with tempfile.TemporaryDirectory() as scratch:
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             with contextlib.suppress(FileNotFoundError):  # Its checksums will name what is gone.
-                download(source, Path(scratch), files_in(source))
-            return layout.read(Path(scratch), str(source))
+                download(source, scratch, files_in(source))
+            checkpoint = layout.read(scratch, str(source))
+            if tables := checkpoint.chunked:
+                _close_after(stack.pop_all(), [table.read for table in tables.values()])
+            return checkpoint
 
     def _move(self, step: int, name: str) -> None:
         source = self.folder / str(step)
@@ -162,3 +168,16 @@ class _ObjectStore(CheckpointStore):
     def _unfinished(self) -> set[int]:
         folders = {name.partition("/")[0] for name in files_in(self.folder)}
         return {int(name) for name in folders if re.fullmatch(_STEP, name)} - set(self.steps())
+
+
+def _close_after(stack: contextlib.ExitStack, users: Sequence[object]) -> None:
+    """Once the last of them has been garbage collected."""
+    left = set(range(len(users)))
+
+    def release(number: int) -> None:
+        left.discard(number)
+        if not left:
+            stack.close()
+
+    for number, user in enumerate(users):
+        weakref.finalize(user, release, number)

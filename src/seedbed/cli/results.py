@@ -35,7 +35,10 @@ def print_check(report: CheckReport, as_json: bool) -> None:
     length = f"{report.steps:,} steps" if report.steps else "unknown without the data"
     if report.steps_per_epoch:
         length += f", {report.steps_per_epoch:,} an epoch"
-    rates = [f"{rate:.6g} after {done:,}" for done, rate in report.learning_rate.items()]
+    rates, table_rates = (
+        "; ".join(f"{rate:.6g} after {done:,}" for done, rate in each.items())
+        for each in (report.learning_rate, report.embedding_learning_rate)
+    )
     flops = f"{report.flops_per_step / 1e9:,.2f} GFLOPs" if report.flops_per_step else "unknown"
     print()
     _print_table(
@@ -45,7 +48,8 @@ def print_check(report: CheckReport, as_json: bool) -> None:
             ("Buffers", f"{report.buffers:,}"),
             ("Batch", ", ".join(f"{name} {_shape(shape)}" for name, shape in report.batch.items())),
             ("Length", length),
-            ("Learning rate", "; ".join(rates) or "unknown without the data"),
+            ("Learning rate", rates or "unknown without the data"),
+            *([("For embeddings", table_rates)] if table_rates else []),
             ("One step", flops),
             ("Memory", ", ".join(f"{k} {decimal(n)}" for k, n in report.memory_bytes.items())),
         ]

@@ -27,6 +27,7 @@ class Formats(NamedTuple):
     recognise: Callable[[Path], dict[str, SourceConfig]]
     layouts: str
     """What was expected, for messages."""
+    reads_gzip: bool = False
 
 
 def _labelled_images(path: Path) -> dict[str, SourceConfig]:
@@ -43,7 +44,8 @@ def discover(location: str | Path, formats: Formats = LABELLED_IMAGES) -> dict[s
     path = Path(os.path.abspath(os.path.expanduser(location)))
     if not path.exists():
         raise DataError(f"{path}: no such file or folder. {formats.layouts}")
-    if path.is_file() and path.suffix.lower() in _ARCHIVES and not is_tfrecord(path):
+    is_read = formats.reads_gzip and path.suffix.lower() == ".gz" and ".tar" not in path.suffixes
+    if path.is_file() and path.suffix.lower() in _ARCHIVES and not (is_read or is_tfrecord(path)):
         raise DataError(f"{path}: is an archive. Unpack it, and give the folder.")
     if not (found := formats.recognise(path)):
         raise DataError(f"{path}: holds no data set that Seedbed knows. {formats.layouts}")

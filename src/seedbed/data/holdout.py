@@ -14,6 +14,8 @@ def hold_out(source: Source, share: float) -> tuple[Source, Source]:
     The records' names decide, not the seed or their order, so that all runs on one data set are
     scored on the same part. A class of two or more has records on both sides.
     """
+    if parts := source.parted(share):
+        return parts
     by_label = collections.defaultdict(list)
     for index in range(len(source)):
         by_label[None if source.labels is None else source.labels[index]].append(index)

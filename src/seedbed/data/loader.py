@@ -30,6 +30,8 @@ class Preparer(Protocol):
 
     def fake_example(self, rng: np.random.Generator) -> Example: ...
 
+    def fake_batch(self, rng: np.random.Generator, size: int) -> Batch | None: ...
+
     def finish_batch(self, batch: Batch, training: bool) -> Batch: ...
 
 
@@ -70,20 +72,25 @@ class Loader:
     def records_of(self, number: int) -> np.ndarray:
         """The index of the record in each row of a whole training batch."""
         epochs, offsets = np.divmod(number * self._size + np.arange(self._size), len(self._source))
-        passes = [self._order(int(epoch))[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
-        return np.concatenate(passes)
+        passes = range(epochs[0], epochs[-1] + 1)
+        return np.concatenate([self._records_at(n, offsets[epochs == n]) for n in passes])
+
+    def _records_at(self, epoch: int, offsets: np.ndarray) -> np.ndarray:
+        own = self._source.shuffled(self._seed, epoch, offsets)
+        return self._order(epoch)[offsets] if own is None else own
 
     def _training_batch(self, number: int, pool: ThreadPoolExecutor) -> Loaded:
-        positions = (number * self._size + self._rows).tolist()
+        positions = number * self._size + self._rows
         indices = self.records_of(number)[self._rows]
         unreadable: dict[int, str] = {}
 
         def example(row: int) -> Example:
-            fetch = _Fetch(self._source, unreadable, (self._seed, positions[row]))
-            rng = generator(self._seed, "example", positions[row])
+            position = int(positions[row])
+            fetch = _Fetch(self._source, unreadable, (self._seed, position))
+            rng = generator(self._seed, "example", position)
             return self._example(fetch, int(indices[row]), rng, True)
 
-        batch = self._source.read_batch(indices) or self._stack(example, pool)
+        batch = self._source.read_batch(indices) or self._fake(number) or self._stack(example, pool)
         batch = mark_rows(batch, self._rows, np.ones(len(self._rows), bool))
         return Loaded(self._task.finish_batch(batch, True), unreadable)
 
@@ -111,6 +118,12 @@ class Loader:
         if self._source.is_fake:
             return self._task.fake_example(rng)
         return self._task.example(fetch, index, rng, training)
+
+    def _fake(self, number: int) -> Batch | None:
+        if not self._source.is_fake:
+            return None
+        whole = self._task.fake_batch(generator(self._seed, "fake batch", number), self._size)
+        return whole and {name: column[self._rows] for name, column in whole.items()}
 
     def _shuffled(self, epoch: int) -> np.ndarray:
         # Grain's own shuffle loses a record at some sizes (4^k + 1).

@@ -112,6 +112,14 @@ class Source(abc.ABC):
         """A table returns whole columns here, which skips the task's work on single examples."""
         return None
 
+    def shuffled(self, seed: int, epoch: int, offsets: np.ndarray) -> np.ndarray | None:
+        """The records at these places of an epoch, if there are too many to list in memory."""
+        return None
+
+    def parted(self, share: float) -> "tuple[Source, Source] | None":
+        """Likewise for `data.holdout`: the rest, and the part that is held out."""
+        return None
+
     def key(self, index: int) -> str:
         """Identifies the record, wherever the data set is stored."""
         return str(index)
@@ -145,6 +153,8 @@ class SourceConfig(Choice):
         "object_records": "seedbed.data.objects.records:ObjectRecords",
         "tfds_objects": "seedbed.data.objects.records:TfdsObjects",
         "digit_scenes": "seedbed.data.objects.scenes:DigitScenes",
+        "table": "seedbed.data.tables.source:Table",
+        "digit_rows": "seedbed.data.tables.digits:DigitRows",
         "digits": "seedbed.data.digits:Digits",
         "fake": "seedbed.data.fake:Fake",
     }

@@ -1,10 +1,12 @@
 """Process-wide settings that make JAX start and run faster. None changes a result."""
 
+import contextlib
 import ctypes
 import functools
 import logging
 import os
 import platform
+from collections.abc import Iterator
 
 import jax
 
@@ -14,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _DEFAULT_MMAP_MAX = 65536
+_mmap_max = _DEFAULT_MMAP_MAX
 
 
 @functools.cache
@@ -26,8 +29,25 @@ def configure() -> None:
 
 def give_back_scratch_memory() -> None:
     """Undoes the allocator's tuning, for a step too large for a fragmented heap to hold."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX)
+    _set_mmap_max(_DEFAULT_MMAP_MAX)
+
+
+@contextlib.contextmanager
+def outside_the_heap() -> Iterator[None]:
+    """For arrays of gigabytes, whose memory must return to the system when they are freed."""
+    before = _mmap_max
+    _set_mmap_max(_DEFAULT_MMAP_MAX)
+    try:
+        yield
+    finally:
+        _set_mmap_max(before)
+
+
+def _set_mmap_max(count: int) -> None:
+    global _mmap_max
+    if count != _mmap_max:  # Only ever true with glibc.
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, count)
+        _mmap_max = count
 
 
 def _enable_compilation_cache() -> None:
@@ -50,6 +70,5 @@ def _keep_scratch_memory() -> None:
     """
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.default_backend() == "cpu":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        _set_mmap_max(0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)

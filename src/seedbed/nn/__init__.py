@@ -4,7 +4,7 @@ from seedbed.nn.activations import Activation, activate
 from seedbed.nn.blueprint import Arrays, Blueprint
 from seedbed.nn.conv import Conv, Padding
 from seedbed.nn.dense import Dense
-from seedbed.nn.initializers import Constant, VarianceScaling, parameter
+from seedbed.nn.initializers import Constant, VarianceScaling, parameter, table
 from seedbed.nn.mode import Mode, drop_path, dropout
 from seedbed.nn.norm import BatchNorm, BatchNormConfig, LayerNorm
 from seedbed.nn.segment import Segment
@@ -27,4 +27,5 @@ __all__ = [
     "drop_path",
     "dropout",
     "parameter",
+    "table",
 ]

@@ -1,11 +1,14 @@
 """The bridge between Flax modules and plain named arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 
+from seedbed.chunked import from_blocks
 from seedbed.config.pattern import PathRule, first_match
 from seedbed.errors import ConfigError
 from seedbed.nn.norm import BatchNorm
@@ -13,6 +16,8 @@ from seedbed.seeding import generator, key_data
 
 Arrays = dict[str, Any]
 """Arrays by slash-joined path, such as `backbone/stem/conv1/kernel`."""
+
+_ROWS_A_DRAW = 2**14
 
 
 class Blueprint:
@@ -31,6 +36,8 @@ class Blueprint:
         self.buffer_shapes: Arrays = {}
         self.full_precision: set[str] = set()
         """The parameters that are never cast down."""
+        self.tables: dict[str, int] = {}
+        """The number of rows of each embedding table."""
         self._initializers: dict[str, Any] = {}
         jax.eval_shape(lambda: self._survey(build(nnx.Rngs(0))))
 
@@ -42,11 +49,12 @@ class Blueprint:
 
     def initial(self, seed: int) -> tuple[Arrays, Arrays]:
         """Fresh params and buffers. Adding a layer does not change the others' values."""
-        shapes = self.param_shapes | self.buffer_shapes
-        values = self._from_flax_initializers(seed) | {
-            name: initializer(generator(seed, "init", name), shapes[name].shape)
-            for name, initializer in self._initializers.items()
-        }
+        shapes, values = self.param_shapes | self.buffer_shapes, self._from_flax_initializers(seed)
+        for name, initializer in self._initializers.items():
+            if name in self.tables:
+                values[name] = self._initial_table(seed, name)
+            else:
+                values[name] = initializer(generator(seed, "init", name), shapes[name].shape)
         params = {name: values[name] for name in self.param_shapes}
         return params, {name: values[name] for name in self.buffer_shapes}
 
@@ -84,6 +92,23 @@ class Blueprint:
                 self._initializers[name] = metadata["initializer"]
             if metadata.get("full_precision"):
                 self.full_precision.add(name)
+            if metadata.get("is_table"):
+                self.tables[name] = value.shape[0]
+
+    def _initial_table(self, seed: int, name: str) -> Any:
+        """Each block has its own stream, so a host draws only its rows, and all layouts agree."""
+        rows, width = shape = self.param_shapes[name].shape
+
+        def draw(block: int) -> np.ndarray:
+            count = min(_ROWS_A_DRAW, rows - block * _ROWS_A_DRAW)
+            values = self._initializers[name](generator(seed, "init", name, block), (count, width))
+            return np.asarray(values, np.float32)
+
+        def blocks(numbers: range) -> Iterator[np.ndarray]:
+            with ThreadPoolExecutor() as pool:
+                yield from pool.map(draw, numbers)
+
+        return from_blocks(shape, np.float32, _ROWS_A_DRAW, blocks).whole_if_small()
 
     def _from_flax_initializers(self, seed: int) -> Arrays:
         """The variables of stock Flax layers, which only JAX's slower samplers can draw."""

@@ -75,3 +75,13 @@ def parameter(
     """
     value = jax.ShapeDtypeStruct(shape, np.float32)
     return kind(value, initializer=initializer, full_precision=full_precision)
+
+
+def table(rows: int, width: int, initializer: Initializer) -> Any:
+    """Declares an embedding table, of which the model sees only what `Task.lookups` names.
+
+    It is split by row over all devices, and drawn and saved a chunk at a time. So the
+    initializer gets blocks of rows, and must not depend on their count.
+    """
+    value = jax.ShapeDtypeStruct((rows, width), np.float32)
+    return nnx.Param(value, initializer=initializer, is_table=True)

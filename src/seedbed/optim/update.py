@@ -59,10 +59,19 @@ class Updater:
         rate: Array,
         warmup: Warmup | None = None,
     ) -> Updated:
+        gradients, measured = self.clip(params, gradients)
+        return Updated(*self.apply(params, slots, gradients, rate, warmup), measured)
+
+    def clip(self, params: Arrays, gradients: Arrays) -> tuple[Arrays, Array]:
+        """Also gives `gradient_squares`. A table may stand as its distinct rows' gradients."""
         for decay in (self.decay, self._kernel_l2):
             gradients = decay.add("l2_loss", gradients, params)
-        measured = squares(gradients)
-        gradients = self.decay.add("coupled", self._clipped(gradients), params)
+        return self._clipped(gradients), squares(gradients)
+
+    def apply(
+        self, params: Arrays, slots: Any, clipped: Arrays, rate: Array, warmup: Warmup | None
+    ) -> tuple[Arrays, Any]:
+        gradients = self.decay.add("coupled", {path: clipped[path] for path in params}, params)
         optimizer = self.config.build_during(warmup or Warmup(), rate)
         updates, slots = optimizer.update(gradients, slots, params)
         updates = self.decay.add("decoupled", updates, params, -rate)
@@ -71,7 +80,7 @@ class Updater:
         params = optax.apply_updates(params, updates)
         for path, decay_rate in self._late_rates.items():
             params[path] *= 1 - rate * self._rate_scales.get(path, 1) * decay_rate
-        return Updated(params, slots, measured)
+        return params, slots
 
     def _clipped(self, gradients: Arrays) -> Arrays:
         if limit := self.config.clip_value:

@@ -99,6 +99,23 @@ RECIPES = {
         "seedbed.recipes.sequence:reformer_imagenet64",
         "Trax's Reformer on ImageNet64, at 12,288 tokens an image, with causal LSH.",
     ),
+    "quick_dlrm": Recipe(
+        "seedbed.recipes.ranking:quick_dlrm",
+        "A small DLRM for click logs, or any table with a label of 0 or 1; seconds on a CPU.",
+    ),
+    "quick_dcn": Recipe(
+        "seedbed.recipes.ranking:quick_dcn", "The same with two low-rank cross layers."
+    ),
+    "dlrm_criteo": Recipe(
+        "seedbed.recipes.ranking:dlrm_criteo",
+        "Model Garden's DLRM for Criteo's terabyte of logs, with 48 GB of embeddings.",
+    ),
+    "dcn_criteo": Recipe(
+        "seedbed.recipes.ranking:dcn_criteo", "The same with a full-rank cross layer."
+    ),
+    "dlrm_criteo_small": Recipe(
+        "seedbed.recipes.ranking:dlrm_criteo_small", "Its DLRM at width 8, with 6 GB of embeddings."
+    ),
 }
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from seedbed.config.inspection import differences
 from seedbed.config.validation import overridden
 from seedbed.data.source import Source
@@ -34,7 +36,13 @@ from seedbed.training.experiment import Experiment
 from seedbed.training.folder import RunFolder, Step
 from seedbed.training.history import read_rows
 from seedbed.training.network import Network
-from seedbed.training.state import TrainState, from_named_arrays, laid_out, weights_in
+from seedbed.training.state import (
+    TrainState,
+    from_named_arrays,
+    laid_out,
+    refuse_a_misfit,
+    weights_in,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +51,8 @@ Weights = Literal["ema", "raw"]
 _TRAINING_ONLY = (
     *("train.steps", "train.epochs", "train.remat", "train.steps_per_dispatch"),
     *("train.loss_scale", "train.initial_loss_scale", "train.loss_scale_growth"),
-    *("optimizer", "schedule", "ema", "recovery", "checkpoint", "log", "callbacks", "profile"),
-    *("init", "imported", "eval.every", "data.train_examples"),
+    *("optimizer", "schedule", "embeddings", "ema", "recovery", "checkpoint", "log"),
+    *("callbacks", "profile", "init", "imported", "eval.every", "data.train_examples"),
 )
 
 
@@ -202,7 +210,9 @@ class Run:
     def export(self, target: str | Location) -> Location:
         """Writes the parameters and buffers as safetensors, each under its path in the model."""
         about = {"step": self.step, "weights": self.weights, "labels": self.labels}
-        arrays = self._state.params | self._state.buffers
+        state, blueprint = self._state, self._network.blueprint
+        arrays = state.params | state.buffers
+        arrays |= {path: np.asarray(arrays[path])[:rows] for path, rows in blueprint.tables.items()}
         return write_safetensors(target, arrays, about | {"config": self.config.to_yaml()})
 
     def _configure(self, stored: Experiment, overrides: Sequence[str]) -> None:
@@ -227,12 +237,26 @@ class Run:
         self._hold(weights_in(checkpoint.arrays, averaged=self.weights == "ema"))
 
     def _hold(self, weights: Arrays) -> None:
+        """The weights reach the devices when they are first used: `train` also returns a run."""
         vars(self).pop("model", None)
         blueprint, layout = self._network.blueprint, self._network.layout
-        shapes = laid_out(TrainState(blueprint.param_shapes, blueprint.buffer_shapes), layout)
+        shapes = TrainState(blueprint.param_shapes, blueprint.buffer_shapes)
+        shapes = laid_out(shapes, layout, blueprint.tables)
         kinds = dict.fromkeys(shapes.buffers, "buffers")
         arrays = {f"{kinds.get(path, 'params')}/{path}": x for path, x in weights.items()}
-        self._state = from_named_arrays(shapes, arrays, layout)
+        refuse_a_misfit(shapes, arrays, blueprint.tables)
+
+        @functools.cache
+        def placed() -> TrainState:
+            state = from_named_arrays(shapes, arrays, layout, blueprint.tables)
+            arrays.clear()
+            return state
+
+        self._placed = placed
+
+    @property
+    def _state(self) -> TrainState:
+        return self._placed()
 
     def _about(self) -> Scores:
         scaled = {} if self.temperature == 1 else {"temperature": self.temperature}

@@ -37,14 +37,17 @@ def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
     for key, rules in rule_lists.items():
         paths = {
             "optimizer.frozen": blueprint.param_shapes | blueprint.buffer_shapes,
-            "mesh.rules": blueprint.param_shapes,
-        }.get(key, learner.trained_shapes)
+            "mesh.rules": blueprint.param_shapes.keys() - learner.tables.keys(),
+        }.get(key, learner.trained_shapes.keys() - set(learner.sparse))
         are_frozen = ", or only of frozen ones" if optimizer.frozen else ""
+        are_frozen += ", or only of tables, which it does not reach" if learner.sparse else ""
         for index in idle_rules(rules, paths):
             yield (
                 f"{key}.{index} has no effect: {rules[index].pattern} is the first match of no "
                 f"parameter's whole path{are_frozen}. `seedbed check` lists the paths."
             )
+    if experiment.embeddings and not learner.sparse:
+        yield "embeddings has no effect: the model trains no embedding table."
     if experiment.train.precision == "float16" and experiment.train.loss_scale is None:
         yield "float16 without loss scaling loses small gradients. Set train.loss_scale=dynamic."
     if experiment.train.remat and not learner.blueprint.has_segments:
@@ -79,6 +82,9 @@ def _of_the_length(experiment: Experiment, clock: Clock) -> Iterator[str]:
         "the end of ema.mean_until": experiment.ema.mean_until if experiment.ema else 0,
     }
     milestones, end = experiment.schedule.milestones(clock), clock.total_steps
+    if experiment.embeddings and (schedule := experiment.embeddings.schedule):
+        schedule.rate(0, clock)
+        milestones |= {f"{k} for embeddings": x for k, x in schedule.milestones(clock).items()}
     for name, step in (milestones | {k: clock.steps(x) for k, x in stated.items()}).items():
         if step > end:
             yield f"The run ends at step {end}, and never reaches {name} (step {step})."

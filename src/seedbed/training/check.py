@@ -38,6 +38,8 @@ class CheckReport:
     memory_bytes: dict[str, int]
     """The compiler's account of one step on each of this machine's devices."""
     frozen_parameters: int = 0
+    embedding_learning_rate: dict[int, float] = dataclasses.field(default_factory=dict)
+    """Like `learning_rate`, where tables are updated sparsely."""
 
     def to_tree(self) -> dict[str, Any]:
         tensors = {name: tensor._asdict() for name, tensor in self.tensors.items()}
@@ -49,32 +51,31 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
     length_is_known = experiment.train.steps or experiment.data.train_examples
     clock = experiment.clock() if lr_at or length_is_known else None
     warn_of_idle_settings(experiment, learner, clock)
-    rates = {}
+    rates, table_rates = {}, {}
     if clock:
         usual = (0, clock.steps(experiment.schedule.warmup), clock.total_steps - 1)
         rates = {n: experiment.schedule.rate(n, clock) for n in lr_at or sorted(usual)}
+        if learner.sparse:
+            schedule = experiment.embedding_schedule
+            usual = (0, clock.steps(schedule.warmup), clock.total_steps - 1)
+            table_rates = {n: schedule.rate(n, clock) for n in lr_at or sorted(usual)}
 
-    step, state, decay = (
-        CompiledStep(learner, will_run=False),
-        learner.state_shapes,
-        learner.updater.decay_rates,
-    )
+    step, decay = CompiledStep(learner, will_run=False), learner.updater.decay_rates
     memory, flops = step.memory(), step.flops()
-    trained = learner.trained_shapes
+    params, trained = learner.blueprint.param_shapes, learner.trained_shapes
     return CheckReport(
         parameters=sum(x.size for x in trained.values()),
-        frozen_parameters=sum(x.size for name, x in state.params.items() if name not in trained),
-        decayed_parameters=sum(state.params[name].size for name in decay),
-        buffers=sum(x.size for x in state.buffers.values()),
-        tensors={
-            n: Tensor(x.shape, decay.get(n, 0), n not in trained) for n, x in state.params.items()
-        },
+        frozen_parameters=sum(x.size for name, x in params.items() if name not in trained),
+        decayed_parameters=sum(params[name].size for name in decay),
+        buffers=sum(x.size for x in learner.blueprint.buffer_shapes.values()),
+        tensors={n: Tensor(x.shape, decay.get(n, 0), n not in trained) for n, x in params.items()},
         batch={
             n: (experiment.train.batch_size, *x.shape[1:]) for n, x in step.batch_shapes.items()
         },
         steps=clock.total_steps if clock else None,
         steps_per_epoch=clock.steps_per_epoch if clock else None,
         learning_rate=rates,
+        embedding_learning_rate=table_rates,
         flops_per_step=flops and (flops + _in_loops(learner)) * experiment.train.microbatches,
         memory_bytes=memory | {"total": sum(memory.values())},
     )

@@ -17,7 +17,7 @@ from seedbed.task import Task
 from seedbed.training.state import TrainState, shardings_of
 from seedbed.training.step import Learner, Measured, Turn
 
-_TURN = Turn(np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32))
+_TURN = Turn(np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32), np.float32)
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 # It compiles in half the time, and needs the same memory.
@@ -67,7 +67,7 @@ class CompiledStep:
         state = self._learner.state_shapes
         return {
             "weights": _bytes_a_device((state.params, state.buffers)),
-            "optimizer": _bytes_a_device((state.optimizer, state.ema)),
+            "optimizer": _bytes_a_device((state.optimizer, state.ema, state.table_sums)),
             "batch": _bytes_a_device(self.batch_shapes) * self.capacity,
             "scratch": getattr(self._compiled.memory_analysis(), "temp_size_in_bytes", 0),
         }

@@ -17,6 +17,7 @@ from seedbed.optim import OptimizerConfig, Schedule
 from seedbed.optim.averaging import EmaConfig
 from seedbed.optim.loss_scale import MAX_SCALE
 from seedbed.optim.optimizers import Sgd
+from seedbed.optim.sparse import EmbeddingsConfig
 from seedbed.task import TaskConfig
 from seedbed.training.profiling import ProfileConfig
 from seedbed.training.recovery import RecoveryConfig
@@ -149,6 +150,10 @@ class Experiment(Config):
     train: TrainConfig = setting("The run's length and batch size.")
     optimizer: OptimizerConfig = setting("With weight decay.", default=Sgd())
     schedule: Schedule = setting("The learning rate over time.")
+    embeddings: EmbeddingsConfig | None = setting(
+        "Update only the table rows that a batch reads. Unset: `optimizer` updates whole tables.",
+        default=None,
+    )
     ema: EmaConfig | None = setting(
         "Keep an average of the weights, which evaluation then uses.", default=None
     )
@@ -173,7 +178,7 @@ class Experiment(Config):
         return dump_yaml(self.to_tree())
 
     def splits(self) -> Splits:
-        return Splits(self.data, self.task.records_of)
+        return Splits(self.data, self.task.reader(self.data.train))
 
     def clock(self) -> Clock:
         examples = self.data.train_examples
@@ -189,6 +194,10 @@ class Experiment(Config):
         if steps > MAX_STEPS:
             raise ConfigError(f"train.epochs comes to more than {MAX_STEPS:,} steps. Lower it.")
         return Clock(steps, per_epoch)
+
+    @property
+    def embedding_schedule(self) -> Schedule:
+        return (self.embeddings and self.embeddings.schedule) or self.schedule
 
     @property
     def eval_batch_size(self) -> int:

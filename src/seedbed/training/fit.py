@@ -116,10 +116,17 @@ class _Search:
             learner = Learner(self.variant(microbatches, remat), self._layout)
             parts = CompiledStep(learner, will_run=False).memory()
             if memory.shares_host_memory():
-                saving = parts["weights"] + parts["optimizer"]
+                saving = parts["weights"] + parts["optimizer"] - _bytes_of_sparse_tables(learner)
                 parts["host"] = _BATCHES_ON_THE_HOST * parts["batch"] + saving
             self._measured[microbatches, remat] = parts
         return self._measured[microbatches, remat]
+
+
+def _bytes_of_sparse_tables(learner: Learner) -> int:
+    """On each device. They are saved without a copy."""
+    state = learner.state_shapes
+    tables = [*(state.params[path] for path in learner.sparse), *(state.table_sums or {}).values()]
+    return sum(x.size * x.dtype.itemsize for x in tables) // len(learner.layout.devices)
 
 
 def _with_small_evaluation_batches(experiment: Experiment) -> Experiment:

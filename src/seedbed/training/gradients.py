@@ -1,5 +1,6 @@
 """The loss and the gradients of one batch, in one pass or in several."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.metrics.base import add_states
 from seedbed.nn import Arrays, Mode
+from seedbed.optim.sparse import RowGradient
 from seedbed.training.experiment import TrainConfig
 from seedbed.training.network import Network
 from seedbed.training.state import TrainState
@@ -18,50 +20,69 @@ from seedbed.training.state import TrainState
 class Passed(NamedTuple):
     terms: dict[str, Array]
     gradients: Arrays
-    """Of the parameters that are trained."""
+    """Of the parameters that are trained. A sparse table's is a `RowGradient`."""
     buffers: Arrays
     scores: dict[str, Mean]
 
 
 class Differentiator:
-    def __init__(self, network: Network, config: TrainConfig) -> None:
-        self._network, self._config = network, config
+    def __init__(self, network: Network, config: TrainConfig, sparse: Collection[str] = ()) -> None:
+        self._network, self._config, self._sparse = network, config, sparse
 
     def __call__(self, state: TrainState, batch: Batch, key: Array, scale: Any) -> Passed:
         """The gradients are those of the loss times `scale`."""
-        count, layout = self._config.microbatches, self._network.layout
+        network, count = self._network, self._config.microbatches
+        layout = network.layout
         if count == 1:
-            return self._pass(state, layout.constrain(batch, layout.rows), key, scale, None)
-        parts = {name: x.reshape(count, -1, *x.shape[1:]) for name, x in batch.items()}
-        parts = layout.constrain(parts, layout.sharding(None, "data"))
+            batch = layout.constrain(batch, layout.rows)
+            ids = network.task.lookups(batch)
+            passed = self._pass(state, network.rows_at(state.params, ids), batch, key, scale, None)
+        else:
+            parts = {name: x.reshape(count, -1, *x.shape[1:]) for name, x in batch.items()}
+            parts = layout.constrain(parts, layout.sharding(None, "data"))
+            ids = jax.vmap(network.task.lookups)(parts)  # Here, so that no loop holds a table.
+            passed = self._passes(state, network.rows_at(state.params, ids), parts, key, scale)
+        of_tables = {
+            path: self._of_table(path, state.params[path], rows, passed.gradients[path])
+            for path, rows in network.blueprint.trainable(ids).items()
+        }
+        return passed._replace(gradients=passed.gradients | of_tables)
 
-        def weights_of(part: Batch) -> dict[str, Array]:
-            params = self._network.looked_up(state.params, part)
-            terms, _, _ = self._loss(params, state.buffers, part, key)
+    def _passes(
+        self, state: TrainState, rows: Arrays, parts: Batch, key: Array, scale: Any
+    ) -> Passed:
+        def weights_of(inputs: tuple[Arrays, Batch]) -> dict[str, Array]:
+            terms, _, _ = self._loss(state.params | inputs[0], state.buffers, inputs[1], key)
             return {name: term.weight for name, term in terms.items()}
 
         # Each term is divided by the whole batch's weight, since a mean of means is wrong when the
         # parts hold different numbers of targets. The compiler drops this forward pass, unless a
         # weight depends on the model's outputs.
-        weights = {name: x.sum() for name, x in lax.map(weights_of, parts).items()}
+        weights = {name: x.sum() for name, x in lax.map(weights_of, (rows, parts)).items()}
 
-        def add_part(gradients: Arrays, part: Batch) -> tuple[Arrays, Any]:
-            passed = self._pass(state, part, key, scale, weights)
-            return add_states(gradients, passed.gradients), passed._replace(gradients={})
+        def add_part(total: Arrays, inputs: tuple[Arrays, Batch]) -> tuple[Arrays, Any]:
+            passed = self._pass(state, *inputs, key, scale, weights)
+            own = {path: passed.gradients.pop(path) for path in total}
+            return add_states(total, own), passed  # The gradients that it keeps are of rows.
 
         trainable = self._network.blueprint.trainable
-        zeros = jax.tree.map(jnp.zeros_like, trainable(state.params))
-        gradients, by_part = lax.scan(add_part, zeros, parts)
+        zeros = {p: jnp.zeros_like(x) for p, x in trainable(state.params).items() if p not in rows}
+        gradients, by_part = lax.scan(add_part, zeros, (rows, parts))
         terms, scores = jax.tree.map(jnp.sum, (by_part.terms, by_part.scores))
         # Every pass starts from the step's statistics, so that they move once a step.
         moved = {path: x.mean(0).astype(x.dtype) for path, x in trainable(by_part.buffers).items()}
-        return Passed(terms, gradients, state.buffers | moved, scores)
+        return Passed(terms, gradients | by_part.gradients, state.buffers | moved, scores)
 
     def _pass(
-        self, state: TrainState, batch: Batch, key: Array, scale: Any, weights: Arrays | None
+        self,
+        state: TrainState,
+        rows: Arrays,
+        batch: Batch,
+        key: Array,
+        scale: Any,
+        weights: Arrays | None,
     ) -> Passed:
-        network, layout = self._network, self._network.layout
-        params = network.looked_up(state.params, batch)
+        params, layout = state.params | rows, self._network.layout
 
         def scaled_loss(trained: Arrays) -> tuple[Array, Passed]:
             terms, buffers, scores = self._loss(params | trained, state.buffers, batch, key)
@@ -71,12 +92,22 @@ class Differentiator:
             }
             return scale * sum(shares.values(), jnp.zeros(())), Passed(shares, {}, buffers, scores)
 
-        trainable = network.blueprint.trainable
-        gradients, passed = jax.grad(scaled_loss, has_aux=True)(trainable(params))
-        for table, rows in trainable(network.task.lookups(batch)).items():
-            gradients[table] = jnp.zeros_like(state.params[table]).at[rows].add(gradients[table])
-        at_rest = {path: layout.at_rest(path, x.shape) for path, x in gradients.items()}
-        return passed._replace(gradients=layout.constrain(gradients, at_rest))
+        trained = self._network.blueprint.trainable(params)
+        gradients, passed = jax.grad(scaled_loss, has_aux=True)(trained)
+        for path in sorted(gradients.keys() - rows.keys()):
+            at_rest = layout.at_rest(path, gradients[path].shape)
+            gradients[path] = layout.constrain(gradients[path], at_rest)
+        return passed._replace(gradients=gradients)
+
+    def _of_table(self, path: str, table: Array, ids: Array, of_rows: Array) -> Any:
+        network = self._network
+        if path not in network.blueprint.tables:
+            dense = jnp.zeros_like(table).at[ids].add(of_rows)
+            return network.layout.constrain(dense, network.layout.at_rest(path, table.shape))
+        rows = RowGradient(ids.ravel().astype(jnp.int32), of_rows.reshape(-1, table.shape[1]))
+        if path in self._sparse:
+            return network.layout.constrain(rows, network.layout.replicated).summed()
+        return network.shards.add(jnp.zeros_like(table), *rows)
 
     def _loss(
         self, params: Arrays, buffers: Arrays, batch: Batch, key: Array

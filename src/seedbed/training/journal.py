@@ -9,6 +9,7 @@ from typing import Any
 from seedbed.callbacks import Callback, LiveRun
 from seedbed.checkpoints import Checkpoint
 from seedbed.checkpoints.saver import BackgroundSaver
+from seedbed.chunked import chunks_of
 from seedbed.errors import RunInterruptedError
 from seedbed.scores import Scores, summary
 from seedbed.training.best import Best
@@ -42,7 +43,10 @@ class Journal:
     def score(self, scores: Scores) -> None: ...
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Returns at once, and leaves the writing to a thread."""
+        """Leaves the writing to a thread, and waits only if tables are still on the devices."""
+        for table in checkpoint.chunked.values():
+            for rows in chunks_of(table):
+                table[rows]  # The lead can fetch a chunk only while all hosts do.
 
     def finish_saving(self) -> None: ...
 
@@ -115,8 +119,10 @@ class LeadJournal(Journal):
         self._folder.check_lock()
         self._history.sync()
         self._saver.save(checkpoint)
-        self._saved_at = time.monotonic()
         self._prune()
+        if checkpoint.chunked:
+            self.finish_saving()
+        self._saved_at = time.monotonic()
 
     def finish_saving(self) -> None:
         self._collect(wait=True)

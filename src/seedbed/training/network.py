@@ -8,6 +8,7 @@ from jax import Array
 
 from seedbed.data import Batch
 from seedbed.devices.mesh import Layout
+from seedbed.devices.tables import RowShards
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Arrays, Blueprint, Mode
 from seedbed.task import Task
@@ -20,7 +21,7 @@ class Network:
 
     def __init__(self, experiment: Experiment, layout: Layout) -> None:
         self.task: Task = experiment.task.build()
-        self.layout = layout
+        self.layout, self.shards = layout, RowShards(layout)
         self.blueprint = Blueprint(self.task.build_model, experiment.optimizer.frozen_rules)
         self.eval_dtype = jnp.dtype(experiment.eval.precision or experiment.train.precision)
         self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
@@ -28,7 +29,14 @@ class Network:
 
     def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
         """`params`, with each embedding table cut down to the rows that the batch reads."""
-        return params | {table: params[table][i] for table, i in self.task.lookups(batch).items()}
+        return params | self.rows_at(params, self.task.lookups(batch))
+
+    def rows_at(self, params: Arrays, lookups: Arrays) -> Arrays:
+        tables = self.blueprint.tables
+        return {
+            path: self.shards.take(params[path], ids) if path in tables else params[path][ids]
+            for path, ids in lookups.items()
+        }
 
     def in_precision(self, path: str, x: Array, dtype: Any) -> Array:
         return x if path in self.blueprint.full_precision else _cast(x, dtype)

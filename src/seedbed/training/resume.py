@@ -144,4 +144,5 @@ def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) 
             f"{folder.path}: is at step {checkpoint.step}, past the config's "
             f"{job.clock.total_steps} steps. Make the run longer, or start a new one."
         )
-    refuse_a_misfit(job.learner.state_shapes._replace(ema=None, loss_scale=None), checkpoint.arrays)
+    needed = job.learner.state_shapes._replace(ema=None, loss_scale=None)
+    refuse_a_misfit(needed, checkpoint.arrays, job.learner.tables)

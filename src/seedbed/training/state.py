@@ -7,9 +7,15 @@ from typing import Any, NamedTuple
 import jax
 
 from seedbed.devices.mesh import Layout
+from seedbed.devices.tables import RowShards
 from seedbed.errors import InputError, some_of
 from seedbed.nn import Arrays
 from seedbed.optim.loss_scale import LossScale
+
+Tables = Mapping[str, int]
+"""The true number of rows of each embedding table, by path."""
+
+_NO_TABLES: Tables = {}
 
 
 class TrainState(NamedTuple):
@@ -18,6 +24,8 @@ class TrainState(NamedTuple):
     optimizer: Any = None
     ema: Arrays | None = None
     loss_scale: LossScale | None = None
+    table_sums: Arrays | None = None
+    """Sparse Adagrad's."""
 
     def averaged(self) -> "TrainState":
         """The weights alone, with their average in place of each that has one."""
@@ -28,12 +36,14 @@ class TrainState(NamedTuple):
         return TrainState(params, {path: others.get(path, x) for path, x in self.buffers.items()})
 
 
-def laid_out(shapes: TrainState, layout: Layout) -> TrainState:
+def laid_out(shapes: TrainState, layout: Layout, tables: Tables = _NO_TABLES) -> TrainState:
     """Gives each shape its sharding. What has a parameter's path and shape lies as that does."""
 
     def with_sharding(keys: Any, leaf: Any) -> jax.ShapeDtypeStruct:
         path = getattr(keys[-1], "key", None)
         follows = path in shapes.params and shapes.params[path].shape == leaf.shape
+        if follows and path in tables:
+            return RowShards(layout).padded(leaf)
         sharding = layout.at_rest(str(path), leaf.shape) if follows else layout.replicated
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
@@ -59,6 +69,15 @@ def named_arrays(state: TrainState) -> Arrays:
     return arrays
 
 
+def gathered(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
+    """`named_arrays` off the devices, for the lead. Every host must call it."""
+    rows, shards = _true_rows(state, tables), RowShards(layout)
+    return {
+        name: shards.gather(x, rows[name]) if name in rows else layout.gather(x)
+        for name, x in named_arrays(state).items()
+    }
+
+
 def weights_in(arrays: Mapping[str, Any], averaged: bool) -> Arrays:
     """A checkpoint's parameters and buffers by path; if `averaged`, any average in their place."""
     kinds = ("params", "buffers", "ema") if averaged else ("params", "buffers")
@@ -70,12 +89,15 @@ def weights_in(arrays: Mapping[str, Any], averaged: bool) -> Arrays:
     }
 
 
-def refuse_a_misfit(like: TrainState, arrays: Mapping[str, Any]) -> None:
-    wanted = named_arrays(like)
+def refuse_a_misfit(
+    like: TrainState, arrays: Mapping[str, Any], tables: Tables = _NO_TABLES
+) -> None:
+    wanted = {name: leaf.shape for name, leaf in named_arrays(like).items()}
+    wanted |= {name: (rows, *wanted[name][1:]) for name, rows in _true_rows(like, tables).items()}
     misfits = [
-        f"{name} should be {leaf.shape} but is {arrays[name].shape if name in arrays else 'absent'}"
-        for name, leaf in wanted.items()
-        if name not in arrays or arrays[name].shape != leaf.shape
+        f"{name} should be {shape} but is {arrays[name].shape if name in arrays else 'absent'}"
+        for name, shape in wanted.items()
+        if name not in arrays or arrays[name].shape != shape
     ]
     parts = ("params/", "buffers/")
     misfits += [f"{n} has no place" for n in arrays if n.startswith(parts) and n not in wanted]
@@ -86,8 +108,24 @@ def refuse_a_misfit(like: TrainState, arrays: Mapping[str, Any]) -> None:
         )
 
 
-def from_named_arrays(like: TrainState, arrays: Mapping[str, Any], layout: Layout) -> TrainState:
+def from_named_arrays(
+    like: TrainState, arrays: Mapping[str, Any], layout: Layout, tables: Tables = _NO_TABLES
+) -> TrainState:
     """A state with the structure, shapes and shardings of `like`, on the devices."""
-    refuse_a_misfit(like, arrays)
-    leaves = [layout.place(arrays[name], x.sharding) for name, x in named_arrays(like).items()]
+    refuse_a_misfit(like, arrays, tables)
+    rows, shards = _true_rows(like, tables), RowShards(layout)
+    leaves = [
+        shards.place(arrays[name]) if name in rows else layout.place(arrays[name], x.sharding)
+        for name, x in named_arrays(like).items()
+    ]
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def _true_rows(state: TrainState, tables: Tables) -> dict[str, int]:
+    """By name, for the tables and for all that has their path and shape."""
+    paths = (getattr(keys[-1], "key", "") for keys, _ in jax.tree.leaves_with_path(state))
+    return {
+        name: tables[path]
+        for (name, x), path in zip(named_arrays(state).items(), paths, strict=True)
+        if path in tables and x.shape == state.params[path].shape
+    }

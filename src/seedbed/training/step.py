@@ -10,12 +10,15 @@ import numpy as np
 from jax import Array
 
 from seedbed.data import Batch
+from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
+from seedbed.devices.tables import NO_ROW
 from seedbed.errors import ConfigError
 from seedbed.nn import Arrays
 from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
 from seedbed.optim.optimizers import Warmup
+from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
 from seedbed.optim.update import Updater, squares
 from seedbed.seeding import stable_hash
 from seedbed.training.experiment import Experiment
@@ -38,6 +41,7 @@ class Turn(NamedTuple):
     learning_rate: Any
     ema_decay: Any = 0.0
     warmup: Warmup = Warmup()
+    embedding_rate: Any = 0.0
 
 
 class Measured(NamedTuple):
@@ -61,11 +65,15 @@ class Learner:
         self.trained_shapes = self.blueprint.trainable(self.blueprint.param_shapes)
         if experiment.optimizer.frozen and not self.trained_shapes:
             raise ConfigError("optimizer.frozen leaves nothing to train. Narrow its patterns.")
-        base_rate = experiment.schedule.learning_rate
-        self.updater = Updater(experiment.optimizer, self.trained_shapes, base_rate)
-        self._differentiate = Differentiator(self.network, self.config)
+        self._embeddings = experiment.embeddings or EmbeddingsConfig()
+        self.tables = self.blueprint.tables
+        self.sparse = [*self.blueprint.trainable(self.tables)] if experiment.embeddings else []
+        """The tables of which a step updates only the rows that it reads."""
+        dense, base_rate = self._dense(self.trained_shapes), experiment.schedule.learning_rate
+        self.updater = Updater(experiment.optimizer, dense, base_rate)
+        self._differentiate = Differentiator(self.network, self.config, self.sparse)
         weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
-        self.state_shapes = laid_out(jax.eval_shape(self._completed, weights), layout)
+        self.state_shapes = laid_out(jax.eval_shape(self._completed, weights), layout, self.tables)
 
     def step(
         self, state: TrainState, batch: Batch, key: Array, turn: Turn
@@ -76,26 +84,28 @@ class Learner:
 
         scale = state.loss_scale.scale if state.loss_scale else self.config.scaling or 1.0
         terms, gradients, buffers, scores = self._differentiate(state, batch, key, scale)
-        gradients = {path: x / scale for path, x in gradients.items()}
-        trained, slots, gradient_squares = self.updater(
-            self.blueprint.trainable(state.params),
-            state.optimizer,
-            gradients,
-            turn.learning_rate,
-            turn.warmup,
+        ids = {path: gradients[path].ids for path in self.sparse}
+        gradients = {p: (x.values if p in ids else x) / scale for p, x in gradients.items()}
+        gradients, gradient_squares = self.updater.clip(state.params, gradients)
+        trained, slots = self.updater.apply(
+            self._dense(state.params), state.optimizer, gradients, turn.learning_rate, turn.warmup
         )
         params = state.params | trained
         if (l2 := self.updater.l2_loss(state.params)) is not None:
             terms["l2"] = l2
         ema = state.ema and averaged(state.ema, params | buffers, turn.ema_decay)
-        new = TrainState(params, buffers, slots, ema, state.loss_scale)
+        new = state._replace(params=params, buffers=buffers, optimizer=slots, ema=ema)
 
         if self.config.scaling:  # An overflow skips the update.
             finite = jnp.isfinite(gradient_squares).all() & jnp.isfinite(sum(terms.values()))
-            new = jax.tree.map(functools.partial(jnp.where, finite), new, state)
+            new = jax.tree.map(lambda a, b: a if a is b else jnp.where(finite, a, b), new, state)
+            ids = {path: jnp.where(finite, x, NO_ROW) for path, x in ids.items()}
             if state.loss_scale:
                 growth = self.config.loss_scale_growth
                 new = new._replace(loss_scale=state.loss_scale.after(finite, growth))
+        for path in self.sparse:
+            rows = RowGradient(ids[path], gradients[path])
+            new = self._with_rows_updated(new, path, rows, turn.embedding_rate)
         return new, Measured(terms, gradient_squares, jnp.asarray(scale, jnp.float32), scores)
 
     def initial_state(self, seed: int, loaded: Arrays | None = None) -> TrainState:
@@ -107,34 +117,60 @@ class Learner:
         """An average or a loss scale that the checkpoint lacks starts afresh."""
         fresh: Arrays = {f"ema/{path}": x for path, x in weights_in(arrays, averaged=False).items()}
         fresh |= named_arrays(TrainState({}, {}, loss_scale=self._initial_loss_scale()))
-        return from_named_arrays(self.state_shapes, fresh | dict(arrays), self.layout)
+        return from_named_arrays(self.state_shapes, fresh | dict(arrays), self.layout, self.tables)
+
+    def norm(self, state: TrainState) -> float:
+        """The L2 norm of the parameters, without the sparse tables."""
+        params = {path: x for path, x in state.params.items() if path not in self.sparse}
+        return float(self._norm(params)) if params else 0.0
 
     def inspect(self, state: TrainState) -> tuple[float, list[str]]:
-        """The parameters' L2 norm, and the names of the arrays that are not finite."""
-        norm, finite = jax.device_get(self._inspect(state))
+        """`norm`, and the names of the arrays that are not finite."""
+        finite = jax.device_get(self._are_finite(state))
         names = named_arrays(self.state_shapes)
-        return float(norm), [name for name, sound in zip(names, finite, strict=True) if not sound]
+        return self.norm(state), [name for name, ok in zip(names, finite, strict=True) if not ok]
 
     @functools.cached_property
-    def _inspect(self) -> Any:
-        def inspect(state: TrainState) -> tuple[Array, Array]:
-            finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]
-            return jnp.sqrt(squares(state.params).sum()), jnp.stack(finite)
+    def _norm(self) -> Any:
+        return jax.jit(lambda x: jnp.sqrt(squares(x).sum()), out_shardings=self.layout.replicated)
 
-        return jax.jit(inspect, out_shardings=self.layout.replicated)
+    @functools.cached_property
+    def _are_finite(self) -> Any:
+        def are_finite(state: TrainState) -> Array:
+            # A sum shows any NaN or infinity, and needs no mask of a table's size.
+            return jnp.stack([jnp.isfinite(leaf.sum()) for leaf in jax.tree.leaves(state)])
+
+        return jax.jit(are_finite, out_shardings=self.layout.replicated)
+
+    def _dense(self, params: Arrays) -> Arrays:
+        return {p: x for p, x in self.blueprint.trainable(params).items() if p not in self.sparse}
+
+    def _with_rows_updated(
+        self, state: TrainState, path: str, rows: RowGradient, rate: Array
+    ) -> TrainState:
+        all_sums = state.table_sums or {}
+        table, sums = self._embeddings.update(
+            state.params[path], all_sums.get(path), rows, rate, self.network.shards
+        )
+        state = state._replace(params=state.params | {path: table})
+        return state if sums is None else state._replace(table_sums=all_sums | {path: sums})
 
     def _from_weights(self, arrays: Arrays) -> TrainState:
         like = TrainState(self.state_shapes.params, self.state_shapes.buffers)
         shardings = shardings_of(self.state_shapes)
         complete = jax.jit(self._completed, out_shardings=shardings, donate_argnums=0)
-        return complete(from_named_arrays(like, arrays, self.layout))
+        weights = from_named_arrays(like, arrays, self.layout, self.tables)
+        with runtime.outside_the_heap():
+            return complete(weights)
 
     def _completed(self, weights: TrainState) -> TrainState:
-        params, buffers = map(self.blueprint.trainable, (weights.params, weights.buffers))
+        params, buffers = self._dense(weights.params), self.blueprint.trainable(weights.buffers)
+        sums = self._embeddings.initial_sums({path: weights.params[path] for path in self.sparse})
         return weights._replace(
             optimizer=self.updater.initial_slots(params),
             ema=self._ema.initial(params, buffers) if self._ema else None,
             loss_scale=self._initial_loss_scale(),
+            table_sums=sums or None,
         )
 
     def _initial_loss_scale(self) -> LossScale | None:

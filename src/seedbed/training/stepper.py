@@ -16,7 +16,7 @@ from seedbed.training.initial import initial_weights
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
-from seedbed.training.state import named_arrays
+from seedbed.training.state import gathered
 from seedbed.training.step import Measured, Turn
 
 logger = logging.getLogger(__name__)
@@ -63,22 +63,22 @@ class Stepper:
     def log_row(self) -> Scores:
         """Losses and scores are means since the last row. The rest is of the latest step."""
         row = self.progress.meter.drain() | self._latest
-        row["l2_params"] = self._learner.inspect(self.state)[0]
+        row["l2_params"] = self._learner.norm(self.state)
         return {"split": "train", **row, "unreadable": len(self.progress.unreadable.indices)}
 
     def checkpoint(self) -> Checkpoint:
-        """Every host must call it. Only the lead gets the arrays."""
+        """Every host must call it. Only the lead gets the arrays; large tables come as read."""
         if broken := self._learner.inspect(self.state)[1]:
             raise self._diverged(f"{broken[0]} is found not to be finite", {}, [])
-        gather = self._learner.layout.gather
-        arrays = {name: gather(x) for name, x in named_arrays(self.state).items()}
+        arrays = gathered(self.state, self._learner.layout, self._learner.tables)
         return Checkpoint(self.progress.step, arrays, self.progress.notes())
 
     def _turn(self, step: int) -> Turn:
         schedule, ema, clock = self._experiment.schedule, self._experiment.ema, self._job.clock
         decay = ema.decay_at(step, clock) if ema else 0.0
         warmup = self._experiment.optimizer.warmup_at(step, schedule, clock)
-        return Turn(self._numbers.of(step), schedule.rate(step, clock), decay, warmup)
+        of_tables = self._experiment.embedding_schedule.rate(step, clock)
+        return Turn(self._numbers.of(step), schedule.rate(step, clock), decay, warmup, of_tables)
 
     def _judge(self, turn: Turn, measured: Measured) -> float:
         progress, recovery = self.progress, self._experiment.recovery
@@ -87,6 +87,8 @@ class Stepper:
         loss, squares = sum(terms.values()), measured.gradient_squares.astype(np.float64)
         norm = math.sqrt(squares.sum())
         self._latest = {"learning_rate": turn.learning_rate, "l2_grads": norm}
+        if self._learner.sparse:
+            self._latest["embedding_learning_rate"] = turn.embedding_rate
 
         fault = recovery.fault_in(loss, progress.step, self._job.clock)
         overflowed = not math.isfinite(loss + norm)

@@ -124,6 +124,7 @@ schedule:
   final_factor: 0.001
   power: 4.0
   cycle: false
+embeddings: null
 ema: null
 mesh:
   model: 1

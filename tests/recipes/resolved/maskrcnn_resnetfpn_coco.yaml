@@ -179,6 +179,7 @@ schedule:
   boundaries: [15000, 20000]
   factors: [0.1, 0.01]
   boundary_keeps_old_rate: true
+embeddings: null
 ema: null
 mesh:
   model: 1

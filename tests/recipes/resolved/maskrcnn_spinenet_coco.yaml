@@ -170,6 +170,7 @@ schedule:
   boundaries: [148160, 157420]
   factors: [0.1, 0.01]
   boundary_keeps_old_rate: true
+embeddings: null
 ema: null
 mesh:
   model: 1

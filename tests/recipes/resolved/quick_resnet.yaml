@@ -128,6 +128,7 @@ schedule:
   final_factor: 0.0
   power: 1.0
   cycle: false
+embeddings: null
 ema: null
 mesh:
   model: 1

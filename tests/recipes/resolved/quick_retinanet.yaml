@@ -135,6 +135,7 @@ schedule:
   decay_length: null
   final_factor: 0.0
   restart: false
+embeddings: null
 ema: null
 mesh:
   model: 1

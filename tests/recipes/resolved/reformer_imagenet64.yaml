@@ -107,6 +107,7 @@ schedule:
   float32_step: false
   first_step: 1
   timescale: null
+embeddings: null
 ema: null
 mesh:
   model: 1

@@ -136,6 +136,7 @@ schedule:
   boundaries: [26334, 30954]
   factors: [0.1, 0.01]
   boundary_keeps_old_rate: true
+embeddings: null
 ema: null
 mesh:
   model: 1

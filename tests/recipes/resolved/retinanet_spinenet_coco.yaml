@@ -127,6 +127,7 @@ schedule:
   boundaries: [147840, 157080]
   factors: [0.1, 0.01]
   boundary_keeps_old_rate: true
+embeddings: null
 ema: null
 mesh:
   model: 1

@@ -148,6 +148,7 @@ schedule:
   final_factor: 0.01
   power: 1.0
   cycle: false
+embeddings: null
 ema: null
 mesh:
   model: 1

@@ -145,6 +145,7 @@ schedule:
   boundaries: [25600000, 28800000]
   factors: [0.1, 0.01]
   boundary_keeps_old_rate: true
+embeddings: null
 ema: null
 mesh:
   model: 1

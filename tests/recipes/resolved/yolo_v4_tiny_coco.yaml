@@ -143,6 +143,7 @@ schedule:
   boundaries: [400000, 450000]
   factors: [0.1, 0.01]
   boundary_keeps_old_rate: true
+embeddings: null
 ema: null
 mesh:
   model: 1

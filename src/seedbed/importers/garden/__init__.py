@@ -1,6 +1,6 @@
 """TensorFlow Model Garden's YAML: a full dump, or the overrides of a named experiment."""
 
-from seedbed.importers.garden.bases import BASES, DETECTORS
+from seedbed.importers.garden.bases import BASES, DETECTORS, RANKERS
 from seedbed.importers.garden.classification import read_classification
 from seedbed.importers.garden.detection import read_detection
 from seedbed.importers.garden.detection_inputs import read_detection_inputs
@@ -8,6 +8,11 @@ from seedbed.importers.garden.experiments import choose_base
 from seedbed.importers.garden.inputs import read_inputs
 from seedbed.importers.garden.optimizers import read_optimizer
 from seedbed.importers.garden.parse import leaves, owns, parse, recognises
+from seedbed.importers.garden.ranking import (
+    read_ranking,
+    read_ranking_inputs,
+    read_ranking_optimizers,
+)
 from seedbed.importers.garden.restrictions import check_restrictions
 from seedbed.importers.garden.schedules import read_schedule
 from seedbed.importers.garden.trainer import read_runtime, read_trainer
@@ -21,6 +26,7 @@ _TASK_READERS = {
     **dict.fromkeys(DETECTORS, (read_detection, read_detection_inputs)),
     "yolo_darknet": (read_yolo, read_yolo_inputs),
     "yolo_v4_coco": (read_fork, read_fork_inputs),
+    **dict.fromkeys(RANKERS, (read_ranking, read_ranking_inputs)),
 }
 
 __all__ = ["NAME", "owns", "parse", "read", "recognises"]
@@ -31,7 +37,8 @@ def read(ledger: Ledger, base: str | None, text: str) -> str:
     base = choose_base(ledger, base, text)
     ledger.defaults = {".".join(path): value for path, value in leaves(BASES[base])}
     task = _TASK_READERS.get(base, (read_classification, read_inputs))
-    for step in (read_runtime, *task, read_trainer, read_schedule, read_optimizer):
+    updates = (read_ranking_optimizers,) if base in RANKERS else (read_schedule, read_optimizer)
+    for step in (read_runtime, *task, read_trainer, *updates):
         with ledger.collecting_mistakes():
             step(ledger[""])
     with ledger.collecting_mistakes():

@@ -14,6 +14,18 @@ _ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_
 DARKNET_ACTIVATIONS = _ACTIVATIONS | {"leaky": "leaky_relu"}
 TRUNCATED = {"distribution": "truncated_normal"}
 LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
+INITIALIZERS: dict[str, dict[str, Any]] = {
+    "random_uniform": {"scale": 0.05**2 / 3, "fan": "none", "distribution": "uniform"},
+    "random_normal": {"scale": 0.05**2, "fan": "none"},
+    "zeros": {"scale": 0},
+    "glorot_uniform": {"scale": 1, "fan": "average", "distribution": "uniform"},
+    "glorot_normal": {"scale": 1, "fan": "average", **TRUNCATED},
+    "he_uniform": {"scale": 2, "fan": "in", "distribution": "uniform"},
+    "he_normal": {"scale": 2, "fan": "in", **TRUNCATED},
+    "lecun_normal": LECUN,
+    "VarianceScaling": LECUN,
+    "variance_scaling": LECUN,
+}
 
 
 def read_kind(model: Section, *supported: str) -> str:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from seedbed.importers.garden.backbones import (
-    LECUN,
-    TRUNCATED,
+    INITIALIZERS,
     read_convolutional,
     read_freezing,
     read_input_size,
@@ -16,18 +15,6 @@ from seedbed.importers.garden.vit import read_vit
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL, SHARDING
 
-_INITIALIZERS: dict[str, dict[str, Any]] = {
-    "random_uniform": {"scale": 0.05**2 / 3, "fan": "none", "distribution": "uniform"},
-    "random_normal": {"scale": 0.05**2, "fan": "none"},
-    "zeros": {"scale": 0},
-    "glorot_uniform": {"scale": 1, "fan": "average", "distribution": "uniform"},
-    "glorot_normal": {"scale": 1, "fan": "average", **TRUNCATED},
-    "he_uniform": {"scale": 2, "fan": "in", "distribution": "uniform"},
-    "he_normal": {"scale": 2, "fan": "in", **TRUNCATED},
-    "lecun_normal": LECUN,
-    "VarianceScaling": LECUN,
-    "variance_scaling": LECUN,
-}
 _PLUMBING = {
     LABEL: "name logging_dir allow_image_summary",
     SHARDING: "train_input_partition_dims eval_input_partition_dims",
@@ -54,7 +41,7 @@ def read_classification(root: Section) -> None:
     model.put("task.label_offset", "stored")
     read_input_size(model)
     model.copy("dropout_rate", "task.dropout", float)
-    model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", _INITIALIZERS))
+    model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", INITIALIZERS))
     kind = read_kind(model, "resnet", "darknet", "vit")
     if kind == "vit":
         read_vit(model["backbone.vit"])

@@ -8,13 +8,14 @@ from seedbed.importers.garden.bases import BASES, DETECTORS, RESNET_RS
 from seedbed.importers.ledger import Ledger
 
 _A_DETECTOR = "a detector (RetinaNet or Mask R-CNN)"
+_RANKER = "a ranking model (DLRM or DCN)"
 _DETECTORS = {"RetinaNet": "retinanet", "Mask R-CNN": "maskrcnn", _A_DETECTOR: ""}
 # A pattern for the keys that only this kind of model has. The first to match names it.
 _MODELS = {
     "a ResNet with quantisation-aware training (QAT)": r"task\.quantization",
     "a model in the legacy classifier_trainer schema": r"^train_dataset\.",
     "BERT or another text model": r"task\.(hub_module_url|metric_type|model\.encoder)",
-    "a ranking model (DLRM or DCN)": r"model\.(bottom_mlp|vocab_sizes|interaction)",
+    _RANKER: r"model\.((bottom|top)_mlp|vocab_sizes|interaction|embedding_dim)|\.lr_config",
     "Cascade R-CNN": r"\.cascade_(iou_thresholds|class_ensemble)",
     "Mask R-CNN": r"model\.(include_mask|(mask|rpn|detection)_head|roi_)",
     "YOLO": r"smart_bias_lr|model\.(base|filter|anchor_boxes|_?boxes|darknet_based_model)\b",
@@ -47,7 +48,7 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     family = _yolo_experiment(ledger) if model == "YOLO" else None
     named = named or (None if family in BASES else family)
     if (
-        model not in (None, "YOLO", *_DETECTORS)
+        model not in (None, "YOLO", _RANKER, *_DETECTORS)
         or backbone not in (None, *_BACKBONES)
         or named not in (None, *BASES)
     ):
@@ -56,11 +57,14 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
         return base
     if family:
         chosen = named or family
+    elif model == _RANKER:  # The two experiments differ in nothing else.
+        is_dot = ledger["task.model"].get("interaction") in (None, "dot")
+        chosen = named or ("dlrm_criteo" if is_dot else "dcn_criteo")
     elif model is not None or backbone == "spinenet":
         chosen = named or _inferred_detector(ledger, model, backbone)
     else:
         chosen = named or _inferred(ledger, backbone)
-    reason = "a comment in the file names it" if named else "the file's backbone points to it"
+    reason = "a comment in the file names it" if named else "the file's model points to it"
     ledger.assumed["--base"] = chosen, f"The experiment under the file: {reason}."
     return chosen
 

@@ -12,6 +12,7 @@ from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
 from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
 from seedbed.tasks.detection.yolo.config import YoloConfig
+from seedbed.tasks.ranking.config import RankingConfig
 
 MAX_KEYS = 5000
 _OWN_SECTIONS = {"runtime", "trainer", "restrictions", "train_dataset"}
@@ -30,7 +31,7 @@ def recognises(text: str, source: str) -> bool:
 def owns(override: str) -> bool:
     first, *rest = key_of(override)
     if first == "task" and rest:
-        tasks = (ClassificationConfig, RetinaNetConfig, MaskRcnnConfig, YoloConfig)
+        tasks = (ClassificationConfig, RetinaNetConfig, MaskRcnnConfig, YoloConfig, RankingConfig)
         return rest[0] != "type" and not any(rest[0] in task.model_fields for task in tasks)
     return first in _OWN_SECTIONS
 

@@ -42,13 +42,17 @@ def read_source(
     if any(key != data.key("input_path") for key in data.stated("input_path")):
         data.unsupported("input_path", "Seedbed has no weighted mixture of inputs.")
         return None
+    return {"type": files_type, "files": files_at(data, target)}
+
+
+def files_at(data: Section, target: str) -> list[str]:
     written = data.map("input_path", target, str | list[str])
     files = [
         x.strip()
         for each in ([written] if isinstance(written, str) else written)
         for x in each.split(",")
     ]
-    return {"type": files_type, "files": list(filter(None, files))}
+    return list(filter(None, files))
 
 
 def read_batches(root: Section) -> None:
@@ -80,10 +84,13 @@ def _read_validation(data: Section, train: Section, trainer: Section) -> None:
     data.inert("Every example counts, also in the last batch.", "drop_remainder")
     if data.get("drop_remainder", bool):
         data.changed("drop_remainder", "Upstream drops the last partial batch. Seedbed scores it.")
+    read_validation_steps(trainer, size or train.get("global_batch_size", int))
 
+
+def read_validation_steps(trainer: Section, batch_size: int) -> None:
     trainer.map("validation_steps", "eval.max_examples")
     if (steps := trainer.get("validation_steps", int)) > 0:
-        count = steps * (size or train.get("global_batch_size", int))
+        count = steps * batch_size
         trainer.put("eval.max_examples", count or None, "validation_steps")
         note = (
             f"Seedbed scores at most {count:,} examples, each once: all, or a fixed random sample."

@@ -69,6 +69,8 @@ def _scores(task: Section) -> dict[str, str]:
         prefixes = ("", "mask_") if task.get("model.include_mask") else ("",)
         scores = {x + theirs: x + ours for x in prefixes for theirs, ours in _COCO_SCORES.items()}
         return scores | {"validation_loss": "loss"}
+    if task.key("model.vocab_sizes") in task.ledger.defaults:
+        return {"auc": "auc", "accuracy": "accuracy", "validation_loss": "loss"}
     top_k = task.get("evaluation.top_k")
     scores = {"accuracy": "top1", f"top_{top_k}_accuracy": f"top{top_k}", "validation_loss": "loss"}
     return scores | {"globalPR-AUC": "micro_ap", "meanPR-AUC": "macro_ap"}

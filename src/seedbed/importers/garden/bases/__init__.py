@@ -2,6 +2,7 @@
 
 from seedbed.importers.garden.bases.classifiers import CLASSIFIERS, RAND_AUGMENT, RESNET_RS, VIT
 from seedbed.importers.garden.bases.detectors import DETECTORS
+from seedbed.importers.garden.bases.ranking import RANKERS
 from seedbed.importers.garden.bases.shared import RESNET
 from seedbed.importers.garden.bases.yolo import YOLOS
 
@@ -9,6 +10,7 @@ __all__ = [
     "BASES",
     "DETECTORS",
     "RAND_AUGMENT",
+    "RANKERS",
     "RESNET",
     "RESNET_RS",
     "RESTRICTIONS",
@@ -17,7 +19,7 @@ __all__ = [
     "restrictions_of",
 ]
 
-BASES = CLASSIFIERS | DETECTORS | YOLOS
+BASES = CLASSIFIERS | DETECTORS | YOLOS | RANKERS
 RESTRICTIONS = ("task.train_data.is_training != None", "task.validation_data.is_training != None")
 _SAME_LEVELS = tuple(
     f"task.model.{end}_level == task.model.backbone.spinenet.{end}_level" for end in ("min", "max")

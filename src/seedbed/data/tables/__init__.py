@@ -1,0 +1,1 @@
+"""Tables of numbers and categories, read a batch at a time."""

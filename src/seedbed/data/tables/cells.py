@@ -1,0 +1,164 @@
+"""From a column of Arrow's to NumPy, a whole batch at a time."""
+
+import contextlib
+import reprlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seedbed.data.tables.order import mixed
+from seedbed.data.tables.spelling import FLAGS, MISSING, NUMBER
+
+_HEX_DIGITS = np.full(256, 255, np.uint8)
+_HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_MAX_ID = 2**31 - 2
+
+
+class BadCellError(ValueError):
+    def __init__(self, row: int, complaint: str) -> None:
+        super().__init__(complaint)
+        self.row = row
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim(pc.fill_null(column.cast(pa.string()), ""), ' \t\r\n\xa0"\x1a')
+
+
+def numbers(column: pa.Array, decimal_commas: bool, prepared: bool = False) -> np.ndarray:
+    """NaN where there is none. A prepared table also writes that as -1."""
+    values = _floats(column, decimal_commas)
+    cure = "Mend it, or list the column in task.columns.categorical."
+    _refuse(column, np.isinf(values), f"is no finite number. {cure}")
+    _refuse(column, np.abs(values) > np.finfo(np.float32).max, f"is too large for float32. {cure}")
+    if prepared:
+        values = np.where(_flags(pc.equal(as_text(column), "-1")), np.nan, values)
+    return values
+
+
+def labels(column: pa.Array, decimal_commas: bool) -> np.ndarray:
+    words = pc.index_in(pc.utf8_lower(text := as_text(column)), pa.array(list(FLAGS)))
+    digits = pa.array([str(value) for value in FLAGS.values()]).take(words)
+    values = _floats(pc.coalesce(digits, text), decimal_commas, strict=False)
+    _refuse(column, (values != 0) & (values != 1), "is no label. Write 0 or 1, or true or false.")
+    return values
+
+
+def ids(column: pa.Array) -> np.ndarray:
+    """Of a prepared table, where an empty cell and -1 stand for 0."""
+    values = _floats(column, decimal_commas=False, strict=False)
+    values = np.where(np.isnan(values) | (values == -1), 0, values)
+    is_id = (values >= 0) & (values <= _MAX_ID) & (values == np.floor(values))
+    cure = "For a table that is not prepared, set task.columns.prepared=false."
+    _refuse(column, ~is_id, f"is no id from 0 to {_MAX_ID:,}. {cure}")
+    return values.astype(np.uint32)
+
+
+def codes(column: pa.Array) -> np.ndarray:
+    """0 for an empty cell, the value of eight hex digits, and a hash of any other text.
+
+    Stored runs depend on this rule.
+    """
+    values, is_other = _hex_values(text := as_text(column))
+    if is_other.any():
+        distinct = text.filter(is_other).dictionary_encode()
+        # pandas writes whole numbers as 3.0 if any is missing, and True where Arrow has true.
+        words = pc.replace_substring_regex(distinct.dictionary, r"^(-?[0-9]+)[.,]0+$", r"\1")
+        is_flag = pc.match_substring_regex(words, "^(true|false)$", ignore_case=True)
+        words = pc.if_else(is_flag, pc.utf8_lower(words), words)
+        as_hex, is_text = _hex_values(words)
+        values[is_other] = np.where(is_text, _hashes(words), as_hex)[distinct.indices.to_numpy()]
+    return values
+
+
+def times(column: pa.Array, decimal_commas: bool) -> np.ndarray:
+    """Numbers as they are, and dates as seconds."""
+    if not pa.types.is_timestamp(column.type):
+        if np.isfinite(values := _floats(column, decimal_commas, strict=False)).all():
+            return values
+        text = as_text(column)
+        has_zone = pc.match_substring_regex(text, r"[T ][0-9:.]+(Z|[-+][0-9:]+)$")
+        has_hour = pc.match_substring_regex(text, "[T ]")
+        ending = pc.if_else(has_zone, "", pc.if_else(has_hour, "Z", "T00Z"))
+        zoned, kind = pc.binary_join_element_wise(text, ending, ""), pa.timestamp("ns", "UTC")
+        try:
+            column = zoned.cast(kind)
+        except pa.ArrowInvalid:
+            is_bad = ~np.isfinite(values)
+            if 2 * is_bad.sum() > len(is_bad):
+                is_bad = np.array([not _casts(cell, kind) for cell in zoned])
+            _refuse(column, is_bad, "is no time. Write numbers, or dates as 2024-12-31 23:59:59.")
+    _refuse(column, _flags(column.is_null()), "is no time. Fill it in, or remove the row.")
+    per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+    return column.cast(pa.int64()).to_numpy() / per_second
+
+
+def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.ndarray:
+    """NaN for a missing value. A word is refused, or is infinity if not `strict`."""
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    text = as_text(column)
+    with contextlib.suppress(pa.ArrowInvalid):
+        filled = pc.if_else(pc.equal(text, ""), None, text)
+        return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+    if strict and not decimal_commas:
+        is_unclear = pc.match_substring_regex(text, "^[-+]?[1-9][0-9]{0,2},[0-9]{3}$")
+        complaint = "has a comma that may mark decimals or thousands. Write 1.234 or 1234."
+        _refuse(column, _flags(is_unclear), complaint)
+    text = pc.replace_substring(pc.utf8_ltrim(text, "+"), ",", ".")
+    is_number = pc.match_substring_regex(text, f"^{NUMBER}$")
+    values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    is_word = ~_flags(is_number) & ~_flags(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)))
+    if strict:
+        cure = "Mend it, or list the column in task.columns.categorical."
+        _refuse(column, is_word, f"is no number. {cure}")
+    return np.where(is_word, np.inf, values)
+
+
+def _hex_values(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """0 for the cells that are no eight hex digits, and which of those are not empty."""
+    offsets, content = _buffers(text)
+    lengths, values = np.diff(offsets), np.zeros(len(text), np.uint32)
+    rows = np.flatnonzero(lengths == 8)
+    if (offsets[-1] - offsets[0]) == 8 * len(rows):
+        digits = _HEX_DIGITS[content[offsets[0] : offsets[-1]]].reshape(-1, 8)
+    else:
+        digits = _HEX_DIGITS[content[offsets[rows, None] + np.arange(8)]]
+    is_hex = digits.view(np.uint64)[:, 0] & 0xF0F0F0F0F0F0F0F0 == 0
+    values[rows] = (digits[:, ::2] << 4 | digits[:, 1::2]).view(">u4")[:, 0] * is_hex
+    is_other = lengths > 0
+    is_other[rows] = ~is_hex
+    return values, is_other
+
+
+def _hashes(text: pa.Array) -> np.ndarray:
+    """The low 32 bits of mixed(sum of mixed(256 * place + byte + 1)), over the UTF-8 bytes."""
+    offsets, content = _buffers(text)
+    content, offsets = content[offsets[0] : offsets[-1]], offsets - offsets[0]
+    places = np.arange(len(content)) - np.repeat(offsets[:-1], np.diff(offsets))
+    totals = np.zeros(len(content) + 1, np.uint64)
+    np.cumsum(mixed(256 * places + content + 1), out=totals[1:])
+    return mixed(np.diff(totals[offsets])).astype(np.uint32)
+
+
+def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, content = text.buffers()
+    own = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
+    return own, np.frombuffer(content or b"", np.uint8)
+
+
+def _flags(column: pa.Array) -> np.ndarray:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _casts(cell: pa.Scalar, kind: pa.DataType) -> bool:
+    with contextlib.suppress(pa.ArrowInvalid):
+        return cell.cast(kind).is_valid
+    return False
+
+
+def _refuse(column: pa.Array, is_bad: np.ndarray, complaint: str) -> None:
+    if is_bad.any():
+        cell = as_text(column)[row := int(is_bad.argmax())].as_py()
+        raise BadCellError(row, f"{reprlib.repr(cell) if cell else 'an empty cell'} {complaint}")

@@ -1,0 +1,142 @@
+"""CSV and Parquet files, as streams of Arrow columns."""
+
+import abc
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from seedbed.data.tables.cells import as_text
+from seedbed.data.tables.sheet import MAX_COLUMNS, SAMPLE_ROWS, Sheet
+from seedbed.errors import DataError
+
+_BLOCK_BYTES = 2**21
+_PARQUET_ROWS = 2**14
+
+
+class TableFile(abc.ABC):
+    path: Path
+    header: list[str] | None
+    samples: list[list[str]]
+    """The first cells of each column, as text."""
+    declared_text: frozenset[int] = frozenset()
+    """The columns that are no numbers, whatever they look like."""
+    nested: frozenset[int] = frozenset()
+    has_decimal_commas = False
+
+    @abc.abstractmethod
+    def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]: ...
+
+    @abc.abstractmethod
+    def place(self, row: int) -> str:
+        """For a fault. It may read the file up to there."""
+
+
+def open_table(path: Path) -> TableFile:
+    with contextlib.suppress(OSError), path.open("rb") as file:  # A sheet says what is wrong.
+        if file.read(4) == b"PAR1":
+            return _Parquet(path)
+    return _Text(path)
+
+
+class _Text(TableFile):
+    def __init__(self, path: Path) -> None:
+        self.path, self._sheet = path, Sheet(path)
+        self.header, self.has_decimal_commas = self._sheet.header, self._sheet.separator == ";"
+        self.samples = [[row[n] for row in self._sheet.sample] for n in range(self._sheet.width)]
+
+    def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        last_cell = ""
+        try:
+            with self._reader() as reader:
+                for batch in filter(len, reader):
+                    last_cell = batch.columns[-1][-1].as_py()
+                    batch = _without_blank_rows(batch)
+                    yield [batch.column(n) for n in columns]
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            self._sheet.raise_first_fault()
+            cause = str(error)[:200]
+            raise DataError(f"{self.path}: cannot be read as a table: {cause}") from None
+        if "\n" in last_cell or "\r" in last_cell:  # An open quote swallows the rest silently.
+            self._sheet.raise_first_fault()
+
+    def place(self, row: int) -> str:
+        return f"{self.path}:{self._sheet.line_of(row)}"
+
+    def _reader(self) -> pyarrow.csv.CSVStreamingReader:
+        sheet, names = self._sheet, [str(n) for n in range(self._sheet.width)]
+
+        def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+            return "error" if row.text.strip(f' \t"\x1a{sheet.separator}') else "skip"
+
+        return pyarrow.csv.open_csv(
+            pa.input_stream(self.path, compression="gzip" if sheet.is_gzip else None),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+                skip_rows=sheet.first_line - 1,
+                column_names=names,
+                encoding="utf8" if sheet.encoding == "utf-8" else sheet.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=sheet.separator,
+                newlines_in_values=True,
+                invalid_row_handler=skip_if_blank,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+
+class _Parquet(TableFile):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._opened() as file:
+            self.header, types = file.schema_arrow.names, file.schema_arrow.types
+            if len(types) > MAX_COLUMNS:
+                raise DataError(f"{path}: has more than the limit of {MAX_COLUMNS:,} columns.")
+            first = next(file.iter_batches(SAMPLE_ROWS), None)
+            if first is None:
+                raise DataError(f"{path}: has no rows. Add some, or leave it out.")
+        numbers = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+        self.declared_text = frozenset(
+            n for n, kind in enumerate(types) if not any(is_one(kind) for is_one in numbers)
+        )
+        self.samples = []
+        for number, column in enumerate(first.columns):
+            try:
+                self.samples.append(as_text(column).to_pylist())
+            except pa.ArrowException:
+                self.samples.append([])
+                self.nested |= {number}
+
+    def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        with self._opened() as file:
+            names = [file.schema_arrow.names[n] for n in columns]
+            for group in range(file.num_row_groups):  # One by one, or Arrow keeps them all.
+                for batch in file.iter_batches(_PARQUET_ROWS, [group], [*dict.fromkeys(names)]):
+                    yield [batch.column(name) for name in names]
+
+    def place(self, row: int) -> str:
+        return f"{self.path}: row {row + 1}"
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:
+        try:
+            with pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16) as file:
+                yield file
+        except (pa.ArrowException, OSError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise DataError(f"{self.path}: is damaged Parquet ({cause}). Copy it again.") from None
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    filled = pa.repeat(False, len(batch))
+    for column in batch.columns:
+        filled = pc.or_(filled, pc.not_equal(as_text(column), ""))
+        if filled.false_count == 0:
+            return batch
+    return batch.filter(filled)

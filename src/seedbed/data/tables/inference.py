@@ -1,0 +1,147 @@
+"""Finds the schema of a training file, and a schema's columns in any file."""
+
+import re
+
+from seedbed.data.delimited import column_key
+from seedbed.data.tables.files import TableFile
+from seedbed.data.tables.schema import Columns, Schema, criteo_schema
+from seedbed.data.tables.spelling import HASH, is_label, mostly_numbers
+from seedbed.errors import DataError, did_you_mean, some_of
+
+_LABELS = ("label", "click", "clicked", "isclick", "target", "y")
+_ROW_NAMES = r"|id|index|rowid|unnamed[0-9]+|indexlevel[0-9]+"
+_IDS = r"C[0-9]+|.*([-_ .](?i:id)|[a-z]I[dD])"
+
+
+def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
+    """`layout` is what a file without a header is first taken for."""
+    names, is_in_layout = _names(file, layout)
+    label, time = (x and names[_position(file, names, x)] for x in (stated.label, stated.time))
+    label = label or _usual_label(file, names)
+    roles = {
+        names[_position(file, names, name)]: role
+        for role in ("numeric", "categorical", "ignored")
+        for name in getattr(stated, role)
+    }
+    if is_in_layout:
+        usual = dict.fromkeys(layout.numeric, "numeric")
+        roles = usual | dict.fromkeys(layout.categorical, "categorical") | roles
+    for number, name in enumerate(names):
+        roles.setdefault(name, "ignored" if name == time else _usual_role(file, name, number))
+    numeric, categorical = (
+        tuple(name for name in names if roles[name] == role and name != label)
+        for role in ("numeric", "categorical")
+    )
+    if not numeric and not categorical:
+        raise DataError(f"{file.path}: has no column to learn from, beside the label {label}.")
+    prepared = stated.prepared
+    if prepared is None:
+        prepared = is_in_layout and _are_ids(file, names, layout)
+    return Schema(label, numeric, categorical, tuple(names), time, prepared)
+
+
+def positions(file: TableFile, schema: Schema) -> dict[str, int]:
+    """Of the schema's columns. Only the time may be absent."""
+    names = file.header or _borrowed_names(file, schema)
+    wanted = [*[schema.label] * schema.is_labelled, *schema.numeric, *schema.categorical]
+    if schema.time and column_key(schema.time) in map(column_key, names):
+        wanted.append(schema.time)
+    found = {name: _position(file, names, name, name == schema.label) for name in wanted}
+    if nested := [name for name, number in found.items() if number in file.nested]:
+        raise DataError(f"{file.path}: column {nested[0]} holds lists or bytes. Flatten it.")
+    return found
+
+
+def _names(file: TableFile, layout: Schema) -> tuple[list[str], bool]:
+    if len(file.samples) == 1:
+        raise DataError(
+            f"{file.path}: has a single column. Part the cells with commas, semicolons or tabs."
+        )
+    if file.header:
+        return file.header, False
+    if _has_width(file, len(layout.order)) and _holds_labels(file.samples[0]):
+        names = [*layout.order, ""][: len(file.samples)]
+        if _are_hashes(file, names, layout) or _are_ids(file, names, layout):
+            return names, True
+    return [f"column{n + 1}" for n in range(len(file.samples))], False
+
+
+def _borrowed_names(file: TableFile, schema: Schema) -> list[str]:
+    """For a file without a header: the training file's, with its label or without."""
+    inputs = {*schema.numeric, *schema.categorical}
+    criteo, order = criteo_schema(), list(schema.order)
+    choices = [order]
+    if inputs <= set(criteo.order):  # Its files lack the Id of the contest's CSV form.
+        choices = [[schema.label, *criteo.order[1:]], order, list(criteo.order[1:])]
+    choices.append([name for name in order if name != schema.label])
+    for spare in (0, 1):
+        for names in choices:
+            if len(file.samples) == len(names) + spare and _has_width(file, len(names)):
+                return [*names, *[""] * spare]
+    raise DataError(
+        f"{file.path}: has no header and {len(file.samples)} columns, where the training data had "
+        f"{len(order)}: {some_of(order, 8)}. Add a header."
+    )
+
+
+def _position(file: TableFile, names: list[str], name: str, of_label: bool = False) -> int:
+    found = [n for n, x in enumerate(names) if x == name]
+    found = found or [n for n, x in enumerate(names) if x and column_key(x) == column_key(name)]
+    if len(found) > 1:
+        raise DataError(f"{file.path}: has {len(found)} columns called {name}. Rename one.")
+    if not found:
+        cure = " A split without labels is left out with data.test=null, say." * of_label
+        hint = did_you_mean(name, filter(None, names))
+        raise DataError(f"{file.path}: has no column {name}. {hint}{cure}")
+    return found[0]
+
+
+def _usual_label(file: TableFile, names: list[str]) -> str:
+    binary = [
+        name for name, x in zip(names, file.samples, strict=True) if name and _holds_labels(x)
+    ]
+    found = [name for name in names if column_key(name) in _LABELS]
+    if not file.header:
+        found = found or [name for name in binary if name in (names[0], names[-1])]
+    found = [name for name in found if name in binary] or found
+    if len(found) == 1:
+        return found[0]
+    fault = (
+        f"{' and '.join(found)} could each be the label" if found else "no column is called label"
+    )
+    choices = (
+        f"These hold 0 and 1: {some_of(binary, 8)}" if binary else f"It has: {some_of(names, 8)}"
+    )
+    raise DataError(f"{file.path}: {fault}. Set task.columns.label=NAME. {choices}.")
+
+
+def _usual_role(file: TableFile, name: str, number: int) -> str:
+    if number in file.nested or re.fullmatch(_ROW_NAMES, column_key(name)):
+        return "ignored"
+    is_text = number in file.declared_text or re.fullmatch(_IDS, name)
+    return "categorical" if is_text or not mostly_numbers(file.samples[number]) else "numeric"
+
+
+def _holds_labels(cells: list[str]) -> bool:
+    """A few bad ones are faults to name, and no reason to look elsewhere."""
+    return len(cells) - sum(map(is_label, cells)) <= min(
+        len(cells) // 10 + 1, (len(cells) - 1) // 2
+    )
+
+
+def _has_width(file: TableFile, width: int) -> bool:
+    """Or one more, from a separator that ends each line."""
+    return len(file.samples) in (width, width + 1) and not any(map(any, file.samples[width:]))
+
+
+def _share_matching(file: TableFile, names: list[str], layout: Schema, pattern: str) -> float:
+    cells = [x for name in layout.categorical for x in file.samples[names.index(name)][:200] if x]
+    return sum(re.fullmatch(pattern, cell) is not None for cell in cells) / max(len(cells), 1)
+
+
+def _are_hashes(file: TableFile, names: list[str], layout: Schema) -> bool:
+    return _share_matching(file, names, layout, HASH) > 0.9
+
+
+def _are_ids(file: TableFile, names: list[str], layout: Schema) -> bool:
+    return _share_matching(file, names, layout, "-1|[0-9]+") > 0.9

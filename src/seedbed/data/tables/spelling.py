@@ -1,0 +1,31 @@
+"""What a cell's text can stand for. Python and Arrow read these patterns alike."""
+
+import re
+
+NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+HASH = r"[0-9a-fA-F]{8}"
+MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", r"\n")
+"""Among numbers, in any letter case."""
+FLAGS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def looks_numeric(cell: str) -> bool:
+    """Also 1,234.5 and the like, so that they are refused and do not become categories."""
+    return re.fullmatch(f"{NUMBER}|[-+]?[0-9][0-9.,]*(?i:e[-+]?[0-9]+)?", cell[:64]) is not None
+
+
+def is_label(cell: str) -> bool:
+    return cell.lower() in FLAGS or re.fullmatch(r"[01]([.,]0*)?", cell) is not None
+
+
+def mostly_numbers(cells: list[str]) -> bool:
+    """One stray word leaves a column numeric, and is then named as a fault."""
+    filled = [cell for cell in cells if not is_missing(cell)]
+    numbers = sum(map(looks_numeric, filled))
+    if numbers < len(filled) and all(re.fullmatch(HASH, cell) for cell in filled):
+        return False
+    return 2 * numbers >= len(filled)

@@ -1,0 +1,77 @@
+"""DLRM and DCN, for clicks."""
+
+from seedbed.checkpoints import CheckpointConfig
+from seedbed.data.splits import DataConfig
+from seedbed.data.tables.digits import DigitRows
+from seedbed.data.tables.schema import TERABYTE_ROWS
+from seedbed.optim.optimizers import Adam
+from seedbed.optim.schedules import ConstantSchedule, Cosine, Polynomial
+from seedbed.optim.sparse import EmbeddingsConfig
+from seedbed.tasks.ranking.config import RankingConfig
+from seedbed.tasks.ranking.interactions import Cross, Dot, Interaction
+from seedbed.training.experiment import EvalConfig, Experiment, LogConfig, TrainConfig
+
+_CRITEO_EPOCH = 4_195_197_692 // 16_384
+
+
+def quick_dlrm() -> Experiment:
+    return _quick(Dot())
+
+
+def quick_dcn() -> Experiment:
+    return _quick(Cross(layers=2, rank=32))
+
+
+def dlrm_criteo() -> Experiment:
+    return _criteo(Dot(full_matrix=True), (512, 256, 64), (1024, 1024, 512, 256, 1), epochs=1)
+
+
+def dcn_criteo() -> Experiment:
+    return _criteo(Cross(), (512, 256, 64), (1024, 1024, 512, 256, 1), epochs=1)
+
+
+def dlrm_criteo_small() -> Experiment:
+    return _criteo(Dot(full_matrix=True), (64, 32, 8), (64, 32, 1), epochs=2)
+
+
+def _quick(interaction: Interaction) -> Experiment:
+    return Experiment(
+        task=RankingConfig(bins=16, embedding_deviation=0.01, interaction=interaction),
+        data=DataConfig(train=DigitRows(), validation=DigitRows(split="validation")),
+        train=TrainConfig(epochs=3, batch_size=64),
+        optimizer=Adam(),
+        schedule=Cosine(learning_rate=1e-3, warmup="5%"),
+        embeddings=EmbeddingsConfig(schedule=Cosine(learning_rate=0.3, warmup="5%")),
+        eval=EvalConfig(every="25%", batch_size=4096),
+    )
+
+
+def _criteo(
+    interaction: Interaction, bottom: tuple[int, ...], top: tuple[int, ...], epochs: int
+) -> Experiment:
+    of_tables = Polynomial(
+        learning_rate=1.25 * 16_384 / 2048,
+        warmup=8000,
+        decay_start=70_000,
+        decay_length=30_000,
+        power=2,
+        min_rate=0.01,
+    )
+    return Experiment(
+        task=RankingConfig(
+            numeric_inputs=13,
+            table_rows=TERABYTE_ROWS,
+            scaling="log",
+            embedding_width=bottom[-1],
+            bottom_mlp=bottom,
+            interaction=interaction,
+            top_mlp=top,
+        ),
+        train=TrainConfig(steps=epochs * _CRITEO_EPOCH, batch_size=16_384),
+        optimizer=Adam(epsilon=1e-7, epsilon_before_correction=True),
+        schedule=ConstantSchedule(learning_rate=0.001),
+        embeddings=EmbeddingsConfig(schedule=of_tables),
+        eval=EvalConfig(every=epochs * _CRITEO_EPOCH // 2),
+        checkpoint=CheckpointConfig(every=1000, keep_last=5),
+        log=LogConfig(every=1000),
+    )

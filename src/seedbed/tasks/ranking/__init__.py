@@ -1,0 +1,1 @@
+"""Click-through ranking: DLRM and DCN."""

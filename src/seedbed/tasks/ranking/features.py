@@ -1,0 +1,146 @@
+"""What is learned from the training rows, and how a row then becomes the model's input."""
+
+from typing import Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+from jax import Array
+from jaxtyping import Float, Int, UInt32
+
+from seedbed.config import Config, setting
+from seedbed.data.tables.rows import Rows
+from seedbed.data.tables.schema import Schema
+
+Scaling = Literal["standard", "log", "none"]
+
+MAX_ROWS = 2**31 - 2**20
+"""Ids are int32, and bins and padding need room."""
+_MAX_DEVIATIONS = 10
+_ROWS_A_VALUE, _MIN_ROWS = 16, 1024
+_SIZES_TRIED, _FEW_VALUES = 64, 1024
+
+
+class Number(Config):
+    name: str = setting("Of the column.")
+    mean: float = setting("Of its logarithms.", default=0.0)
+    deviation: float = setting("Of its logarithms.", default=1.0, gt=0)
+    edges: tuple[float, ...] = setting("Where its second and later bins start.", default=())
+
+
+class Category(Config):
+    name: str = setting("Of the column.")
+    rows: int = setting("Its share of the embedding table.", gt=0, le=MAX_ROWS)
+
+
+class Features(Config):
+    label: str = setting("The column.")
+    numeric: tuple[Number, ...] = setting("In the model's order.", default=())
+    categorical: tuple[Category, ...] = setting("In the model's order.", default=())
+    order: tuple[str, ...] = setting("The training file's columns.", default=())
+    prepared: bool = setting("As in `task.columns`.", default=False)
+    bins: int = setting("As in `task`.", default=0, ge=0, le=256)
+
+    @pydantic.model_validator(mode="after")
+    def _edges_fit(self) -> Self:
+        if any(len(each.edges) > max(self.bins - 1, 0) for each in self.numeric):
+            raise ValueError("a column has too many edges for the bins. Set task.features=null.")
+        return self
+
+    def as_schema(self, time: str | None = None) -> Schema:
+        numeric, categorical = (
+            tuple(x.name for x in each) for each in (self.numeric, self.categorical)
+        )
+        return Schema(self.label, numeric, categorical, self.order, time, self.prepared)
+
+
+def learn(train: Rows, table_rows: tuple[int, ...] | None, bins: int) -> Features:
+    schema, sample = train.schema, train.sample()
+    if table_rows is None and schema.prepared:
+        table_rows = tuple(largest + 1 for largest, _ in train.largest_codes)
+    elif table_rows is None:
+        table_rows = tuple(_rows_for(np.unique(codes)) for codes in sample["codes"].T)
+    numeric = zip(schema.numeric, sample["numbers"].T, strict=True)
+    return Features(
+        label=schema.label,
+        numeric=tuple(_number(name, x[~np.isnan(x)], schema.prepared, bins) for name, x in numeric),
+        categorical=_categories(schema, table_rows),
+        order=schema.order,
+        prepared=schema.prepared,
+        bins=bins,
+    )
+
+
+def unlearned(schema: Schema, table_rows: tuple[int, ...] | None, bins: int) -> Features:
+    return Features(
+        label=schema.label,
+        numeric=tuple(Number(name=name) for name in schema.numeric),
+        categorical=_categories(schema, table_rows or (_MIN_ROWS,) * len(schema.categorical)),
+        order=schema.order,
+        prepared=schema.prepared,
+        bins=bins,
+    )
+
+
+class Encoder:
+    """All columns share one table, in which each has a range of rows."""
+
+    def __init__(self, features: Features, scaling: Scaling) -> None:
+        self._features, self._scaling = features, scaling
+        self._bins = bins = features.bins
+        self.sizes = np.array([each.rows for each in features.categorical], np.uint32)
+        ranges = [*self.sizes.tolist(), *[bins + 1] * (len(features.numeric) if bins else 0)]
+        self.rows, self.vectors = sum(ranges), len(ranges)
+        self._starts = np.cumsum([0, *ranges[:-1]]).astype(np.int32)
+
+    def numbers(self, raw: Float[Array, "batch numeric"]) -> Float[Array, "batch numeric"]:
+        """Finite, with 0 for a missing value."""
+        x, numeric = raw, self._features.numeric
+        if self._scaling != "none" and not self._features.prepared:
+            x = jnp.maximum(x, 0) if self._scaling == "log" else x
+            x = jnp.sign(x) * jnp.log1p(jnp.abs(x))
+        if self._scaling == "standard":
+            x -= np.array([each.mean for each in numeric], np.float32)
+            x /= np.array([each.deviation for each in numeric], np.float32)
+            x = jnp.clip(x, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        return jnp.where(jnp.isnan(raw), 0, x)
+
+    def ids(
+        self, codes: UInt32[Array, "batch categorical"], raw: Float[Array, "batch numeric"]
+    ) -> Int[Array, "batch vectors"]:
+        """A code's row is its remainder. A number's is its bin, after one for a missing value."""
+        within = (codes % self.sizes).astype(jnp.int32)
+        if self._bins:
+            edges = np.full((len(self._features.numeric), self._bins - 1), np.inf, np.float32)
+            for row, each in zip(edges, self._features.numeric, strict=True):
+                row[: len(each.edges)] = each.edges
+            bins = jnp.where(jnp.isnan(raw), 0, 1 + (raw[..., None] >= edges).sum(-1))
+            within = jnp.concatenate([within, bins], axis=1)
+        return within + self._starts
+
+
+def _categories(schema: Schema, rows: tuple[int, ...]) -> tuple[Category, ...]:
+    return tuple(Category(name=x, rows=n) for x, n in zip(schema.categorical, rows, strict=True))
+
+
+def _number(name: str, values: np.ndarray, prepared: bool, bins: int) -> Number:
+    if not len(values):
+        return Number(name=name)
+    logs = values.astype(np.float64)
+    logs = logs if prepared else np.sign(logs) * np.log1p(np.abs(logs))
+    edges = np.unique(np.quantile(values, np.arange(1, bins) / max(bins, 1), method="higher"))
+    # Rounded, so that another machine's logarithms give the same config.
+    deviation = float(f"{logs.std():.3g}") if values.min() < values.max() else 1.0
+    return Number(
+        name=name,
+        mean=round(float(logs.mean()), 3 - int(np.floor(np.log10(deviation or 1)))),
+        deviation=max(deviation, 1e-30),
+        edges=tuple(float(str(edge)) for edge in edges if edge > values.min()),
+    )
+
+
+def _rows_for(distinct: np.ndarray) -> int:
+    """Room to spare; for a column of few values, the size at which the fewest collide."""
+    least = max(_ROWS_A_VALUE * len(distinct), _MIN_ROWS) | 1
+    sizes = range(least, least + 2 * (_SIZES_TRIED if len(distinct) <= _FEW_VALUES else 1), 2)
+    return max(sizes, key=lambda size: len(np.unique(distinct % size)))

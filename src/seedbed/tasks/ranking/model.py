@@ -1,0 +1,50 @@
+"""Embeddings and a bottom MLP, their interaction, and a top MLP."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from seedbed.nn import Dense, Mode, VarianceScaling, dropout, table
+from seedbed.tasks.ranking.interactions import truncated
+
+if TYPE_CHECKING:
+    from seedbed.tasks.ranking.config import RankingConfig
+
+_GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
+
+
+class Ranker(nnx.Module):
+    """It is called holding the looked-up rows as `embeddings`: (batch, vectors, width)."""
+
+    def __init__(self, config: "RankingConfig", numeric: int, vectors: int, rows: int) -> None:
+        width = self._width = config.embedding_width
+        self._dropout, self._has_shortcut = config.dropout, config.bottom_to_top
+        init = truncated(config.embedding_deviation or width**-0.5)
+        self.embeddings = table(rows, width, init) if rows else None
+        self.bottom = _layers(numeric, config.bottom_mlp if numeric else ())
+        bottom = config.bottom_mlp[-1] if numeric else 0
+        self.interaction = config.interaction.build(vectors, width, bottom)
+        self.top = _layers(self.interaction.outputs + bottom * self._has_shortcut, config.top_mlp)
+
+    def __call__(
+        self, numbers: Float[Array, "batch numeric"], mode: Mode
+    ) -> Float[Array, " batch"]:
+        """Logits."""
+        bottom = numbers
+        for layer in self.bottom:
+            bottom = nnx.relu(layer(bottom))
+        none = jnp.zeros((len(numbers), 0, self._width), numbers.dtype)
+        x = self.interaction(none if self.embeddings is None else self.embeddings[...], bottom)
+        x = jnp.concatenate([bottom, x], axis=1) if self._has_shortcut else x
+        for number, layer in enumerate(self.top):
+            x = dropout(nnx.relu(x) if number else x, self._dropout, mode.fork(f"top{number}"))
+            x = layer(x)
+        return x[:, 0]
+
+
+def _layers(inputs: int, widths: Sequence[int]) -> nnx.List[Dense]:
+    return nnx.List([Dense(a, b, _GLOROT) for a, b in zip((inputs, *widths), widths, strict=False)])

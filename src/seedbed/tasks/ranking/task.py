@@ -1,0 +1,124 @@
+"""The ranking task."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from seedbed.data import Batch, Example, Fetch, Source
+from seedbed.data.tables.rows import Rows
+from seedbed.data.tables.source import open_tables, tables_under
+from seedbed.errors import ConfigError, DataError
+from seedbed.metrics import Mean, Metric
+from seedbed.metrics.binary import Roc, between_thresholds
+from seedbed.metrics.classes import CalibrationError
+from seedbed.nn import Mode
+from seedbed.scores import Scores
+from seedbed.task import Task
+from seedbed.tasks.ranking.config import RankingConfig
+from seedbed.tasks.ranking.features import Encoder, Features
+from seedbed.tasks.ranking.losses import BinaryCrossEntropy
+from seedbed.tasks.ranking.model import Ranker
+
+
+class RankingTask(Task):
+    """A batch holds `numbers` as the table has them, the categories' `codes`, and `label`."""
+
+    def __init__(self, config: RankingConfig, features: Features) -> None:
+        self._config, self._features = config, features
+        self._encoder = Encoder(features, config.scaling)
+
+    def example(
+        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
+    ) -> Example:
+        return fetch(index)
+
+    def blank_example(self) -> Example:
+        return {
+            "numbers": np.zeros(len(self._features.numeric), np.float32),
+            "codes": np.zeros(len(self._features.categorical), np.uint32),
+            "label": np.float32(0),
+        }
+
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        return {name: column[0] for name, column in self.fake_batch(rng, 1).items()}
+
+    def fake_batch(self, rng: np.random.Generator, size: int) -> Batch:
+        return {
+            "numbers": rng.standard_exponential((size, len(self._features.numeric)), np.float32),
+            "codes": rng.integers(2**32, size=(size, len(self._encoder.sizes)), dtype=np.uint32),
+            "label": (rng.random(size) < 0.25).astype(np.float32),
+        }
+
+    def build_model(self, rngs: nnx.Rngs) -> nnx.Module:
+        numeric, encoder = len(self._features.numeric), self._encoder
+        model = Ranker(self._config, numeric, encoder.vectors, encoder.rows)
+        if not model.top[0].kernel.get_value().shape[0]:
+            raise ConfigError("One column has no pairs to multiply. Set task.interaction=cross.")
+        return model
+
+    def lookups(self, batch: Batch) -> dict[str, Array]:
+        if not self._encoder.rows:
+            return {}
+        return {"embeddings": self._encoder.ids(batch["codes"], batch["numbers"])}
+
+    def forward(self, model: Any, batch: Batch, mode: Mode) -> Array:
+        return model(self._encoder.numbers(batch["numbers"]).astype(mode.dtype), mode)
+
+    def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
+        return {"click": Mean.of(self._config.loss(outputs, batch["label"]), batch["valid"])}
+
+    def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
+        chances, labels, valid = jax.nn.sigmoid(outputs), batch["label"], batch["valid"]
+        thresholds = self._config.auc_thresholds
+        ranks = between_thresholds(chances, thresholds) if thresholds else outputs
+        return {
+            "auc": Roc.of(ranks, labels > 0, valid),
+            "log_loss": Mean.of(BinaryCrossEntropy()(outputs, labels), valid),
+            "accuracy": Mean.of((outputs > 0) == (labels > 0), valid),
+            "ece": CalibrationError.of(chances, labels > 0, valid),
+            "mean_score": Mean.of(chances, valid),
+            "positive_rate": Mean.of(labels, valid),
+        }
+
+    def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
+        return {"score": jax.nn.sigmoid(outputs)}
+
+    def check_split(self, source: Source) -> None:
+        if not isinstance(source, Rows):
+            raise DataError("A split is no table, which ranking needs. Give --data PATH.")
+        ours, theirs = self._features.as_schema(), source.schema
+        if (ours.numeric, ours.categorical) != (theirs.numeric, theirs.categorical):
+            raise DataError("A split has other columns than task.features. Set that to null.")
+        if ours.prepared and self._config.unknown_ids == "error":
+            columns = zip(self._features.categorical, source.largest_codes, strict=True)
+            for column, (largest, origin) in columns:
+                if largest >= column.rows:
+                    raise DataError(
+                        f"{source.locate(origin, True)}: column {column.name}: id {largest} is "
+                        f"outside its {column.rows:,} rows. Raise task.table_rows, or set "
+                        "task.unknown_ids=wrap to take the remainder."
+                    )
+
+    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
+        scores = super().scores(metrics)
+        rate = scores["positive_rate"]
+        scores["calibration"] = scores["mean_score"] / rate if rate else math.nan
+        if math.isnan(scores["auc"]):
+            scores["note"] = "the AUC is undefined, as all labels are the same"
+        return {"auc": scores["auc"], "log_loss": scores["log_loss"]} | scores
+
+    def input_files(self, folder: Path) -> list[str]:
+        return tables_under(folder)
+
+    def rows_in(self, file: Path) -> Source:
+        if not file.is_file():
+            raise DataError(f"{file}: is no file. Give CSV, TSV or Parquet files.")
+        schema = self._features.as_schema()._replace(is_labelled=False)
+        self.check_split(rows := open_tables([file]).rows(schema, cached=False))
+        return rows

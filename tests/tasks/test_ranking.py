@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from rankers import TINY_DLRM, write_shop
+from sklearn.metrics import log_loss, roc_auc_score
+from support import garden
+
+import seedbed
+from seedbed.errors import ConfigError, DataError, UnsupportedError
+from seedbed.rescale import rescaled
+from seedbed.resolve import load_config, resolve
+from seedbed.tasks.ranking.features import Encoder
+from seedbed.training.job import fill_in_from_data
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shop")
+    data = write_shop(folder / "shop.csv", 600)
+    settings = ("train.steps=300", "log.every=100", "task.columns.time=day", "eval.batch_size=64")
+    return seedbed.train(*TINY_DLRM, *settings, data=data, out=folder / "run")
+
+
+def test_predictions_keep_the_rows_order_and_give_the_scores(shop, tmp_path):
+    file = write_shop(tmp_path / "new.csv", 150, seed=1)
+    lines = file.read_text().splitlines()
+    labels, found = [int(line[-1]) for line in lines[1:]], shop.predict(file)
+    assert [x["row"] for x in found] == list(range(1, 151))
+    chances, (scores,) = [x["score"] for x in found], shop.evaluate(file)
+    assert scores["auc"] == pytest.approx(roc_auc_score(labels, chances), abs=1e-4)
+    assert scores["log_loss"] == pytest.approx(log_loss(labels, chances), abs=1e-4)
+    assert scores["calibration"] == pytest.approx(np.mean(chances) / np.mean(labels), abs=1e-4)
+    assert scores["auc"] > 0.95
+
+    unlabelled = [line.rpartition(",")[0] for line in lines]
+    reordered = [";".join(line.upper().split(",")[::-1]) for line in lines[:1]]
+    reordered += [";".join(line.split(",")[::-1]) for line in lines[1:]]
+    for form in (unlabelled, unlabelled[1:], reordered):
+        file.write_text("\n".join(form))
+        assert [x["score"] for x in shop.predict(file)] == chances
+
+
+def test_one_class_has_no_auc(shop, tmp_path):
+    (tmp_path / "dull.csv").write_text("price,city,user_id,clicked\n" + "5,Rome,1,0\n" * 64)
+    (scores,) = shop.evaluate(tmp_path / "dull.csv")
+    assert np.isnan(scores["auc"])
+    assert "undefined" in scores["note"]
+
+
+def test_what_was_learned_is_stored_and_comes_from_the_training_rows_alone(shop, tmp_path):
+    stored = load_config(shop.path / "config.yaml")
+    (price,) = stored.task.features.numeric
+    prices = stored.splits()["train"].sample()["numbers"]
+    assert len(prices) == 540
+    assert price.mean == pytest.approx(np.log1p(prices).mean(), abs=1e-4)
+
+    same, _ = resolve(shop.path / "config.yaml", [], write_shop(tmp_path / "more.csv", seed=2))
+    assert same.task.features == stored.task.features
+    with pytest.raises(ConfigError, match=r"columns\.ignored differs .* task\.features=null"):
+        load_config(shop.path / "config.yaml", ["task.columns.ignored=[price]"])
+
+
+@pytest.mark.parametrize("scaling", ["standard", "log", "none"])
+def test_features_are_finite(scaling, tmp_path):
+    rows = ["0,3e38,,5,1e-40", "1,-3e38,,5,0", "0,,,5,0"]
+    (tmp_path / "odd.csv").write_text("\n".join(["y,huge,empty,constant,tiny", *rows * 4]))
+    experiment, splits = resolve("quick_dcn", [], tmp_path / "odd.csv")
+    encoder = Encoder(fill_in_from_data(experiment, splits).task.features, scaling)
+    batch = splits["train"].sample()
+    assert np.isfinite(encoder.numbers(batch["numbers"])).all()
+    assert encoder.ids(batch["codes"], batch["numbers"]).min() >= 0
+    assert encoder.ids(batch["codes"], batch["numbers"]).max() < encoder.rows
+
+
+@pytest.mark.parametrize("columns", ["ignored=[price,day]", "ignored=[city,user_id,day]"])
+def test_either_kind_of_column_is_enough(columns, tmp_path):
+    settings = (f"task.columns.{columns}", "task.bins=0")
+    report = seedbed.check(*TINY_DLRM, *settings, data=write_shop(tmp_path / "shop.csv"))
+    assert ("embeddings" in report.tensors) != ("bottom/0/kernel" in report.tensors)
+
+
+def test_a_criteo_recipe_follows_another_tables_columns(tmp_path):
+    experiment, splits = resolve("dlrm_criteo", [], write_shop(tmp_path / "shop.csv"))
+    assert len(fill_in_from_data(experiment, splits).task.features.categorical) == 3
+
+
+def test_an_id_outside_its_table_is_refused_or_wrapped(tmp_path):
+    (file := tmp_path / "part").write_text("1\t0.5\t3\n\n0\t0.1\t12\n0\t0.2\t4\n")
+    settings = ("task.numeric_inputs=1", "task.table_rows=[10]", "task.bins=0", "data.holdout=0")
+    with pytest.raises(DataError, match="part:3: column C1: id 12 is outside its 10 rows"):
+        seedbed.check("quick_dlrm", *settings, data=file)
+    experiment, splits = resolve("quick_dlrm", [*settings, "task.unknown_ids=wrap"], file)
+    task = fill_in_from_data(experiment, splits).task.build()
+    task.check_split(splits["train"])
+    ids = task.lookups(splits["train"].read_batch(np.arange(3)))["embeddings"]
+    assert ids[:, 0].tolist() == [3, 2, 4]
+
+
+def test_a_bottom_mlp_that_does_not_fit_the_embeddings_is_refused():
+    with pytest.raises(ConfigError, match="bottom_mlp ends in 4, but embedding_width is 8"):
+        load_config("dlrm_criteo_small", ["task.bottom_mlp=[64, 32, 4]"])
+    with pytest.raises(
+        ConfigError, match=r"bottom_mlp ends in 4, but task\.model\.embedding_dim is 8"
+    ):
+        garden("task.model={embedding_dim: 8, bottom_mlp: [64, 32, 4]}", base="dlrm_criteo")
+
+
+def test_what_upstream_ignores_or_approximates(tmp_path):
+    (file := tmp_path / "dcn.yaml").write_text(
+        "runtime: {mixed_precision_dtype: bfloat16}\n"
+        "task: {model: {interaction: cross}, loss: {label_smoothing: 0.1}}\n"
+        "trainer: {train_steps: 25, validation_interval: 10}\n"
+    )
+    found = []
+    for as_upstream in (False, True):
+        report = seedbed.import_config(file, as_upstream=as_upstream)
+        task, train = report.experiment.task, report.experiment.train
+        changed = sum(x.status == "changed" for x in report.findings)
+        found.append(
+            (task.loss.label_smoothing, task.auc_thresholds, train.precision, train.steps, changed)
+        )
+    assert report.base == "dcn_criteo"
+    assert found == [(0.1, None, "bfloat16", 25, 3), (0, 200, "float32", 20, 0)]
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "task.model.use_multi_hot=true",
+        "task.model.embedding_dim=[64, 32]",
+        "trainer.optimizer_config.embedding_optimizer=Adam",
+    ],
+)
+def test_what_is_not_supported_is_named(override):
+    with pytest.raises(UnsupportedError, match=override.partition("=")[0]):
+        garden(override, base="dlrm_criteo").experiment  # noqa: B018
+
+
+@pytest.mark.parametrize("name", ["dlrm_criteo", "dcn_v2_criteo"])
+def test_model_gardens_files_import(shared, name, tmp_path):
+    report = seedbed.import_config(shared / f"configs/model_garden/2024/ranking/{name}_tpu.yaml")
+    assert report.experiment.task == load_config(name.replace("_v2", "")).task
+    (tmp_path / "short.yaml").write_text(report.to_yaml())
+    assert load_config(tmp_path / "short.yaml") == report.experiment
+
+
+def test_rescaling_reaches_the_embeddings_schedule():
+    settings = ["train.batch_size=4096"]
+    found = rescaled(load_config("dlrm_criteo"), load_config("dlrm_criteo", settings), settings)
+    assert (found.embeddings.schedule.learning_rate, found.embeddings.schedule.warmup) == (
+        2.5,
+        32_000,
+    )

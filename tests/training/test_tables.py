@@ -1,0 +1,125 @@
+"""Sparse updates, and tables that are saved in chunks and split over devices."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from rankers import TINY_DLRM
+from support import approximately, logged, run_cli, saved_bytes, stepping
+
+import seedbed
+from seedbed import chunked
+from seedbed.checkpoints import open_store
+from seedbed.devices.mesh import Layout
+from seedbed.resolve import load_config
+from seedbed.training.dispatch import CompiledStep
+from seedbed.training.step import Learner
+
+FEW_ROWS = ("task.numeric_inputs=2", "task.table_rows=[3, 50]", "task.dropout=0")
+RNG = np.random.default_rng(0)
+BATCH = {
+    "numbers": RNG.random((8, 2)),
+    "codes": RNG.integers(5, size=(8, 2)),  # Most ids repeat.
+    "label": RNG.random(8) < 0.5,
+}
+
+
+def experiment_with(*overrides):
+    return load_config(TINY_DLRM[0], [*TINY_DLRM[1:], *overrides])
+
+
+def three_steps(*overrides):
+    state, step = stepping(experiment_with(*FEW_ROWS, *overrides))
+    for number in range(3):
+        state, measured = step(state, BATCH, 0.5, number)
+    return state, measured
+
+
+@pytest.mark.parametrize(
+    ("dense", "sparse", "clipping", "microbatches"),
+    [
+        ("{type: sgd, momentum: 0}", "sgd", "clip_global_norm=0.05", 1),
+        ("{type: sgd, momentum: 0}", "sgd", "clip_value=0.003", 4),
+        ("{type: adagrad}", "adagrad", "clip_tensor_norm=0.01", 2),
+    ],
+)
+def test_sparse_and_dense_updates_agree(dense, sparse, clipping, microbatches):
+    common = (f"optimizer={dense}", f"optimizer.{clipping}")
+    expected, measured = three_steps(*common, "embeddings=null")
+    found, again = three_steps(
+        *common, f"embeddings.optimizer={sparse}", f"train.microbatches={microbatches}"
+    )
+    for path, x in expected.params.items():
+        np.testing.assert_allclose(found.params[path], x, atol=1e-6)
+    np.testing.assert_allclose(again.gradient_squares, measured.gradient_squares, rtol=1e-4)
+    assert measured.gradient_squares[2] > 0.01**2  # The table's, which is therefore clipped.
+    assert (found.table_sums is None) == (sparse == "sgd")
+
+
+def test_an_overflow_leaves_the_table_alone():
+    settings = ("train.precision=float16", "embeddings.optimizer=adagrad")
+    state, step = stepping(experiment_with(*FEW_ROWS, *settings, "train.initial_loss_scale=1e7"))
+    before = np.array(state.params["embeddings"])
+    state, measured = step(state, BATCH, 0.5)
+    assert not np.isfinite(measured.gradient_squares).all()
+    np.testing.assert_array_equal(state.params["embeddings"], before)
+    np.testing.assert_array_equal(state.table_sums["embeddings"], np.float32(0.1))
+
+
+def test_nothing_in_a_step_is_as_large_as_a_table():
+    settings = (
+        *("train.precision=float16", "embeddings.optimizer=adagrad", "train.microbatches=2"),
+        *("optimizer.clip_global_norm=1", "ema.decay=0.9", "train.steps_per_dispatch=2"),
+        *("optimizer.weight_decay=0.1", "task.table_rows=[100000000]"),
+    )
+    experiment = experiment_with(*settings)
+    step = CompiledStep(Learner(experiment, Layout(experiment.mesh)))
+    assert step.memory()["scratch"] < 10**6 < 10**9 < step.memory()["weights"]
+    assert step.flops() < 10**6
+
+
+def test_the_first_values_do_not_depend_on_the_chunks(monkeypatch):
+    experiment = experiment_with("task.table_rows=[40001]", "task.bins=0")
+    learner = Learner(experiment, Layout(experiment.mesh))
+    whole = np.asarray(learner.initial_state(0).params["embeddings"])
+    monkeypatch.setattr(chunked, "CHUNK_BYTES", 100_000)
+    np.testing.assert_array_equal(learner.initial_state(0).params["embeddings"], whole)
+    assert len(np.unique(whole, axis=0)) == 40001
+    assert whole.std() == pytest.approx(0.3 * 0.8796, 0.02)  # Keras does not widen what it cuts.
+
+
+def test_a_large_table_is_saved_in_chunks_and_resumes_exactly(tmp_path, monkeypatch, caplog):
+    experiment = experiment_with("embeddings.optimizer=adagrad", "checkpoint.every=4")
+    whole = seedbed.train(experiment, out=tmp_path / "whole")
+    monkeypatch.setattr(chunked, "CHUNK_BYTES", 50_000)
+    seedbed.train(experiment, out=tmp_path / "parts", stop_at=8)
+    folder = tmp_path / "parts/checkpoints/8"
+    assert json.loads((folder / "manifest.json").read_text())["format"] == 2
+    first, *others = sorted((folder / "tables/params/embeddings").iterdir())
+    assert others
+    first.write_bytes(first.read_bytes()[:-1] + b"\x7f")
+
+    run = seedbed.train(experiment, out=tmp_path / "parts")
+    assert "00000.npy fails its checksum" in caplog.text
+    assert saved_bytes(run.path) == saved_bytes(whole.path)
+    assert run.evaluate() == whole.evaluate()
+    assert run.export(tmp_path / "a").stat().st_size == whole.export(tmp_path / "b").stat().st_size
+    started = seedbed.train(experiment, f"init.weights={run.path}", out=tmp_path / "new", stop_at=1)
+    assert logged(started.path)[0]["loss"] != logged(run.path)[0]["loss"]
+
+
+@pytest.mark.slow
+def test_two_processes_with_sharded_tables_match_one(tmp_path):
+    rows = [2_500_000, *[11] * 7]  # Odd in all, and more than one chunk.
+    settings = (*TINY_DLRM, f"task.table_rows={rows}", "embeddings.optimizer=adagrad")
+    settings += ("checkpoint.keep_steps=[6]", "train.microbatches=2")
+    one = seedbed.train(*settings, out=tmp_path / "one").path
+    shutil.rmtree(shutil.copytree(one, tmp_path / "two") / "checkpoints/12")
+    result = run_cli("train", *settings, "--out", tmp_path / "two", "--processes", 2)
+    assert "Resuming at step 6" in result.stderr
+    assert logged(tmp_path / "two") == approximately(logged(one), 1e-4)
+    expected, found = (open_store(x / "checkpoints").newest() for x in (one, tmp_path / "two"))
+    assert list(found.chunked) == ["params/embeddings", "table_sums/embeddings"]
+    for name, x in expected.arrays.items():
+        np.testing.assert_allclose(np.asarray(found.arrays[name]), np.asarray(x), atol=1e-5)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import seedbed
 
-MODELS = "(CSP)?Darknet|ResNet(-RS)?$|ViT|Reformer|RetinaNet|Mask R-CNN|YOLO|DLRM|DCN"
+MODELS = "(CSP)?Darknet|ResNet(-RS|3D)?$|ViT|Reformer|RetinaNet|Mask R-CNN|YOLO|DLRM|DCN"
 
 
 def check(shared: Path, models: str) -> None:

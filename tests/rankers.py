@@ -7,7 +7,13 @@ TINY = (
     *("train.steps=12", "train.batch_size=8", "schedule.learning_rate=0.02"),
     *("log.every=1", "eval.every=null", "checkpoint.every=null"),
 )
-TINY_DLRM = ("quick_dlrm", *TINY, "task.dropout=0.05", "task.embedding_deviation=0.3")
+TINY_DLRM = (
+    "quick_dlrm",
+    *TINY,
+    "task.min_count=null",
+    "task.dropout=0.05",
+    "task.embedding_deviation=0.3",
+)
 TINY_DCN = (
     *("quick_dcn", *TINY, "task.interaction.rank=2", "task.loss.label_smoothing=0.02"),
     *("embeddings.optimizer=adagrad", "optimizer.clip_global_norm=1", "ema.decay=0.5"),

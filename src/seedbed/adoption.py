@@ -33,9 +33,12 @@ def validate_with_weights(document: Document, overrides: Sequence[str]) -> Exper
     if not location or not isinstance(task := document.tree.get("task"), dict):
         return validate(document, Experiment, overrides)
     image, is_detector = task.get("image", {}), _is_detector(task)
-    supplied = ("backbone",) if is_detector else _SUPPLIED  # A detector has its own image size.
+    is_video = task.get("type") == "video"
+    supplied = ("backbone",) if is_detector or is_video else _SUPPLIED  # They have their own size.
     lacks_image = "image" in supplied and type(image) is dict and not {*image} >= {*_IMAGE}
     theirs = task_behind(location) if own or lacks_image or {*supplied} - {*task} else {}
+    if is_video and (backbone := theirs.get("backbone", {})).get("type") == "resnet":
+        theirs = theirs | {"type": "video", "backbone": backbone | {"type": "resnet3d"}}
     if theirs.get("type", task.get("type")) != task.get("type") and not is_detector:
         theirs = {}
     for name in (name for name in supplied if name in theirs):

@@ -26,6 +26,7 @@ class TaskConfig(Choice):
         "mask_rcnn": "seedbed.tasks.detection.rcnn.config:MaskRcnnConfig",
         "yolo": "seedbed.tasks.detection.yolo.config:YoloConfig",
         "sequence": "seedbed.tasks.sequence.config:SequenceConfig",
+        "video": "seedbed.tasks.classification.video.config:VideoConfig",
         "ranking": "seedbed.tasks.ranking.config:RankingConfig",
     }
 
@@ -76,11 +77,18 @@ class Task(abc.ABC):
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
     ) -> Example:
-        """Prepares record `index`, and may fetch others. All randomness must come from `rng`."""
+        """Prepares record `index`, and may fetch others. All randomness must come from `rng`.
+
+        A record that is decoded only here may raise UnreadableRecordError here.
+        """
 
     @abc.abstractmethod
     def blank_example(self) -> Example:
         """Gives every example's shapes and dtypes, and fills the padding rows."""
+
+    def for_evaluation(self) -> "Task":
+        """Another task, if the examples then have other shapes. It only makes batches."""
+        return self
 
     def fake_example(self, rng: np.random.Generator) -> Example:
         """For `--fake-data`. By default, the blank with noise for its floating-point values."""

@@ -108,7 +108,10 @@ def test_parquet_reads_like_csv(tmp_path):
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
-        (CLEAN + "\n1,2\n", "t.csv:7: has 2 cells, but most rows have 4: column size is the first one missing"),
+        (
+            CLEAN + "\n1,2\n",
+            "t.csv:7: has 2 cells, but most rows have 4: column size is the first one missing",
+        ),
         (CLEAN + "1,2,3,a,b\n", "t.csv:6: has 5 cells, but most rows have 4"),
         ("1,2\n" + BODY, "t.csv:1: has 2 cells"),
         (

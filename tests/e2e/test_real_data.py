@@ -37,3 +37,13 @@ def test_the_resnet50_recipe_takes_full_size_photos(shared_data, tmp_path):
     scores = run.metrics[-1]
     assert (scores["split"], scores["examples"], scores["unreadable"]) == ("eval_train", 200, 0)
     assert len(run.labels) == 200
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_quick_dcn_ranks_real_clicks(shared_data, tmp_path):
+    data = shared_data / "criteo/train.tsv.gz"
+    run = seedbed.train(
+        "quick_dcn", "data.holdout=0.25", "eval.every=null", data=data, out=tmp_path
+    )
+    assert run.metrics[-1]["auc"] > 0.73

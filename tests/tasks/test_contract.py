@@ -5,6 +5,7 @@ from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
+from videos import TINY_VIDEO
 
 import seedbed
 from seedbed.devices.hosts import ALONE
@@ -31,6 +32,7 @@ TASKS = {
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,
+    "video": TINY_VIDEO,
     "DLRM": TINY_DLRM,
     "DCN": TINY_DCN,
     "outside backbone and loss": (

@@ -150,3 +150,18 @@ def test_rescaling_reaches_the_embeddings_schedule():
         2.5,
         32_000,
     )
+
+
+def test_rare_and_unseen_values_share_a_row(tmp_path):
+    words = [*"aaabbbcd", *["ffffffff"] * 3]
+    (tmp_path / "t.csv").write_text(
+        "y,word,other\n" + "".join(f"0,{x},{x}{n}\n" for n, x in enumerate(words))
+    )
+    settings = ["task.min_count=3", "data.holdout=0"]
+    experiment, splits = resolve("quick_dcn", settings, tmp_path / "t.csv")
+    task = fill_in_from_data(experiment, splits).task.build()
+    batch = splits["train"].read_batch(np.array([0, 3, 6, 7, 8]))
+    batch["codes"][3] = 2**32 - 2, 2**32 - 1
+    ids = np.asarray(task.lookups(batch)["embeddings"])
+    assert (sorted(ids[:2, 0]), ids[2:, 0].tolist()) == ([1, 2], [0, 0, 3])
+    assert (ids[:, 1] == 4).all()

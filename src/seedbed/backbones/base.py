@@ -35,6 +35,7 @@ class BackboneConfig(Choice):
         "darknet_tiny": "seedbed.backbones.darknet_tiny:TinyDarknetConfig",
         "spinenet": "seedbed.backbones.spinenet:SpineNetConfig",
         "vit": "seedbed.backbones.vit:VitConfig",
+        "resnet3d": "seedbed.backbones.resnet3d:ResNet3dConfig",
     }
 
     @abc.abstractmethod

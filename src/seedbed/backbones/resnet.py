@@ -3,12 +3,14 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
+import numpy as np
 import pydantic
 from flax import nnx
 from jax import Array
 
 from seedbed.backbones.base import BackboneConfig
 from seedbed.config import Share, setting
+from seedbed.errors import ConfigError
 from seedbed.nn import (
     Activation,
     BatchNorm,
@@ -22,6 +24,8 @@ from seedbed.nn import (
     activate,
     drop_path,
 )
+from seedbed.nn.conv import Sizes
+from seedbed.nn.initializers import truncated
 from seedbed.nn.pool import average_pool, max_pool
 
 _BLOCKS_BY_DEPTH = {
@@ -38,12 +42,13 @@ _BLOCKS_BY_DEPTH = {
     420: (4, 44, 87, 4),
 }
 
-Layer = tuple[int, int, int]
-"""A convolution's output channels, window and stride."""
+Layer = tuple[int, int | Sizes, int | Sizes]
+"""A convolution's output channels, window and stride. One number stands for a square."""
 
 
 class ResNetConfig(BackboneConfig):
     alternatives: ClassVar[tuple[str, ...]] = ("depth", "blocks")
+    dimensions: ClassVar[int] = 2
 
     depth: Literal[10, 18, 26, 34, 50, 101, 152, 200, 270, 350, 420] | None = setting(
         "A standard depth, in place of `blocks`.", default=None
@@ -107,6 +112,11 @@ class ResNetConfig(BackboneConfig):
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "ResNet":
         return ResNet(self, input_channels)
 
+    def build_for(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> "ResNet":
+        if len(image_shape) - 1 != self.dimensions:
+            raise ConfigError("task.backbone: resnet is for images, and resnet3d for video.")
+        return self.build(image_shape[-1], rngs)
+
     def conventions(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("activation", "padding", "shortcut")}
         return own | {"norm.epsilon": self.norm.epsilon, "stem_pool": self.pool}
@@ -124,6 +134,25 @@ class ResNetConfig(BackboneConfig):
             return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         return [(width, 3, stride), (width, 3, 1)]
 
+    def layers_at(self, stage: int, number: int) -> list[Layer]:
+        return self.block_layers(self.width * 2**stage, 2 if stage > 0 and number == 0 else 1)
+
+    def gates_itself(self, stage: int, number: int) -> bool:
+        return False
+
+    def stem_layers(self) -> list[Layer]:
+        width = self.stem_width or self.width
+        layers: dict[str, list[Layer]] = {
+            "v0": [(width, 7, 2)],
+            "v1": [(width // 2, 3, 2), (width // 2, 3, 1), (width, 3, 1)],
+            "small": [(width, 3, 1)],
+        }
+        return layers[self.stem]
+
+    def pool_shape(self) -> tuple[Sizes, Sizes]:
+        """The window and the strides with which the stem halves the image."""
+        return (3, 3), (2, 2)
+
 
 class ResNet(nnx.Module):
     def __init__(self, config: ResNetConfig, input_channels: int) -> None:
@@ -134,9 +163,9 @@ class ResNet(nnx.Module):
             drop_rate = config.stochastic_depth * (index + 2) / (len(sizes) + 1)
             blocks = {}
             for number in range(size):
-                stride = 2 if index > 0 and number == 0 else 1
-                layers = config.block_layers(config.width * 2**index, stride)
-                blocks[f"block{number}"] = Block(config, channels, layers, drop_rate, number == 0)
+                layers, gates = config.layers_at(index, number), config.gates_itself(index, number)
+                block = Block(config, channels, layers, drop_rate, number == 0, gates)
+                blocks[f"block{number}"] = block
                 channels = layers[-1][0]
             setattr(self, f"stage{index}", Stage(blocks))
             self.channels[self.stem.level + index] = channels
@@ -186,23 +215,17 @@ class ConvStack(Segment):
 
 class Stem(ConvStack):
     def __init__(self, config: ResNetConfig, channels: int) -> None:
-        width = config.stem_width or config.width
-        half = width // 2
-        layers = {
-            "v0": [(width, 7, 2)],
-            "v1": [(half, 3, 2), (half, 3, 1), (width, 3, 1)],
-            "small": [(width, 3, 1)],
-        }[config.stem]
-        self.pool = config.pool
+        layers, self.pool = config.stem_layers(), config.pool
         self.level = (config.stem != "small") + (self.pool != "none")
         if self.pool == "conv":
-            layers.append((config.width, 3, 2))
+            layers.append((config.width, *config.pool_shape()))
         self.outputs = layers[-1][0]
         super().__init__(config, channels, layers)
 
     def forward(self, x: Array, mode: Mode) -> Array:
-        x = activate(self.config.activation, self.convolve(x, mode))
-        return max_pool(x, (3, 3), (2, 2), self.config.padding) if self.pool == "max" else x
+        config = self.config
+        x = activate(config.activation, self.convolve(x, mode))
+        return max_pool(x, *config.pool_shape(), config.padding) if self.pool == "max" else x
 
 
 class Block(ConvStack):
@@ -213,16 +236,21 @@ class Block(ConvStack):
         layers: list[Layer],
         drop_rate: float,
         is_first: bool,
+        gates_itself: bool = False,
     ) -> None:
         super().__init__(config, channels, layers, 0 if config.zero_init_residual else 1)
-        outputs, stride = layers[-1][0], max(stride for *_, stride in layers)
-        reshapes = stride > 1 or outputs != channels or (is_first and config.uniform_stages)
+        outputs, strides = layers[-1][0], [_sizes(stride, config) for *_, stride in layers]
+        stride = tuple(np.prod(strides, axis=0).tolist())
+        reshapes = max(stride) > 1 or outputs != channels or (is_first and config.uniform_stages)
         self.shortcut = Shortcut(config, channels, outputs, stride) if reshapes else None
+        self.self_gate = Dense(outputs, outputs, truncated(0.01)) if gates_itself else None
         self.gate = SqueezeExcitation(config, outputs) if config.se_ratio else None
         self.drop_rate = drop_rate
 
     def forward(self, x: Array, mode: Mode) -> Array:
         branch = self.convolve(x, mode)
+        if self.self_gate is not None:
+            branch *= jax.nn.sigmoid(self.self_gate(_summary(branch)))
         if self.gate is not None:
             branch = self.gate(branch)
         if self.shortcut is not None:
@@ -231,16 +259,19 @@ class Block(ConvStack):
 
 
 class Shortcut(nnx.Module):
-    def __init__(self, config: ResNetConfig, inputs: int, outputs: int, stride: int) -> None:
-        pools = config.shortcut != "strided" and (stride > 1 or config.uniform_stages)
-        self.pool, self.stride = config.shortcut if pools else None, stride
+    def __init__(
+        self, config: ResNetConfig, inputs: int, outputs: int, stride: int | Sizes
+    ) -> None:
+        self.strides = _sizes(stride, config)
+        pools = config.shortcut != "strided" and (max(self.strides) > 1 or config.uniform_stages)
+        self.pool = config.shortcut if pools else None
         self.conv = _conv(config, inputs, outputs, 1, 1 if self.pool else stride)
         self.norm = BatchNorm(outputs, config.norm)
 
     def __call__(self, x: Array, mode: Mode) -> Array:
         if self.pool:
             pool = average_pool if self.pool == "average_pool" else max_pool
-            x = pool(x, (2, 2), (self.stride,) * 2, "same")
+            x = pool(x, (*self.strides[:-2], 2, 2), self.strides, "same")
         return self.norm(self.conv(x), mode)
 
 
@@ -251,11 +282,20 @@ class SqueezeExcitation(nnx.Module):
         self.expand = Dense(hidden, channels, config.init)
 
     def __call__(self, x: Array) -> Array:
-        summary = x.mean(tuple(range(1, x.ndim - 1)), keepdims=True)
-        return x * jax.nn.sigmoid(self.expand(jax.nn.relu(self.reduce(summary))))
+        return x * jax.nn.sigmoid(self.expand(jax.nn.relu(self.reduce(_summary(x)))))
 
 
-def _conv(config: ResNetConfig, inputs: int, outputs: int, window: int, stride: int) -> Conv:
-    return Conv(
-        inputs, outputs, (window, window), init=config.init, stride=stride, padding=config.padding
-    )
+def _summary(x: Array) -> Array:
+    return x.mean(tuple(range(1, x.ndim - 1)), keepdims=True)
+
+
+def _sizes(size: int | Sizes, config: ResNetConfig) -> Sizes:
+    """A square's side, in a model of video, leaves time alone."""
+    return (*[1] * (config.dimensions - 2), size, size) if isinstance(size, int) else size
+
+
+def _conv(
+    config: ResNetConfig, inputs: int, outputs: int, window: int | Sizes, stride: int | Sizes
+) -> Conv:
+    window, stride = _sizes(window, config), _sizes(stride, config)
+    return Conv(inputs, outputs, window, init=config.init, stride=stride, padding=config.padding)

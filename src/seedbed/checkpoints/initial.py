@@ -14,9 +14,11 @@ from seedbed.checkpoints.garden_darknet import is_garden_darknet, read_garden_da
 from seedbed.checkpoints.garden_resnet import read_garden_resnet
 from seedbed.checkpoints.hub import SCHEME, HubModel, is_hub_model
 from seedbed.checkpoints.pretrained import (
+    Inflation,
     Interpolation,
     Pretrained,
     Shapes,
+    inflated,
     parts_to_reset,
     refuse_misfits,
     resized_positions,
@@ -49,6 +51,11 @@ class InitConfig(Config):
         "bilinear from corner to corner.",
         default="bicubic",
     )
+    inflate: Inflation = setting(
+        "How an image model's kernels come to span time: in the middle frame alone, which gives "
+        "each frame the image model's features, or as a mean over all (I3D).",
+        default="centre",
+    )
 
     def load(self, shapes: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """`fit`, for weights that are not in a run folder."""
@@ -71,6 +78,10 @@ class InitConfig(Config):
         found = {path: x for path, x in found.items() if not path.startswith(tuple(resets))}
         wanted = {path: x for path, x in wanted.items() if not path.startswith(tuple(resets))}
         found |= resized_positions(weights, wanted, task, self.resize_positions)
+        if kernels := inflated(found, wanted, self.inflate):
+            logger.info("%d kernels are inflated for video.", len(kernels))
+            found |= kernels
+            wanted = {path: x for path, x in wanted.items() if "/self_gate/" not in path}
         refuse_misfits(str(self.weights), weights._replace(arrays=found), wanted)
 
         if resets:
@@ -86,7 +97,8 @@ class InitConfig(Config):
     def inert_settings(self) -> dict[str, str]:
         if self.weights:
             return {} if self.part == "all" else {"reset_head": "the head is not loaded"}
-        return dict.fromkeys(("part", "reset_head", "resize_positions"), "there are no weights")
+        keys = ("part", "reset_head", "resize_positions", "inflate")
+        return dict.fromkeys(keys, "there are no weights")
 
     @property
     def _prefix(self) -> str:

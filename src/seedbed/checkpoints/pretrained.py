@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 Shapes = Mapping[str, tuple[int, ...]]
 Interpolation = Literal["bicubic", "bilinear"]
+Inflation = Literal["centre", "mean"]
 
 _POSITIONS, _TOKEN, _PATCHES = "backbone/positions", "backbone/token", "backbone/embedding/kernel"
 _REPRESENTATION, _HEAD, _NOISE = "backbone/representation/", "head/", "noise/"
@@ -96,6 +97,21 @@ def resized_positions(
     grid = table[tokens:].astype(np.float64).reshape(*old, -1)
     grid = np.einsum("ab,cd,bdw->acw", rows, columns, grid, optimize=True)
     return {_POSITIONS: np.concatenate([table[:tokens], grid.reshape(-1, table.shape[1])])}
+
+
+def inflated(
+    arrays: Mapping[str, np.ndarray], shapes: Shapes, method: Inflation
+) -> dict[str, np.ndarray]:
+    """An image model's kernels, for those of a video model that differ only in spanning time."""
+    found = {}
+    for path, kernel in arrays.items():
+        if len(shapes.get(path, ())) == 5 and shapes[path][1:] == kernel.shape:
+            frames = shapes[path][0]
+            shares = (
+                np.full(frames, 1 / frames) if method == "mean" else np.eye(frames)[frames // 2]
+            )
+            found[path] = np.multiply.outer(shares.astype(np.float32), kernel)
+    return found
 
 
 def _grid(task: Any, patch: int, patches: int) -> tuple[int, int] | None:

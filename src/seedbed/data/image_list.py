@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from seedbed.config import setting
 from seedbed.data import delimited
 from seedbed.data.delimited import Row, column_key
 from seedbed.data.image_files import ImageFiles
-from seedbed.data.source import LocalPath, SourceConfig, split_named
+from seedbed.data.source import Label, LocalPath, SourceConfig, split_named
 from seedbed.errors import DataError, some_of
 
 _FILE_COLUMNS = ("file", "path", "filename", "filepath", "image", "imagepath", "imagename", "id")
@@ -27,7 +27,7 @@ class _Columns:
     has_header: bool
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     line: int
     file: str
     label: str
@@ -35,6 +35,9 @@ class _Entry(NamedTuple):
 
 
 class ImageList(SourceConfig):
+    usual_file_columns: ClassVar[Sequence[str]] = _FILE_COLUMNS
+    usual_roots: ClassVar[Sequence[str]] = ("images",)
+
     path: LocalPath = setting("The CSV file.")
     root: LocalPath | None = setting(
         "What its paths are relative to. Unset: its own folder, or else the one beside it that "
@@ -53,6 +56,18 @@ class ImageList(SourceConfig):
     )
 
     def open(self) -> ImageFiles:
+        root, entries = self._listed()
+        images = _ListedImages(self.path, root, entries)
+        if self.label_separator:
+            images.labels = self._parted(images.labels or ())
+        return images
+
+    def _parted(self, cells: Sequence[Label]) -> list[Label]:
+        lists = (str(cell).split(self.label_separator) for cell in cells)
+        return [tuple(filter(None, map(str.strip, each))) for each in lists]
+
+    def _listed(self) -> tuple[str, list[Entry]]:
+        """The folder that the paths are relative to, and this split's rows."""
         entries = [e for e in self._entries() if self.split in (None, e.split)]
         if not entries:
             wanted = f"with {self.split} in a split column" if self.split else "below its header"
@@ -61,16 +76,15 @@ class ImageList(SourceConfig):
         missing = [
             f"{self.path}:{entry.line}: there is no file {os.path.join(root, entry.file)}."
             for entry in entries
-            if not os.path.isfile(os.path.join(root, entry.file))
+            if not self._exists(os.path.join(root, entry.file))
         ]
         if missing:
-            cure = "Mend these rows, or set the source's `root` to the folder of the images."
+            cure = "Mend these rows, or set the source's `root` to the folder of the files."
             raise DataError(some_of(missing, separator="\n") + f"\n{cure}")
-        images = _ListedImages(self.path, root, entries)
-        if self.label_separator:
-            cells = (str(cell).split(self.label_separator) for cell in images.labels or ())
-            images.labels = [tuple(filter(None, map(str.strip, cell))) for cell in cells]
-        return images
+        return root, entries
+
+    def _exists(self, path: str) -> bool:
+        return os.path.isfile(path)
 
     @classmethod
     def recognise(cls, path: Path) -> dict[str, Self]:
@@ -90,7 +104,7 @@ class ImageList(SourceConfig):
     def _table(self) -> tuple[_Columns, Iterator[Row]] | None:
         return delimited.read_table(Path(self.path), self._columns)
 
-    def _entries(self) -> list[_Entry]:
+    def _entries(self) -> list[Entry]:
         table = self._table()
         if table is None:
             raise DataError(
@@ -122,7 +136,8 @@ class ImageList(SourceConfig):
                 return None
             return names.index(found) if found else None
 
-        file, label = find(self.file_column, _FILE_COLUMNS), find(self.label_column, _LABEL_COLUMNS)
+        file = find(self.file_column, self.usual_file_columns)
+        label = find(self.label_column, _LABEL_COLUMNS)
         if file is not None and label is not None:
             return _Columns(file, label, find(None, ["split"]), len(names), has_header=True)
         if len(names) == 2 and number == 0 and not (self.file_column or self.label_column):
@@ -133,17 +148,18 @@ class ImageList(SourceConfig):
 
     def _roots(self) -> list[str]:
         folder, stem = os.path.dirname(self.path), os.path.splitext(self.path)[0]
-        return [self.root] if self.root else [folder, stem, os.path.join(folder, "images")]
+        usual = [os.path.join(folder, name) for name in self.usual_roots]
+        return [self.root] if self.root else [folder, stem, *usual]
 
-    def _root_of(self, sample: Sequence[_Entry]) -> str:
+    def _root_of(self, sample: Sequence[Entry]) -> str:
         def files_found(root: str) -> int:
-            return sum(os.path.isfile(os.path.join(root, entry.file)) for entry in sample)
+            return sum(self._exists(os.path.join(root, entry.file)) for entry in sample)
 
         return max(self._roots(), key=files_found)
 
 
 class _ListedImages(ImageFiles):
-    def __init__(self, path: str, root: str, entries: Sequence[_Entry]) -> None:
+    def __init__(self, path: str, root: str, entries: Sequence[Entry]) -> None:
         super().__init__(root, [e.file for e in entries], [e.label for e in entries])
         self._path, self._lines = path, [entry.line for entry in entries]
 
@@ -151,7 +167,12 @@ class _ListedImages(ImageFiles):
         return f"{super().place(index)} ({self._path}:{self._lines[index]})"
 
 
-def _entry(row: Row, columns: _Columns) -> _Entry:
+def entry_of(line: int, file: str, label: str, split: str | None = None) -> Entry:
+    # Spreadsheets and data frames turn the label 3 into 3.0.
+    return Entry(line, _entry_path(file), re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), split)
+
+
+def _entry(row: Row, columns: _Columns) -> Entry:
     if any(row.cells[columns.width :]):
         raise ValueError(
             f"has {len(row.cells)} cells, not {columns.width}. Quote text that holds the separator."
@@ -165,8 +186,7 @@ def _entry(row: Row, columns: _Columns) -> _Entry:
     split = None
     if columns.split is not None and not (split := split_named(cells[columns.split])):
         raise ValueError(f"the split is {cells[columns.split]!r}. Use train, validation or test.")
-    # Spreadsheets and data frames turn the label 3 into 3.0.
-    return _Entry(row.line, _entry_path(file), re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), split)
+    return entry_of(row.line, file, label, split)
 
 
 def _entry_path(cell: str) -> str:

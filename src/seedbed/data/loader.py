@@ -87,8 +87,11 @@ class Loader:
         def example(row: int) -> Example:
             position = int(positions[row])
             fetch = _Fetch(self._source, unreadable, (self._seed, position))
-            rng = generator(self._seed, "example", position)
-            return self._example(fetch, int(indices[row]), rng, True)
+
+            def make(index: int) -> Example:
+                return self._example(fetch, index, generator(self._seed, "example", position), True)
+
+            return fetch.surviving(make, int(indices[row]))
 
         batch = self._source.read_batch(indices) or self._fake(number) or self._stack(example, pool)
         batch = mark_rows(batch, self._rows, np.ones(len(self._rows), bool))
@@ -103,8 +106,9 @@ class Loader:
             if valid[row]:
                 index = int(indices[row])
                 rng = generator(self._seed, "evaluation example", index)
+                fetch = _Fetch(self._source, unreadable)
                 try:
-                    return self._example(_Fetch(self._source, unreadable), index, rng, False)
+                    return fetch.surviving(lambda n: self._example(fetch, n, rng, False), index)
                 except UnreadableRecordError:
                     valid[row] = False
             return self._task.blank_example()
@@ -167,24 +171,29 @@ class _Fetch:
         self, source: Source, unreadable: dict[int, str], draw: tuple[int, int] | None = None
     ) -> None:
         self._source, self._unreadable, self._draw = source, unreadable, draw
+        self._latest = 0
 
     def __len__(self) -> int:
         return len(self._source)
 
     def __call__(self, index: int) -> Record:
+        return self.surviving(self._source.read, index)
+
+    def surviving(self, read: Callable[[int], Record], index: int) -> Record:
+        """A fault is that of the record read last: a video shows its own only when decoded."""
         for attempt in range(_MAX_REPLACEMENTS):
+            self._latest = index
             try:
-                return self._source.read(index)
+                return read(index)
             except UnreadableRecordError as error:
-                self._unreadable[index] = str(error)
+                self._unreadable[self._latest] = str(error)
                 if self._draw is None:
                     raise
             seed, position = self._draw
-            last = index
             index = int(generator(seed, "replacement", position, attempt).integers(len(self)))
         raise DataError(
             f"{_MAX_REPLACEMENTS} records in a row were unreadable. The last, "
-            f"{self._source.place(last)}, {self._unreadable[last]}."
+            f"{self._source.place(self._latest)}, {self._unreadable[self._latest]}."
         )
 
 

@@ -98,6 +98,9 @@ class Source(abc.ABC):
     catalogue: Catalogue | None = None
     """Set where the records have `objects`."""
 
+    has_videos = False
+    """Its records hold a `video` in place of an `image`."""
+
     is_fake = False
     """It has no records, and the task makes up each example."""
 
@@ -153,6 +156,10 @@ class SourceConfig(Choice):
         "object_records": "seedbed.data.objects.records:ObjectRecords",
         "tfds_objects": "seedbed.data.objects.records:TfdsObjects",
         "digit_scenes": "seedbed.data.objects.scenes:DigitScenes",
+        "video_folder": "seedbed.data.video.folder:VideoFolder",
+        "video_list": "seedbed.data.video.lists:VideoList",
+        "video_records": "seedbed.data.video.records:VideoRecords",
+        "moving_digits": "seedbed.data.video.digits:MovingDigits",
         "table": "seedbed.data.tables.source:Table",
         "digit_rows": "seedbed.data.tables.digits:DigitRows",
         "digits": "seedbed.data.digits:Digits",
@@ -178,6 +185,7 @@ class Subset(Source):
         self._source, self._indices = source, indices
         self.is_fake, self.classes = source.is_fake, source.classes
         self.label_offset, self.vocabulary = source.label_offset, source.vocabulary
+        self.has_videos = source.has_videos
         self.catalogue = source.catalogue and source.catalogue.of(indices)
         if source.labels is not None:
             self.labels = [source.labels[index] for index in indices]

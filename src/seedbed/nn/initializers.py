@@ -63,6 +63,12 @@ def normal(deviation: float) -> VarianceScaling:
     return VarianceScaling(scale=deviation**2, fan="none")
 
 
+def truncated(deviation: float) -> VarianceScaling:
+    """Keras's: cut at two deviations, and not widened to make up for it."""
+    scale = (deviation * TRUNCATED_NORMAL_STD) ** 2
+    return VarianceScaling(scale=scale, fan="none", distribution="truncated_normal")
+
+
 def parameter(
     shape: Shape,
     initializer: Initializer,

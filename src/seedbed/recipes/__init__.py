@@ -99,6 +99,22 @@ RECIPES = {
         "seedbed.recipes.sequence:reformer_imagenet64",
         "Trax's Reformer on ImageNet64, at 12,288 tokens an image, with causal LSH.",
     ),
+    "quick_video": Recipe(
+        "seedbed.recipes.video:quick_video",
+        "A small ResNet3D on generated clips, or with --data from timm's ResNet-18; minutes.",
+        "seedbed.recipes.video:quick_video_on_files",
+    ),
+    "video_classification": Recipe(
+        "seedbed.recipes.video:video_classification",
+        "Model Garden's ResNet3D-50 for your own videos, with the optimizer that it lacks there.",
+    ),
+    "video_classification_kinetics400": Recipe(
+        "seedbed.recipes.video:video_classification_kinetics400",
+        "Its ResNet3D-50 for Kinetics-400, on 64 frames: 44 epochs at batch 1,024.",
+    ),
+    "video_classification_kinetics600": Recipe(
+        "seedbed.recipes.video:video_classification_kinetics600", "The same for Kinetics-600."
+    ),
     "quick_dlrm": Recipe(
         "seedbed.recipes.ranking:quick_dlrm",
         "A small DLRM for click logs, or any table with a label of 0 or 1; seconds on a CPU.",

@@ -15,11 +15,11 @@ _CRITEO_EPOCH = 4_195_197_692 // 16_384
 
 
 def quick_dlrm() -> Experiment:
-    return _quick(Dot())
+    return _quick(Dot(), epochs=4, dropout=0.1, embedding_rate=2.0)
 
 
 def quick_dcn() -> Experiment:
-    return _quick(Cross(layers=2, rank=32))
+    return _quick(Cross(layers=2, rank=32), epochs=5, dropout=0.2, embedding_rate=0.3)
 
 
 def dlrm_criteo() -> Experiment:
@@ -34,14 +34,22 @@ def dlrm_criteo_small() -> Experiment:
     return _criteo(Dot(full_matrix=True), (64, 32, 8), (64, 32, 1), epochs=2)
 
 
-def _quick(interaction: Interaction) -> Experiment:
+def _quick(
+    interaction: Interaction, epochs: int, dropout: float, embedding_rate: float
+) -> Experiment:
     return Experiment(
-        task=RankingConfig(bins=16, embedding_deviation=0.01, interaction=interaction),
+        task=RankingConfig(
+            min_count=10,
+            bins=16,
+            embedding_deviation=0.01,
+            interaction=interaction,
+            dropout=dropout,
+        ),
         data=DataConfig(train=DigitRows(), validation=DigitRows(split="validation")),
-        train=TrainConfig(epochs=3, batch_size=64),
+        train=TrainConfig(epochs=epochs, batch_size=64),
         optimizer=Adam(),
-        schedule=Cosine(learning_rate=1e-3, warmup="5%"),
-        embeddings=EmbeddingsConfig(schedule=Cosine(learning_rate=0.3, warmup="5%")),
+        schedule=Cosine(learning_rate=5e-4, warmup="5%"),
+        embeddings=EmbeddingsConfig(schedule=Cosine(learning_rate=embedding_rate, warmup="5%")),
         eval=EvalConfig(every="25%", batch_size=4096),
     )
 

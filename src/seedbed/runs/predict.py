@@ -49,7 +49,7 @@ def predictions_by_file(
 def _predictions(
     source: Source, limit: int, experiment: Experiment, network: Network, weights: TrainState
 ) -> Iterator[tuple[int, dict[str, np.ndarray] | str]]:
-    task, key = network.task, key_data(experiment.seed, "evaluation")
+    task, key = network.task.for_evaluation(), key_data(experiment.seed, "evaluation")
     # Powers of two, so that few sizes are ever compiled.
     fitting = min(1 << max(len(source) - 1, 0).bit_length(), limit)
     size = min(experiment.eval_batch_size, fitting)

@@ -34,10 +34,8 @@ class Evaluator:
             self.source = Subset(self.source, np.sort(sample))
         self._size = network.layout.padded(min(settings.batch_size, len(self.source)))
         self._network, self._key = network, key_data(experiment.seed, "evaluation")
-        rows = network.layout.own_rows(self._size)
-        self._loader = Loader(
-            self.source, network.task, experiment.seed, self._size, data.workers, rows
-        )
+        rows, task = network.layout.own_rows(self._size), network.task.for_evaluation()
+        self._loader = Loader(self.source, task, experiment.seed, self._size, data.workers, rows)
         self._unreadable = UnreadableRecords(self.source, data.max_unreadable, "left out")
 
     def __call__(self, weights: TrainState) -> Scores:

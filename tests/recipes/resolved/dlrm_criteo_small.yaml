@@ -12,6 +12,7 @@ task:
   numeric_inputs: 13
   table_rows: [39884406, 39043, 17289, 7420, 20263, 3, 7120, 1543, 63, 38532951, 2953546, 403346, 10,
     2208, 11938, 155, 4, 976, 14, 39979771, 25641295, 39664984, 585935, 12972, 108, 36]
+  min_count: null
   unknown_ids: error
   scaling: log
   bins: 0
@@ -35,6 +36,7 @@ init:
   part: all
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train: null
   validation: null

@@ -11,6 +11,7 @@ task:
     prepared: null
   numeric_inputs: null
   table_rows: null
+  min_count: 10
   unknown_ids: error
   scaling: standard
   bins: 16
@@ -28,7 +29,7 @@ task:
       distribution: truncated_normal
   bottom_to_top: true
   top_mlp: [64, 32, 1]
-  dropout: 0.0
+  dropout: 0.2
   loss:
     type: binary_cross_entropy
     label_smoothing: 0.0
@@ -39,6 +40,7 @@ init:
   part: all
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train:
     type: digit_rows
@@ -54,7 +56,7 @@ data:
   workers: null
 train:
   steps: null
-  epochs: 3.0
+  epochs: 5.0
   batch_size: 64
   microbatches: 1
   precision: float32
@@ -83,7 +85,7 @@ optimizer:
   first_update: 1
 schedule:
   type: cosine
-  learning_rate: 0.001
+  learning_rate: 0.0005
   warmup: 5%
   warmup_from: 0.0
   warmup_power: null

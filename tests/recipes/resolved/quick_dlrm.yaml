@@ -11,6 +11,7 @@ task:
     prepared: null
   numeric_inputs: null
   table_rows: null
+  min_count: 10
   unknown_ids: error
   scaling: standard
   bins: 16
@@ -23,7 +24,7 @@ task:
     full_matrix: false
   bottom_to_top: true
   top_mlp: [64, 32, 1]
-  dropout: 0.0
+  dropout: 0.1
   loss:
     type: binary_cross_entropy
     label_smoothing: 0.0
@@ -34,6 +35,7 @@ init:
   part: all
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train:
     type: digit_rows
@@ -49,7 +51,7 @@ data:
   workers: null
 train:
   steps: null
-  epochs: 3.0
+  epochs: 4.0
   batch_size: 64
   microbatches: 1
   precision: float32
@@ -78,7 +80,7 @@ optimizer:
   first_update: 1
 schedule:
   type: cosine
-  learning_rate: 0.001
+  learning_rate: 0.0005
   warmup: 5%
   warmup_from: 0.0
   warmup_power: null
@@ -94,7 +96,7 @@ embeddings:
   optimizer: sgd
   schedule:
     type: cosine
-    learning_rate: 0.3
+    learning_rate: 2.0
     warmup: 5%
     warmup_from: 0.0
     warmup_power: null

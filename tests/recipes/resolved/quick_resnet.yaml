@@ -69,6 +69,7 @@ init:
   part: all
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train:
     type: digits

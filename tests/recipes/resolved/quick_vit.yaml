@@ -79,6 +79,7 @@ init:
   part: all
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train:
     type: digits

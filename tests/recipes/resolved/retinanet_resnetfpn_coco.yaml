@@ -75,6 +75,7 @@ init:
   part: backbone
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train:
     type: tfds_objects

@@ -78,6 +78,7 @@ init:
   part: backbone
   reset_head: true
   resize_positions: bilinear
+  inflate: centre
 data:
   train:
     type: tfds

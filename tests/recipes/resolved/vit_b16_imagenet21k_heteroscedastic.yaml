@@ -95,6 +95,7 @@ init:
   part: all
   reset_head: true
   resize_positions: bicubic
+  inflate: centre
 data:
   train: null
   validation: null

@@ -1,4 +1,4 @@
-"""Parses `tf.train.Example` messages."""
+"""Parses `tf.train.Example` and `SequenceExample` messages."""
 
 import functools
 from typing import Any
@@ -19,12 +19,16 @@ _SCHEMA = {
     "Entry": "key:bytes feature:Feature",
     "Features": "entries:Entry*",
     "Example": "features:Features",
+    "List": "steps:Feature*",
+    "ListEntry": "key:bytes steps:List",
+    "Lists": "entries:ListEntry*",
+    "SequenceExample": "features:Features lists:Lists",
 }
 
 
 def parse_example(payload: bytes) -> Features:
     try:
-        entries = _example_class().FromString(payload).features.entries
+        entries = _class_of("Example").FromString(payload).features.entries
     except message.DecodeError:
         raise UnreadableRecordError("is not a tf.Example") from None
     return {
@@ -37,6 +41,20 @@ def parse_example(payload: bytes) -> Features:
     }
 
 
+def parse_sequences(payload: bytes) -> dict[str, list[bytes]]:
+    """The strings in a SequenceExample's lists. Its context parses as an Example."""
+    try:
+        entries = _class_of("SequenceExample").FromString(payload).lists.entries
+    except message.DecodeError:
+        raise UnreadableRecordError("is not a tf.SequenceExample") from None
+    return {
+        entry.key.decode(errors="replace"): [
+            x for step in entry.steps.steps for x in step.strings.values
+        ]
+        for entry in entries
+    }
+
+
 @functools.cache
-def _example_class() -> Any:
-    return message_class(_SCHEMA, "Example")
+def _class_of(root: str) -> Any:
+    return message_class(_SCHEMA, root)

@@ -23,7 +23,8 @@ _SECONDS_BETWEEN_REPORTS = 10
 
 
 class Keys(NamedTuple):
-    image: str
+    image: str | None
+    """None where the pixels are not among the features."""
     label: str
     name: str | None = None
 
@@ -87,13 +88,16 @@ class LabelledImages(Source):
         return len(self._rows)
 
     def read(self, index: int) -> Record:
-        features = parse_example(self._shards.read(int(self._rows[index])))
-        image, labels = _image_and_labels(features, self._shards.keys)
+        payload = self._shards.read(int(self._rows[index]))
+        image, labels = _image_and_labels(parse_example(payload), self._shards.keys)
         if not (labels or self._is_multi_label):
             raise UnreadableRecordError(f"has no label under {self._shards.keys.label}")
         if self._shards.counts[self._rows[index]] == _UNREADABLE:
             raise UnreadableRecordError("was unreadable when its file was indexed")
-        return {"image": read_image(image), "label": self.labels[index]}
+        return self._content(payload, image) | {"label": self.labels[index]}
+
+    def _content(self, payload: bytes, image: bytes) -> Record:
+        return {"image": read_image(image)}
 
     def key(self, index: int) -> str:
         return self._shards.key(int(self._rows[index]))
@@ -148,7 +152,8 @@ def _scan(file: RecordFile, keys: Keys) -> Columns:
 
 
 def _image_and_labels(features: Features, keys: Keys) -> tuple[bytes, list[int]]:
-    image, labels = _image(features, keys.image), features.get(keys.label, [])
+    image = b"" if keys.image is None else _image(features, keys.image)
+    labels = features.get(keys.label, [])
     if not all(isinstance(label, int) for label in labels):
         raise UnreadableRecordError(f"does not hold whole numbers under {keys.label}")
     return image, labels

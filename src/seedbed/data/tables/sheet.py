@@ -68,7 +68,8 @@ class Sheet:
                     else f"it goes on after column {names[-1]}. Quote cells that hold a separator"
                 )
                 raise DataError(
-                    f"{self.path}:{line}: has {len(cells)} cells, but most rows have {self.width}: {detail}."
+                    f"{self.path}:{line}: has {len(cells)} cells, but most rows have "
+                    f"{self.width}: {detail}."
                 )
 
     def _parted(self, rows: list[Row]) -> tuple[list[str] | None, list[Row]]:

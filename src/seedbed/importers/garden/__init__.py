@@ -1,6 +1,6 @@
 """TensorFlow Model Garden's YAML: a full dump, or the overrides of a named experiment."""
 
-from seedbed.importers.garden.bases import BASES, DETECTORS, RANKERS
+from seedbed.importers.garden.bases import BASES, DETECTORS, RANKERS, VIDEOS
 from seedbed.importers.garden.classification import read_classification
 from seedbed.importers.garden.detection import read_detection
 from seedbed.importers.garden.detection_inputs import read_detection_inputs
@@ -16,6 +16,7 @@ from seedbed.importers.garden.ranking import (
 from seedbed.importers.garden.restrictions import check_restrictions
 from seedbed.importers.garden.schedules import read_schedule
 from seedbed.importers.garden.trainer import read_runtime, read_trainer
+from seedbed.importers.garden.video import read_video, read_video_inputs
 from seedbed.importers.garden.yolo import read_yolo
 from seedbed.importers.garden.yolo_fork import read_fork, read_fork_inputs
 from seedbed.importers.garden.yolo_inputs import read_yolo_inputs
@@ -27,6 +28,7 @@ _TASK_READERS = {
     "yolo_darknet": (read_yolo, read_yolo_inputs),
     "yolo_v4_coco": (read_fork, read_fork_inputs),
     **dict.fromkeys(RANKERS, (read_ranking, read_ranking_inputs)),
+    **dict.fromkeys(VIDEOS, (read_video, read_video_inputs)),
 }
 
 __all__ = ["NAME", "owns", "parse", "read", "recognises"]

@@ -10,8 +10,8 @@ _KINDS = (
     "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
     "mobiledet"
 )
-_ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
-DARKNET_ACTIVATIONS = _ACTIVATIONS | {"leaky": "leaky_relu"}
+ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
+DARKNET_ACTIVATIONS = ACTIVATIONS | {"leaky": "leaky_relu"}
 TRUNCATED = {"distribution": "truncated_normal"}
 LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
 INITIALIZERS: dict[str, dict[str, Any]] = {
@@ -49,6 +49,16 @@ def read_freezing(task: Section) -> None:
             task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
 
 
+def read_initial_weights(task: Section) -> None:
+    if weights := task.map("init_checkpoint", "init.weights", str | None):
+        task.put("init.weights", weights, "init_checkpoint")
+        task.put("init.reset_head", False)
+        parts = {"all": "all", "backbone": "backbone"}
+        task.put("init.part", task.choose("init_checkpoint_modules", "init.part", parts, "all"))
+    else:
+        task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
+
+
 def read_norm(root: Section, target: str) -> dict[str, Any]:
     stated, runtime = root["task.model.norm_activation"], root["runtime"]
     norm = {
@@ -81,7 +91,7 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
 
 def read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
     model.put("task.backbone", {"type": kind, "norm": norm})
-    activations = DARKNET_ACTIVATIONS if kind == "darknet" else _ACTIVATIONS
+    activations = DARKNET_ACTIVATIONS if kind == "darknet" else ACTIVATIONS
     activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
     model.put("task.backbone.activation", activation)
     readers = {"resnet": _read_resnet, "darknet": _read_darknet, "spinenet": _read_spinenet}

@@ -6,6 +6,7 @@ from seedbed.importers.garden.backbones import (
     INITIALIZERS,
     read_convolutional,
     read_freezing,
+    read_initial_weights,
     read_input_size,
     read_kind,
     read_norm,
@@ -29,13 +30,7 @@ def read_classification(root: Section) -> None:
     task.inert_by_table(_PLUMBING)
     read_freezing(task)
     task.only("differential_privacy_config", None, lacking="differential privacy")
-    if weights := task.map("init_checkpoint", "init.weights", str | None):
-        task.put("init.weights", weights, "init_checkpoint")
-        task.put("init.reset_head", False)
-        parts = {"all": "all", "backbone": "backbone"}
-        task.put("init.part", task.choose("init_checkpoint_modules", "init.part", parts, "all"))
-    else:
-        task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
+    read_initial_weights(task)
 
     model.put("task.num_classes", model.map("num_classes", "task.num_classes", int) or None)
     model.put("task.label_offset", "stored")

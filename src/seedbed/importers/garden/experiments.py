@@ -4,11 +4,12 @@ import difflib
 import re
 
 from seedbed.errors import InputError, UnsupportedError
-from seedbed.importers.garden.bases import BASES, DETECTORS, RESNET_RS
+from seedbed.importers.garden.bases import BASES, DETECTORS, RESNET_RS, VIDEOS
 from seedbed.importers.ledger import Ledger
 
 _A_DETECTOR = "a detector (RetinaNet or Mask R-CNN)"
 _RANKER = "a ranking model (DLRM or DCN)"
+_VIDEO = "a video model"
 _DETECTORS = {"RetinaNet": "retinanet", "Mask R-CNN": "maskrcnn", _A_DETECTOR: ""}
 # A pattern for the keys that only this kind of model has. The first to match names it.
 _MODELS = {
@@ -22,9 +23,9 @@ _MODELS = {
     "a segmentation model (DeepLab)": r"losses\.ignore_label|decoder\.aspp|head\.level",
     "RetinaNet": r"model\.head\.|focal_loss_",
     _A_DETECTOR: r"annotation_file|model\.(anchor|detection_generator|decoder|min_level)|parser\.",
-    "a video model": r"train_data\.(feature_shape|temporal_stride)",
+    _VIDEO: r"_data\.(feature_shape|temporal_stride|num_test_c)|resnet_3d",
 }
-_BACKBONES = ("resnet", "darknet", "vit", "spinenet")
+_BACKBONES = ("resnet", "darknet", "vit", "spinenet", "resnet_3d", "resnet_3d_rs")
 _SPELT = {
     "mobilenet": "MobileNet",
     "spinenet": "SpineNet",
@@ -48,7 +49,7 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     family = _yolo_experiment(ledger) if model == "YOLO" else None
     named = named or (None if family in BASES else family)
     if (
-        model not in (None, "YOLO", _RANKER, *_DETECTORS)
+        model not in (None, "YOLO", _RANKER, _VIDEO, *_DETECTORS)
         or backbone not in (None, *_BACKBONES)
         or named not in (None, *BASES)
     ):
@@ -60,6 +61,10 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     elif model == _RANKER:  # The two experiments differ in nothing else.
         is_dot = ledger["task.model"].get("interaction") in (None, "dot")
         chosen = named or ("dlrm_criteo" if is_dot else "dcn_criteo")
+    elif model == _VIDEO or str(backbone).startswith("resnet_3d"):
+        chosen = named or f"video_classification_{ledger['task.train_data'].get('name')}"
+        if chosen not in BASES:
+            raise _no_base(ledger, list(VIDEOS))
     elif model is not None or backbone == "spinenet":
         chosen = named or _inferred_detector(ledger, model, backbone)
     else:

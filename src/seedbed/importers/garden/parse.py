@@ -8,7 +8,7 @@ from seedbed.config.overrides import key_of
 from seedbed.config.yaml_io import KeyPath, dotted, parse_yaml
 from seedbed.errors import ConfigError
 from seedbed.importers.ledger import Entry, Ledger, Section, is_under
-from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.video.config import VideoConfig
 from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
 from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
 from seedbed.tasks.detection.yolo.config import YoloConfig
@@ -31,7 +31,7 @@ def recognises(text: str, source: str) -> bool:
 def owns(override: str) -> bool:
     first, *rest = key_of(override)
     if first == "task" and rest:
-        tasks = (ClassificationConfig, RetinaNetConfig, MaskRcnnConfig, YoloConfig, RankingConfig)
+        tasks = (VideoConfig, RetinaNetConfig, MaskRcnnConfig, YoloConfig, RankingConfig)
         return rest[0] != "type" and not any(rest[0] in task.model_fields for task in tasks)
     return first in _OWN_SECTIONS
 

@@ -6,7 +6,7 @@ from seedbed.importers.garden.backbones import INITIALIZERS
 from seedbed.importers.garden.sources import files_at, read_validation_steps
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import ANY_ORDER, FULL_SHUFFLE
-from seedbed.tasks.ranking.interactions import truncated
+from seedbed.nn.initializers import truncated
 
 _MODEL_PLUMBING = {
     "It only says where a TPU keeps the tables.": "size_threshold use_partial_tpu_embedding "

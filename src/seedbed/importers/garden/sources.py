@@ -37,7 +37,7 @@ def read_source(
     data.map("tfds_name", target)
     data.inert("There is no tfds_name.", "tfds_split", "tfds_data_dir")
     data.inert("Seedbed tells a compressed file by its content.", "file_type")
-    if data.get("file_type") not in ("tfrecord", "tfrecord_compressed"):
+    if data.get("input_path") and data.get("file_type") not in ("tfrecord", "tfrecord_compressed"):
         data.unsupported("file_type", "Seedbed reads only TFRecord files from an input_path.")
     if any(key != data.key("input_path") for key in data.stated("input_path")):
         data.unsupported("input_path", "Seedbed has no weighted mixture of inputs.")

@@ -71,9 +71,9 @@ def _scores(task: Section) -> dict[str, str]:
         return scores | {"validation_loss": "loss"}
     if task.key("model.vocab_sizes") in task.ledger.defaults:
         return {"auc": "auc", "accuracy": "accuracy", "validation_loss": "loss"}
-    top_k = task.get("evaluation.top_k")
+    top_k = task.get("evaluation.top_k", default=5)
     scores = {"accuracy": "top1", f"top_{top_k}_accuracy": f"top{top_k}", "validation_loss": "loss"}
-    return scores | {"globalPR-AUC": "micro_ap", "meanPR-AUC": "macro_ap"}
+    return scores | {"top_1_accuracy": "top1", "globalPR-AUC": "micro_ap", "meanPR-AUC": "macro_ap"}
 
 
 def _read_best(trainer: Section) -> None:

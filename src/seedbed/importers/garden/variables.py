@@ -134,6 +134,8 @@ def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
     elif backbone.get("type") == "spinenet":
         blocks = ["residual_block#/", "bottleneck_block#/"]
         owners = {"(stem|link.*|output.*)/": [""], "node.*/": blocks}
+    elif backbone.get("type") == "resnet3d":
+        owners = {"stem/": [""], "stage.*/": ["bottleneck_block3d#/"]}
     else:
         block = (
             "residual_block#/"
@@ -141,9 +143,11 @@ def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
             else "bottleneck_block#/"
         )
         owners = {"stem/": [""], "stage.*/": [block]}
-    kinds = {}
+    kinds, conv = {}, "conv3d#" if backbone.get("type") == "resnet3d" else "conv2d#"
+    for leaf in ("kernel", "bias") if backbone.get("self_gating") else ():
+        kinds[f".*/self_gate/{leaf}"] = [f"bottleneck_block3d#/self_gating#/{conv}/{leaf}"]
     for ours, prefixes in owners.items():
-        kinds[f"backbone/{ours}conv.?/kernel"] = [f"{x}conv2d#/kernel" for x in prefixes]
+        kinds[f"backbone/{ours}conv.?/kernel"] = [f"{x}{conv}/kernel" for x in prefixes]
         kinds[f"backbone/{ours}norm.?/scale"] = [f"{x}{_NORM}/gamma" for x in prefixes]
         kinds[f"backbone/{ours}norm.?/bias"] = [f"{x}{_NORM}/beta" for x in prefixes]
     for leaf in ("kernel", "bias") if backbone.get("se_ratio") else ():

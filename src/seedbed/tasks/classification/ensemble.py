@@ -1,7 +1,7 @@
 """Several trained classifiers as one, whose probabilities are the mean of theirs."""
 
+import copy
 import functools
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,11 @@ class Ensemble(Task):
         once: Any = functools.cache(fetch)
         return _joined([each.example(once, index, rng, training) for each in self._members])
 
+    def for_evaluation(self) -> "Ensemble":
+        other = copy.copy(self)
+        other._members = [each.for_evaluation() for each in self._members]
+        return other
+
     def blank_example(self) -> Example:
         return _joined([each.blank_example() for each in self._members])
 
@@ -101,12 +106,7 @@ class Ensemble(Task):
         return self._first.describe(prediction)
 
     def _pooled(self, logits: ByMember) -> Float[Array, "batch classes"]:
-        def log_mean(log_probabilities: Array) -> Array:
-            return jax.nn.logsumexp(log_probabilities, 0) - math.log(len(logits))
-
-        if self._first.config.multi_label:
-            return log_mean(jax.nn.log_sigmoid(logits)) - log_mean(jax.nn.log_sigmoid(-logits))
-        return log_mean(jax.nn.log_softmax(logits))
+        return self._first.pooled(logits)
 
 
 def _joined(examples: list[Example]) -> Example:

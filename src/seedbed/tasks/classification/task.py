@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxtyping import Float
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.images import is_image, read_image
 from seedbed.data.listing import files_under
-from seedbed.errors import ConfigError
+from seedbed.errors import ConfigError, DataError
 from seedbed.metrics import Mean, Metric
 from seedbed.metrics.classes import CalibrationError, ClassCounts, rank_of_label
 from seedbed.metrics.multi_label import PrecisionRecall
@@ -39,6 +39,8 @@ NO_LABEL = -1
 
 
 class Classification(Task):
+    reads_videos = False
+
     def __init__(self, config: "ClassificationConfig") -> None:
         self.config = config
         self._ids = {name: class_id for class_id, name in enumerate(self.labels)}
@@ -57,28 +59,32 @@ class Classification(Task):
         if not self.config.multi_label:
             refuse_several_labels(source)
         refuse_unknown_labels(source, self.labels)
+        if source.has_videos != self.reads_videos:
+            kinds = ("images", "videos") if self.reads_videos else ("videos", "images")
+            raise DataError(
+                "The data holds {}, but the task takes {}. Give other data.".format(*kinds)
+            )
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
     ) -> Example:
         record = fetch(index)
-        image = record["image"]
-        for transform in self.config.augment if training else self.config.eval_transforms:
-            image = transform(image, self.config.image, rng)
         ids = [self._ids[name] for name in names_in(record.get("label", ()))]
-        return {"image": self.config.image.resize(image), "label": self._encoded(ids)}
+        return {"image": self._pixels(record, rng, training), "label": self._encoded(ids)}
+
+    def for_evaluation(self) -> Self:
+        return self
 
     def blank_example(self) -> Example:
-        image = np.zeros((*self.config.image.size, 3), np.float32)
-        return {"image": image, "label": self._encoded([])}
+        return {"image": np.zeros(self._input_shape, np.float32), "label": self._encoded([])}
 
     def fake_example(self, rng: np.random.Generator) -> Example:
-        image = 255 * rng.random((*self.config.image.size, 3), np.float32)
+        image = 255 * rng.random(self._input_shape, np.float32)
         return {"image": image, "label": self._encoded([int(rng.integers(len(self.labels)))])}
 
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
         config, size = self.config, self.config.head_size
-        backbone = config.backbone.build_for((*config.image.size, 3), rngs)
+        backbone = config.backbone.build_for(self._input_shape, rngs)
         noise = None
         if config.heteroscedastic:
             noise = LogitNoise(config.heteroscedastic, config.link, head_inputs(backbone), size)
@@ -101,9 +107,7 @@ class Classification(Task):
     def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
         """Logits by class id. Spare outputs come last."""
         config, offset = self.config, self.config.label_offset
-        logits = model(config.image.normalise(batch["image"]).astype(mode.dtype), mode)
-        if config.label_indices:
-            logits = logits[:, np.array(config.label_indices)]
+        logits = self._logits(model, batch["image"], mode)
         if not mode.training:
             logits = logits / config.temperature
         return jnp.roll(logits, -offset, 1) if offset and offset != "stored" else logits
@@ -165,6 +169,10 @@ class Classification(Task):
     def probabilities(self, logits: Array) -> Array:
         return jax.nn.softmax(logits)
 
+    def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
+        """Logits whose probabilities are the mean of these."""
+        return _log_mean(jax.nn.log_softmax(logits))
+
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
         """The entropy, as a share of the greatest that there can be."""
         return entr(self.probabilities(logits)).sum(1) / math.log(logits.shape[1])
@@ -177,6 +185,21 @@ class Classification(Task):
         ]
         doubts = [name for name in ("uncertainty", "disagreement") if name in prediction]
         return top[0] | {name: float(prediction[name]) for name in doubts} | {"top": top}
+
+    @property
+    def _input_shape(self) -> tuple[int, ...]:
+        return (*self.config.image.size, 3)
+
+    def _pixels(self, record: Record, rng: np.random.Generator, training: bool) -> np.ndarray:
+        image = record["image"]
+        for transform in self.config.augment if training else self.config.eval_transforms:
+            image = transform(image, self.config.image, rng)
+        return self.config.image.resize(image)
+
+    def _logits(self, model: Classifier, pixels: Array, mode: Mode) -> Array:
+        logits = model(self.config.image.normalise(pixels).astype(mode.dtype), mode)
+        indices = self.config.label_indices
+        return logits[:, np.array(indices)] if indices else logits
 
     def _encoded(self, ids: list[int]) -> Any:
         return np.int32(ids[0] if ids else NO_LABEL)
@@ -210,6 +233,9 @@ class MultiLabelClassification(Classification):
     def probabilities(self, logits: Array) -> Array:
         return jax.nn.sigmoid(logits)
 
+    def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
+        return _log_mean(jax.nn.log_sigmoid(logits)) - _log_mean(jax.nn.log_sigmoid(-logits))
+
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
         """That of the class which is most in doubt; a mean would vanish among many classes."""
         yes, no = self.probabilities(logits), self.probabilities(-logits)
@@ -224,6 +250,10 @@ class MultiLabelClassification(Classification):
 
     def _targets(self, batch: Batch) -> tuple[Array, Array]:
         return batch["label"].astype(jnp.float32), batch["valid"]
+
+
+def _log_mean(log_probabilities: Array) -> Array:
+    return jax.nn.logsumexp(log_probabilities, 0) - math.log(len(log_probabilities))
 
 
 def _flat(scores: Scores, *groups: str) -> Scores:

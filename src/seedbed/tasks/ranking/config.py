@@ -42,6 +42,11 @@ class RankingConfig(TaskConfig):
         "Embedding rows for each categorical column. Unset: about 16 for each of its values.",
         default=None,
     )
+    min_count: int | None = setting(
+        "In place of hashing: a value that is this frequent gets a row, and the rest share one.",
+        default=None,
+        gt=0,
+    )
     unknown_ids: Literal["error", "wrap"] = setting(
         "For a prepared id beyond its rows. wrap takes the remainder.", default="error"
     )
@@ -111,7 +116,7 @@ class RankingConfig(TaskConfig):
         roles["left out"] = tuple(name for name in schema.order if name and name not in used)
         listed = "; ".join(f"{role} {some_of(x, 8)}" for role, x in roles.items() if x)
         logger.info("Columns: label %s; %s%s", schema.label, listed, "; prepared" * schema.prepared)
-        return self._with(learn(train, self.table_rows, self.bins))
+        return self._with(learn(train, self.table_rows, self.bins, self.min_count))
 
     def without_data(self, replacement: Source) -> Self:
         counts = self._counts(replacement.schema) if isinstance(replacement, Rows) else {}
@@ -122,6 +127,8 @@ class RankingConfig(TaskConfig):
 
     def inert_settings(self) -> dict[str, str]:
         inert = {}
+        if self.table_rows is not None or (self.features and self.features.prepared):
+            inert["min_count"] = "table_rows, or a prepared table's ids, decide the rows"
         if self.features and not self.features.prepared:
             inert["unknown_ids"] = "the table is not prepared, so all its categories are hashed"
         if self.features and not self.features.numeric:
@@ -143,7 +150,7 @@ class RankingConfig(TaskConfig):
         if any(n != len(found) for n, found in self._counts(schema).values()):
             raise ConfigError("task.columns lists only some columns. Add --data PATH for the rest.")
         schema = schema._replace(label=stated.label or "label", prepared=bool(stated.prepared))
-        return unlearned(schema, self.table_rows, self.bins)
+        return unlearned(schema, self.table_rows, self.bins).replace(min_count=self.min_count)
 
     def _counts(self, schema: Schema) -> dict[str, tuple[int, tuple[str, ...]]]:
         """By setting, the number of columns that it states, and those of the schema."""
@@ -194,6 +201,7 @@ class RankingConfig(TaskConfig):
             "numeric_inputs": self.numeric_inputs in (None, len(features.numeric)),
             "table_rows": self.table_rows in (None, tuple(x.rows for x in features.categorical)),
             "bins": features.bins == self.bins,
+            "min_count": features.min_count == self.min_count,
         }
         if odd := [key for key, agrees in agreements.items() if not agrees]:
             raise ValueError(

@@ -1,7 +1,9 @@
 """What is learned from the training rows, and how a row then becomes the model's input."""
 
+import base64
 from typing import Literal, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pydantic
@@ -18,6 +20,8 @@ MAX_ROWS = 2**31 - 2**20
 """Ids are int32, and bins and padding need room."""
 _MAX_DEVIATIONS = 10
 _ROWS_A_VALUE, _MIN_ROWS = 16, 1024
+_MAX_FREQUENT = 2**19
+"""Of all columns together, so that the config stays within its limit."""
 _SIZES_TRIED, _FEW_VALUES = 64, 1024
 
 
@@ -31,6 +35,21 @@ class Number(Config):
 class Category(Config):
     name: str = setting("Of the column.")
     rows: int = setting("Its share of the embedding table.", gt=0, le=MAX_ROWS)
+    frequent: str | None = setting(
+        "The codes that have a row each, after the one that all others share: sorted, "
+        "little-endian uint32 in base64. Unset: all are hashed.",
+        default=None,
+    )
+
+    @property
+    def codes(self) -> np.ndarray:
+        return np.frombuffer(base64.b64decode(self.frequent or "", validate=True), "<u4")
+
+    @pydantic.model_validator(mode="after")
+    def _a_row_each(self) -> Self:
+        if self.frequent is not None and len(self.codes) + 1 != self.rows:
+            raise ValueError("rows does not fit the frequent codes. Set task.features=null.")
+        return self
 
 
 class Features(Config):
@@ -40,6 +59,7 @@ class Features(Config):
     order: tuple[str, ...] = setting("The training file's columns.", default=())
     prepared: bool = setting("As in `task.columns`.", default=False)
     bins: int = setting("As in `task`.", default=0, ge=0, le=256)
+    min_count: int | None = setting("As in `task`.", default=None, gt=0)
 
     @pydantic.model_validator(mode="after")
     def _edges_fit(self) -> Self:
@@ -54,17 +74,26 @@ class Features(Config):
         return Schema(self.label, numeric, categorical, self.order, time, self.prepared)
 
 
-def learn(train: Rows, table_rows: tuple[int, ...] | None, bins: int) -> Features:
+def learn(
+    train: Rows, table_rows: tuple[int, ...] | None, bins: int, min_count: int | None
+) -> Features:
     schema, sample = train.schema, train.sample()
-    if table_rows is None and schema.prepared:
-        table_rows = tuple(largest + 1 for largest, _ in train.largest_codes)
-    elif table_rows is None:
-        table_rows = tuple(_rows_for(np.unique(codes)) for codes in sample["codes"].T)
+    columns = list(zip(schema.categorical, sample["codes"].T, strict=True))
+    if table_rows is not None:
+        categorical = _categories(schema, table_rows)
+    elif schema.prepared:
+        categorical = _categories(schema, tuple(x + 1 for x, _ in train.largest_codes))
+    elif min_count:
+        limit = _MAX_FREQUENT // max(len(columns), 1)
+        categorical = tuple(_with_frequent(*column, min_count, limit) for column in columns)
+    else:
+        categorical = _categories(schema, tuple(_rows_for(np.unique(x)) for _, x in columns))
     numeric = zip(schema.numeric, sample["numbers"].T, strict=True)
     return Features(
         label=schema.label,
         numeric=tuple(_number(name, x[~np.isnan(x)], schema.prepared, bins) for name, x in numeric),
-        categorical=_categories(schema, table_rows),
+        categorical=categorical,
+        min_count=min_count,
         order=schema.order,
         prepared=schema.prepared,
         bins=bins,
@@ -108,8 +137,11 @@ class Encoder:
     def ids(
         self, codes: UInt32[Array, "batch categorical"], raw: Float[Array, "batch numeric"]
     ) -> Int[Array, "batch vectors"]:
-        """A code's row is its remainder. A number's is its bin, after one for a missing value."""
+        """A hashed code's row is its remainder. A number's is its bin, after one for none."""
         within = (codes % self.sizes).astype(jnp.int32)
+        is_listed = np.array([each.frequent is not None for each in self._features.categorical])
+        if is_listed.any():
+            within = jnp.where(is_listed, self._places_among_the_frequent(codes), within)
         if self._bins:
             edges = np.full((len(self._features.numeric), self._bins - 1), np.inf, np.float32)
             for row, each in zip(edges, self._features.numeric, strict=True):
@@ -118,9 +150,27 @@ class Encoder:
             within = jnp.concatenate([within, bins], axis=1)
         return within + self._starts
 
+    def _places_among_the_frequent(self, codes: Array) -> Array:
+        lists = [each.codes for each in self._features.categorical]
+        known = np.full((len(lists), max(map(len, lists)) + 1), 2**32 - 1, np.uint32)
+        for row, each in zip(known, lists, strict=True):
+            row[: len(each)] = each
+        places = jax.vmap(jnp.searchsorted, (0, 1), 1)(known, codes)
+        is_known = jnp.take_along_axis(known.T, places, axis=0) == codes
+        return jnp.where(is_known & (places < np.array(list(map(len, lists)))), places + 1, 0)
+
 
 def _categories(schema: Schema, rows: tuple[int, ...]) -> tuple[Category, ...]:
     return tuple(Category(name=x, rows=n) for x, n in zip(schema.categorical, rows, strict=True))
+
+
+def _with_frequent(name: str, codes: np.ndarray, min_count: int, limit: int) -> Category:
+    distinct, counts = np.unique(codes, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:limit]
+    kept = np.sort(distinct[commonest[counts[commonest] >= min_count]]).astype("<u4")
+    return Category(
+        name=name, rows=len(kept) + 1, frequent=base64.b64encode(kept.tobytes()).decode()
+    )
 
 
 def _number(name: str, values: np.ndarray, prepared: bool, bins: int) -> Number:

@@ -12,16 +12,10 @@ from jaxtyping import Float
 
 from seedbed.config import Choice, setting
 from seedbed.nn import Constant, VarianceScaling, parameter
-from seedbed.nn.initializers import TRUNCATED_NORMAL_STD
+from seedbed.nn.initializers import truncated
 
 Vectors = Float[Array, "batch vectors width"]
 Bottom = Float[Array, "batch bottom"]
-
-
-def truncated(deviation: float) -> VarianceScaling:
-    """Keras's: cut at two deviations, and not widened to make up for it."""
-    scale = (deviation * TRUNCATED_NORMAL_STD) ** 2
-    return VarianceScaling(scale=scale, fan="none", distribution="truncated_normal")
 
 
 class Interaction(Choice):

@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.nn import Dense, Mode, VarianceScaling, dropout, table
-from seedbed.tasks.ranking.interactions import truncated
+from seedbed.nn.initializers import truncated
 
 if TYPE_CHECKING:
     from seedbed.tasks.ranking.config import RankingConfig

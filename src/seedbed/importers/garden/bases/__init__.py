@@ -4,9 +4,11 @@ from seedbed.importers.garden.bases.classifiers import CLASSIFIERS, RAND_AUGMENT
 from seedbed.importers.garden.bases.detectors import DETECTORS
 from seedbed.importers.garden.bases.ranking import RANKERS
 from seedbed.importers.garden.bases.shared import RESNET
+from seedbed.importers.garden.bases.video import BACKBONES_3D, VIDEOS
 from seedbed.importers.garden.bases.yolo import YOLOS
 
 __all__ = [
+    "BACKBONES_3D",
     "BASES",
     "DETECTORS",
     "RAND_AUGMENT",
@@ -14,17 +16,19 @@ __all__ = [
     "RESNET",
     "RESNET_RS",
     "RESTRICTIONS",
+    "VIDEOS",
     "VIT",
     "YOLOS",
     "restrictions_of",
 ]
 
-BASES = CLASSIFIERS | DETECTORS | YOLOS | RANKERS
+BASES = CLASSIFIERS | DETECTORS | YOLOS | RANKERS | VIDEOS
 RESTRICTIONS = ("task.train_data.is_training != None", "task.validation_data.is_training != None")
 _SAME_LEVELS = tuple(
     f"task.model.{end}_level == task.model.backbone.spinenet.{end}_level" for end in ("min", "max")
 )
+_SAME_CLASSES = ("task.train_data.num_classes == task.validation_data.num_classes",)
 
 
 def restrictions_of(base: str) -> tuple[str, ...]:
-    return RESTRICTIONS + _SAME_LEVELS * ("spinenet" in base)
+    return RESTRICTIONS + _SAME_LEVELS * ("spinenet" in base) + _SAME_CLASSES * (base in VIDEOS)

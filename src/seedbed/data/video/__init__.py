@@ -1,0 +1,1 @@
+"""Videos, in files, in folders of frames and in records."""

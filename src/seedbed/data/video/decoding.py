@@ -1,0 +1,158 @@
+"""Video files, through PyAV. Headers are not believed: frames are counted, and found by time."""
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from seedbed.data.images import MAX_PIXELS
+from seedbed.data.records.cached import Columns, cached
+from seedbed.errors import UnreadableRecordError
+
+# A playlist that is named like a video would make FFmpeg open other files and hosts.
+_OPTIONS = {
+    "protocol_whitelist": "file",
+    "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,m4v,h264,hevc,nut",
+}
+_NO_TIME = -(2**63)
+
+
+class VideoFile:
+    """Opening indexes the file, once. After that a clip costs its own frames and a seek."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        index = cached(path, ("frames", "1"), self._indexed)
+        self._times, self._keyframes = index["times"], index["keyframes"]
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    def frames(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        done = 0
+        for way in (self._by_seeking, self._from_the_start):
+            with self._opened() as (container, stream):
+                for frame in way(container, stream, indices[done:]):
+                    yield _upright(frame)
+                    done += 1
+            if done == len(indices):
+                return
+        raise UnreadableRecordError(f"is damaged: frame {indices[done]} cannot be decoded")
+
+    def _by_seeking(
+        self, container: InputContainer, stream: VideoStream, indices: Sequence[int]
+    ) -> Iterator[av.VideoFrame]:
+        """It stops early where a container's seeks land in the wrong place."""
+        now, decoded = _NO_TIME, iter(container.decode(stream))
+        for time in self._times[indices].tolist() if len(self._keyframes) else ():
+            number = bisect.bisect_right(self._keyframes, time) - 1
+            if number > 0 and self._keyframes[number] > now:
+                try:
+                    container.seek(int(self._keyframes[number]), stream=stream)
+                except av.FFmpegError:
+                    return
+                decoded = iter(container.decode(stream))
+            frame = next((x for x in decoded if x.pts is None or x.pts >= time), None)
+            if frame is None or frame.pts != time:
+                return
+            now = time
+            yield frame
+
+    def _from_the_start(
+        self, container: InputContainer, stream: VideoStream, indices: Sequence[int]
+    ) -> Iterator[av.VideoFrame]:
+        """By time where that is known, so that a lost frame does not shift the others."""
+        decoded = container.decode(stream)
+        if not len(self._keyframes):
+            wanted = set(indices)
+            numbered = enumerate(itertools.islice(decoded, indices[-1] + 1))
+            yield from (frame for number, frame in numbered if number in wanted)
+            return
+        for time in self._times[indices].tolist():
+            frame = next((x for x in decoded if x.pts is not None and x.pts >= time), None)
+            if frame is None or frame.pts != time:
+                return
+            yield frame
+
+    def _indexed(self) -> Columns:
+        """From the packets, if the frames at both ends bear them out, or else from all frames."""
+        with self._opened() as (container, stream):
+            packets = [
+                (x.pts, x.is_keyframe, x.is_corrupt)
+                for x in container.demux(stream)
+                if x.size and not x.is_discard
+            ]
+        if packets and packets[-1][2]:
+            raise UnreadableRecordError("is cut short")
+        times = [time for time, _, _ in packets if time is not None]
+        if len(set(times)) == len(packets) > 0:
+            times.sort()
+            keyframes = sorted(time for time, is_key, _ in packets if is_key and time is not None)
+            if keyframes and self._ends_agree(times, keyframes):
+                return {"times": np.array(times), "keyframes": np.array(keyframes)}
+
+        with self._opened() as (container, stream):
+            frames = [(x.pts, x.key_frame) for x in container.decode(stream)]
+        if not frames:
+            raise UnreadableRecordError("has no frames")
+        found = np.array([_NO_TIME if time is None else time for time, _ in frames])
+        can_seek = found[0] != _NO_TIME and (found[1:] > found[:-1]).all()
+        are_keys = np.array([is_key for _, is_key in frames])
+        return {"times": found, "keyframes": found[are_keys & can_seek]}
+
+    def _ends_agree(self, times: list[int], keyframes: list[int]) -> bool:
+        with self._opened() as (container, stream):
+            decoded = container.decode(stream)
+            if [x.pts for x in itertools.islice(decoded, 1)] != times[:1]:
+                return False
+            start = times[1:2]
+            if keyframes[-1] > times[0]:
+                start = keyframes[-1:]
+                try:
+                    container.seek(keyframes[-1], stream=stream)
+                except av.FFmpegError:
+                    return False
+                decoded = container.decode(stream)
+            expected = times[bisect.bisect_left(times, start[0]) :] if start else []
+            found = [x.pts for x in decoded]
+            return found[max(len(found) - len(expected), 0) :] == expected
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+        try:
+            with av.open(
+                str(self._path), container_options=_OPTIONS, metadata_errors="ignore"
+            ) as container:
+                covers = av.stream.Disposition.attached_pic
+                streams = [x for x in container.streams.video if not x.disposition & covers]
+                if not streams:
+                    raise UnreadableRecordError(
+                        f"has {'sound but ' * bool(container.streams.audio)}no video"
+                    )
+                if not (decoder := streams[0].codec_context):
+                    raise UnreadableRecordError("has a codec that FFmpeg lacks")
+                if decoder.width * decoder.height > MAX_PIXELS:
+                    raise UnreadableRecordError(f"has more than the limit of {MAX_PIXELS:,} pixels")
+                decoder.thread_count = 1  # The loader's threads already fill the cores.
+                yield container, streams[0]
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):
+                raise UnreadableRecordError(f"cannot be read: {error.strerror}") from None
+            raise UnreadableRecordError(f"is damaged, or no video ({error.strerror})") from None
+
+
+def _upright(frame: av.VideoFrame) -> np.ndarray:
+    """The display matrix sends a pixel (x, y) to (a x + c y, b x + d y)."""
+    pixels = frame.to_ndarray(format="rgb24")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return pixels
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])

@@ -1,0 +1,57 @@
+"""Clips generated from the built-in digits, whose classes differ only in how they move."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.data.digits import Digits
+from seedbed.data.source import Record, Source, SourceConfig
+from seedbed.seeding import generator
+
+_STEPS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
+_SIDE, _DIGIT, _FRAMES = 32, 16, 16
+
+
+class MovingDigits(SourceConfig):
+    """Generated. A digit slides over a canvas that wraps around, so no frame tells its class."""
+
+    split: Literal["train", "validation", "test"] = setting("Of the digits.", default="train")
+
+    def open(self) -> Source:
+        return _Clips(Digits(split=self.split).open(), self.split)
+
+
+class _Clips(Source):
+    has_videos = True
+    labels: list[str]
+
+    def __init__(self, digits: Source, split: str) -> None:
+        self._digits, self._split = digits, split
+        self.labels = [list(_STEPS)[index % len(_STEPS)] for index in range(len(digits))]
+
+    def __len__(self) -> int:
+        return len(self._digits)
+
+    def read(self, index: int) -> Record:
+        canvas = np.zeros((_SIDE, _SIDE, 3), np.uint8)
+        canvas[:_DIGIT, :_DIGIT] = cv2.resize(self._digits.read(index)["image"], (_DIGIT, _DIGIT))
+        rng, label = generator(0, "motion", self._split, index), self.labels[index]
+        start, step = rng.integers(_SIDE, size=2), rng.integers(1, 3) * np.array(_STEPS[label])
+        return {"video": _Sliding(np.roll(canvas, start, (0, 1)), step), "label": label}
+
+    def place(self, index: int) -> str:
+        return f"generated clip {index}"
+
+
+class _Sliding:
+    def __init__(self, first: np.ndarray, step: np.ndarray) -> None:
+        self._first, self._step = first, step
+
+    def __len__(self) -> int:
+        return _FRAMES
+
+    def frames(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        return (np.roll(self._first, index * self._step, (0, 1)) for index in indices)

@@ -1,0 +1,78 @@
+"""How `--data` finds videos."""
+
+import os
+import re
+from pathlib import Path
+
+from seedbed.data import delimited
+from seedbed.data.discovery import Formats
+from seedbed.data.listing import visible_entries
+from seedbed.data.records.files import record_files_by_split
+from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.video.folder import VideoFolder, videos_under
+from seedbed.data.video.lists import VideoList
+from seedbed.data.video.records import VideoRecords
+from seedbed.errors import DataError, some_of
+
+_NAMES_FILE = r"(?i)(class(es|ind|_?names)|label(s|_?map|_?names))\.txt"
+
+
+def _recognise(path: Path) -> dict[str, SourceConfig]:
+    if records := record_files_by_split(path):
+        return {split: VideoRecords(files=tuple(files)) for split, files in records.items()}
+    if path.is_file():
+        return dict(_listed(path).by_split()) if _is_a_list(path) else {}
+    entries = [Path(entry.path) for entry in visible_entries(path)]
+    found = _in_lists(path, [x for x in entries if _is_a_list(x)])
+    found = found or _in_split_folders([x for x in entries if x.is_dir()])
+    return found or ({"": VideoFolder(path=str(path))} if _has_classes(path) else {})
+
+
+def _in_lists(folder: Path, lists: list[Path]) -> dict[str, SourceConfig]:
+    by_split: dict[str, list[Path]] = {}
+    for file in lists:
+        words = re.findall("[a-z]+", file.stem.lower().replace("list", " "))
+        if split := next(filter(None, map(split_named, words)), None):
+            by_split.setdefault(split, []).append(file)
+    for split, files in by_split.items():
+        if len(files) > 1:
+            names = some_of([file.name for file in files])
+            raise DataError(f"{folder}: {names} could each list the {split} split. Keep one.")
+    tables = [file for file in lists if file.suffix.lower() != ".txt"]
+    if not by_split and len(tables) == 1 and _listed(tables[0]).has_columns():
+        return dict(_listed(tables[0]).by_split())
+    return {split: _listed(file) for split, (file,) in by_split.items()}
+
+
+def _in_split_folders(folders: list[Path]) -> dict[str, SourceConfig]:
+    """A folder called train that holds the videos themselves is a class."""
+    found: dict[str, SourceConfig] = {}
+    for folder in folders:
+        if (split := split_named(folder.name)) and (source := _recognise(folder)):
+            if split in found:
+                raise DataError(f"{folder}: another folder is the {split} split too. Rename one.")
+            found[split] = source.get(split) or next(iter(source.values()))
+    return found
+
+
+def _has_classes(folder: Path) -> bool:
+    classes = [x.path for x in visible_entries(folder) if x.is_dir()]
+    return any(video != each for each in classes for video in videos_under(each)[0])
+
+
+def _is_a_list(path: Path) -> bool:
+    is_text = path.suffix.lower() in delimited.SUFFIXES and path.is_file()
+    return is_text and not re.fullmatch(_NAMES_FILE, path.name)
+
+
+def _listed(file: Path) -> VideoList:
+    names = [x for x in sorted(os.listdir(file.parent)) if re.fullmatch(_NAMES_FILE, x)]
+    return VideoList(path=str(file), names=str(file.parent / names[0]) if names else None)
+
+
+VIDEOS = Formats(
+    _recognise,
+    "Expected class folders of video files (CLASS/VIDEO) or of frames (CLASS/VIDEO/FRAME), a list "
+    "of paths and labels, or TFRecord files, either alone or once for each of train, validation "
+    "and test.",
+)

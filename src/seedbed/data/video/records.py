@@ -1,0 +1,43 @@
+"""Videos in Model Garden's records: a SequenceExample with one encoded image a frame."""
+
+import contextlib
+
+import numpy as np
+
+from seedbed.config import setting
+from seedbed.data.records.example import parse_sequences
+from seedbed.data.records.files import open_record_files
+from seedbed.data.records.labelled_images import MAX_CLASSES, Keys, LabelledImages, Shards
+from seedbed.data.source import PathOrUrl, Record, Source, SourceConfig
+from seedbed.data.video.frames import Stills
+from seedbed.errors import DataError, UnreadableRecordError, did_you_mean
+
+
+class VideoRecords(SourceConfig):
+    files: tuple[PathOrUrl, ...] = setting("Files or patterns. Plain or gzip.", min_length=1)
+    frames_key: str = setting("The list of encoded frames.", default="image/encoded")
+    label_key: str = setting(
+        "The class's number, from 0, in the context.", default="clip/label/index"
+    )
+
+    def open(self) -> Source:
+        shards = Shards(open_record_files(self.files), Keys(None, self.label_key))
+        with contextlib.suppress(UnreadableRecordError):
+            if len(shards) and self.frames_key not in (lists := parse_sequences(shards.read(0))):
+                raise DataError(
+                    f"{shards.place(0)}: has no list {self.frames_key}. Set the source's "
+                    f"frames_key. {did_you_mean(self.frames_key, sorted(lists))}"
+                )
+        return _Videos(shards, self.frames_key)
+
+
+class _Videos(LabelledImages):
+    has_videos = True
+
+    def __init__(self, shards: Shards, key: str) -> None:
+        count = min(int(shards.labels.max(initial=0)) + 1, MAX_CLASSES)
+        super().__init__(shards, [str(n) for n in range(count)], 0, np.arange(len(shards)))
+        self._key = key
+
+    def _content(self, payload: bytes, image: bytes) -> Record:
+        return {"video": Stills(parse_sequences(payload).get(self._key, []))}

@@ -1,0 +1,1 @@
+"""Classification of video, which is that of images with clips in their place."""

@@ -1,0 +1,46 @@
+"""The settings of video classification."""
+
+from typing import ClassVar, Self
+
+import pydantic
+
+from seedbed.backbones import BackboneConfig
+from seedbed.backbones.resnet3d import ResNet3dConfig
+from seedbed.config import setting
+from seedbed.data.discovery import Formats
+from seedbed.data.transforms import Flip, ImageTransform, RandomResizedCrop
+from seedbed.data.video.discovery import VIDEOS
+from seedbed.tasks.classification.config import ClassificationConfig
+from seedbed.tasks.classification.video.sampling import Clip, Views
+from seedbed.tasks.classification.video.task import MultiLabelVideo, VideoClassification
+
+
+class VideoConfig(ClassificationConfig):
+    """A classifier of clips. `image` describes a frame."""
+
+    formats: ClassVar[Formats] = VIDEOS
+    training_only: ClassVar[tuple[str, ...]] = (
+        *ClassificationConfig.training_only,
+        "clip.max_stride",
+    )
+    evaluation_only: ClassVar[tuple[str, ...]] = (*ClassificationConfig.evaluation_only, "views")
+
+    backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNet3dConfig(depth=18))
+    augment: tuple[ImageTransform, ...] = setting(
+        "Applied in order to training frames, with the same draws for a whole clip.",
+        default=(RandomResizedCrop(area=(0.49, 1.0)), Flip()),
+    )
+    eval_transforms: tuple[ImageTransform, ...] = setting(
+        "The same for evaluation and prediction, before `views` crops.", default=()
+    )
+    clip: Clip = setting("What training takes from a video.", default=Clip())
+    views: Views = setting("What evaluation and prediction take.", default=Views())
+
+    def build(self) -> VideoClassification:
+        return (MultiLabelVideo if self.multi_label else VideoClassification)(self)
+
+    @pydantic.model_validator(mode="after")
+    def _backbone_spans_time(self) -> Self:
+        if (name := self.backbone.type_name()) in BackboneConfig.types and name != "resnet3d":
+            raise ValueError(f"the backbone {name} is for images. Set backbone.type to resnet3d.")
+        return self

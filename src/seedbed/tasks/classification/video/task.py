@@ -1,0 +1,102 @@
+"""The video tasks. A batch's `image` holds clips as bytes; in evaluation, several views of each."""
+
+import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from seedbed.data import Batch, Example, Record
+from seedbed.data.video.folder import videos_under
+from seedbed.data.video.frames import open_video
+from seedbed.nn import Mode
+from seedbed.tasks.classification.model import Classifier
+from seedbed.tasks.classification.task import Classification, MultiLabelClassification
+
+if TYPE_CHECKING:
+    from seedbed.tasks.classification.video.config import VideoConfig
+
+
+class VideoClassification(Classification):
+    config: "VideoConfig"
+    reads_videos = True
+    _makes_views = False
+
+    def for_evaluation(self) -> Self:
+        other = copy.copy(self)
+        other._makes_views = True
+        return other
+
+    def blank_example(self) -> Example:
+        return {"image": np.zeros(self._batch_row_shape, np.uint8), "label": self._encoded([])}
+
+    def fake_example(self, rng: np.random.Generator) -> Example:
+        pixels = rng.integers(256, size=self._batch_row_shape, dtype=np.uint8)
+        return {"image": pixels, "label": self._encoded([int(rng.integers(len(self.labels)))])}
+
+    def mix_batch(self, batch: Batch, key: Array) -> Batch:
+        if self.config.mix is None:
+            return batch
+        by_pixel = jnp.moveaxis(batch["image"], 1, 3)  # Frames as channels share one cut.
+        mixed = super().mix_batch(batch | {"image": by_pixel.reshape(*by_pixel.shape[:3], -1)}, key)
+        return mixed | {"image": jnp.moveaxis(mixed["image"].reshape(by_pixel.shape), 3, 1)}
+
+    def input_files(self, folder: Path) -> list[str]:
+        return videos_under(str(folder))[0]
+
+    def read_input(self, file: Path) -> Record:
+        return {"video": open_video(file)}
+
+    @property
+    def _input_shape(self) -> tuple[int, ...]:
+        return (self.config.clip.frames, *self.config.image.size, 3)
+
+    @property
+    def _batch_row_shape(self) -> tuple[int, ...]:
+        if not self._makes_views:
+            return self._input_shape
+        views, (frames, *size, channels) = self.config.views, self._input_shape
+        return (views.clips * views.crops, views.frames or frames, *(views.size or size), channels)
+
+    def _pixels(self, record: Record, rng: np.random.Generator, training: bool) -> np.ndarray:
+        config, video = self.config, record["video"]
+        if training:
+            indices = config.clip.indices(len(video), rng)[None]
+        else:
+            indices = config.views.indices(len(video), config.clip)
+        draws = rng.bit_generator.state
+
+        def crops_of(frame: np.ndarray) -> np.ndarray:
+            rng.bit_generator.state = draws
+            for transform in config.augment if training else config.eval_transforms:
+                frame = transform(frame, config.image, rng)
+            crops = (
+                [config.image.resize(frame)]
+                if training
+                else config.views.crops_of(frame, config.image)
+            )
+            # Rounded down, as Model Garden does, but not for the want of a rounding error.
+            return np.clip(np.stack(crops) + 1e-3, 0, 255).astype(np.uint8)
+
+        wanted, places = np.unique(indices, return_inverse=True)
+        crops = np.stack([crops_of(frame) for frame in video.frames(wanted.tolist())], axis=1)
+        views = crops[:, places.reshape(indices.shape)].reshape(
+            -1, indices.shape[1], *crops.shape[2:]
+        )
+        return views[0] if training else views
+
+    def _logits(self, model: Classifier, pixels: Array, mode: Mode) -> Array:
+        def of_clips(clips: Array) -> Array:
+            return super(VideoClassification, self)._logits(model, clips, mode)
+
+        if pixels.ndim == 5:
+            return of_clips(pixels)
+        # One view after another, so that thirty need no more memory than one.
+        return self.pooled(jax.lax.map(of_clips, jnp.moveaxis(pixels, 1, 0)))
+
+
+class MultiLabelVideo(VideoClassification, MultiLabelClassification):
+    pass

@@ -1,0 +1,173 @@
+version: 1
+seed: 0
+task:
+  type: video
+  backbone:
+    type: resnet3d
+    depth: 50
+    blocks: null
+    block: null
+    width: 64
+    stem_width: null
+    stem: v0
+    stem_pool: null
+    shortcut: strided
+    uniform_stages: false
+    se_ratio: 0.0
+    stochastic_depth: 0.0
+    activation: relu
+    padding: same
+    norm:
+      momentum: 0.99
+      epsilon: 0.001
+      group_size: null
+      unbiased_moving_variance: true
+    init:
+      scale: 1.0
+      fan: in
+      distribution: truncated_normal
+    zero_init_residual: false
+    stem_temporal_kernel: 5
+    stem_temporal_stride: 2
+    pool_temporal_stride: 2
+    temporal_kernels: [[3, 3, 3], [3, 1, 3, 1], [3, 1, 3, 1, 3, 1], [1, 3, 1]]
+    temporal_strides: [1, 1, 1, 1]
+    self_gating: [true, true, true, true]
+  dropout: 0.2
+  head_norm: null
+  head_init:
+    scale: 0.0008333333333333335
+    fan: none
+    distribution: uniform
+  head_bias: 0.0
+  heteroscedastic: null
+  classes: null
+  num_classes: null
+  label_offset: 0
+  label_indices: null
+  multi_label: false
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.0
+  loss_weight: 1.0
+  class_weights: null
+  image:
+    size: [224, 224]
+    interpolation: bilinear
+    mean: [0.0, 0.0, 0.0]
+    std: [1.0, 1.0, 1.0]
+  augment:
+  - type: random_resized_crop
+    area: [0.49, 1.0]
+    aspect: [0.5, 2.0]
+    uniform_in: height
+    attempts: 100
+    resize: true
+  - type: flip
+    probability: 0.5
+  mix: null
+  eval_transforms: []
+  top_k: [5]
+  temperature: 1.0
+  clip:
+    frames: 64
+    stride: 1
+    max_stride: null
+  views:
+    clips: 1
+    crops: 1
+    frames: null
+    stride: null
+    size: null
+    short_side: 256
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+  inflate: centre
+data:
+  train: null
+  validation: null
+  test: null
+  extra: {}
+  holdout: 0.0
+  train_examples: null
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: null
+  epochs: 44.0
+  batch_size: 128
+  microbatches: 1
+  precision: bfloat16
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.0
+  decay_mode: coupled
+  decay_scales: []
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
+  momentum: 0.9
+  nesterov: true
+  rate_in_momentum: true
+schedule:
+  type: cosine
+  learning_rate: 0.2
+  warmup: 11%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: 0
+  decay_length: null
+  final_factor: 0.0
+  restart: false
+embeddings: null
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: 10%
+  batch_size: null
+  precision: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: 10%
+  every_minutes: null
+  keep_last: 2
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 50
+  tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

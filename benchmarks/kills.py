@@ -127,7 +127,8 @@ def outcome(run: Path) -> tuple[list[dict], dict[int, dict[str, bytes]]]:
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     store = open_store(run / "checkpoints")
     saved = {n: {k: x.tobytes() for k, x in store.read(n).arrays.items()} for n in store.steps()}
-    return [row | {"time": None, "examples_per_second": None} for row in rows], saved
+    timed = dict.fromkeys(["time", "examples_per_second", "flops_per_second", "input_wait"])
+    return [row | timed for row in rows], saved
 
 
 def main() -> None:

@@ -112,7 +112,7 @@ def reference(name):
 def logged(run, split=None):
     """The rows of metrics.jsonl, without what the wall clock decides."""
     rows = map(json.loads, (locate(run) / "metrics.jsonl").read_text().splitlines())
-    timed = ("time", "examples_per_second")
+    timed = ("time", "examples_per_second", "flops_per_second", "input_wait")
     return [
         {key: value for key, value in row.items() if key not in timed}
         for row in rows

@@ -86,7 +86,7 @@ def test_a_failed_save_is_reported_and_keeps_the_older_ones(store, monkeypatch):
 
 def test_a_newer_format_is_refused_not_passed_over(store):
     file = store.folder / "10" / "manifest.json"
-    manifest = json.loads(file.read_text()) | {"format": 2}
+    manifest = json.loads(file.read_text()) | {"format": layout.FORMAT_VERSION + 1}
     del manifest["crc32"]
     file.write_text(json.dumps(manifest | {"crc32": layout._crc(manifest)}))
     with pytest.raises(InputError, match="newer Seedbed"):

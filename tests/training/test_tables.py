@@ -76,7 +76,7 @@ def test_nothing_in_a_step_is_as_large_as_a_table():
     experiment = experiment_with(*settings)
     step = CompiledStep(Learner(experiment, Layout(experiment.mesh)))
     assert step.memory()["scratch"] < 10**6 < 10**9 < step.memory()["weights"]
-    assert step.flops() < 10**6
+    assert step._compiled.cost_analysis()["flops"] < 10**6
 
 
 def test_the_first_values_do_not_depend_on_the_chunks(monkeypatch):

@@ -4,14 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from seedbed.devices.mesh import Layout
 from seedbed.training.advice import warn_of_idle_settings
-from seedbed.training.dispatch import CompiledStep, batch_shapes
+from seedbed.training.dispatch import CompiledStep
 from seedbed.training.experiment import Experiment
-from seedbed.training.flops import in_later_iterations
-from seedbed.training.gradients import Differentiator
 from seedbed.training.step import Learner
 
 
@@ -35,6 +31,7 @@ class CheckReport:
     learning_rate: dict[int, float]
     """By N, the rate of the update that is made when N are done."""
     flops_per_step: int | None
+    """Of the matrix products and convolutions. None if there are none."""
     memory_bytes: dict[str, int]
     """The compiler's account of one step on each of this machine's devices."""
     frozen_parameters: int = 0
@@ -61,7 +58,7 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
             table_rates = {n: schedule.rate(n, clock) for n in lr_at or sorted(usual)}
 
     step, decay = CompiledStep(learner, will_run=False), learner.updater.decay_rates
-    memory, flops = step.memory(), step.flops()
+    memory = step.memory()
     params, trained = learner.blueprint.param_shapes, learner.trained_shapes
     return CheckReport(
         parameters=sum(x.size for x in trained.values()),
@@ -76,19 +73,6 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
         steps_per_epoch=clock.steps_per_epoch if clock else None,
         learning_rate=rates,
         embedding_learning_rate=table_rates,
-        flops_per_step=flops and (flops + _in_loops(learner)) * experiment.train.microbatches,
+        flops_per_step=step.flops or None,
         memory_bytes=memory | {"total": sum(memory.values())},
     )
-
-
-def _in_loops(learner: Learner) -> int:
-    """What the compiler leaves out of its count for one pass."""
-    rows = learner.config.batch_size // learner.config.microbatches
-    one_pass = Differentiator(learner.network, learner.config.replace(microbatches=1))
-    inputs = (learner.state_shapes, batch_shapes(learner.task, rows))
-
-    def gradients(state: Any, batch: Any) -> Any:
-        key = jax.random.key(0)
-        return one_pass(state, learner.task.mix_batch(batch, key), key, 1.0)
-
-    return in_later_iterations(jax.make_jaxpr(gradients)(*inputs).jaxpr)

@@ -14,6 +14,7 @@ from seedbed.data import Batch
 from seedbed.data.loader import mark_rows
 from seedbed.optim.optimizers import Warmup
 from seedbed.task import Task
+from seedbed.training.flops import in_products
 from seedbed.training.state import TrainState, shardings_of
 from seedbed.training.step import Learner, Measured, Turn
 
@@ -41,10 +42,12 @@ class CompiledStep:
         )
         batches = (self.batch_shapes,) * self.capacity
         turns = self._stacked([Turn(0, 0)])
-        self._lowered = jitted.lower(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
+        traced = jitted.trace(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
+        self.flops = in_products(traced.jaxpr.jaxpr)
+        """Of one step, on all devices together."""
         options = {} if will_run else _UNOPTIMISED_CODE
         options = options | _KEEP_REMAT_BARRIERS if learner.config.remat else options
-        self._compiled = self._lowered.compile(options if jax.default_backend() == "cpu" else None)
+        self._compiled = traced.lower().compile(options if jax.default_backend() == "cpu" else None)
 
     def __call__(
         self, state: TrainState, batches: Sequence[Batch], key: np.ndarray, turns: Sequence[Turn]
@@ -56,11 +59,6 @@ class CompiledStep:
         state, found = self._compiled(state, filled, key, self._stacked(turns), np.int32(count))
         found = jax.tree.map(np.asarray, found)
         return state, [jax.tree.map(operator.itemgetter(step), found) for step in range(count)]
-
-    def flops(self) -> int | None:
-        """Of one pass, and the update: the compiler counts a loop's body once."""
-        costs = self._lowered.cost_analysis() or self._compiled.cost_analysis() or {}
-        return int(costs["flops"]) if costs.get("flops") else None
 
     def memory(self) -> dict[str, int]:
         """Bytes on each device, by the compiler's account."""

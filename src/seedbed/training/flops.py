@@ -1,4 +1,4 @@
-"""The arithmetic in loops, whose bodies the compiler counts only once."""
+"""Counts the arithmetic of a traced step. The compiler's own count takes a loop's body once."""
 
 import math
 from typing import Any
@@ -6,14 +6,23 @@ from typing import Any
 from jax.extend.core import jaxprs_in_params
 
 
-def in_later_iterations(jaxpr: Any, times: int = 1) -> int:
-    """The FLOPs of the matrix products in every iteration of a `scan` but the first."""
+def in_products(jaxpr: Any) -> int:
+    """The FLOPs of matrix products and convolutions. Only a `scan` is known to repeat."""
     total = 0
     for step in jaxpr.eqns:
-        if step.primitive.name == "dot_general":
-            (summed, _), _ = step.params["dimension_numbers"]
-            depth = math.prod(step.invars[0].aval.shape[axis] for axis in summed)
-            total += (times - 1) * 2 * depth * step.outvars[0].aval.size
         repeats = step.params["length"] if step.primitive.name == "scan" else 1
-        total += sum(in_later_iterations(x, times * repeats) for x in jaxprs_in_params(step.params))
+        total += _own(step) + repeats * sum(map(in_products, jaxprs_in_params(step.params)))
     return total
+
+
+def _own(step: Any) -> int:
+    if step.primitive.name == "dot_general":
+        (summed, _), _ = step.params["dimension_numbers"]
+        depth = math.prod(step.invars[0].aval.shape[axis] for axis in summed)
+        return int(2 * depth * step.outvars[0].aval.size)
+    if step.primitive.name == "conv_general_dilated":
+        kernel = step.invars[1].aval
+        depth = kernel.size // kernel.shape[step.params["dimension_numbers"].rhs_spec[0]]
+        holes = math.prod(step.params["lhs_dilation"])  # A stride's gradient skips them.
+        return int(2 * depth * step.outvars[0].aval.size // holes)
+    return 0

@@ -9,13 +9,11 @@ from seedbed.metrics import Mean
 
 @dataclasses.dataclass
 class Meter:
-    """The public fields are saved with a checkpoint, so a resumed run logs the same means."""
+    """The fields are saved with a checkpoint, so a resumed run logs the same means."""
 
     sums: dict[str, float] = dataclasses.field(default_factory=dict)
     steps: int = 0
     scores: dict[str, Mean] = dataclasses.field(default_factory=dict)
-    _examples: int = 0
-    _seconds: float = 0.0
 
     def add(self, terms: Mapping[str, float]) -> None:
         named = {f"loss/{name}": x for name, x in terms.items()} if len(terms) > 1 else {}
@@ -30,13 +28,8 @@ class Meter:
             if math.isfinite(found.total):
                 self.scores[name] = self.scores.get(name, Mean(0.0, 0.0)).merge(found)
 
-    def add_time(self, examples: int, seconds: float) -> None:
-        self._examples += examples
-        self._seconds += seconds
-
     def drain(self) -> dict[str, float]:
         means = {name: total / self.steps for name, total in self.sums.items()}
         means |= {name: score.compute() for name, score in self.scores.items()}
-        speed = round(self._examples / self._seconds, 1)
-        self.sums, self.steps, self.scores, self._examples, self._seconds = {}, 0, {}, 0, 0.0
-        return {"loss": math.nan} | means | {"examples_per_second": speed}
+        self.sums, self.steps, self.scores = {}, 0, {}
+        return {"loss": math.nan} | means

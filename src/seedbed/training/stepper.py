@@ -14,6 +14,7 @@ from seedbed.scores import Scores
 from seedbed.seeding import key_data
 from seedbed.training.initial import initial_weights
 from seedbed.training.job import Job
+from seedbed.training.pace import Pace
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
 from seedbed.training.state import gathered
@@ -38,6 +39,7 @@ class Stepper:
             self.state = self._learner.initial_state(job.experiment.seed, loaded)
         self.unshared_unreadable: dict[int, str] = {}
         self._latest: Scores = {}
+        self._pace = Pace()
 
     @contextlib.contextmanager
     def feeding(self, last_step: int) -> Iterator[None]:
@@ -50,19 +52,21 @@ class Stepper:
         """Takes `count` steps in one dispatch, and returns their losses."""
         started, first = time.perf_counter(), self.progress.step
         turns = [self._turn(step) for step in range(first, first + count)]
+        asked = time.perf_counter()
         loaded = [next(self._batches) for _ in turns]
+        waiting = time.perf_counter() - asked
         for each in loaded:
             self.unshared_unreadable |= each.unreadable
         batches = [each.batch for each in loaded]
         self.state, found = self._job.step(self.state, batches, self._key, turns)
         losses = [self._judge(turn, measured) for turn, measured in zip(turns, found, strict=True)]
-        examples = count * self._experiment.train.batch_size
-        self.progress.meter.add_time(examples, time.perf_counter() - started)
+        self._pace.add(count, time.perf_counter() - started, waiting)
         return losses
 
     def log_row(self) -> Scores:
         """Losses and scores are means since the last row. The rest is of the latest step."""
-        row = self.progress.meter.drain() | self._latest
+        speeds = self._pace.drain(self._experiment.train.batch_size, self._job.step.flops)
+        row = self.progress.meter.drain() | speeds | self._latest
         row["l2_params"] = self._learner.norm(self.state)
         return {"split": "train", **row, "unreadable": len(self.progress.unreadable.indices)}
 

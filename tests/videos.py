@@ -29,9 +29,8 @@ def write_video(path, frames, codec="libx264", times=None, turn=None, pixels="yu
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(
-            codec, Fraction(30_000, 1001), options={"qmin": "1", "qmax": "2"}
-        )
+        quality = {"qmin": "1", "qmax": "2"} | ({"crf": "2"} if "vpx" in codec else {})
+        stream = container.add_stream(codec, Fraction(30_000, 1001), options=quality)
         stream.height, stream.width, _ = frames[0].shape
         stream.pix_fmt, stream.gop_size = pixels, 10
         stream.codec_context.max_b_frames = 2 * (codec in ("libx264", "mpeg4", "mpeg2video"))

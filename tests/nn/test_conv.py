@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedbed.nn import conv
+from seedbed.nn import conv, winograd
+from seedbed.training.flops import in_products
 
 
-def compare_lowerings(space, window, strides, padding):
+def compare_lowerings(space, window, strides, padding, channels=(3, 4), ours=conv.convolve):
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((2, *space, 3), np.float32)
-    kernel = rng.standard_normal((*window, 3, 4), np.float32)
+    x = rng.standard_normal((2, *space, channels[0]), np.float32)
+    kernel = rng.standard_normal((*window, *channels), np.float32)
     pads = conv.pads_for(padding, space, window, strides)
 
     def value_and_gradients(lowering):
@@ -20,9 +21,10 @@ def compare_lowerings(space, window, strides, padding):
 
         return jax.jit(both)(x, kernel)
 
-    ours, native = map(value_and_gradients, (conv.convolve_as_matmul, conv.convolve_natively))
-    for found, expected in zip(ours, native, strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+    for found, expected in zip(
+        *map(value_and_gradients, (ours, conv.convolve_natively)), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
 @pytest.mark.smoke
@@ -38,16 +40,43 @@ def test_a_resnets_convolutions_agree_in_value_and_gradient(window, stride, padd
         st.tuples(st.integers(1, 7), st.integers(1, 4), st.integers(1, 3)), min_size=1, max_size=3
     ),
     st.sampled_from(["symmetric", "same"]),
+    st.sampled_from([(3, 4), (5, 4), (5, 2)]),
 )
-def test_any_geometry_agrees(axes, padding):
-    compare_lowerings(*zip(*axes, strict=True), padding)
+def test_any_geometry_agrees(axes, padding, channels):
+    compare_lowerings(*zip(*axes, strict=True), padding, channels)
+
+
+@settings(max_examples=10)
+@given(st.integers(1, 11), st.integers(1, 11), st.sampled_from([2, 4]))
+def test_tiles_agree_at_any_size(height, width, side):
+    def tiled(x, kernel, *_):
+        return winograd.convolve_in_tiles(x, kernel, side)
+
+    compare_lowerings((height, width), (3, 3), (1, 1), "same", ours=tiled)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("space", [(13, 14), (23, 25), (3, 14, 14)])
+def test_wide_layers_are_tiled_and_keep_their_flops(space):
+    window, strides = (1, 3, 3)[-len(space) :], (1,) * len(space)
+    compare_lowerings(space, window, strides, "same", channels=(16, 24))
+
+    def total(x, kernel):
+        return conv.convolve(
+            x, kernel, strides, conv.pads_for("same", space, window, strides)
+        ).sum()
+
+    x, kernel = np.ones((2, *space, 16), np.float32), np.ones((*window, 16, 24), np.float32)
+    program = jax.make_jaxpr(jax.grad(total, (0, 1)))(x, kernel)
+    assert "convolve_in_tiles" in str(program)
+    assert in_products(program.jaxpr) == 3 * 2 * x.size * 9 * 24
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("gpu", True), ("tpu", True)])
 def test_the_platform_chooses(monkeypatch, platform, native):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     program = jax.make_jaxpr(lambda x, k: conv.convolve(x, k, (1, 1), ((1, 1), (1, 1))))(
-        np.ones((1, 4, 4, 2)), np.ones((3, 3, 2, 2))
+        np.ones((1, 4, 4, 4)), np.ones((3, 3, 4, 2))
     )
     assert ("conv_general_dilated" in str(program)) == native
 

@@ -46,6 +46,7 @@ TASKS = {
     "outside task on a table": ("outside:ratings",),
 }
 SLOW = {"Mask R-CNN": pytest.mark.slow}
+ONE_OF_EACH_FAMILY = ("classification", "a Reformer", "RetinaNet", "video", "DLRM")
 
 
 @pytest.fixture(params=[pytest.param(name, marks=SLOW.get(name, ())) for name in TASKS])
@@ -75,7 +76,14 @@ def test_one_batch_is_overfitted(experiment):
     assert min(losses[-20:]) < 0.35 * losses[0]
 
 
-@pytest.mark.smoke
+@pytest.mark.parametrize(
+    "experiment",
+    [
+        pytest.param(x, marks=pytest.mark.smoke if x in ONE_OF_EACH_FAMILY else SLOW.get(x, ()))
+        for x in TASKS
+    ],
+    indirect=True,
+)
 def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
     seedbed.train(experiment, out=tmp_path / "whole")
     assert seedbed.train(experiment, out=tmp_path / "parts", stop_at=5).step == 5

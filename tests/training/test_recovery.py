@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from outside import Ratings
 from support import logged, saved_bytes, saved_steps, status
 
 from seedbed.data.loader import Loader
@@ -11,7 +12,7 @@ LONG = ("data.train.rows=400", "train.steps=30", "checkpoint.every=5")
 
 def poisoned(rating, *steps):
     """An override that spoils one record in the batch of each of these steps."""
-    loader = Loader(range(400), None, 0, 4)
+    loader = Loader(Ratings(rows=400).open(), None, 0, 4)
     records = [int(loader.records_of(step - 1)[2]) for step in steps]
     return f"data.train.odd={json.dumps(dict.fromkeys(records, rating))}", records
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import simplejpeg
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -33,6 +34,8 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
         with _opened(file) as stream, Image.open(stream, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if (pixels := _plain_jpeg(image, stream)) is not None:
+                return pixels
             image.load()
             turn = _turn_upright(image)
             rgb = _to_rgb(image)
@@ -63,6 +66,17 @@ def is_image(path: str) -> bool:
 
 def _opened(file: str | Path | bytes) -> BinaryIO:
     return io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")
+
+
+def _plain_jpeg(image: Image.Image, stream: BinaryIO) -> np.ndarray | None:
+    """Pillow's pixels without its copies. Whatever is odd or damaged is left to Pillow."""
+    if (image.format, image.mode) != ("JPEG", "RGB") or _turn_upright(image) is not None:
+        return None
+    stream.seek(0)
+    try:
+        return simplejpeg.decode_jpeg(stream.read(), fastdct=False, fastupsample=False, strict=True)
+    except ValueError:
+        return None
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:

@@ -32,6 +32,12 @@ def give_back_scratch_memory() -> None:
     _set_mmap_max(_DEFAULT_MMAP_MAX)
 
 
+def release_freed_memory() -> None:
+    """The compiler's threads free theirs into heaps that no step can use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextlib.contextmanager
 def outside_the_heap() -> Iterator[None]:
     """For arrays of gigabytes, whose memory must return to the system when they are freed."""

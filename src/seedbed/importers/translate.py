@@ -17,10 +17,13 @@ from seedbed.training.experiment import Experiment
 _PYTHON = re.compile(
     r"^(?:(?:def|class) (\w+)[(:]|import [\w.]+|from [\w.]+ import )", re.MULTILINE
 )
-_RECIPE_BY_MARK = (  # Uncertainty Baselines' train steps name no experiment.
+_RECIPE_BY_MARK = (  # For programs that do not name their experiment as a recipe does.
     ("sigmoid_xent", "vit_b16_imagenet21k"),
     ("sigmoid_xent", "vit_b16_finetune"),
     ("diag_noise_samples", "vit_b16_imagenet21k_heteroscedastic"),
+    ("dcn_criteo_tb_config", "dcn_criteo"),
+    ("dlrm_criteo_tb_config", "dlrm_criteo"),
+    ("configures DLRM model", "dlrm_criteo_small"),
 )
 
 

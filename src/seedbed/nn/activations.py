@@ -4,18 +4,47 @@ from collections.abc import Callable
 from typing import Literal
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 Activation = Literal[
     "relu", "swish", "gelu", "exact_gelu", "mish", "leaky_relu", "relu6", "hard_swish"
 ]
 
+
+def _exact_gelu(x: Array) -> Array:
+    """JAX's own goes by erfc, which takes twice as long."""
+    wide = x.astype(jnp.float32)
+    return (wide * (0.5 + 0.5 * lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+@jax.custom_jvp
+def _mish(x: Array) -> Array:
+    return x * _mish_gate(x)[0]
+
+
+@_mish.defjvp
+def _mish_change(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (change,) = inputs, changes
+    gate, slope = _mish_gate(x)
+    return x * gate, change * (gate + x * slope)
+
+
+def _mish_gate(x: Array) -> tuple[Array, Array]:
+    """tanh(softplus(x)) and its slope, from one exponential. From 20 on, they are 1 and 0."""
+    power = jnp.exp(jnp.minimum(x.astype(jnp.float32), 20))
+    above = power * (power + 2)
+    inverse = 1 / (above + 2)
+    slope = jnp.where(x < 20, 4 * power * (power + 1) * inverse * inverse, 0)
+    return (above * inverse).astype(x.dtype), slope.astype(x.dtype)
+
+
 _FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
     "gelu": jax.nn.gelu,
-    "exact_gelu": lambda x: jax.nn.gelu(x, approximate=False),
-    "mish": jax.nn.mish,
+    "exact_gelu": _exact_gelu,
+    "mish": _mish,
     "leaky_relu": lambda x: jax.nn.leaky_relu(x, 0.1),
     "relu6": jax.nn.relu6,
     "hard_swish": jax.nn.hard_swish,

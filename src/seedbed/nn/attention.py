@@ -47,9 +47,10 @@ class SelfAttention(nnx.Module):
 def attend(query: Heads, key: Heads, value: Heads, dropout_rate: float, mode: Mode) -> Heads:
     """The softmax is in float32, whatever the precision around it."""
     query = query / math.sqrt(query.shape[-1])
-    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key, preferred_element_type=jnp.float32)
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
     weights = dropout(jax.nn.softmax(scores).astype(value.dtype), dropout_rate, mode)
-    return jnp.einsum("bhqk,bkhd->bqhd", weights, value)
+    return (weights @ value).swapaxes(1, 2)
 
 
 attend_fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")

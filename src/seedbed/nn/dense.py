@@ -15,4 +15,6 @@ class Dense(nnx.Module):
         self.bias = parameter((outputs,), Constant(initial_bias))
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        return x @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+        rows = x.reshape(-1, x.shape[-1])  # With more axes, a CPU transposes for the gradient.
+        y = rows @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+        return y.reshape(*x.shape[:-1], y.shape[-1])

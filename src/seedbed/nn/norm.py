@@ -1,5 +1,8 @@
 """Batch and layer normalisation."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
@@ -53,8 +56,7 @@ class BatchNorm(nnx.Module):
         leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
         rows = x.reshape(*leading, -1, x.shape[-1]).astype(jnp.float32)
         if training:
-            mean = rows.mean(-2, keepdims=True)
-            variance = jnp.square(rows - mean).mean(-2, keepdims=True)
+            mean, variance = _moments(rows)
             count = rows.shape[-2]
             correction = count / max(count - 1, 1) if self.config.unbiased_moving_variance else 1
             self._track(self.mean, mean)
@@ -62,11 +64,26 @@ class BatchNorm(nnx.Module):
         else:
             mean, variance = self.mean[...], self.variance[...]
         gain = self.scale[...] * lax.rsqrt(variance + self.config.epsilon)
-        return ((rows - mean) * gain + self.bias[...]).reshape(x.shape).astype(x.dtype)
+        return (rows * gain + (self.bias[...] - mean * gain)).reshape(x.shape).astype(x.dtype)
 
     def _track(self, moving: nnx.Variable[Array], by_group: Array) -> None:
         old, value = self.config.momentum, by_group.reshape(-1, by_group.shape[-1]).mean(0)
         moving[...] = old * moving[...] + (1 - old) * value
+
+
+@jax.custom_jvp
+def _moments(rows: Array) -> tuple[Array, Array]:
+    mean = rows.mean(-2, keepdims=True)
+    return mean, jnp.square(rows - mean).mean(-2, keepdims=True)
+
+
+@_moments.defjvp
+def _moments_change(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Any, Any]:
+    """Without the centred rows, which would be stored, and summed once more for nothing."""
+    (rows,), (change,) = inputs, changes
+    mean, variance = _moments(rows)
+    of_mean, of_squares = (x.mean(-2, keepdims=True) for x in (change, rows * change))
+    return (mean, variance), (of_mean, 2 * (of_squares - mean * of_mean))
 
 
 class LayerNorm(nnx.Module):

@@ -1,14 +1,33 @@
 """Pooling over windows, in any number of dimensions, and its opposite for images."""
 
+import functools
+from typing import TypeVar
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from seedbed.nn.conv import Padding, Sizes, pads_for
+from seedbed.nn.conv import Padding, Sizes, pads_for, shifted_slices
+
+T = TypeVar("T")
 
 
 def max_pool(x: Array, window: Sizes, strides: Sizes, padding: Padding) -> Array:
-    pads = ((0, 0), *pads_for(padding, x.shape[1:-1], window, strides), (0, 0))
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, *window, 1), (1, *strides, 1), pads)
+    """Of equal values, the first gets the gradient."""
+    pads = pads_for(padding, x.shape[1:-1], window, strides)
+    if jax.default_backend() != "cpu":
+        all_pads = ((0, 0), *pads, (0, 0))
+        return lax.reduce_window(x, -jnp.inf, lax.max, (1, *window, 1), (1, *strides, 1), all_pads)
+    # One axis at a time. XLA's own gradient is a scatter, which takes five times as long.
+    for axis in reversed(range(len(window))):
+        width, step = (_only(axis, sizes, 1) for sizes in (window, strides))
+        slices = shifted_slices(x, width, step, _only(axis, pads, (0, 0)), -jnp.inf)
+        x = functools.reduce(lambda a, b: jnp.where((b > a) | jnp.isnan(b), b, a), slices)
+    return x
+
+
+def _only(axis: int, values: tuple[T, ...], elsewhere: T) -> tuple[T, ...]:
+    return tuple(value if place == axis else elsewhere for place, value in enumerate(values))
 
 
 def average_pool(x: Array, window: Sizes, strides: Sizes, padding: Padding) -> Array:

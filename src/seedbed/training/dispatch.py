@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from seedbed.data import Batch
 from seedbed.data.loader import mark_rows
+from seedbed.devices import runtime
 from seedbed.optim.optimizers import Warmup
 from seedbed.task import Task
 from seedbed.training.flops import in_products
@@ -21,6 +22,11 @@ from seedbed.training.step import Learner, Measured, Turn
 _TURN = Turn(np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32), np.float32)
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+# Each operation uses all cores already, so running several at once only takes more memory.
+_TUNED: Any = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,
+}
 # It compiles in half the time, and needs the same memory.
 _UNOPTIMISED_CODE: Any = {"xla_backend_optimization_level": 0}
 
@@ -45,9 +51,10 @@ class CompiledStep:
         traced = jitted.trace(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
         self.flops = in_products(traced.jaxpr.jaxpr)
         """Of one step, on all devices together."""
-        options = {} if will_run else _UNOPTIMISED_CODE
+        options = _TUNED if will_run else _TUNED | _UNOPTIMISED_CODE
         options = options | _KEEP_REMAT_BARRIERS if learner.config.remat else options
         self._compiled = traced.lower().compile(options if jax.default_backend() == "cpu" else None)
+        runtime.release_freed_memory()
 
     def __call__(
         self, state: TrainState, batches: Sequence[Batch], key: np.ndarray, turns: Sequence[Turn]

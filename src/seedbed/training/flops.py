@@ -5,13 +5,16 @@ from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
+from seedbed.nn.counting import weight_of
+
 
 def in_products(jaxpr: Any) -> int:
     """The FLOPs of matrix products and convolutions. Only a `scan` is known to repeat."""
     total = 0
     for step in jaxpr.eqns:
         repeats = step.params["length"] if step.primitive.name == "scan" else 1
-        total += _own(step) + repeats * sum(map(in_products, jaxprs_in_params(step.params)))
+        own = round(_own(step) * weight_of(str(step.source_info.name_stack)))
+        total += own + repeats * sum(map(in_products, jaxprs_in_params(step.params)))
     return total
 
 

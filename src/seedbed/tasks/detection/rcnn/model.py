@@ -142,6 +142,8 @@ class Upsampling(nnx.Module):
         self.bias = parameter((outputs,), Constant(0))
 
     def __call__(self, x: Float[Array, "batch n side side inputs"]) -> Array:
-        y = jnp.einsum("bnyxc,ijcd->bnyixjd", x, self.kernel[...].astype(x.dtype))
-        side = y.shape[2] * y.shape[3]
+        factor, _, inputs, _ = self.kernel.shape
+        kernel = jnp.moveaxis(self.kernel[...].astype(x.dtype), 2, 0).reshape(inputs, -1)
+        y = (x.reshape(-1, inputs) @ kernel).reshape(*x.shape[:4], factor, -1).swapaxes(3, 4)
+        side = x.shape[2] * factor
         return y.reshape(*x.shape[:2], side, side, -1) + self.bias[...].astype(x.dtype)

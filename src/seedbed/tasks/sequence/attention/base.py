@@ -140,13 +140,16 @@ class _PerHead(nnx.Module):
         self.kernel, self.rate = parameter((site.heads, *shape), init), site.head_dropout
 
     def split(self, x: Sequences) -> ByHead:
-        return jnp.einsum("bnw,hwd->hbnd", x, self.kernel[...])
+        heads, width, depth = self.kernel.shape
+        rows = x.reshape(-1, width) @ self.kernel[...].swapaxes(0, 1).reshape(width, -1)
+        return jnp.moveaxis(rows.reshape(*x.shape[:2], heads, depth), 2, 0)
 
     def merge(self, x: ByHead, mode: Mode) -> Sequences:
         kernel = self.kernel[...]
+        heads, depth, width = kernel.shape
         if not (mode.training and self.rate):
-            return jnp.einsum("hbnd,hdw->bnw", x, kernel)
-        heads, _, width = kernel.shape
+            rows = jnp.moveaxis(x, 0, 2).reshape(-1, heads * depth) @ kernel.reshape(-1, width)
+            return rows.reshape(*x.shape[1:3], width)
         kept = dropout(jnp.ones((x.shape[1], heads, 1, width), x.dtype), self.rate, mode)
         return jnp.einsum("hbnd,bhdw->bnw", x, kernel * kept)
 

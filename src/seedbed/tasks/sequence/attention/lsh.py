@@ -1,5 +1,6 @@
 """Attention among the positions that hash alike (Kitaev, Kaiser and Levskaya, 2020)."""
 
+import functools
 import math
 from typing import Annotated, Any, Self
 
@@ -101,7 +102,7 @@ class LshAttention(Windowed):
         back_again = jnp.zeros_like(order).at[order].set(ranks, unique_indices=True)
 
         query, value = (
-            cut(_permuted(jnp.tile(x, (rounds, 1)), order, back_again), size)
+            cut(_permuted(jnp.concatenate([x] * rounds), order, back_again), size)
             for x in (head.query, head.value)
         )
         if self.config.causal:
@@ -119,7 +120,8 @@ class LshAttention(Windowed):
             _permuted(joined(x, len(order)), back_again, order).reshape(rounds, length, -1)
             for x in self.attend(query, keys, values, visible, otherwise, rng)
         )
-        return (jax.nn.softmax(log_totals, 0) * mixed).sum(0)
+        # A CPU reduces slowly over so short an axis.
+        return functools.reduce(jnp.add, jax.nn.softmax(log_totals, 0) * mixed)
 
     def empty_memory(self, length: int, dtype: Any) -> Memory:
         ring = self._ring(length, dtype)

@@ -32,13 +32,8 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup .venv-torch/.installed
-	$(BIN)/python benchmarks/resnet50_step.py --peer-python .venv-torch/bin/python
-
-.venv-torch/.installed:
-	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/python -m pip install --quiet torch==2.13.0 numpy
-	@touch $@
+bench: setup
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 # Run with Python 3.11.
 pins:

@@ -1,39 +1,17 @@
-"""Prints reference/trax_more.json. It needs jax 0.4.21, and trax 1.4.1 without its dependencies.
-
-Its layers and optimizers run on JAX alone, so what it merely imports gets a stand-in.
+"""Prints reference/trax_more.json. It needs jax 0.4.21, trax 1.4.1 without its dependencies, and
+benchmarks/speed on PYTHONPATH.
 """
 
-import importlib.abc
-import importlib.machinery
-import importlib.util
 import json
-import sys
-from unittest import mock
 
 import jax
 import numpy as np
+import trax_alone  # noqa: F401
 
-ABSENT = ("tensorflow", "tensorflow_datasets", "tensorflow_text", "t5", "gym", "matplotlib")
-
-
-class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name, path, target=None):
-        is_absent = name.partition(".")[0] in ABSENT or name.startswith("trax.tf_numpy")
-        return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_absent else None
-
-    def create_module(self, spec):
-        return mock.MagicMock(__spec__=spec, __path__=[], TensorShape=StandIns, DType=StandIns)
-
-    def exec_module(self, module):
-        pass
-
-
-sys.meta_path.insert(0, StandIns())
-sys.modules["trax"] = importlib.util.module_from_spec(importlib.util.find_spec("trax"))
-
-from trax import layers, optimizers, shapes  # noqa: E402
-from trax.layers.research import efficient_attention  # noqa: E402
-from trax.models import transformer  # noqa: E402
+# isort: split
+from trax import layers, optimizers, shapes
+from trax.layers.research import efficient_attention
+from trax.models import transformer
 
 rng = np.random.default_rng(0)
 

@@ -1,0 +1,1 @@
+"""The programs that benchmarks/run.py times. Each file needs only its own framework."""

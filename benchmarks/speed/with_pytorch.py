@@ -1,0 +1,79 @@
+"""PyTorch's side, with torchvision's and timm's models."""
+
+import os
+
+import torch
+import torchvision
+from torch import nn
+from torchvision.transforms import v2
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Dlrm(nn.Module):
+    """Model Garden's small one. One table for all columns is PyTorch's faster form."""
+
+    def __init__(self, rows):
+        super().__init__()
+        self.table = nn.Embedding(rows // 26 * 26, 8, sparse=True)
+        self.bottom, self.top = _mlp(13, 64, 32, 8), _mlp(8 + 27 * 27, 64, 32, 1)[:-1]
+
+    def forward(self, numbers, ids):
+        bottom = self.bottom(numbers.log1p())
+        x = torch.cat([self.table(ids), bottom[:, None]], 1)
+        return self.top(torch.cat([bottom, (x @ x.mT).tril(-1).flatten(1)], 1))[:, 0]
+
+
+def _mlp(*widths):
+    pairs = zip(widths, widths[1:], strict=False)  # noqa: RUF007
+    return nn.Sequential(*(x for pair in pairs for x in (nn.Linear(*pair), nn.ReLU())))
+
+
+def eager(turns, model, batch, side=None, rows=None, layout=torch.contiguous_format, wrap=None):
+    with torch.device(DEVICE):
+        if model == "dlrm":
+            net, loss = Dlrm(rows), nn.functional.binary_cross_entropy_with_logits
+            ids = torch.randint(rows // 26, (batch, 26)) + torch.arange(26) * (rows // 26)
+            inputs, labels = (torch.rand(batch, 13), ids), torch.rand(batch).round()
+            dense = [*net.bottom.parameters(), *net.top.parameters()]
+            optimizers = [torch.optim.Adam(dense), torch.optim.SGD(net.table.parameters(), 0.1)]
+        else:
+            inputs = (torch.randn(batch, 3, side, side).to(memory_format=layout),)
+            labels, loss = torch.randint(1000, (batch,)), nn.functional.cross_entropy
+            if model == "vit":
+                import timm
+
+                net = timm.create_model("vit_small_patch16_224", img_size=side)
+                optimizers = [torch.optim.AdamW(net.parameters(), 1e-4, fused=True)]
+            else:
+                net = torchvision.models.resnet50().to(memory_format=layout)
+                optimizers = [torch.optim.SGD(net.parameters(), 1e-4, 0.9, weight_decay=1e-4)]
+    forward = wrap(net) if wrap else net
+
+    def step():
+        value = loss(forward(*inputs), labels)
+        value.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        return value.item()
+
+    turns.take(step, parameters=sum(x.numel() for x in net.parameters()))
+
+
+def channels_last(turns, **shape):
+    eager(turns, **shape, layout=torch.channels_last)
+
+
+def compiled(turns, **shape):
+    eager(turns, **shape, layout=torch.channels_last, wrap=torch.compile)
+
+
+def jpeg(turns, batch, side):
+    steps = [v2.RandomResizedCrop(side), v2.RandomHorizontalFlip(), v2.PILToTensor()]
+    photos = torchvision.datasets.ImageFolder(os.environ["BENCH_JPEGS"], v2.Compose(steps))
+    workers = len(os.sched_getaffinity(0))
+    loader = torch.utils.data.DataLoader(
+        photos, batch, True, num_workers=workers, persistent_workers=True
+    )
+    turns.take(lambda: sum(1 for _ in loader))

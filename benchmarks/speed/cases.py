@@ -15,9 +15,9 @@ class Case(NamedTuple):
 ENVIRONMENTS = {
     "pytorch": ["torch==2.14.1 torchvision==0.29.1 timm"],
     "garden": [
-        "tensorflow-cpu==2.20.0 tensorflow-datasets gin-config pyyaml scipy opencv-python-headless "
-        "immutabledict importlib_resources pycocotools pillow matplotlib pandas tf_slim "
-        "sentencepiece",
+        "numpy<2.4 tensorflow-cpu==2.20.0 tensorflow-datasets gin-config pyyaml scipy pandas "
+        "immutabledict importlib_resources pycocotools pillow matplotlib tf_slim "
+        "opencv-python-headless sentencepiece",
         "--no-deps tf-keras==2.20.1 tf-models-official==2.20.0 tensorflow-model-optimization "
         "tensorflow-hub",
     ],

@@ -109,7 +109,10 @@ class Layout:
     def place_batch(self, rows: dict[str, Any], batch_size: int) -> dict[str, Any]:
         """From `own_rows`. Zeros fill it up to `padded(batch_size)`, for the step to cut off."""
         if len(self.devices) == 1:
-            return rows
+            if self.devices[0].platform != "cpu":
+                return rows
+            # Or a step may start on the copying thread, which cannot keep its scratch memory.
+            return jax.block_until_ready(jax.device_put(rows))
         own, size = self._own_padded_rows(batch_size), self.padded(batch_size)
 
         def place(column: np.ndarray) -> jax.Array:

@@ -16,7 +16,7 @@ ENVIRONMENTS = {
     "pytorch": ["torch==2.14.1 torchvision==0.29.1 timm"],
     "garden": [
         "numpy<2.4 tensorflow-cpu==2.20.0 tensorflow-datasets gin-config pyyaml scipy pandas "
-        "immutabledict importlib_resources pycocotools pillow matplotlib tf_slim "
+        "immutabledict importlib_resources pycocotools pillow<11.3 matplotlib tf_slim "
         "opencv-python-headless sentencepiece",
         "--no-deps tf-keras==2.20.1 tf-models-official==2.20.0 tensorflow-model-optimization "
         "tensorflow-hub",

@@ -44,12 +44,17 @@ def discover(location: str | Path, formats: Formats = LABELLED_IMAGES) -> dict[s
     path = Path(os.path.abspath(os.path.expanduser(location)))
     if not path.exists():
         raise DataError(f"{path}: no such file or folder. {formats.layouts}")
-    is_read = formats.reads_gzip and path.suffix.lower() == ".gz" and ".tar" not in path.suffixes
-    if path.is_file() and path.suffix.lower() in _ARCHIVES and not (is_read or is_tfrecord(path)):
+    if is_archive(path, formats):
         raise DataError(f"{path}: is an archive. Unpack it, and give the folder.")
     if not (found := formats.recognise(path)):
         raise DataError(f"{path}: holds no data set that Seedbed knows. {formats.layouts}")
     return found
+
+
+def is_archive(path: Path, formats: Formats) -> bool:
+    is_read = formats.reads_gzip and path.suffix.lower() == ".gz" and ".tar" not in path.suffixes
+    is_packed = path.is_file() and path.suffix.lower() in _ARCHIVES
+    return is_packed and not (is_read or is_tfrecord(path))
 
 
 def _named_splits(folder: Path) -> dict[str, SourceConfig]:

@@ -21,11 +21,14 @@ class ImageFiles(Source):
         return len(self._files)
 
     def read(self, index: int) -> Record:
-        path = os.path.join(self._root, self._files[index])
-        return {"image": read_image(path)} | ({"label": self.labels[index]} if self.labels else {})
+        image = read_image(self.file(index))
+        return {"image": image} | ({"label": self.labels[index]} if self.labels else {})
 
     def key(self, index: int) -> str:
         return self._files[index]
 
     def place(self, index: int) -> str:
+        return self.file(index)
+
+    def file(self, index: int) -> str:
         return os.path.join(self._root, self._files[index])

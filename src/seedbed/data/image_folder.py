@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from seedbed.config import setting
+from seedbed.data import findings
 from seedbed.data.image_files import ImageFiles
 from seedbed.data.images import is_image
 from seedbed.data.listing import files_under, visible_entries
@@ -40,6 +41,8 @@ class ImageFolder(SourceConfig):
         if not files:
             raise DataError(f"{self.path}: holds no images in class folders. {layout}")
         if ignored:
+            places = (os.path.join(self.path, name) for name in ignored)
+            findings.note("left_out", places, "is no image in a class folder")
             logger.warning(
                 "%s: left out, as they are not images in a class folder: %s.",
                 self.path,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Self
 
 from seedbed.config import setting
-from seedbed.data import delimited
+from seedbed.data import delimited, findings
 from seedbed.data.delimited import Row, column_key
 from seedbed.data.image_files import ImageFiles
 from seedbed.data.source import Label, LocalPath, SourceConfig, split_named
@@ -73,15 +73,14 @@ class ImageList(SourceConfig):
             wanted = f"with {self.split} in a split column" if self.split else "below its header"
             raise DataError(f"{self.path}: has no rows {wanted}.")
         root = self._root_of(entries[:20])
-        missing = [
-            f"{self.path}:{entry.line}: there is no file {os.path.join(root, entry.file)}."
+        missing = {
+            entry: f"{self.path}:{entry.line}: there is no file {os.path.join(root, entry.file)}."
             for entry in entries
             if not self._exists(os.path.join(root, entry.file))
-        ]
-        if missing:
-            cure = "Mend these rows, or set the source's `root` to the folder of the files."
-            raise DataError(some_of(missing, separator="\n") + f"\n{cure}")
-        return root, entries
+        }
+        cure = "Mend these rows, or set the source's `root` to the folder of the files."
+        findings.refuse("unreadable", list(missing.values()), cure, among=len(entries))
+        return root, [entry for entry in entries if entry not in missing]
 
     def _exists(self, path: str) -> bool:
         return os.path.isfile(path)
@@ -122,8 +121,7 @@ class ImageList(SourceConfig):
                 entries.append(_entry(row, columns))
             except ValueError as error:
                 mistakes.append(f"{self.path}:{row.line}: {error}")
-        if mistakes:
-            raise DataError(some_of(mistakes, separator="\n"))
+        findings.refuse("bad_label", mistakes, among=len(entries) + len(mistakes))
         return entries
 
     def _columns(self, number: int, cells: list[str]) -> _Columns | None:
@@ -142,11 +140,12 @@ class ImageList(SourceConfig):
             return _Columns(file, label, find(None, ["split"]), len(names), has_header=True)
         if len(names) == 2 and number == 0 and not (self.file_column or self.label_column):
             first = _entry_path(cells[0])
-            if any(os.path.isfile(os.path.join(root, first)) for root in self._roots()):
+            if any(os.path.isfile(os.path.join(root, first)) for root in self.roots()):
                 return _Columns(0, 1, None, 2, has_header=False)
         return None
 
-    def _roots(self) -> list[str]:
+    def roots(self) -> list[str]:
+        """The folders that its paths may be relative to."""
         folder, stem = os.path.dirname(self.path), os.path.splitext(self.path)[0]
         usual = [os.path.join(folder, name) for name in self.usual_roots]
         return [self.root] if self.root else [folder, stem, *usual]
@@ -155,7 +154,7 @@ class ImageList(SourceConfig):
         def files_found(root: str) -> int:
             return sum(self._exists(os.path.join(root, entry.file)) for entry in sample)
 
-        return max(self._roots(), key=files_found)
+        return max(self.roots(), key=files_found)
 
 
 class _ListedImages(ImageFiles):

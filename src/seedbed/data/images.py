@@ -36,10 +36,7 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
                 raise Image.DecompressionBombError
             if (pixels := _plain_jpeg(image, stream)) is not None:
                 return pixels
-            image.load()
-            turn = _turn_upright(image)
-            rgb = _to_rgb(image)
-            return np.asarray(rgb if turn is None else rgb.transpose(turn))
+            return upright_rgb(image)
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     except UnidentifiedImageError:
@@ -51,9 +48,15 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
     raise UnreadableRecordError(cause)
 
 
+def upright_rgb(image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
+    image.load()
+    turn, rgb = _turn_upright(image), _to_rgb(image)
+    return np.asarray(rgb if turn is None else rgb.transpose(turn))
+
+
 def is_image(path: str) -> bool:
     """By suffix, so that a corrupt image is reported later, or else by content."""
-    if os.path.splitext(path)[1].lower() in _SUFFIXES:
+    if is_image_name(path):
         return True
     try:
         with Image.open(path, formats=_FORMATS):
@@ -62,6 +65,10 @@ def is_image(path: str) -> bool:
         return True
     except Exception:
         return False
+
+
+def is_image_name(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _SUFFIXES
 
 
 def _opened(file: str | Path | bytes) -> BinaryIO:

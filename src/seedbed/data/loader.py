@@ -55,7 +55,7 @@ class Loader:
     ) -> None:
         self._source, self._task, self._seed, self._size = source, task, seed, batch_size
         self._rows = np.array(range(batch_size) if rows is None else rows, np.int64)
-        self._workers = workers or min(_usable_cores(), 32)
+        self._workers = workers or default_workers()
         self._order = functools.lru_cache(maxsize=2)(self._shuffled)
 
     def training(
@@ -195,6 +195,10 @@ class _Fetch:
             f"{_MAX_REPLACEMENTS} records in a row were unreadable. The last, "
             f"{self._source.place(self._latest)}, {self._unreadable[self._latest]}."
         )
+
+
+def default_workers() -> int:
+    return min(_usable_cores(), 32)
 
 
 def _usable_cores() -> int:

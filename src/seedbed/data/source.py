@@ -75,9 +75,12 @@ class Catalogue(NamedTuple):
     """How many of those have a mask."""
     order: tuple[Category, ...] = ()
     """The categories as the format lists them."""
+    contents: Sequence[Sequence[Category]] = ()
+    """The category of each record's objects, with crowds, if the source keeps them."""
 
     def of(self, indices: np.ndarray) -> "Catalogue":
-        return self._replace(counts=self.counts[indices], masks=self.masks[indices])
+        kept = [self.contents[index] for index in indices] if self.contents else ()
+        return self._replace(counts=self.counts[indices], masks=self.masks[indices], contents=kept)
 
 
 class Source(abc.ABC):
@@ -130,6 +133,10 @@ class Source(abc.ABC):
     def place(self, index: int) -> str:
         """Where a person finds the record."""
         return f"record {self.key(index)}"
+
+    def file(self, index: int) -> str | None:
+        """The path of a record that is a file or a folder of its own."""
+        return None
 
     def fingerprint(self) -> str:
         """Changes when records are added, removed, renamed or relabelled."""
@@ -204,6 +211,9 @@ class Subset(Source):
 
     def place(self, index: int) -> str:
         return self._source.place(int(self._indices[index]))
+
+    def file(self, index: int) -> str | None:
+        return self._source.file(int(self._indices[index]))
 
 
 def split_named(name: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
+from seedbed.data import findings
 from seedbed.data.images import read_image
 from seedbed.data.source import Catalogue, Category, Record, Source
 from seedbed.errors import UnreadableRecordError, some_of
@@ -68,9 +69,12 @@ class BadBoxes:
     """Counts what `Objects.within` does to a split, for one warning."""
 
     def __init__(self) -> None:
-        self._places: dict[str, list[str]] = collections.defaultdict(list)
+        self._places: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
 
-    def add(self, boxes: np.ndarray, size: Size | None, places: Sequence[str]) -> None:
+    def add(
+        self, boxes: np.ndarray, size: Size | None, places: Sequence[str], image: str = ""
+    ) -> None:
+        """`image` is for a format whose places do not name it."""
         clipped, kept = _clipped(boxes, size)
         has_area = np.isfinite(boxes).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
         fates = {
@@ -79,14 +83,16 @@ class BadBoxes:
             "clipped to the image": kept & (np.abs(clipped - boxes) > _ROUNDING).any(1),
         }
         for fate, rows in fates.items():
-            self._places[fate] += [places[row] for row in np.flatnonzero(rows).tolist()]
+            self._places[fate] += [(places[row], image) for row in np.flatnonzero(rows).tolist()]
 
     def add_fractions(self, boxes: np.ndarray, places: Sequence[str]) -> None:
         self.add(boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
 
     def report(self, source: object) -> None:
-        for fate, places in self._places.items():
-            if places:
+        for fate, found in self._places.items():
+            if places := [place for place, _ in found]:
+                whole = (f"{source}: {place}" + f", of {x}" * bool(x) for place, x in found)
+                findings.note("bad_box", whole, f"the box is {fate}")
                 count = "1 box is" if len(places) == 1 else f"{len(places):,} boxes are"
                 logger.warning("%s: %s %s: %s.", source, count, fate, some_of(places))
 
@@ -113,6 +119,7 @@ class ObjectSource(Source):
             counts=np.array([(~each.is_crowd).sum() for each in objects], np.int64),
             masks=np.array([_masks_in(each) for each in objects], np.int64),
             order=order,
+            contents=[each.categories for each in objects],
         )
 
     def __len__(self) -> int:
@@ -146,6 +153,9 @@ class AnnotatedFiles(ObjectSource):
         return self._images[index].key
 
     def place(self, index: int) -> str:
+        return self.file(index)
+
+    def file(self, index: int) -> str:
         return self._images[index].path
 
 

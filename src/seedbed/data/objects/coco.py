@@ -13,6 +13,7 @@ import numpy as np
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
+from seedbed.data import findings
 from seedbed.data.images import MAX_PIXELS
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import (
@@ -48,7 +49,7 @@ class Coco(SourceConfig):
         places: dict[Any, list[str]] = {key: [] for key in images}
         for number, entry in enumerate(_section(file, tree, "annotations")):
             place = f"annotation {entry['id']}" if "id" in entry else f"annotations[{number}]"
-            with _explained(file, place):
+            with findings.passing("bad_label"), _explained(file, place):
                 owner, category = _id(entry["image_id"]), _id(entry["category_id"])
                 if owner not in images or category not in categories:
                     field = "category_id" if owner in images else "image_id"
@@ -60,7 +61,7 @@ class Coco(SourceConfig):
         root, bad, listed = self._root(file, names), BadBoxes(), []
         for key, (name, size) in images.items():
             objects = Objects.of(found[key])
-            bad.add(objects.boxes, size, places[key])
+            bad.add(objects.boxes, size, places[key], name)
             listed.append(AnnotatedImage(name, os.path.join(root, name), size, objects))
         bad.report(file)
         return AnnotatedFiles(listed, categories.values())

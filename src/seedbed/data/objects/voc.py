@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
+from seedbed.data import findings
 from seedbed.data.images import is_image
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.annotations import (
@@ -39,8 +40,8 @@ class Voc(SourceConfig):
             if not entry.name.lower().endswith(".xml") and is_image(entry.path)
         }
         images, bad = [], BadBoxes()
-        for stem in self._stems(files):
-            named, size, objects = _read(files[stem])
+        read = findings.sound("bad_label", self._stems(files), lambda stem: _read(files[stem]))
+        for stem, (named, size, objects) in read.items():
             places = [f"{files[stem].name}, object {n + 1}" for n in range(len(objects.boxes))]
             bad.add(objects.boxes, size, places)
             # The stated name is often stale, since files get renamed in pairs.
@@ -52,16 +53,14 @@ class Voc(SourceConfig):
     def _stems(self, files: dict[str, Path]) -> list[str]:
         if not self.listed:
             return list(files)
-        stems = []
+        stems, cure = [], "Add it, or remove the line."
         for number, line in enumerate(read_text(Path(self.listed), _MAX_MIB).split("\n"), 1):
             if name := line.strip():
                 stems.append(name if name in files else Path(name.replace("\\", "/")).stem)
                 if stems[-1] not in files:
-                    raise DataError(
-                        f"{self.listed}:{number}: there is no {name[:200]}.xml in "
-                        f"{self.annotations}. Add it, or remove the line."
-                    )
-        return list(dict.fromkeys(stems))
+                    fault = f"there is no {name[:200]}.xml in {self.annotations}"
+                    findings.refuse("unreadable", [f"{self.listed}:{number}: {fault}. {cure}"])
+        return [stem for stem in dict.fromkeys(stems) if stem in files]
 
 
 def xml_files(folder: Path) -> list[Path]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
+from seedbed.data import findings
 from seedbed.data.images import is_image, read_image
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.annotations import Annotation, BadBoxes, Objects, ObjectSource
@@ -44,7 +45,9 @@ class YoloLabels(SourceConfig):
         finder, bad, objects = _LabelFinder(), BadBoxes(), []
         for image in images:
             file = finder.of(image)
-            lines = _read(file, self.names) if file else {}
+            lines = {}
+            with findings.passing("unreadable"):
+                lines = _read(file, self.names) if file else {}
             objects.append(Objects.of(list(lines.values())))
             places = [f"{os.path.basename(file or '')}:{number}" for number in lines]
             bad.add_fractions(objects[-1].boxes, places)
@@ -52,6 +55,7 @@ class YoloLabels(SourceConfig):
         if not finder.used:
             logger.warning("%s: no image has a label file, so all are background.", self.images[0])
         elif all(map(os.path.isdir, self.images)) and (orphans := finder.unused()):
+            findings.note("left_out", orphans, "is a label file without an image")
             logger.warning(
                 "These label files have no image, and are left out: %s.", some_of(orphans)
             )
@@ -75,6 +79,9 @@ class _Labelled(ObjectSource):
         return Path(os.path.relpath(self._images[index], self._root)).as_posix()
 
     def place(self, index: int) -> str:
+        return self.file(index)
+
+    def file(self, index: int) -> str:
         return self._images[index]
 
 
@@ -135,8 +142,11 @@ def _listed_in(file: Path) -> Iterator[str]:
 
 def _read(file: str, names: Sequence[str] | None) -> dict[int, Annotation]:
     """By line number, with boxes as fractions."""
-    lines = enumerate(read_text(Path(file), _MAX_MIB).split("\n"), 1)
-    return {n: _parsed(line, names, f"{file}:{n}") for n, line in lines if line.strip(" \t\xa0,;")}
+    lines = read_text(Path(file), _MAX_MIB).split("\n")
+    filled = (n for n, line in enumerate(lines, 1) if line.strip(" \t\xa0,;"))
+    return findings.sound(
+        "bad_label", filled, lambda n: _parsed(lines[n - 1], names, f"{file}:{n}")
+    )
 
 
 def _parsed(line: str, names: Sequence[str] | None, place: str) -> Annotation:

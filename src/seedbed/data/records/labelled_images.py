@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seedbed.data import findings
 from seedbed.data.images import read_image
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.example import Features, parse_example
@@ -61,19 +62,25 @@ class LabelledImages(Source):
     def __init__(
         self, shards: Shards, classes: Sequence[str], offset: int, rows: np.ndarray
     ) -> None:
-        self._shards, self._rows = shards, rows
         self.classes, self.label_offset = tuple(classes), offset
         self._is_multi_label = bool((shards.counts > 1).any())
         counts = np.maximum(shards.counts, 0)
         owners, ids = np.repeat(np.arange(len(shards)), counts), shards.labels - offset
-        if len(
-            wrong := np.flatnonzero(((ids < 0) | (ids >= len(classes))) & np.isin(owners, rows))
-        ):
-            raise DataError(
-                f"{shards.place(owners[wrong[0]])}: the label {shards.labels[wrong[0]]} is outside "
-                f"{offset} to {offset + len(classes) - 1}, as are {len(wrong) - 1:,} more. Use "
-                "a split that has labels, or correct the records or label_offset."
+        wrong = np.flatnonzero(((ids < 0) | (ids >= len(classes))) & np.isin(owners, rows))
+        if len(wrong):
+            rows = rows[~np.isin(rows, owners[wrong])]
+            faults = (
+                f"{shards.place(owners[n])}: the label {shards.labels[n]} is outside {offset} to "
+                f"{offset + len(classes) - 1}"
+                for n in wrong
             )
+            if not (findings.are_collected() and len(rows)):
+                raise DataError(
+                    f"{next(faults)}, as are {len(wrong) - 1:,} more. Use a split that has "
+                    "labels, or correct the records or label_offset."
+                )
+            findings.refuse("bad_label", [f"{fault}." for fault in faults])
+        self._shards, self._rows = shards, rows
         if self._is_multi_label:
             ends, listed = np.cumsum(counts)[rows], ids.tolist()
             spans = zip((ends - counts[rows]).tolist(), ends.tolist(), strict=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data import findings
 from seedbed.data.listing import files_matching
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.sequences.documents import Documents
@@ -26,12 +27,14 @@ class TokenArrays(SourceConfig):
 
 class Arrays(Documents):
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths, self._arrays = paths, [_mapped(path) for path in paths]
+        if not (mapped := findings.sound("unreadable", paths, _mapped)):
+            raise DataError(f"{paths[0].parent}: no array of the split can be read.")
+        self._paths, self._arrays = list(mapped), list(mapped.values())
         self._starts = np.cumsum([0, *map(len, self._arrays)])
         self.lengths = np.concatenate([np.full(len(x), x.shape[1]) for x in self._arrays])
         self.vocabulary = 1 + max(
             int(cached(path, ("largest",), functools.partial(_largest, path, x))["largest"])
-            for path, x in zip(paths, self._arrays, strict=True)
+            for path, x in mapped.items()
         )
 
     def span(self, index: int, start: int, stop: int) -> Record:

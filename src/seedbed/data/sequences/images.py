@@ -4,6 +4,7 @@ import logging
 import os
 
 from seedbed.config import setting
+from seedbed.data import findings
 from seedbed.data.image_files import ImageFiles
 from seedbed.data.images import is_image
 from seedbed.data.listing import files_under
@@ -22,5 +23,6 @@ class Images(SourceConfig):
         if not any(kinds.values()):
             raise DataError(f"{self.path}: is no folder of images. --data PATH gives another.")
         if others := [name for name, is_one in kinds.items() if not is_one]:
+            findings.note("left_out", (os.path.join(self.path, x) for x in others), "is no image")
             logger.warning("%s: left out, as they are not images: %s.", self.path, some_of(others))
         return ImageFiles(self.path, [name for name, is_one in kinds.items() if is_one], None)

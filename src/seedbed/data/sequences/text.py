@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data import findings
 from seedbed.data.listing import files_matching
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.source import PathOrUrl, Record, SourceConfig
@@ -29,17 +30,18 @@ class TextFiles(SourceConfig):
 
 class Texts(Documents):
     def __init__(self, paths: Sequence[Path]) -> None:
-        heads = [_head(path) for path in paths]
-        for path, head in zip(paths, heads, strict=True):
-            if head.startswith(_WIDE_MARKS):
-                raise DataError(f"{path}: is UTF-16 or UTF-32 text. Save it as UTF-8.")
-        if crlf := [str(path) for path, x in zip(paths, heads, strict=True) if b"\r\n" in x]:
+        heads = {path: _head(path) for path in paths}
+        wide = {path for path, head in heads.items() if head.startswith(_WIDE_MARKS)}
+        faults = [f"{path}: is UTF-16 or UTF-32 text. Save it as UTF-8." for path in sorted(wide)]
+        findings.refuse("unreadable", faults, among=len(paths))
+        paths = [path for path in paths if path not in wide]
+        if crlf := [str(path) for path in paths if b"\r\n" in heads[path]]:
             logger.warning(
                 "%s: lines end in CRLF, and both bytes are tokens. Save with LF to avoid that.",
                 some_of(crlf),
             )
         self._paths, self._root = paths, os.path.commonpath([path.parent for path in paths])
-        self._starts = [len(codecs.BOM_UTF8) * x.startswith(codecs.BOM_UTF8) for x in heads]
+        self._starts = [len(codecs.BOM_UTF8) * heads[x].startswith(codecs.BOM_UTF8) for x in paths]
         self.lengths = np.array([path.stat().st_size for path in paths]) - self._starts
 
     def span(self, index: int, start: int, stop: int) -> Record:

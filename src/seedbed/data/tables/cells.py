@@ -16,9 +16,15 @@ _MAX_ID = 2**31 - 2
 
 
 class BadCellError(ValueError):
-    def __init__(self, row: int, complaint: str) -> None:
-        super().__init__(complaint)
-        self.row = row
+    """All the cells of a column that have one fault. As text, it tells of the first."""
+
+    def __init__(self, column: pa.Array, rows: list[int], complaint: str) -> None:
+        self.rows, self._text, self._complaint = rows, as_text(column), complaint
+        super().__init__(self.about(rows[0]))
+
+    def about(self, row: int) -> str:
+        cell = self._text[row].as_py()
+        return f"{reprlib.repr(cell) if cell else 'an empty cell'} {self._complaint}"
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -160,5 +166,4 @@ def _casts(cell: pa.Scalar, kind: pa.DataType) -> bool:
 
 def _refuse(column: pa.Array, is_bad: np.ndarray, complaint: str) -> None:
     if is_bad.any():
-        cell = as_text(column)[row := int(is_bad.argmax())].as_py()
-        raise BadCellError(row, f"{reprlib.repr(cell) if cell else 'an empty cell'} {complaint}")
+        raise BadCellError(column, np.flatnonzero(is_bad).tolist(), complaint)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from seedbed.data import findings
 from seedbed.data.source import Record, Source
 from seedbed.data.tables import cells
 from seedbed.data.tables.files import TableFile, open_table
@@ -27,8 +28,9 @@ _ROWS_A_FILE = 2**40
 class Tables(Source):
     """Files that become examples once a task has said which column is what."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], limit: int | None = None) -> None:
         self._paths, self._file = paths, functools.lru_cache(maxsize=1)(self._open)
+        self._limit = limit
 
     def __len__(self) -> int:
         files = map(self._file, range(len(self._paths)))
@@ -46,8 +48,18 @@ class Tables(Source):
         except DataError:
             return False
 
+    def first(self, count: int) -> "Tables":
+        """The same files, of which `rows` converts only so many rows."""
+        return Tables(self._paths, count)
+
+    def first_cells(self, schema: Schema) -> dict[str, list[str]]:
+        """By column, the text of the rows whose origins are 0, 1 and so on."""
+        file = self._file(0)
+        return {name: file.samples[place] for name, place in positions(file, schema).items()}
+
     def rows(self, schema: Schema, cached: bool = True) -> Rows:
-        key = None
+        # Training must never find a table in the cache that lacks its bad or its later rows.
+        key, cached = None, cached and not self._limit and not findings.are_collected()
         if cached:
             facts = [
                 (str(x.resolve()), x.stat().st_size, x.stat().st_mtime_ns) for x in self._paths
@@ -65,26 +77,51 @@ class Tables(Source):
     def _converted(self, schema: Schema, announce: bool) -> Iterator[np.ndarray]:
         if announce:
             logger.info("Converting %s, once.", some_of([path.name for path in self._paths], 3))
+        left = self._limit
         for number in range(len(self._paths)):
-            file, done = self._file(number), 0
-            found = positions(file, schema)
-            for batch in file.batches(list(found.values())):
-                if len(batch[0]):
-                    rows = _as_rows(dict(zip(found, batch, strict=True)), schema, file, done)
-                    rows["origin"] = number * _ROWS_A_FILE + done + np.arange(len(rows))
-                    done += len(rows)
-                    yield rows
+            with findings.passing("unreadable"):
+                for rows in _rows_in(self._file(number), schema):
+                    rows["origin"] += number * _ROWS_A_FILE
+                    yield rows[:left]
+                    if left and (left := left - len(rows)) <= 0:
+                        return
 
 
-def _as_rows(columns: dict[str, Any], schema: Schema, file: TableFile, done: int) -> np.ndarray:
+def _rows_in(file: TableFile, schema: Schema) -> Iterator[np.ndarray]:
+    found, done = positions(file, schema), 0
+    for batch in file.batches(list(found.values())):
+        yield _sound_rows(dict(zip(found, batch, strict=True)), schema, file, done)
+        done += len(batch[0])
+
+
+def _sound_rows(columns: dict[str, Any], schema: Schema, file: TableFile, first: int) -> np.ndarray:
+    """A column tells of one kind of fault at a time, so what is left is converted again."""
+    origins = first + np.arange(len(next(iter(columns.values()))))
+    while len(origins):
+        rows, errors = _as_rows(columns, schema, file)
+        if not errors:
+            rows["origin"] = origins
+            return rows
+        faults = [(row, name) for name, error in errors.items() for row in error.rows]
+        for row, name in sorted(faults, key=lambda fault: fault[0]):
+            message = f"{file.place(int(origins[row]))}: column {name}: {errors[name].about(row)}"
+            findings.refuse("bad_label" if name == schema.label else "bad_row", [message])
+        kept = np.delete(np.arange(len(origins)), [row for row, _ in faults])
+        origins, columns = origins[kept], {name: x.take(kept) for name, x in columns.items()}
+    return np.zeros(0, schema.dtype)
+
+
+def _as_rows(
+    columns: dict[str, Any], schema: Schema, file: TableFile
+) -> tuple[np.ndarray, dict[str, cells.BadCellError]]:
     rows = np.zeros(len(next(iter(columns.values()))), schema.dtype)
-    faults: list[tuple[int, str]] = []
+    errors = {}
 
     def read(name: str, convert: Callable[..., np.ndarray], *options: bool) -> Any:
         try:
             return convert(columns[name], *options)
         except cells.BadCellError as error:
-            faults.append((error.row, f"column {name}: {error}"))
+            errors[name] = error
             return 0
 
     if schema.is_labelled:
@@ -100,7 +137,4 @@ def _as_rows(columns: dict[str, Any], schema: Schema, file: TableFile, done: int
         rows["time"][:, 0] = (
             read(schema.time, cells.times, file.has_decimal_commas) if has_time else np.nan
         )
-    if faults:
-        row, fault = min(faults, key=lambda each: each[0])
-        raise DataError(f"{file.place(done + row)}: {fault}")
-    return rows
+    return rows, errors

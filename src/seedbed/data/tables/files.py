@@ -2,14 +2,17 @@
 
 import abc
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from seedbed.data import findings
 from seedbed.data.tables.cells import as_text
 from seedbed.data.tables.sheet import MAX_COLUMNS, SAMPLE_ROWS, Sheet
 from seedbed.errors import DataError
@@ -52,11 +55,10 @@ class _Text(TableFile):
     def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         last_cell = ""
         try:
-            with self._reader() as reader:
-                for batch in filter(len, reader):
-                    last_cell = batch.columns[-1][-1].as_py()
-                    batch = _without_blank_rows(batch)
-                    yield [batch.column(n) for n in columns]
+            for batch in filter(len, self._whole_rows()):
+                last_cell = batch.columns[-1][-1].as_py()
+                batch = _without_blank_rows(batch)
+                yield [batch.column(n) for n in columns]
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._sheet.raise_first_fault()
             cause = str(error)[:200]
@@ -67,12 +69,26 @@ class _Text(TableFile):
     def place(self, row: int) -> str:
         return f"{self.path}:{self._sheet.line_of(row)}"
 
-    def _reader(self) -> pyarrow.csv.CSVStreamingReader:
+    def _whole_rows(self) -> Iterator[pa.RecordBatch]:
+        """A row of another width is an error, unless it is blank or findings are collected."""
+        goes_on, faults = findings.are_collected(), self._sheet.ragged_rows()
+        unnamed: list[int | None] = []
+
+        def judge(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.strip(f' \t"\x1a{self._sheet.separator}'):
+                return "skip"
+            unnamed.append(row.number)
+            return "skip" if goes_on else "error"
+
+        with self._reader(judge) as reader:
+            for batch in itertools.chain(reader, [()]):  # The last rows may make no batch.
+                while goes_on and unnamed:
+                    unnamed.pop()
+                    findings.refuse("bad_row", list(itertools.islice(faults, 1)))
+                yield batch
+
+    def _reader(self, judge: Callable[[Any], str]) -> pyarrow.csv.CSVStreamingReader:
         sheet, names = self._sheet, [str(n) for n in range(self._sheet.width)]
-
-        def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-            return "error" if row.text.strip(f' \t"\x1a{sheet.separator}') else "skip"
-
         return pyarrow.csv.open_csv(
             pa.input_stream(self.path, compression="gzip" if sheet.is_gzip else None),
             pyarrow.csv.ReadOptions(
@@ -85,7 +101,7 @@ class _Text(TableFile):
             pyarrow.csv.ParseOptions(
                 delimiter=sheet.separator,
                 newlines_in_values=True,
-                invalid_row_handler=skip_if_blank,
+                invalid_row_handler=judge,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )

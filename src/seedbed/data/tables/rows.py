@@ -73,6 +73,16 @@ class Rows(Source):
         indices = (chosen[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
         return self._take(indices[indices < len(self)])
 
+    def stream(self) -> Iterator[tuple[int, np.ndarray]]:
+        """All rows in order, a part at a time, each with its first index."""
+        for first in range(0, len(self), _STREAMED_ROWS):
+            with self._lock:
+                self._file.seek(first * self._dtype.itemsize)
+                content = self._file.read(
+                    min(_STREAMED_ROWS, len(self) - first) * self._dtype.itemsize
+                )
+            yield first, np.frombuffer(content, self._dtype)
+
     def shuffled(self, seed: int, epoch: int, offsets: np.ndarray) -> np.ndarray:
         return self._shuffle(seed, epoch, offsets)
 
@@ -82,7 +92,7 @@ class Rows(Source):
         start = self._start_of_the_latest(share) if self.schema.time else None
 
         def part(wanted: bool) -> Iterator[np.ndarray]:
-            for first, rows in self._stream():
+            for first, rows in self.stream():
                 if start is None:
                     places = np.arange(first, first + len(rows))
                     is_held = permuted(places, len(self), generator(0, "holdout")) < count
@@ -98,8 +108,8 @@ class Rows(Source):
 
         return made(False), made(True)
 
-    def place(self, index: int) -> str:
-        return self.locate(int(self._take(np.array([index]))["origin"][0]), False)
+    def place(self, index: int, exactly: bool = False) -> str:
+        return self.locate(int(self._take(np.array([index]))["origin"][0]), exactly)
 
     def fingerprint(self) -> str:
         return f"{len(self)} rows {self._footer['crc32']:08x}"
@@ -146,15 +156,6 @@ class Rows(Source):
             self._slots[block] = slot
         self._slots.move_to_end(block)
         return self._slots[block]
-
-    def _stream(self) -> Iterator[tuple[int, np.ndarray]]:
-        for first in range(0, len(self), _STREAMED_ROWS):
-            with self._lock:
-                self._file.seek(first * self._dtype.itemsize)
-                content = self._file.read(
-                    min(_STREAMED_ROWS, len(self) - first) * self._dtype.itemsize
-                )
-            yield first, np.frombuffer(content, self._dtype)
 
 
 def _stored(

@@ -7,6 +7,7 @@ import csv
 import gzip
 import io
 import itertools
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -51,13 +52,23 @@ class Sheet:
         if not rows:
             raise DataError(f"{path}: has no rows below its header. Add some, or leave it out.")
         self.first_line = rows[0].line
+        self._numbered: Iterator[tuple[int, Row]] = iter(())
+        self._latest = (sys.maxsize, 0)
         self.sample = [row.cells for row in rows if len(row.cells) == self.width]
 
     def line_of(self, index: int) -> int:
-        """Of a row of data, counted from 0 without blank ones."""
-        return next(itertools.islice(self._data(), index, None), Row(0, [])).line
+        """Of a whole row of data, counted from 0. Rising indices cost one pass in all."""
+        if index < self._latest[0]:
+            self._numbered = enumerate(x for x in self._data() if len(x.cells) == self.width)
+        if index != self._latest[0]:
+            self._latest = index, next((x.line for n, x in self._numbered if n == index), 0)
+        return self._latest[1]
 
     def raise_first_fault(self) -> None:
+        for fault in self.ragged_rows():
+            raise DataError(fault)
+
+    def ragged_rows(self) -> Iterator[str]:
         """Reads it all again, slowly, since Arrow's errors do not know their line."""
         for line, cells in self._data():
             if len(cells) != self.width:
@@ -67,7 +78,7 @@ class Sheet:
                     if len(cells) < self.width
                     else f"it goes on after column {names[-1]}. Quote cells that hold a separator"
                 )
-                raise DataError(
+                yield (
                     f"{self.path}:{line}: has {len(cells)} cells, but most rows have "
                     f"{self.width}: {detail}."
                 )

@@ -4,6 +4,7 @@ import logging
 import os
 
 from seedbed.config import setting
+from seedbed.data import findings
 from seedbed.data.images import is_image
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.source import LocalPath, SourceConfig
@@ -35,6 +36,7 @@ class VideoFolder(SourceConfig):
             raise DataError(f"{self.path}: holds no videos in class folders. {layout}")
         start = len(os.path.join(self.path, ""))
         if ignored:
+            findings.note("left_out", ignored, "is no video in a class folder")
             names = some_of([path[start:] for path in ignored])
             logger.warning(
                 "%s: left out, as they are not videos in a class folder: %s.", self.path, names

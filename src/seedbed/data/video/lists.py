@@ -2,17 +2,18 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
-from seedbed.data import delimited
+from seedbed.data import delimited, findings
 from seedbed.data.image_list import Entry, ImageList, entry_of
 from seedbed.data.source import Label, LocalPath
 from seedbed.data.video.frames import SUFFIXES, VideoFiles
-from seedbed.errors import DataError, some_of
+from seedbed.errors import DataError
 
 _GAP = r'"?[ \t,;|]+"?'
 _ROWS = (
@@ -45,14 +46,16 @@ class VideoList(ImageList):
 
     def open(self) -> VideoFiles:
         root, entries = self._listed()
-        videos = VideoFiles(root, [x.file for x in entries], [x.label for x in entries])
-        if self.label_separator:
-            videos.labels = self._parted(videos.labels or ())
-        if self.names:
-            names = _class_names(Path(self.names))
-            videos.classes = tuple(names.values())
-            labelled = zip(videos.labels or (), entries, strict=True)
-            videos.labels = [self._named(label, names, x.line) for label, x in labelled]
+        names = _class_names(Path(self.names)) if self.names else {}
+
+        def label_of(entry: Entry) -> Label:
+            cell = unicodedata.normalize("NFC", entry.label)
+            label = self._parted([cell])[0] if self.label_separator else cell
+            return self._named(label, names, entry.line) if names else label
+
+        named = findings.sound("bad_label", entries, label_of)
+        videos = VideoFiles(root, [x.file for x in named], None)
+        videos.labels, videos.classes = list(named.values()), tuple(names.values()) or None
         return videos
 
     @classmethod
@@ -82,12 +85,10 @@ class VideoList(ImageList):
                 entry = entry_of(number, match["file"], match["label"] or "")
                 # UCF101's test lists leave the class to the folder's name.
                 entries.append(entry._replace(label=entry.label or Path(entry.file).parent.name))
-        if bare := [f"{self.path}:{x.line}: has no label." for x in entries if not x.label]:
-            cure = (
-                "Write PATH LABEL on each line, or add a header with the columns video and label."
-            )
-            raise DataError(some_of(bare, separator="\n") + f"\n{cure}")
-        return entries
+        bare = [f"{self.path}:{x.line}: has no label." for x in entries if not x.label]
+        cure = "Write PATH LABEL on each line, or add a header with the columns video and label."
+        findings.refuse("bad_label", bare, cure, among=len(entries))
+        return [x for x in entries if x.label]
 
     def _named(self, label: Label, names: dict[str, str], line: int) -> Label:
         if not isinstance(label, str):

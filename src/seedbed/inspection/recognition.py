@@ -1,0 +1,161 @@
+"""Tells which family of tasks a path is meant for. That family's own discovery then reads it."""
+
+import collections
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from seedbed.data import delimited
+from seedbed.data.discovery import LABELLED_IMAGES, Formats, is_archive
+from seedbed.data.image_list import ImageList
+from seedbed.data.images import is_image, is_image_name, read_image
+from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.objects import discovery as objects
+from seedbed.data.records.array_record import ArrayRecordFile
+from seedbed.data.records.files import first_example
+from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS
+from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
+from seedbed.data.sequences import discovery as sequences
+from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.tables.schema import Columns, criteo_schema
+from seedbed.data.tables.sheet import Sheet
+from seedbed.data.tables.source import TABLES, open_tables
+from seedbed.data.video.discovery import VIDEOS
+from seedbed.data.video.frames import is_video_name
+from seedbed.data.video.lists import VideoList
+from seedbed.errors import DataError, InputError, UnreadableRecordError
+from seedbed.seeding import generator
+
+_BOXES = Formats(objects.recognise, objects.LAYOUTS)
+_SEQUENCES = Formats(sequences.recognise, sequences.LAYOUTS)
+
+_TABLE_NAME = r"(?i).*\.(csv|tsv|tab|parquet|pq)(\.gz)?"
+_PAPERS = r"(?i)(readme|licen[cs]e).*|.*\.(md|json)"
+_FILES_TO_SNIFF, _ROWS_TO_SNIFF, _TABLES_TO_SNIFF = 50, 20, 8
+_WIDEST_PLAIN_LIST = 3
+
+
+def _recognise(path: Path) -> dict[str, SourceConfig]:
+    if not (sample := _some_files(path)):
+        return {}
+    if all(is_archive(file, ANY) for file in sample):
+        raise DataError(f"{sample[0]}: is an archive. Unpack it, and give the folder.")
+    if formats := next(filter(None, map(_for_records, sample)), None):
+        return formats.recognise(path)
+    # Annotations are unmistakable, while their images could pass for class folders.
+    if found := _BOXES.recognise(path):
+        return found
+    beside = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
+    lists = [x for x in beside if x.suffix.lower() in delimited.SUFFIXES][:_TABLES_TO_SNIFF]
+    formats = next(filter(None, map(_for_list, lists)), None) or _for_files(path, sample)
+    return formats.recognise(path)
+
+
+ANY = Formats(
+    _recognise,
+    "Expected images or videos in class folders or lists; COCO, VOC or YOLO annotations; TFRecord "
+    "files or a TFDS folder; CSV, TSV or Parquet tables; text; or .npy arrays.",
+    reads_gzip=True,
+)
+
+
+def _some_files(path: Path) -> list[Path]:
+    """At random, since every other file may be a sidecar."""
+    files = list(files_under(path)) if path.is_dir() else [str(path)]
+    files = [x for x in files if not re.fullmatch(_PAPERS, os.path.basename(x))] or files
+    drawn = generator(0, "recognition").permutation(len(files))[:_FILES_TO_SNIFF]
+    return [Path(files[index]) for index in sorted(drawn)]
+
+
+def _for_records(file: Path) -> Formats | None:
+    if not (keys := _keys_in(file)):
+        return None
+    if "clip/label/index" in keys:
+        return VIDEOS
+    if keys.isdisjoint(IMAGE_KEYS):
+        return _SEQUENCES
+    if not keys.isdisjoint(LABEL_KEYS):  # Before the boxes, which ImageNet's records have too.
+        return LABELLED_IMAGES
+    return _BOXES if any("bbox" in key for key in keys) else _SEQUENCES
+
+
+def _keys_in(file: Path) -> set[str]:
+    with contextlib.suppress(DataError):  # Another shard may be sound.
+        if ".array_record" in file.name:
+            return set(first_example(ArrayRecordFile(file)))
+        if is_tfrecord(file):
+            return set(first_example(TfRecordFile(file)))
+    return set()
+
+
+def _for_list(file: Path) -> Formats | None:
+    """By what most of its first rows name."""
+    try:
+        rows = Sheet(file).sample[:_ROWS_TO_SNIFF]
+    except InputError:
+        return None
+    roots = [root for kind in (ImageList, VideoList) for root in kind(path=str(file)).roots()]
+    votes = collections.Counter(next(_named_in(row, roots), None) for row in rows)
+    return next((x for x, count in votes.items() if x and 2 * count >= len(rows)), None)
+
+
+def _named_in(row: Sequence[str], roots: Sequence[str]) -> Iterator[Formats]:
+    # Where spaces part a list's columns, a whole line is one cell.
+    names = [*row, row[0].rpartition(" ")[0], row[0].partition(" ")[0]]
+    names = [name.strip('" ').replace("\\", "/") for name in names]
+    # A file comes before a folder, which may be that of the class in the next cell.
+    for name in sorted(names, key=lambda x: not (is_image_name(x) or is_video_name(x))):
+        paths = [os.path.join(root, name) for root in roots if name.strip("./")]
+        path = next(filter(os.path.exists, paths), None)
+        if path is None and len(row) > _WIDEST_PLAIN_LIST:
+            continue  # A table of clicks may name banners.
+        if is_image_name(name) or (path and os.path.isfile(path) and is_image(path)):
+            yield LABELLED_IMAGES
+        elif is_video_name(name) or (path and os.path.isdir(path) and _holds_frames(Path(path))):
+            yield VIDEOS
+
+
+def _for_files(root: Path, sample: Sequence[Path]) -> Formats:
+    images = [file for file in sample if is_image(str(file))]
+    videos = [file for file in sample if is_video_name(file.name) and file not in images]
+    tables = [file for file in sample if re.fullmatch(_TABLE_NAME, file.name)]
+    if len(videos) > max(len(images), len(tables) - 1):
+        return VIDEOS
+    if len(images) > len(tables):
+        return _for_images(root, images)
+    return TABLES if tables or any(map(_has_clicks, sample[:_TABLES_TO_SNIFF])) else _SEQUENCES
+
+
+def _for_images(root: Path, images: Sequence[Path]) -> Formats:
+    """Loose images have no labels. Those at CLASS/VIDEO/FRAME may be a video's."""
+    folders = [
+        [name for name in image.relative_to(root).parts[:-1] if not split_named(name)]
+        for image in images
+    ]
+    if not any(folders):
+        return _SEQUENCES
+    is_nested = all(len(names) > 1 for names in folders) and all(
+        len({names[level] for names in folders}) > 1 for level in (0, -1)
+    )
+    return VIDEOS if is_nested and _holds_frames(images[0].parent) else LABELLED_IMAGES
+
+
+def _holds_frames(folder: Path) -> bool:
+    """Images of one size, whose names differ only in their numbers."""
+    files = [x for x in visible_entries(folder) if is_image(x.path)]
+    shapes = set()
+    for file in files[:_ROWS_TO_SNIFF]:
+        with contextlib.suppress(UnreadableRecordError):
+            shapes.add(read_image(file.path).shape)
+    patterns = {re.sub("[0-9]+", "0", file.name) for file in files}
+    return len(files) > 1 and len(shapes) == len(patterns) == 1
+
+
+def _has_clicks(file: Path) -> bool:
+    """For names that could be a text's, such as train.txt and day_0."""
+    try:
+        return bool(open_tables([file]).schema(Columns(), criteo_schema()))
+    except InputError:
+        return False

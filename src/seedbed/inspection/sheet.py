@@ -1,0 +1,91 @@
+"""Draws the contact sheet."""
+
+import colorsys
+import functools
+import io
+from collections.abc import Sequence
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image, ImageDraw, ImageFont
+
+_SHEET_WIDTH, _GAP, _CAPTION_HEIGHT, _FONT_SIZE = 1600, 8, 20, 12
+_PLAIN_SIDE, _OUTLINED_SIDE = 192, 384
+_MASK_OPACITY = 0.45
+_GOLDEN_TURN = 0.618  # Keeps neighbouring classes' hues apart.
+
+
+class Outline(NamedTuple):
+    box: Float[np.ndarray, " 4"]
+    """(y0, x0, y1, x1) in pixels of the frame."""
+    class_id: int
+    name: str
+    mask: UInt8[np.ndarray, "side side"] | None
+    """It fills the box."""
+
+
+class Tile(NamedTuple):
+    frames: Sequence[np.ndarray]
+    """From 0 to 255."""
+    caption: str
+    outlines: Sequence[Outline] | None = None
+
+
+def draw_sheet(tiles: Sequence[Tile]) -> Image.Image:
+    cells = [_cell(tile) for tile in tiles]
+    width, height = (side + _GAP for side in cells[0].size)
+    columns = min(max(_SHEET_WIDTH // width, 1), len(cells))
+    rows = -(-len(cells) // columns)
+    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), "white")
+    for number, cell in enumerate(cells):
+        row, column = divmod(number, columns)
+        sheet.paste(cell, (_GAP + column * width, _GAP + row * height))
+    return sheet
+
+
+def _cell(tile: Tile) -> Image.Image:
+    shape = np.array(tile.frames[0].shape[:2])
+    zoom = (_PLAIN_SIDE if tile.outlines is None else _OUTLINED_SIDE) / shape.max()
+    height, width = np.maximum(np.rint(zoom * shape), 1).astype(int).tolist()
+    # Enlarged pixels stay square, since they are all that the model has.
+    method = Image.Resampling.NEAREST if zoom >= 2 else Image.Resampling.BILINEAR
+    cell = Image.new("RGB", (width * len(tile.frames), height + _CAPTION_HEIGHT), "white")
+    for number, frame in enumerate(tile.frames):
+        picture = Image.fromarray(np.rint(frame).clip(0, 255).astype(np.uint8))
+        cell.paste(picture.resize((width, height), method), (number * width, 0))
+    _outline(cell, [each._replace(box=zoom * each.box) for each in tile.outlines or ()])
+    ImageDraw.Draw(cell).text((0, height + 3), _one_line(tile.caption), "black", _font())
+    return cell
+
+
+def _outline(picture: Image.Image, outlines: Sequence[Outline]) -> None:
+    for each in outlines:
+        top, left, bottom, right = np.rint(each.box).astype(int).tolist()
+        if each.mask is not None and bottom > top and right > left:
+            cover = Image.fromarray((_MASK_OPACITY * each.mask).astype(np.uint8))
+            picture.paste(_colour(each), (left, top), cover.resize((right - left, bottom - top)))
+    pen = ImageDraw.Draw(picture)
+    for each in outlines:
+        (top, left, bottom, right), name = each.box.tolist(), _one_line(each.name)
+        pen.rectangle((left, top, right, bottom), outline=_colour(each), width=2)
+        above = (left, max(top - _FONT_SIZE, 0))  # Inside, it would hide a small object.
+        pen.rectangle(pen.textbbox(above, name, _font(), "lt"), _colour(each))
+        pen.text(above, name, "black", _font(), "lt")
+
+
+def _colour(outline: Outline) -> tuple[int, ...]:
+    hue = outline.class_id * _GOLDEN_TURN % 1
+    return tuple(int(255 * x) for x in colorsys.hsv_to_rgb(hue, 0.7, 1))
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text[:100])
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own has no accents, Greek or Cyrillic."""
+    file = resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(io.BytesIO(file.read_bytes()), _FONT_SIZE)

@@ -1,0 +1,61 @@
+"""`seedbed report`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import seedbed
+from seedbed.cli.options import Data, Json, Step, which
+from seedbed.cli.results import print_table
+from seedbed.cli.terminal import printable
+from seedbed.scores import Scores, to_json
+
+_SCORES, _SETTINGS, _LONGEST_VALUE = 3, 4, 32
+
+
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders, or URLs.")],
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE.html", help="Default: report.html; none with --json."
+        ),
+    ] = None,
+    json: Json = False,
+    sort: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="Put the best run by this score first.")
+    ] = None,
+    data: Data = None,
+    step: Step = "last",
+    max_examples: Annotated[
+        int | None, typer.Option(metavar="N", help="Run each model on no more. Default: by task.")
+    ] = None,
+) -> None:
+    """Compare runs in a table, and on one HTML page with curves and each model's mistakes."""
+    output = "report.html" if output is None and not json else output
+    options = {"data": data, "step": which(step, None)["step"], "max_examples": max_examples}
+    rows = seedbed.report(runs, output=output, sort=sort, **options)
+    if json:
+        print(*map(to_json, rows), sep="\n")
+    else:
+        _print_runs(rows, (sort or "").partition(":")[0])
+        print(printable(f"\nWrote {output}"))
+
+
+def _print_runs(rows: Sequence[Scores], first: str) -> None:
+    scores = dict.fromkeys(name for row in rows for name, x in row.items() if isinstance(x, float))
+    names = ["run", "state", "step", *sorted(scores, key=lambda name: name != first)[:_SCORES]]
+    keys = list(rows[0]["settings"])
+    lines = [
+        (*map(row.get, names), *(_brief(row["settings"][key]) for key in keys[:_SETTINGS]))
+        for row in rows
+    ]
+    print_table([(*names, *keys[:_SETTINGS]), *lines])
+    if len(keys) > _SETTINGS:
+        print(f"The page has all {len(keys)} settings that differ.")
+
+
+def _brief(value: Any) -> str:
+    text = value if isinstance(value, str) else to_json(value)
+    return text if len(text) <= _LONGEST_VALUE else f"...{text[3 - _LONGEST_VALUE :]}"

@@ -1,0 +1,1 @@
+"""An example of extending Seedbed from a package of your own."""

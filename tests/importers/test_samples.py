@@ -117,6 +117,24 @@ def test_the_seeds_have_upstreams_sizes_and_rates_and_agree_with_the_recipes(see
         assert experiment.task == ours.task.replace(backbone=experiment.task.backbone)
 
 
+def test_a_later_axlearns_file_builds_the_seeds_network(seeds, shared):
+    files = seeds[0], shared / "configs/axlearn/2026-07/ResNet-50.txt"
+    old, new = (seedbed.import_config(file).experiment.task for file in files)
+    assert old == new
+
+
+@pytest.mark.parametrize(
+    ("number", "key"), [(0, "max_step"), (1, "train_steps"), (3, "ReformerLM.d_model")]
+)
+def test_a_misspelt_key_of_a_seed_is_placed_and_put_right(number, key, seeds, tmp_path):
+    lines = seeds[number].read_text().split("\n")
+    line = next(n for n, text in enumerate(lines) if re.match(rf"\s*{key}\b", text))
+    lines[line] = lines[line].replace(key, f"{key}z", 1)
+    (tmp_path / "old.txt").write_text("\n".join(lines))
+    with pytest.raises(ConfigError, match=rf"old.txt:{line + 1}: \S*{key}z.* mean \S*{key}\?"):
+        seedbed.show(tmp_path / "old.txt")
+
+
 def test_the_inert_keys_are_a_committed_list(seeds):
     page = runpy.run_path(str(DOCS / "make_inert_keys.py"))["page"]([*seeds[:2], seeds[3]])
     assert page == (DOCS / "inert-keys.md").read_text(), "run docs/make_inert_keys.py"

@@ -66,6 +66,13 @@ class Ledger:
     def place_of(self, key: str) -> str:
         return self.entries[key].place if key in self.entries else self.source
 
+    def misspelling_of(self, key: str) -> Entry | None:
+        """What the file has in place of a key that it lacks, if that is nearly the same."""
+        if key in self.entries:
+            return None
+        strange = (x for x in self.entries if x not in self._known and x not in self.defaults)
+        return next((self.entries[x] for x in strange if _nearest(x, [key]) == key), None)
+
     def settle(self, key: str, status: Status, note: str, value: Any = None) -> None:
         """A later word replaces an earlier one, unless that was `unsupported`."""
         self._known.add(key)
@@ -150,6 +157,10 @@ class Section:
                 raise ConfigError(f"{self.ledger.place_of(key)}: {key} cannot be true or false.")
             return _adapter(kind).validate_python(value)
         except pydantic.ValidationError as error:
+            if typo := self.ledger.misspelling_of(key):
+                raise ConfigError(
+                    f"{typo.place}: {typo.key} is set, but {key} is not. Did you mean {key}?"
+                ) from None
             wanted = error.errors()[0]["msg"].removeprefix("Input should be ").partition(",")[0]
             fault = (
                 "is not set" if value is None else f"must be {wanted}, not {reprlib.repr(value)}"

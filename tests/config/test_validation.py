@@ -103,6 +103,8 @@ def test_exponents_are_numbers_in_files_and_overrides(load):
     assert load().schedule.learning_rate == 0.0003
     experiment = load(FILE, "schedule.learning_rate=2e-5", "train.steps=1e3")
     assert (experiment.schedule.learning_rate, experiment.train.steps) == (0.00002, 1000)
+    (word,) = mistakes(load, FILE, "schedule.learning_rate=fast")
+    assert word.endswith("schedule.learning_rate must be a number, not 'fast'.")
 
 
 def test_an_override_starts_from_the_default_of_a_section_that_the_file_omits(load):

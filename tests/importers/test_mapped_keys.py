@@ -4,9 +4,12 @@ import collections
 import functools
 import re
 import shutil
+import subprocess
+import sys
 
 import jax
 import pytest
+from support import logged
 
 import seedbed
 from seedbed.data.loader import Loader
@@ -201,3 +204,29 @@ def test_the_seeds_train_and_evaluate_on_a_tfds_folder(number, seeds, shared, tm
     expected = [("eval_train", 12)] * (1 - number) + [("validation", 5)]
     assert [(each["split"], each["examples"]) for each in run.evaluate()] == expected
     assert (len(run.labels), run.config.task.num_classes) == (1000, 1000 + number)
+
+
+@pytest.mark.slow
+def test_a_dump_of_each_seed_means_the_same_in_another_process(seeds, tmp_path):
+    """One of them also trains. `n_layers` is a gin macro."""
+    small = [f"{key}={value}" for key, value in SHRUNK[1].items()]
+    small.append("task.model.backbone.darknet.max_level=1")
+    on_nothing = ("data.train={type: fake, examples: 8}", "eval.sets={}", "train.precision=float32")
+    overrides = {
+        0: ["model.backbone.hidden_dim=2", "seed=7"],
+        1: [*small, "seed=7", *on_nothing],
+        3: ["n_layers=5", "seed=7"],
+    }
+    dumps = {n: seedbed.show(seeds[n], *settings) for n, settings in overrides.items()}
+    for number, text in dumps.items():
+        (tmp_path / f"{number}.yaml").write_text(text)
+    script = (
+        "import seedbed\n"
+        "for n in '013': print(seedbed.show(f'{n}.yaml'), end='')\n"
+        "seedbed.train('1.yaml', out='there', stop_at=1)"
+    )
+    here = seedbed.train(seeds[1], *overrides[1], out=tmp_path / "here", stop_at=1).path
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed == "".join(dumps.values())
+    assert (printed.count("\nseed: 7\n"), "depth: 5\n" in dumps[3]) == (3, True)
+    assert logged(tmp_path / "there")[0]["loss"] == logged(here)[0]["loss"] > 0

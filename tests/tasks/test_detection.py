@@ -3,16 +3,17 @@ import json
 import jax
 import numpy as np
 import pytest
-from detectors import TINY_MASK_RCNN, TINY_RETINANET, outlined, task_for, write_coco
+from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO, outlined, task_for, write_coco
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support import approximately, logged, run_cli
+from support import approximately, logged, run_cli, stepping
 
 import seedbed
 from seedbed.data.objects import masks
 from seedbed.data.objects.coco import Coco
 from seedbed.errors import DataError, InputError
+from seedbed.resolve import load_config
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.retinanet.task import Outputs
 from seedbed.tasks.detection.scoring import Scorer
@@ -61,6 +62,22 @@ def test_ids_with_gaps_annotation_0_and_another_cap_score_1(cap, tmp_path):
     scores = scores_of_the_truth(source, "task.image.size=128", f"task.detections.count={cap}")
     assert (scores["ap"], scores["ar"], scores["ap_large"]) == (1, 1, None)
     assert scores["per_class"]["yak"] == {"objects": 1, "ap": 1, "ap50": 1}
+
+
+def test_detections_carry_the_datas_own_ids(tmp_path):
+    task = task_for(source_of(write_coco(tmp_path / "any.json", THREE)), *TINY_RETINANET)
+    row = {"boxes": [[0, 0, 9, 9]] * 3, "scores": [0.9] * 3, "classes": [0, 1, 2], "size": [40, 60]}
+    found = task.describe({name: np.array(x) for name, x in row.items()})["detections"]
+    assert {x["label"]: x["category_id"] for x in found} == {"cat": 1, "dog": 7, "yak": 90}
+
+
+def test_predict_turns_a_photo_as_training_does(tmp_path):
+    file, exif = write_coco(tmp_path / "x.json", [[outlined(0, 0, 16, 8)]]), Image.Exif()
+    exif[274] = 3  # A half turn, which no size gives away.
+    Image.open(tmp_path / "x0.png").rotate(180).save(tmp_path / "x0.png", "JPEG", exif=exif)
+    image = task_for(source_of(file), *TINY_RETINANET).read_input(tmp_path / "x0.png")["image"]
+    np.testing.assert_array_equal(image, source_of(file).read(0)["image"])
+    assert image[:8, :16].min() > 200
 
 
 def test_scores_are_those_of_pycocotools(shared_data):
@@ -151,6 +168,41 @@ def test_images_without_objects_train_as_background(settings, tmp_path):
     )
     assert (first["loss/box"], last["loss/box"], scores["ap"] < 0.1) == (0, 0, True)
     assert 0 < last["loss/class"] < first["loss/class"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "background"),
+    [
+        pytest.param(TINY_RETINANET, "class", id="RetinaNet"),
+        pytest.param(TINY_YOLO, "object", id="YOLO"),
+        pytest.param(
+            (*TINY_MASK_RCNN, "task.box_head.depth=0"),
+            "class",
+            id="Mask R-CNN",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_empty_cropped_and_bad_boxes_give_finite_gradients(settings, background, tmp_path):
+    bad = [(5, 5, 0, 9), (20, 20, -5, 5), (50, 30, 20, 20), (70, 0, 5, 5)]
+    images = [[], [outlined(0, 0, 3, 3)], [outlined(*x) for x in bad], THREE[1]]
+    source = source_of(write_coco(tmp_path / "x.json", images))
+    zoom = ("task.augment.scale=[4, 4]", "train.batch_size=2")
+    zoom += ("task.augment.mosaic=null",) * (settings is TINY_YOLO)
+    experiment = load_config(settings[0], [*settings[1:], *zoom])
+    experiment = experiment.replace(task=experiment.task.for_data(source))
+    task, (state, step) = experiment.task.build(), stepping(experiment)
+    empty, cropped, mended, sound = (
+        task.example(source.read, n, np.random.default_rng(0), training=n == 1) for n in range(4)
+    )
+    assert [x["classes"].any() for x in (empty, cropped, mended, sound)] == [0, 0, 1, 1]
+    for pair in ((empty, cropped), (empty, sound), (mended, mended)):
+        state, measured = step(state, jax.tree.map(lambda *x: np.stack(x), *pair), 0.01)
+        terms = measured.terms
+        assert np.isfinite([*terms.values(), *measured.gradient_squares]).all()
+        assert (terms[background] > 0, measured.gradient_squares.sum() > 0) == (True, True)
+        of_objects = sum(x for name, x in terms.items() if "box" in name or name == "mask")
+        assert (of_objects == 0) == (pair[1] is cropped)
 
 
 @pytest.fixture(scope="module")

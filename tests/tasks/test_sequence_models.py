@@ -15,7 +15,7 @@ from seedbed.nn import Blueprint
 from seedbed.tasks.sequence.attention import AttentionConfig, Site
 from seedbed.tasks.sequence.attention.base import Head
 from seedbed.tasks.sequence.attention.lsh import LshAttention
-from seedbed.tasks.sequence.decoding import Sampler
+from seedbed.tasks.sequence.decoding import FREE, Sampler
 from seedbed.tasks.sequence.positionwise import dropped
 
 LSH = {"type": "lsh", "chunk": 2, "buckets": 4}
@@ -42,6 +42,23 @@ def test_no_logit_sees_the_future_and_decoding_gives_the_same(name):
         assert_allclose(logits[row, : n + 1], logits[0, : n + 1], atol=1e-5)
     assert abs(logits[2, 21] - logits[0, 21]).max() > 1e-2
     assert_allclose(decoded_logits(blueprint, params, tokens), logits, atol=1e-5)
+
+
+def test_greedy_search_is_that_of_plain_calls_after_prompts_around_a_chunk():
+    blueprint, params = language_model(12, depth=1, attention=LSH | {"chunk": 4})
+    is_given = np.arange(12) < np.array([[1], [3], [5]])
+    prompts = np.where(is_given, np.random.default_rng(0).integers(7, size=(3, 12)), FREE)
+
+    @jax.jit
+    def greedy(params, tokens, mode):
+        model, sampler = blueprint.assemble(params, {}), Sampler(range(7), temperature=0)
+        state = model.start(*tokens.shape, mode), tokens
+        return sampler.advance(model, state, (0, 12), mode, jax.random.key(0))[1]
+
+    found = greedy(params, prompts, mode_for(3))
+    likeliest = logits_of(blueprint, params, found).argmax(-1)
+    assert found.tolist() == np.where(is_given, prompts, likeliest).tolist()
+    assert greedy(params, prompts[2:], mode_for(1)).tolist() == found[2:].tolist()
 
 
 @pytest.mark.parametrize("name", ["lsh", "shorten", "upstream's"])

@@ -1,5 +1,8 @@
+import itertools
+import shutil
 import threading
 import time
+from pathlib import Path
 
 import hooks
 import numpy as np
@@ -9,6 +12,7 @@ from support import TINY, logged, saved_bytes, saved_steps, status
 import seedbed
 from seedbed.checkpoints import layout, open_store
 from seedbed.errors import ConfigError, InputError, RunError
+from seedbed.storage import durable
 
 BEST = (
     *("task.type=hooks:Scripted", "eval.every=3", "ema.decay=0.9"),
@@ -113,3 +117,25 @@ def test_a_failed_background_save_ends_the_run_and_prunes_nothing(
     run = tmp_path / "run"
     assert (saved_steps(run), status(run)["state"]) == ([failing - 3], "failed")
     assert logged(run)[-1]["step"] <= failing + 3
+
+
+def test_a_kill_at_any_stage_of_a_save_leaves_a_whole_checkpoint(train, tmp_path, monkeypatch):
+    """Before each write, rename and removal, the folder is copied as a kill would leave it."""
+    settings, left = ("checkpoint.keep_last=1", "train.steps=6"), []
+    folder = train(*settings, stop_at=3).path / "checkpoints"
+
+    def watched(function):
+        def copy_first(path, *arguments, **options):
+            if Path(path).is_relative_to(folder):
+                left.append(shutil.copytree(folder, tmp_path / str(len(left))))
+            return function(path, *arguments, **options)
+
+        return copy_first
+
+    stages = [(durable, "write_text"), (durable, "rename"), (Path, "rename"), (shutil, "rmtree")]
+    with monkeypatch.context() as patch:
+        for owner, name in stages:
+            patch.setattr(owner, name, watched(getattr(owner, name)))
+        train(*settings)
+    held = [[store.read(step).step for step in store.steps()] for store in map(open_store, left)]
+    assert [steps for steps, _ in itertools.groupby(held)] == [[3], [3, 6], [6]]

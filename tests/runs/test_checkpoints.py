@@ -1,17 +1,45 @@
-"""Choosing a run's weights, exporting them, watching them appear, and profiling."""
+"""Opening stored runs; choosing a run's weights, exporting them, watching them; profiling."""
 
 import gzip
 import json
+import shutil
 import time
 
 import numpy as np
 import pytest
 import safetensors
-from support import TINY, logged, run_cli, start_cli
+from support import TESTS, TINY, logged, run_cli, start_cli
 
 import seedbed
 from seedbed.checkpoints import open_store
 from seedbed.errors import InputError, RunError
+
+STORED = TESTS / "runs" / "stored"
+QUICK = ("dcn", "reformer", "retinanet")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x.name, marks=() if x.name in QUICK else pytest.mark.slow)
+        for x in sorted(STORED.iterdir())
+    ],
+)
+def test_a_stored_run_scores_and_goes_on_as_it_did(name, tmp_path):
+    """Never regenerate these folders: they stand for the runs that users already have.
+
+    `expected.json` is from the code that wrote each: its scores, and the next two losses.
+    """
+    run = shutil.copytree(STORED / name, tmp_path / name)
+    expected, before = json.loads((run / "expected.json").read_text()), logged(run)
+    (scores,) = seedbed.evaluate(run, split="validation")
+    assert {key: scores[key] for key in expected["scores"]} == pytest.approx(
+        expected["scores"], rel=1e-4, abs=1e-6
+    )
+    assert seedbed.train(run / "config.yaml", out=run, stop_at=7).step == 7
+    assert logged(run)[: len(before)] == before
+    losses = [row["loss"] for row in logged(run)[len(before) :]]
+    assert losses == pytest.approx(expected["losses"], rel=1e-3)
 
 
 @pytest.fixture(scope="module")

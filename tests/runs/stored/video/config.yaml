@@ -1,0 +1,169 @@
+version: 1
+seed: 0
+task:
+  type: video
+  backbone:
+    type: resnet3d
+    depth: null
+    blocks: [1]
+    block: bottleneck
+    width: 2
+    stem_width: null
+    stem: small
+    stem_pool: none
+    shortcut: strided
+    uniform_stages: false
+    se_ratio: 0.0
+    stochastic_depth: 0.0
+    activation: relu
+    padding: symmetric
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+      group_size: null
+      unbiased_moving_variance: false
+    init:
+      scale: 2.0
+      fan: out
+      distribution: normal
+    zero_init_residual: false
+    stem_temporal_kernel: 1
+    stem_temporal_stride: 1
+    pool_temporal_stride: 1
+    temporal_kernels: null
+    temporal_strides: null
+    self_gating: [true]
+  dropout: 0.0
+  head_norm: null
+  head_init:
+    scale: 1.0
+    fan: in
+    distribution: normal
+  head_bias: 0.0
+  heteroscedastic: null
+  classes: [down, left, right, up]
+  num_classes: 4
+  label_offset: 0
+  label_indices: null
+  multi_label: false
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.0
+  loss_weight: 1.0
+  class_weights: null
+  image:
+    size: [8, 8]
+    interpolation: bilinear
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+  augment: []
+  mix: null
+  eval_transforms: []
+  top_k: [5]
+  temperature: 1.0
+  clip:
+    frames: 3
+    stride: 2
+    max_stride: null
+  views:
+    clips: 2
+    crops: 1
+    frames: 4
+    stride: null
+    size: null
+    short_side: null
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+  inflate: centre
+data:
+  train:
+    type: moving_digits
+    split: train
+  validation:
+    type: moving_digits
+    split: validation
+  test: null
+  extra: {}
+  holdout: 0.0
+  train_examples: 1258
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 8
+  epochs: null
+  batch_size: 4
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.0
+  decay_mode: coupled
+  decay_scales: []
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
+  momentum: 0.9
+  nesterov: false
+  rate_in_momentum: false
+schedule:
+  type: cosine
+  learning_rate: 0.01
+  warmup: 5%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+  restart: false
+embeddings: null
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: null
+  batch_size: 16
+  precision: null
+  max_examples: 16
+  sets: null
+checkpoint:
+  every: null
+  every_minutes: null
+  keep_last: 1
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 1
+  tensorboard: false
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

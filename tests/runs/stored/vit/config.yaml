@@ -1,0 +1,178 @@
+version: 1
+seed: 0
+task:
+  type: classification
+  backbone:
+    type: vit
+    size: B
+    width: 4
+    depth: 1
+    heads: 2
+    mlp_width: 4
+    patch: 4
+    pooling: token
+    representation: null
+    activation: gelu
+    norm_epsilon: 1.0e-06
+    dropout: 0.0
+    hidden_dropout: null
+    projection_dropout: null
+    attention_dropout: 0.0
+    stochastic_depth: 0.0
+    fused_attention: true
+    init:
+      embedding:
+        scale: 1.0
+        fan: in
+        distribution: truncated_normal
+      attention:
+        scale: 1.0
+        fan: average
+        distribution: uniform
+      projection:
+        scale: 1.0
+        fan: average
+        distribution: uniform
+      mlp:
+        scale: 1.0
+        fan: average
+        distribution: uniform
+  dropout: 0.0
+  head_norm: null
+  head_init:
+    scale: 1.0
+    fan: in
+    distribution: normal
+  head_bias: 0.0
+  heteroscedastic:
+    factors: 2
+    parameter_efficient: true
+    temperature: 1.0
+    samples: 5
+    eval_samples: null
+    chunk: null
+    diagonal_noise: per_class
+    init:
+      scale: 1.0
+      fan: in
+      distribution: truncated_normal
+  classes: ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"]
+  num_classes: 10
+  label_offset: 0
+  label_indices: null
+  multi_label: false
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.1
+  loss_weight: 1.0
+  class_weights: null
+  image:
+    size: [8, 8]
+    interpolation: area
+    mean: [0.3, 0.3, 0.3]
+    std: [0.4, 0.4, 0.4]
+  augment:
+  - type: pad_and_crop
+    pixels: 1
+    fill: black
+  mix: null
+  eval_transforms: []
+  top_k: [5]
+  temperature: 1.0
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+data:
+  train:
+    type: digits
+    split: train
+  validation:
+    type: digits
+    split: validation
+  test:
+    type: digits
+    split: test
+  extra: {}
+  holdout: 0.0
+  train_examples: 1258
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 8
+  epochs: null
+  batch_size: 4
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.0005
+  decay_mode: coupled
+  decay_scales:
+  - pattern: .*norm.*
+    scale: 0.0
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
+  momentum: 0.9
+  nesterov: true
+  rate_in_momentum: false
+schedule:
+  type: cosine
+  learning_rate: 0.1
+  warmup: 10%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+  restart: false
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: null
+  batch_size: 16
+  precision: null
+  max_examples: 16
+  sets: null
+checkpoint:
+  every: null
+  every_minutes: null
+  keep_last: 1
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 1
+  tensorboard: false
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -26,6 +26,7 @@ from seedbed.nn import (
     parameter,
 )
 from seedbed.nn.attention import SelfAttention
+from seedbed.nn.initializers import LECUN
 
 MAX_PATCHES = 2**16
 
@@ -46,13 +47,12 @@ _SIZES = {
     "L": Sizes(1024, 24, 16, 4096),
     "H": Sizes(1280, 32, 16, 5120),
 }
-_LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
 _GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
 _POSITIONS = VarianceScaling(scale=0.02**2, fan="none")
 
 
 class VitInit(Config):
-    embedding: VarianceScaling = setting("Of patches, and the representation.", default=_LECUN)
+    embedding: VarianceScaling = setting("Of patches, and the representation.", default=LECUN)
     attention: VarianceScaling = setting("Queries, keys and values.", default=_GLOROT)
     projection: VarianceScaling = setting("Attention's output.", default=_GLOROT)
     mlp: VarianceScaling = setting("Both layers.", default=_GLOROT)

@@ -53,9 +53,8 @@ class Adagrad(OptimizerConfig):
         def update(gradients: Any, state: _Sums, params: Any) -> tuple[Any, _Sums]:
             sums = {path: state.sum_of_squares[path] + g * g for path, g in gradients.items()}
             roots = {path: jnp.sqrt(total) + self.epsilon for path, total in sums.items()}
-            return {path: -learning_rate * g / roots[path] for path, g in gradients.items()}, _Sums(
-                sums
-            )
+            steps = {path: -learning_rate * g / roots[path] for path, g in gradients.items()}
+            return steps, _Sums(sums)
 
         return optax.GradientTransformation(init, update)
 

@@ -17,6 +17,7 @@ from seedbed.data.transforms import (
     RandomResizedCrop,
 )
 from seedbed.nn import BatchNormConfig, VarianceScaling
+from seedbed.nn.initializers import LECUN
 from seedbed.optim.decay import DecayScale
 from seedbed.optim.optimizers import AdamW, RateScale, Sgd
 from seedbed.optim.schedules import Cosine, Polynomial
@@ -140,7 +141,7 @@ def darknet53_imagenet() -> Experiment:
     return Experiment(
         task=ClassificationConfig(
             backbone=DarknetConfig(),
-            head_init=VarianceScaling(scale=1, fan="in", distribution="truncated_normal"),
+            head_init=LECUN,
             num_classes=1001,
             label_offset="stored",
             image=ImageFormat(size=(256, 256), mean=(0, 0, 0), std=(1, 1, 1)),

@@ -12,6 +12,7 @@ from seedbed.data.transforms import (
     ResizeAndCrop,
 )
 from seedbed.nn import VarianceScaling
+from seedbed.nn.initializers import LECUN
 from seedbed.optim.decay import DecayAfterUpdate, DecayRule
 from seedbed.optim.optimizers import Adam, AdamW, Sgd
 from seedbed.optim.schedules import Cosine, Polynomial
@@ -22,7 +23,6 @@ from seedbed.tasks.classification.losses import SigmoidCrossEntropy
 from seedbed.training.experiment import EvalConfig, Experiment, TrainConfig
 
 _ZEROS = VarianceScaling(scale=0)
-_LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
 _FROM_MINUS_ONE_TO_ONE = ImageFormat(mean=(0.5,) * 3, std=(0.5,) * 3)
 _INCEPTION_CROP = RandomResizedCrop(
     area=(0.05, 1.0), aspect=(0.75, 1.33), uniform_in="height", attempts=100
@@ -78,7 +78,7 @@ def vit_b16_imagenet21k() -> Experiment:
 def vit_b16_imagenet21k_heteroscedastic() -> Experiment:
     plain = vit_b16_imagenet21k()
     head = HeteroscedasticConfig(factors=50, temperature=0.4, samples=1000)
-    task = plain.task.replace(heteroscedastic=head, head_init=_LECUN, head_bias=0)
+    task = plain.task.replace(heteroscedastic=head, head_init=LECUN, head_bias=0)
     return plain.replace(task=task)
 
 

@@ -1,10 +1,14 @@
-"""The backbone, `input_size` and `norm_activation`, which classifiers and detectors share."""
+"""The backbone, `input_size` and `norm_activation`, which classifiers and detectors share.
+
+Two readers of `task_keys` were released under this module, and stay importable from it.
+"""
 
 from typing import Any
 
 from seedbed.importers.garden.bases import RESNET
 from seedbed.importers.garden.parse import selected
-from seedbed.importers.ledger import Section, is_under
+from seedbed.importers.garden.task_keys import read_freezing, read_initial_weights  # noqa: F401
+from seedbed.importers.ledger import Section
 
 _KINDS = (
     "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
@@ -38,25 +42,6 @@ def read_input_size(model: Section) -> None:
     model.put("task.image.size", size[:2], "input_size")
     if size[2:] not in ([], [3]):
         model.unsupported("input_size", "Seedbed's images have 3 channels.")
-
-
-def read_freezing(task: Section) -> None:
-    if task.map("freeze_backbone", "optimizer.frozen", bool):
-        if any(is_under(task.key("freeze_backbone"), key) for key in task.ledger.allowed):
-            # Commands that waive it keep their meaning.
-            task.unsupported("freeze_backbone", "Leave out --allow to freeze the backbone.")
-        else:
-            task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
-
-
-def read_initial_weights(task: Section) -> None:
-    if weights := task.map("init_checkpoint", "init.weights", str | None):
-        task.put("init.weights", weights, "init_checkpoint")
-        task.put("init.reset_head", False)
-        parts = {"all": "all", "backbone": "backbone"}
-        task.put("init.part", task.choose("init_checkpoint_modules", "init.part", parts, "all"))
-    else:
-        task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
 
 
 def read_norm(root: Section, target: str) -> dict[str, Any]:

@@ -5,19 +5,18 @@ from typing import Any
 from seedbed.importers.garden.backbones import (
     INITIALIZERS,
     read_convolutional,
-    read_freezing,
-    read_initial_weights,
     read_input_size,
     read_kind,
     read_norm,
 )
 from seedbed.importers.garden.inputs import is_darknet_task
+from seedbed.importers.garden.task_keys import read_basics, read_freezing, read_initial_weights
 from seedbed.importers.garden.vit import read_vit
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL, SHARDING
 
 _PLUMBING = {
-    LABEL: "name logging_dir allow_image_summary",
+    LABEL: "logging_dir",
     SHARDING: "train_input_partition_dims eval_input_partition_dims",
     "It only concerns an exported model.": "model_output_keys",
     "A softmax changes no ranking, and predict always gives probabilities.": "model.output_softmax",
@@ -29,7 +28,7 @@ def read_classification(root: Section) -> None:
     task.put("task.type", "classification")
     task.inert_by_table(_PLUMBING)
     read_freezing(task)
-    task.only("differential_privacy_config", None, lacking="differential privacy")
+    read_basics(task)
     read_initial_weights(task)
 
     model.put("task.num_classes", model.map("num_classes", "task.num_classes", int) or None)

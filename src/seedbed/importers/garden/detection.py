@@ -4,14 +4,19 @@ from collections.abc import Mapping
 
 from seedbed.importers.garden.backbones import (
     read_convolutional,
-    read_freezing,
     read_input_size,
     read_kind,
     read_norm,
 )
 from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.task_keys import (
+    read_annotation_file,
+    read_basics,
+    read_freezing,
+    read_scored_detections,
+    read_start,
+)
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL
 
 _EXPORT = "It only concerns an exported model."
 _TOWER = {"num_convs": "depth", "num_filters": "width"}
@@ -37,8 +42,7 @@ def copy_all(section: Section, parent: str, names: Mapping[str, str]) -> None:
 def read_detection(root: Section) -> None:
     task, model = root["task"], root["task.model"]
     task.put("task.type", "mask_rcnn" if is_mask_rcnn(root) else "retinanet")
-    task.inert(LABEL, "name", "allow_image_summary")
-    task.only("differential_privacy_config", None, lacking="differential privacy")
+    read_basics(task)
     read_freezing(task)
     _read_scoring(task)
     _read_pyramid(root)
@@ -56,17 +60,6 @@ def _read_scoring(task: Section) -> None:
     task.only("use_coco_metrics", True)
     task.only("use_wod_metrics", False, lacking="Waymo metrics")
     read_annotation_file(task)
-
-
-def read_annotation_file(task: Section) -> None:
-    task.inert("Seedbed always scores each class too.", "per_category_metrics")
-    task.inert("It is off.", "annotation_file")
-    if task.get("annotation_file", str | None):
-        task.changed(
-            "annotation_file",
-            "Seedbed scores against the validation split's own objects. To score against this "
-            "file, set data.validation={type: coco, annotations: FILE, images: FOLDER}.",
-        )
 
 
 def _read_pyramid(root: Section) -> None:
@@ -92,19 +85,6 @@ def _read_pyramid(root: Section) -> None:
     fpn.only("fusion_type", "sum")
     fpn.only("use_separable_conv", False, lacking="separable convolutions")
     fpn.inert("It computes the same.", "use_keras_layer")
-
-
-def read_start(task: Section, backbone: str, lacking: str) -> None:
-    """Only a backbone of this kind can be loaded. `lacking` says so."""
-    if not (weights := task.map("init_checkpoint", "init.weights", str | None)):
-        task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
-        return
-    task.put("init.weights", weights, "init_checkpoint")
-    task.put("init.part", "backbone")
-    if task.map("init_checkpoint_modules", "init.part") not in ("backbone", ["backbone"]):
-        task.unsupported("init_checkpoint_modules", lacking)
-    if task.get("model.backbone.type") != backbone:
-        task.unsupported("init_checkpoint", lacking)
 
 
 def _read_selection(generator: Section) -> None:
@@ -138,10 +118,7 @@ def _read_retinanet(task: Section, weight: float) -> None:
     generator.only("use_class_agnostic_nms", False, None, lacking="NMS across classes")
     generator.only("box_coder_weights", None, lacking="weights on RetinaNet's box codes")
     task.inert(_EXPORT, "export_config")
-    cap = max(generator.get("max_num_detections", int), 100)
-    task.inert("Every detection is scored.", "max_num_eval_detections")
-    if task.get("max_num_eval_detections", int) < cap:
-        task.changed("max_num_eval_detections", "Seedbed scores all of task.detections.count.")
+    read_scored_detections(task, max(generator.get("max_num_detections", int), 100))
 
     names = {
         "focal_loss_alpha": "alpha",

@@ -1,8 +1,7 @@
 """`task.train_data` and `task.validation_data` of a detector."""
 
 from seedbed.importers.garden.detection import copy_all, is_mask_rcnn
-from seedbed.importers.garden.parse import selected
-from seedbed.importers.garden.sources import read_batches, read_source
+from seedbed.importers.garden.sources import read_batches, read_simple_decoder, read_source
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import NOT_AUGMENTED
 
@@ -43,9 +42,7 @@ def _read_records(data: Section, target: str) -> None:
         return
     if source and source["files"]:
         data.put(target, source, "input_path")
-    selected(data["decoder"], target, ("simple_decoder",), "label_map_decoder")
-    decoder = data["decoder.simple_decoder"]
-    decoder.inert("Seedbed knows an image by its place in the files.", "regenerate_source_id")
+    decoder = read_simple_decoder(data, target)
     decoder.only("attribute_names", [], lacking="attribute heads")
     decoder.only("mask_binarize_threshold", None, 0, lacking="threshold for masks but 0")
 

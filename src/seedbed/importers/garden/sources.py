@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from seedbed.importers.garden.parse import selected
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import ANY_ORDER, FULL_SHUFFLE, NO_DOWNLOADS
 
@@ -43,6 +44,14 @@ def read_source(
         data.unsupported("input_path", "Seedbed has no weighted mixture of inputs.")
         return None
     return {"type": files_type, "files": files_at(data, target)}
+
+
+def read_simple_decoder(data: Section, target: str) -> Section:
+    """Of a detector's records. The caller reads the rest of it."""
+    selected(data["decoder"], target, ("simple_decoder",), "label_map_decoder")
+    decoder = data["decoder.simple_decoder"]
+    decoder.inert("Seedbed knows an image by its place in the files.", "regenerate_source_id")
+    return decoder
 
 
 def files_at(data: Section, target: str) -> list[str]:

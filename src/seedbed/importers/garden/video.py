@@ -8,18 +8,16 @@ from seedbed.importers.garden.backbones import (
     ACTIVATIONS,
     INITIALIZERS,
     LECUN,
-    read_freezing,
-    read_initial_weights,
     read_norm,
 )
 from seedbed.importers.garden.bases import BACKBONES_3D
 from seedbed.importers.garden.parse import selected
 from seedbed.importers.garden.sources import SAME_PIXELS, read_batches, read_source
+from seedbed.importers.garden.task_keys import read_basics, read_freezing, read_initial_weights
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL, NOT_AUGMENTED, SHARDING
 
 _PLUMBING = {
-    LABEL: "name allow_image_summary",
     SHARDING: "train_input_partition_dims eval_input_partition_dims",
     "Seedbed always scores each class.": "metrics.use_per_class_recall",
     "Seedbed encodes the targets itself.": "losses.one_hot",
@@ -51,7 +49,7 @@ def read_video(root: Section) -> None:
     task.inert_by_table(_PLUMBING)
     read_freezing(task)
     read_initial_weights(task)
-    task.only("differential_privacy_config", None, lacking="differential privacy")
+    read_basics(task)
     model.only("model_type", "video_classification")
     model.only("aggregate_endpoints", False, lacking="head on several levels")
     model.only("require_endpoints", None, [], lacking="head on several levels")

@@ -9,10 +9,15 @@ from seedbed.importers.garden.backbones import (
     read_kind,
     read_norm,
 )
-from seedbed.importers.garden.detection import copy_all, read_annotation_file, read_start
+from seedbed.importers.garden.detection import copy_all
 from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.task_keys import (
+    read_annotation_file,
+    read_basics,
+    read_scored_detections,
+    read_start,
+)
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL
 
 OVERLAPS = {"ciou": "ciou", "giou": "giou", "iou": "iou"}
 _ALL_LEVELS = range(1, 8)
@@ -34,17 +39,14 @@ def read_yolo(root: Section) -> None:
     _read_anchors(model["anchor_boxes"])
     _read_generator(model["detection_generator"], levels)
     _read_loss(model["loss"], levels, task.get("train_data.global_batch_size", int))
-    task.inert("Every detection is scored.", "max_num_eval_detections")
-    if task.get("max_num_eval_detections", int) < model.get("detection_generator.max_boxes", int):
-        task.changed("max_num_eval_detections", "Seedbed scores all of task.detections.count.")
+    read_scored_detections(task, model.get("detection_generator.max_boxes", int))
 
 
 def read_shared(task: Section) -> None:
     """What the fork's schema has too."""
     task.put("task", {"type": "yolo"})
     task.put("task.image", {"interpolation": "area", "mean": [0, 0, 0], "std": [1, 1, 1]})
-    task.inert(LABEL, "name", "allow_image_summary")
-    task.only("differential_privacy_config", None, lacking="differential privacy")
+    read_basics(task)
     task.copy("model.num_classes", "task.num_classes", int)
     read_annotation_file(task)
     # Upstream makes L2 terms of it, which its train step never adds.

@@ -1,7 +1,6 @@
 """`task.train_data` and `task.validation_data` of upstream's YOLO."""
 
-from seedbed.importers.garden.parse import selected
-from seedbed.importers.garden.sources import read_batches, read_source
+from seedbed.importers.garden.sources import read_batches, read_simple_decoder, read_source
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import NOT_AUGMENTED
 
@@ -33,7 +32,7 @@ def read_records(root: Section) -> None:
             data.inert("The data comes from TFDS.", "decoder")
         elif source:
             data.put(target, source if source["files"] else None, "input_path")
-            _read_decoder(data["decoder"], target)
+            _read_numbering(read_simple_decoder(data, target))
     read_batches(root)
     validation.only("is_training", False)
     validation.inert("Every object of an image is scored.", "parser.max_num_instances")
@@ -52,10 +51,7 @@ def read_as_in_training(validation: Section, training: Section, *names: str) -> 
             validation.changed(name, "Seedbed evaluates with training's value.")
 
 
-def _read_decoder(decoder: Section, target: str) -> None:
-    selected(decoder, target, ("simple_decoder",), "label_map_decoder")
-    simple = decoder["simple_decoder"]
-    simple.inert("Seedbed knows an image by its place in the files.", "regenerate_source_id")
+def _read_numbering(simple: Section) -> None:
     reason = "Seedbed numbers the training split's classes in the order of their ids"
     if simple.get("coco91_to_80", bool, True):
         simple.inert(f"{reason}, which for COCO gives the same.", "coco91_to_80")

@@ -1,6 +1,6 @@
 """The parts that anchor-based detectors are built from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 from flax import nnx
@@ -75,6 +75,10 @@ def conv(inputs: int, outputs: int, window: int, init: Initializer, bias: float 
 
 
 def by_anchor(layer: Conv, maps: Maps, values: int) -> Float[Array, "batch anchors values"]:
-    """The layer's outputs on all levels, in float32 and in the order of the anchors."""
-    outputs = [layer(maps[level]) for level in sorted(maps)]
+    """The layer's outputs on all levels."""
+    return in_anchor_order([layer(maps[level]) for level in sorted(maps)], values)
+
+
+def in_anchor_order(outputs: Sequence[Array], values: int) -> Float[Array, "batch anchors values"]:
+    """In float32, from a map for each level, the lowest first."""
     return jnp.concatenate([x.reshape(len(x), -1, values) for x in outputs], 1).astype(jnp.float32)

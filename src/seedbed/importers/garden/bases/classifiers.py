@@ -1,6 +1,7 @@
 """The image classifiers."""
 
 from seedbed.importers.garden.bases.shared import (
+    DARKNET,
     DATA,
     INTERVALS,
     NO_CLIPPING,
@@ -11,18 +12,13 @@ from seedbed.importers.garden.bases.shared import (
     TRAINER,
     WARMUP,
     Tree,
+    cosine,
     each,
     merged,
     one_of,
     stepwise,
     without,
 )
-
-
-def _cosine(rate: float, steps: int) -> Tree:
-    rest = {"name": "CosineDecay", "alpha": 0.0, "offset": 0}
-    return one_of("cosine", initial_learning_rate=rate, decay_steps=steps, **rest)
-
 
 _IMAGES = {
     **DATA,
@@ -37,13 +33,6 @@ _IMAGES = {
     "randaug_magnitude": 10,
     "center_crop_fraction": 0.875,
     "tf_resize_method": "bilinear",
-}
-_DARKNET = {
-    **each(1.0, "width_scale depth_scale"),
-    **each(False, "dilate use_separable_conv use_reorg_input"),
-    "model_id": "cspdarknet53",
-    "min_level": 3,
-    "max_level": 5,
 }
 _CLASSIFIER = {
     "num_classes": 0,
@@ -151,7 +140,7 @@ _RESNET_RS_IMAGENET = merged(
                 "dynamic_decay": True,
                 **NO_CLIPPING,
             },
-            "learning_rate": _cosine(1.6, 350 * _EPOCH),
+            "learning_rate": cosine(1.6, 350 * _EPOCH),
         },
     },
 )
@@ -196,7 +185,7 @@ _VIT_IMAGENET_PRETRAIN = merged(
                 gradient_clip_norm=0.0,
                 **NO_CLIPPING,
             ),
-            "learning_rate": _cosine(0.003, 300 * _EPOCH),
+            "learning_rate": cosine(0.003, 300 * _EPOCH),
             "warmup": {"linear": {"warmup_steps": 10_000}},
         },
     },
@@ -222,7 +211,7 @@ _DEIT_IMAGENET_PRETRAIN = merged(
     trainer={
         "optimizer_config": {
             "optimizer": {"adamw": {"weight_decay_rate": 0.05}},
-            "learning_rate": _cosine(0.004, 300 * _EPOCH),
+            "learning_rate": cosine(0.004, 300 * _EPOCH),
             "warmup": {"linear": {"warmup_steps": 5 * _EPOCH}},
         }
     },
@@ -243,7 +232,7 @@ _VIT_IMAGENET_FINETUNE = merged(
         "validation_steps": 97,
         "optimizer_config": {
             "optimizer": {"sgd": {"global_clipnorm": 1.0}},
-            "learning_rate": _cosine(0.003, 20_000),
+            "learning_rate": cosine(0.003, 20_000),
             "warmup": {"type": None},
         },
     },
@@ -259,7 +248,7 @@ _DARKNET_CLASSIFICATION = {
         "model": merged(
             without(_CLASSIFIER, "output_softmax"),
             input_size=[224, 224],
-            backbone=one_of("darknet", **_DARKNET),
+            backbone=one_of("darknet", **DARKNET),
             norm_activation={"use_sync_bn": True},
             kernel_initializer="VarianceScaling",
         ),

@@ -28,6 +28,11 @@ def without(tree: Tree, names: str) -> Tree:
     return {name: value for name, value in tree.items() if name not in names.split()}
 
 
+def cosine(rate: float, steps: int) -> Tree:
+    rest = {"name": "CosineDecay", "alpha": 0.0, "offset": 0}
+    return one_of("cosine", initial_learning_rate=rate, decay_steps=steps, **rest)
+
+
 def stepwise(values: list[float], *boundaries: int) -> Tree:
     rest = {"name": "PiecewiseConstantDecay", "offset": 0}
     return one_of("stepwise", boundaries=list(boundaries), values=values, **rest)
@@ -91,6 +96,13 @@ RESNET = {
     "model_id": 50,
     "depth_multiplier": 1.0,
     "stem_type": "v0",
+}
+DARKNET = {
+    **each(1.0, "width_scale depth_scale"),
+    **each(False, "dilate use_separable_conv use_reorg_input"),
+    "model_id": "cspdarknet53",
+    "min_level": 3,
+    "max_level": 5,
 }
 NO_CLIPPING = each(None, "clipnorm clipvalue global_clipnorm")
 SGD = one_of("sgd", name="SGD", decay=0.0, nesterov=False, momentum=0.9, **NO_CLIPPING)

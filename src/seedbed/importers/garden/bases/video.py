@@ -9,6 +9,7 @@ from seedbed.importers.garden.bases.shared import (
     TRAINER,
     WARMUP,
     Tree,
+    cosine,
     each,
     merged,
     one_of,
@@ -90,7 +91,6 @@ _GENERIC: Tree = {
 
 def _kinetics(classes: int, videos: int, held_out: int) -> Tree:
     epoch, both = videos // 1024, {"name": f"kinetics{classes}", "num_classes": classes}
-    cosine = {"name": "CosineDecay", "initial_learning_rate": 1.6, "alpha": 0.0, "offset": 0}
     validation = {"global_batch_size": 64, "num_examples": held_out, "split": "valid"}
     return merged(
         _GENERIC,
@@ -106,7 +106,7 @@ def _kinetics(classes: int, videos: int, held_out: int) -> Tree:
             "validation_steps": held_out // 64,
             "optimizer_config": {
                 "optimizer": merged(SGD, sgd={"nesterov": True}),
-                "learning_rate": one_of("cosine", decay_steps=44 * epoch, **cosine),
+                "learning_rate": cosine(1.6, 44 * epoch),
                 "warmup": merged(WARMUP, linear={"warmup_steps": 5 * epoch}),
             },
         },

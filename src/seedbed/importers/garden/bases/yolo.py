@@ -3,6 +3,7 @@
 from typing import Any
 
 from seedbed.importers.garden.bases.shared import (
+    DARKNET,
     DATA,
     INTERVALS,
     NO_CLIPPING,
@@ -33,14 +34,7 @@ _MODEL = {
     "input_size": [512, 512, 3],
     "num_classes": 80,
     "darknet_based_model": True,
-    "backbone": one_of(
-        "darknet",
-        model_id="cspdarknet53",
-        min_level=3,
-        max_level=5,
-        **each(1.0, "width_scale depth_scale"),
-        **each(False, "dilate use_separable_conv use_reorg_input"),
-    ),
+    "backbone": one_of("darknet", **DARKNET),
     "decoder": one_of(
         "yolo_decoder",
         version="v4",

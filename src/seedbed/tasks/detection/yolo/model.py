@@ -5,7 +5,6 @@ import math
 from typing import TYPE_CHECKING
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -13,7 +12,7 @@ from jaxtyping import Float
 
 from seedbed.errors import ConfigError
 from seedbed.nn import Mode, parameter
-from seedbed.tasks.detection.layers import conv
+from seedbed.tasks.detection.layers import conv, in_anchor_order
 
 if TYPE_CHECKING:
     from seedbed.tasks.detection.yolo.config import YoloConfig
@@ -61,5 +60,4 @@ class Yolo(nnx.Module):
     def __call__(self, images: Array, mode: Mode) -> Outputs:
         maps = self.neck(self.backbone(images, mode.fork("backbone")), mode)
         outputs = [self.per_class[f"scores{level}"](maps[level]) for level in self.levels]
-        by_anchor = [x.reshape(len(x), -1, self.values) for x in outputs]
-        return jnp.concatenate(by_anchor, 1).astype(jnp.float32)
+        return in_anchor_order(outputs, self.values)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         train,
         watch,
     )
+    from seedbed.inspection import inspect_data
+    from seedbed.reports import report
     from seedbed.runs import Run
     from seedbed.training.experiment import Experiment
 
@@ -31,20 +33,23 @@ __all__ = [
     "evaluate",
     "export",
     "import_config",
+    "inspect_data",
     "list_recipes",
     "load",
     "predict",
+    "report",
     "sample",
     "show",
     "train",
     "watch",
 ]
+_APART_FROM_API = {"inspect_data": "seedbed.inspection", "report": "seedbed.reports"}
 
 
 def __getattr__(name: str) -> Any:
     """JAX takes seconds to import, so it waits until something needs it."""
     if name in __all__:
-        return getattr(importlib.import_module("seedbed.api"), name)
+        return getattr(importlib.import_module(_APART_FROM_API.get(name, "seedbed.api")), name)
     raise AttributeError(f"module 'seedbed' has no attribute {name!r}")
 
 

@@ -20,7 +20,7 @@ _MAX_CLASS_ROWS = 30
 
 
 def print_recipes(recipes: Mapping[str, str]) -> None:
-    _print_table(list(recipes.items()))
+    print_table(list(recipes.items()))
 
 
 def print_check(report: CheckReport, as_json: bool) -> None:
@@ -31,7 +31,7 @@ def print_check(report: CheckReport, as_json: bool) -> None:
         (name, _shape(each.shape), "frozen" if each.frozen else f"{each.weight_decay:g}")
         for name, each in report.tensors.items()
     ]
-    _print_table([("Parameter", "Shape", "Decay"), *tensors])
+    print_table([("Parameter", "Shape", "Decay"), *tensors])
     length = f"{report.steps:,} steps" if report.steps else "unknown without the data"
     if report.steps_per_epoch:
         length += f", {report.steps_per_epoch:,} an epoch"
@@ -41,7 +41,7 @@ def print_check(report: CheckReport, as_json: bool) -> None:
     )
     flops = f"{report.flops_per_step / 1e9:,.2f} GFLOPs" if report.flops_per_step else "unknown"
     print()
-    _print_table(
+    print_table(
         [
             ("Parameters", f"{report.parameters:,}, of which {report.decayed_parameters:,} decay"),
             *([("Frozen", f"{report.frozen_parameters:,}")] if report.frozen_parameters else []),
@@ -67,10 +67,10 @@ def print_import(report: ImportReport, as_json: bool) -> None:
         ]
         if rows:
             print(f"\n{status}")
-            _print_table([("Line", "Key", "Value", "Note"), *rows])
+            print_table([("Line", "Key", "Value", "Note"), *rows])
     if rows := [(None, key, _brief(x), note) for key, (x, note) in report.assumed.items()]:
         print("\nassumed, from upstream's defaults")
-        _print_table([("Key", "Value", "Note"), *(row[1:] for row in rows)])
+        print_table([("Key", "Value", "Note"), *(row[1:] for row in rows)])
 
 
 def print_outcome(run: Run) -> None:
@@ -93,10 +93,10 @@ def print_scores(results: Sequence[Scores], as_json: bool) -> None:
         if as_json:
             continue
         if by_share := scores.get("accuracy_at_coverage"):
-            _print_table([("coverage", *by_share), ("accuracy", *by_share.values())])
+            print_table([("coverage", *by_share), ("accuracy", *by_share.values())])
         if ood := scores.get("ood"):
             rows = [(name, *row.values()) for name, row in ood.items()]
-            _print_table([(f"against {scores['ood_examples']:,} others", *ood["msp"]), *rows])
+            print_table([(f"against {scores['ood_examples']:,} others", *ood["msp"]), *rows])
         if "per_class" in scores:
             _print_classes(scores["per_class"])
 
@@ -132,11 +132,11 @@ def _print_classes(per_class: Mapping[str, Scores]) -> None:
         )
         names = sorted(names, key=lambda name: per_class[name][score])[:_MAX_CLASS_ROWS]
     header = ("class", *next(iter(per_class.values())))
-    _print_table([header, *((name, *per_class[name].values()) for name in names)])
+    print_table([header, *((name, *per_class[name].values()) for name in names)])
     print()
 
 
-def _print_table(rows: Sequence[Sequence[Any]]) -> None:
+def print_table(rows: Sequence[Sequence[Any]]) -> None:
     """Never wraps or cuts a cell, so that the output can be searched."""
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]

@@ -1,0 +1,148 @@
+"""The commands that take a config."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import seedbed
+from seedbed.cli import results
+from seedbed.cli.options import (
+    Allow,
+    AsUpstream,
+    Base,
+    Config,
+    Data,
+    Json,
+    Overrides,
+    foreign,
+    step_number,
+    within_limits,
+)
+from seedbed.cli.progress import progress_display
+from seedbed.devices.cluster import membership
+from seedbed.errors import InputError
+
+
+def list_recipes() -> None:
+    """List the recipes."""
+    results.print_recipes(seedbed.list_recipes())
+
+
+def show(
+    config: Config,
+    overrides: Overrides = None,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+) -> None:
+    """Print the resolved config, as YAML that is runnable alone."""
+    print(seedbed.show(config, *overrides or (), **foreign(base, allow, as_upstream)), end="")
+
+
+def import_config(
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE", help="An AXLearn, Model Garden or Trax config.", callback=within_limits
+        ),
+    ],
+    overrides: Overrides = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="YAML", help="Write the new config here."),
+    ] = None,
+    json: Json = False,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+) -> None:
+    """Account for every key of another framework's config."""
+    if (
+        output
+        and os.path.exists(output)
+        and os.path.exists(file)
+        and os.path.samefile(file, output)
+    ):
+        raise InputError(f"{output}: is the file that is being imported. Choose another -o.")
+    report = seedbed.import_config(file, *overrides or (), **foreign(base, allow, as_upstream))
+    results.print_import(report, json)
+    text = report.to_yaml()
+    if output:
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+        Path(output).write_text(text, encoding="utf-8")
+
+
+def check(
+    config: Config,
+    overrides: Overrides = None,
+    data: Data = None,
+    lr_at: Annotated[
+        str | None, typer.Option(metavar="N,N,...", help="Print the learning rate after N updates.")
+    ] = None,
+    json: Json = False,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+) -> None:
+    """Print a config's parameters, schedule, FLOPs and memory, without training."""
+    steps = [] if lr_at is None else [step_number(n, "--lr-at N,N,...") for n in lr_at.split(",")]
+    options = {"data": data, "lr_at": steps, **foreign(base, allow, as_upstream)}
+    results.print_check(seedbed.check(config, *overrides or (), **options), json)
+
+
+def train(
+    config: Config,
+    overrides: Overrides = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run folder or URL. Default: runs/CONFIG.")
+    ] = None,
+    data: Data = None,
+    fake_data: Annotated[
+        bool, typer.Option("--fake-data", help="Train on generated batches of the right shape.")
+    ] = False,
+    stop_at: Annotated[
+        int | None, typer.Option(metavar="STEP", help="Save and stop here, keeping the schedule.")
+    ] = None,
+    fit: Annotated[
+        bool, typer.Option("--fit", help="Choose microbatches and remat for this machine's memory.")
+    ] = False,
+    rescale: Annotated[
+        bool,
+        typer.Option("--rescale", help="Adapt the schedule to a new batch size, length or data."),
+    ] = False,
+    from_run: Annotated[
+        str | None,
+        typer.Option("--from", metavar="RUN[:STEP]", help="Start from another run's checkpoint."),
+    ] = None,
+    accept_changes: Annotated[
+        bool, typer.Option("--accept-changes", help="Resume although the config has changed.")
+    ] = False,
+    processes: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Start N local processes, and restart them if one dies."),
+    ] = None,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+) -> None:
+    """Train a model, or resume the run that is in --out."""
+    with progress_display() as on_step:
+        run = seedbed.train(
+            config,
+            *overrides or (),
+            out=out or Path("runs", Path(config.rpartition(":")[2]).stem),
+            data=data,
+            fake_data=fake_data,
+            stop_at=stop_at,
+            fit=fit,
+            rescale=rescale,
+            from_run=from_run,
+            accept_changes=accept_changes,
+            processes=processes,
+            on_step=on_step,
+            **foreign(base, allow, as_upstream),
+        )
+    if not (member := membership(os.environ)) or member.process == 0:
+        results.print_outcome(run)

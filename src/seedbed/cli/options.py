@@ -1,0 +1,90 @@
+"""The arguments and flags that several commands share."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import seedbed
+from seedbed.errors import InputError
+
+
+def within_limits(config: str) -> str:
+    """Refuses an oversized file before JAX takes its seconds to load."""
+    if os.path.isfile(config) and config not in seedbed.list_recipes():
+        from seedbed.config.yaml_io import refuse_past_limits  # pydantic would slow --help.
+
+        refuse_past_limits(Path(config))
+    return config
+
+
+Config = Annotated[
+    str,
+    typer.Argument(
+        metavar="CONFIG",
+        help="A recipe's name, a config file or module:function.",
+        callback=within_limits,
+    ),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
+]
+Run = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run folder, its URL, a safetensors export, or hf:OWNER/NAME."
+    ),
+]
+Data = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="Folders, lists or records, in place of the config's data."),
+]
+Step = Annotated[str, typer.Option(metavar="best|last|N", help="Which checkpoint to use.")]
+Weights = Annotated[
+    str | None, typer.Option(metavar="ema|raw", help="Default: the average, where one was kept.")
+]
+_FOREIGN = "For another framework's config"
+Base = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The experiment that it overrides.", rich_help_panel=_FOREIGN
+    ),
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY", help="Go on without an unsupported key.", rich_help_panel=_FOREIGN),
+]
+AsUpstream = Annotated[
+    bool,
+    typer.Option("--as-upstream", help="Keep upstream's faults too.", rich_help_panel=_FOREIGN),
+]
+CLASSIFIER = "For a classifier"
+With = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with", metavar="RUN", help="Another run, for an ensemble.", rich_help_panel=CLASSIFIER
+    ),
+]
+Temperature = Annotated[
+    float | None,
+    typer.Option(metavar="T", help="Divide the logits by it.", rich_help_panel=CLASSIFIER),
+]
+DETECTOR = "For a detector"
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+def foreign(base: str | None, allow: list[str] | None, as_upstream: bool) -> dict[str, Any]:
+    return {"base": base, "allow": allow or (), "as_upstream": as_upstream}
+
+
+def which(step: str, weights: str | None) -> dict[str, Any]:
+    number = step if step in ("last", "best") else step_number(step, "--step last, best or N")
+    return {"step": number, "weights": weights}
+
+
+def step_number(text: str, form: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        raise InputError(f"{text!r} is not a step number. Write {form}")
+    return int(text)

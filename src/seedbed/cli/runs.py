@@ -1,0 +1,174 @@
+"""The commands that take a run."""
+
+from typing import Annotated
+
+import typer
+
+import seedbed
+from seedbed.cli import results, terminal
+from seedbed.cli.options import (
+    CLASSIFIER,
+    DETECTOR,
+    Data,
+    Json,
+    Overrides,
+    Run,
+    Step,
+    Temperature,
+    Weights,
+    With,
+    which,
+)
+from seedbed.errors import InputError
+
+
+def evaluate(
+    run: Run,
+    overrides: Overrides = None,
+    data: Data = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Score only this split or set.")
+    ] = None,
+    step: Step = "last",
+    weights: Weights = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Score each checkpoint as it appears.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="How long --watch waits for one. Default: 3600."),
+    ] = None,
+    json: Json = False,
+    ensemble: With = None,
+    temperature: Temperature = None,
+    calibrate: Annotated[
+        bool,
+        typer.Option(
+            "--calibrate",
+            help="Fit the temperature on the validation split first.",
+            rich_help_panel=CLASSIFIER,
+        ),
+    ] = False,
+    ood: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Images from another distribution, to be told from each split's.",
+            rich_help_panel=CLASSIFIER,
+        ),
+    ] = None,
+) -> None:
+    """Score a run on its held-out splits, or on other data."""
+    options = {"data": data, "split": split, **which(step, weights)}
+    if watch:
+        if ensemble or calibrate or (temperature, ood) != (None, None):
+            raise InputError("--watch takes none of --with, --temperature, --calibrate and --ood.")
+        if options.pop("step") != "last":
+            raise InputError("--watch scores every checkpoint. Leave out --step.")
+        options |= {} if timeout is None else {"timeout": timeout}
+        for scores in seedbed.watch(run, *overrides or (), **options):
+            results.print_watched(scores, json)
+    elif timeout is not None:
+        raise InputError("--timeout belongs to --watch. Add that, or leave it out.")
+    else:
+        options |= {"ensemble": ensemble or (), "temperature": temperature}
+        options |= {"calibrate": calibrate, "ood": ood}
+        results.print_scores(seedbed.evaluate(run, *overrides or (), **options), json)
+
+
+def predict(
+    run: Run,
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, or folders.")],
+    step: Step = "last",
+    weights: Weights = None,
+    json: Json = False,
+    ensemble: With = None,
+    temperature: Temperature = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="Write COCO results and pictures here.",
+            rich_help_panel=DETECTOR,
+        ),
+    ] = None,
+    min_score: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S",
+            help="Default: 0.5 for text and pictures; JSON has all.",
+            rich_help_panel=DETECTOR,
+        ),
+    ] = None,
+    ids_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JSON", help="The COCO file with the images' ids.", rich_help_panel=DETECTOR
+        ),
+    ] = None,
+) -> None:
+    """Predict for each file."""
+    options = which(step, weights)
+    options |= {"ensemble": ensemble or (), "temperature": temperature}
+    reporting, failures = {"output": output, "min_score": min_score, "ids_from": ids_from}, 0
+    for prediction in seedbed.load(run, **options).predict_each(files, **reporting):
+        results.print_prediction(prediction, json, min_score)
+        failures += "error" in prediction
+    if failures:
+        raise InputError(f"{failures} of the files could not be read; they are named above.")
+
+
+def sample(
+    run: Run,
+    overrides: Overrides = None,
+    prompt: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="How it starts: text, ids, or an image's upper half."),
+    ] = None,
+    count: Annotated[int, typer.Option(metavar="N", help="How many to draw.")] = 1,
+    length: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Tokens, with the prompt's. Default: as in training."),
+    ] = None,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="Divides the logits. 0 takes the likeliest token.")
+    ] = 1.0,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Draw among the K likeliest tokens.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other samples.")] = 0,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FOLDER", help="Default: RUN/samples; text is printed."
+        ),
+    ] = None,
+    step: Step = "last",
+    weights: Weights = None,
+    json: Json = False,
+) -> None:
+    """Draw text or pictures from a sequence model."""
+    options = which(step, weights)
+    options |= {"prompt": prompt, "count": count, "length": length}
+    options |= {"temperature": temperature, "top_k": top_k, "seed": seed, "output": output}
+    results.print_samples(seedbed.sample(run, *overrides or (), **options), json)
+
+
+def export(
+    run: Run,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The new file.")],
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="safetensors|stablehlo|onnx",
+            help="Default: what PATH ends in, or else the first.",
+        ),
+    ] = None,
+    step: Step = "last",
+    weights: Weights = None,
+) -> None:
+    """Write a run's model for other programs, with its labels and preprocessing."""
+    written = seedbed.export(run, output, format=format, **which(step, weights))
+    print(terminal.printable(str(written)))

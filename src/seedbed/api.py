@@ -27,6 +27,8 @@ from seedbed.importers.translate import ImportOptions
 from seedbed.rescale import rescaled
 from seedbed.resolve import as_written, foreign_file, in_our_terms, load_config, resolve
 from seedbed.runs.ensemble import Ensemble
+from seedbed.runs.export import format_for
+from seedbed.runs.exported import ExportedModel
 from seedbed.runs.published import PublishedModel
 from seedbed.runs.run import Run, Weights
 from seedbed.runs.sample import reported
@@ -202,10 +204,11 @@ def load(
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
 ) -> Run:
-    """Opens a run folder, or hf:OWNER/NAME. This imports the modules that a config names as types.
+    """Opens a run folder, a safetensors export or hf:OWNER/NAME.
 
-    `weights` is by default the average, where the run kept one. `ensemble` names more runs, whose
-    probabilities are averaged with this one's.
+    This imports the modules that its config names as types. `weights` is by default the average,
+    where the run kept one. `ensemble` names more runs, whose probabilities are averaged with this
+    one's.
     """
     others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
     runs = [_opened(each, overrides, step, weights) for each in (run, *others)]
@@ -253,7 +256,7 @@ def watch(
 
 def predict(
     run: str | Location,
-    files: Sequence[str | Path] | str | Path,
+    files: Any,
     *,
     step: Step = "last",
     weights: Weights | None = None,
@@ -263,7 +266,7 @@ def predict(
     min_score: float | None = None,
     ids_from: str | Path | None = None,
 ) -> list[Scores]:
-    """A result for each file, in order. A folder stands for the files in it.
+    """A result for each file, array or row of a table, in order. A folder stands for its files.
 
     A detector keeps what scores `min_score` or more, and writes COCO results and pictures into
     the folder `output`, with the image ids of the COCO file `ids_from`.
@@ -302,14 +305,13 @@ def export(
     run: str | Location,
     target: str | Location,
     *,
-    format: str = "safetensors",
+    format: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
 ) -> Location:
-    """Writes the weights to the file `target`, with the config and the labels."""
-    if format != "safetensors":
-        raise InputError(f"--format {format} is not supported. Choose from: safetensors.")
-    return load(run, step=step, weights=weights).export(target)
+    """Writes the model as safetensors, stablehlo or onnx: by default, what `target` ends in."""
+    format = format_for(target, format)
+    return load(run, step=step, weights=weights).export(target, format)
 
 
 def _must_launch(processes: int) -> bool:
@@ -331,6 +333,8 @@ def _opened(
     if is_hub_model(str(run)) and not os.path.isfile(os.path.join(str(run), "config.yaml")):
         logger.info("Using the published weights of %s.", run)
         return PublishedModel(str(run), overrides, step, weights)
+    if str(run).endswith(".safetensors") and os.path.isfile(str(run)):
+        return _announced(ExportedModel(str(run), overrides, step, weights))
     return _announced(Run(run, overrides, step, weights))
 
 

@@ -176,6 +176,18 @@ class Task(abc.ABC):
         """In place of `read_input`, for a task whose files each hold many examples."""
         return None
 
+    def examples_in(self, values: Any) -> Source:
+        """What `predict` was given in place of files: an array, a list of them, or a table."""
+        raise InputError(f"{type(self).__name__} predicts only from files.")
+
+    def for_export(self) -> "Task":
+        """Another task with the same model, if a deployed one should predict more."""
+        return self
+
+    def preprocessing(self) -> Scores:
+        """Stored with an export: how its inputs are made, for a program without Seedbed."""
+        return {}
+
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         """One row of `predictions`, as `predict` reports it."""
         return {name: value.tolist() for name, value in prediction.items()}

@@ -141,7 +141,7 @@ def test_inflated_weights_give_a_still_clip_the_image_models_logits(tmp_path):
     video = load_config(tmp_path / "video.yaml", settings)
     weights = initial_weights(video, blueprint_of(video))
     image = 255 * np.random.default_rng(0).random((1, 32, 32, 3), np.float32)
-    expected = logits_of(run.config, run._state.params | run._state.buffers, image)
+    expected = logits_of(run.config, run.state.params | run.state.buffers, image)
     np.testing.assert_allclose(
         logits_of(video, weights, image[:, None].repeat(3, 1)), expected, atol=1e-4
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401 (It teaches NumPy bfloat16.)
 import safetensors
@@ -14,6 +15,14 @@ from seedbed.errors import ConfigError, InputError
 
 
 def read_tensor_file(path: Path) -> Pretrained:
+    tensors, metadata = read_tensors(path)
+    if any("." in name for name in tensors):
+        return Pretrained(from_torch(tensors))
+    return Pretrained(tensors, task_in(metadata.get("config", "")))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """With the file's metadata."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             names, metadata = file.keys(), file.metadata() or {}
@@ -23,9 +32,7 @@ def read_tensor_file(path: Path) -> Pretrained:
             f"{path}: is not a sound safetensors file ({error}). Fetch it again, or convert it: "
             "Seedbed reads no pickled weights."
         ) from None
-    if any("." in name for name in tensors):
-        return Pretrained(from_torch(tensors))
-    return Pretrained(tensors, task_in(metadata.get("config", "")))
+    return tensors, metadata
 
 
 def task_in(config: str) -> Tree:

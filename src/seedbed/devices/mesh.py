@@ -42,9 +42,10 @@ class MeshConfig(Config):
 class Layout:
     """Whatever the layout, a run computes the same thing, up to rounding."""
 
-    def __init__(self, config: MeshConfig, hosts: Hosts = ALONE) -> None:
+    def __init__(self, config: MeshConfig, hosts: Hosts = ALONE, limit: int | None = None) -> None:
+        """On all devices, or on the first `limit`."""
         self.config, self.hosts = config, hosts
-        devices = jax.devices() if hosts.count > 1 else jax.local_devices()
+        devices = (jax.devices() if hosts.count > 1 else jax.local_devices())[:limit]
         # Neighbours share a host, so the model axis, which talks most, crosses the fewest.
         self.devices = sorted(devices, key=lambda device: (device.process_index, device.id))
         self.model = math.gcd(config.model, len(devices))

@@ -5,7 +5,6 @@ import itertools
 import math
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
@@ -13,6 +12,7 @@ from jaxtyping import Float
 
 from seedbed.nn.counting import counted
 from seedbed.nn.initializers import Constant, Initializer, parameter
+from seedbed.nn.lowering import tuned_for_a_cpu
 from seedbed.nn.winograd import convolve_in_tiles
 
 Padding = Literal["symmetric", "same"]
@@ -55,7 +55,7 @@ def pads_for(padding: Padding, space: Sizes, window: Sizes, strides: Sizes) -> P
 
 def convolve(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
     """The one place that chooses a lowering. Channels come last; kernels are (..., in, out)."""
-    if jax.default_backend() != "cpu":
+    if not tuned_for_a_cpu():
         return convolve_natively(x, kernel, strides, pads)
     # On a CPU, XLA finds a kernel's gradient at a quarter of the speed of a matrix product.
     if side := _tile_side(x, kernel, strides, pads):

@@ -3,11 +3,11 @@
 import functools
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from seedbed.nn.conv import Padding, Sizes, pads_for, shifted_slices
+from seedbed.nn.lowering import tuned_for_a_cpu
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 def max_pool(x: Array, window: Sizes, strides: Sizes, padding: Padding) -> Array:
     """Of equal values, the first gets the gradient."""
     pads = pads_for(padding, x.shape[1:-1], window, strides)
-    if jax.default_backend() != "cpu":
+    if not tuned_for_a_cpu():
         all_pads = ((0, 0), *pads, (0, 0))
         return lax.reduce_window(x, -jnp.inf, lax.max, (1, *window, 1), (1, *strides, 1), all_pads)
     # One axis at a time. XLA's own gradient is a scatter, which takes five times as long.

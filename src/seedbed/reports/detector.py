@@ -32,8 +32,8 @@ class CurveScorer(Scorer):
         super().__init__(*arguments)
         self.precision: dict[str, np.ndarray] = {}
 
-    def _curves(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
-        precision, recall = super()._curves(kind)
+    def curves(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        precision, recall = super().curves(kind)
         self.precision["Boxes" if kind == "bbox" else "Masks"] = precision[..., 0]
         return precision, recall
 

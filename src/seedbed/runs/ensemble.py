@@ -26,7 +26,7 @@ class Ensemble(Run):
         arrays = {
             f"members/{number}/{path}": x
             for number, run in enumerate(runs)
-            for path, x in (run._state.params | run._state.buffers).items()
+            for path, x in (run.state.params | run.state.buffers).items()
         }
         self._hold(arrays)
 

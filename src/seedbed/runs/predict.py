@@ -1,14 +1,16 @@
-"""Predictions for files, through the same preparation as evaluation."""
+"""Predictions for files, arrays and tables, through the same preparation as evaluation."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
-from seedbed.data import Record, Source
+from seedbed.data import Batch, Record, Source
 from seedbed.data.loader import Loader
+from seedbed.data.tables.rows import Rows
 from seedbed.errors import InputError
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
@@ -28,12 +30,55 @@ def predict_files(
     for number, file in enumerate(files):
         if (rows := task.rows_in(Path(file))) is None:
             for name, found in predictions_by_file(files[number:], experiment, network, weights):
-                described = {"error": found} if isinstance(found, str) else task.describe(found)
-                yield {"file": name, **described}
+                yield {"file": name, **_described(found, task)}
             return
         for index, found in _predictions(rows, _MAX_ROWS, experiment, network, weights):
             assert not isinstance(found, str)  # A table is checked whole when it is opened.
             yield {"file": file, "row": index + 1, **task.describe(found)}
+
+
+def predict_values(
+    values: Any, experiment: Experiment, network: Network, weights: TrainState
+) -> Iterator[Scores]:
+    source = network.task.examples_in(values)
+    limit = _MAX_ROWS if isinstance(source, Rows) else _MAX_FILES
+    return (
+        {"index": index, **_described(found, network.task)}
+        for index, found in _predictions(source, limit, experiment, network, weights)
+    )
+
+
+def prepared(inputs: Any, experiment: Experiment, task: Task) -> Batch:
+    """All of `inputs` as one batch of evaluation."""
+    if (paths := as_paths(inputs)) is None:
+        sources = [task.examples_in(inputs)]
+    else:
+        files = files_at(paths, task)
+        sources = [task.rows_in(Path(x)) or _Inputs([x], task) for x in files]
+    batches = []
+    for source in filter(len, sources):
+        loader = Loader(source, task.for_evaluation(), experiment.seed, len(source))
+        with loader.evaluation() as only:
+            batch, causes = next(only)
+        for index, cause in causes.items():
+            raise InputError(f"{source.place(index)} {cause}.")
+        batches.append(batch)
+    if not batches:
+        raise InputError("There is nothing to prepare. Give files, arrays or a table.")
+    return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+
+
+def as_paths(inputs: Any) -> Sequence[str | Path] | None:
+    """None for arrays and tables."""
+    if isinstance(inputs, str | os.PathLike):
+        return [os.fspath(inputs)]
+    is_column = len(getattr(inputs, "shape", ())) == 1  # Of NumPy or pandas.
+    if not (is_column or isinstance(inputs, Sequence | Set)):
+        return None
+    are_paths = [isinstance(each, str | os.PathLike) for each in inputs]
+    if any(are_paths) and not all(are_paths):
+        raise InputError("Give files or arrays, not both at once.")
+    return list(inputs) if all(are_paths) else None
 
 
 def predictions_by_file(
@@ -49,9 +94,11 @@ def predictions_by_file(
 def _predictions(
     source: Source, limit: int, experiment: Experiment, network: Network, weights: TrainState
 ) -> Iterator[tuple[int, dict[str, np.ndarray] | str]]:
+    if not len(source):
+        return
     task, key = network.task.for_evaluation(), key_data(experiment.seed, "evaluation")
     # Powers of two, so that few sizes are ever compiled.
-    fitting = min(1 << max(len(source) - 1, 0).bit_length(), limit)
+    fitting = min(1 << (len(source) - 1).bit_length(), limit)
     size = min(experiment.eval_batch_size, fitting)
     loader = Loader(source, task, experiment.seed, size, experiment.data.workers)
     with loader.evaluation() as batches:
@@ -62,6 +109,10 @@ def _predictions(
                     yield index, causes[index]
                 elif batch["valid"][row]:
                     yield index, {name: column[row] for name, column in found.items()}
+
+
+def _described(found: dict[str, np.ndarray] | str, task: Task) -> Scores:
+    return {"error": found} if isinstance(found, str) else task.describe(found)
 
 
 def files_at(paths: Sequence[str | Path], task: Task) -> list[str]:
@@ -85,3 +136,6 @@ class _Inputs(Source):
 
     def read(self, index: int) -> Record:
         return self._task.read_input(Path(self._files[index]))
+
+    def place(self, index: int) -> str:
+        return self._files[index]

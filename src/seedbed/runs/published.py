@@ -25,32 +25,12 @@ _NO_TRAINING = {
 }
 
 
-class PublishedModel(Run):
-    """`location` is hf:OWNER/NAME, or a folder with such a model's files."""
+class LoneWeights(Run):
+    """One set of weights, without a run folder."""
 
-    def __init__(
-        self,
-        location: str,
-        overrides: Sequence[str] = (),
-        step: Step = "last",
-        weights: Weights | None = None,
-    ) -> None:
+    def __init__(self, path: Path, step: int, weights: Weights) -> None:
         runtime.configure()
-        self.path, self.step, self.weights = Path(location), 0, "raw"
-        self._read(step, weights)
-        model = HubModel(location)
-        published = model.weights()._replace(cure="Leave out the overrides of the model.")
-        if "head/kernel" not in published.arrays:
-            raise InputError(
-                f"{location}: has no head, so it cannot predict. Train one, with "
-                f"init.weights={location} init.part=backbone."
-            )
-        document = Document({"task": model.task, **_NO_TRAINING}, {(): location})
-        self._configure(validate(document, Experiment), overrides)
-        blueprint = self._network.blueprint
-        shapes = blueprint.param_shapes | blueprint.buffer_shapes
-        refuse_misfits(location, published, {path: x.shape for path, x in shapes.items()})
-        self._hold({path: x.astype(shapes[path].dtype) for path, x in published.arrays.items()})
+        self.path, self.step, self.weights = path, step, weights
 
     @property
     def metrics(self) -> list[Scores]:
@@ -61,10 +41,37 @@ class PublishedModel(Run):
         return {"state": "finished"}
 
     def _read(self, step: Step, weights: Weights | None = None) -> None:
-        if step not in ("last", 0) or weights not in (None, "raw"):
+        if step not in ("last", self.step) or weights not in (None, self.weights):
             raise InputError(
                 f"{self.path}: has one set of weights. Leave out --step and --weights."
             )
+
+
+class PublishedModel(LoneWeights):
+    """`location` is hf:OWNER/NAME, or a folder with such a model's files."""
+
+    def __init__(
+        self,
+        location: str,
+        overrides: Sequence[str] = (),
+        step: Step = "last",
+        weights: Weights | None = None,
+    ) -> None:
+        super().__init__(Path(location), 0, "raw")
+        self._read(step, weights)
+        model = HubModel(location)
+        published = model.weights()._replace(cure="Leave out the overrides of the model.")
+        if "head/kernel" not in published.arrays:
+            raise InputError(
+                f"{location}: has no head, so it cannot predict. Train one, with "
+                f"init.weights={location} init.part=backbone."
+            )
+        document = Document({"task": model.task, **_NO_TRAINING}, {(): location})
+        self._configure(validate(document, Experiment), overrides)
+        blueprint = self.network.blueprint
+        shapes = blueprint.param_shapes | blueprint.buffer_shapes
+        refuse_misfits(location, published, {path: x.shape for path, x in shapes.items()})
+        self._hold({path: x.astype(shapes[path].dtype) for path, x in published.arrays.items()})
 
     def _task_for(self, source: Source) -> TaskConfig:
         """Data sets spell ImageNet's classes in many ways."""

@@ -5,23 +5,28 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, KeysView, Sequence, ValuesView
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from seedbed.config.inspection import differences
 from seedbed.config.validation import overridden
-from seedbed.data.source import Source
+from seedbed.data.source import Batch, Source
 from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, InputError
 from seedbed.nn import Arrays
 from seedbed.runs.detections import Reporting
-from seedbed.runs.export import write_safetensors
-from seedbed.runs.predict import files_at, predict_files, predictions_by_file
+from seedbed.runs.export import Served, export
+from seedbed.runs.predict import (
+    as_paths,
+    files_at,
+    predict_files,
+    predict_values,
+    predictions_by_file,
+    prepared,
+)
 from seedbed.runs.sample import Request, Sample, draw_samples
 from seedbed.runs.sets import sets_to_score, with_data
 from seedbed.runs.uncertainty import fit_temperature, ood_scores, strangeness_of
@@ -61,6 +66,7 @@ class Run:
     config: Experiment
     step: int
     weights: Weights
+    network: Network
 
     def __init__(
         self,
@@ -90,11 +96,16 @@ class Run:
     @functools.cached_property
     def model(self) -> Any:
         """The Flax module, with the checkpoint's weights."""
-        return self._network.blueprint.assemble(self._state.params, self._state.buffers)
+        return self.network.blueprint.assemble(self.state.params, self.state.buffers)
+
+    @property
+    def state(self) -> TrainState:
+        """The weights as arrays by path, which `network`'s steps take."""
+        return self._placed()
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._network.task.labels
+        return self.network.task.labels
 
     @property
     def temperature(self) -> float:
@@ -130,14 +141,19 @@ class Run:
             self._must_be_a_classifier("--ood")
             if not os.path.isdir(ood):
                 raise InputError(f"{ood}: no such folder. Give --ood a folder of images.")
-            found = predictions_by_file([ood], self.config, self._network, self._state)
+            found = predictions_by_file([ood], self.config, self.network, self.state)
             strange = strangeness_of(found, ood)
         return [
-            each(self._state)
-            | (ood_scores(each, self._state, strange) if strange else {})
+            each(self.state)
+            | (ood_scores(each, self.state, strange) if strange else {})
             | self._about()
             for each in evaluators
         ]
+
+    def evaluator(self, name: str | None = None, data: str | Path | None = None) -> Evaluator:
+        """For the split or set `name`, or else the first that `evaluate` scores."""
+        config = with_data(self.config, data, name, self._overrides)
+        return self._evaluator(sets_to_score(config, name)[0], config, config.splits())
 
     def calibrated(self, data: str | Path | None = None, split: str | None = None) -> Self:
         """A copy whose temperature gives the least NLL on the validation split, or on `data`'s.
@@ -155,7 +171,7 @@ class Run:
             )
         held_out = config.replace(eval=config.eval.replace(sets=None))
         evaluator = self._evaluator("validation", held_out, config.splits())
-        temperature = self.temperature * fit_temperature(evaluator, self._state)
+        temperature = self.temperature * fit_temperature(evaluator, self.state)
         logger.info(
             "Temperature %.4f, fitted on %s validation examples. Their own scores flatter it.",
             temperature,
@@ -172,26 +188,35 @@ class Run:
         other._become(self.config.replace(task=self.config.task.replace(temperature=temperature)))
         return other
 
-    def predict(self, files: Sequence[str | Path] | str | Path, **reporting: Any) -> list[Scores]:
-        """A result for each file, in order. One that cannot be read has an `error` instead.
+    def predict(self, files: Any, **reporting: Any) -> list[Scores]:
+        """A result for each of `files`, in order: paths, or else arrays or a table.
 
-        A detector also takes the `output`, `min_score` and `ids_from` of `seedbed.predict`.
+        A file that cannot be read has an `error` instead. A detector also takes the `output`,
+        `min_score` and `ids_from` of `seedbed.predict`.
         """
         return list(self.predict_each(files, **reporting))
 
-    def predict_each(
-        self, files: Sequence[str | Path] | str | Path, **reporting: Any
-    ) -> Iterator[Scores]:
+    def predict_each(self, files: Any, **reporting: Any) -> Iterator[Scores]:
         """`predict`, yielding results as they come."""
-        files = [files] if isinstance(files, str | Path) else files
-        if (request := Reporting(**reporting)) == Reporting():
-            return predict_files(files, self.config, self._network, self._state)
+        inputs = list(files) if isinstance(files, Iterator | KeysView | ValuesView) else files
+        paths, request = as_paths(inputs), Reporting(**reporting)
+        if request == Reporting():
+            if paths is None:
+                return predict_values(inputs, self.config, self.network, self.state)
+            return predict_files(paths, self.config, self.network, self.state)
         if not isinstance(self.config.task, DetectionConfig):
             raise InputError(
                 f"{self.path}: is no detector, which -o, --min-score and --ids-from need."
             )
-        found = files_at(files, self._network.task)
-        return request.report(found, self.predict_each(found))
+        if paths is None and request.output is not None:
+            raise InputError("`output` names its pictures after files. Give paths, not arrays.")
+        found = files_at(paths or (), self.network.task)
+        return request.report(found, self.predict_each(found or inputs))
+
+    def prepare(self, inputs: Any) -> Batch:
+        """What `predict` takes, as the arrays that an export takes."""
+        batch = prepared(inputs, self.config, self.network.task)
+        return {name: batch[name] for name in self._served.inputs}
 
     def sample(
         self,
@@ -205,15 +230,16 @@ class Run:
     ) -> list[Sample]:
         """Draws from a sequence model. `prompt` is a text, ids, or the path of an image."""
         request = Request(prompt, count, length, temperature, top_k, seed)
-        return draw_samples(request, self.config, self._network, self._state)
+        return draw_samples(request, self.config, self.network, self.state)
 
-    def export(self, target: str | Location) -> Location:
-        """Writes the parameters and buffers as safetensors, each under its path in the model."""
+    def export(self, target: str | Location, format: str | None = None) -> Location:
+        """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
         about = {"step": self.step, "weights": self.weights, "labels": self.labels}
-        state, blueprint = self._state, self._network.blueprint
-        arrays = state.params | state.buffers
-        arrays |= {path: np.asarray(arrays[path])[:rows] for path, rows in blueprint.tables.items()}
-        return write_safetensors(target, arrays, about | {"config": self.config.to_yaml()})
+        return export(self._served, target, format, about | {"config": self.config.to_yaml()})
+
+    @functools.cached_property
+    def _served(self) -> Served:
+        return Served(self.config, self.state)
 
     def _configure(self, stored: Experiment, overrides: Sequence[str]) -> None:
         config = overridden(stored, overrides)
@@ -222,7 +248,8 @@ class Run:
         self._become(config)
 
     def _become(self, config: Experiment) -> None:
-        self.config, self._network = config, Network(config, Layout(config.mesh))
+        vars(self).pop("_served", None)
+        self.config, self.network = config, Network(config, Layout(config.mesh))
 
     def _read(self, step: Step) -> None:
         checkpoint = self._folder.read_checkpoint(step)
@@ -238,8 +265,9 @@ class Run:
 
     def _hold(self, weights: Arrays) -> None:
         """The weights reach the devices when they are first used: `train` also returns a run."""
-        vars(self).pop("model", None)
-        blueprint, layout = self._network.blueprint, self._network.layout
+        for stale in ("model", "_served"):
+            vars(self).pop(stale, None)
+        blueprint, layout = self.network.blueprint, self.network.layout
         shapes = TrainState(blueprint.param_shapes, blueprint.buffer_shapes)
         shapes = laid_out(shapes, layout, blueprint.tables)
         kinds = dict.fromkeys(shapes.buffers, "buffers")
@@ -254,10 +282,6 @@ class Run:
 
         self._placed = placed
 
-    @property
-    def _state(self) -> TrainState:
-        return self._placed()
-
     def _about(self) -> Scores:
         scaled = {} if self.temperature == 1 else {"temperature": self.temperature}
         return scaled | {"step": self.step, "weights": self.weights}
@@ -267,7 +291,7 @@ class Run:
             raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
 
     def _evaluator(self, name: str, config: Experiment, splits: Splits) -> Evaluator:
-        task, network = self._task_for(splits[config.eval_set(name).split]), self._network
+        task, network = self._task_for(splits[config.eval_set(name).split]), self.network
         if task != self.config.task:
             network = Network(config.replace(task=task), network.layout)
         return Evaluator(name, config, splits, network)

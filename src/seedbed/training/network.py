@@ -19,13 +19,13 @@ from seedbed.training.state import TrainState
 class Network:
     """The forward pass that training, evaluation and prediction share."""
 
-    def __init__(self, experiment: Experiment, layout: Layout) -> None:
-        self.task: Task = experiment.task.build()
+    def __init__(self, experiment: Experiment, layout: Layout, task: Task | None = None) -> None:
+        self.task: Task = task or experiment.task.build()
         self.layout, self.shards = layout, RowShards(layout)
         self.blueprint = Blueprint(self.task.build_model, experiment.optimizer.frozen_rules)
         self.eval_dtype = jnp.dtype(experiment.eval.precision or experiment.train.precision)
         self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
-        self.predict_step = jax.jit(self._predict_step)
+        self.predict_step = jax.jit(self.predictions)
 
     def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
         """`params`, with each embedding table cut down to the rows that the batch reads."""
@@ -72,7 +72,7 @@ class Network:
             batch["valid"].sum(),
         )
 
-    def _predict_step(self, weights: TrainState, batch: Batch, key: Array) -> dict[str, Array]:
+    def predictions(self, weights: TrainState, batch: Batch, key: Array) -> dict[str, Array]:
         return self.task.predictions(self._infer(weights, batch, key), batch)
 
     def _infer(self, weights: TrainState, batch: Batch, key: Array) -> Any:

@@ -102,6 +102,12 @@ class Ensemble(Task):
     def read_input(self, file: Path) -> Record:
         return self._first.read_input(file)
 
+    def examples_in(self, values: Any) -> Source:
+        return self._first.examples_in(values)
+
+    def preprocessing(self) -> Scores:
+        return {f"image{n}": each.preprocessing() for n, each in enumerate(self._members)}
+
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         return self._first.describe(prediction)
 

@@ -15,6 +15,7 @@ from jaxtyping import Float
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.images import is_image, read_image
+from seedbed.data.in_memory import images_in
 from seedbed.data.listing import files_under
 from seedbed.errors import ConfigError, DataError
 from seedbed.metrics import Mean, Metric
@@ -159,6 +160,17 @@ class Classification(Task):
     def read_input(self, file: Path) -> Record:
         return {"image": read_image(file)}
 
+    def examples_in(self, values: Any) -> Source:
+        return images_in(values)
+
+    def preprocessing(self) -> Scores:
+        config = self.config.to_tree()
+        return {
+            "image": "RGB from 0 to 255, after `transforms`, at `size`. The model normalises it.",
+            "transforms": config["eval_transforms"],
+            **config["image"],
+        }
+
     def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
         return {
             "logits": outputs,
@@ -184,7 +196,8 @@ class Classification(Task):
             {"label": self.labels[i], "class_id": i, "score": float(named[i])} for i in best
         ]
         doubts = [name for name in ("uncertainty", "disagreement") if name in prediction]
-        return top[0] | {name: float(prediction[name]) for name in doubts} | {"top": top}
+        whole = {"top": top, "probabilities": named.tolist()}
+        return top[0] | {name: float(prediction[name]) for name in doubts} | whole
 
     @property
     def _input_shape(self) -> tuple[int, ...]:

@@ -70,7 +70,7 @@ class Scorer:
         per_class = {name: {"objects": n} for name, n in zip(self._labels, counts, strict=True)}
         scores: Scores = {}
         for prefix, kind in {"": "bbox", **({"mask_": "segm"} if self._with_masks else {})}.items():
-            precision, recall = self._curves(kind)
+            precision, recall = self.curves(kind)
             whole = precision[..., 0]
             parts = (whole, whole[0], whole[5], *np.moveaxis(precision[..., 1:], -1, 0), recall)
             for name, part in zip(NAMES, parts, strict=True):
@@ -80,7 +80,7 @@ class Scorer:
                 row[f"{prefix}ap50"] = _mean(whole[0, :, index])
         return scores | {"per_class": per_class}
 
-    def _curves(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    def curves(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
         """Precision by IoU, recall, class and size; recall by IoU and class. -1 is undefined."""
         truth, found = self._truth, self._found
         if kind == "segm":

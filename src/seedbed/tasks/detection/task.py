@@ -12,6 +12,7 @@ from jax import Array
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.images import is_image, read_image
+from seedbed.data.in_memory import images_in
 from seedbed.data.listing import files_under
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import Objects
@@ -125,6 +126,20 @@ class Detection(Task):
 
     def read_input(self, file: Path) -> Record:
         return {"image": read_image(file)}
+
+    def examples_in(self, values: Any) -> Source:
+        return images_in(values)
+
+    def preprocessing(self) -> Scores:
+        frame = self._config.image.to_tree()
+        return {
+            "image": "RGB from 0 to 255, resized to fit `frame`. The model normalises it.",
+            "placement": "It keeps its shape, in the top left corner. The rest is the mean colour.",
+            "size": "The original height and width.",
+            "scale": "The resized height and width over those.",
+            "frame": frame.pop("size"),
+            **frame,
+        }
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         ids = self._config.category_ids or range(1, len(self.labels) + 1)

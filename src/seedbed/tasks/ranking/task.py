@@ -1,9 +1,10 @@
 """The ranking task."""
 
+import importlib.util
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from jax import Array
 from seedbed.data import Batch, Example, Fetch, Source
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.source import open_tables, tables_under
-from seedbed.errors import ConfigError, DataError
+from seedbed.errors import ConfigError, DataError, InputError
 from seedbed.metrics import Mean, Metric
 from seedbed.metrics.binary import Roc, between_thresholds
 from seedbed.metrics.classes import CalibrationError
@@ -24,6 +25,15 @@ from seedbed.tasks.ranking.config import RankingConfig
 from seedbed.tasks.ranking.features import Encoder, Features
 from seedbed.tasks.ranking.losses import BinaryCrossEntropy
 from seedbed.tasks.ranking.model import Ranker
+
+if TYPE_CHECKING:
+    from seedbed.data.tables.convert import Tables
+
+_CODES = (
+    "cells as text, trimmed, with 3.0 as 3 and True as true. None is 0, and eight hex digits are "
+    "their value. Any other is the low 32 bits of m(sum of m(256 * place + byte + 1)) over its "
+    "UTF-8 bytes, where m is SplitMix64's finaliser and places count from 0."
+)
 
 
 class RankingTask(Task):
@@ -119,6 +129,25 @@ class RankingTask(Task):
     def rows_in(self, file: Path) -> Source:
         if not file.is_file():
             raise DataError(f"{file}: is no file. Give CSV, TSV or Parquet files.")
+        return self._unlabelled(open_tables([file]))
+
+    def examples_in(self, values: Any) -> Source:
+        if not importlib.util.find_spec("pyarrow"):
+            raise InputError("Reading a table needs: pip install 'seedbed[tables]'")
+        from seedbed.data.tables.in_memory import TableInMemory
+
+        return self._unlabelled(TableInMemory(values))
+
+    def preprocessing(self) -> Scores:
+        codes = "ids, with 0 for none." if self._features.prepared else _CODES
+        return {
+            "numbers": "The `numeric` cells as they are, with NaN for none. The model scales them.",
+            "codes": f"The `categorical` {codes}",
+            "numeric": [each.name for each in self._features.numeric],
+            "categorical": [each.name for each in self._features.categorical],
+        }
+
+    def _unlabelled(self, tables: "Tables") -> Source:
         schema = self._features.as_schema()._replace(is_labelled=False)
-        self.check_split(rows := open_tables([file]).rows(schema, cached=False))
+        self.check_split(rows := tables.rows(schema, cached=False))
         return rows

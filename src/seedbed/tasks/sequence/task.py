@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,10 +65,7 @@ class SequenceTask(Task):
 
     def forward(self, model: LanguageModel, batch: Batch, mode: Mode) -> Scored:
         def score(positions: Positions, features: Sequences, tokens: Array) -> Scored:
-            logits = model.head(features).astype(jnp.float32)
-            is_target = tokens[..., None] == jnp.arange(self.vocabulary)
-            nats = jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
-            return Scored(nats, logits.argmax(-1) == tokens)
+            return self._scored(model.head(features), tokens)
 
         features = model.features(batch["tokens"], mode)
         return in_chunks(score, self.config.loss_chunk, features, batch["tokens"])
@@ -99,8 +96,29 @@ class SequenceTask(Task):
     def read_input(self, file: Path) -> Record:
         return self.config.tokens.read(file)
 
+    def examples_in(self, values: Any) -> Source:
+        return self.config.tokens.records_in(values)
+
+    def for_export(self) -> "SequenceTask":
+        return _WithLogits(self.config, self.vocabulary)
+
+    def preprocessing(self) -> Scores:
+        return {
+            "tokens": "Ids as `encoding` makes them, padded with 0.",
+            "weights": "1 for a token that `bits_per_token` counts, else 0.",
+            "encoding": self.config.tokens.to_tree(),
+        }
+
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         return super().describe(prediction) | self._caveat
+
+    def _scored(self, logits: Array, tokens: Array) -> Scored:
+        logits, is_target = (
+            logits.astype(jnp.float32),
+            tokens[..., None] == jnp.arange(self.vocabulary),
+        )
+        nats = jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
+        return Scored(nats, logits.argmax(-1) == tokens)
 
     def _refuse_larger_ids(self, holder: str, needed: int) -> None:
         if needed > self.vocabulary:
@@ -108,6 +126,17 @@ class SequenceTask(Task):
                 f"{holder} holds the id {needed - 1:,}, and the model has {self.vocabulary:,} "
                 f"tokens. Train with task.vocabulary={needed} or more."
             )
+
+
+class _WithLogits(SequenceTask):
+    """The logits at a position are for the token there, given those before it."""
+
+    def forward(self, model: LanguageModel, batch: Batch, mode: Mode) -> Any:
+        logits = model.head(model.features(batch["tokens"], mode))
+        return self._scored(logits, batch["tokens"]), logits
+
+    def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
+        return super().predictions(outputs[0], batch) | {"logits": outputs[1]}
 
 
 def _weights(batch: Batch) -> Array:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import cv2
 import numpy as np
@@ -14,6 +14,7 @@ import pydantic
 from seedbed.config import Choice, setting
 from seedbed.data import Record, Source
 from seedbed.data.images import is_image, read_image
+from seedbed.data.in_memory import Records, images_in
 from seedbed.data.sequences.arrays import Arrays
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.text import Texts
@@ -58,6 +59,10 @@ class TokensConfig(Choice):
     @abc.abstractmethod
     def decode(self, tokens: np.ndarray) -> str | np.ndarray:
         """A text or a picture."""
+
+    def records_in(self, values: Any) -> Source:
+        """Arrays given to `predict`."""
+        raise InputError(f"{type(self).__name__} predicts only from files.")
 
     def drawable(self, vocabulary: int) -> range:
         """The tokens that `decode` understands."""
@@ -114,9 +119,12 @@ class Pixels(TokensConfig):
         return np.append(tokens, self._class_id(record)), np.append(weights, 1)
 
     def read(self, file: Path) -> Record:
-        if self.label:
-            raise InputError("This run scores only labels, which files lack. Use eval --data.")
+        self._refuse_to_predict_labels()
         return {"image": read_image(file)}
+
+    def records_in(self, values: Any) -> Source:
+        self._refuse_to_predict_labels()
+        return images_in(values)
 
     def prompt(self, text: str) -> np.ndarray:
         try:
@@ -162,6 +170,10 @@ class Pixels(TokensConfig):
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self.channels == 1 else image
         return np.rint(image).clip(0, 255).astype(np.int32).ravel()
 
+    def _refuse_to_predict_labels(self) -> None:
+        if self.label:
+            raise InputError("This run scores only labels, which files lack. Use eval --data.")
+
     def _class_id(self, record: Record) -> int:
         if (label := record.get("label")) not in (classes := self.classes or ()):
             raise DataError(f"The label {label!r} is not among task.tokens.classes. Add it there.")
@@ -206,6 +218,9 @@ class Ids(TokensConfig):
             )
         return documents.read(0)
 
+    def records_in(self, values: Any) -> Source:
+        return Records(values, lambda x: np.iterable(x) and _holds_numbers(x), self._record)
+
     def prompt(self, text: str) -> np.ndarray:
         words = text.replace(",", " ").split()
         if not all(word.isdecimal() and len(word) < 10 for word in words):
@@ -217,6 +232,13 @@ class Ids(TokensConfig):
 
     def _ids(self, record: Record) -> np.ndarray:
         return np.asarray(record["tokens"])
+
+    def _record(self, value: Any) -> Record:
+        ids = np.asarray(value)
+        is_sequence = ids.ndim == 1 and ids.dtype.kind in "iu" and 0 < len(ids) <= self.length
+        if not is_sequence or ids.min() < 0:
+            raise InputError(f"is not one sequence of 1 to {self.length:,} token ids.")
+        return {"tokens": ids}
 
     def _documents(self, file: Path) -> Documents:
         return Arrays([file])
@@ -252,5 +274,14 @@ class Text(Ids):
             return record["bytes"].astype(np.int32) + self.offset
         return super()._ids(record)
 
+    def _record(self, value: Any) -> Record:
+        if isinstance(value, bytes):
+            value = self._ids({"bytes": np.frombuffer(value, np.uint8)})
+        return super()._record(value)
+
     def _documents(self, file: Path) -> Documents:
         return Texts([file])
+
+
+def _holds_numbers(values: Any) -> bool:
+    return not np.iterable(next(iter(values), 0))

@@ -2,17 +2,19 @@
 
 import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from seedbed.data import Batch, Example, Record
+from seedbed.data import Batch, Example, Record, Source
+from seedbed.data.in_memory import videos_in
 from seedbed.data.video.folder import videos_under
 from seedbed.data.video.frames import open_video
 from seedbed.nn import Mode
+from seedbed.scores import Scores
 from seedbed.tasks.classification.model import Classifier
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
 
@@ -49,6 +51,16 @@ class VideoClassification(Classification):
 
     def read_input(self, file: Path) -> Record:
         return {"video": open_video(file)}
+
+    def examples_in(self, values: Any) -> Source:
+        return videos_in(values)
+
+    def preprocessing(self) -> Scores:
+        config = self.config.to_tree()
+        image = "RGB bytes of (views, frames, height, width, 3), cut as `clip` and `views` say."
+        return (
+            super().preprocessing() | {"image": image} | {k: config[k] for k in ("clip", "views")}
+        )
 
     @property
     def _input_shape(self) -> tuple[int, ...]:

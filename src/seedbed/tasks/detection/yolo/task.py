@@ -13,11 +13,12 @@ from seedbed.data import Batch, Example, Fetch, Record
 from seedbed.data.objects.annotations import Objects
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
+from seedbed.scores import Scores
 from seedbed.tasks.detection.losses import term
 from seedbed.tasks.detection.nms import Kept
 from seedbed.tasks.detection.task import Detection
 from seedbed.tasks.detection.yolo.augment import Augmenter
-from seedbed.tasks.detection.yolo.framing import Scene, View
+from seedbed.tasks.detection.yolo.framing import GREY, Scene, View
 from seedbed.tasks.detection.yolo.grid import centred, corners
 from seedbed.tasks.detection.yolo.model import Outputs, Yolo, class_scores
 
@@ -89,6 +90,13 @@ class YoloTask(Detection):
         found = super().predictions(outputs, batch)
         bars = jnp.tile(batch["offset"] / batch["scale"], 2)[:, None]
         return found | {"boxes": found["boxes"] - bars}
+
+    def preprocessing(self) -> Scores:
+        centred = f"It keeps its shape, in the centre. The rest is {GREY}."
+        return super().preprocessing() | {
+            "placement": centred if self.config.letterbox else "It is stretched over the frame.",
+            "offset": "Its top left corner in the frame, as (y, x).",
+        }
 
     def _scene(self, record: Record) -> Scene:
         objects = record.get("objects") or Objects.of([])

@@ -1,0 +1,90 @@
+"""Arrays that a program hands to `predict`, as records."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from seedbed.data.images import upright_rgb
+from seedbed.data.source import Record, Source
+from seedbed.errors import InputError
+
+_CHANNELS = (1, 3, 4)
+
+
+class Records(Source):
+    """One for each of `values`, or for `values` itself if it `is_one`."""
+
+    def __init__(
+        self, values: Any, is_one: Callable[[Any], bool], make: Callable[[Any], Record]
+    ) -> None:
+        several = [values] if is_one(values) else values
+        if not hasattr(several, "__len__") or hasattr(several, "keys"):
+            raise InputError(f"Cannot predict for a {type(values).__name__}. Give files or arrays.")
+        self._records = []
+        for index in range(len(several)):
+            try:
+                self._records.append(make(several[index]))
+            except InputError as error:
+                raise InputError(f"Input {index} {error}") from None
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def read(self, index: int) -> Record:
+        return self._records[index]
+
+
+class Frames:
+    """A video that is decoded already."""
+
+    def __init__(self, frames: Sequence[Any]) -> None:
+        if not hasattr(frames, "__len__") or not len(frames) or is_one_image(frames):
+            raise InputError("is no video. Give its frames, as (frames, height, width, 3).")
+        self._frames = [as_image(frame) for frame in frames]
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def frames(self, indices: Sequence[int]) -> Any:
+        return (self._frames[index] for index in indices)
+
+
+def images_in(values: Any) -> Source:
+    return Records(values, is_one_image, lambda value: {"image": as_image(value)})
+
+
+def videos_in(values: Any) -> Source:
+    return Records(values, _is_one_video, lambda value: {"video": Frames(value)})
+
+
+def is_one_image(value: Any) -> bool:
+    shape: Sequence[int] = getattr(value, "shape", ())
+    in_colour = len(shape) == 3 and shape[-1] in _CHANNELS
+    return isinstance(value, Image.Image) or len(shape) == 2 or in_colour
+
+
+def as_image(value: Any) -> np.ndarray:
+    """What `read_image` gives for a file of these pixels."""
+    if isinstance(value, Image.Image):
+        try:
+            return upright_rgb(value)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot be read: {error}.") from None
+    if not is_one_image(value) or not (pixels := np.asarray(value)).size:
+        found = f"has the shape {tuple(value.shape)}" if hasattr(value, "shape") else "is no array"
+        raise InputError(f"{found}. An image is (height, width, 3), grey, RGBA, or Pillow's.")
+    if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
+        raise InputError(
+            f"holds {pixels.dtype}, but pixels are whole numbers from 0 to 255. For values from 0 "
+            "to 1, give (255 * x).round().astype('uint8')."
+        )
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    return upright_rgb(Image.fromarray(pixels.astype(np.uint8)))
+
+
+def _is_one_video(value: Any) -> bool:
+    if is_one_image(value):  # `Frames` says what is wrong with it.
+        return True
+    return hasattr(value, "__len__") and len(value) > 0 and is_one_image(next(iter(value)))

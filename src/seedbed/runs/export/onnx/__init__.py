@@ -1,0 +1,48 @@
+"""ONNX, translated from the traced model. jax2onnx would do it, but needs an older Orbax."""
+
+import logging
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+
+from seedbed.errors import RunError
+from seedbed.runs.export.files import as_metadata
+from seedbed.runs.export.onnx.translate import translated
+from seedbed.runs.export.served import Served
+from seedbed.scores import Scores
+from seedbed.storage import Location, write_bytes
+
+logger = logging.getLogger(__name__)
+
+_TOLERANCE = 1e-4
+
+
+def write_onnx(file: Location, model: Served, about: Scores) -> Location:
+    graph = translated(model)
+    onnx.helper.set_model_props(graph, as_metadata(about))
+    _verify(content := graph.SerializeToString(), model)
+    write_bytes(file, content)
+    return file
+
+
+def _verify(content: bytes, model: Served) -> None:
+    inputs, options = model.made_up_inputs(2), onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # Only errors.
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    with jax.default_matmul_precision("highest"):
+        expected = jax.device_get(model.predict(model.weights, inputs))
+    worst = 0.0
+    for name, found in zip(expected, session.run(list(expected), inputs), strict=True):
+        ours = expected[name].astype(np.float64)
+        if not np.isfinite(ours).all():
+            raise RunError(f"The model's {name} are not finite. Export an earlier --step.")
+        error = np.abs(found - ours).max() / max(np.abs(ours).max(), 1)
+        if not error <= _TOLERANCE:
+            raise RunError(
+                f"onnxruntime's {name} differ from the run's by {error:.1e}, so nothing was "
+                "written. Use --format stablehlo."
+            )
+        worst = max(worst, error)
+    logger.info("onnxruntime agrees with the run within %.0e, on two made-up inputs.", worst)

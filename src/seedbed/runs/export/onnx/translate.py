@@ -1,0 +1,102 @@
+"""Walks a traced function. What is known already is computed, and the rest becomes nodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
+from onnx import helper
+
+from seedbed.errors import UnsupportedError
+from seedbed.runs.export.onnx.graph import IR_VERSION, OPSET, Graph, Value, carried_as
+from seedbed.runs.export.onnx.rules import RULES
+from seedbed.runs.export.served import Served, Shapes
+
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+_MAX_UNROLLED = 1024
+
+
+def translated(model: Served) -> onnx.ModelProto:
+    traced = jax.make_jaxpr(model.predict)(model.weights, model.inputs)
+    graph = Graph(model.batch, next(iter(model.inputs)))
+    inputs = [graph.cast(name, carried_as(x.dtype)) for name, x in model.inputs.items()]
+    try:
+        if shared := model.inputs.keys() & model.outputs.keys():
+            raise NotImplementedError(f"an output with the name of its input {min(shared)}")
+        results = _call(graph, traced, [*jax.tree.leaves(model.weights), *inputs])
+    except NotImplementedError as error:
+        raise UnsupportedError(
+            f"This model has {error}, which Seedbed cannot write as ONNX. Use --format stablehlo."
+        ) from None
+    for (name, x), result in zip(model.outputs.items(), results, strict=True):
+        graph.nodes.append(helper.make_node("Identity", [graph.cast(result, x.dtype)], [name]))
+    ends = _declared(model.inputs), _declared(model.outputs)
+    return helper.make_model(
+        helper.make_graph(graph.nodes, "model", *ends, list(graph.constants.values())),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="seedbed",
+    )
+
+
+def _declared(shapes: Shapes) -> list[onnx.ValueInfoProto]:
+    return [
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), ["batch", *x.shape[1:]]
+        )
+        for name, x in shapes.items()
+    ]
+
+
+def _call(graph: Graph, function: Any, arguments: Sequence[Value]) -> list[Value]:
+    jaxpr = getattr(function, "jaxpr", function)
+    jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
+    values = dict(zip(jaxpr.invars, arguments, strict=True))
+    values |= zip(jaxpr.constvars, getattr(function, "consts", ()), strict=True)
+
+    def read(x: Any) -> Value:
+        is_literal = isinstance(x, core.Literal)
+        return np.asarray(x.val, x.aval.dtype) if is_literal else values[x]
+
+    for equation in jaxpr.eqns:
+        results = _applied(graph, equation, [*map(read, equation.invars)])
+        values |= zip(equation.outvars, results, strict=True)
+    return [*map(read, jaxpr.outvars)]
+
+
+def _applied(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Value]:
+    primitive, params = equation.primitive, equation.params
+    if primitive.name in _CALLS:
+        return _call(graph, params.get("jaxpr") or params["call_jaxpr"], inputs)
+    has_fixed_size = all(isinstance(n, int) for x in equation.outvars for n in x.aval.shape)
+    if has_fixed_size and not any(isinstance(x, str) for x in inputs):
+        results = primitive.bind(*inputs, **params)
+    elif primitive.name == "scan":
+        return _unrolled(graph, equation, inputs)
+    elif primitive.name in RULES and not any(map(_is_a_key, equation.invars)):
+        results = RULES[primitive.name](graph, equation, *inputs)
+    else:
+        raise NotImplementedError(f"the operation {primitive.name}")
+    return results if primitive.multiple_results else [results]
+
+
+def _unrolled(graph: Graph, scan: Any, inputs: list[Value]) -> list[Value]:
+    length, body, reverse = (scan.params[name] for name in ("length", "jaxpr", "reverse"))
+    if length > _MAX_UNROLLED:
+        raise NotImplementedError(f"a loop of {length:,} steps")
+    start, count = scan.params["num_consts"], scan.params["num_carry"]
+    fixed, carry, stacked = inputs[:start], inputs[start : start + count], inputs[start + count :]
+    rows: list[Any] = [None] * length
+    for step in reversed(range(length)) if reverse else range(length):
+        sliced = [graph("Gather", x, step) if isinstance(x, str) else x[step] for x in stacked]
+        results = _call(graph, body, [*fixed, *carry, *sliced])
+        carry, rows[step] = results[:count], [graph("Unsqueeze", y, [0]) for y in results[count:]]
+    return [*carry, *(graph("Concat", *column, axis=0) for column in zip(*rows, strict=True))]
+
+
+def _is_a_key(variable: Any) -> bool:
+    return jnp.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)

@@ -32,7 +32,7 @@ def test_the_example_config_is_valid(tmp_path):
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Image.new("L", (8, 8)).save("seven.png")
-    (tmp_path / "example.py").write_text(block("commands.md", "python"))
+    (tmp_path / "example.py").write_text(block("python.md", "python"))
     runpy.run_path("example.py")
     assert "'file': 'seven.png', 'label'" in capsys.readouterr().out
 

@@ -1,0 +1,119 @@
+"""Every `seedbed` line of the manual, on generated data and with a tiny model."""
+
+import glob
+import re
+import runpy
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+import typer
+from detectors import TINY_RETINANET, TINY_YOLO, outlined, write_coco
+from PIL import Image
+from rankers import TINY_DLRM, write_shop
+from sequences import TINY_REFORMER
+from support import DOCS, TINY, write_class_folders
+from videos import TINY_VIDEO, numbered, write_video
+
+import seedbed
+from seedbed.cli.commands import app
+
+_SMALL_RESNET = ("task.backbone={type: resnet, blocks: [1], width: 4}", "task.image.size=8")
+SHRUNK = {
+    "digits": TINY,
+    "quick_resnet": (*_SMALL_RESNET, *TINY[2:]),
+    "finetune_resnet18": (*_SMALL_RESNET, *TINY[2:], "init.weights=null"),
+    "quick_retinanet": (*TINY_RETINANET[1:], "init.weights=null"),
+    "quick_yolo": (*TINY_YOLO[1:], "init.weights=null"),
+    "quick_video": (
+        "task.backbone={type: resnet3d, blocks: [1], width: 4}",
+        *TINY_VIDEO[3:],
+        "init.weights=null",
+    ),
+    "quick_dlrm": TINY_DLRM[1:],
+    "quick_reformer": TINY_REFORMER[1:],
+    **dict.fromkeys(("old_config.yaml", "params.yaml"), ()),
+}
+ONLY_PARSED = re.compile(r"hf:|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|my_lab|my_hooks")
+"""Full-size recipes, downloads and others' files. test_docs.py runs the examples of extending."""
+
+GARDEN = """\
+task:
+  model: {num_classes: 3, input_size: [8, 8, 3], backbone: {type: resnet, resnet: {model_id: 10}}}
+  train_data: {global_batch_size: 8, dtype: float32}
+  validation_data: {global_batch_size: 8, dtype: float32}
+trainer: {train_steps: 2}
+# --experiment_type=resnet_imagenet
+"""
+
+
+def unrolled(loop):
+    name, values, body = loop.groups()
+    return "".join(body.replace(f"${name}", value) for value in values.split())
+
+
+def commands_in(page):
+    text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    text = re.sub(r"for (\w+) in (.*); do\n(.*\n)done\n", unrolled, text)
+    lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines())
+    return [words for words in lines if "seedbed" in words[:1]]
+
+
+PAGES = [x for x in (DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))) if commands_in(x)]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, trained):
+    root = tmp_path_factory.mktemp("manual")
+    for name in ("a", "b"):
+        shutil.copytree(trained.path, root / "runs" / name)
+    write_class_folders(root / "photos", 8)
+    write_class_folders(root / "new_photos", 1)
+    Image.fromarray(np.full((20, 30, 3), 90, np.uint8)).save(root / "new.jpg")
+    for split in ("train", "val"):
+        write_coco(root / "cells" / split / "boxes.json", [[outlined(4, 5, 20, 22)]] * 4)
+    for name in ("new", *(f"clips/{kind}/{n}" for kind in "ab" for n in range(3))):
+        write_video(root / f"{name}.mp4", numbered(8))
+    (root / "clicks").mkdir()
+    for name in ("clicks.csv", "new.csv", "clicks/train.csv"):
+        write_shop(root / name)
+    (root / "book.txt").write_text("Once upon a time there was a seed.\n" * 200)
+    for name in ("old_config.yaml", "params.yaml"):
+        (root / name).write_text(GARDEN)
+    return root
+
+
+def shrunk(words):
+    if words[0] != "train":
+        return [path for word in words for path in sorted(glob.glob(word)) or [word]]
+    is_on_pixels = words[1] == "quick_reformer" and "photos" in words
+    own = ["task.tokens.size=4"] if is_on_pixels else []
+    own += ["task.tokens.length=32"] * ("book.txt" in words)
+    own += ["train.steps=16"] * ("train.epochs=40" in words)
+    words = [word.replace("a:936", "a:12") for word in words if word != "train.epochs=40"]
+    return [*words, *SHRUNK[words[1]], *own]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_of_a_page_run_in_order(page, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
+    if page.name == "reports.md":
+        shutil.copytree("runs/a", "run")
+    program = typer.main.get_command(app)
+    for _, *words in commands_in(page):
+        if ONLY_PARSED.search(" ".join(words)):
+            program.commands[words[0]].make_context(words[0], words[1:])
+            if (
+                words[0] == "train"
+                and words[1] in seedbed.list_recipes()
+                and "my_" not in str(words)
+            ):
+                seedbed.show(words[1], *(x for x in words if "=" in x and "weights" not in x))
+        else:
+            assert not program.main(shrunk(words), standalone_mode=False), words
+    if page.name == "export.md":
+        (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        (script := tmp_path / "example.py").write_text(code)
+        runpy.run_path(str(script))

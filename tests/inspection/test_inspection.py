@@ -335,3 +335,15 @@ def test_real_data_is_recognised(shared_data, path, recipe, sizes):
     assert report.recipe == recipe
     assert {name: split.examples for name, split in report.splits.items()} == sizes
     assert [each.kind for each in report.findings] == ["refusal"] * ("train" not in sizes)
+
+
+def test_a_tables_cells_are_read_however_they_are_spelled(tmp_path):
+    rows = ["1\xa0234,5;K\xf6ln;1", "12 000;Ko\u0308ln;0", "7;Oslo;1"]
+    write(tmp_path / "shop/train.csv", "\n".join(["price;city;label", *rows]))
+    write(tmp_path / "shop/test.csv", "price,city,label\n12000,K\xf6ln,0")
+    report = seedbed.inspect_data("shop")
+    assert [each["price"] for each in report.samples] == [1234.5, 12_000, 7]
+    assert found(report, "duplicate", tmp_path / "shop") == [["train.csv:3", "test.csv:2"]]
+    write(tmp_path / "units.csv", "price,label\n$5.50,1\n7 €,0")
+    with pytest.raises(DataError, match=r"units.csv:2: column price: '\$5.50' is no number"):
+        seedbed.inspect_data("units.csv")

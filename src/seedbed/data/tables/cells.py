@@ -2,13 +2,14 @@
 
 import contextlib
 import reprlib
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seedbed.data.tables.order import mixed
-from seedbed.data.tables.spelling import FLAGS, MISSING, NUMBER
+from seedbed.data.tables.spelling import FLAGS, GAP, MISSING, NUMBER, SPACED
 
 _HEX_DIGITS = np.full(256, 255, np.uint8)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
@@ -71,7 +72,7 @@ def codes(column: pa.Array) -> np.ndarray:
         # pandas writes whole numbers as 3.0 if any is missing, and True where Arrow has true.
         words = pc.replace_substring_regex(distinct.dictionary, r"^(-?[0-9]+)[.,]0+$", r"\1")
         is_flag = pc.match_substring_regex(words, "^(true|false)$", ignore_case=True)
-        words = pc.if_else(is_flag, pc.utf8_lower(words), words)
+        words = _composed(pc.if_else(is_flag, pc.utf8_lower(words), words))
         as_hex, is_text = _hex_values(words)
         values[is_other] = np.where(is_text, _hashes(words), as_hex)[distinct.indices.to_numpy()]
     return values
@@ -112,6 +113,8 @@ def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.n
         is_unclear = pc.match_substring_regex(text, "^[-+]?[1-9][0-9]{0,2},[0-9]{3}$")
         complaint = "has a comma that may mark decimals or thousands. Write 1.234 or 1234."
         _refuse(column, _flags(is_unclear), complaint)
+    is_spaced = pc.match_substring_regex(text, f"^{SPACED}$")
+    text = pc.if_else(is_spaced, pc.replace_substring_regex(text, GAP, ""), text)
     text = pc.replace_substring(pc.utf8_ltrim(text, "+"), ",", ".")
     is_number = pc.match_substring_regex(text, f"^{NUMBER}$")
     values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -120,6 +123,13 @@ def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.n
         cure = "Mend it, or list the column in task.columns.categorical."
         _refuse(column, is_word, f"is no number. {cure}")
     return np.where(is_word, np.inf, values)
+
+
+def _composed(text: pa.Array) -> pa.Array:
+    """macOS writes an accent as a character of its own."""
+    if not pc.string_is_ascii(text).false_count:
+        return text
+    return pa.array([unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], text.type)
 
 
 def _hex_values(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 """Of what a cached table holds."""
 _ROWS_A_FILE = 2**40
 """A row's origin is its file's number times this, plus its own."""

@@ -3,6 +3,9 @@
 import re
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+GAP = "[ \xa0\u202f]"
+SPACED = f"[-+]?[0-9]{{1,3}}({GAP}[0-9]{{3}})+([.,][0-9]+)?"
+"""With spaces between the thousands."""
 HASH = r"[0-9a-fA-F]{8}"
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", r"\n")
 """Among numbers, in any letter case."""
@@ -14,8 +17,9 @@ def is_missing(cell: str) -> bool:
 
 
 def looks_numeric(cell: str) -> bool:
-    """Also 1,234.5 and the like, so that they are refused and do not become categories."""
-    return re.fullmatch(f"{NUMBER}|[-+]?[0-9][0-9.,]*(?i:e[-+]?[0-9]+)?", cell[:64]) is not None
+    """Also 1,234.5, $5 and the like, so that they are refused and do not become categories."""
+    pattern = f"{NUMBER}|{SPACED}|[-+]?[0-9][0-9.,]*(?i:e[-+]?[0-9]+)?"
+    return re.fullmatch(pattern, cell[:64].strip("$€£¥% \xa0")) is not None
 
 
 def is_label(cell: str) -> bool:

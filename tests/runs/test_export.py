@@ -2,6 +2,7 @@ import json
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 import safetensors
 from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
@@ -15,6 +16,7 @@ from seedbed.errors import InputError, RunError, UnsupportedError
 from seedbed.nn import Blueprint
 from seedbed.resolve import resolve
 from seedbed.runs.export import write_safetensors
+from seedbed.runs.export.onnx.rules import RULES
 from seedbed.training.job import fill_in_from_data
 
 _RNG = np.random.default_rng(0)
@@ -23,7 +25,7 @@ VIDEOS = _RNG.integers(256, size=(3, 9, 10, 12, 3), dtype=np.uint8)
 _RESNET_D = (
     "{type: resnet, blocks: [1, 1], width: 4, stem: v1, se_ratio: 0.5, shortcut: average_pool}"
 )
-WITH_ONNX = {
+MODELS = {
     "ResNet": ("digits", *TINY[2:], f"task.backbone={_RESNET_D}", "task.image.size=15"),
     "multi-label Darknet": (
         *("digits", *TINY[2:], "task.backbone={type: darknet, blocks: [1], width: 8, csp: true}"),
@@ -36,11 +38,9 @@ WITH_ONNX = {
     "video": TINY_VIDEO,
     "DLRM": TINY_DLRM,
     "DCN": TINY_DCN,
-}
-MODELS = WITH_ONNX | {
     "Reformer": ("quick_reformer", *TINY_REFORMER),
     "RetinaNet": TINY_RETINANET,
-    "Mask R-CNN": TINY_MASK_RCNN,
+    "Mask R-CNN": (*TINY_MASK_RCNN, "task.box_head.depth=0"),
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
 }
 _QUICK = ("ResNet", "DCN")
@@ -109,10 +109,7 @@ def test_exports_give_the_runs_outputs(name, tmp_path):
     assert about["labels"] == list(run.labels)
     assert about["inputs"].keys() <= about["preprocessing"].keys()
 
-    onnxruntime = pytest.importorskip("onnxruntime")
-    if name in ("Mask R-CNN", "YOLO"):
-        return
-    if name not in WITH_ONNX:
+    if name == "Reformer":
         with pytest.raises(UnsupportedError, match="cannot write as ONNX"):
             run.export(tmp_path / "m.onnx")
         assert not (tmp_path / "m.onnx").exists()
@@ -148,8 +145,6 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trained, tmp_path
         patch.setattr("seedbed.runs.export.served.MAX_BYTES", 10)
         with pytest.raises(UnsupportedError, match="Use --format safetensors"):
             trained.export(tmp_path / "m.stablehlo")
-    from seedbed.runs.export.onnx.rules import RULES
-
     monkeypatch.setitem(RULES, "max", RULES["min"])
     with pytest.raises(RunError, match="differ from the run's"):
         trained.export(tmp_path / "m.onnx")

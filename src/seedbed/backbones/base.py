@@ -10,6 +10,14 @@ from jax import Array
 from seedbed.config import Choice
 from seedbed.nn import Mode
 
+NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
+BACKBONE_IN_TRAINING = (
+    *(f"backbone.{name}" for name in ("init", "stochastic_depth", "zero_init_residual")),
+    *(f"backbone.{place}dropout" for place in ("", "hidden_", "projection_", "attention_")),
+    *(f"backbone.norm.{name}" for name in NORM_IN_TRAINING),
+)
+"""A task's keys that evaluation never reads."""
+
 
 class Backbone(Protocol):
     """A Flax module that gives feature maps by level. Level L has a stride of 2**L pixels."""

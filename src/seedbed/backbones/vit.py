@@ -26,7 +26,7 @@ from seedbed.nn import (
     parameter,
 )
 from seedbed.nn.attention import SelfAttention
-from seedbed.nn.initializers import LECUN
+from seedbed.nn.initializers import GLOROT, LECUN
 
 MAX_PATCHES = 2**16
 
@@ -47,15 +47,14 @@ _SIZES = {
     "L": Sizes(1024, 24, 16, 4096),
     "H": Sizes(1280, 32, 16, 5120),
 }
-_GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
 _POSITIONS = VarianceScaling(scale=0.02**2, fan="none")
 
 
 class VitInit(Config):
     embedding: VarianceScaling = setting("Of patches, and the representation.", default=LECUN)
-    attention: VarianceScaling = setting("Queries, keys and values.", default=_GLOROT)
-    projection: VarianceScaling = setting("Attention's output.", default=_GLOROT)
-    mlp: VarianceScaling = setting("Both layers.", default=_GLOROT)
+    attention: VarianceScaling = setting("Queries, keys and values.", default=GLOROT)
+    projection: VarianceScaling = setting("Attention's output.", default=GLOROT)
+    mlp: VarianceScaling = setting("Both layers.", default=GLOROT)
 
 
 class VitConfig(BackboneConfig):

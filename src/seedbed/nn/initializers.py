@@ -56,6 +56,7 @@ class VarianceScaling(Config):
         return values / TRUNCATED_NORMAL_STD
 
 
+GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
 LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
 
 

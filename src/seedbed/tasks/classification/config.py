@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, Self
 import pydantic
 
 from seedbed.backbones import BackboneConfig
+from seedbed.backbones.base import BACKBONE_IN_TRAINING
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting
 from seedbed.data import Source
@@ -32,16 +33,7 @@ class ClassificationConfig(TaskConfig):
         "head_init",
         "head_bias",
         "heteroscedastic.init",
-        "backbone.init",
-        "backbone.norm.momentum",
-        "backbone.norm.group_size",
-        "backbone.norm.unbiased_moving_variance",
-        "backbone.stochastic_depth",
-        "backbone.zero_init_residual",
-        "backbone.dropout",
-        "backbone.hidden_dropout",
-        "backbone.projection_dropout",
-        "backbone.attention_dropout",
+        *BACKBONE_IN_TRAINING,
     )
     evaluation_only: ClassVar[tuple[str, ...]] = (
         "eval_transforms",

@@ -10,6 +10,8 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones import BackboneConfig
+from seedbed.backbones.base import BACKBONE_IN_TRAINING
+from seedbed.backbones.base import NORM_IN_TRAINING as NORM_IN_TRAINING
 from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import setting
@@ -26,7 +28,6 @@ from seedbed.tasks.detection.nms import SelectionConfig
 from seedbed.tasks.detection.preparation import JitterConfig
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=10)]
-NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
 _COCO = (91, 80)  # Its ids have gaps.
 
 
@@ -42,8 +43,8 @@ Levels = Annotated[tuple[_Level, _Level], pydantic.AfterValidator(_ascending)]
 class DetectionConfig(TaskConfig):
     formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
     training_only: ClassVar[tuple[str, ...]] = (
-        *("augment", "backbone.init", "backbone.stochastic_depth", "backbone.zero_init_residual"),
-        *(f"{owner}norm.{name}" for owner in ("", "backbone.") for name in NORM_IN_TRAINING),
+        *("augment", *BACKBONE_IN_TRAINING),
+        *(f"norm.{name}" for name in NORM_IN_TRAINING),
     )
     evaluation_only: ClassVar[tuple[str, ...]] = ("detections",)
     background_outputs: ClassVar[int] = 1

@@ -8,13 +8,11 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from seedbed.nn import Dense, Mode, VarianceScaling, dropout, table
-from seedbed.nn.initializers import truncated
+from seedbed.nn import Dense, Mode, dropout, table
+from seedbed.nn.initializers import GLOROT, truncated
 
 if TYPE_CHECKING:
     from seedbed.tasks.ranking.config import RankingConfig
-
-_GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
 
 
 class Ranker(nnx.Module):
@@ -47,4 +45,4 @@ class Ranker(nnx.Module):
 
 
 def _layers(inputs: int, widths: Sequence[int]) -> nnx.List[Dense]:
-    return nnx.List([Dense(a, b, _GLOROT) for a, b in zip((inputs, *widths), widths, strict=False)])
+    return nnx.List([Dense(a, b, GLOROT) for a, b in zip((inputs, *widths), widths, strict=False)])

@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from seedbed.data.tables.convert import Tables
 
 _CODES = (
-    "cells as text, trimmed, with 3.0 as 3 and True as true. None is 0, and eight hex digits are "
-    "their value. Any other is the low 32 bits of m(sum of m(256 * place + byte + 1)) over its "
-    "UTF-8 bytes, where m is SplitMix64's finaliser and places count from 0."
+    "cells as text, trimmed and in NFC, with 3.0 as 3 and True as true. None is 0, and eight hex "
+    "digits are their value. Any other is the low 32 bits of m(sum of m(256 * place + byte + 1)) "
+    "over its UTF-8 bytes, where m is SplitMix64's finaliser and places count from 0."
 )
 
 

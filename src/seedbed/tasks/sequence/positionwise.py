@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from seedbed.nn import Mode, VarianceScaling, dropout
-
-GLOROT = VarianceScaling(scale=1, fan="average", distribution="uniform")
+from seedbed.nn import Mode, dropout
+from seedbed.nn.initializers import GLOROT as GLOROT
 
 Sequences = Float[Array, "batch length width"]
 Positions = Int[Array, " length"]

@@ -38,7 +38,8 @@ def _verify(content: bytes, model: Served) -> None:
         ours = expected[name].astype(np.float64)
         if not np.isfinite(ours).all():
             raise RunError(f"The model's {name} are not finite. Export an earlier --step.")
-        error = np.abs(found - ours).max() / max(np.abs(ours).max(), 1)
+        rounding = found.dtype == np.uint8  # A mask's byte may fall on either side.
+        error = max(np.abs(found - ours).max() - rounding, 0) / max(np.abs(ours).max(), 1)
         if not error <= _TOLERANCE:
             raise RunError(
                 f"onnxruntime's {name} differ from the run's by {error:.1e}, so nothing was "

@@ -148,10 +148,11 @@ def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
     """Of whole rows: an axis is either indexed, or taken in full."""
     numbers, sizes = equation.params["dimension_numbers"], equation.params["slice_sizes"]
     shape, (*places, _) = (each.aval.shape for each in equation.invars)
-    shared, indexed = numbers.operand_batching_dims, numbers.start_index_map
+    shared, starts = numbers.operand_batching_dims, numbers.start_index_map
+    indexed = [axis for axis in starts if sizes[axis] == 1]  # A full axis can only start at 0.
     whole = _others(len(shape), *shared, *indexed)
-    is_plain = all(sizes[n] == 1 for n in indexed) and all(sizes[n] == shape[n] for n in whole)
-    _require(is_plain, "a gather of windows")
+    _require(bool(indexed) and all(sizes[n] == shape[n] for n in whole), "a gather of windows")
+    indices = graph("Gather", indices, integers([*map(starts.index, indexed)]), axis=-1)
     order = [*(first := numbers.start_indices_batching_dims), *_others(len(places), *first)]
     indices = graph.transpose(indices, [*order, len(order)])
     within = graph("Max", graph("Min", indices, graph.sizes([shape[n] - 1 for n in indexed])), 0)
@@ -174,6 +175,17 @@ def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
     return graph.transpose(
         y, np.argsort([*(free[n] for n in order), *numbers.offset_dims]).tolist()
     )
+
+
+def _round(graph: Graph, equation: Any, x: Value) -> Value:
+    is_to_even = equation.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN
+    _require(is_to_even, "rounding away from zero")
+    return graph("Round", x)
+
+
+def _reverse(graph: Graph, equation: Any, x: Value) -> Value:
+    ones = np.ones_like(axes := integers(equation.params["dimensions"]))
+    return graph("Slice", x, -ones, np.iinfo(np.int64).min * ones, axes, -ones)
 
 
 def _split(graph: Graph, equation: Any, x: Value) -> list[str]:
@@ -224,6 +236,13 @@ RULES: dict[str, Rule] = {
     "split": _split,
     "squeeze": _reshape,
     "stack": _stack,
+    "argmax": lambda g, e, x: g("ArgMax", x, axis=e.params["axes"][0], keepdims=0),
+    "top_k": lambda g, e, x: g.several(
+        2, "TopK", x, [e.params["k"]], axis=e.params.get("axis", -1)
+    ),
+    "tile": lambda g, e, x: g("Tile", x, integers(e.params["reps"])),
+    "rev": _reverse,
+    "round": _round,
     "clamp": lambda g, e, low, x, high: g("Min", g("Max", x, low), high),
     "concatenate": lambda g, e, *inputs: g("Concat", *inputs, axis=e.params["dimension"]),
     "convert_element_type": lambda g, e, x: g.cast(x, carried_as(_result(e).dtype)),
@@ -235,6 +254,7 @@ RULES: dict[str, Rule] = {
     "ne": lambda g, e, a, b: g("Not", g("Equal", a, b)),
     "rem": lambda g, e, a, b: g("Mod", a, b, fmod=1),
     "rsqrt": lambda g, e, x: g("Reciprocal", g("Sqrt", x)),
+    "shift_left": lambda g, e, x, places: g("Mul", x, g("Pow", 2, places)),
     "square": lambda g, e, x: g("Mul", x, x),
     "transpose": lambda g, e, x: g.transpose(x, e.params["permutation"]),
     "unstack": lambda g, e, x: [

@@ -25,15 +25,14 @@ def translated(model: Served) -> onnx.ModelProto:
     graph = Graph(model.batch, next(iter(model.inputs)))
     inputs = [graph.cast(name, carried_as(x.dtype)) for name, x in model.inputs.items()]
     try:
-        if shared := model.inputs.keys() & model.outputs.keys():
-            raise NotImplementedError(f"an output with the name of its input {min(shared)}")
         results = _call(graph, traced, [*jax.tree.leaves(model.weights), *inputs])
     except NotImplementedError as error:
         raise UnsupportedError(
             f"This model has {error}, which Seedbed cannot write as ONNX. Use --format stablehlo."
         ) from None
     for (name, x), result in zip(model.outputs.items(), results, strict=True):
-        graph.nodes.append(helper.make_node("Identity", [graph.cast(result, x.dtype)], [name]))
+        if name not in model.inputs:  # A name has one value, so a detector's `size` is its input.
+            graph.nodes.append(helper.make_node("Identity", [graph.cast(result, x.dtype)], [name]))
     ends = _declared(model.inputs), _declared(model.outputs)
     return helper.make_model(
         helper.make_graph(graph.nodes, "model", *ends, list(graph.constants.values())),

@@ -39,6 +39,7 @@ MODELS = {
     "DLRM": TINY_DLRM,
     "DCN": TINY_DCN,
     "Reformer": ("quick_reformer", *TINY_REFORMER),
+    "Transformer": ("quick_reformer", *TINY_REFORMER, "task.model.attention=[{type: full}]"),
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": (*TINY_MASK_RCNN, "task.box_head.depth=0"),
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
@@ -86,7 +87,8 @@ def assert_gives_the_runs_outputs(call, run):
     alone = [run.predict(inputs[n : n + 1])[0] for n in range(3)]
     assert alone[0] != alone[1]
     found = call(run.prepare(inputs))
-    rows = [{k: np.asarray(x)[n] for k, x in found.items() if k != "logits"} for n in range(3)]
+    named = {"tokens" if k == "token_count" else k: x for k, x in found.items() if k != "logits"}
+    rows = [{k: np.asarray(x)[n] for k, x in named.items()} for n in range(3)]
     assert [{"index": 0} | run.network.task.describe(row) for row in rows] == within_1e_4(alone)
     return found
 
@@ -145,6 +147,10 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trained, tmp_path
         patch.setattr("seedbed.runs.export.served.MAX_BYTES", 10)
         with pytest.raises(UnsupportedError, match="Use --format safetensors"):
             trained.export(tmp_path / "m.stablehlo")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(trained.network.task), "predictions", lambda _, x, batch: {"image": x})
+        with pytest.raises(UnsupportedError, match="an input and an output named image"):
+            trained.export(tmp_path / "m.onnx")
     monkeypatch.setitem(RULES, "max", RULES["min"])
     with pytest.raises(RunError, match="differ from the run's"):
         trained.export(tmp_path / "m.onnx")

@@ -136,7 +136,9 @@ class _WithLogits(SequenceTask):
         return self._scored(logits, batch["tokens"]), logits
 
     def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
-        return super().predictions(outputs[0], batch) | {"logits": outputs[1]}
+        scores = super().predictions(outputs[0], batch)
+        scores["token_count"] = scores.pop("tokens")  # In ONNX, that name is the input's.
+        return scores | {"logits": outputs[1]}
 
 
 def _weights(batch: Batch) -> Array:

@@ -33,6 +33,11 @@ def translated(model: Served) -> onnx.ModelProto:
     for (name, x), result in zip(model.outputs.items(), results, strict=True):
         if name not in model.inputs:  # A name has one value, so a detector's `size` is its input.
             graph.nodes.append(helper.make_node("Identity", [graph.cast(result, x.dtype)], [name]))
+        elif x.shape != model.inputs[name].shape:
+            raise UnsupportedError(
+                f"The task has both an input and an output named {name}, which ONNX cannot hold. "
+                "Rename one, or use --format stablehlo."
+            )
     ends = _declared(model.inputs), _declared(model.outputs)
     return helper.make_model(
         helper.make_graph(graph.nodes, "model", *ends, list(graph.constants.values())),

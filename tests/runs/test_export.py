@@ -150,7 +150,7 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trained, tmp_path
     with monkeypatch.context() as patch:
         patch.setattr(type(trained.network.task), "predictions", lambda _, x, batch: {"image": x})
         with pytest.raises(UnsupportedError, match="an input and an output named image"):
-            trained.export(tmp_path / "m.onnx")
+            seedbed.export(trained.path, tmp_path / "m.onnx")
     monkeypatch.setitem(RULES, "max", RULES["min"])
     with pytest.raises(RunError, match="differ from the run's"):
         trained.export(tmp_path / "m.onnx")

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from seedbed.data import Batch
 from seedbed.errors import RunError
 from seedbed.runs.export.files import as_metadata
 from seedbed.runs.export.onnx.translate import translated
@@ -17,6 +18,7 @@ from seedbed.storage import Location, write_bytes
 logger = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-4
+_TIE = 1e-6
 
 
 def write_onnx(file: Location, model: Served, about: Scores) -> Location:
@@ -33,11 +35,13 @@ def _verify(content: bytes, model: Served) -> None:
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(model.predict(model.weights, inputs))
-    worst = 0.0
+    worst, tied = 0.0, _tied_detections(expected)
     for name, found in zip(expected, session.run(list(expected), inputs), strict=True):
         ours = expected[name].astype(np.float64)
         if not np.isfinite(ours).all():
             raise RunError(f"The model's {name} are not finite. Export an earlier --step.")
+        if tied is not None and name in ("boxes", "classes", "masks"):
+            found[tied] = ours[tied]
         rounding = found.dtype == np.uint8  # A mask's byte may fall on either side.
         error = max(np.abs(found - ours).max() - rounding, 0) / max(np.abs(ours).max(), 1)
         if not error <= _TOLERANCE:
@@ -47,3 +51,11 @@ def _verify(content: bytes, model: Served) -> None:
             )
         worst = max(worst, error)
     logger.info("onnxruntime agrees with the run within %.0e, on two made-up inputs.", worst)
+
+
+def _tied_detections(outputs: Batch) -> np.ndarray | None:
+    """Where rounding alone decides the order, so that only the scores can be compared."""
+    if not {"boxes", "scores"} <= outputs.keys():
+        return None
+    scores = outputs["scores"]
+    return (np.abs(scores[:, :, None] - scores[:, None]) < _TIE).sum(2) > 1

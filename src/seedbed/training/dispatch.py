@@ -23,10 +23,9 @@ _TURN = Turn(np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32), 
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 # Each operation uses all cores already, so running several at once only takes more memory.
-_TUNED: Any = {
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_cpu_prefer_vector_width": 512,
-}
+# Not under remat: with this order, recomputing saves next to no memory.
+_ONE_AT_A_TIME: Any = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_WIDE_VECTORS: Any = {"xla_cpu_prefer_vector_width": 512}
 # It compiles in half the time, and needs the same memory.
 _UNOPTIMISED_CODE: Any = {"xla_backend_optimization_level": 0}
 
@@ -51,8 +50,9 @@ class CompiledStep:
         traced = jitted.trace(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
         self.flops = in_products(traced.jaxpr.jaxpr)
         """Of one step, on all devices together."""
-        options = _TUNED if will_run else _TUNED | _UNOPTIMISED_CODE
-        options = options | _KEEP_REMAT_BARRIERS if learner.config.remat else options
+        options = _WIDE_VECTORS if will_run else _WIDE_VECTORS | _UNOPTIMISED_CODE
+        remat = learner.config.remat and learner.blueprint.has_segments
+        options = options | (_KEEP_REMAT_BARRIERS if remat else _ONE_AT_A_TIME)
         self._compiled = traced.lower().compile(options if jax.default_backend() == "cpu" else None)
         runtime.release_freed_memory()
 

@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import socket
+import time
 
 import psutil
 import pytest
@@ -100,6 +101,13 @@ def workers_of(process):
     )
 
 
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
     command, unbroken = pair
     command = (*command, "--processes", 2, "--out", tmp_path)
@@ -123,7 +131,10 @@ def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
         workers = workers_of(process)
         process.kill()
         process.communicate(timeout=30)  # The pipes close only when the workers are gone too.
-    assert all(not x.is_running() or x.status() == psutil.STATUS_ZOMBIE for x in workers)
+    deadline = time.monotonic() + 30  # A dying process closes its pipes a moment before it ends.
+    while any(map(is_alive, workers)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
     assert status(tmp_path)["state"] == "running"
     assert run_cli(*command).returncode == 0
     assert outcome(tmp_path) == unbroken

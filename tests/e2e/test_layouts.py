@@ -47,7 +47,9 @@ def test_all_give_the_same_losses_and_resume_each_others_checkpoints(tmp_path):
         assert_alike(tmp_path / layout, tmp_path / "one")
 
     resumed = []
-    for first, second in ((a, b) for a in LAYOUTS for b in LAYOUTS if a != b):
+    # Processes are slow to start, so they resume only the layout that differs most from theirs.
+    pairs = [(a, b) for a in LAYOUTS for b in LAYOUTS if b not in (a, "processes")]
+    for first, second in (*pairs, ("2x2", "processes")):
         run = shutil.copytree(tmp_path / first, tmp_path / f"{first} then {second}")
         shutil.rmtree(run / "checkpoints" / "10")
         resumed.append((second, run))

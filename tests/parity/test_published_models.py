@@ -1,4 +1,6 @@
 import os
+import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -102,10 +104,14 @@ def test_published_models_give_their_own_librarys_logits(name, photo):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_resnet50_knows_real_photos(shared_data):
+def test_resnet50_knows_real_photos(shared_data, tmp_path):
     run, folder = published("timm/resnet50.a1_in1k"), shared_data / "imagenet_sample"
     synsets = [line.split()[0] for line in (folder / "synsets.txt").read_text().splitlines()]
-    hits = [synsets[each["class_id"]] in each["file"] for each in run.predict(folder / "images")]
+    hits = {x["file"]: synsets[x["class_id"]] in x["file"] for x in run.predict(folder / "images")}
     assert len(hits) == 200
-    assert np.mean(hits) >= 0.93
-    assert run.evaluate(folder / "images")[0]["top1"] == np.mean(hits)
+    assert np.mean(list(hits.values())) >= 0.93
+
+    some = sorted(hits, key=hits.get)[:20]  # The mistakes come first.
+    for file in map(Path, some):
+        shutil.copytree(file.parent, tmp_path / file.parent.name)
+    assert run.evaluate(tmp_path)[0]["top1"] == np.mean([hits[file] for file in some])

@@ -44,10 +44,8 @@ MODELS = {
     "Mask R-CNN": (*TINY_MASK_RCNN, "task.box_head.depth=0"),
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
 }
-_QUICK = ("ResNet", "DCN")
-EVERY = [
-    pytest.param(x, marks=pytest.mark.smoke if x in _QUICK else pytest.mark.slow) for x in MODELS
-]
+_QUICK = {"ResNet": pytest.mark.smoke, "DCN": ()}
+EVERY = [pytest.param(x, marks=_QUICK.get(x, pytest.mark.slow)) for x in MODELS]
 
 
 def untrained(name, folder):

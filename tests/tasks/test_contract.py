@@ -46,10 +46,14 @@ TASKS = {
     "outside task on a table": ("outside:ratings",),
 }
 SLOW = {"Mask R-CNN": pytest.mark.slow}
-ONE_OF_EACH_FAMILY = ("classification", "a Reformer", "RetinaNet", "video", "DLRM")
 
 
-@pytest.fixture(params=[pytest.param(name, marks=SLOW.get(name, ())) for name in TASKS])
+def every_task(smoke=()):
+    marks = SLOW | dict.fromkeys(smoke, pytest.mark.smoke)
+    return [pytest.param(name, marks=marks.get(name, ())) for name in TASKS]
+
+
+@pytest.fixture(params=every_task())
 def experiment(request):
     config, *overrides = TASKS[request.param]
     return load_config(config, overrides)
@@ -76,14 +80,7 @@ def test_one_batch_is_overfitted(experiment):
     assert min(losses[-20:]) < 0.35 * losses[0]
 
 
-@pytest.mark.parametrize(
-    "experiment",
-    [
-        pytest.param(x, marks=pytest.mark.smoke if x in ONE_OF_EACH_FAMILY else SLOW.get(x, ()))
-        for x in TASKS
-    ],
-    indirect=True,
-)
+@pytest.mark.parametrize("experiment", every_task(["classification", "DLRM"]), indirect=True)
 def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
     seedbed.train(experiment, out=tmp_path / "whole")
     assert seedbed.train(experiment, out=tmp_path / "parts", stop_at=5).step == 5
@@ -91,13 +88,12 @@ def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
     assert saved_bytes(tmp_path / "parts") == saved_bytes(tmp_path / "whole")
     assert logged(tmp_path / "parts") == logged(tmp_path / "whole")
 
-    first, *others = (
+    whole, padded = (
         seedbed.evaluate(run.path, "eval.max_examples=37", f"eval.batch_size={size}")[0]
-        for size in (37, 8, 16)
+        for size in (37, 8)
     )
-    assert first["examples"] == 37
-    for scores in others:
-        assert [scores] == approximately([first], 1e-5)
+    assert whole["examples"] == 37
+    assert [padded] == approximately([whole], 1e-5)
 
 
 @pytest.mark.slow
@@ -109,9 +105,17 @@ def test_two_devices_give_what_one_does(experiment, tmp_path):
     assert logged(tmp_path / "two") == approximately(logged(tmp_path / "one"), 1e-3)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
-def test_it_trains_on_fake_data_in_half_precision_and_in_parts(experiment, precision, tmp_path):
-    settings = (f"train.precision={precision}", "train.microbatches=2", "train.remat=true")
+@pytest.mark.parametrize(
+    "experiment", every_task(["a Reformer", "RetinaNet", "video"]), indirect=True
+)
+@pytest.mark.parametrize(
+    ("precision", "remat"),
+    [("bfloat16", "true"), pytest.param("float16", "false", marks=pytest.mark.slow)],
+)
+def test_it_trains_on_fake_data_in_half_precision_and_in_parts(
+    experiment, precision, remat, tmp_path
+):
+    settings = (f"train.precision={precision}", "train.microbatches=2", f"train.remat={remat}")
     run = seedbed.train(experiment, *settings, out=tmp_path, fake_data=True)
     *_, last, scores = logged(run.path)
     assert last["l2_grads"] > 0

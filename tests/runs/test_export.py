@@ -48,9 +48,9 @@ _QUICK = {"ResNet": pytest.mark.smoke, "DCN": ()}
 EVERY = [pytest.param(x, marks=_QUICK.get(x, pytest.mark.slow)) for x in MODELS]
 
 
-def untrained(name, folder):
+def untrained(name, folder, *overrides):
     """With weights far enough from their start for every part to matter."""
-    config = fill_in_from_data(*resolve(MODELS[name][0], MODELS[name][1:], None))
+    config = fill_in_from_data(*resolve(MODELS[name][0], (*MODELS[name][1:], *overrides), None))
     params, buffers = Blueprint(config.task.build().build_model).initial(0)
     rng = np.random.default_rng(1)
     arrays = {k: np.asarray(x) + np.float32(rng.normal(0, 0.1, x.shape)) for k, x in params.items()}
@@ -120,6 +120,12 @@ def test_exports_give_the_runs_outputs(name, tmp_path):
         lambda x: dict(zip(names, session.run(names, x), strict=True)), run
     )
     assert json.loads(session.get_modelmeta().custom_metadata_map["inputs"]) == about["inputs"]
+
+
+@pytest.mark.slow
+def test_a_detector_that_finds_nothing_is_not_called_verified(tmp_path, caplog):
+    untrained("YOLO", tmp_path, "task.detections.min_score=0.99").export(tmp_path / "m.onnx")
+    assert ("were not compared" in caplog.text, "agrees" in caplog.text) == (True, False)
 
 
 def test_a_safetensors_export_stands_in_for_its_run(trained, colours, tmp_path):

@@ -50,7 +50,13 @@ def _verify(content: bytes, model: Served) -> None:
                 "written. Use --format stablehlo."
             )
         worst = max(worst, error)
-    logger.info("onnxruntime agrees with the run within %.0e, on two made-up inputs.", worst)
+    if tied is not None and tied.all():
+        logger.warning(
+            "The model found nothing distinct in two made-up images, so onnxruntime's boxes "
+            "were not compared with the run's. Compare them on one of yours."
+        )
+    else:
+        logger.info("onnxruntime agrees with the run within %.0e, on two made-up inputs.", worst)
 
 
 def _tied_detections(outputs: Batch) -> np.ndarray | None:

@@ -130,7 +130,7 @@ def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
         wait_until(lambda: status(tmp_path)["state"] == "running", process)
         workers = workers_of(process)
         process.kill()
-        process.communicate(timeout=30)  # The pipes close only when the workers are gone too.
+        process.communicate(timeout=30)  # The workers hold these pipes too.
     deadline = time.monotonic() + 30  # A dying process closes its pipes a moment before it ends.
     while any(map(is_alive, workers)):
         assert time.monotonic() < deadline

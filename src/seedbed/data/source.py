@@ -1,6 +1,7 @@
 """What every data source provides: records by index, in an order that never changes."""
 
 import abc
+import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,8 @@ import numpy as np
 import pydantic
 
 from seedbed.config import Choice
+from seedbed.data.digests import digest_of, file_digests, label_digests
+from seedbed.data.groups import groups_by_pattern
 from seedbed.errors import DataError
 
 Record = dict[str, Any]
@@ -123,7 +126,10 @@ class Source(abc.ABC):
         return None
 
     def parted(self, share: float) -> "tuple[Source, Source] | None":
-        """Likewise for `data.holdout`: the rest, and the part that is held out."""
+        """Returns the training and held-out parts of a run that did not store its holdout.
+
+        Only a source that did not choose them by `key` overrides this.
+        """
         return None
 
     def key(self, index: int) -> str:
@@ -145,6 +151,59 @@ class Source(abc.ABC):
             label = "" if self.labels is None else self.labels[index]
             digest.update(f"{self.key(index)}\0{label}\0".encode(errors="surrogatepass"))
         return digest.hexdigest()
+
+    def digests(self) -> np.ndarray | None:
+        """Returns a 64-bit hash of each record's input, without its label, name or position.
+
+        By default the records' files are hashed, through a cache. None means that the hashes can
+        only be had by decoding every record. It is called several times, so keep the result.
+        """
+        return self._file_digests
+
+    @functools.cached_property
+    def _file_digests(self) -> np.ndarray | None:
+        if not len(self) or self.file(0) is None:
+            return None
+        return file_digests([self.file(index) or "" for index in range(len(self))])
+
+    def target_digests(self) -> np.ndarray:
+        """Returns a 64-bit hash of all that training reads from each record beside its input."""
+        return np.zeros(len(self), np.uint64) if self.labels is None else label_digests(self.labels)
+
+    def content_fingerprint(self) -> str | None:
+        """Returns a hash of all inputs and targets in order, or None if `digests` gives none."""
+        if (digests := self.digests()) is None:
+            return None
+        return f"{digest_of(digests.tobytes(), self.target_digests().tobytes()):016x}"
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        """Returns a number for each record. Equal numbers stay on one side of a holdout.
+
+        `by` is `data.group_by`. Without it, a source gives the groups that are evident, such as
+        the clips of one recording, or None if it sees none.
+        """
+        if by is None:
+            return None
+        return groups_by_pattern(by, [self.key(index) for index in range(len(self))])
+
+    def times(self) -> np.ndarray | None:
+        """Returns the time of each record's event, if a holdout should take the latest ones."""
+        return None
+
+    def units(self) -> "Source":
+        """Returns the source whose records are held out whole, which is usually this one.
+
+        A text has other units than its windows, since one edit shifts all the windows after it.
+        """
+        return self
+
+    def keeping(self, units: np.ndarray) -> "Source":
+        """Returns the part of this source that a boolean mask over its `units` selects."""
+        return Subset(self, np.flatnonzero(units))
+
+    def records_touching(self, units: np.ndarray) -> np.ndarray:
+        """Turns a boolean mask over the `units` into one over the records that draw on them."""
+        return units
 
 
 class SourceConfig(Choice):
@@ -214,6 +273,13 @@ class Subset(Source):
 
     def file(self, index: int) -> str | None:
         return self._source.file(int(self._indices[index]))
+
+    def digests(self) -> np.ndarray | None:
+        digests = self._source.digests()
+        return None if digests is None else digests[self._indices]
+
+    def target_digests(self) -> np.ndarray:
+        return self._source.target_digests()[self._indices]
 
 
 def split_named(name: str) -> str | None:

@@ -1,0 +1,170 @@
+"""64-bit hashes of content, and the cache that saves reading every file at every start."""
+
+import contextlib
+import hashlib
+import io
+import logging
+import os
+import stat
+import time
+import zipfile
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from seedbed.cache import cache_folder
+from seedbed.storage import write_bytes
+
+logger = logging.getLogger(__name__)
+
+_ENTRY = np.dtype([("path", "<u8"), ("stamp", "<u8"), ("digest", "<u8")])
+_SETTLING_NANOSECONDS = 2 * 10**9
+_READ_BYTES = 2**20
+_FILES_PER_TASK = 256
+_THREADS = 8
+_FILES_WORTH_A_MESSAGE = 20_000
+
+
+def digest_of(*parts: bytes | memoryview) -> int:
+    """Returns the 64-bit hash of the parts joined together, as a file of them would have."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part)
+    return int.from_bytes(hasher.digest()[:8], "little")
+
+
+def label_digests(labels: Sequence[Hashable]) -> np.ndarray:
+    """Returns a hash of each label, which is a name or a tuple of names."""
+    by_label = {label: digest_of(ascii(label).encode()) for label in set(labels)}
+    return np.fromiter(map(by_label.__getitem__, labels), np.uint64, len(labels))
+
+
+def stamp(path: str | Path) -> str | None:
+    """Returns text that changes whenever the file does, for use in a cache's key.
+
+    It has the time of the last status change, which no program can set back as it can the time of
+    modification. A file that changed a moment ago gives None and must not be cached: file systems
+    keep coarse times, so a second change could leave the same ones.
+    """
+    return _stamp(os.stat(path), time.time_ns())
+
+
+def file_digests(paths: Sequence[str]) -> np.ndarray:
+    """Returns the hash of each file's bytes. Only files that are new or have changed are read.
+
+    A file that cannot be read is hashed by its name, and is reported when it is decoded.
+    """
+    entries = np.zeros(len(paths), _ENTRY)
+    if not paths:
+        return entries["digest"]
+    entries["path"] = _text_digests(iter(paths), len(paths))
+    entries["stamp"] = _text_digests(_stamps(paths), len(paths))
+    is_cacheable = entries["stamp"] != _text_digests(iter([""]), 1)
+
+    with _locked_cache(os.path.dirname(os.path.commonprefix([min(paths), max(paths)]))) as cache:
+        known = _read_cache(cache)
+        is_done = np.zeros(len(paths), bool)
+        if len(known):
+            found = known[np.searchsorted(known["path"], entries["path"]).clip(max=len(known) - 1)]
+            is_done = (found["path"] == entries["path"]) & (found["stamp"] == entries["stamp"])
+            entries["digest"] = found["digest"]
+        pending = np.flatnonzero(~is_done)
+        try:
+            for indices, digests in _hashed(paths, pending):
+                entries["digest"][indices] = [digest or 0 for digest in digests]
+                is_done[indices] = [digest is not None for digest in digests]
+        finally:  # An interrupted first pass keeps its work.
+            _add_to_cache(cache, known, entries[pending[(is_done & is_cacheable)[pending]]])
+    for index in np.flatnonzero(~is_done):
+        entries["digest"][index] = digest_of(os.fsencode(os.path.basename(paths[index])))
+    return np.ascontiguousarray(entries["digest"])
+
+
+def _stamp(status: os.stat_result, now: int) -> str | None:
+    if abs(now - status.st_ctime_ns) < _SETTLING_NANOSECONDS:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _stamps(paths: Sequence[str]) -> Iterator[str]:
+    now = time.time_ns()
+    for path in paths:
+        try:
+            yield _stamp(os.stat(path), now) or ""
+        except (OSError, ValueError):
+            yield ""
+
+
+def _text_digests(texts: Iterator[str], count: int) -> np.ndarray:
+    hashes = (hashlib.blake2b(x.encode(errors="surrogatepass"), digest_size=8) for x in texts)
+    return np.frombuffer(b"".join(each.digest() for each in hashes), "<u8", count)
+
+
+def _hashed(
+    paths: Sequence[str], pending: np.ndarray
+) -> Iterator[tuple[np.ndarray, list[int | None]]]:
+    if len(pending) >= _FILES_WORTH_A_MESSAGE:
+        logger.info("Hashing %s files. Later starts use the cache.", f"{len(pending):,}")
+    size = min(_FILES_PER_TASK, len(pending) // _THREADS + 1)
+    tasks = [pending[start : start + size] for start in range(0, len(pending), size)]
+    pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))
+    try:
+        results = pool.map(lambda task: [_file_digest(paths[index]) for index in task], tasks)
+        yield from zip(tasks, results, strict=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _file_digest(path: str) -> int | None:
+    hasher = hashlib.sha256()
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # A pipe or a device might never end.
+            return None
+        with open(path, "rb", buffering=0) as file:
+            while content := file.read(_READ_BYTES):
+                hasher.update(content)
+    except (OSError, ValueError):
+        return None
+    return int.from_bytes(hasher.digest()[:8], "little")
+
+
+@contextlib.contextmanager
+def _locked_cache(folder: str) -> Iterator[Path | None]:
+    """Yields the cache file for the files under `folder`, or None if there can be no cache.
+
+    The lock lets the processes of one run hash the files once between them.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            cache = cache_folder("digests") / f"{digest_of(os.fsencode(folder)):016x}.zip"
+            stack.enter_context(filelock.FileLock(cache.with_suffix(".lock")))
+        except OSError:
+            yield None
+        else:
+            yield cache
+
+
+def _read_cache(cache: Path | None) -> np.ndarray:
+    """Returns the entries sorted by path. The archive's checksum exposes a damaged cache."""
+    if cache:
+        with (
+            contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+            zipfile.ZipFile(cache) as archive,
+        ):
+            return np.frombuffer(archive.read("entries"), _ENTRY)
+    return np.zeros(0, _ENTRY)
+
+
+def _add_to_cache(cache: Path | None, known: np.ndarray, fresh: np.ndarray) -> None:
+    if not cache or not len(fresh):
+        return
+    entries = np.concatenate([fresh, known])
+    _, newest = np.unique(entries["path"], return_index=True)
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("entries", entries[newest].tobytes())
+    with contextlib.suppress(OSError):
+        write_bytes(cache, content.getvalue())

@@ -1,0 +1,64 @@
+"""Finds the records that belong together, and must stay on one side of a holdout."""
+
+import collections
+import os
+import re
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+from seedbed.errors import ConfigError, some_of
+
+
+def numbered(names: Iterable[Hashable | None]) -> np.ndarray:
+    """Gives equal names equal numbers. Each None gets a number of its own."""
+    first: dict[Hashable, int] = {}
+    numbers = (n if name is None else first.setdefault(name, n) for n, name in enumerate(names))
+    return np.fromiter(numbers, np.int64)
+
+
+def groups_by_pattern(pattern: str, names: Sequence[str]) -> np.ndarray:
+    """Groups names by what the pattern's parentheses capture, or else by its whole match."""
+    try:
+        search = re.compile(pattern).search
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ConfigError(
+            f"data.group_by: {pattern} is neither a column nor a regular expression ({error}). "
+            r"Write one such as 'patient(\d+)'."
+        ) from None
+    matches = [search(name) for name in names]
+    if missed := [name for name, match in zip(names, matches, strict=True) if not match]:
+        raise ConfigError(
+            f"data.group_by: {pattern} is no column of the data, and as a pattern it does not "
+            f"match {some_of(missed, 3)}. It must match the name of every training example."
+        )
+    return numbered(match.groups() or match[0] for match in matches if match)
+
+
+def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.ndarray | None:
+    """Groups the files that lie in one sub-folder of their class, as a video's frames do.
+
+    A folder that holds several classes is storage and no group, as is a layout that every class
+    repeats, such as CLASS/images/. Returns None if there is no group.
+    """
+    parents = [file.rpartition(os.sep)[0] for file in files]
+    parents_by_label = collections.defaultdict(list)
+    for parent, label in set(zip(parents, labels, strict=True)):
+        parents_by_label[label].append(parent.split(os.sep))
+    roots = {label: os.path.commonprefix(each) for label, each in parents_by_label.items()}
+    last_names = collections.Counter(root[-1] for root in roots.values() if root)
+
+    group_by_place: dict[tuple[str, Hashable], str] = {}
+    for label, root in roots.items():
+        is_one_recording = label in root[:-1] and last_names[root[-1]] == 1 and root[-1] != label
+        depth = len(root) if is_one_recording else len(root) + 1
+        for parts in parents_by_label[label]:
+            if len(parts) >= depth and any(parts):
+                group_by_place[os.sep.join(parts), label] = os.sep.join(parts[:depth])
+    classes_in = collections.Counter(
+        group for group, _ in {(group, label) for (_, label), group in group_by_place.items()}
+    )
+    group_by_place = {place: x for place, x in group_by_place.items() if classes_in[x] == 1}
+    if not group_by_place:
+        return None
+    return numbered(map(group_by_place.get, zip(parents, labels, strict=True)))

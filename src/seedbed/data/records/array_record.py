@@ -13,7 +13,7 @@ from seedbed.errors import DataError, UnreadableRecordError
 class ArrayRecordFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        reader, lock = _open(path, path.stat().st_mtime_ns)
+        reader, lock = _open(path, _version(path))
         with lock:
             if not reader.ok():
                 raise DataError(f"{path}: is cut short, or not an ArrayRecord file. Restore it.")
@@ -27,7 +27,7 @@ class ArrayRecordFile:
 
     def read(self, index: int) -> bytes:
         try:
-            reader, lock = _open(self.path, self.path.stat().st_mtime_ns)
+            reader, lock = _open(self.path, _version(self.path))
             with lock:
                 return reader.read([index])[0]
         except (RuntimeError, OSError) as error:
@@ -35,8 +35,13 @@ class ArrayRecordFile:
             raise UnreadableRecordError(f"cannot be read: {str(error)[:120]}") from error
 
 
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @functools.lru_cache(maxsize=256)  # Each holds a file descriptor.
-def _open(path: Path, version: int) -> tuple[Any, threading.Lock]:
+def _open(path: Path, version: tuple[int, ...]) -> tuple[Any, threading.Lock]:
     try:
         from array_record.python.array_record_module import ArrayRecordReader
     except ImportError:

@@ -1,9 +1,10 @@
-"""What is worked out from a record file once, and kept outside the data's folder."""
+"""What is worked out from a data file once, and kept outside the data's folder."""
 
 import contextlib
+import hashlib
+import io
 import os
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
@@ -11,16 +12,39 @@ from typing import IO
 import numpy as np
 
 from seedbed.cache import cache_folder
+from seedbed.data.digests import stamp
 from seedbed.seeding import stable_hash
 
 Columns = dict[str, np.ndarray]
 
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-def cache_file(source: Path, *purpose: str) -> Path:
-    """Its name changes when the source is replaced or written to."""
-    facts = source.stat()
-    name = stable_hash(str(source.resolve()), facts.st_size, facts.st_mtime_ns, *purpose)
-    return cache_folder("records") / f"{name:032x}"
+
+def cached(source: Path, purpose: tuple[str, ...], make: Callable[[], Columns]) -> Columns:
+    """Returns what `make` returns, which is called again only once `source` has changed.
+
+    A file has one entry for each purpose, so edits leave no stale entries behind. An entry that
+    is damaged, or cannot be written, costs only time.
+    """
+    try:
+        version = stamp(source)
+        entry = cache_folder("records") / f"{stable_hash(str(source.resolve()), *purpose):032x}"
+    except OSError:
+        return make()
+    if version is None:
+        return make()
+
+    with contextlib.suppress(OSError), entry.open("rb") as file:
+        checksum, archive = file.read(_CHECKSUM_BYTES), file.read()
+        if checksum == _checksum(version, archive):
+            return dict(np.load(io.BytesIO(archive), allow_pickle=False))
+
+    columns, buffer = make(), io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **columns)
+    with contextlib.suppress(OSError), creating(entry) as target:
+        target.write(_checksum(version, buffer.getbuffer()))
+        target.write(buffer.getbuffer())
+    return columns
 
 
 @contextlib.contextmanager
@@ -37,14 +61,8 @@ def creating(target: Path) -> Iterator[IO[bytes]]:
         Path(partial).unlink(missing_ok=True)
 
 
-def cached(source: Path, purpose: tuple[str, ...], make: Callable[[], Columns]) -> Columns:
-    """A cache that is damaged, or cannot be written, costs only time."""
-    with (
-        contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile),
-        cache_file(source, *purpose).open("rb") as file,
-    ):
-        return dict(np.load(file, allow_pickle=False))
-    columns = make()
-    with contextlib.suppress(OSError), creating(cache_file(source, *purpose)) as target:
-        np.savez(target, allow_pickle=False, **columns)
-    return columns
+def _checksum(version: str, archive: bytes | memoryview) -> bytes:
+    """It covers the source's stamp, so one comparison exposes both stale and damaged entries."""
+    hasher = hashlib.sha256(version.encode())
+    hasher.update(archive)
+    return hasher.digest()

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
+from seedbed.data.digests import digest_of
 from seedbed.data.listing import files_matching, visible_entries
 from seedbed.data.records.example import Features, parse_example
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
@@ -104,6 +105,11 @@ def first_example(file: RecordFile) -> Features:
         except UnreadableRecordError:
             continue
     return {}
+
+
+def unreadable_digest(file: RecordFile, index: int) -> int:
+    """Returns a digest for a record without content, so that no two such count as duplicates."""
+    return digest_of(os.fsencode(f"{file.path.name}:{index}"))
 
 
 def require_key(file: RecordFile, key: str, setting: str) -> None:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seedbed.data import findings
+from seedbed.data.digests import digest_of
 from seedbed.data.images import read_image
 from seedbed.data.records.cached import Columns, cached
-from seedbed.data.records.example import Features, parse_example
-from seedbed.data.records.files import Concatenation, RecordFile, require_key
+from seedbed.data.records.example import Features, parse_example, parse_sequences
+from seedbed.data.records.files import Concatenation, RecordFile, require_key, unreadable_digest
 from seedbed.data.source import Label, Record, Source
 from seedbed.errors import DataError, UnreadableRecordError
 
@@ -28,17 +29,19 @@ class Keys(NamedTuple):
     """None where the pixels are not among the features."""
     label: str
     name: str | None = None
+    frames: str | None = None
+    """The list of encoded frames, where the records are videos."""
 
 
 class Shards(Concatenation):
-    """Several files as one sequence, with the labels that each record stores."""
+    """Several files as one sequence, with each record's labels and the hash of its input."""
 
     def __init__(self, files: Sequence[RecordFile], keys: Keys) -> None:
         super().__init__(files)
         self.keys = keys
         scanned, reported = [], time.monotonic()
         for number, file in enumerate(files, 1):
-            purpose = ("labels", *map(str, keys), str(len(file)))
+            purpose = ("labels and digests", *map(str, keys), str(len(file)))
             scanned.append(cached(file.path, purpose, functools.partial(_scan, file, keys)))
             if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 logger.info("Indexing, once: file %d of %d, %s", number, len(files), file.path.name)
@@ -47,6 +50,8 @@ class Shards(Concatenation):
         """Of all the records, one after another."""
         self.counts = np.concatenate([each["counts"] for each in scanned])
         """How many of them each record has, or -1 if it is unreadable."""
+        self.digests = np.concatenate([each["digests"] for each in scanned])
+        """The hash of each record's encoded image or frames."""
         self.named: set[tuple[int, str]] = {
             pair
             for each in scanned
@@ -112,6 +117,9 @@ class LabelledImages(Source):
     def place(self, index: int) -> str:
         return self._shards.place(int(self._rows[index]))
 
+    def digests(self) -> np.ndarray:
+        return self._shards.digests[self._rows]
+
 
 class UnlabelledImages(Source):
     def __init__(self, records: Concatenation, key: str, rows: np.ndarray) -> None:
@@ -132,18 +140,52 @@ class UnlabelledImages(Source):
     def place(self, index: int) -> str:
         return self._records.place(int(self._rows[index]))
 
+    def digests(self) -> np.ndarray:
+        return self._digests
 
-def _scan(file: RecordFile, keys: Keys) -> Columns:
-    for setting, key in zip(keys._fields, keys, strict=True):
-        if key is not None:
-            require_key(file, key, f"{setting}_key")
-    labels, counts, named = [], np.full(len(file), _UNREADABLE, np.int32), set()
+    @functools.cached_property
+    def _digests(self) -> np.ndarray:
+        scanned = [
+            cached(
+                file.path,
+                ("digests", self._key, str(len(file))),
+                functools.partial(_scan_images, file, self._key),
+            )
+            for file in self._records.files
+        ]
+        return np.concatenate([each["digests"] for each in scanned])[self._rows]
+
+
+def frames_digest(frames: Sequence[int] | np.ndarray) -> int:
+    """Returns the hash of a video from the hashes of its encoded frames, in order."""
+    return digest_of(np.asarray(frames, "<u8").tobytes())
+
+
+def _scan_images(file: RecordFile, key: str) -> Columns:
+    digests = np.zeros(len(file), np.uint64)
     with file.reading() as read:
         for index in range(len(file)):
             try:
-                features = parse_example(read(index))
-                own = _image_and_labels(features, keys)[1]
+                digests[index] = digest_of(_image(parse_example(read(index)), key))
             except UnreadableRecordError:
+                digests[index] = unreadable_digest(file, index)
+    return {"digests": digests}
+
+
+def _scan(file: RecordFile, keys: Keys) -> Columns:
+    for setting, key in (("image", keys.image), ("label", keys.label), ("name", keys.name)):
+        if key is not None:
+            require_key(file, key, f"{setting}_key")
+    labels, counts, named = [], np.full(len(file), _UNREADABLE, np.int32), set()
+    digests = np.zeros(len(file), np.uint64)
+    with file.reading() as read:
+        for index in range(len(file)):
+            try:
+                features = parse_example(payload := read(index))
+                image, own = _image_and_labels(features, keys)
+                digests[index] = _input_digest(payload, image, keys)
+            except UnreadableRecordError:
+                digests[index] = unreadable_digest(file, index)
                 continue
             labels += own
             counts[index] = len(own)
@@ -153,9 +195,17 @@ def _scan(file: RecordFile, keys: Keys) -> Columns:
     return {
         "labels": np.array(labels, np.int64),
         "counts": counts,
+        "digests": digests,
         "named_labels": np.array([label for label, _ in named], np.int64),
         "names": np.array([name for _, name in named], str),
     }
+
+
+def _input_digest(payload: bytes, image: bytes, keys: Keys) -> int:
+    if keys.frames is None:
+        return digest_of(image)
+    frames = parse_sequences(payload).get(keys.frames, [])
+    return frames_digest([digest_of(frame) for frame in frames])
 
 
 def _image_and_labels(features: Features, keys: Keys) -> tuple[bytes, list[int]]:

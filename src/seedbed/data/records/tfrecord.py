@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import gzip
+import hashlib
 import mmap
 import re
 import struct
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +15,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from seedbed.data.records.cached import cache_file, cached, creating
+from seedbed.cache import cache_folder
+from seedbed.data.digests import file_digests
+from seedbed.data.records.cached import Columns, cached
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.protos import checksum
 
@@ -118,16 +122,43 @@ def _is_gzip(path: Path) -> bool:
 
 
 def _unpacked(path: Path) -> Path:
-    """gzip has no random access."""
-    copy = cache_file(path, "unpacked")
-    if copy.exists():
-        return copy
-    with creating(copy) as target, gzip.open(path) as source:
-        try:
-            while chunk := source.read1(2**20):
-                if not target.tell() and len(chunk) >= _HEADER.size and not is_tfrecord(path):
-                    raise DataError(f"{path}: is not a TFRecord file. Leave it out of the pattern.")
+    """Returns a plain copy in the cache, since gzip has no random access."""
+    try:
+        folder = cache_folder("records")
+        digest = int(cached(path, ("unpacked",), lambda: _unpack(path, folder))["digest"])
+        if file_digests([str(_copy_in(folder, digest))])[0] != digest:  # Deleted or damaged.
+            digest = int(_unpack(path, folder)["digest"])
+    except OSError as error:
+        raise DataError(
+            f"{path}: cannot be unpacked into the cache: {error.strerror}. Set XDG_CACHE_HOME to "
+            "a folder with room, or unpack the file with gunzip."
+        ) from error
+    return _copy_in(folder, digest)
+
+
+def _copy_in(folder: Path, digest: int) -> Path:
+    """A copy is named by its content, so an edit never changes it under a run that reads it."""
+    return folder / f"{digest:016x}.tfrecord"
+
+
+def _unpack(path: Path, folder: Path) -> Columns:
+    with tempfile.TemporaryDirectory(dir=folder, suffix=".partial") as scratch:
+        partial, hasher = Path(scratch, "copy"), hashlib.sha256()
+        with partial.open("wb") as target:
+            for chunk in _decompressed(path):
+                hasher.update(chunk)
                 target.write(chunk)
+        digest = int.from_bytes(hasher.digest()[:8], "little")  # As `file_digests` gives it.
+        partial.replace(_copy_in(folder, digest))
+    return {"digest": np.array(digest, np.uint64)}
+
+
+def _decompressed(path: Path) -> Iterator[bytes]:
+    with gzip.open(path) as source:
+        try:
+            if len(source.peek(_HEADER.size)) >= _HEADER.size and not is_tfrecord(path):
+                raise DataError(f"{path}: is not a TFRecord file. Leave it out of the pattern.")
+            while chunk := source.read1(2**20):
+                yield chunk
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            target.write(b"\0")  # So that the loss shows, even if it falls between two records.
-    return copy
+            yield b"\0"  # So that the loss shows, even if it falls between two records.

@@ -21,7 +21,8 @@ class VideoRecords(SourceConfig):
     )
 
     def open(self) -> Source:
-        shards = Shards(open_record_files(self.files), Keys(None, self.label_key))
+        keys = Keys(None, self.label_key, frames=self.frames_key)
+        shards = Shards(open_record_files(self.files), keys)
         with contextlib.suppress(UnreadableRecordError):
             if len(shards) and self.frames_key not in (lists := parse_sequences(shards.read(0))):
                 raise DataError(

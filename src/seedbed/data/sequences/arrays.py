@@ -11,7 +11,7 @@ from seedbed.config import setting
 from seedbed.data import findings
 from seedbed.data.listing import files_matching
 from seedbed.data.records.cached import Columns, cached
-from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.documents import Documents, StoredDocuments
 from seedbed.data.source import PathOrUrl, Record, SourceConfig
 from seedbed.errors import DataError
 
@@ -25,11 +25,12 @@ class TokenArrays(SourceConfig):
         return Arrays(files_matching(self.files, ".npy files"))
 
 
-class Arrays(Documents):
+class Arrays(StoredDocuments):
     def __init__(self, paths: Sequence[Path]) -> None:
         if not (mapped := findings.sound("unreadable", paths, _mapped)):
             raise DataError(f"{paths[0].parent}: no array of the split can be read.")
         self._paths, self._arrays = list(mapped), list(mapped.values())
+        super().__init__(self._paths, "arrays")
         self._starts = np.cumsum([0, *map(len, self._arrays)])
         self.lengths = np.concatenate([np.full(len(x), x.shape[1]) for x in self._arrays])
         self.vocabulary = 1 + max(

@@ -1,9 +1,15 @@
-"""Runs of tokens of any length, and their cutting into a task's windows."""
+"""Documents, which are runs of tokens of any length, and the spans that are cut from them."""
 
 import abc
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from seedbed.data.digests import digest_of, file_digests
+from seedbed.data.records.cached import Columns, cached
 from seedbed.data.source import Record, Source
 
 
@@ -21,30 +27,65 @@ class Documents(Source):
     def read(self, index: int) -> Record:
         return self.span(index, 0, int(self.lengths[index]))
 
+    def place_at(self, index: int, start: int) -> str:
+        """Returns where a person finds a position in a document."""
+        return self.place(index) + (f", from token {start:,}" if start else "")
 
-class Windows(Source):
-    """Every token once. A window never spans two documents, so each one's last may be short."""
 
-    def __init__(self, documents: Documents, length: int) -> None:
-        self._documents, self._length = documents, length
-        self._starts = np.concatenate([[0], np.cumsum(-(-documents.lengths // length))])
-        self.vocabulary = documents.vocabulary
+class StoredDocuments(Documents):
+    """Documents that follow from the bytes of files, so that work on them can be cached."""
 
-    def __len__(self) -> int:
-        return int(self._starts[-1])
+    def __init__(self, paths: Sequence[Path], reading: str) -> None:
+        """`reading` names the format, and any setting that changes which tokens are read."""
+        self._stored_paths, self._reading = paths, reading
 
-    def read(self, index: int) -> Record:
-        return self._documents.span(*self._locate(index))
+    def content_fingerprint(self) -> str:
+        return self._files_fingerprint
 
-    def key(self, index: int) -> str:
-        document, start, stop = self._locate(index)
-        return f"{self._documents.key(document)}:{start}:{stop}"
+    @functools.cached_property
+    def _files_fingerprint(self) -> str:
+        digests = file_digests([str(path) for path in self._stored_paths])
+        return f"{digest_of(self._reading.encode(), digests.tobytes()):016x}"
 
-    def place(self, index: int) -> str:
-        document, start, _ = self._locate(index)
-        return self._documents.place(document) + (f", from token {start:,}" if start else "")
+    def cached(self, purpose: str, make: Callable[[], Columns]) -> Columns:
+        """Returns what `make` returns, which is called again only once a file has changed."""
+        return cached(self._stored_paths[0], (purpose, self.content_fingerprint()), make)
 
-    def _locate(self, index: int) -> tuple[int, int, int]:
-        document = int(np.searchsorted(self._starts, index, "right")) - 1
-        start = (index - int(self._starts[document])) * self._length
-        return document, start, min(start + self._length, int(self._documents.lengths[document]))
+
+class Spans(NamedTuple):
+    """Stretches of documents that do not overlap, in the order of the documents."""
+
+    documents: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def whole(cls, lengths: np.ndarray) -> "Spans":
+        """Returns one span for each document."""
+        lengths = np.asarray(lengths, np.int64)
+        return cls(np.arange(len(lengths)), np.zeros_like(lengths), lengths)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    def at(self, index: int) -> tuple[int, int, int]:
+        """Returns the document, the start and the stop of one span."""
+        return int(self.documents[index]), int(self.starts[index]), int(self.stops[index])
+
+    def each(self) -> Iterator[tuple[int, int, int]]:
+        """Yields the document, the start and the stop of every span."""
+        return zip(
+            map(int, self.documents), map(int, self.starts), map(int, self.stops), strict=True
+        )
+
+    def select(self, mask: np.ndarray) -> "Spans":
+        """Returns the spans that a boolean mask selects."""
+        return Spans(self.documents[mask], self.starts[mask], self.stops[mask])
+
+    def joined(self) -> "Spans":
+        """Returns the same tokens, with spans that touch each other made into one."""
+        is_first = np.ones(len(self.starts), bool)
+        is_first[1:] = (np.diff(self.documents) != 0) | (self.starts[1:] != self.stops[:-1])
+        is_last = np.roll(is_first, -1)
+        return Spans(self.documents[is_first], self.starts[is_first], self.stops[is_last])

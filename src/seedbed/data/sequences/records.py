@@ -8,7 +8,7 @@ from seedbed.config import setting
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.example import parse_example
 from seedbed.data.records.files import Concatenation, RecordFile, open_record_files, require_key
-from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.documents import Documents, StoredDocuments
 from seedbed.data.source import PathOrUrl, Record, SourceConfig
 from seedbed.errors import UnreadableRecordError
 
@@ -23,8 +23,9 @@ class TokenRecords(SourceConfig):
         return _Records(Concatenation(open_record_files(self.files)), self.tokens_key)
 
 
-class _Records(Documents):
+class _Records(StoredDocuments):
     def __init__(self, records: Concatenation, key: str) -> None:
+        super().__init__([file.path for file in records.files], f"records {key}")
         self._records, self._key = records, key
         scanned = [
             cached(file.path, ("tokens", key), functools.partial(_scan, file, key))

@@ -11,7 +11,7 @@ import numpy as np
 from seedbed.config import setting
 from seedbed.data import findings
 from seedbed.data.listing import files_matching
-from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.documents import Documents, StoredDocuments
 from seedbed.data.source import PathOrUrl, Record, SourceConfig
 from seedbed.errors import DataError, UnreadableRecordError, some_of
 
@@ -28,7 +28,7 @@ class TextFiles(SourceConfig):
         return Texts(files_matching(self.files, "text files", folders_too=True))
 
 
-class Texts(Documents):
+class Texts(StoredDocuments):
     def __init__(self, paths: Sequence[Path]) -> None:
         heads = {path: _head(path) for path in paths}
         wide = {path for path, head in heads.items() if head.startswith(_WIDE_MARKS)}
@@ -40,6 +40,7 @@ class Texts(Documents):
                 "%s: lines end in CRLF, and both bytes are tokens. Save with LF to avoid that.",
                 some_of(crlf),
             )
+        super().__init__(paths, "text")
         self._paths, self._root = paths, os.path.commonpath([path.parent for path in paths])
         self._starts = [len(codecs.BOM_UTF8) * heads[x].startswith(codecs.BOM_UTF8) for x in paths]
         self.lengths = np.array([path.stat().st_size for path in paths]) - self._starts

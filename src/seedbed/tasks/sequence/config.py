@@ -10,7 +10,8 @@ from seedbed.config.base import Tree
 from seedbed.data import Record, Source, SourceConfig
 from seedbed.data.discovery import Formats
 from seedbed.data.sequences import discovery
-from seedbed.data.sequences.documents import Documents, Windows
+from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError, UnreadableRecordError
 from seedbed.task import TaskConfig
 from seedbed.tasks.sequence.models import ModelConfig, Reformer

@@ -1,0 +1,114 @@
+"""Passages: the pieces by which a run recognises its text, and in which it holds some out."""
+
+import math
+
+import numpy as np
+
+from seedbed.data.groups import groups_by_pattern
+from seedbed.data.sequences.cutting import local_minima
+from seedbed.data.sequences.documents import Documents, Spans
+from seedbed.data.source import Record, Source
+
+_LARGEST_WHOLE_SHARE = 0.15
+"""A document with more of the corpus than this is too large to be held out whole."""
+
+_FEWEST_SECTIONS, _MOST_SECTIONS, _SECTION_TOKENS = 20, 500, 2**14
+_LARGEST_JOINED_SHARE = 0.5
+_LARGEST_JOINED_SHARE_OF_STATED_GROUPS = 0.9
+
+
+class Passages(Source):
+    """Stretches of documents whose ends follow from their content, whatever the window length."""
+
+    def __init__(self, documents: Documents, spans: Spans, digests: np.ndarray) -> None:
+        self._documents, self.spans, self._digests = documents, spans, digests
+        self.vocabulary = documents.vocabulary
+
+    def __len__(self) -> int:
+        return len(self._digests)
+
+    def read(self, index: int) -> Record:
+        return self._documents.span(*self.spans.at(index))
+
+    def key(self, index: int) -> str:
+        document, start, stop = self.spans.at(index)
+        return f"{self._documents.key(document)}:{start}:{stop}"
+
+    def place(self, index: int) -> str:
+        document, start, _ = self.spans.at(index)
+        return self._documents.place_at(document, start)
+
+    def digests(self) -> np.ndarray:
+        return self._digests
+
+    def select(self, mask: np.ndarray) -> "Passages":
+        """Returns the passages that a boolean mask selects."""
+        return Passages(self._documents, self.spans.select(mask), self._digests[mask])
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        """Groups the passages by document, or by section where a document is too long for that.
+
+        `by` is a pattern over the documents' names.
+        """
+        if not len(self):
+            return None
+        _, first, contents = np.unique(self._digests, return_index=True, return_inverse=True)
+        distinct_tokens = np.zeros(len(self), np.int64)
+        distinct_tokens[first] = self.spans.lengths[first]
+        if by is None:
+            groups, limit = self._sections(int(distinct_tokens.sum())), _LARGEST_JOINED_SHARE
+        else:
+            documents, within = np.unique(self.spans.documents, return_inverse=True)
+            names = [self._documents.key(document) for document in documents.tolist()]
+            groups = groups_by_pattern(by, names)[within]
+            limit = _LARGEST_JOINED_SHARE_OF_STATED_GROUPS
+        if len(first) == len(self):
+            return groups
+        is_entangled = _joined_shares(groups, contents, distinct_tokens) > limit
+        return np.where(is_entangled, _owners(groups, contents, self._digests), groups)
+
+    def _sections(self, corpus_tokens: int) -> np.ndarray:
+        """Numbers the documents, and the sections of those that are long.
+
+        Every held-out section costs training one short window, so sections are as long as they
+        can be while the corpus still has enough of them to choose from.
+        """
+        count = min(max(corpus_tokens / _SECTION_TOKENS, _FEWEST_SECTIONS), _MOST_SECTIONS)
+        passages_in_section = corpus_tokens / count / self.spans.lengths.mean()
+        # Rounded to a power of two, so that a small edit leaves the other sections as they were.
+        radius = 2 ** round(math.log2(passages_in_section / 2))
+
+        is_first = np.diff(self.spans.documents, prepend=-1) != 0
+        firsts = np.flatnonzero(is_first)
+        stops = np.append(firsts[1:], len(self))
+        is_long = np.add.reduceat(self.spans.lengths, firsts) > _LARGEST_WHOLE_SHARE * corpus_tokens
+        for start, stop in zip(firsts[is_long], stops[is_long], strict=True):
+            if radius < 1:
+                is_first[start:stop] = True
+            else:
+                is_first[start + local_minima(self._digests[start:stop], radius)] = True
+        return np.cumsum(is_first) - 1
+
+
+def _joined_shares(groups: np.ndarray, contents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """Returns the share of all tokens that each passage is tied to, through groups and copies."""
+    from scipy.sparse import coo_array, csgraph  # It is slow to import, and seldom needed.
+
+    offset = int(groups.max()) + 1
+    nodes = offset + int(contents.max()) + 1
+    edges = coo_array((np.ones(len(groups), bool), (groups, offset + contents)), (nodes, nodes))
+    components = csgraph.connected_components(edges, directed=False)[1][groups]
+    return np.bincount(components, tokens)[components] / tokens.sum()
+
+
+def _owners(groups: np.ndarray, contents: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """Returns one group for all the copies of each passage, among the groups that have a copy.
+
+    A licence at the top of every file would otherwise tie the whole corpus together, and leave
+    nothing to hold out. The choice follows from the groups' content and not from their order.
+    """
+    group_digests = np.zeros(int(groups.max()) + 1, np.uint64)
+    np.add.at(group_digests, groups, digests)
+    order = np.lexsort((group_digests[groups], contents))
+    owners = order[np.diff(contents[order], prepend=-1) != 0]
+    return groups[owners][contents]

@@ -1,12 +1,208 @@
-"""Where Seedbed keeps what it can always make again."""
+"""Where Seedbed keeps what it can always make again, and how that is kept within a size."""
 
+import atexit
+import contextlib
+import math
 import os
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from seedbed.errors import InputError
+
+LIMIT_VARIABLE = "SEEDBED_CACHE_GB"
+DEFAULT_LIMIT_GB = 20
+
+_COMPILED_CODE = "jax"
+_COMPILED_CODE_SHARE = 0.1
+_LEASES = "leases"
+_RECENT_SECONDS = 3600
+"""Data used this recently stays, so that commands on one large data set do not evict each other."""
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class _Entry(NamedTuple):
+    last_used: float
+    written: float
+    size: int
+    path: Path
+
+
+class _Lease:
+    """Lists the entries that this process uses, in a file that counts while its lock is held."""
+
+    def __init__(self, root: Path) -> None:
+        self.started = time.time() - 2  # File systems keep coarse times.
+        self.entries: set[Path] = set()
+        (root / _LEASES).mkdir(exist_ok=True)
+        self.file = root / _LEASES / uuid.uuid4().hex
+        self.lock = filelock.FileLock(self.file.with_suffix(".lock"), thread_local=False)
+        self.lock.acquire()
+        self.file.touch()
+
+    def add(self, entry: Path) -> None:
+        """Protects the entry from other processes' pruning."""
+        if entry not in self.entries:
+            with self.file.open("a", encoding="utf-8") as file:
+                file.write(f"{entry.parent.name}/{entry.name}\n")
+            self.entries.add(entry)
+
+
+_leases: dict[Path, _Lease] = {}
+_leases_lock = threading.Lock()
 
 
 def cache_folder(name: str) -> Path:
-    """Makes it if need be, and raises OSError if it cannot."""
-    root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "seedbed")
+    """Returns one of the cache's folders, creating it if needed. Raises OSError if it cannot."""
+    root = _root()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     (root / name).mkdir(exist_ok=True)
+    if name != _COMPILED_CODE:
+        _lease(root)
     return root / name
+
+
+def cache_entry(folder: str, name: str) -> Path:
+    """Returns the path of a cache file, which is not pruned while this process runs."""
+    entry = cache_folder(folder) / name
+    with contextlib.suppress(OSError):  # A cache that is read-only can still be read.
+        if lease := _lease(entry.parent.parent):
+            lease.add(entry)
+        _mark_used(entry)
+    return entry
+
+
+def compiled_code_folder() -> Path:
+    """Returns the folder for JAX's compilation cache, pruned to its share of the limit.
+
+    JAX's own `jax_compilation_cache_max_size` is not used. It takes a lock over the folder for
+    each read, reads a file for every entry at each write, and fails on older entries.
+    """
+    folder = cache_folder(_COMPILED_CODE)
+    _evict(list(_entries([folder])), _COMPILED_CODE_SHARE * _limit(), spared=set())
+    return folder
+
+
+def discard(entries: Iterable[Path]) -> None:
+    """Removes entries that are out of date, unless another running process uses them."""
+    spared = _used_by_other_processes(_root())
+    for entry in set(entries) - spared:
+        _remove(entry)
+
+
+def prune() -> None:
+    """Removes the least recently used data until the cache is within its limit.
+
+    It also runs when a process that has added to the cache exits.
+    """
+    root = _root()
+    _prune(root, list(_entries(_data_folders(root))))
+
+
+def _root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "seedbed")
+
+
+def _limit() -> float:
+    stated = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
+    try:
+        gigabytes = float(stated)
+    except ValueError:
+        gigabytes = math.nan
+    if not gigabytes >= 0:
+        raise InputError(f"{LIMIT_VARIABLE}={stated}: give a number of gigabytes, such as 50.")
+    return gigabytes * 1e9
+
+
+def _lease(root: Path) -> _Lease | None:
+    with _leases_lock, contextlib.suppress(OSError):
+        if root not in _leases:
+            _leases[root] = _Lease(root)
+    return _leases.get(root)
+
+
+@atexit.register
+def _end_leases() -> None:
+    while _leases:
+        root, lease = next(iter(_leases.items()))
+        for entry in lease.entries:
+            _mark_used(entry)
+        with contextlib.suppress(OSError, InputError):
+            entries = list(_entries(_data_folders(root)))
+            if any(entry.written >= lease.started for entry in entries):
+                _prune(root, entries)
+        del _leases[root]
+        lease.lock.release()
+        _remove(lease.file)
+
+
+def _mark_used(entry: Path) -> None:
+    """Many file systems do not record reads, so the time of access is set by hand."""
+    with contextlib.suppress(OSError):
+        os.utime(entry, ns=(time.time_ns(), entry.stat().st_mtime_ns))
+
+
+def _prune(root: Path, entries: list[_Entry]) -> None:
+    spared = _used_by_other_processes(root)
+    if lease := _leases.get(root):
+        spared |= lease.entries
+    recently = time.time() - _RECENT_SECONDS
+    spared |= {entry.path for entry in entries if entry.last_used > recently}
+    # What a killed process left half written is never of use, however much room there is.
+    for entry in entries:
+        if entry.path.suffix == ".partial" and entry.written < time.time() - _ABANDONED_SECONDS:
+            _remove(entry.path)
+    _evict(entries, (1 - _COMPILED_CODE_SHARE) * _limit(), spared)
+
+
+def _evict(entries: list[_Entry], limit: float, spared: set[Path]) -> None:
+    excess = sum(entry.size for entry in entries) - limit
+    for entry in sorted(entries):
+        if excess <= 0:
+            return
+        if entry.path not in spared:
+            _remove(entry.path)
+            excess -= entry.size
+
+
+def _remove(entry: Path) -> None:
+    for file in (entry, entry.with_suffix(".lock")):
+        with contextlib.suppress(OSError):
+            file.unlink()
+
+
+def _data_folders(root: Path) -> list[Path]:
+    return [folder for folder in root.glob("*/") if folder.name not in (_COMPILED_CODE, _LEASES)]
+
+
+def _entries(folders: Iterable[Path]) -> Iterator[_Entry]:
+    for folder in folders:
+        for path in folder.glob("*"):
+            with contextlib.suppress(OSError):  # Another process may have removed it.
+                if path.suffix != ".lock" and path.is_file():
+                    status = path.stat()
+                    last_used = max(status.st_atime, status.st_mtime)
+                    yield _Entry(last_used, status.st_mtime, status.st_size, path)
+
+
+def _used_by_other_processes(root: Path) -> set[Path]:
+    """Also removes the leases of processes that were killed."""
+    used: set[Path] = set()
+    for file in (root / _LEASES).glob("*"):
+        if file.suffix or (root in _leases and file == _leases[root].file):
+            continue
+        with contextlib.suppress(OSError):
+            try:
+                with filelock.FileLock(file.with_suffix(".lock"), timeout=0):
+                    pass
+            except filelock.Timeout:
+                names = file.read_text(encoding="utf-8", errors="replace").splitlines()
+                used.update(root / name for name in names)
+            else:
+                _remove(file)
+    return used

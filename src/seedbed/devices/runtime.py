@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import jax
 
-from seedbed.cache import cache_folder
+from seedbed.cache import compiled_code_folder
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def _enable_compilation_cache() -> None:
     if options["jax_compilation_cache_dir"] or not options["jax_enable_compilation_cache"]:
         return
     try:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("jax")))
+        jax.config.update("jax_compilation_cache_dir", str(compiled_code_folder()))
     except OSError as error:
         logger.warning("Compiled code is not cached: %s: %s.", error.filename, error.strerror)
         return

@@ -11,6 +11,7 @@ import numpy as np
 from seedbed.data import findings
 from seedbed.data.source import Record, Source
 from seedbed.data.tables import cells
+from seedbed.data.tables.caching import CacheKey, key_of
 from seedbed.data.tables.files import TableFile, open_table
 from seedbed.data.tables.inference import infer, positions
 from seedbed.data.tables.rows import Rows
@@ -19,8 +20,6 @@ from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 2
-"""Of what a cached table holds."""
 _ROWS_A_FILE = 2**40
 """A row's origin is its file's number times this, plus its own."""
 
@@ -58,14 +57,16 @@ class Tables(Source):
         return {name: file.samples[place] for name, place in positions(file, schema).items()}
 
     def rows(self, schema: Schema, cached: bool = True) -> Rows:
+        """Converts the files, or finds them converted in the cache."""
         # Training must never find a table in the cache that lacks its bad or its later rows.
-        key, cached = None, cached and not self._limit and not findings.are_collected()
-        if cached:
-            facts = [
-                (str(x.resolve()), x.stat().st_size, x.stat().st_mtime_ns) for x in self._paths
-            ]
-            key = repr((_VERSION, facts, schema))
-        return Rows(schema, functools.partial(self._converted, schema, cached), self._locate, key)
+        cached = cached and not self._limit and not findings.are_collected()
+        key = key_of(self._paths) if cached else None
+
+        def read_column(name: str) -> Rows:
+            return self.rows(schema.of_one_column(name), cached)
+
+        make = functools.partial(self._converted, schema, key)
+        return Rows(schema, make, self._locate, key and key.narrowed(repr(schema)), read_column)
 
     def _open(self, number: int) -> TableFile:
         return open_table(self._paths[number])
@@ -74,8 +75,8 @@ class Tables(Source):
         number, row = divmod(origin, _ROWS_A_FILE)
         return self._file(number).place(row) if exactly else f"{self._paths[number]}: row {row + 1}"
 
-    def _converted(self, schema: Schema, announce: bool) -> Iterator[np.ndarray]:
-        if announce:
+    def _converted(self, schema: Schema, key: CacheKey | None) -> Iterator[np.ndarray]:
+        if key:
             logger.info("Converting %s, once.", some_of([path.name for path in self._paths], 3))
         left = self._limit
         for number in range(len(self._paths)):
@@ -85,6 +86,11 @@ class Tables(Source):
                     yield rows[:left]
                     if left and (left := left - len(rows)) <= 0:
                         return
+        if key and key != key_of(self._paths):
+            raise DataError(
+                f"{some_of(list(map(str, self._paths)), 3)}: changed while it was in use. "
+                "Run the command again once nothing writes to it."
+            )
 
 
 def _rows_in(file: TableFile, schema: Schema) -> Iterator[np.ndarray]:

@@ -1,63 +1,64 @@
-"""A converted table: one file of fixed-size rows, and a JSON footer."""
+"""A converted table as a source: batches of its rows, their identity, and parts of it."""
 
 import collections
-import contextlib
 import functools
-import json
-import os
-import struct
-import tempfile
+import logging
 import threading
-import weakref
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import TypeVar
 
-import filelock
 import numpy as np
 
-from seedbed.cache import cache_folder
-from seedbed.data.records.cached import creating
+from seedbed.data.delimited import column_key
+from seedbed.data.digests import digest_of
 from seedbed.data.source import Batch, Record, Source
+from seedbed.data.tables.caching import CacheKey, stored
 from seedbed.data.tables.order import BLOCK_ROWS, WINDOW_BLOCKS, BlockShuffle, permuted
+from seedbed.data.tables.row_file import DamageError, RowFile
 from seedbed.data.tables.schema import Schema
-from seedbed.errors import DataError
-from seedbed.seeding import generator, stable_hash
+from seedbed.errors import ConfigError, DataError, did_you_mean
+from seedbed.seeding import generator
+
+logger = logging.getLogger(__name__)
 
 Locate = Callable[[int, bool], str]
 """Says where a row came from; if asked to be exact, by its line, which takes longer."""
 
+Result = TypeVar("Result")
+
 SAMPLE_BLOCKS = 1024
 
-_FOOTER_SIZE = struct.Struct("<Q")
 _HELD_BLOCKS = 2 * WINDOW_BLOCKS
-_STREAMED_ROWS = 2**16
+_STREAMED_BLOCKS = 256
 
 
 class Rows(Source):
-    """With a `cache_key`, `make` is called only if no earlier run has left its rows."""
+    """A table's rows as numbers and codes, in a file from which blocks are read on demand.
+
+    With a `cache_key`, `make` is called only if no earlier run has left its rows. `read_column`
+    converts any one column of the same files as a category, also one that the schema leaves out.
+    """
 
     def __init__(
         self,
         schema: Schema,
         make: Callable[[], Iterable[np.ndarray]],
         locate: Locate,
-        cache_key: str | None = None,
+        cache_key: CacheKey | None = None,
+        read_column: "Callable[[str], Rows] | None" = None,
     ) -> None:
         self.schema, self.locate, self._dtype = schema, locate, schema.dtype
-        self._file, self._footer = _stored(make, self._dtype, cache_key)
-        weakref.finalize(self, self._file.close)
-        self._is_cached, self._lock = cache_key is not None, threading.Lock()
+        self._make, self._cache_key, self._read_column = make, cache_key, read_column
+        self._file = stored(make, schema, cache_key, afresh=False)
+        self._footer = self._file.footer
+        self.largest_codes: list[tuple[int, int]] = list(map(tuple, self._footer["largest"]))
+        """For each categorical column, with the origin of the row that has it."""
+        self._lock = threading.RLock()
         self._slots: collections.OrderedDict[int, int] = collections.OrderedDict()
         self._shuffle = BlockShuffle(len(self))
 
     def __len__(self) -> int:
         return int(self._footer["rows"])
-
-    @property
-    def largest_codes(self) -> list[tuple[int, int]]:
-        """For each categorical column, with the origin of the row that has it."""
-        return [(code, origin) for code, origin in self._footer["largest"]]
 
     def read(self, index: int) -> Record:
         return {name: column[0] for name, column in self.read_batch(np.array([index])).items()}
@@ -75,38 +76,64 @@ class Rows(Source):
 
     def stream(self) -> Iterator[tuple[int, np.ndarray]]:
         """All rows in order, a part at a time, each with its first index."""
-        for first in range(0, len(self), _STREAMED_ROWS):
-            with self._lock:
-                self._file.seek(first * self._dtype.itemsize)
-                content = self._file.read(
-                    min(_STREAMED_ROWS, len(self) - first) * self._dtype.itemsize
-                )
-            yield first, np.frombuffer(content, self._dtype)
+        blocks = range(-(-len(self) // BLOCK_ROWS))
+        for first in blocks[::_STREAMED_BLOCKS]:
+            content = b"".join(map(self._block, blocks[first : first + _STREAMED_BLOCKS]))
+            yield first * BLOCK_ROWS, np.frombuffer(content, self._dtype)
 
     def shuffled(self, seed: int, epoch: int, offsets: np.ndarray) -> np.ndarray:
         return self._shuffle(seed, epoch, offsets)
+
+    def digests(self) -> np.ndarray:
+        return self._from_file(lambda file: file.array("digests"))
+
+    def target_digests(self) -> np.ndarray:
+        return self._from_file(lambda file: file.array("targets"))
+
+    def content_fingerprint(self) -> str:
+        return str(self._footer["content"])
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        """Groups the rows by their value in a column. A row with an empty cell stands alone."""
+        if by is None:
+            return None
+        names = [x for x in (*self.schema.order, *self.schema.categorical) if x]
+        matches = [x for x in names if x == by]
+        matches = matches or [x for x in names if column_key(x) == column_key(by)]
+        if not matches:
+            hint = did_you_mean(by, dict.fromkeys(names))
+            raise ConfigError(f"data.group_by: the table has no column {by}. {hint}")
+        codes = self._codes_in(matches[0]).astype(np.int64)
+        if self.schema.prepared and matches[0] in self.schema.categorical:
+            return codes
+        return np.where(codes == 0, -1 - np.arange(len(codes)), codes)
+
+    def times(self) -> np.ndarray | None:
+        if not self.schema.time or not len(self):
+            return None
+        times = self._from_file(lambda file: file.array("times"))
+        self._check_times(times)
+        return times
+
+    def keeping(self, units: np.ndarray) -> "Rows":
+        if units.all():
+            return self
+        name = f"{digest_of(np.packbits(units).tobytes()):016x}"
+        return self._part(name, lambda first, rows: units[first : first + len(rows)])
 
     def parted(self, share: float) -> tuple[Source, Source]:
         """Holds out the latest rows if there is a time, or else rows that no seed chooses."""
         count = min(max(round(share * len(self)), 1), len(self) - 1)
         start = self._start_of_the_latest(share) if self.schema.time else None
 
-        def part(wanted: bool) -> Iterator[np.ndarray]:
-            for first, rows in self.stream():
-                if start is None:
-                    places = np.arange(first, first + len(rows))
-                    is_held = permuted(places, len(self), generator(0, "holdout")) < count
-                else:
-                    is_held = rows["time"][:, 0] >= start
-                yield rows[is_held == wanted]
+        def is_held(first: int, rows: np.ndarray) -> np.ndarray:
+            if start is not None:
+                return rows["time"][:, 0] >= start
+            places = np.arange(first, first + len(rows))
+            return permuted(places, len(self), generator(0, "holdout")) < count
 
-        def made(held: bool) -> Rows:
-            key = f"{self._footer['key']} {share} {held}" if self._is_cached else None
-            rows = Rows(self.schema, functools.partial(part, held), self.locate, key)
-            rows._footer["largest"] = self._footer["largest"]  # Tables are sized for both parts.
-            return rows
-
-        return made(False), made(True)
+        rest = self._part(f"all but {share}", lambda first, rows: ~is_held(first, rows))
+        return rest, self._part(f"{share}", is_held)
 
     def place(self, index: int, exactly: bool = False) -> str:
         return self.locate(int(self._take(np.array([index]))["origin"][0]), exactly)
@@ -114,17 +141,48 @@ class Rows(Source):
     def fingerprint(self) -> str:
         return f"{len(self)} rows {self._footer['crc32']:08x}"
 
-    def _start_of_the_latest(self, share: float) -> float:
-        """Rows of one time stay together, so the part is as near to `share` as that allows."""
-        times = self.sample()["time"][:, 0]
+    def _part(self, name: str, select: Callable[[int, np.ndarray], np.ndarray]) -> "Rows":
+        """Copies the selected rows to a file of their own, so that their blocks stay whole."""
+
+        def make() -> Iterator[np.ndarray]:
+            return (rows[select(first, rows)] for first, rows in self.stream())
+
+        key = self._cache_key and self._cache_key.narrowed(name)
+        part = Rows(self.schema, make, self.locate, key, self._read_column)
+        part.largest_codes = self.largest_codes  # Tables are sized for all parts.
+        return part
+
+    def _codes_in(self, name: str) -> np.ndarray:
+        if name in self.schema.categorical:
+            place = self.schema.categorical.index(name)
+            return self._gathered(lambda rows: rows["codes"][:, place])
+        if self._read_column is None:
+            choices = ", ".join(self.schema.categorical)
+            raise ConfigError(f"data.group_by: {name} is no category. Choose one of {choices}.")
+        column = self._read_column(name)
+        ours, theirs = (each._gathered(lambda rows: rows["origin"]) for each in (self, column))
+        return column._codes_in(name)[np.searchsorted(theirs, ours)]
+
+    def _gathered(self, field: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        values = np.empty(len(self), field(np.zeros(0, self._dtype)).dtype)
+        for first, rows in self.stream():
+            values[first : first + len(rows)] = field(rows)
+        return values
+
+    def _check_times(self, times: np.ndarray) -> None:
         if np.isnan(times).any():
             raise DataError(f"A training file has no column {self.schema.time}. Add it.")
-        distinct, counts = np.unique(times, return_counts=True)
-        if len(distinct) == 1:
+        if times.min() == times.max():
             raise DataError(
                 f"Column {self.schema.time} has a single value, so no rows are the latest. "
                 "Set task.columns.time=null to hold out at random."
             )
+
+    def _start_of_the_latest(self, share: float) -> float:
+        """Rows of one time stay together, so the part is as near to `share` as that allows."""
+        times = self.sample()["time"][:, 0]
+        self._check_times(times)
+        distinct, counts = np.unique(times, return_counts=True)
         later = 1 - counts.cumsum()[:-1] / len(times)
         return float(distinct[1:][np.abs(later - share).argmin()])
 
@@ -149,61 +207,29 @@ class Rows(Source):
 
     def _slot_of(self, block: int) -> int:
         if block not in self._slots:
+            content = np.frombuffer(self._block(block), np.uint8)
             is_full = len(self._slots) == len(self._held)
             slot = self._slots.popitem(last=False)[1] if is_full else len(self._slots)
-            self._file.seek(block * self._held.shape[1])
-            self._file.readinto(self._held[slot])  # type: ignore[attr-defined]
+            self._held[slot, : len(content)] = content
             self._slots[block] = slot
         self._slots.move_to_end(block)
         return self._slots[block]
 
+    def _block(self, number: int) -> bytes:
+        return self._from_file(lambda file: file.block(number))
 
-def _stored(
-    make: Callable[[], Iterable[np.ndarray]], dtype: np.dtype[Any], key: str | None
-) -> tuple[IO[bytes], dict[str, Any]]:
-    """A cache that is damaged, or cannot be written, costs only time."""
-    if key is not None:
-        with contextlib.suppress(OSError):
-            path = cache_folder("tables") / f"{stable_hash(key):032x}"
-            with filelock.FileLock(path.with_suffix(".lock")):  # Processes convert it once.
-                with contextlib.suppress(FileNotFoundError, ValueError):
-                    return _checked(path.open("rb"), dtype)
-                with creating(path) as target:
-                    _write(target, make(), path.name)
-                return _checked(path.open("rb"), dtype)
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        _write(file, make(), "")
-    except BaseException:
-        file.close()
-        raise
-    return _checked(file, dtype)
-
-
-def _write(file: IO[bytes], batches: Iterable[np.ndarray], key: str) -> None:
-    count, checksum, largest = 0, 0, None
-    for rows in filter(len, batches):
-        content = rows.tobytes()
-        file.write(content)
-        count, checksum = count + len(rows), zlib.crc32(content, checksum)
-        found = np.stack([rows["codes"].max(0), rows["origin"][rows["codes"].argmax(0)]], 1)
-        largest = (
-            found if largest is None else np.where(found[:, :1] > largest[:, :1], found, largest)
-        )
-    listed = [] if largest is None else largest.tolist()
-    footer = json.dumps({"rows": count, "crc32": checksum, "largest": listed, "key": key}).encode()
-    file.write(footer + _FOOTER_SIZE.pack(len(footer)))
-
-
-def _checked(file: IO[bytes], dtype: np.dtype[Any]) -> tuple[IO[bytes], dict[str, Any]]:
-    try:
-        end = file.seek(-_FOOTER_SIZE.size, os.SEEK_END)
-        (size,) = _FOOTER_SIZE.unpack(file.read())
-        start = file.seek(end - size)
-        footer = json.loads(file.read(min(size, 2**20)))
-        if footer["rows"] * dtype.itemsize != start:
-            raise ValueError
-    except (OSError, ValueError, OverflowError, KeyError, TypeError):
-        file.close()
-        raise ValueError("the cached table is damaged") from None
-    return file, footer
+    def _from_file(self, read: Callable[[RowFile], Result]) -> Result:
+        """Reads from the file, which is made again if it proves to be damaged."""
+        with self._lock:
+            try:
+                return read(self._file)
+            except DamageError:
+                logger.warning("The cached copy of a table is damaged, so it is made again.")
+            self._file = stored(self._make, self.schema, self._cache_key, afresh=True)
+            try:
+                return read(self._file)
+            except DamageError:
+                raise DataError(
+                    "A converted table was damaged as soon as it was written. Check the disk, or "
+                    "set XDG_CACHE_HOME to a folder on another."
+                ) from None

@@ -55,6 +55,10 @@ class Schema(NamedTuple):
     is_labelled: bool = True
     """False for rows that are only to be scored."""
 
+    def of_one_column(self, name: str) -> "Schema":
+        """Returns the schema that reads only this column of the same files, as a category."""
+        return Schema(self.label, (), (name,), self.order, is_labelled=False)
+
     @property
     def dtype(self) -> np.dtype[Any]:
         """Of one converted row. `origin` is its number in the files."""

@@ -1,4 +1,4 @@
-"""Where the contact sheet may go: anywhere but into the data set."""
+"""Where the contact sheet may go: not into the data set, and not over another picture."""
 
 import io
 import logging
@@ -10,40 +10,72 @@ from PIL import Image
 
 from seedbed.data import Source
 from seedbed.errors import InputError
-from seedbed.storage.durable import write_bytes
+from seedbed.inspection.sheet import has_sheet_layout
+from seedbed.storage import Location, locate
+from seedbed.storage.outputs import OutputFile, OutputKind, read_start
+from seedbed.storage.stamps import jpeg_stamp, png_stamp
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_NAME = "contact_sheet.png"
 _FORMAT_BY_SUFFIX = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_STAMPS = {"PNG": png_stamp("data"), "JPEG": jpeg_stamp("data")}
 
 
-def destination(output: str | Path | None, data: Path, sources: Iterable[Source]) -> Path | None:
+def destination(
+    output: str | Location | None, data: Path, sources: Iterable[Source]
+) -> Location | None:
     """None if no `output` is given, and the working folder is the data's or is read-only."""
-    target = Path(os.path.expanduser(DEFAULT_NAME if output is None else output))
-    if "://" in str(output) or target.suffix.lower() not in _FORMAT_BY_SUFFIX or target.is_dir():
-        raise InputError(f"{output or target}: name a local .png or .jpg file with -o.")
+    target = locate(DEFAULT_NAME if output is None else output)
+    if target.suffix.lower() not in _FORMAT_BY_SUFFIX:
+        raise InputError(f"{target}: name a local .png or .jpg file with -o, or one in a bucket.")
     files = [file for each in sources for n in range(len(each)) if (file := each.file(n))]
-    is_inside = _is_among(Path(os.path.realpath(target)), data, files)
+    is_inside = isinstance(target, Path) and _is_among(Path(os.path.realpath(target)), data, files)
     if is_inside and output is not None:
         raise InputError(f"{output}: is in the data set. Give -o a file elsewhere.")
     if is_inside or (output is None and not os.access(".", os.W_OK)):
         fault = "is in the data set" if is_inside else "is read-only"
         logger.warning("No contact sheet is written: the working folder %s. Give -o FILE.", fault)
         return None
-    return target
+    return OutputFile(target, _SHEET).path
 
 
-def save(sheet: Image.Image, target: Path) -> None:
-    content, format_ = io.BytesIO(), _FORMAT_BY_SUFFIX[target.suffix.lower()]
-    sheet.save(content, format_, quality=95, compress_level=1)
+def save(sheet: Image.Image, target: Location) -> None:
+    format_ = _FORMAT_BY_SUFFIX[target.suffix.lower()]
+    content = _STAMPS[format_].added_to(_encoded(sheet, format_))
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(target, content.getvalue())
+        OutputFile(target, _SHEET).write(content)
     except OSError as error:
         raise InputError(
             f"{target}: cannot be written: {error.strerror}. Give another -o."
         ) from None
+
+
+def _encoded(sheet: Image.Image, format_: str) -> bytes:
+    sheet.save(content := io.BytesIO(), format_, quality=95, compress_level=1)
+    return content.getvalue()
+
+
+def _is_sheet(file: Location) -> bool:
+    return any(stamp.is_on(file) for stamp in _STAMPS.values()) or _is_unstamped_sheet(file)
+
+
+def _is_unstamped_sheet(file: Location) -> bool:
+    """Seedbed 0.1 stamped nothing. Its sheets are known by their encoder settings and layout."""
+    start, blank = read_start(file, 158), Image.new("RGB", (1, 1))
+    # No chunk between the header and the pixels, and the zlib header of the fastest level.
+    is_our_png = start.startswith(b"\x89PNG") and start[37:43] == b"IDAT\x78\x01"
+    # The first 158 bytes are the JFIF header and the quantisation tables.
+    if not (is_our_png or start == _encoded(blank, "JPEG")[:158]):
+        return False
+    try:
+        with file.open("rb") as stream, Image.open(stream, formats=list(_STAMPS)) as picture:
+            return has_sheet_layout(picture)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
+
+
+_SHEET = OutputKind("a contact sheet", _is_sheet)
 
 
 def _is_among(target: Path, data: Path, files: list[str]) -> bool:

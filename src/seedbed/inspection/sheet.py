@@ -3,6 +3,7 @@
 import colorsys
 import functools
 import io
+import itertools
 from collections.abc import Sequence
 from importlib import resources
 from typing import NamedTuple
@@ -43,6 +44,34 @@ def draw_sheet(tiles: Sequence[Tile]) -> Image.Image:
         row, column = divmod(number, columns)
         sheet.paste(cell, (_GAP + column * width, _GAP + row * height))
     return sheet
+
+
+def has_sheet_layout(picture: Image.Image) -> bool:
+    """Whether a picture is a grid as `draw_sheet` lays it out, with captions and white gaps."""
+    if picture.mode != "RGB":
+        return False
+    is_white = np.asarray(picture.convert("L")) > 235  # JPEG leaves the gaps a little uneven.
+    white_rows, white_columns = is_white.all(axis=1), is_white.all(axis=0)
+    for width, height in itertools.product(_cell_sizes(white_columns), _cell_sizes(white_rows)):
+        frame_height, columns = height - _CAPTION_HEIGHT, picture.width // (width + _GAP)
+        has_usual_size = frame_height > 0 and any(
+            frame_height == side or (frame_height < side and width % side == 0)
+            for side in (_PLAIN_SIDE, _OUTLINED_SIDE)
+        )
+        most_columns = max(_SHEET_WIDTH // (width + _GAP), 1)
+        is_one_row = picture.height == height + 2 * _GAP
+        if has_usual_size and (columns == most_columns or (is_one_row and columns < most_columns)):
+            caption = is_white[_GAP + frame_height : _GAP + height]
+            if caption[1].all() and 0.6 < caption.mean() < 1:
+                return True
+    return False
+
+
+def _cell_sizes(is_white: np.ndarray) -> list[int]:
+    """The sizes of equal cells that would put every gap along one axis on white lines."""
+    length, places = len(is_white) - _GAP, np.arange(len(is_white))
+    pitches = [pitch for pitch in range(_GAP + 1, length + 1) if length % pitch == 0]
+    return [pitch - _GAP for pitch in pitches if is_white[places % pitch < _GAP].all()]
 
 
 def _cell(tile: Tile) -> Image.Image:

@@ -11,14 +11,21 @@ from typing import NamedTuple
 
 from seedbed.data.images import read_image
 from seedbed.data.objects.coco import images_in, read_json
+from seedbed.data.splits import DataConfig
 from seedbed.errors import InputError
+from seedbed.runs.destinations import refuse_among_inputs, refuse_in_data
 from seedbed.scores import Scores, worth_showing
-from seedbed.storage import Location, locate, write_bytes
+from seedbed.storage import Location
+from seedbed.storage.outputs import OutputFile, OutputKind, output_folder
+from seedbed.storage.stamps import is_stamped_json, jpeg_stamp, stamped_json
 from seedbed.tasks.detection.drawing import draw
 
 logger = logging.getLogger(__name__)
 
 _COCO_FIELDS = ("category_id", "bbox", "score", "segmentation")
+_PICTURE_STAMP = jpeg_stamp("predict")
+_PICTURE = OutputKind("a picture of detections", _PICTURE_STAMP.is_on)
+_RESULTS = OutputKind("a file of detections", is_stamped_json)
 
 
 class Reporting(NamedTuple):
@@ -26,8 +33,17 @@ class Reporting(NamedTuple):
     min_score: float | None = None
     ids_from: str | Path | None = None
 
-    def report(self, files: Sequence[str], predictions: Iterable[Scores]) -> Iterator[Scores]:
-        """Checks all that it can before the first prediction is asked for."""
+    def report(
+        self,
+        files: Sequence[str],
+        predictions: Iterable[Scores],
+        inputs: Sequence[str | Path] = (),
+        data: DataConfig | None = None,
+    ) -> Iterator[Scores]:
+        """Checks all that it can before the first prediction is asked for.
+
+        `files` were found in `inputs`. The output may lie neither among those nor in `data`.
+        """
         if not 0 <= (least := self.min_score or 0) <= 1:
             raise InputError("--min-score must be from 0 to 1.")
         kept = (_above(least, each) for each in predictions)
@@ -36,13 +52,25 @@ class Reporting(NamedTuple):
                 raise InputError("--ids-from numbers the results that -o writes. Add -o FOLDER.")
             return kept
         ids = _listed_ids(files, Path(self.ids_from)) if self.ids_from else _own_ids(files)
-        return self._writing(_prepared(self.output, files), ids, kept)
+        folder = output_folder(self.output)
+        for place in (folder, output_folder(folder / "pictures")):  # The second may be a link.
+            refuse_among_inputs(place, [*inputs, *files])
+            refuse_in_data(place, data or DataConfig())
+        pictures = [
+            OutputFile(folder / "pictures" / f"{number}-{Path(file).stem[:50]}.jpg", _PICTURE)
+            for number, file in enumerate(files, 1)
+        ]
+        return self._writing(OutputFile(folder / "results.json", _RESULTS), pictures, ids, kept)
 
     def _writing(
-        self, folder: Location, ids: Sequence[int | str], predictions: Iterable[Scores]
+        self,
+        results_file: OutputFile,
+        pictures: Sequence[OutputFile],
+        ids: Sequence[int | str],
+        predictions: Iterable[Scores],
     ) -> Iterator[Scores]:
         results = []
-        for number, (image_id, each) in enumerate(zip(ids, predictions, strict=True), 1):
+        for image_id, picture, each in zip(ids, pictures, predictions, strict=True):
             if "error" in each:
                 yield each
                 continue
@@ -52,27 +80,16 @@ class Reporting(NamedTuple):
             ]
             shown = worth_showing(each["detections"], self.min_score)
             draw(read_image(each["file"]), shown).save(stream := io.BytesIO(), "JPEG", quality=92)
-            picture = folder / "pictures" / f"{number}-{Path(each['file']).stem[:50]}.jpg"
-            write_bytes(picture, stream.getvalue())
-            yield each | {"image_id": image_id, "picture": str(picture)}
-        write_bytes(folder / "results.json", json.dumps(results).encode())
-        logger.info("Wrote %s, and the pictures beside it.", folder / "results.json")
+            picture.write(_PICTURE_STAMP.added_to(stream.getvalue()))
+            yield each | {"image_id": image_id, "picture": str(picture.path)}
+        results_file.write(stamped_json(json.dumps(results).encode()))
+        logger.info("Wrote %s, and the pictures beside it.", results_file.path)
 
 
 def _above(least: float, prediction: Scores) -> Scores:
     if "error" in prediction:
         return prediction
     return prediction | {"detections": worth_showing(prediction["detections"], least)}
-
-
-def _prepared(output: str | Location, files: Sequence[str]) -> Location:
-    folder = locate(output)
-    if isinstance(folder, Path):
-        pictures = (folder / "pictures").resolve()
-        if folder.is_file() or any(Path(file).resolve().parent == pictures for file in files):
-            raise InputError(f"{output}: is a file, or holds the inputs. Name another folder.")
-        pictures.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _own_ids(files: Sequence[str]) -> list[int | str]:

@@ -7,7 +7,6 @@ import itertools
 import logging
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -18,11 +17,14 @@ from PIL import Image
 
 from seedbed.errors import InputError
 from seedbed.nn import Mode
+from seedbed.runs.destinations import refuse_in_data
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
-from seedbed.storage import Location, locate, write_bytes
+from seedbed.storage import Location
+from seedbed.storage.outputs import OutputFile, OutputKind, is_taken, output_folder
 from seedbed.tasks.sequence.decoding import FREE, Sampler
 from seedbed.tasks.sequence.task import SequenceTask
+from seedbed.tasks.sequence.tokens import Pixels
 from seedbed.training.experiment import Experiment
 from seedbed.training.network import Network, wrap_key
 from seedbed.training.state import TrainState
@@ -32,6 +34,7 @@ logger = logging.getLogger(__name__)
 MAX_COUNT = 1024
 _TOKENS_A_CALL = 128  # So that Ctrl-C is heard.
 _SECONDS_BETWEEN_REPORTS = 10
+_SAMPLE = OutputKind("a sample", lambda file: False)  # Each takes a new name, and replaces none.
 
 
 class Sample(NamedTuple):
@@ -88,6 +91,14 @@ def draw_samples(
     return [Sample(row, kind.decode(row)) for row in np.asarray(state[1])]
 
 
+def check_folder(folder: str | Location | None, experiment: Experiment, default: Location) -> None:
+    """Refuses a folder for samples before any is drawn. Without one, pictures go to `default`."""
+    if folder is not None:
+        refuse_in_data(output_folder(folder), experiment.data)
+    elif isinstance(getattr(experiment.task, "tokens", None), Pixels):
+        output_folder(default)
+
+
 def reported(
     samples: Sequence[Sample], folder: str | Location | None, for_pictures: Location
 ) -> list[Scores]:
@@ -101,15 +112,12 @@ def reported(
 
 def _written(samples: Sequence[Sample], folder: str | Location) -> list[Location]:
     """As 0.png or 0.txt and so on, passing over the numbers that are taken."""
-    place, written = locate(folder), []
-    if isinstance(place, Path):
-        place.mkdir(parents=True, exist_ok=True)
+    place, written = output_folder(folder), []
     numbers = itertools.count()
     for _, content in samples:
         suffix, data = ("txt", content.encode()) if isinstance(content, str) else _png(content)
-        file = next(x for n in numbers if not (x := place / f"{n}.{suffix}").exists())
-        write_bytes(file, data)
-        written.append(file)
+        file = next(x for n in numbers if not is_taken(x := place / f"{n}.{suffix}"))
+        written.append(OutputFile(file, _SAMPLE).write(data))
     return written
 
 

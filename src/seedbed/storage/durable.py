@@ -1,9 +1,31 @@
 """Writes that a kill or a power cut leaves either done or not done."""
 
+import contextlib
 import errno
 import os
 import tempfile
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+
+@contextlib.contextmanager
+def creating(path: Path) -> Iterator[IO[bytes]]:
+    """A stream whose content replaces `path` at once, if the block ends without an error.
+
+    Each call has its own temporary file, so several processes may write the same path.
+    """
+    partial = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:12]}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        rename(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -11,15 +33,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with creating(path) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        rename(partial, path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 

@@ -2,34 +2,47 @@
 
 import importlib.util
 import logging
+from pathlib import Path
 
 from seedbed.errors import InputError, did_you_mean
-from seedbed.runs.export.files import writable, write_safetensors
+from seedbed.runs.export import files
+from seedbed.runs.export.files import write_safetensors
 from seedbed.runs.export.served import Served
 from seedbed.runs.export.stablehlo import write_stablehlo
 from seedbed.scores import Scores
-from seedbed.storage import Location
+from seedbed.storage import Location, locate
+from seedbed.storage.outputs import OutputFile
 
 __all__ = ["FORMATS", "Served", "export", "format_for", "write_safetensors"]
 
 logger = logging.getLogger(__name__)
 
-FORMATS = ("safetensors", "stablehlo", "onnx")
+FORMATS = {"safetensors": files.SAFETENSORS, "stablehlo": files.STABLEHLO, "onnx": files.ONNX}
 
 
 def format_for(target: str | Location, stated: str | None) -> str:
-    """`stated`, or else what the name ends in, or else safetensors."""
-    suffix = str(target).rpartition(".")[2].lower()
-    format = stated or (suffix if suffix in FORMATS else "safetensors")
+    """`stated`, or else what the name ends in. Refuses a target that must not be replaced."""
+    file = locate(target)
+    if stated and stated not in FORMATS:
+        raise InputError(f"--format {stated} is not supported. {did_you_mean(stated, FORMATS)}")
+    format = stated or file.suffix.lower().removeprefix(".")
+    if file.is_dir():
+        raise InputError(f"{file}: is a folder. Name a file, such as model.safetensors.")
     if format not in FORMATS:
-        raise InputError(f"--format {format} is not supported. {did_you_mean(format, FORMATS)}")
+        raise InputError(
+            f"{file}: the name does not say which format to write. End it in .safetensors, "
+            ".stablehlo or .onnx, or add --format."
+        )
     if format == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise InputError("--format onnx needs: pip install 'seedbed[onnx]'")
+    OutputFile(file, FORMATS[format])
+    if format == "stablehlo":
+        OutputFile(files.description_beside(file), files.DESCRIPTION)
     return format
 
 
 def export(model: Served, target: str | Location, format: str | None, about: Scores) -> Location:
-    format, file = format_for(target, format), writable(target)
+    format, file = format_for(target, format), locate(target)
     about = about | {"preprocessing": model.preprocessing}
     if format == "safetensors":
         return write_safetensors(file, model.unpadded_weights(), about)
@@ -40,4 +53,6 @@ def export(model: Served, target: str | Location, format: str | None, about: Sco
         return write_stablehlo(file, model, about | model.signature())
     from seedbed.runs.export.onnx import write_onnx
 
+    if isinstance(file, Path):
+        file.parent.mkdir(parents=True, exist_ok=True)
     return write_onnx(file, model, about | model.signature())

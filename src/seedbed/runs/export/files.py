@@ -1,24 +1,21 @@
-"""What the formats share, and the one that holds only weights."""
+"""The files of an export: how each format is recognised, and the one that holds only weights."""
 
 import json
+import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import safetensors.numpy
 
-from seedbed.errors import InputError
-from seedbed.storage import Location, locate, write_bytes
+from seedbed.storage import Location, read_bytes
+from seedbed.storage.outputs import OutputFile, OutputKind, read_start
 
-
-def writable(target: str | Location) -> Location:
-    file = locate(target)
-    if file.is_dir():
-        raise InputError(f"{file}: is a folder. Name a file, such as model.safetensors.")
-    if isinstance(file, Path):
-        file.parent.mkdir(parents=True, exist_ok=True)
-    return file
+STABLEHLO_FUNCTION = "seedbed_model"
+_DESCRIPTION_KEYS = {"config", "step", "weights", "preprocessing"}
+_MAX_HEADER_BYTES = 100_000_000  # The limit of the safetensors format.
+_MAX_FLATBUFFER_BYTES = 2**31
 
 
 def as_metadata(about: Mapping[str, Any]) -> dict[str, str]:
@@ -28,6 +25,58 @@ def as_metadata(about: Mapping[str, Any]) -> dict[str, str]:
 def write_safetensors(
     target: str | Location, arrays: Mapping[str, Any], about: Mapping[str, Any]
 ) -> Location:
+    file = OutputFile(target, SAFETENSORS)
     tensors = {name: np.array(x, order="C") for name, x in arrays.items()}
-    write_bytes(file := writable(target), safetensors.numpy.save(tensors, as_metadata(about)))
-    return file
+    return file.write(safetensors.numpy.save(tensors, as_metadata(about)))
+
+
+def description_beside(file: Location) -> Location:
+    """Where the metadata of a StableHLO export goes, since the format has no place for it."""
+    return file.with_name(f"{file.name}.json")
+
+
+def _is_safetensors_export(file: Location) -> bool:
+    size = int.from_bytes(read_start(file, 8), "little")
+    if size > _MAX_HEADER_BYTES:
+        return False
+    metadata = _json_object(read_start(file, 8 + size)[8:]).get("__metadata__")
+    return isinstance(metadata, dict) and metadata.keys() >= _DESCRIPTION_KEYS
+
+
+def _is_onnx_export(file: Location) -> bool:
+    """A serialised model starts with its IR version (field 1) and its producer (field 2)."""
+    return re.match(rb"\x08.\x12\x07seedbed", read_start(file, 16), re.DOTALL) is not None
+
+
+def _is_stablehlo_export(file: Location) -> bool:
+    if file.stat().st_size > _MAX_FLATBUFFER_BYTES:
+        return False
+    content = read_bytes(file)
+    if b"StableHLO" not in content:
+        return False
+    try:
+        name = jax.export.deserialize(bytearray(content)).fun_name
+    except Exception:  # A FlatBuffer has no signature, so other bytes can fail in any way.
+        return False
+    if name == "<lambda>":  # Seedbed 0.1 did not name the function.
+        description = description_beside(file)
+        return description.is_file() and _is_description(description)
+    return name == STABLEHLO_FUNCTION
+
+
+def _is_description(file: Location) -> bool:
+    return _json_object(read_start(file, _MAX_HEADER_BYTES)).keys() >= _DESCRIPTION_KEYS
+
+
+def _json_object(content: bytes) -> dict[str, Any]:
+    try:
+        parsed = json.loads(content)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+SAFETENSORS = OutputKind("a safetensors export", _is_safetensors_export)
+ONNX = OutputKind("an ONNX export", _is_onnx_export)
+STABLEHLO = OutputKind("a StableHLO export", _is_stablehlo_export)
+DESCRIPTION = OutputKind("the description of a StableHLO export", _is_description)

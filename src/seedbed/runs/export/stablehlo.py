@@ -2,17 +2,25 @@
 
 import jax
 
+from seedbed.runs.export.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
 from seedbed.runs.export.served import Served
 from seedbed.scores import Scores, to_json
-from seedbed.storage import Location, write_bytes, write_text
+from seedbed.storage import Location
+from seedbed.storage.outputs import OutputFile
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
     """The format has no place for metadata, which goes into a file beside it."""
-    function = jax.jit(lambda **inputs: model.predict(model.weights, inputs))
-    exported = jax.export.export(function, platforms=_PLATFORMS)(**model.inputs)
-    write_bytes(file, bytes(exported.serialize()))
-    write_text(file.with_name(f"{file.name}.json"), to_json(about, indent=2))
+    program = OutputFile(file, STABLEHLO)
+    description = OutputFile(description_beside(file), DESCRIPTION)
+
+    def predict(**inputs: jax.Array) -> dict[str, jax.Array]:
+        return model.predict(model.weights, inputs)
+
+    predict.__name__ = STABLEHLO_FUNCTION  # It is stored, and marks the file as Seedbed's.
+    exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(**model.inputs)
+    program.write(bytes(exported.serialize()))
+    description.write(to_json(about, indent=2).encode())
     return file

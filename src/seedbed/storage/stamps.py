@@ -1,0 +1,77 @@
+"""Checksums inside output files, which show that Seedbed wrote a file and nobody has edited it."""
+
+import dataclasses
+import hashlib
+import struct
+import zlib
+from collections.abc import Callable
+
+from seedbed.storage.location import Location, read_bytes
+from seedbed.storage.outputs import read_start
+
+_DIGITS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Stamp:
+    """A comment at a fixed place in a file, with the command's name and a checksum of the rest."""
+
+    command: str
+    offset: int
+    comment: Callable[[bytes], bytes]
+    """Wraps a text so that readers of the file's format ignore it."""
+
+    def added_to(self, content: bytes) -> bytes:
+        """The content with its stamp."""
+        checksum = hashlib.sha256(content).hexdigest()[:_DIGITS]
+        comment = self.comment(self._label + checksum.encode())
+        return content[: self.offset] + comment + content[self.offset :]
+
+    def is_on(self, file: Location) -> bool:
+        """Whether the file has this stamp, and is unchanged since it was stamped."""
+        end = self.offset + len(self.added_to(b""))
+        if self._label not in read_start(file, end):
+            return False
+        content = read_bytes(file)
+        return self.added_to(content[: self.offset] + content[end:]) == content
+
+    @property
+    def _label(self) -> bytes:
+        return f"Written by seedbed {self.command}, checksum ".encode()
+
+
+def yaml_stamp(command: str) -> Stamp:
+    """A comment on the first line."""
+    return Stamp(command, 0, lambda text: b"# " + text + b"\n")
+
+
+def html_stamp(command: str) -> Stamp:
+    """A comment on the line after the document type."""
+    return Stamp(command, len("<!doctype html>\n"), lambda text: b"<!-- " + text + b" -->\n")
+
+
+def png_stamp(command: str) -> Stamp:
+    """A text chunk after the signature and the header chunk, which take 33 bytes."""
+
+    def chunk(text: bytes) -> bytes:
+        body = b"tEXtComment\0" + text
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    return Stamp(command, 33, chunk)
+
+
+def jpeg_stamp(command: str) -> Stamp:
+    """A comment segment after the JFIF header, which takes 20 bytes as Pillow writes it."""
+    return Stamp(command, 20, lambda text: b"\xff\xfe" + struct.pack(">H", len(text) + 2) + text)
+
+
+def stamped_json(content: bytes) -> bytes:
+    """JSON has no comments, so the checksum is a last line of spaces and tabs, one for each bit."""
+    bits = f"{zlib.crc32(content):032b}".encode()
+    return content + b"\n" + bits.translate(bytes.maketrans(b"01", b" \t")) + b"\n"
+
+
+def is_stamped_json(file: Location) -> bool:
+    """Whether the file is unchanged since `stamped_json` made its content."""
+    content = read_bytes(file)
+    return stamped_json(content[: -len(stamped_json(b""))]) == content

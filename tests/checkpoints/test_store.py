@@ -97,4 +97,4 @@ def test_retention():
     config = CheckpointConfig(every=5, keep_last=2, keep_every="20%")
     assert config.expired([5, 10, 15, 20, 25, 30], Clock(50)) == [5, 15]
     listed = config.replace(keep_every=None, keep_steps=[15, "10%"])
-    assert listed.expired([5, 10, 15, 20, 25, 30], Clock(50), best=20) == [10]
+    assert listed.expired([5, 10, 15, 20, 25, 30], Clock(50), kept={20}) == [10]

@@ -1,5 +1,6 @@
 """When to save, and which checkpoints to keep."""
 
+from collections.abc import Container
 from typing import Literal
 
 from seedbed.config import Clock, Config, Interval, setting
@@ -26,13 +27,16 @@ class CheckpointConfig(Config):
     )
 
     def is_due(self, step: int, clock: Clock) -> bool:
-        return clock.strikes(self.every, step) or self._is_kept(step, clock)
+        return clock.strikes(self.every, step) or self.keeps(step, clock)
 
-    def expired(self, steps: list[int], clock: Clock, best: int | None = None) -> list[int]:
-        return [s for s in steps[: -self.keep_last] if s != best and not self._is_kept(s, clock)]
+    def expired(self, steps: list[int], clock: Clock, kept: Container[int] = ()) -> list[int]:
+        """The steps to delete: those that are neither new, in `kept`, nor kept by a setting."""
+        older = steps[: -self.keep_last]
+        return [step for step in older if step not in kept and not self.keeps(step, clock)]
 
     def inert_settings(self) -> dict[str, str]:
         return {} if self.best else dict.fromkeys(("best_is", "patience"), "best is not set")
 
-    def _is_kept(self, step: int, clock: Clock) -> bool:
+    def keeps(self, step: int, clock: Clock) -> bool:
+        """Whether `keep_every` or `keep_steps` names this step."""
         return clock.strikes(self.keep_every, step) or step in map(clock.steps, self.keep_steps)

@@ -19,6 +19,7 @@ from seedbed.training.history import History
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import DivergedError, Recovery
+from seedbed.training.retention import KeptCheckpoints
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class LeadJournal(Journal):
     def __init__(self, job: Job, folder: RunFolder) -> None:
         self._job, self._folder, self._policy = job, folder, job.experiment.checkpoint
         self._best = Best(job.experiment) if self._policy.best else None
+        self._kept = KeptCheckpoints(folder)
         self._run = LiveRun(folder.path, job.experiment, 0)
         self._saver = BackgroundSaver(folder.checkpoints)
         self._started: list[Callback] = []
@@ -68,6 +70,7 @@ class LeadJournal(Journal):
     @contextlib.contextmanager
     def recording(self, progress: Progress) -> Iterator[None]:
         self._progress, self._saved_at = progress, time.monotonic()
+        self._kept.carry_over(self._job.experiment)
         self._write_status("running")
         self._folder.write_config(self._job.experiment)
         changes = self._folder.write_environment(describe_environment(self._job.layout))
@@ -96,6 +99,7 @@ class LeadJournal(Journal):
         tensorboard = self._job.experiment.log.tensorboard
         self._history = History(self._folder.path, tensorboard, progress.step)
         self._open.callback(self._history.close)
+        self._kept.forget_missing()
         if self._best:
             self._best.replay(self._history.rows(), self._folder.checkpoints.steps())
 
@@ -118,6 +122,8 @@ class LeadJournal(Journal):
     def save(self, checkpoint: Checkpoint) -> None:
         self._folder.check_lock()
         self._history.sync()
+        if self._policy.keeps(checkpoint.step, self._job.clock):
+            self._kept.add(checkpoint.step)
         self._saver.save(checkpoint)
         self._prune()
         if checkpoint.chunked:
@@ -148,8 +154,12 @@ class LeadJournal(Journal):
         return self._run.stop_reason
 
     def _prune(self) -> None:
-        best = self._best.step if self._best else None
-        self._saver.prune(lambda steps: self._policy.expired(steps, self._job.clock, best))
+        kept = self._kept.steps.union(self._best.winners if self._best else ())
+
+        def expired(steps: list[int]) -> list[int]:
+            return self._policy.expired(steps, self._job.clock, kept)
+
+        self._saver.prune(expired)
 
     def _collect(self, wait: bool) -> None:
         for step in self._saver.collect(wait):

@@ -7,6 +7,8 @@ import warnings
 
 from rich.console import Console
 
+from seedbed.training.streams import tolerant
+
 # Markup is off because file and class names must stay text.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -15,6 +17,7 @@ def set_up() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    sys.stderr = tolerant(sys.stderr)  # Messages that nobody reads must not end a command.
     # Pillow warns of large images and odd metadata, which the image reader deals with itself.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logger = logging.getLogger("seedbed")

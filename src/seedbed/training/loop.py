@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from seedbed.config import Clock
 from seedbed.errors import RunInterruptedError
 from seedbed.training.folder import RunFolder
 from seedbed.training.job import Job
@@ -12,10 +13,12 @@ from seedbed.training.profiling import tracing
 from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
 from seedbed.training.resume import Start, newest_on_all_hosts
 from seedbed.training.stepper import Stepper
+from seedbed.training.streams import tolerant_streams
 
 logger = logging.getLogger(__name__)
 
 _SOON_AFTER_A_CHECKPOINT = 10
+_POINTS_IN_A_CURVE, _LONGEST_LOG_INTERVAL = 100, 50
 
 
 class StepReport(NamedTuple):
@@ -43,6 +46,7 @@ class Trainer:
         self._experiment, self._clock, self._hosts = job.experiment, job.clock, job.layout.hosts
         self._journal = LeadJournal(job, folder) if self._hosts.is_lead else Journal()
         self._recoveries = start.recoveries
+        self._log_interval = job.experiment.log.every or _default_log_interval(job.clock)
         self._stepper = Stepper(job, start.checkpoint, self._recoveries)
 
     @property
@@ -52,6 +56,7 @@ class Trainer:
     def run(self, stop_at: int | None, on_step: OnStep | None) -> None:
         last = min(stop_at or self._clock.total_steps, self._clock.total_steps)
         with (
+            tolerant_streams(),
             self._hosts.leaving_together(),
             self._journal.recording(self._stepper.progress),
         ):
@@ -164,7 +169,12 @@ class Trainer:
         )
 
     def _is_time_to_log(self, step: int) -> bool:
-        return step == 1 or self._strikes(self._experiment.log.every, step)
+        return step == 1 or self._strikes(self._log_interval, step)
 
     def _strikes(self, interval: int | str | None, step: int) -> bool:
         return step == self._clock.total_steps or self._clock.strikes(interval, step)
+
+
+def _default_log_interval(clock: Clock) -> int:
+    """It follows the run's whole length, so that stopping and resuming log the same steps."""
+    return min(max(clock.total_steps // _POINTS_IN_A_CURVE, 1), _LONGEST_LOG_INTERVAL)

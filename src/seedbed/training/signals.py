@@ -1,11 +1,11 @@
-"""Turns Ctrl-C and a scheduler's signals into a request that the loop answers between steps."""
+"""Turns Ctrl-C, a hang-up and a scheduler's signals into a request to stop between steps."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
 
 
 @contextlib.contextmanager
@@ -20,6 +20,9 @@ def stop_requests() -> Iterator[list[str]]:
 
     can_handle = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in _NAMES if can_handle and hasattr(signal, name)]
+    hang_up = getattr(signal, "SIGHUP", None)
+    if hang_up in numbers and signal.getsignal(hang_up) == signal.SIG_IGN:
+        numbers.remove(hang_up)  # As under nohup: the run is meant to outlive its terminal.
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

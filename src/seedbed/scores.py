@@ -7,6 +7,12 @@ from typing import Any
 Scores = dict[str, Any]
 """Results by name, in types that JSON can hold."""
 
+HEADLINES = (
+    *("top1", "top5", "micro_ap", "macro_ap", "ap", "ap50", "mask_ap", "mask_ap50"),
+    *("auc", "log_loss", "bits_per_token", "loss"),
+)
+"""The scores by which the tasks are usually judged, in order of preference."""
+
 _SHOWN_SCORE = 0.5
 
 
@@ -19,9 +25,21 @@ def worth_showing(detections: list[Scores], min_score: float | None) -> list[Sco
 def summary(scores: Scores) -> str:
     """One line with an evaluation's single numbers."""
     numbers = [f"{k} {x:.4f}" for k, x in scores.items() if isinstance(x, float) and k != "time"]
-    left_out = f", {scores['unreadable']:,} unreadable" if scores.get("unreadable") else ""
     numbers += [f"({scores['note']})"] if "note" in scores else []
-    return f"{scores['split']} ({scores['examples']:,} examples{left_out}): {'  '.join(numbers)}"
+    return f"{scores['split']} ({coverage(scores)}): {'  '.join(numbers)}"
+
+
+def coverage(scores: Scores) -> str:
+    """What an evaluation scored, such as "48 of 63 examples, 5 also in training"."""
+    examples, total = scores["examples"], scores.get("total")
+    parts = [f"{examples:,} examples"]
+    if total and examples < total:
+        parts = [f"{examples:,} of {total:,} examples"]
+    if scores.get("unreadable"):
+        parts.append(f"{scores['unreadable']:,} unreadable")
+    if scores.get("overlap"):
+        parts.append(f"{scores['overlap']:,} also in training")
+    return ", ".join(parts)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -86,7 +86,7 @@ def test_the_command_writes_a_page_unless_it_prints_json(sweep):
         ({"data": "a"}, "are for the page"),
         ({"output": "x.html", "max_examples": 0}, "1 or more"),
         ({"output": "x.html", "data": "a"}, "reads no data"),
-        ({"output": "x.html", "step": 3}, "reads no checkpoint"),
+        ({"output": "x.html", "step": 3}, "has no step 3"),
     ],
 )
 def test_what_would_harm_or_do_nothing_is_refused(write_run, options, message):

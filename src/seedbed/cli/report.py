@@ -9,7 +9,7 @@ import seedbed
 from seedbed.cli.options import Data, Json, Step, which
 from seedbed.cli.results import print_table
 from seedbed.cli.terminal import printable
-from seedbed.scores import Scores, to_json
+from seedbed.scores import Scores, coverage, to_json
 
 _SCORES, _SETTINGS, _LONGEST_VALUE = 3, 4, 32
 
@@ -40,6 +40,7 @@ def report(
         print(*map(to_json, rows), sep="\n")
     else:
         _print_runs(rows, (sort or "").partition(":")[0])
+        _print_remarks(rows)
         print(printable(f"\nWrote {output}"))
 
 
@@ -54,6 +55,15 @@ def _print_runs(rows: Sequence[Scores], first: str) -> None:
     print_table([(*names, *keys[:_SETTINGS]), *lines])
     if len(keys) > _SETTINGS:
         print(f"The page has all {len(keys)} settings that differ.")
+
+
+def _print_remarks(rows: Sequence[Scores]) -> None:
+    """What the table does not show: a partial or overlapping set, and a better checkpoint."""
+    for row in rows:
+        if row.get("overlap") or (row["examples"] or 0) < (row.get("total") or 0):
+            print(printable(f"{row['run']}: Scored on {coverage(row)}."))
+        if "comparison" in row:
+            print(printable(f"{row['run']}: {row['comparison']}"))
 
 
 def _brief(value: Any) -> str:

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 
 from seedbed.cli.terminal import print_error, printable
 from seedbed.scores import Scores, summary, to_json, worth_showing
+from seedbed.training.streams import tolerant_streams
 
 if TYPE_CHECKING:
     from seedbed.importers.report import ImportReport
@@ -74,12 +75,16 @@ def print_import(report: ImportReport, as_json: bool) -> None:
 
 
 def print_outcome(run: Run) -> None:
-    total = run.config.clock().total_steps
+    from seedbed.training.comparison import comparison_message  # It would slow --help.
+
+    total, rows = run.config.clock().total_steps, run.metrics
     state = "Finished" if run.status.get("state") == "finished" else "Stopped"
-    print(printable(f"{state} at step {run.step} of {total}, in {run.path}"))
-    for row in run.metrics:
-        if row["step"] == run.step and row["split"] != "train":
-            print(printable(summary(row)))
+    lines = [f"{state} at step {run.step} of {total}, in {run.path}"]
+    lines += [summary(row) for row in rows if row["step"] == run.step and row["split"] != "train"]
+    if comparison := comparison_message(run.path, run.config, rows, run.step):
+        lines.append(f"Other commands use step {run.step} by default. {comparison}")
+    with tolerant_streams():  # The run has succeeded, even if nobody reads this.
+        print(printable("\n".join(lines)))
 
 
 def print_watched(scores: Scores, as_json: bool) -> None:

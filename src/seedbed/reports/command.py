@@ -1,14 +1,20 @@
 """The public function."""
 
-import os
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from seedbed.errors import InputError
 from seedbed.reports.table import RunLog, best_first, rows_of
 from seedbed.scores import Scores
-from seedbed.storage import Location, locate, write_text
+from seedbed.storage import Location, locate
+from seedbed.storage.outputs import OutputFile, OutputKind, read_start
+from seedbed.storage.stamps import html_stamp
 from seedbed.training.folder import Step
+
+logger = logging.getLogger(__name__)
+
+_STAMP = html_stamp("report")
 
 
 def report(
@@ -22,36 +28,53 @@ def report(
 ) -> list[Scores]:
     """A row for each run, from its log alone; the best first, if `sort` names a score.
 
-    With `output`, it also writes the page there. That runs the checkpoint of `step` on at most
-    `max_examples` of the run's first evaluation set, or of `data`.
+    With `output`, it also writes the page there, which runs the model on at most `max_examples` of
+    the run's first evaluation set, or of `data`. All scores and results are those of the
+    checkpoint `step`. Without a page, "last" stands for the latest evaluation in the log.
     """
     paths = list(dict.fromkeys(map(str, [runs] if isinstance(runs, str | Location) else runs)))
     if not paths:
         raise InputError("Name at least one run folder.")
-    if output is None and (data, step, max_examples) != (None, "last", None):
-        raise InputError("--data, --step and --max-examples are for the page. Add -o FILE.html.")
+    if output is None and (data, max_examples) != (None, None):
+        raise InputError("--data and --max-examples are for the page. Add -o FILE.html.")
     if max_examples is not None and max_examples < 1:
         raise InputError("--max-examples must be 1 or more.")
+    file = None if output is None else _page_file(output)
     logs = [RunLog.read(path) for path in paths]
+    if file or step != "last":
+        logs = _at(logs, step)
     logs = logs if sort is None else best_first(logs, sort)
-    if output is not None:
+    if file:
         from seedbed.reports.page import page  # The table alone needs no matplotlib.
         from seedbed.reports.panels import Request
 
-        request = Request(data, step, max_examples)
+        request = Request(data, max_examples)
         request.check(logs)
-        write_text(_prepared(output), page(logs, sort, request))
+        file.write(_STAMP.added_to(page(logs, sort, request).encode()))
     return rows_of(logs)
 
 
-def _prepared(output: str | Location) -> Location:
-    """The suffix keeps a slip from replacing a config, a log or a checkpoint."""
+def _at(logs: Sequence[RunLog], step: Step) -> list[RunLog]:
+    """One run that lacks the checkpoint does not spoil the report on the others."""
+    chosen = [log.at(step) for log in logs]
+    missing = [log.missing for log in chosen if log.missing]
+    if len(missing) == len(chosen):
+        raise InputError("\n".join(missing))
+    for reason in missing:
+        logger.warning("%s", reason)
+    return chosen
+
+
+def _page_file(output: str | Location) -> OutputFile:
     file = locate(output)
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
         raise InputError(f"{output}: -o must name a file that ends in .html, such as report.html.")
-    if isinstance(file, Path):
-        nearest = next(folder for folder in file.absolute().parents if folder.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise InputError(f"{nearest}: is no folder that can be written. Choose another -o.")
-        file.parent.mkdir(parents=True, exist_ok=True)
-    return file
+    return OutputFile(file, OutputKind("a report", _is_report))
+
+
+def _is_report(file: Location) -> bool:
+    if _STAMP.is_on(file):
+        return True
+    start = read_start(file, 2**16)  # Seedbed 0.1 stamped nothing, but its pages all start alike.
+    is_unstamped = start.startswith(b'<!doctype html>\n<html lang="en"><head>')
+    return is_unstamped and b'<body><header><p class="note">Seedbed report</p>' in start

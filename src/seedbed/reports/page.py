@@ -21,6 +21,7 @@ from seedbed.reports.markup import (
 )
 from seedbed.reports.panels import Request, panels
 from seedbed.reports.table import RunLog, differing_settings, split_direction
+from seedbed.scores import coverage
 
 # Nothing on the page runs or fetches; with this, a browser would refuse to anyway.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -39,7 +40,7 @@ def page(logs: Sequence[RunLog], sort: str | None, request: Request) -> str:
     )
     body = (
         tag("header", note("Seedbed report"), tag("h1", title)),
-        section("Scores", *_scores(logs, sort), *_troubles(logs)),
+        section("Scores", *_scores(logs, sort), *_comparisons(logs), *_troubles(logs)),
         *([section("Settings that differ", _settings(logs))] if len(logs) > 1 else []),
         section("Curves", *curves(logs)),
         *panels(logs, request),
@@ -54,27 +55,44 @@ def _names(logs: Sequence[RunLog]) -> list[Html]:
 
 def _scores(logs: Sequence[RunLog], sort: str | None) -> Iterator[Html]:
     if len(logs) == 1:
-        yield note(f"The latest in the log. Evaluated on {_evaluation(logs[0])}.")
+        yield note(f"Evaluated on {_evaluation(logs[0])}.")
         yield tiles(logs[0].scores())
         return
     scores, first = [log.scores() for log in logs], sort and split_direction(sort)[0]
     names = sorted(dict.fromkeys(k for each in scores for k in each), key=lambda k: k != first)
     rows = [
-        (name, *map(each.get, names), log.state, log.step, _evaluation(log))
+        (name, *map(each.get, names), log.state, log.shown_step, _evaluation(log))
         for name, log, each in zip(_names(logs), logs, scores, strict=True)
     ]
-    yield note("The latest in each run's log" + (f", the best by {first} first." if sort else "."))
+    yield note("Each run at the step shown" + (f", the best by {first} first." if sort else "."))
     yield table(("run", *names, "state", "step", "evaluated on"), rows)
 
 
 def _evaluation(log: RunLog) -> str:
     row = log.latest(log.main_set)
-    return f"{row['split']}, at step {row['step']:,}" if row else "nothing yet"
+    if not row:
+        return "nothing yet" if log.checkpoint is None else f"nothing at step {log.checkpoint:,}"
+    examples = f" ({coverage(row)})" if "examples" in row else ""
+    return f"{row['split']}{examples}, at step {row['step']:,}"
+
+
+def _comparisons(logs: Sequence[RunLog]) -> Iterator[Html]:
+    for log in logs:
+        if comparison := log.comparison():
+            yield note(f"{log.name}: {comparison.message}")
 
 
 def _troubles(logs: Sequence[RunLog]) -> Iterator[Html]:
     for log in logs:
-        if caveat := log.latest(log.main_set).get("note"):
+        evaluation = log.latest(log.main_set)
+        if log.missing:
+            yield warning(log.missing)
+        if overlap := evaluation.get("overlap"):
+            yield warning(
+                f"{overlap:,} of the examples that {log.name} was scored on are also in its "
+                "training split, so its scores are too good."
+            )
+        if caveat := evaluation.get("note"):
             yield warning(f"Of the scores of {log.name}: {caveat}.")
         if log.state != "finished":
             total = log.status.get("total_steps")

@@ -35,19 +35,16 @@ _FAMILIES = {
 
 class Request(NamedTuple):
     data: str | Path | None = None
-    step: Step = "last"
     max_examples: int | None = None
 
     def check(self, logs: Sequence[RunLog]) -> None:
         reads_data = any(_kind(log) in _FAMILIES for log in logs)
         if (self.data, self.max_examples) != (None, None) and not reads_data:
             raise InputError("This task's page reads no data. Leave out --data and --max-examples.")
-        if self.step != "last" and not any(map(_has_panel, logs)):
-            raise InputError("This task's page reads no checkpoint. Leave out --step.")
 
 
 def panels(logs: Sequence[RunLog], request: Request) -> Iterator[Html]:
-    wanting = list(filter(_has_panel, logs))
+    wanting = list(filter(_has_panel, (log for log in logs if not log.missing)))
     for log in wanting[:MAX_RUNS]:
         yield section(f"Model of {log.name}", *_panel_or_why_not(log, request))
     if rest := [log.name for log in wanting[MAX_RUNS:]]:
@@ -67,12 +64,13 @@ def _panel_or_why_not(log: RunLog, request: Request) -> Iterator[Html]:
 
 
 def _panel(log: RunLog, request: Request) -> Iterator[Html]:
+    step: Step = "last" if log.checkpoint is None else log.checkpoint
     if not (family := _FAMILIES.get(_kind(log))):
-        run = load(log.name, step=request.step)
+        run = load(log.name, step=step)
         yield from samples.panel(run, _weights(run))
         return
     bound = request.max_examples or min(family.max_examples, log.config.eval.max_examples or 2**63)
-    run = load(log.name, f"eval.max_examples={bound}", step=request.step)
+    run = load(log.name, f"eval.max_examples={bound}", step=step)
     evaluator = run.evaluator(log.main_set if request.data is None else None, request.data)
     if evaluator.source.is_fake:
         raise DataError("The run was trained on fake data.")

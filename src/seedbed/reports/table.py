@@ -1,5 +1,6 @@
 """Runs side by side, from their logs and configs alone."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,33 +8,58 @@ from typing import Any, NamedTuple
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
-from seedbed.scores import Scores
+from seedbed.scores import HEADLINES, Scores
 from seedbed.training.best import Best
+from seedbed.training.comparison import Comparison, compare_checkpoints
 from seedbed.training.experiment import Experiment
-from seedbed.training.folder import RunFolder
+from seedbed.training.folder import RunFolder, Step
 from seedbed.training.history import read_rows
 
-_HEADLINES = (
-    *("top1", "top5", "micro_ap", "macro_ap", "ap", "ap50", "mask_ap", "mask_ap50"),
-    *("auc", "log_loss", "bits_per_token", "loss"),
-)
-_NOT_SCORES = ("step", "time", "examples", "unreadable")
+logger = logging.getLogger(__name__)
+
+_NOT_SCORES = ("step", "time", "examples", "unreadable", "total", "overlap", "content")
 _SIGNS = {"highest": -1, "lowest": 1}
 
 
 class RunLog(NamedTuple):
-    """What a run folder says without its checkpoints."""
+    """What a run folder says without opening a checkpoint."""
 
     name: str
     config: Experiment
     status: dict[str, Any]
     rows: list[Scores]
+    saved: list[int]
+    """The steps that have a checkpoint."""
+    checkpoint: int | None = None
+    """The step that all scores and results come from. None stands for the latest in the log."""
+    missing: str | None = None
+    """Why the run has no such step as was asked for. It then shows no scores."""
 
     @classmethod
     def read(cls, path: str) -> "RunLog":
         folder = RunFolder(path)
-        config = folder.read_config()
-        return cls(path, config, folder.read_status(), list(read_rows(folder.metrics_file)))
+        config, rows = folder.read_config(), list(read_rows(folder.metrics_file))
+        return cls(path, config, folder.read_status(), rows, folder.checkpoints.steps())
+
+    def at(self, step: Step) -> "RunLog":
+        """The run as it was at one checkpoint."""
+        if step == "last":
+            return self._replace(checkpoint=max(self.saved, default=None))
+        if step != "best":
+            if step in self.saved or any(row["step"] == step for row in self._evaluations):
+                return self._replace(checkpoint=step)
+            held = some_of(list(map(str, self.saved)), 20) or "none"
+            return self._replace(missing=f"{self.name}: has no step {step}. It holds: {held}.")
+        if not self.config.checkpoint.best:
+            return self._replace(
+                missing=f"{self.name}: was trained without checkpoint.best, so no checkpoint is "
+                "the best. Use the last, or a step's number."
+            )
+        best = Best(self.config)
+        best.replay(self.rows, self.saved)
+        if best.step is None:
+            return self._replace(missing=f"{self.name}: has no best checkpoint yet.")
+        return self._replace(checkpoint=best.step)
 
     @property
     def state(self) -> str:
@@ -46,15 +72,41 @@ class RunLog(NamedTuple):
         return max((step for step in steps if isinstance(step, int)), default=0)
 
     @property
+    def shown_step(self) -> int:
+        """The step of the checkpoint, or else the step that the run has reached."""
+        return self.step if self.checkpoint is None else self.checkpoint
+
+    @property
     def main_set(self) -> str | None:
         """The one that `checkpoint.best` follows, or would."""
         return Best(self.config).set_name if self.config.eval_sets() else None
 
+    @property
+    def _evaluations(self) -> Iterator[Scores]:
+        return (row for row in self.rows if row["split"] != "train")
+
     def latest(self, split: str | None) -> Scores:
-        return next((row for row in reversed(self.rows) if row["split"] == split), {})
+        """A set's evaluation of the checkpoint, or the last training row that led up to it."""
+        rows = (row for row in reversed(self.rows) if row["split"] == split and not self.missing)
+        if self.checkpoint is None:
+            return next(rows, {})
+        row = next((row for row in rows if row["step"] <= self.checkpoint), {})
+        return row if split == "train" or row.get("step") == self.checkpoint else {}
+
+    def comparison(self) -> Comparison | None:
+        """Whether another saved checkpoint is better than the one that is shown."""
+        step = self.checkpoint or self.latest(self.main_set).get("step")
+        return compare_checkpoints(self.config, self.rows, self.saved, step) if step else None
+
+    def is_test_score(self, metric: str) -> bool:
+        """Whether a name of `scores` stands for a score of the test split."""
+        sets = self.config.eval_sets()
+        named = metric.partition("/")[0]
+        name = named if named in (*sets, "train") else self.main_set
+        return name in sets and sets[name].split == "test"
 
     def scores(self) -> Scores:
-        """The latest: the main set's by their names, and the other sets' as SET/NAME."""
+        """The main set's by their names, and the other sets' as SET/NAME."""
         scores = numbers_in(self.latest(main := self.main_set))
         for name in self.config.eval_sets():
             if name != main:
@@ -65,7 +117,7 @@ class RunLog(NamedTuple):
 
 def numbers_in(row: Scores) -> Scores:
     """The scores in a line of the log, the usual ones first. None was not finite."""
-    names = dict.fromkeys([*(name for name in _HEADLINES if name in row), *row])
+    names = dict.fromkeys([*(name for name in HEADLINES if name in row), *row])
     numbers = (name for name in names if isinstance(row[name], int | float | None))
     return {name: row[name] for name in numbers if name not in _NOT_SCORES}
 
@@ -86,10 +138,23 @@ def differing_settings(logs: Sequence[RunLog]) -> list[Tree]:
 def best_first(logs: Sequence[RunLog], sort: str) -> list[RunLog]:
     """`sort` is a score's name, and may end in :highest or :lowest. Ties keep their order."""
     metric, stated = split_direction(sort)
-    scores = [score_of(log, metric) for log in logs]
+    on_test = [log.name for log in logs if log.is_test_score(metric)]
+    if len(on_test) == len(logs):
+        raise InputError(
+            f"--sort: {metric} is a score of the test split, which must not choose between runs. "
+            "Sort by a validation score; data.holdout=0.1 gives a run a validation split."
+        )
+    if on_test:
+        logger.warning(
+            "These runs come last, since their %s is of the test split: %s.",
+            metric,
+            some_of(on_test),
+        )
+    scores = [None if log.is_test_score(metric) else score_of(log, metric) for log in logs]
     if all(score is None for score in scores):
-        known = list(dict.fromkeys(name for log in logs for name in log.scores()))
-        if known and metric not in known:
+        whole_logs = (log._replace(checkpoint=None, missing=None) for log in logs)
+        known = list(dict.fromkeys(name for log in whole_logs for name in log.scores()))
+        if known and metric.removeprefix(f"{logs[0].main_set}/") not in known:
             raise InputError(f"--sort: no run has {metric}. Choose from: {some_of(known, 40)}.")
         return list(logs)
     scored = [log for log, score in zip(logs, scores, strict=True) if score is not None]
@@ -128,13 +193,15 @@ def _row(log: RunLog) -> Scores:
     about = {
         "run": log.name,
         "state": log.state,
-        "step": log.step,
+        "step": log.shown_step,
         "total_steps": log.status.get("total_steps"),
         "split": evaluation.get("split"),
         "eval_step": evaluation.get("step"),
         "examples": evaluation.get("examples"),
     }
-    about |= {"note": evaluation["note"]} if "note" in evaluation else {}
+    about |= {name: evaluation[name] for name in ("total", "overlap", "note") if name in evaluation}
+    if comparison := log.comparison():
+        about |= {"better_step": comparison.better_step, "comparison": comparison.message}
     return about | {name: x for name, x in log.scores().items() if name not in about}
 
 

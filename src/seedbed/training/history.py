@@ -22,6 +22,7 @@ from seedbed.storage.staging import Staging
 logger = logging.getLogger(__name__)
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+_NOT_MIRRORED = ("step", "time", "total", "overlap")
 
 
 class History:
@@ -73,7 +74,7 @@ class History:
             values = [
                 Summary.Value(tag=f"{row['split']}/{name}", simple_value=value)
                 for name, value in row.items()
-                if name not in ("step", "time") and isinstance(value, int | float)
+                if name not in _NOT_MIRRORED and isinstance(value, int | float)
             ]
             event = Event(
                 step=row["step"], wall_time=row.get("time"), summary=Summary(value=values)

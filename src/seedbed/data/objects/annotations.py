@@ -2,16 +2,20 @@
 
 import abc
 import collections
+import functools
 import hashlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from seedbed.data import findings
+from seedbed.data.digests import digest_of
+from seedbed.data.groups import groups_by_pattern
 from seedbed.data.images import read_image
+from seedbed.data.objects.recordings import evident_groups
 from seedbed.data.source import Catalogue, Category, Record, Source
 from seedbed.errors import UnreadableRecordError, some_of
 
@@ -34,7 +38,7 @@ class Objects(NamedTuple):
     areas: Float[np.ndarray, " n"]
     """As stated, for the scores by size. NaN where the box stands in."""
     masks: Sequence[Any]
-    """What `masks.decode` takes, or None."""
+    """What `masks.decode` takes, or None. An index of records holds each mask's hash instead."""
 
     @classmethod
     def of(cls, found: Sequence["Annotation"]) -> Self:
@@ -55,6 +59,13 @@ class Objects(NamedTuple):
         """Clips each box to the image, and drops those that are then empty or inverted."""
         boxes, kept = _clipped(self.boxes, size)
         return self._replace(boxes=boxes).where(kept)
+
+    def digest(self) -> int:
+        """Returns a hash of the objects' classes, boxes, crowd flags, areas and masks."""
+        classes = ascii([each.name or each.id for each in self.categories]).encode()
+        columns = (column.tobytes() for column in (self.boxes, self.is_crowd, self.areas))
+        masks = np.array([_mask_digest(mask) for mask in self.masks], "<u8")
+        return digest_of(classes, *columns, masks.tobytes())
 
 
 class Annotation(NamedTuple):
@@ -103,6 +114,8 @@ class AnnotatedImage(NamedTuple):
     size: Size | None
     """As the annotations state it."""
     objects: Objects
+    video: Hashable | None = None
+    """The recording that the annotations say it is a frame of."""
 
 
 class ObjectSource(Source):
@@ -135,6 +148,29 @@ class ObjectSource(Source):
             digest.update(each.boxes.tobytes() + each.is_crowd.tobytes())
         return digest.hexdigest()
 
+    def target_digests(self) -> np.ndarray:
+        return self._target_digests
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        if by is not None:
+            return groups_by_pattern(by, [self.image_name(index) for index in range(len(self))])
+        assert self.catalogue is not None
+        paths = [self.file(index) or self.image_name(index) for index in range(len(self))]
+        classes = [category.name for category in self.catalogue.categories if category.name]
+        return evident_groups(paths, self.videos(), classes)
+
+    def image_name(self, index: int) -> str:
+        """Returns the name that `data.group_by` is matched against."""
+        return self.key(index)
+
+    def videos(self) -> Sequence[Hashable | None] | None:
+        """Returns each image's recording, if the format states any."""
+        return None
+
+    @functools.cached_property
+    def _target_digests(self) -> np.ndarray:
+        return np.fromiter((each.digest() for each in self._objects), np.uint64, len(self))
+
 
 class AnnotatedFiles(ObjectSource):
     """The source behind the formats that store one image a file."""
@@ -158,6 +194,9 @@ class AnnotatedFiles(ObjectSource):
     def file(self, index: int) -> str:
         return self._images[index].path
 
+    def videos(self) -> Sequence[Hashable | None]:
+        return [image.video for image in self._images]
+
 
 def refuse_another_size(image: np.ndarray, stated: Size | None) -> None:
     height, width = image.shape[:2]
@@ -172,6 +211,16 @@ def refuse_another_size(image: np.ndarray, stated: Size | None) -> None:
 def _clipped(boxes: np.ndarray, size: Size | None) -> tuple[np.ndarray, np.ndarray]:
     clipped = np.clip(boxes, 0, np.tile(size or (np.inf, np.inf), 2))
     return clipped, np.isfinite(boxes).all(1) & (clipped[:, 2:] > clipped[:, :2]).all(1)
+
+
+def _mask_digest(mask: Any) -> int:
+    if mask is None:
+        return 0
+    if isinstance(mask, int):
+        return mask
+    if isinstance(mask, dict):
+        return digest_of(mask["counts"].encode())
+    return digest_of(*(len(part).to_bytes(8, "little") + part.tobytes() for part in mask))
 
 
 def _masks_in(objects: Objects) -> int:

@@ -30,6 +30,7 @@ from seedbed.errors import DataError, some_of
 MAX_MIB = 2048
 _MAX_COORDINATE = 100_000
 _FILES_TO_TRY = 50
+_VIDEO_KEYS = ("video_id", "sequence_id", "seq_id")
 
 
 class Coco(SourceConfig):
@@ -59,10 +60,11 @@ class Coco(SourceConfig):
 
         names = [name for name, _ in images.values()]
         root, bad, listed = self._root(file, names), BadBoxes(), []
-        for key, (name, size) in images.items():
+        for entry, (key, (name, size)) in zip(tree["images"], images.items(), strict=True):
             objects = Objects.of(found[key])
             bad.add(objects.boxes, size, places[key], name)
-            listed.append(AnnotatedImage(name, os.path.join(root, name), size, objects))
+            path = os.path.join(root, name)
+            listed.append(AnnotatedImage(name, path, size, objects, _video_of(entry)))
         bad.report(file)
         return AnnotatedFiles(listed, categories.values())
 
@@ -102,6 +104,12 @@ def images_in(file: Path, tree: Any) -> dict[int | str, tuple[str, Size | None]]
             size = (height, width) if min(height, width) > 0 else None
             images[key] = name.replace("\\", "/"), size
     return images
+
+
+def _video_of(image: dict[str, Any]) -> int | str | None:
+    """Returns the id of the image's recording. Converters write -1 for a still image."""
+    stated = (_id(image[key]) for key in _VIDEO_KEYS if image.get(key) not in (None, "", -1))
+    return next(stated, None)
 
 
 def _categories(file: Path, tree: Any) -> dict[int | str, Category]:

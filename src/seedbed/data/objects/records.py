@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.digests import digest_of
 from seedbed.data.images import read_image
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import (
@@ -19,7 +20,13 @@ from seedbed.data.objects.annotations import (
 )
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.example import Features, parse_example
-from seedbed.data.records.files import Concatenation, RecordFile, open_record_files, require_key
+from seedbed.data.records.files import (
+    Concatenation,
+    RecordFile,
+    open_record_files,
+    require_key,
+    unreadable_digest,
+)
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.source import Category, PathOrUrl, Record, Source, SourceConfig
 from seedbed.errors import DataError, UnreadableRecordError
@@ -36,6 +43,7 @@ class _Keys(NamedTuple):
     mask: str
 
 
+_FILE_NAME_KEY = "image/filename"
 _GARDEN = _Keys(
     "image/encoded",
     tuple(f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")),
@@ -81,7 +89,8 @@ class _Records(ObjectSource):
         """`names` are by label, where the labels are mere positions in a list."""
         self._records, self._rows, self._keys = records, rows, keys
         category = functools.cache(functools.partial(_category, names))
-        indexed = [each for file in records.files for each in _indexed(file, keys, category)]
+        indexes = [_index_of(file, keys) for file in records.files]
+        indexed = [each for index in indexes for each in _objects_in(index, category)]
         self._stored, bad = [indexed[row] for row in rows], BadBoxes()
         for index, each in enumerate(self._stored):
             places = [f"{self.key(index)}, object {n + 1}" for n in range(len(each.boxes))]
@@ -92,6 +101,8 @@ class _Records(ObjectSource):
                 f"{keys.corners[0]}. Use records that were written for detection."
             )
         bad.report(files[0].path.parent)
+        self._digests = np.concatenate([index["digests"] for index in indexes])[rows]
+        self._file_names = np.concatenate([index["file_names"] for index in indexes])[rows]
         listed = [Category(None, name) for name in names] if names else None
         super().__init__([each.within((1, 1)) for each in self._stored], listed)
 
@@ -117,6 +128,12 @@ class _Records(ObjectSource):
     def place(self, index: int) -> str:
         return self._records.place(int(self._rows[index]))
 
+    def digests(self) -> np.ndarray:
+        return self._digests
+
+    def image_name(self, index: int) -> str:
+        return self._file_names[index].decode(errors="replace") or self.key(index)
+
 
 def _category(names: Sequence[str] | None, label: int, name: str) -> Category:
     if names and 0 <= label < len(names):
@@ -124,13 +141,15 @@ def _category(names: Sequence[str] | None, label: int, name: str) -> Category:
     return Category(label if label >= 0 else None, name or None)
 
 
-def _indexed(
-    file: RecordFile, keys: _Keys, category: Callable[[int, str], Category]
-) -> list[Objects]:
-    """Each record's objects, with boxes as fractions and True in place of a mask."""
-    found = cached(file.path, ("objects", str(keys), str(len(file))), lambda: _scan(file, keys))
+def _index_of(file: RecordFile, keys: _Keys) -> Columns:
+    purpose = ("objects and digests", str(keys), str(len(file)))
+    return cached(file.path, purpose, lambda: _scan(file, keys))
+
+
+def _objects_in(found: Columns, category: Callable[[int, str], Category]) -> list[Objects]:
+    """Each record's objects, with boxes as fractions and each mask's hash in place of the mask."""
     categories = list(map(category, found["labels"].tolist(), found["names"].tolist()))
-    present = [has_mask or None for has_mask in found["has_mask"].tolist()]
+    present = [digest or None for digest in found["mask_digests"].tolist()]
     columns = (found["boxes"], categories, found["is_crowd"], found["areas"], present)
     spans = itertools.pairwise([0, *np.cumsum(found["counts"]).tolist()])
     return [Objects(*(column[a:b] for column in columns)) for a, b in spans]  # type: ignore[arg-type]
@@ -139,15 +158,26 @@ def _indexed(
 def _scan(file: RecordFile, keys: _Keys) -> Columns:
     require_key(file, keys.image, "image_key")
     none = _columns({keys.image: [b""]}, keys)
-    rows = []
+    rows, digests, file_names = [], np.zeros(len(file), np.uint64), [b""] * len(file)
     with file.reading() as read:
         for index in range(len(file)):
             try:
-                rows.append(_columns(parse_example(read(index)), keys))
+                features = parse_example(read(index))
+                rows.append(_columns(features, keys))
             except UnreadableRecordError:
                 rows.append(none)
+                digests[index] = unreadable_digest(file, index)
+            else:
+                digests[index] = digest_of(features[keys.image][0])
+                file_names[index] = _file_name(features)
     columns = {name: np.concatenate([row[name] for row in (none, *rows)]) for name in none}
-    return columns | {"counts": np.array([len(row["boxes"]) for row in rows], np.int64)}
+    counts = np.array([len(row["boxes"]) for row in rows], np.int64)
+    return columns | {"counts": counts, "digests": digests, "file_names": np.array(file_names, "S")}
+
+
+def _file_name(features: Features) -> bytes:
+    names = (name for name in features.get(_FILE_NAME_KEY, []) if isinstance(name, bytes))
+    return next(names, b"")[-255:]
 
 
 def _columns(features: Features, keys: _Keys) -> Columns:
@@ -164,11 +194,12 @@ def _columns(features: Features, keys: _Keys) -> Columns:
     count = len(features.get(keys.corners[0], [])) // width
     corners = [np.reshape(values(x, float, count * width, None), (-1, width)) for x in keys.corners]
     names = [name.decode(errors="replace")[:200] for name in values(keys.name, bytes, count, b"")]
+    pngs = values(keys.mask, bytes, count, b"")
     return {
         "boxes": np.concatenate(corners, 1),
         "labels": np.array(values(keys.label, int, count, -1 if all(names) else None), np.int64),
         "names": np.array(names, str),
         "is_crowd": np.array(values(keys.is_crowd, int, count, 0), bool),
         "areas": np.array(values(keys.area, int | float, count, np.nan), np.float64),  # type: ignore[arg-type]
-        "has_mask": np.array([bool(png) for png in values(keys.mask, bytes, count, b"")], bool),
+        "mask_digests": np.array([digest_of(png) if png else 0 for png in pngs], np.uint64),
     }

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.digests import digest_of
 from seedbed.data.digits import Digits
 from seedbed.data.objects.annotations import Annotation, Objects, ObjectSource
 from seedbed.data.source import Category, Record, Source, SourceConfig
@@ -36,9 +37,13 @@ def _scenes_of(digits: Source, split: str) -> Source:
 class _Scenes(ObjectSource):
     def __init__(self, digits: Source, split: str) -> None:
         self._digits, self._split = digits, split
-        objects = [self.read(index)["objects"] for index in range(len(digits))]
-        # The masks are drawn again when they are read.
-        kept = [each._replace(masks=[True] * len(each.masks)) for each in objects]
+        self._digests, kept = np.zeros(len(digits), np.uint64), []
+        for index in range(len(digits)):
+            scene = self.read(index)
+            self._digests[index] = digest_of(scene["image"].tobytes())
+            # The masks are drawn again when they are read.
+            hashes = [digest_of(mask.tobytes()) for mask in scene["objects"].masks]
+            kept.append(scene["objects"]._replace(masks=hashes))
         super().__init__(kept, [Category(None, str(digit)) for digit in range(10)])
 
     def read(self, index: int) -> Record:
@@ -56,6 +61,9 @@ class _Scenes(ObjectSource):
             box = (y, x, y + height, x + width)
             found.append(Annotation(box, Category(None, digit["label"]), mask=mask))
         return {"image": image.astype(np.uint8), "objects": Objects.of(found)}
+
+    def digests(self) -> np.ndarray:
+        return self._digests
 
     def place(self, index: int) -> str:
         return f"generated scene {index}"

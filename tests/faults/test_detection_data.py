@@ -1,0 +1,148 @@
+"""What a detection data set tells a run about its content, and which ones are refused."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from detectors import outlined
+from PIL import Image
+from record_files import example, framed
+
+from seedbed.data.objects.discovery import recognise
+from seedbed.data.objects.scenes import DigitScenes
+
+
+def opened(path):
+    (config,) = recognise(path).values()
+    return config.open()
+
+
+def png(shade, mode="RGB"):
+    Image.new(mode, (60, 40), shade).save(stream := io.BytesIO(), "PNG")
+    return stream.getvalue()
+
+
+def write_image(file, shade):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(png(shade))
+
+
+def as_coco(root, names, shade=0, left=6, label="cat", crowd=0, mask=1, videos=None):
+    images, annotations = [], []
+    for n, name in enumerate(names):
+        write_image(root / name, shade + n)
+        video = {"video_id": videos[n]} if videos else {}
+        images.append({"id": name, "file_name": name, "height": 40, "width": 60} | video)
+        outline = {"segmentation": [[1, 1, 20 + mask, 1, 20, 20]], "iscrowd": crowd}
+        annotations.append(outlined(left, 4, 12, 12) | outline | {"image_id": name})
+    tree = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": label}]}
+    (root / "coco.json").write_text(json.dumps(tree))
+    return root
+
+
+def as_voc(root, names, shade=0, left=6, label="cat", crowd=0):
+    for n, name in enumerate(names):
+        write_image(root / name, shade + n)
+        box = f"<xmin>{left}</xmin><ymin>4</ymin><xmax>30</xmax><ymax>16</ymax>"
+        content = f"<name>{label}</name><difficult>{crowd}</difficult><bndbox>{box}</bndbox>"
+        xml = f"<annotation><object>{content}</object></annotation>"
+        (root / name).with_suffix(".xml").write_text(xml)
+    return root
+
+
+def as_yolo(root, names, shade=0, left=6, label="cat"):
+    for n, name in enumerate(names):
+        write_image(root / "images" / name, shade + n)
+        (file := (root / "labels" / name).with_suffix(".txt")).parent.mkdir(0o777, True, True)
+        file.write_text(f"0 {left / 20} 0.5 0.2 0.2\n")
+    (root / "classes.txt").write_text(label)
+    return root
+
+
+def as_records(root, names, shade=0, left=6, label="cat", crowd=0, mask=1):
+    corners = {"ymin": [0.25], "xmin": [left / 60], "ymax": [0.75], "xmax": [1.0]}
+    fields = {f"bbox/{name}": value for name, value in corners.items()}
+    fields |= {"class/text": [label.encode()], "is_crowd": [crowd], "mask": [png(mask, "L")]}
+    objects = {f"image/object/{key}": value for key, value in fields.items()}
+    records = [
+        objects | {"image/encoded": [png(shade + n)], "image/filename": [name.encode()]}
+        for n, name in enumerate(names)
+    ]
+    root.mkdir(exist_ok=True)
+    (root / "train.record").write_bytes(framed(map(example, records)))
+    return root
+
+
+FORMATS = [as_coco, as_voc, as_yolo, as_records]
+EDITS = [(write, edit) for write in FORMATS for edit in ({"left": 7}, {"label": "dog"})]
+EDITS += [(write, {"crowd": 1}) for write in (as_coco, as_voc, as_records)]
+EDITS += [(write, {"mask": 0}) for write in (as_coco, as_records)]
+
+
+def test_every_format_hashes_the_images_bytes_whatever_their_names(tmp_path):
+    found = []
+    for write in FORMATS:
+        first = opened(write(tmp_path / write.__name__, ["a.png", "b.png"]))
+        renamed = opened(write(tmp_path / f"{write.__name__}_renamed", ["x1.png", "x2.png"]))
+        repainted = opened(write(tmp_path / f"{write.__name__}_other", ["a.png", "b.png"], 1))
+        assert first.content_fingerprint() == renamed.content_fingerprint()
+        assert first.content_fingerprint() != repainted.content_fingerprint()
+        found.append(tuple(first.digests().tolist()))
+    (digests,) = set(found)
+    assert len(set(digests)) == 2
+
+
+@pytest.mark.parametrize(("write", "edit"), EDITS, ids=lambda x: getattr(x, "__name__", str(x)))
+def test_an_edited_annotation_changes_the_targets_and_not_the_input(write, edit, tmp_path):
+    before = opened(write(tmp_path / "before", ["a.png"]))
+    after = opened(write(tmp_path / "after", ["a.png"], **edit))
+    assert before.digests().tolist() == after.digests().tolist()
+    assert before.target_digests().tolist() != after.target_digests().tolist()
+
+
+def test_generated_scenes_have_distinct_digests():
+    scenes = DigitScenes(split="validation").open()
+    assert len(set(scenes.digests())) == len(set(scenes.target_digests())) == len(scenes)
+
+
+def partition(groups):
+    if groups is None:
+        return None
+    return sorted(np.flatnonzero(groups == number).tolist() for number in set(groups))
+
+
+PAIRS = [[0, 1], [2, 3]]
+LAYOUTS = {
+    "seq1/a.png seq1/b.png seq2/c.png seq2/d.png": PAIRS,
+    "MOT-02/img1/1.png MOT-02/img1/2.png MOT-04/img1/1.png MOT-04/img1/2.png": PAIRS,
+    "video1/part1/a.png video1/part2/b.png video2/part1/c.png video2/part2/d.png": PAIRS,
+    "a_jpg.rf.0f.png a_jpg.rf.1e.png b_jpg.rf.2d.png b_jpg.rf.3c.png": PAIRS,
+    "a_mp4-1_jpg.rf.0.png a_mp4-2_jpg.rf.1.png b_mp4-1_jpg.rf.2.png b_mp4-2_jpg.rf.3.png": PAIRS,
+    "run_frame1.png run_frame2.png walk_frame1.png walk_frame2.png": PAIRS,
+    "a/0.png a/1.png b/2.png c/3.png d/4.png e/5.png": [[0, 1], [2], [3], [4], [5]],
+    "part1/1.png part1/2.png part2/1.png part2/2.png": None,
+    "cat/1.png cat/2.png backgrounds/1.png backgrounds/2.png": None,
+    "ours/a.png ours/b.png theirs/c.png theirs/d.png": None,
+    "a.png b.png c.png": None,
+}
+
+
+@pytest.mark.parametrize("write", [as_coco, as_yolo, as_records])
+def test_frames_and_copies_form_groups_but_storage_folders_do_not(write, tmp_path):
+    for number, (names, expected) in enumerate(LAYOUTS.items()):
+        source = opened(write(tmp_path / str(number), names.split()))
+        found = partition(source.groups(None))
+        assert found == expected, names
+
+
+def test_the_video_ids_of_a_coco_file_are_groups(tmp_path):
+    names = [f"{n}.png" for n in range(6)]
+    source = opened(as_coco(tmp_path, names, videos=[0, 7, 0, "7", -1, -1]))
+    assert partition(source.groups(None)) == [[0, 2], [1, 3], [4], [5]]
+
+
+@pytest.mark.parametrize("write", FORMATS)
+def test_a_stated_pattern_groups_by_the_images_names(write, tmp_path):
+    source = opened(write(tmp_path, ["p1_a.png", "p1_b.png", "p2_a.png", "p2_b.png"]))
+    assert partition(source.groups(r"p(\d+)_")) == PAIRS

@@ -1,0 +1,164 @@
+version: 1
+seed: 0
+task:
+  type: classification
+  backbone:
+    type: resnet
+    depth: null
+    blocks: [1]
+    block: null
+    width: 4
+    stem_width: null
+    stem: v1
+    stem_pool: none
+    shortcut: average_pool
+    uniform_stages: false
+    se_ratio: 0.0
+    stochastic_depth: 0.0
+    activation: gelu
+    padding: symmetric
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+      group_size: null
+      unbiased_moving_variance: false
+    init:
+      scale: 2.0
+      fan: out
+      distribution: normal
+    zero_init_residual: false
+  dropout: 0.0
+  head_norm: null
+  head_init:
+    scale: 0.1
+    fan: in
+    distribution: normal
+  head_bias: 0.0
+  heteroscedastic: null
+  classes: [blue, green, red]
+  num_classes: 3
+  label_offset: 0
+  label_indices: null
+  multi_label: false
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.1
+  loss_weight: 1.0
+  class_weights: null
+  image:
+    size: [8, 8]
+    interpolation: area
+    mean: [0.485, 0.456, 0.406]
+    std: [0.229, 0.224, 0.225]
+  augment:
+  - type: center_crop
+    fraction: 1.0
+  - type: pad_and_crop
+    pixels: 2
+    fill: reflect
+  - type: flip
+    probability: 0.5
+  mix: null
+  eval_transforms:
+  - type: center_crop
+    fraction: 1.0
+  top_k: [5]
+  temperature: 1.0
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+  inflate: centre
+data:
+  train:
+    type: image_folder
+    path: /tmp/data/contest/train
+  validation: null
+  test:
+    type: image_folder
+    path: /tmp/data/contest/test
+  extra: {}
+  holdout: 0.0
+  train_examples: 15
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 12
+  epochs: null
+  batch_size: 4
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.002
+  decay_mode: coupled
+  decay_scales:
+  - pattern: .*norm.*
+    scale: 0.0
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
+  momentum: 0.9
+  nesterov: true
+  rate_in_momentum: false
+schedule:
+  type: polynomial
+  learning_rate: 0.1
+  warmup: 20%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+  power: 1.0
+  cycle: false
+embeddings: null
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: 2
+  batch_size: null
+  precision: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: 10%
+  every_minutes: null
+  keep_last: 1
+  keep_every: null
+  keep_steps: []
+  best: loss
+  best_is: null
+  patience: null
+log:
+  every: 1
+  tensorboard: false
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -1,5 +1,6 @@
 """Draws sequences a token at a time, from what each layer remembers of the earlier ones."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any
@@ -15,6 +16,57 @@ from seedbed.tasks.sequence.models import LanguageModel
 
 FREE = -1
 """Stands where a token is still to be drawn."""
+
+
+class Decoding:
+    """Finds out how a model can be decoded, and up to what length.
+
+    A model that does not implement `start` and `step` runs its whole forward pass for each token.
+    """
+
+    def __init__(self, model: LanguageModel, trained_length: int) -> None:
+        self._trained_length = self.limit = trained_length
+        self._has_steps = _has_steps(model, trained_length)
+        if self._has_steps:
+            with contextlib.suppress(AttributeError):  # A user's model need not have this layer.
+                self.limit = model.embedding.positions.limit
+
+    def stepwise(self, model: LanguageModel) -> LanguageModel:
+        """Returns the model, in a form that has `start` and `step`."""
+        return model if self._has_steps else _Recomputing(model, self._trained_length)
+
+
+class _Recomputing(LanguageModel):
+    """Its memory is the tokens so far. They are padded, as the model may know only one length."""
+
+    def __init__(self, model: LanguageModel, length: int) -> None:
+        self.model, self.length = model, length
+
+    def features(self, tokens: Array, mode: Mode) -> Array:
+        return self.model.features(tokens, mode)
+
+    def start(self, batch: int, length: int, mode: Mode) -> Array:
+        return jnp.zeros((batch, self.length), jnp.int32)
+
+    def step(self, memory: Any, previous: Array, position: Array, mode: Mode) -> tuple[Array, Any]:
+        tokens = memory.at[:, jnp.maximum(position - 1, 0)].set(previous)
+        features = lax.dynamic_slice_in_dim(self.features(tokens, mode), position, 1, axis=1)
+        return self.model.head(features)[:, 0], tokens
+
+
+def _has_steps(model: LanguageModel, length: int) -> bool:
+    """Traces one step, since a user's model may have these methods only as stubs."""
+    if not (hasattr(model, "start") and hasattr(model, "step")):
+        return False
+
+    def first_step() -> Any:
+        mode = Mode(False, jax.random.key(0), jnp.zeros(1, jnp.uint32))
+        return model.step(model.start(1, length, mode), jnp.zeros(1, jnp.int32), jnp.int32(0), mode)
+
+    try:
+        return jax.eval_shape(first_step) is not None
+    except NotImplementedError:
+        return False
 
 
 @dataclasses.dataclass(frozen=True)

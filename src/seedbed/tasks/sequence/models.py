@@ -27,6 +27,11 @@ _Kinds = tuple[AttentionConfig, ...]
 _KINDS = "A list of kinds, which the layers repeat."
 
 
+def is_built_in(part: object) -> bool:
+    """Tells Seedbed's own configs and modules from those of a user's package."""
+    return type(part).__module__.startswith("seedbed.")
+
+
 class ModelConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "reformer": "seedbed.tasks.sequence.models:Reformer",
@@ -120,7 +125,11 @@ class Embedder(nnx.Module):
 
 
 class LanguageModel(nnx.Module):
-    """Its output at a position predicts the token there. Token 0 stands before the first."""
+    """Its output at a position predicts the token there, from the tokens before it alone.
+
+    The model shifts its own input, as `embedded` does, and token 0 stands before the first.
+    `start` and `step` are optional: they make sampling faster.
+    """
 
     embedding: Embedder
     head: Dense
@@ -132,15 +141,15 @@ class LanguageModel(nnx.Module):
     def features(self, tokens: Tokens, mode: Mode) -> Sequences:
         """What `head` turns into logits."""
 
-    @abc.abstractmethod
     def start(self, batch: int, length: int, mode: Mode) -> Any:
         """An empty memory, for decoding up to `length` tokens."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def step(
         self, memory: Any, previous: Int[Array, " batch"], position: Array, mode: Mode
     ) -> tuple[Float[Array, "batch vocabulary"], Any]:
         """The logits at `position`, given the token before it; and the new memory."""
+        raise NotImplementedError
 
     def embedded(self, tokens: Tokens, mode: Mode) -> Sequences:
         previous = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)))

@@ -18,6 +18,7 @@ from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
+from seedbed.tasks.sequence.causality import refuse_a_model_that_looks_ahead
 from seedbed.tasks.sequence.config import SequenceConfig
 from seedbed.tasks.sequence.models import LanguageModel
 from seedbed.tasks.sequence.positionwise import Positions, Sequences, in_chunks
@@ -37,6 +38,7 @@ class SequenceTask(Task):
         self.config, self.vocabulary, self.length = config, vocabulary, config.tokens.extent.length
         is_causal = all(kind.is_causal for kind in config.model.attention)
         self._caveat = {} if is_causal else {"note": NO_LIKELIHOOD}
+        self._is_model_checked = False
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
@@ -86,6 +88,12 @@ class SequenceTask(Task):
     def check_split(self, source: Source) -> None:
         self.config.refuse_other_records(source)
         self._refuse_larger_ids(f"{source.place(0)}: its split", source.vocabulary or 0)
+        # Whatever trains or scores calls this first, so no score of such a model is ever shown.
+        if not self._is_model_checked:
+            refuse_a_model_that_looks_ahead(
+                self.config.model, self.vocabulary, self.config.tokens.extent
+            )
+            self._is_model_checked = True
 
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
         return super().scores(metrics) | self._caveat

@@ -22,7 +22,7 @@ from seedbed.scores import Scores
 from seedbed.seeding import key_data
 from seedbed.storage import Location
 from seedbed.storage.outputs import OutputFile, OutputKind, is_taken, output_folder
-from seedbed.tasks.sequence.decoding import FREE, Sampler
+from seedbed.tasks.sequence.decoding import FREE, Decoding, Sampler
 from seedbed.tasks.sequence.task import SequenceTask
 from seedbed.tasks.sequence.tokens import Pixels
 from seedbed.training.experiment import Experiment
@@ -63,8 +63,8 @@ def draw_samples(
         logger.warning("Trax's LSH cannot be decoded exactly, so its causal form stands in.")
     kind = task.config.tokens
     sampler = Sampler(kind.drawable(task.vocabulary), request.temperature, request.top_k)
-    limit = network.blueprint.assemble(weights.params, weights.buffers).embedding.positions.limit
-    tokens = _prompted(request, task, limit)
+    decoding = Decoding(network.blueprint.assemble(weights.params, weights.buffers), task.length)
+    tokens = _prompted(request, task, decoding.limit)
     (count, length), dtype = tokens.shape, network.eval_dtype
     # The hashes are evaluation's, so that the model drawn from is the one that was scored.
     hashes = wrap_key(key_data(experiment.seed, "evaluation"))
@@ -73,11 +73,12 @@ def draw_samples(
 
     @functools.partial(jax.jit, donate_argnums=1)
     def advance(params: Any, state: Any, span: Any, key: Array) -> Any:
-        model = network.blueprint.assemble(params, weights.buffers)
+        model = decoding.stepwise(network.blueprint.assemble(params, weights.buffers))
         return sampler.advance(model, state, span, mode, wrap_key(key))
 
     def start(params: Any) -> Any:
-        return network.blueprint.assemble(params, weights.buffers).start(count, length, mode)
+        model = decoding.stepwise(network.blueprint.assemble(params, weights.buffers))
+        return model.start(count, length, mode)
 
     state, reported = (jax.jit(start)(params), tokens), time.monotonic()
     for first in range(0, length, _TOKENS_A_CALL):

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -20,6 +21,11 @@ _OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,m4v,h264,hevc,nut",
 }
+# Older releases fail on a title that is not UTF-8 unless they are told not to. PyAV 19 dropped the
+# argument.
+_LENIENT_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 _NO_TIME = -(2**63)
 
 
@@ -127,7 +133,7 @@ class VideoFile:
     def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         try:
             with av.open(
-                str(self._path), container_options=_OPTIONS, metadata_errors="ignore"
+                str(self._path), container_options=_OPTIONS, **_LENIENT_METADATA
             ) as container:
                 covers = av.stream.Disposition.attached_pic
                 streams = [x for x in container.streams.video if not x.disposition & covers]

@@ -1,5 +1,6 @@
 """Walks a traced function. What is known already is computed, and the rest becomes nodes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from seedbed.runs.export.onnx.graph import IR_VERSION, OPSET, Graph, Value, carr
 from seedbed.runs.export.onnx.rules import RULES
 from seedbed.runs.export.served import Served, Shapes
 
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2", "eval_jaxpr")
 _MAX_UNROLLED = 1024
 
 
@@ -76,6 +77,8 @@ def _applied(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Value
     primitive, params = equation.primitive, equation.params
     if primitive.name in _CALLS:
         return _call(graph, params.get("jaxpr") or params["call_jaxpr"], inputs)
+    if primitive.name == "call_hi_primitive":
+        return _call(graph, _expanded(equation), inputs)
     has_fixed_size = all(isinstance(n, int) for x in equation.outvars for n in x.aval.shape)
     if has_fixed_size and not any(isinstance(x, str) for x in inputs):
         results = primitive.bind(*inputs, **params)
@@ -88,11 +91,18 @@ def _applied(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Value
     return results if primitive.multiple_results else [results]
 
 
+def _expanded(equation: Any) -> Any:
+    """Newer JAX traces functions such as `searchsorted` as one operation. This gives its parts."""
+    expand = functools.partial(equation.primitive.to_lojax, **equation.params)
+    shapes = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+    return jax.make_jaxpr(expand)(*shapes)
+
+
 def _unrolled(graph: Graph, scan: Any, inputs: list[Value]) -> list[Value]:
     length, body, reverse = (scan.params[name] for name in ("length", "jaxpr", "reverse"))
     if length > _MAX_UNROLLED:
         raise NotImplementedError(f"a loop of {length:,} steps")
-    start, count = scan.params["num_consts"], scan.params["num_carry"]
+    start, count = _constants_and_carries(scan.params)
     fixed, carry, stacked = inputs[:start], inputs[start : start + count], inputs[start + count :]
     rows: list[Any] = [None] * length
     for step in reversed(range(length)) if reverse else range(length):
@@ -100,6 +110,14 @@ def _unrolled(graph: Graph, scan: Any, inputs: list[Value]) -> list[Value]:
         results = _call(graph, body, [*fixed, *carry, *sliced])
         carry, rows[step] = results[:count], [graph("Unsqueeze", y, [0]) for y in results[count:]]
     return [*carry, *(graph("Concat", *column, axis=0) for column in zip(*rows, strict=True))]
+
+
+def _constants_and_carries(params: dict[str, Any]) -> tuple[int, int]:
+    """Counts a scan's inputs of these two kinds. Newer JAX describes them by a tree."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carries, _ = params["ft_in"].unpack()
+    return len(constants), len(carries)
 
 
 def _is_a_key(variable: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from seedbed.cache import cache_folder
+from seedbed.cache import cache_entry
 from seedbed.data.digests import stamp
 from seedbed.seeding import stable_hash
 
@@ -28,7 +28,7 @@ def cached(source: Path, purpose: tuple[str, ...], make: Callable[[], Columns]) 
     """
     try:
         version = stamp(source)
-        entry = cache_folder("records") / f"{stable_hash(str(source.resolve()), *purpose):032x}"
+        entry = cache_entry("records", f"{stable_hash(str(source.resolve()), *purpose):032x}")
     except OSError:
         return make()
     if version is None:

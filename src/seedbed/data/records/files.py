@@ -14,13 +14,13 @@ import numpy as np
 from seedbed.data.digests import digest_of
 from seedbed.data.listing import files_matching, visible_entries
 from seedbed.data.records.example import Features, parse_example
+from seedbed.data.records.shards import SHARD_NUMBERS, absent_shards, pattern_of_set, require_all_shards
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
 from seedbed.data.source import split_named
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 
 logger = logging.getLogger(__name__)
 
-SHARD_NUMBERS = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(.*)", re.DOTALL)
 _FILES_TO_SNIFF = 50
 
 
@@ -61,12 +61,7 @@ class Concatenation:
 
 def open_record_files(patterns: Sequence[str]) -> list[TfRecordFile]:
     paths = files_matching(patterns, "TFRecord files, such as train-00000-of-01024")
-    found: dict[tuple[str, int], int] = {}
-    for match in filter(None, (SHARD_NUMBERS.fullmatch(str(path)) for path in paths)):
-        found[match[1], int(match[3])] = found.get((match[1], int(match[3])), 0) + 1
-    for (stem, total), count in found.items():
-        if count < total:
-            logger.warning("%s-*: only %d of its %d shards are read.", stem, count, total)
+    require_all_shards(patterns, paths)
     return [TfRecordFile(path) for path in paths]
 
 
@@ -86,6 +81,8 @@ def record_files_by_split(path: Path) -> dict[str, list[str]]:
         names = some_of([file.name for file in others])
         logger.warning("%s: left out, as their names tell no split: %s.", path, names)
 
+    if not path.is_dir():
+        return {split: [str(path)] for split in by_split}
     return {split: as_patterns(group) for split, group in by_split.items()}
 
 
@@ -94,7 +91,11 @@ def as_patterns(files: list[Path]) -> list[str]:
     names = [str(file) for file in files]
     stem = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
     pattern = f"{glob.escape(stem)}*"
-    return [pattern] if len(names) > 1 and sorted(glob.glob(pattern)) == sorted(names) else names
+    if len(names) > 1 and sorted(glob.glob(pattern)) == sorted(names):
+        return [pattern]
+    if absent_shards(files):  # A list of names would pass for a deliberate choice of shards.
+        return list(dict.fromkeys(map(pattern_of_set, files)))
+    return names
 
 
 def first_example(file: RecordFile) -> Features:

@@ -21,6 +21,7 @@ from seedbed.data.records.labelled_images import (
     Shards,
     UnlabelledImages,
 )
+from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.records.tfrecord import TfRecordFile
 from seedbed.data.source import PathOrUrl, Source, SourceConfig
 from seedbed.errors import DataError, some_of
@@ -84,7 +85,8 @@ class ImageRecords(SourceConfig):
                 "data.train={type: image_records, files: [...], image_key: ..., label_key: ...}."
             )
         config = cls(files=tuple(patterns), image_key=image, label_key=label, name_key=name)
-        shards = config._shards(label)
+        with allowing_missing_shards():  # Each split is checked when it is opened.
+            shards = config._shards(label)
         counts_from_one = label == "image/class/label" and not (shards.labels == 0).any()
         if counts_from_one:
             logger.info("No record has the label 0, so label_offset is 1, as in ImageNet's files.")

@@ -5,6 +5,7 @@ import functools
 import gzip
 import hashlib
 import mmap
+import os
 import re
 import struct
 import tempfile
@@ -15,7 +16,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from seedbed.cache import cache_folder
+from seedbed.cache import cache_entry, cache_folder, prune
 from seedbed.data.digests import file_digests
 from seedbed.data.records.cached import Columns, cached
 from seedbed.errors import DataError, UnreadableRecordError
@@ -124,32 +125,35 @@ def _is_gzip(path: Path) -> bool:
 def _unpacked(path: Path) -> Path:
     """Returns a plain copy in the cache, since gzip has no random access."""
     try:
-        folder = cache_folder("records")
-        digest = int(cached(path, ("unpacked",), lambda: _unpack(path, folder))["digest"])
-        if file_digests([str(_copy_in(folder, digest))])[0] != digest:  # Deleted or damaged.
-            digest = int(_unpack(path, folder)["digest"])
+        digest = int(cached(path, ("unpacked",), lambda: _unpack(path))["digest"])
+        if file_digests([str(_copy_path(digest))])[0] != digest:  # Deleted or damaged.
+            digest = int(_unpack(path)["digest"])
     except OSError as error:
         raise DataError(
             f"{path}: cannot be unpacked into the cache: {error.strerror}. Set XDG_CACHE_HOME to "
             "a folder with room, or unpack the file with gunzip."
         ) from error
-    return _copy_in(folder, digest)
+    return _copy_path(digest)
 
 
-def _copy_in(folder: Path, digest: int) -> Path:
+def _copy_path(digest: int) -> Path:
     """A copy is named by its content, so an edit never changes it under a run that reads it."""
-    return folder / f"{digest:016x}.tfrecord"
+    return cache_entry("records", f"{digest:016x}.tfrecord")
 
 
-def _unpack(path: Path, folder: Path) -> Columns:
-    with tempfile.TemporaryDirectory(dir=folder, suffix=".partial") as scratch:
-        partial, hasher = Path(scratch, "copy"), hashlib.sha256()
-        with partial.open("wb") as target:
+def _unpack(path: Path) -> Columns:
+    descriptor, partial = tempfile.mkstemp(dir=cache_folder("records"), suffix=".partial")
+    try:
+        hasher = hashlib.sha256()
+        with os.fdopen(descriptor, "wb") as target:
             for chunk in _decompressed(path):
                 hasher.update(chunk)
                 target.write(chunk)
         digest = int.from_bytes(hasher.digest()[:8], "little")  # As `file_digests` gives it.
-        partial.replace(_copy_in(folder, digest))
+        os.replace(partial, _copy_path(digest))
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    prune()
     return {"digest": np.array(digest, np.uint64)}
 
 

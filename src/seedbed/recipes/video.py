@@ -27,7 +27,8 @@ def quick_video() -> Experiment:
         train=TrainConfig(steps=200, batch_size=16),
         optimizer=AdamW(),
         schedule=Cosine(learning_rate=5e-3, warmup="5%"),
-        eval=EvalConfig(every="25%"),
+        eval=EvalConfig(every="10%"),
+        checkpoint=CheckpointConfig(best="top1"),
     )
 
 
@@ -57,7 +58,8 @@ def quick_video_on_files() -> Experiment:
             clip_global_norm=1.0,
         ),
         schedule=Cosine(learning_rate=3e-4, warmup="10%"),
-        eval=EvalConfig(every="50%"),
+        eval=EvalConfig(every="10%", max_examples=256),
+        checkpoint=CheckpointConfig(best="top1"),
     )
 
 

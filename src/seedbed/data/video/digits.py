@@ -1,5 +1,6 @@
 """Clips generated from the built-in digits, whose classes differ only in how they move."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.digests import digest_of
 from seedbed.data.digits import Digits
 from seedbed.data.source import Record, Source, SourceConfig
 from seedbed.seeding import generator
@@ -44,6 +46,15 @@ class _Clips(Source):
 
     def place(self, index: int) -> str:
         return f"generated clip {index}"
+
+    def digests(self) -> np.ndarray:
+        return self._digests
+
+    @functools.cached_property
+    def _digests(self) -> np.ndarray:
+        # The first two frames decide all the others.
+        starts = (self.read(index)["video"].frames([0, 1]) for index in range(len(self)))
+        return np.array([digest_of(*(x.tobytes() for x in start)) for start in starts], np.uint64)
 
 
 class _Sliding:

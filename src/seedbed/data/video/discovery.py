@@ -1,10 +1,11 @@
 """How `--data` finds videos."""
 
+import logging
 import os
 import re
 from pathlib import Path
 
-from seedbed.data import delimited
+from seedbed.data import delimited, findings
 from seedbed.data.discovery import Formats
 from seedbed.data.listing import visible_entries
 from seedbed.data.records.files import record_files_by_split
@@ -13,6 +14,8 @@ from seedbed.data.video.folder import VideoFolder, videos_under
 from seedbed.data.video.lists import VideoList
 from seedbed.data.video.records import VideoRecords
 from seedbed.errors import DataError, some_of
+
+logger = logging.getLogger(__name__)
 
 _NAMES_FILE = r"(?i)(class(es|ind|_?names)|label(s|_?map|_?names))\.txt"
 
@@ -47,17 +50,44 @@ def _in_lists(folder: Path, lists: list[Path]) -> dict[str, SourceConfig]:
 def _in_split_folders(folders: list[Path]) -> dict[str, SourceConfig]:
     """A folder called train that holds the videos themselves is a class."""
     found: dict[str, SourceConfig] = {}
+    used: list[Path] = []
     for folder in folders:
         if (split := split_named(folder.name)) and (source := _recognise(folder)):
             if split in found:
                 raise DataError(f"{folder}: another folder is the {split} split too. Rename one.")
             found[split] = source.get(split) or next(iter(source.values()))
+            used.append(folder)
+    if used:
+        _account_for_others(used, [folder for folder in folders if folder not in used])
     return found
 
 
+def _account_for_others(splits: list[Path], others: list[Path]) -> None:
+    """Videos beside the splits are never dropped in silence, since they may be the classes."""
+    others = [x for x in others if _holds_videos(x)]
+    classes = [folder.name for folder in others if not split_named(folder.name)]
+    if classes and len(splits) == 1:
+        (folder,) = splits
+        raise DataError(
+            f"{folder}: could be a class or the {split_named(folder.name)} split, since "
+            f"{some_of(classes)} beside it may be classes. If it is the split, give it as --data. "
+            "If it is a class, rename it, or put all the classes into a folder called train."
+        )
+    if others:
+        findings.note("left_out", map(str, others), "is no split with class folders")
+        names = some_of([folder.name for folder in others])
+        logger.warning(
+            "%s: left out, as they are not splits with class folders: %s.", splits[0].parent, names
+        )
+
+
+def _holds_videos(folder: Path) -> bool:
+    return any(video != str(folder) for video in videos_under(str(folder))[0])
+
+
 def _has_classes(folder: Path) -> bool:
-    classes = [x.path for x in visible_entries(folder) if x.is_dir()]
-    return any(video != each for each in classes for video in videos_under(each)[0])
+    classes = [Path(x.path) for x in visible_entries(folder) if x.is_dir()]
+    return any(map(_holds_videos, classes))
 
 
 def _is_a_list(path: Path) -> bool:

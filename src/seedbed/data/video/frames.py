@@ -1,6 +1,10 @@
 """What a task gets of a video: its length, and the frames that it asks for."""
 
+import collections
+import contextlib
+import functools
 import importlib.util
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,11 +13,14 @@ from typing import Protocol
 
 import numpy as np
 
+from seedbed.data.digests import digest_of, file_digests
 from seedbed.data.image_files import ImageFiles
 from seedbed.data.images import is_image, read_image
 from seedbed.data.listing import visible_entries
+from seedbed.data.records.labelled_images import frames_digest
 from seedbed.data.source import Record
-from seedbed.errors import InputError, UnreadableRecordError
+from seedbed.data.video.recordings import recordings
+from seedbed.errors import DataError, InputError, UnreadableRecordError
 
 SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts"),
@@ -51,17 +58,43 @@ class Stills:
 
 
 class VideoFiles(ImageFiles):
+    """Videos that are each a file or a folder of frames."""
+
     has_videos = True
 
     def read(self, index: int) -> Record:
         video = open_video(Path(self._root, self._files[index]))
         return {"video": video} | ({"label": self.labels[index]} if self.labels else {})
 
+    def digests(self) -> np.ndarray:
+        return self._video_digests
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        if by is not None or not len(self):
+            return super().groups(by)
+        files = [os.path.normpath(file) for file in self._files]
+        names = [os.path.splitext(x)[0] if is_video_name(x) else x for x in files]
+        labels = self.labels or [""] * len(files)
+        return recordings(files, [os.path.basename(name) for name in names], labels)
+
+    @functools.cached_property
+    def _video_digests(self) -> np.ndarray:
+        paths = [os.path.normpath(self.file(index)) for index in range(len(self))]
+        files, folders_by_parent = [], collections.defaultdict(list)
+        for path in dict.fromkeys(paths):
+            if os.path.isdir(path):
+                folders_by_parent[os.path.dirname(path)].append(path)
+            else:
+                files.append(path)
+        digests = dict(zip(files, file_digests(files).tolist(), strict=True))
+        for folders in folders_by_parent.values():  # All frames at once might not fit in memory.
+            digests |= _folder_digests(folders)
+        return np.array([digests[path] for path in paths], np.uint64)
+
 
 def open_video(path: Path) -> Video:
     if path.is_dir():
-        frames = [x.path for x in visible_entries(path) if x.is_file() and is_image(x.path)]
-        return Stills(sorted(frames, key=_in_numeric_order))
+        return Stills(_frames_in(path))
     if not importlib.util.find_spec("av"):
         raise InputError(f"{path}: reading a video file needs: pip install 'seedbed[video]'")
     from seedbed.data.video.decoding import VideoFile
@@ -71,6 +104,25 @@ def open_video(path: Path) -> Video:
 
 def is_video_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def _frames_in(folder: str | Path) -> list[str]:
+    frames = [x.path for x in visible_entries(folder) if x.is_file() and is_image(x.path)]
+    return sorted(frames, key=_in_numeric_order)
+
+
+def _folder_digests(folders: Sequence[str]) -> dict[str, int]:
+    """A folder without frames is hashed by its name, and is reported when it is decoded."""
+    frames: dict[str, list[str]] = {}
+    for folder in folders:
+        with contextlib.suppress(DataError):
+            frames[folder] = _frames_in(folder)
+    hashes = iter(file_digests([frame for each in frames.values() for frame in each]).tolist())
+    digests = {folder: digest_of(os.fsencode(os.path.basename(folder))) for folder in folders}
+    for folder, own in frames.items():
+        if own:
+            digests[folder] = frames_digest(list(itertools.islice(hashes, len(own))))
+    return digests
 
 
 def _in_numeric_order(path: str) -> list[int | str]:

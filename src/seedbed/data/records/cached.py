@@ -3,17 +3,15 @@
 import contextlib
 import hashlib
 import io
-import os
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from seedbed.cache import cache_entry
 from seedbed.data.digests import stamp
 from seedbed.seeding import stable_hash
+from seedbed.storage.durable import creating
 
 Columns = dict[str, np.ndarray]
 
@@ -45,20 +43,6 @@ def cached(source: Path, purpose: tuple[str, ...], make: Callable[[], Columns]) 
         target.write(_checksum(version, buffer.getbuffer()))
         target.write(buffer.getbuffer())
     return columns
-
-
-@contextlib.contextmanager
-def creating(target: Path) -> Iterator[IO[bytes]]:
-    """Atomic, also when several processes make the same file."""
-    descriptor, partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(partial, target)
-    finally:
-        Path(partial).unlink(missing_ok=True)
 
 
 def _checksum(version: str, archive: bytes | memoryview) -> bytes:

@@ -14,7 +14,12 @@ import numpy as np
 from seedbed.data.digests import digest_of
 from seedbed.data.listing import files_matching, visible_entries
 from seedbed.data.records.example import Features, parse_example
-from seedbed.data.records.shards import SHARD_NUMBERS, absent_shards, pattern_of_set, require_all_shards
+from seedbed.data.records.shards import (
+    SHARD_NUMBERS,
+    absent_shards,
+    pattern_of_set,
+    require_all_shards,
+)
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
 from seedbed.data.source import split_named
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of

@@ -9,11 +9,12 @@ import onnxruntime
 
 from seedbed.data import Batch
 from seedbed.errors import RunError
-from seedbed.runs.export.files import as_metadata
+from seedbed.runs.export.files import ONNX, as_metadata
 from seedbed.runs.export.onnx.translate import translated
 from seedbed.runs.export.served import Served
 from seedbed.scores import Scores
-from seedbed.storage import Location, write_bytes
+from seedbed.storage import Location
+from seedbed.storage.outputs import OutputFile
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +26,7 @@ def write_onnx(file: Location, model: Served, about: Scores) -> Location:
     graph = translated(model)
     onnx.helper.set_model_props(graph, as_metadata(about))
     _verify(content := graph.SerializeToString(), model)
-    write_bytes(file, content)
-    return file
+    return OutputFile(file, ONNX).write(content)
 
 
 def _verify(content: bytes, model: Served) -> None:

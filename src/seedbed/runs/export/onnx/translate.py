@@ -17,7 +17,15 @@ from seedbed.runs.export.onnx.graph import IR_VERSION, OPSET, Graph, Value, carr
 from seedbed.runs.export.onnx.rules import RULES
 from seedbed.runs.export.served import Served, Shapes
 
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2", "eval_jaxpr")
+_CALLS = (
+    "jit",
+    "closed_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "checkpoint",
+    "remat2",
+    "eval_jaxpr",
+)
 _MAX_UNROLLED = 1024
 
 

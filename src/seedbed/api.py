@@ -3,6 +3,9 @@
 `config` is a recipe's name, a YAML file, `module:function` or an `Experiment`. `overrides` are
 `key=value` strings. A run folder is a path or an object store's URL. A file may be another
 framework's config, which `base`, `allow` and `as_upstream` say how to import.
+
+A stored run or export imports only modules that are the user's own. `trust_code` lets it import
+any module that it names, which runs that module's code.
 """
 
 import contextlib
@@ -16,7 +19,10 @@ from typing import Any
 
 from seedbed import launch
 from seedbed.checkpoints.hub import SCHEME, is_hub_model
+from seedbed.config.trust import trusting
+from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
+from seedbed.credentials import masked_settings
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
@@ -32,6 +38,7 @@ from seedbed.runs.exported import ExportedModel
 from seedbed.runs.published import PublishedModel
 from seedbed.runs.run import Run, Weights
 from seedbed.runs.sample import reported
+from seedbed.runs.uncertainty import Folders
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
 from seedbed.storage import Location
@@ -44,6 +51,7 @@ from seedbed.training.job import Job, fill_in_from_data, refuse_sets_without_a_s
 from seedbed.training.loop import OnStep, Trainer
 from seedbed.training.resume import find_start
 from seedbed.training.signals import stop_requests
+from seedbed.training.stored_config import with_all_types
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +64,12 @@ def show(
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
+    trust_code: bool = False,
 ) -> str:
-    """The resolved config, as YAML that is runnable alone."""
+    """The resolved config, as YAML that is runnable alone. Credentials are masked."""
     options = ImportOptions(base, allow, as_upstream)
-    return load_config(*in_our_terms(config, overrides, options)).to_yaml()
+    with trusting(trust_code):
+        return load_config(*in_our_terms(config, overrides, options)).to_yaml()
 
 
 def import_config(
@@ -93,13 +103,15 @@ def check(
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
+    trust_code: bool = False,
 ) -> CheckReport:
     """Compiles a train step for shapes alone. It looks at the data if that is there."""
     runtime.configure()
     if any(step < 0 for step in lr_at):
         raise InputError("--lr-at counts the updates that are done, from 0.")
-    ours = in_our_terms(config, overrides, ImportOptions(base, allow, as_upstream))
-    experiment, splits = resolve(*ours, data)
+    options = ImportOptions(base, allow, as_upstream)
+    with trusting(trust_code):
+        experiment, splits = resolve(*in_our_terms(_trainable(config), overrides, options), data)
     if experiment.data.train:
         refuse_sets_without_a_split(experiment)
         try:
@@ -129,6 +141,7 @@ def train(
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
+    trust_code: bool = False,
     on_step: OnStep | None = None,
 ) -> Run:
     """Trains into the folder `out`, or resumes the run that is in it. The flags are `train`'s."""
@@ -139,7 +152,8 @@ def train(
     if not (launches := processes is not None and _must_launch(processes)):
         join()  # An import may count the cluster's devices.
     options = ImportOptions(base, allow, as_upstream, min_devices=processes or 1)
-    config, ours = in_our_terms(config, overrides, options)
+    with trusting(trust_code):
+        config, ours = in_our_terms(_trainable(config), overrides, options)
     if rescale and len(ours) < len(overrides):
         raise InputError(
             "--rescale needs overrides in Seedbed's spelling, such as train.batch_size."
@@ -154,13 +168,15 @@ def train(
         "rescale": rescale,
         "from_run": None if from_run is None else str(from_run),
         "accept_changes": accept_changes,
+        "trust_code": trust_code,
     }
     if processes and launches:
         sent = config.to_tree() if isinstance(config, Experiment) else str(config)
         launch.supervise(request | {"config": sent}, processes, on_step)
     else:
         train_here(config, on_step=on_step, **request)
-    return Run(out)
+    # Workers have imported the types of this config already, with the user's consent.
+    return Run(out, trust_code=trust_code or launches)
 
 
 def train_here(
@@ -175,14 +191,18 @@ def train_here(
     rescale: bool,
     from_run: str | None,
     accept_changes: bool,
+    trust_code: bool,
     on_step: OnStep | None,
 ) -> None:
     """`train`, as this process's part of it."""
     folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
-    experiment, splits = resolve(config, overrides, data, fake_data)
-    experiment = fill_in_from_data(experiment, splits)
-    if rescale:
-        experiment = rescaled(as_written(config), experiment, overrides)
+    with trusting(trust_code):
+        experiment, splits = resolve(config, overrides, data, fake_data)
+        _refuse_masked_credentials(experiment)
+        experiment = fill_in_from_data(experiment, splits)
+        if rescale:
+            experiment = rescaled(as_written(config), experiment, overrides)
+    remember_user_modules(experiment)
     hosts = join()
     if fit:
         stored = folder.read_config() if folder.checkpoints.steps() else None
@@ -203,15 +223,16 @@ def load(
     weights: Weights | None = None,
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
+    trust_code: bool = False,
 ) -> Run:
     """Opens a run folder, a safetensors export or hf:OWNER/NAME.
 
-    This imports the modules that its config names as types. `weights` is by default the average,
-    where the run kept one. `ensemble` names more runs, whose probabilities are averaged with this
-    one's.
+    `weights` is by default the average, where the run kept one. `ensemble` names more runs, whose
+    probabilities are averaged with this one's.
     """
     others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
-    runs = [_opened(each, overrides, step, weights) for each in (run, *others)]
+    with trusting(trust_code):
+        runs = [_opened(each, overrides, step, weights) for each in (run, *others)]
     opened = Ensemble(runs) if others else runs[0]
     return opened if temperature is None else opened.with_temperature(temperature)
 
@@ -226,14 +247,16 @@ def evaluate(
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
     calibrate: bool = False,
-    ood: str | Path | None = None,
+    ood: Folders | None = None,
+    trust_code: bool = False,
 ) -> list[Scores]:
     """Scores for `split`, or else for every evaluation set and every split but train."""
     if calibrate and temperature is not None:
         raise InputError("Give --calibrate or --temperature, not both.")
-    opened = load(
-        run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
-    )
+    with trusting(trust_code):
+        opened = load(
+            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
+        )
     return (opened.calibrated(data, split) if calibrate else opened).evaluate(data, split, ood)
 
 
@@ -244,13 +267,14 @@ def watch(
     split: str | None = None,
     weights: Weights | None = None,
     timeout: float = 3600,
+    trust_code: bool = False,
 ) -> Iterator[Scores]:
     """`evaluate` for each checkpoint, until the run finishes or `timeout` seconds bring none."""
     if math.isnan(timeout) or timeout < 0:
         raise InputError("--timeout must be 0 seconds or more.")
     if str(run).startswith(SCHEME):
         raise InputError(f"{run}: is a published model, so there is nothing to watch.")
-    for opened in follow(run, overrides, weights, timeout):
+    for opened in follow(run, overrides, weights, timeout, trust_code):
         yield from _announced(opened).evaluate(data, split)
 
 
@@ -265,13 +289,15 @@ def predict(
     output: str | Location | None = None,
     min_score: float | None = None,
     ids_from: str | Path | None = None,
+    trust_code: bool = False,
 ) -> list[Scores]:
     """A result for each file, array or row of a table, in order. A folder stands for its files.
 
     A detector keeps what scores `min_score` or more, and writes COCO results and pictures into
     the folder `output`, with the image ids of the COCO file `ids_from`.
     """
-    opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
+    with trusting(trust_code):
+        opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
     return opened.predict(files, output=output, min_score=min_score, ids_from=ids_from)
 
 
@@ -287,6 +313,7 @@ def sample(
     output: str | Location | None = None,
     step: Step = "last",
     weights: Weights | None = None,
+    trust_code: bool = False,
 ) -> list[Scores]:
     """Draws from a sequence model. Each result has `tokens`, and `text` or a picture's `file`.
 
@@ -294,7 +321,7 @@ def sample(
     """
     if output is not None and os.path.isfile(str(output)):
         raise InputError(f"{output}: is a file. Name a folder for the samples.")
-    opened = load(run, *overrides, step=step, weights=weights)
+    opened = load(run, *overrides, step=step, weights=weights, trust_code=trust_code)
     samples = opened.sample(
         prompt, count=count, length=length, temperature=temperature, top_k=top_k, seed=seed
     )
@@ -308,10 +335,24 @@ def export(
     format: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
+    trust_code: bool = False,
 ) -> Location:
     """Writes the model as safetensors, stablehlo or onnx: by default, what `target` ends in."""
     format = format_for(target, format)
-    return load(run, step=step, weights=weights).export(target, format)
+    return load(run, step=step, weights=weights, trust_code=trust_code).export(target, format)
+
+
+def _trainable(config: str | Path | Experiment) -> str | Path | Experiment:
+    """The config of an opened run still has placeholders for its training-only types."""
+    return with_all_types(config) if isinstance(config, Experiment) else config
+
+
+def _refuse_masked_credentials(experiment: Experiment) -> None:
+    if keys := list(masked_settings(experiment.to_tree())):
+        raise InputError(
+            f"{', '.join(keys)}: has *** in place of a credential, because Seedbed never stores "
+            f"or shows one. Give the whole value again, as {keys[0]}=VALUE."
+        )
 
 
 def _must_launch(processes: int) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seedbed import errors
+from seedbed.config.imports import fallback_folders
 from seedbed.devices import cluster
 from seedbed.errors import RunError, RunInterruptedError, SeedbedError
 from seedbed.training.folder import RunFolder
@@ -61,6 +62,9 @@ class _Crew:
 
     def start(self, request: dict[str, Any], count: int) -> None:
         shared = {cluster.COORDINATOR: f"127.0.0.1:{_free_port()}", cluster.COUNT: str(count)}
+        # The workers start with this process's path, and then tell the user's own entries from it.
+        request = request | {"python_path": os.environ.get("PYTHONPATH", "")}
+        request["fallback_folders"] = fallback_folders
         shared["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
         for index in range(count):
             # On a machine with GPUs, each process takes one.

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import jax
 
 from seedbed import api
+from seedbed.config.imports import fallback_folders
 from seedbed.devices.cluster import INDEX
 from seedbed.errors import PeerLostError, RunError, explained
 from seedbed.training.experiment import Experiment
@@ -38,6 +39,8 @@ class _Reporter(logging.Handler):
 def main() -> NoReturn:
     reporter, index = _Reporter(int(sys.argv[1])), int(os.environ[INDEX])
     request = json.loads(sys.stdin.readline())
+    os.environ["PYTHONPATH"] = request.pop("python_path")
+    fallback_folders[:] = request.pop("fallback_folders")
     threading.Thread(target=_die_with_the_parent, daemon=True).start()
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logger = logging.getLogger("seedbed")

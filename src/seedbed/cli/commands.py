@@ -3,13 +3,34 @@
 import os
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 import seedbed
 from seedbed.cli import configs, data, report, runs, terminal
+from seedbed.credentials import redact
 from seedbed.errors import explained
+
+
+class _Command(typer.core.TyperCommand):
+    """Refuses a second value for a flag that takes one, where Click would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            takes_one = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one and given.count(option) > 1:
+                ctx.fail(f"{' or '.join(option.opts)} takes one value, and was given several.")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        from seedbed.config.imports import search_working_directory  # pydantic would slow --help.
+
+        search_working_directory()
+        return super().invoke(ctx)
+
 
 app = typer.Typer(
     help="Train, resume and evaluate models on JAX.",
@@ -18,17 +39,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("list")(configs.list_recipes)
-app.command("show")(configs.show)
-app.command("import")(configs.import_config)
-app.command("check")(configs.check)
-app.command("data")(data.inspect_data)
-app.command("train")(configs.train)
-app.command("eval")(runs.evaluate)
-app.command("predict")(runs.predict)
-app.command("sample")(runs.sample)
-app.command("report")(report.report)
-app.command("export")(runs.export)
+app.command("list", cls=_Command)(configs.list_recipes)
+app.command("show", cls=_Command)(configs.show)
+app.command("import", cls=_Command)(configs.import_config)
+app.command("check", cls=_Command)(configs.check)
+app.command("data", cls=_Command)(data.inspect_data)
+app.command("train", cls=_Command)(configs.train)
+app.command("eval", cls=_Command)(runs.evaluate)
+app.command("predict", cls=_Command)(runs.predict)
+app.command("sample", cls=_Command)(runs.sample)
+app.command("report", cls=_Command)(report.report)
+app.command("export", cls=_Command)(runs.export)
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,18 +67,25 @@ def _options(
     pass
 
 
+def _take_working_directory_off_the_path() -> None:
+    """`python -m` puts it first, where a received file could stand in for a library."""
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    is_added_by_python = spec and spec.name == "seedbed.__main__" and not sys.flags.safe_path
+    if is_added_by_python and os.path.dirname(seedbed.__path__[0]) != sys.path[0]:
+        del sys.path[0]
+
+
 def main() -> None:
     terminal.set_up()
-    # As with `python -m`, types can come from the working directory, but they shadow nothing.
-    sys.path.append(os.getcwd())
+    _take_working_directory_off_the_path()
     try:
         app(prog_name="seedbed")
     except Exception as error:
         known = explained(error)
         if known is None or os.environ.get("SEEDBED_TRACEBACK") == "1":
-            traceback.print_exc()
+            print(redact(traceback.format_exc()), end="", file=sys.stderr)
         else:
-            terminal.print_error(str(known))
+            terminal.print_error(redact(str(known)))
         code = known.exit_code if known else 1
         jax = sys.modules.get("jax")
         if jax and jax.distributed.is_initialized() and not (known and known.on_all_hosts):

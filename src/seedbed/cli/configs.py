@@ -16,6 +16,7 @@ from seedbed.cli.options import (
     Data,
     Json,
     Overrides,
+    TrustCode,
     foreign,
     step_number,
     within_limits,
@@ -36,9 +37,11 @@ def show(
     base: Base = None,
     allow: Allow = None,
     as_upstream: AsUpstream = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Print the resolved config, as YAML that is runnable alone."""
-    print(seedbed.show(config, *overrides or (), **foreign(base, allow, as_upstream)), end="")
+    options = foreign(base, allow, as_upstream)
+    print(seedbed.show(config, *overrides or (), trust_code=trust_code, **options), end="")
 
 
 def import_config(
@@ -85,10 +88,12 @@ def check(
     base: Base = None,
     allow: Allow = None,
     as_upstream: AsUpstream = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Print a config's parameters, schedule, FLOPs and memory, without training."""
     steps = [] if lr_at is None else [step_number(n, "--lr-at N,N,...") for n in lr_at.split(",")]
-    options = {"data": data, "lr_at": steps, **foreign(base, allow, as_upstream)}
+    options = {"data": data, "lr_at": steps, "trust_code": trust_code}
+    options |= foreign(base, allow, as_upstream)
     results.print_check(seedbed.check(config, *overrides or (), **options), json)
 
 
@@ -117,7 +122,8 @@ def train(
         typer.Option("--from", metavar="RUN[:STEP]", help="Start from another run's checkpoint."),
     ] = None,
     accept_changes: Annotated[
-        bool, typer.Option("--accept-changes", help="Resume although the config has changed.")
+        bool,
+        typer.Option("--accept-changes", help="Resume with a changed config, data or code."),
     ] = False,
     processes: Annotated[
         int | None,
@@ -126,6 +132,7 @@ def train(
     base: Base = None,
     allow: Allow = None,
     as_upstream: AsUpstream = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Train a model, or resume the run that is in --out."""
     with progress_display() as on_step:
@@ -141,6 +148,7 @@ def train(
             from_run=from_run,
             accept_changes=accept_changes,
             processes=processes,
+            trust_code=trust_code,
             on_step=on_step,
             **foreign(base, allow, as_upstream),
         )

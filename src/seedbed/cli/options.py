@@ -71,6 +71,12 @@ Temperature = Annotated[
     float | None,
     typer.Option(metavar="T", help="Divide the logits by it.", rich_help_panel=CLASSIFIER),
 ]
+TrustCode = Annotated[
+    bool,
+    typer.Option(
+        "--trust-code", help="Import the modules that someone else's run or export names."
+    ),
+]
 DETECTOR = "For a detector"
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 

@@ -15,6 +15,7 @@ from seedbed.cli.options import (
     Run,
     Step,
     Temperature,
+    TrustCode,
     Weights,
     With,
     which,
@@ -50,18 +51,19 @@ def evaluate(
         ),
     ] = False,
     ood: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="FOLDER",
-            help="Images from another distribution, to be told from each split's.",
+            help="Images from another distribution, to be told from each split's. Repeatable.",
             rich_help_panel=CLASSIFIER,
         ),
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Score a run on its held-out splits, or on other data."""
-    options = {"data": data, "split": split, **which(step, weights)}
+    options = {"data": data, "split": split, "trust_code": trust_code, **which(step, weights)}
     if watch:
-        if ensemble or calibrate or (temperature, ood) != (None, None):
+        if ensemble or calibrate or ood or temperature is not None:
             raise InputError("--watch takes none of --with, --temperature, --calibrate and --ood.")
         if options.pop("step") != "last":
             raise InputError("--watch scores every checkpoint. Leave out --step.")
@@ -108,12 +110,14 @@ def predict(
             metavar="JSON", help="The COCO file with the images' ids.", rich_help_panel=DETECTOR
         ),
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Predict for each file."""
     options = which(step, weights)
     options |= {"ensemble": ensemble or (), "temperature": temperature}
     reporting, failures = {"output": output, "min_score": min_score, "ids_from": ids_from}, 0
-    for prediction in seedbed.load(run, **options).predict_each(files, **reporting):
+    opened = seedbed.load(run, trust_code=trust_code, **options)
+    for prediction in opened.predict_each(files, **reporting):
         results.print_prediction(prediction, json, min_score)
         failures += "error" in prediction
     if failures:
@@ -148,10 +152,11 @@ def sample(
     step: Step = "last",
     weights: Weights = None,
     json: Json = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Draw text or pictures from a sequence model."""
     options = which(step, weights)
-    options |= {"prompt": prompt, "count": count, "length": length}
+    options |= {"prompt": prompt, "count": count, "length": length, "trust_code": trust_code}
     options |= {"temperature": temperature, "top_k": top_k, "seed": seed, "output": output}
     results.print_samples(seedbed.sample(run, *overrides or (), **options), json)
 
@@ -168,7 +173,9 @@ def export(
     ] = None,
     step: Step = "last",
     weights: Weights = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model for other programs, with its labels and preprocessing."""
-    written = seedbed.export(run, output, format=format, **which(step, weights))
+    options = which(step, weights)
+    written = seedbed.export(run, output, format=format, trust_code=trust_code, **options)
     print(terminal.printable(str(written)))

@@ -7,6 +7,9 @@ import pydantic
 from pydantic_core import InitErrorDetails, PydanticCustomError, PydanticUndefined
 
 from seedbed.config.imports import import_object, is_reference
+from seedbed.config.modules import is_seedbed
+from seedbed.config.stored import Placeholder, StoredName
+from seedbed.credentials import Secret, redact_tree
 from seedbed.errors import did_you_mean
 
 Tree = dict[str, Any]
@@ -44,6 +47,12 @@ class Config(pydantic.BaseModel):
     def to_tree(self) -> Tree:
         """Every field as plain data, from which `model_validate` rebuilds an equal config."""
         return {name: plain(value) for name, value in self}
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        shown = redact_tree({"type": type(self).__module__ + ":", **vars(self)})
+        is_builtin = is_seedbed(type(self).__module__)
+        for name, value in super().__repr_args__():
+            yield name, redact_tree(value) if is_builtin else shown.get(name, value)
 
     def inert_settings(self) -> dict[str, str]:
         """Fields that the others leave without effect, with the reason. Defaults are not shown."""
@@ -85,7 +94,7 @@ class Choice(Config):
             raise ValueError(f"define {name} at the top of its module, so that a run can find it.")
         if not is_reference(reference):
             raise ValueError(f"{name} is not a known type. {did_you_mean(str(name), cls.types)}")
-        member = import_object(reference)
+        member = name.load(cls) if isinstance(name, StoredName) else import_object(reference)
         if not (isinstance(member, type) and issubclass(member, cls)):
             raise ValueError(f"{name} must be a subclass of {cls.__module__}.{cls.__name__}.")
         if missing := sorted(member.__abstractmethods__):
@@ -107,6 +116,8 @@ class Choice(Config):
     @pydantic.model_validator(mode="wrap")
     @classmethod
     def _become_the_selected_type(cls, value: Any, validate: Any) -> Any:
+        if isinstance(value, Placeholder) and isinstance(value, cls):
+            return value
         if isinstance(value, str):
             value = {"type": value}
         if not isinstance(value, dict) or not (cls.is_family() or "type" in value):
@@ -117,7 +128,17 @@ class Choice(Config):
             mistake = PydanticCustomError("bad_type", "{cause}", {"cause": str(error)})
             details = InitErrorDetails(type=mistake, loc=("type",), input=value)
             raise pydantic.ValidationError.from_exception_data(cls.__name__, [details]) from None
-        return member.model_validate({key: item for key, item in value.items() if key != "type"})
+        settings = {key: item for key, item in value.items() if key != "type"}
+        if issubclass(member, Placeholder):
+            return member.holding(settings)
+        try:
+            return member.model_validate(settings)
+        except pydantic.ValidationError as error:
+            name = value["type"]
+            if not isinstance(name, StoredName) or name.policy.need == "required":
+                raise
+            reason = f"its stored settings are no longer valid: {error.errors()[0]['msg']}."
+            return name.placeholder(cls, reason).holding(settings)
 
 
 def plain(value: Any) -> Any:
@@ -127,6 +148,10 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, pydantic.SecretStr):
+        return Secret(value.get_secret_value())
+    if isinstance(value, StoredName | Secret):
+        return value
     return _ANY.dump_python(value, mode="json")
 
 

@@ -2,18 +2,38 @@
 
 import functools
 import importlib
+import inspect
+import os
 import re
+import sys
+
+from seedbed.config.modules import is_seedbed
 
 _REFERENCE = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 
+fallback_folders: list[str] = []
+"""Searched after `sys.path` for the user's modules. The CLI puts the working directory here.
+
+They join `sys.path` only when such a module is imported. Libraries probe for optional packages,
+and would otherwise run a `tensorflow.py` that came with a received run.
+"""
+
 
 def is_reference(text: str) -> bool:
+    """Whether the text has the form `module:name`."""
     return _REFERENCE.fullmatch(text) is not None
 
 
-def import_object(reference: str) -> object:
-    """Imports the module, which runs its code. Raises ValueError with the cause and the cure."""
+def search_working_directory() -> None:
+    """Lets the user's modules come from the working directory, where they shadow nothing."""
+    fallback_folders[:] = [os.getcwd()]
+
+
+def import_object(reference: str, use_fallback: bool = True) -> object:
+    """Imports the module, which runs its code. Raises ValueError with the cause and the fix."""
     module_name, _, name = reference.partition(":")
+    if use_fallback and not is_seedbed(module_name):
+        sys.path.extend(folder for folder in fallback_folders if folder not in sys.path)
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -27,4 +47,16 @@ def import_object(reference: str) -> object:
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
+        raise ValueError(f"the module {module_name} has no {name}.") from None
+
+
+def imported_object(reference: str) -> object:
+    """The object, from a module that is already imported. Raises ValueError if there is none.
+
+    This runs no code, not even the `__getattr__` with which a package imports its parts lazily.
+    """
+    module_name, _, name = reference.partition(":")
+    try:
+        return functools.reduce(inspect.getattr_static, name.split("."), sys.modules[module_name])
+    except (KeyError, AttributeError):
         raise ValueError(f"the module {module_name} has no {name}.") from None

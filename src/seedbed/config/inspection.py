@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from seedbed.config.base import Config
+from seedbed.credentials import redact_tree
 
 
 class Difference(NamedTuple):
@@ -20,7 +21,8 @@ class Difference(NamedTuple):
 
 
 def differences(old: Config, new: Config) -> list[Difference]:
-    return list(_differences(old.to_tree(), new.to_tree(), ""))
+    """The settings that differ. Credentials are neither compared nor shown."""
+    return list(_differences(redact_tree(old.to_tree()), redact_tree(new.to_tree()), ""))
 
 
 def inert_settings(config: Any, prefix: str = "") -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from seedbed.config.base import Config, plain
 from seedbed.config.schema import child_annotation, config_class, options
 from seedbed.config.yaml_io import MAX_DEPTH, Document, KeyPath, dotted, parse_yaml
+from seedbed.credentials import redact_override
 from seedbed.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def key_of(override: str) -> tuple[str, ...]:
 
 
 def _apply(document: Document, root: type[Config], override: str) -> None:
-    place = f"override {override}"
+    place = f"override {redact_override(override)}"
     parts, text = key_of(override), override.partition("=")[2].strip()
     if not text or not all(parts) or len(parts) > MAX_DEPTH:
         raise ConfigError(f"{place}: write key=value, such as train.steps=100. Unset with null.")

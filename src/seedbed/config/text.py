@@ -18,8 +18,11 @@ def read_text(path: Path, max_mib: int) -> str:
     try:
         size = path.stat().st_size
         with path.open("rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            raw = b"" if size > max_mib * 2**20 else file.read(max_mib * 2**20 + 1)
+            # A read reserves all that it asks for, so the file is read in pieces. A pipe has no
+            # size, so the pieces are counted too.
+            raw = bytearray()
+            while max(size, len(raw)) <= max_mib * 2**20 and (piece := file.read(2**16)):
+                raw += piece
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
     if max(size, len(raw)) > max_mib * 2**20:

@@ -11,6 +11,7 @@ from seedbed.config.base import Choice, Config
 from seedbed.config.overrides import apply_overrides
 from seedbed.config.schema import child_annotation, config_class
 from seedbed.config.yaml_io import Document, KeyPath, dotted
+from seedbed.credentials import redact, redact_tree
 from seedbed.errors import ConfigError, did_you_mean, some_of
 
 C = TypeVar("C", bound=Config)
@@ -44,7 +45,7 @@ def validate(document: Document, root: type[C], overrides: Sequence[str] = ()) -
     except pydantic.ValidationError as error:
         mistakes = [*mistakes, *_explain(error.errors(), document, root)]
     if mistakes:
-        raise ConfigError(some_of(mistakes, _MAX_MISTAKES, "\n"))
+        raise ConfigError(redact(some_of(mistakes, _MAX_MISTAKES, "\n")))
     return config
 
 
@@ -122,4 +123,4 @@ def _expectation(error: ErrorDetails) -> str:
 
 
 def _spelt(value: Any) -> str:
-    return "null" if value is None else reprlib.repr(value)
+    return "null" if value is None else reprlib.repr(redact_tree(value))

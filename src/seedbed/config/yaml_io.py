@@ -12,10 +12,15 @@ from typing import Any, NoReturn
 
 import yaml
 
+from seedbed.config.stored import ImportPolicy, marked
 from seedbed.config.text import read_text
+from seedbed.config.trust import is_run_folder
+from seedbed.credentials import redact_tree
 from seedbed.errors import ConfigError, InputError, LimitError
 
 MAX_MIB = 4
+MAX_STORED_MIB = 2048
+"""For a config that Seedbed wrote, which lists classes and files however many there are."""
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
@@ -52,13 +57,27 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
-    return parse_yaml(read_text(path, MAX_MIB), str(path))
+    """A config file. A run's may be of any size, and its types are imported only after a check."""
+    if not is_run_config(path):
+        return parse_yaml(read_text(path, MAX_MIB), str(path))
+    document = parse_yaml(read_text(path, MAX_STORED_MIB), str(path), stored=True)
+    document.tree = marked(document.tree, ImportPolicy("required", path.parent))
+    return document
 
 
-def parse_yaml(text: str, source: str, foreign: bool = False) -> Document:
-    """A foreign file may repeat a key, and may tag a list as a tuple."""
+def is_run_config(path: Path) -> bool:
+    """Whether this is the config that training stored in a run folder."""
+    return path.name == "config.yaml" and is_run_folder(path.parent)
+
+
+def parse_yaml(text: str, source: str, foreign: bool = False, stored: bool = False) -> Document:
+    """A foreign file may repeat a key, and may tag a list as a tuple.
+
+    A stored config may hold any number of values, as long as aliases do not multiply them.
+    """
+    max_values = max(MAX_VALUES, len(text)) if stored else MAX_VALUES
     try:
-        return _Builder(text, source, foreign).document()
+        return _Builder(text, source, foreign, max_values).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
@@ -73,6 +92,8 @@ def parse_yaml(text: str, source: str, foreign: bool = False) -> Document:
 
 def refuse_past_limits(path: Path) -> None:
     """For any config file. Its other faults are left to its own reader."""
+    if is_run_config(path):
+        return
     try:
         parse_yaml(read_text(path, MAX_MIB), str(path), foreign=True)
     except InputError as error:
@@ -81,6 +102,8 @@ def refuse_past_limits(path: Path) -> None:
 
 
 def dump_yaml(tree: Any) -> str:
+    """The tree as YAML, with its credentials masked."""
+    tree = redact_tree(tree)
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
@@ -99,13 +122,13 @@ def _scalar(text: str) -> Any:
 class _Builder:
     """Works on the parser's events, so that a limit stops it before a bomb has unfolded."""
 
-    def __init__(self, text: str, source: str, foreign: bool) -> None:
+    def __init__(self, text: str, source: str, foreign: bool, max_values: int) -> None:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
         self._source, self._foreign = source, foreign
         self._result = Document(None, {(): source})
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
+        self._values, self._max_values = 0, max_values
 
     def document(self) -> Document:
         for event in self._events:
@@ -184,8 +207,9 @@ class _Builder:
 
     def _count(self, event: Any, values: int) -> None:
         self._values += values
-        if self._values > MAX_VALUES:
-            self._refuse(event, f"holds more than the limit of {MAX_VALUES:,} values.", LimitError)
+        if self._values > self._max_values:
+            cause = f"holds more than the limit of {self._max_values:,} values."
+            self._refuse(event, cause, LimitError)
 
     def _place(self, event: Any) -> str:
         return f"{self._source}:{event.start_mark.line + 1}"
@@ -211,6 +235,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def text(self, text: str) -> yaml.Node:
+        text = str(text)
         plain = text.isprintable() and _scalar(text) == text
         return self.represent_scalar("tag:yaml.org,2002:str", text, None if plain else '"')
 
@@ -220,4 +245,5 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_multi_representer(str, _Dumper.text)
 _Dumper.add_representer(list, _Dumper.items)

@@ -1,16 +1,17 @@
 """A safetensors export, used as the run that it came from is."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from seedbed.checkpoints.tensor_file import read_tensors
-from seedbed.config.validation import validate
-from seedbed.config.yaml_io import parse_yaml
+from seedbed.config.trust import trusting
 from seedbed.errors import InputError
 from seedbed.runs.published import LoneWeights
 from seedbed.runs.run import Weights
-from seedbed.training.experiment import Experiment
 from seedbed.training.folder import Step
+from seedbed.training.stored_config import config_for_model
 
 
 class ExportedModel(LoneWeights):
@@ -20,6 +21,8 @@ class ExportedModel(LoneWeights):
         overrides: Sequence[str] = (),
         step: Step = "last",
         weights: Weights | None = None,
+        *,
+        trust_code: bool = False,
     ) -> None:
         arrays, about = read_tensors(Path(file))
         if "config" not in about or not about.get("step", "").isdecimal():
@@ -30,5 +33,8 @@ class ExportedModel(LoneWeights):
         kind: Weights = "ema" if about.get("weights") == "ema" else "raw"
         super().__init__(Path(file), int(about["step"]), kind)
         self._read(step, weights)
-        self._configure(validate(parse_yaml(about["config"], str(file)), Experiment), overrides)
+        with trusting(trust_code):
+            self._configure(config_for_model(about["config"], str(file)), overrides)
+        with contextlib.suppress(ValueError, RecursionError):
+            self._compare_code(json.loads(about.get("code", "{}")))
         self._hold(arrays)

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from seedbed.config.inspection import differences
+from seedbed.config.trust import trusting
+from seedbed.config.user_code import changed_types, code_hashes
 from seedbed.config.validation import overridden
 from seedbed.data.source import Batch, Source
 from seedbed.data.splits import Splits
@@ -29,7 +31,14 @@ from seedbed.runs.predict import (
 )
 from seedbed.runs.sample import Request, Sample, draw_samples
 from seedbed.runs.sets import sets_to_score, with_data
-from seedbed.runs.uncertainty import fit_temperature, ood_scores, strangeness_of
+from seedbed.runs.shareable import shareable_config
+from seedbed.runs.uncertainty import (
+    Folders,
+    Strangeness,
+    fit_temperature,
+    ood_scores,
+    strangeness_of,
+)
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import TaskConfig
@@ -67,6 +76,8 @@ class Run:
     step: int
     weights: Weights
     network: Network
+    _recorded_code: Any = None
+    _changed_code: Sequence[str] = ()
 
     def __init__(
         self,
@@ -74,13 +85,16 @@ class Run:
         overrides: Sequence[str] = (),
         step: Step = "last",
         weights: Weights | None = None,
+        *,
+        trust_code: bool = False,
     ) -> None:
         runtime.configure()
         if weights not in (None, "ema", "raw"):
             raise InputError(f"--weights must be ema or raw, not {weights!r}.")
         self._folder = RunFolder(path)
         self.path = self._folder.path
-        self._configure(self._folder.read_config(), overrides)
+        with trusting(trust_code):
+            self._configure(self._folder.read_model_config(), overrides)
         self._wanted_weights = weights
         self._read(step)
 
@@ -126,26 +140,22 @@ class Run:
         self,
         data: str | Path | None = None,
         split: str | None = None,
-        ood: str | Path | None = None,
+        ood: Folders | None = None,
     ) -> list[Scores]:
         """Scores `split`, or else every evaluation set and every split but train.
 
-        `ood` is a folder of images from another distribution, to be told from each split's.
+        `ood` is a folder of images from another distribution, or a list of such folders. Each
+        is scored against each split.
         """
         config = with_data(self.config, data, split, self._overrides)
-        splits, strange = config.splits(), None
+        splits = config.splits()
         evaluators = [
             self._evaluator(name, config, splits) for name in sets_to_score(config, split)
         ]
-        if ood is not None:
-            self._must_be_a_classifier("--ood")
-            if not os.path.isdir(ood):
-                raise InputError(f"{ood}: no such folder. Give --ood a folder of images.")
-            found = predictions_by_file([ood], self.config, self.network, self.state)
-            strange = strangeness_of(found, ood)
+        strange = self._measure_ood(ood)
         return [
             each(self.state)
-            | (ood_scores(each, self.state, strange) if strange else {})
+            | (ood_scores(each, self.state, strange, self.temperature) if strange else {})
             | self._about()
             for each in evaluators
         ]
@@ -234,8 +244,11 @@ class Run:
 
     def export(self, target: str | Location, format: str | None = None) -> Location:
         """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
-        about = {"step": self.step, "weights": self.weights, "labels": self.labels}
-        return export(self._served, target, format, about | {"config": self.config.to_yaml()})
+        about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
+        about["config"] = shareable_config(self.config)
+        if self._recorded_code:
+            about["code"] = self._recorded_code
+        return export(self._served, target, format, about)
 
     @functools.cached_property
     def _served(self) -> Served:
@@ -261,7 +274,34 @@ class Run:
             )
         self.step = checkpoint.step
         self.weights = self._wanted_weights or ("ema" if has_average else "raw")
+        self._compare_code(checkpoint.notes.get("code"))
         self._hold(weights_in(checkpoint.arrays, averaged=self.weights == "ema"))
+
+    def _compare_code(self, recorded: Any) -> None:
+        """Says so if the user's model is no longer the code that these weights were trained as."""
+        self._recorded_code = recorded
+        self._changed_code = changed_types(recorded, code_hashes(self.config.task))
+        if self._changed_code:
+            logger.warning(
+                "The code of %s has changed since %s was trained. The results come from the new "
+                "code with the old weights, and may not match the run's log.",
+                ", ".join(self._changed_code),
+                self.path,
+            )
+
+    def _measure_ood(self, ood: Folders | None) -> dict[str, Strangeness]:
+        """The measures of each image, by folder."""
+        folders = [ood] if isinstance(ood, str | os.PathLike) else ood or []
+        for folder in folders:
+            self._must_be_a_classifier("--ood")
+            if not os.path.isdir(folder):
+                raise InputError(f"{folder}: no such folder. Give --ood a folder of images.")
+        return {
+            folder: strangeness_of(
+                predictions_by_file([folder], self.config, self.network, self.state), folder
+            )
+            for folder in dict.fromkeys(map(str, folders))
+        }
 
     def _hold(self, weights: Arrays) -> None:
         """The weights reach the devices when they are first used: `train` also returns a run."""
@@ -284,7 +324,8 @@ class Run:
 
     def _about(self) -> Scores:
         scaled = {} if self.temperature == 1 else {"temperature": self.temperature}
-        return scaled | {"step": self.step, "weights": self.weights}
+        changed = {"changed_code": list(self._changed_code)} if self._changed_code else {}
+        return scaled | changed | {"step": self.step, "weights": self.weights}
 
     def _must_be_a_classifier(self, flag: str) -> None:
         if not isinstance(self.config.task, ClassificationConfig | EnsembleConfig):

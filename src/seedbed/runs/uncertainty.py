@@ -2,11 +2,12 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from seedbed.errors import DataError, RunError
 from seedbed.metrics.uncertainty import TEMPERATURES, best_temperature, separation, strangeness
@@ -17,6 +18,10 @@ from seedbed.training.state import TrainState
 logger = logging.getLogger(__name__)
 
 Strangeness = dict[str, np.ndarray]
+Folders = str | Path | Sequence[str | Path]
+
+# Wide enough for log-probabilities that were rounded to bfloat16.
+_NORMALISED_WITHIN = 0.02
 
 
 def fit_temperature(evaluator: Evaluator, weights: TrainState) -> float:
@@ -50,8 +55,28 @@ def strangeness_of(predictions: Iterable[tuple[str, Any]], folder: str | Path) -
     return _joined(measured)
 
 
-def ood_scores(evaluator: Evaluator, weights: TrainState, strange: Strangeness) -> Scores:
-    familiar = _joined([strangeness(logits) for logits, _ in _logits(evaluator, weights)])
+def ood_scores(
+    evaluator: Evaluator, weights: TrainState, sets: Mapping[str, Strangeness], temperature: float
+) -> Scores:
+    """How well each of `sets` is told from the evaluator's examples. Several go by their names."""
+    parts, has_logits = [], False
+    for logits, _ in _logits(evaluator, weights):
+        parts.append(strangeness(logits))
+        has_logits |= not _are_log_probabilities(logits.astype(np.float64) * temperature)
+    familiar = _joined(parts)
+    if not has_logits:
+        # An ensemble or a heteroscedastic head averages probabilities, so it has no raw logits.
+        # The largest log-probability would be `msp` under another name.
+        del familiar["max_logit"]
+    by_set = {name: _scores_of(familiar, strange) for name, strange in sets.items()}
+    return next(iter(by_set.values())) if len(by_set) == 1 else {"ood_sets": by_set}
+
+
+def _are_log_probabilities(logits: np.ndarray) -> bool:
+    return bool((np.abs(special.logsumexp(logits, axis=1)) < _NORMALISED_WITHIN).all())
+
+
+def _scores_of(familiar: Strangeness, strange: Strangeness) -> Scores:
     by_measure = {name: separation(familiar[name], strange[name]) for name in familiar}
     return {
         "ood_examples": len(strange["msp"]),

@@ -14,7 +14,11 @@ logger = logging.getLogger(__name__)
 
 
 def follow(
-    path: str | Location, overrides: Sequence[str], weights: Weights | None, timeout: float
+    path: str | Location,
+    overrides: Sequence[str],
+    weights: Weights | None,
+    timeout: float,
+    trust_code: bool = False,
 ) -> Iterator[Run]:
     """The run at each checkpoint in turn, until it has finished or `timeout` seconds bring none."""
     folder, run = RunFolder(path), None
@@ -26,7 +30,10 @@ def follow(
         if fresh := [step for step in folder.checkpoints.steps() if step not in seen]:
             seen.add(step := fresh[0])
             try:
-                run = run.at(step) if run else Run(path, overrides, step, weights)
+                if run:
+                    run = run.at(step)
+                else:
+                    run = Run(path, overrides, step, weights, trust_code=trust_code)
             except Exception as error:
                 if step not in folder.checkpoints.steps():
                     logger.info("Step %d was removed before it could be scored.", step)

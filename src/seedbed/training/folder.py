@@ -2,7 +2,9 @@
 
 import contextlib
 import datetime
+import hashlib
 import json
+import logging
 import os
 import re
 import socket
@@ -13,18 +15,24 @@ from typing import Any, Literal, NamedTuple, cast
 import filelock
 
 from seedbed.checkpoints import Checkpoint, open_store
-from seedbed.config.validation import validate
-from seedbed.config.yaml_io import read_yaml
+from seedbed.config.text import read_text
+from seedbed.config.yaml_io import MAX_STORED_MIB
+from seedbed.credentials import redact
 from seedbed.errors import InputError, explained
 from seedbed.scores import to_json
-from seedbed.storage import Location, locate, read_bytes, write_text
+from seedbed.storage import Location, locate, read_bytes, write_bytes, write_text
 from seedbed.storage.lease import Lease
 from seedbed.training.best import Best
 from seedbed.training.experiment import Experiment
 from seedbed.training.history import METRICS, TENSORBOARD, read_rows
 from seedbed.training.recovery import Recovery
+from seedbed.training.stored_config import config_for_display, config_for_model
+
+logger = logging.getLogger(__name__)
 
 Step = int | Literal["last", "best"]
+
+_KEYS_OF_A_STATUS = {"state", "step", "pid", "host", "updated"}
 
 
 class RunFolder:
@@ -43,7 +51,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             try:
-                self._refuse_to_overwrite()
+                self._refuse_a_foreign_folder()
                 is_ours = self._acquire(stack)
             except Exception as error:
                 if isinstance(error, InputError) or not explained(error):
@@ -60,6 +68,7 @@ class RunFolder:
                     f"{self.path}: another trainer is running here{owner}. "
                     "Wait for it, stop it, or choose another --out."
                 )
+            self._protect_a_run_without_checkpoints()
             yield
 
     def check_lock(self) -> None:
@@ -67,15 +76,27 @@ class RunFolder:
         if self._lease:
             self._lease.check()
 
-    def read_config(self, overrides: Sequence[str] = ()) -> Experiment:
+    def read_config(self) -> Experiment:
+        """The config for comparing and showing. It holds no credentials, and imports nothing."""
+        return config_for_display(self.read_config_text(), str(self.config_file))
+
+    def read_model_config(self) -> Experiment:
+        """The config with the types that the model needs, if the user trusts their modules."""
+        local = self.path if isinstance(self.path, Path) else None
+        return config_for_model(self.read_config_text(), str(self.config_file), local)
+
+    def read_config_text(self) -> str:
+        """The content of `config.yaml`, which may be far larger than a config that users write."""
         if not self.config_file.is_file():
             raise InputError(
                 f"{self.path}: is not a run folder, as it has no config.yaml. "
                 "Give the folder that `seedbed train` had as --out."
             )
-        return validate(read_yaml(cast(Path, self.config_file)), Experiment, overrides)
+        return read_text(cast(Path, self.config_file), MAX_STORED_MIB)
 
     def write_config(self, experiment: Experiment) -> None:
+        if not self._status_file.exists():  # The status is what marks the folder as a run's.
+            self.write_status("running", step=0)
         write_text(self.config_file, experiment.to_yaml())
 
     def read_checkpoint(self, step: Step) -> Checkpoint:
@@ -92,6 +113,8 @@ class RunFolder:
     def write_status(self, state: str, **details: Any) -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         owner = {"pid": os.getpid(), "host": socket.gethostname(), "updated": now}
+        if isinstance(details.get("reason"), str):
+            details["reason"] = redact(details["reason"])
         _write_json(self._status_file, {"state": state, **details, **owner})
 
     def write_environment(self, new: dict[str, Any]) -> list[str]:
@@ -144,8 +167,8 @@ class RunFolder:
             return False
         return True
 
-    def _refuse_to_overwrite(self) -> None:
-        if self._lock_file.exists() or "state" in self.read_status():
+    def _refuse_a_foreign_folder(self) -> None:
+        if self.read_status().keys() >= _KEYS_OF_A_STATUS:
             return
         store = self.checkpoints
         if any((store.folder / str(step) / "manifest.json").exists() for step in store.steps()):
@@ -157,6 +180,31 @@ class RunFolder:
                     f"{self.path}: is not a run folder, and training would overwrite its "
                     f"{path.name}. Choose another --out."
                 )
+        if isinstance(self._lock_file, Path) and _has_content(self._lock_file):
+            raise InputError(
+                f"{self.path}: is not a run folder, and its .lock belongs to another program. "
+                "Choose another --out."
+            )
+
+    def _protect_a_run_without_checkpoints(self) -> None:
+        """Such a run starts afresh, which replaces its log and its config."""
+        status = self.read_status()
+        if not status or self.checkpoints.steps():
+            return
+        if _has_saved(status):
+            raise InputError(
+                f"{self.path}: holds a run that reached step {status['step']}, but its checkpoints "
+                "are gone, and training again would overwrite its log and its config. Restore the "
+                "checkpoints, choose another --out, or delete the folder."
+            )
+        if _has_content(self.metrics_file) and self.config_file.is_file():
+            log = read_bytes(self.metrics_file)
+            attempt = self.path / "attempts" / hashlib.sha256(log).hexdigest()[:8]
+            if isinstance(attempt, Path):
+                attempt.mkdir(parents=True, exist_ok=True)
+            write_text(attempt / "config.yaml", redact(self.read_config_text()))
+            write_bytes(attempt / METRICS, log)
+            logger.info("The log and config of the earlier attempt are kept in %s.", attempt)
 
 
 class Origin(NamedTuple):
@@ -179,6 +227,21 @@ class Origin(NamedTuple):
     def name(self) -> str:
         path = self.folder.path
         return str(path.resolve() if isinstance(path, Path) else path)
+
+
+def _has_saved(status: dict[str, Any]) -> bool:
+    """Whether a run with this status certainly had a checkpoint.
+
+    While it is running, the step advances only at a checkpoint. A stop saves too, except for a
+    second Ctrl-C, which leaves an empty reason.
+    """
+    if not status.get("step") or status.get("state") == "failed":
+        return False
+    return status.get("reason") != ""
+
+
+def _has_content(file: Location) -> bool:
+    return file.is_file() and file.stat().st_size > 0
 
 
 def _read_json(path: Location) -> dict[str, Any]:

@@ -37,13 +37,14 @@ from seedbed.runs.export import format_for
 from seedbed.runs.exported import ExportedModel
 from seedbed.runs.published import PublishedModel
 from seedbed.runs.run import Run, Weights
-from seedbed.runs.sample import reported
+from seedbed.runs.sample import check_folder, reported
 from seedbed.runs.uncertainty import Folders
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.training import check as checking
 from seedbed.training.check import CheckReport
+from seedbed.training.comparison import comparison_message
 from seedbed.training.experiment import Experiment
 from seedbed.training.fit import fitted
 from seedbed.training.folder import Origin, RunFolder, Step
@@ -319,9 +320,8 @@ def sample(
 
     Pictures go into the folder `output`, by default RUN/samples. Texts go there if it is given.
     """
-    if output is not None and os.path.isfile(str(output)):
-        raise InputError(f"{output}: is a file. Name a folder for the samples.")
     opened = load(run, *overrides, step=step, weights=weights, trust_code=trust_code)
+    check_folder(output, opened.config, opened.path / "samples")
     samples = opened.sample(
         prompt, count=count, length=length, temperature=temperature, top_k=top_k, seed=seed
     )
@@ -339,7 +339,10 @@ def export(
 ) -> Location:
     """Writes the model as safetensors, stablehlo or onnx: by default, what `target` ends in."""
     format = format_for(target, format)
-    return load(run, step=step, weights=weights, trust_code=trust_code).export(target, format)
+    opened = load(run, step=step, weights=weights, trust_code=trust_code)
+    if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
+        logger.info("%s", comparison)
+    return opened.export(target, format)
 
 
 def _trainable(config: str | Path | Experiment) -> str | Path | Experiment:

@@ -23,7 +23,6 @@ from seedbed.cli.options import (
 )
 from seedbed.cli.progress import progress_display
 from seedbed.devices.cluster import membership
-from seedbed.errors import InputError
 
 
 def list_recipes() -> None:
@@ -62,19 +61,13 @@ def import_config(
     as_upstream: AsUpstream = False,
 ) -> None:
     """Account for every key of another framework's config."""
-    if (
-        output
-        and os.path.exists(output)
-        and os.path.exists(file)
-        and os.path.samefile(file, output)
-    ):
-        raise InputError(f"{output}: is the file that is being imported. Choose another -o.")
     report = seedbed.import_config(file, *overrides or (), **foreign(base, allow, as_upstream))
     results.print_import(report, json)
     text = report.to_yaml()
     if output:
-        Path(output).parent.mkdir(parents=True, exist_ok=True)
-        Path(output).write_text(text, encoding="utf-8")
+        from seedbed.cli.config_file import write_config  # The storage layer would slow --help.
+
+        write_config(output, text)
 
 
 def check(

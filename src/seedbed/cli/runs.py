@@ -168,7 +168,7 @@ def export(
         str | None,
         typer.Option(
             metavar="safetensors|stablehlo|onnx",
-            help="Default: what PATH ends in, or else the first.",
+            help="Default: what PATH ends in.",
         ),
     ] = None,
     step: Step = "last",

@@ -221,7 +221,8 @@ class Run:
         if paths is None and request.output is not None:
             raise InputError("`output` names its pictures after files. Give paths, not arrays.")
         found = files_at(paths or (), self.network.task)
-        return request.report(found, self.predict_each(found or inputs))
+        predictions = self.predict_each(found or inputs)
+        return request.report(found, predictions, paths or (), self.config.data)
 
     def prepare(self, inputs: Any) -> Batch:
         """What `predict` takes, as the arrays that an export takes."""

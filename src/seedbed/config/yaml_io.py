@@ -60,8 +60,16 @@ def read_yaml(path: Path) -> Document:
     """A config file. A run's may be of any size, and its types are imported only after a check."""
     if not is_run_config(path):
         return parse_yaml(read_text(path, MAX_MIB), str(path))
-    document = parse_yaml(read_text(path, MAX_STORED_MIB), str(path), stored=True)
-    document.tree = marked(document.tree, ImportPolicy("required", path.parent))
+    return parse_stored(read_text(path, MAX_STORED_MIB), str(path), path.parent)
+
+
+def parse_stored(text: str, source: str, run: Path | None = None) -> Document:
+    """The config of an export, or of a run whose local folder is `run`.
+
+    Wherever a part of its tree is validated, a type is imported only if its module is trusted.
+    """
+    document = parse_yaml(text, source, stored=True)
+    document.tree = marked(document.tree, ImportPolicy("required", run))
     return document
 
 

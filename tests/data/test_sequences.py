@@ -155,7 +155,7 @@ def saved(array):
         ("a.npy", saved(np.ones(3)), r"holds float64 of shape \(3,\)"),
         ("a.npy", saved([[1, 2], [3, -100]]), "row 1: token 1 is -100"),
         ("a.npy", saved([2**40]), "the limit is 4,194,303"),
-        ("a.txt", "text".encode("utf-16"), "Save it as UTF-8"),
+        ("a.txt", "text".encode("utf-16")[:-1], "UTF-16 text, but is damaged at byte 8"),
         ("a.txt", b"", "The train split is empty"),
         ("a.bin", b"\0\1\2", "holds no data set.*Expected images, text files"),
         ("records", framed([example({"other": [1]})]), "it has other.*tokens_key"),

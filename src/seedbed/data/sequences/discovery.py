@@ -1,6 +1,8 @@
 """Finds the format and the splits of `--data`, for a sequence model."""
 
+import glob
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -27,6 +29,7 @@ LAYOUTS = (
 )
 _TOKEN_KEYS = ("targets", "tokens", "input_ids")
 _FILES_TO_SNIFF = 20
+_MOST_NAMES = 100
 
 
 def recognise(path: Path) -> dict[str, SourceConfig]:
@@ -44,6 +47,8 @@ def recognise(path: Path) -> dict[str, SourceConfig]:
     is_plain = len(by_split) > 1 and any(split_named(x.stem) == "train" for x in entries)
     if not by_split or not (is_plain or len(others) <= 2 * (len(entries) - len(others))):
         return _lone(_source([path]))
+    if _are_classes(by_split, others):
+        return _lone(_source([path]))
     if others:
         names = some_of([entry.name for entry in others])
         logger.warning("%s: left out, as their names tell no split: %s.", path, names)
@@ -53,6 +58,17 @@ def recognise(path: Path) -> dict[str, SourceConfig]:
             raise DataError(f"{members[0]}: holds no data that Seedbed knows. {LAYOUTS}")
         found[str(split)] = source
     return found
+
+
+def _are_classes(by_split: dict[str | None, list[Path]], others: list[Path]) -> bool:
+    """One folder of images with a split's name, beside other folders of images, is a class."""
+    named = [entry for members in by_split.values() for entry in members]
+    return len(named) == 1 and _has_loose_images(named[0]) and any(map(_has_loose_images, others))
+
+
+def _has_loose_images(path: Path) -> bool:
+    entries = visible_entries(path) if path.is_dir() else []
+    return any(entry.is_file() and is_image(entry.path) for entry in entries)
 
 
 def _lone(source: SourceConfig | None) -> dict[str, SourceConfig]:
@@ -73,17 +89,33 @@ def _source(members: list[Path]) -> SourceConfig | None:
     # A README may lie beside a single array or record file.
     order = ("records", "array", "image", "text")
     kind = max(order, key=lambda name: kinds.count(name) * (1 if name == "text" else 4))
+    if kind == "image" and kinds.count("image") == 1 and "text" in kinds:
+        kind = "text"  # One picture beside a book is its cover.
     if kind not in kinds or (kind == "image" and not folders):
         return None
     if kind == "image":
         return _images(folders)
+    if kind == "text" and (folders or len(files) > _MOST_NAMES):
+        return TextFiles(files=tuple(_few_names(members)), skip_binary=True)
     is_own = {file: _kind(file) == kind or _is_a_shard(file, kind) for file in files}
     if others := [file.name for file in files if not is_own[file]]:
         logger.warning("%s: left out, as of another kind: %s.", members[0].parent, some_of(others))
     own = [file for file in files if is_own[file]]
     if kind == "text":
-        return TextFiles(files=tuple(map(str, own if others else members)))
+        return TextFiles(files=tuple(map(str, own)))
     return TokenArrays(files=tuple(as_patterns(own))) if kind == "array" else _records(own)
+
+
+def _few_names(members: list[Path]) -> list[str]:
+    """Returns the names, or one pattern for very many files, so that the config stays small."""
+    names = [str(member) for member in members]
+    if len(names) <= _MOST_NAMES or not all(member.is_file() for member in members):
+        return names
+    start = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
+    backwards = [name.removeprefix(start)[::-1] for name in names]
+    end = os.path.commonprefix(backwards)[::-1]  # noqa: RUF071
+    pattern = f"{glob.escape(start)}*{glob.escape(end)}"
+    return [pattern] if sorted(glob.glob(pattern)) == names else names
 
 
 def _kind(file: Path) -> str | None:
@@ -103,8 +135,7 @@ def _images(folders: list[Path]) -> SourceConfig:
     if len(folders) > 1:
         names = " and ".join(folder.name for folder in folders[:2])
         raise DataError(f"{folders[0].parent}: {names} could each be one split. Rename one.")
-    loose = any(entry.is_file() and is_image(entry.path) for entry in visible_entries(folders[0]))
-    return (Images if loose else ImageFolder)(path=str(folders[0]))
+    return (Images if _has_loose_images(folders[0]) else ImageFolder)(path=str(folders[0]))
 
 
 def _records(files: list[Path]) -> SourceConfig:

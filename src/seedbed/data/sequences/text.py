@@ -1,15 +1,17 @@
-"""Text files, as their bytes."""
+"""Text files, read as bytes."""
 
 import codecs
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from seedbed.config import setting
 from seedbed.data import findings
+from seedbed.data.images import is_image_name
 from seedbed.data.listing import files_matching
 from seedbed.data.sequences.documents import Documents, StoredDocuments
 from seedbed.data.source import PathOrUrl, Record, SourceConfig
@@ -17,36 +19,58 @@ from seedbed.errors import DataError, UnreadableRecordError, some_of
 
 logger = logging.getLogger(__name__)
 
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
+_WIDE_ENCODINGS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "UTF-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "UTF-16",
+}
 _BYTES_TO_SNIFF = 4096
 
 
 class TextFiles(SourceConfig):
+    """Each file is one document."""
+
     files: tuple[PathOrUrl, ...] = setting("Files, folders or patterns.", min_length=1)
+    skip_binary: bool = setting(
+        "Leave out images and other files that are not text. `--data` sets it for folders.",
+        default=False,
+    )
 
     def open(self) -> Documents:
-        return Texts(files_matching(self.files, "text files", folders_too=True))
+        paths = files_matching(self.files, "text files", folders_too=True)
+        return Texts(self._without_binary(paths) if self.skip_binary else paths)
+
+    def _without_binary(self, paths: list[Path]) -> list[Path]:
+        is_kept = {path: is_text(path) for path in paths}
+        if not any(is_kept.values()):
+            raise DataError(f"{self.files[0]}: holds no text file. --data PATH gives others.")
+        if others := [str(path) for path in paths if not is_kept[path]]:
+            findings.note("left_out", others, "is not text")
+            logger.warning("Left out, as they are not text: %s.", some_of(others))
+        return [path for path in paths if is_kept[path]]
 
 
 class Texts(StoredDocuments):
+    """Files as they are stored, without a byte-order mark. UTF-16 and UTF-32 become UTF-8."""
+
     def __init__(self, paths: Sequence[Path]) -> None:
-        heads = {path: _head(path) for path in paths}
-        wide = {path for path, head in heads.items() if head.startswith(_WIDE_MARKS)}
-        faults = [f"{path}: is UTF-16 or UTF-32 text. Save it as UTF-8." for path in sorted(wide)]
-        findings.refuse("unreadable", faults, among=len(paths))
-        paths = [path for path in paths if path not in wide]
-        if crlf := [str(path) for path in paths if b"\r\n" in heads[path]]:
+        if not (files := findings.sound("unreadable", paths, _inspect)):
+            raise DataError(f"{paths[0].parent}: no text file of the split can be read.")
+        if crlf := [str(path) for path, file in files.items() if file.has_crlf]:
             logger.warning(
                 "%s: lines end in CRLF, and both bytes are tokens. Save with LF to avoid that.",
                 some_of(crlf),
             )
-        super().__init__(paths, "text")
-        self._paths, self._root = paths, os.path.commonpath([path.parent for path in paths])
-        self._starts = [len(codecs.BOM_UTF8) * heads[x].startswith(codecs.BOM_UTF8) for x in paths]
-        self.lengths = np.array([path.stat().st_size for path in paths]) - self._starts
+        self._paths, self._files = list(files), list(files.values())
+        super().__init__(self._paths, "text")
+        self._root = os.path.commonpath(list({path.parent for path in files}))
+        self.lengths = np.array([file.length for file in self._files])
 
     def span(self, index: int, start: int, stop: int) -> Record:
-        offset = self._starts[index] + start
+        file = self._files[index]
+        if file.converted is not None:
+            return {"bytes": np.frombuffer(file.converted[start:stop], np.uint8)}
+        offset = file.offset + start
         try:
             found = np.fromfile(self._paths[index], np.uint8, stop - start, offset=offset)
         except (OSError, ValueError) as error:
@@ -63,13 +87,43 @@ class Texts(StoredDocuments):
 
 
 def is_text(path: Path) -> bool:
-    head = _head(path)
-    return head.startswith(_WIDE_MARKS) or b"\0" not in head
+    """Tells text from other files by the name and the first few kilobytes."""
+    if is_image_name(path.name):
+        return False
+    head = _read(path, _BYTES_TO_SNIFF)
+    return bool(_wide_encoding(head)) or b"\0" not in head
 
 
-def _head(path: Path) -> bytes:
+class _TextFile(NamedTuple):
+    offset: int
+    length: int
+    has_crlf: bool
+    converted: bytes | None = None
+    """The text in UTF-8, if the file has another encoding."""
+
+
+def _inspect(path: Path) -> _TextFile:
+    head = _read(path, _BYTES_TO_SNIFF)
+    if not (encoding := _wide_encoding(head)):
+        offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        return _TextFile(offset, path.stat().st_size - offset, b"\r\n" in head)
+    try:
+        converted = _read(path).decode(encoding).encode()
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"{path}: starts as {encoding} text, but is damaged at byte {error.start:,}. "
+            "Save it as UTF-8, or remove it."
+        ) from None
+    return _TextFile(0, len(converted), b"\r\n" in converted[:_BYTES_TO_SNIFF], converted)
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    return next((name for marks, name in _WIDE_ENCODINGS.items() if head.startswith(marks)), None)
+
+
+def _read(path: Path, size: int = -1) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(_BYTES_TO_SNIFF)
+            return file.read(size)
     except OSError as error:
         raise DataError(f"{path}: cannot be read: {error.strerror}.") from error

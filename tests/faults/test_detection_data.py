@@ -2,15 +2,17 @@
 
 import io
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
-from detectors import outlined
+from detectors import TINY_RETINANET, TINY_YOLO, outlined, task_for, write_coco
 from PIL import Image
 from record_files import example, framed
 
 from seedbed.data.objects.discovery import recognise
 from seedbed.data.objects.scenes import DigitScenes
+from seedbed.errors import DataError
 
 
 def opened(path):
@@ -146,3 +148,82 @@ def test_the_video_ids_of_a_coco_file_are_groups(tmp_path):
 def test_a_stated_pattern_groups_by_the_images_names(write, tmp_path):
     source = opened(write(tmp_path, ["p1_a.png", "p1_b.png", "p2_a.png", "p2_b.png"]))
     assert partition(source.groups(r"p(\d+)_")) == PAIRS
+
+
+def test_reading_a_coco_file_takes_memory_that_follows_its_size(tmp_path):
+    as_coco(tmp_path, ["a.png"])
+    tracemalloc.start()
+    try:
+        assert len(opened(tmp_path)) == 1
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+
+
+def without_coco_objects(root):
+    write_coco(root / "coco.json", [[], []])
+
+
+def without_voc_objects(root):
+    as_voc(root, ["a.png"])
+    (root / "a.xml").write_text("<annotation></annotation>")
+
+
+def with_empty_label_files(root):
+    as_yolo(root, ["a.png"])
+    (root / "labels/a.txt").write_text("")
+
+
+def with_misplaced_label_files(root):
+    as_yolo(root, ["a.png"])
+    (root / "labels").rename(root / "label")
+    (root / "data.yaml").write_text("train: images\nnames: [cat]\n")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [without_coco_objects, without_voc_objects, with_empty_label_files, with_misplaced_label_files],
+)
+def test_a_split_without_any_label_is_refused(write, tmp_path):
+    write(tmp_path)
+    with pytest.raises(DataError, match="none of its images has a labelled object"):
+        opened(tmp_path)
+
+
+def test_one_of_several_folders_without_labels_is_refused_until_it_says_so(tmp_path):
+    as_yolo(tmp_path / "a", ["a.png"])
+    write_image(tmp_path / "b/images/b.png", 9)
+    (tmp_path / "data.yaml").write_text("train: [a/images, b/images]\nnames: [cat]\n")
+    with pytest.raises(DataError, match=r"data\.yaml:1: .*b/images has no label files"):
+        opened(tmp_path)
+    (tmp_path / "b/images/b.txt").touch()
+    assert opened(tmp_path).catalogue.counts.tolist() == [1, 0]
+
+
+def test_a_training_split_of_only_crowds_is_refused(tmp_path):
+    with pytest.raises(DataError, match="has no labelled object"):
+        task_for(opened(as_voc(tmp_path, ["a.png"], crowd=1)), *TINY_RETINANET)
+
+
+def test_a_coco_test_split_that_withholds_its_boxes_is_left_out(tmp_path):
+    write_coco(tmp_path / "train.json", [[outlined(1, 1, 9, 9)]])
+    write_coco(tmp_path / "test.json", [[]])
+    assert list(recognise(tmp_path)) == ["train"]
+
+
+def with_classes(folder, names, used):
+    objects = [[outlined(1, 1, 9, 9, number) for number in used]]
+    return opened(write_coco(folder / "x.json", objects, categories=dict(enumerate(names, 1))))
+
+
+@pytest.mark.parametrize("tiny", [TINY_RETINANET, TINY_YOLO], ids=["RetinaNet", "YOLO"])
+def test_classes_that_differ_only_in_letter_case_are_refused_unless_stated(tiny, tmp_path):
+    source = with_classes(tmp_path, ["Cat", "cat"], used=[1, 2])
+    with pytest.raises(DataError, match=r"letter case: 'Cat' and 'cat'.*task\.classes"):
+        task_for(source, *tiny)
+    assert task_for(source, *tiny, "task.classes=[Cat, cat]").labels == ("Cat", "cat")
+
+
+@pytest.mark.parametrize(("names", "used"), [(("A", "a"), [1, 2]), (("Cells", "cells"), [2])])
+def test_letters_and_an_unused_parent_category_may_differ_only_in_case(names, used, tmp_path):
+    assert task_for(with_classes(tmp_path, names, used), *TINY_RETINANET).labels == names

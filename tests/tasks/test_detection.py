@@ -148,7 +148,8 @@ def test_splits_must_agree_on_their_categories(categories, message, tmp_path):
 
 def test_objects_past_the_limit_and_those_without_masks_are_counted(tmp_path, caplog):
     boxed = {"bbox": [1, 1, 9, 9]}
-    task_for(source_of(write_coco(tmp_path / "x.json", [[boxed] * 6, THREE[0]])), *TINY_MASK_RCNN)
+    source = source_of(write_coco(tmp_path / "x.json", [[boxed] * 6, THREE[0]]))
+    task_for(source, *TINY_MASK_RCNN, "task.excess_objects=background")
     assert "2 objects are past task.max_objects=4" in caplog.text
     assert "6 objects in the split of" in caplog.text
     with pytest.raises(DataError, match=r"Set task\.masks=null"):
@@ -161,7 +162,9 @@ def test_objects_past_the_limit_and_those_without_masks_are_counted(tmp_path, ca
     ids=["RetinaNet", "Faster R-CNN"],
 )
 def test_images_without_objects_train_as_background(settings, tmp_path):
-    write_coco(tmp_path / "train.json", [[]] * 4)
+    # Its only object lies outside every crop.
+    write_coco(tmp_path / "train.json", [[outlined(0, 0, 0.01, 0.01)], [], [], []])
+    settings += ("task.augment.scale=[8, 8]",)
     write_coco(tmp_path / "val.json", THREE)
     first, *_, last, scores = logged(
         seedbed.train(*settings, data=tmp_path, out=tmp_path / "run").path

@@ -154,6 +154,7 @@ def test_anchors_fit_the_frame_and_perfect_outputs_give_back_the_boxes(source, l
 
 def test_a_run_stores_its_anchors_and_counts_what_a_mosaic_leaves_out(source, tmp_path):
     settings = ("task.anchors=null", "task.max_objects=1", "task.augment.least_visible=0")
+    settings += ("task.excess_objects=background",)
     data = ("data.holdout=0", "train.steps=4", "optimizer={type: sgd_torch, bias_rate_from: 0.001}")
     run = seedbed.train(
         *TINY_YOLO[:-1],

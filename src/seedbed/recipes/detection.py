@@ -47,17 +47,22 @@ _YOLO_ANCHORS = (
     *((12, 16), (19, 36), (40, 28), (36, 75), (76, 55), (72, 146)),
     *((142, 110), (192, 243), (459, 401)),
 )
+_COCO_LIMITS: dict[str, Any] = {
+    "num_classes": 91,
+    "max_objects": 100,
+    "detections": SelectionConfig(count=100),
+}
 _ON_SPINENET: dict[str, Any] = {
     "backbone": SpineNetConfig(),
     "neck": None,
     "levels": (3, 7),
     "augment": _WIDE_JITTER,
-    "num_classes": 91,
+    **_COCO_LIMITS,
 }
 
 
 def retinanet_resnetfpn_coco() -> Experiment:
-    task = RetinaNetConfig(backbone=_resnet50(0.99), augment=_WIDE_JITTER, num_classes=91)
+    task = RetinaNetConfig(backbone=_resnet50(0.99), augment=_WIDE_JITTER, **_COCO_LIMITS)
     train = TrainConfig(steps=72 * _EPOCH, batch_size=256, precision="bfloat16")
     schedule = _stepwise(0.28, 500, 57 * _EPOCH, 67 * _EPOCH)
     return _on_coco(task, train, schedule, 1e-4, _EPOCH).replace(init=_RESNET50)
@@ -75,7 +80,7 @@ def maskrcnn_resnetfpn_coco() -> Experiment:
         norm=BatchNormConfig(momentum=0.997, epsilon=1e-4),
         image=ImageFormat(size=(1024, 1024)),
         augment=JitterConfig(scale=(0.8, 1.25)),
-        num_classes=91,
+        **_COCO_LIMITS,
     )
     train = TrainConfig(steps=22_500, batch_size=64, precision="bfloat16")
     schedule = _stepwise(0.12, 500, 15_000, 20_000)
@@ -95,6 +100,7 @@ def yolo_v4_coco() -> Experiment:
         backbone=DarknetConfig(csp=True, norm=norm),
         neck=NeckConfig(norm=norm),
         num_classes=80,
+        max_objects=200,
         anchors=_YOLO_ANCHORS,
         assignment=AssignmentConfig(also_from=0.213),
         augment=AugmentConfig(
@@ -135,13 +141,42 @@ def yolo_v4_tiny_coco() -> Experiment:
     )
 
 
+def retinanet_resnetfpn_on_photos() -> Experiment:
+    """`retinanet_resnetfpn_coco` as `--data` makes it."""
+    return _with_limits_from_the_data(retinanet_resnetfpn_coco())
+
+
+def retinanet_spinenet_on_photos() -> Experiment:
+    """`retinanet_spinenet_coco` as `--data` makes it."""
+    return _with_limits_from_the_data(retinanet_spinenet_coco())
+
+
+def maskrcnn_resnetfpn_on_photos() -> Experiment:
+    """`maskrcnn_resnetfpn_coco` as `--data` makes it."""
+    return _with_limits_from_the_data(maskrcnn_resnetfpn_coco())
+
+
+def maskrcnn_spinenet_on_photos() -> Experiment:
+    """`maskrcnn_spinenet_coco` as `--data` makes it."""
+    return _with_limits_from_the_data(maskrcnn_spinenet_coco())
+
+
+def yolo_v4_on_photos() -> Experiment:
+    """`yolo_v4_coco` as `--data` makes it."""
+    return _with_limits_from_the_data(yolo_v4_coco())
+
+
+def yolo_v4_tiny_on_photos() -> Experiment:
+    """`yolo_v4_tiny_coco` as `--data` makes it."""
+    return _with_limits_from_the_data(yolo_v4_tiny_coco())
+
+
 def quick_retinanet() -> Experiment:
     return _quick(
         RetinaNetConfig(
             head=TowerConfig(depth=2, width=64),
             anchors=AnchorConfig(size=2, scales=2),
             matching=MatchConfig(positive=0.5, negative=0.4),
-            detections=SelectionConfig(candidates=500),
             **_QUICK,
         ),
         steps=1000,
@@ -149,15 +184,14 @@ def quick_retinanet() -> Experiment:
 
 
 def quick_maskrcnn() -> Experiment:
-    proposals = ProposalConfig(candidates=200, count=100)
     return _quick(
         MaskRcnnConfig(
             anchors=AnchorConfig(size=2, scales=2),
             rpn=RpnConfig(
                 width=64,
                 sample=SampleConfig(count=128),
-                proposals=proposals,
-                eval_proposals=proposals,
+                proposals=ProposalConfig(candidates=200, count=100),
+                eval_proposals=ProposalConfig(candidates=None, count=None),
             ),
             box_head=BoxHeadConfig(
                 depth=0,
@@ -166,7 +200,6 @@ def quick_maskrcnn() -> Experiment:
                 sample=SampleConfig(count=48, positive_share=0.25),
             ),
             masks=MaskHeadConfig(depth=2, width=32, count=12, stored_size=56),
-            detections=SelectionConfig(count=50),
             **_QUICK,
         ),
         steps=1000,
@@ -179,11 +212,12 @@ def quick_yolo() -> Experiment:
         levels=(3, 4),
         neck=NeckConfig(depth=1, norm=BatchNormConfig()),
         image=ImageFormat(size=(96, 96), interpolation="area"),
-        augment=AugmentConfig(flip=False, scale=(0.8, 1.25), translate=0.1, least_visible=0.5),
-        max_objects=20,
+        augment=AugmentConfig(
+            flip=False, scale=(0.8, 1.25), translate=0.1, least_visible=0.5, drop_thin=False
+        ),
         scale_xy=1.2,
         loss=YoloLoss(darknet_gradient=False, box_weight=2),
-        detections=SelectionConfig(min_score=0.01, candidates=500),
+        detections=SelectionConfig(min_score=0.001),
     )
     return _quick(task, steps=2000)
 
@@ -196,6 +230,7 @@ def quick_yolo_on_photos() -> Experiment:
         translate=0.1,
         mosaic=MosaicConfig(probability=0.5, jitter=0.1, scale=(0.8, 1.3)),
         least_visible=0.3,
+        drop_thin=False,
         hue=0.02,
         saturation=1.3,
         brightness=1.3,
@@ -205,7 +240,6 @@ def quick_yolo_on_photos() -> Experiment:
         neck=NeckConfig(width=64, depth=1, norm=BatchNormConfig()),
         image=ImageFormat(size=(256, 256), interpolation="area"),
         augment=augment,
-        max_objects=100,
     )
     return _from_resnet18(quick.replace(task=task, train=quick.train.replace(steps=1000)))
 
@@ -225,7 +259,6 @@ _QUICK: dict[str, Any] = {
     "norm": BatchNormConfig(),
     "image": ImageFormat(size=(96, 96), interpolation="area"),
     "augment": JitterConfig(scale=(0.8, 1.25), flip=False),
-    "max_objects": 50,
 }
 
 
@@ -244,7 +277,9 @@ def _quick(task: DetectionConfig, steps: int) -> Experiment:
             clip_global_norm=5.0,
         ),
         schedule=Cosine(learning_rate=2e-3, warmup="10%"),
-        eval=EvalConfig(every="50%"),
+        # The sample keeps ten evaluations short beside 4,000 training examples.
+        eval=EvalConfig(every="10%", max_examples=250),
+        checkpoint=CheckpointConfig(best="ap"),
     )
 
 
@@ -268,6 +303,14 @@ def _from_resnet18(quick: Experiment) -> Experiment:
             frozen=("backbone/.*/(mean|variance)", "backbone/(stem|stage0)"),
         ),
     )
+
+
+def _with_limits_from_the_data(experiment: Experiment) -> Experiment:
+    """Unsets the limits that were chosen for COCO, and keeps the detections that a scorer needs."""
+    task = experiment.task
+    assert isinstance(task, DetectionConfig)
+    detections = task.detections.replace(count=None, min_score=task.ap_min_score)
+    return experiment.replace(task=task.replace(max_objects=None, detections=detections))
 
 
 def _resnet50(momentum: float) -> ResNetConfig:

@@ -17,7 +17,7 @@ from seedbed.data.groups import groups_by_pattern
 from seedbed.data.images import read_image
 from seedbed.data.objects.recordings import evident_groups
 from seedbed.data.source import Catalogue, Category, Record, Source
-from seedbed.errors import UnreadableRecordError, some_of
+from seedbed.errors import DataError, UnreadableRecordError, some_of
 
 logger = logging.getLogger(__name__)
 
@@ -196,6 +196,12 @@ class AnnotatedFiles(ObjectSource):
 
     def videos(self) -> Sequence[Hashable | None]:
         return [image.video for image in self._images]
+
+
+def refuse_no_labels(objects: Sequence[Objects], where: object, hint: str) -> None:
+    """Refuses a split in which no image has an object, since its labels must have gone astray."""
+    if objects and not any(len(each.boxes) for each in objects):
+        raise DataError(f"{where}: none of its images has a labelled object. {hint}")
 
 
 def refuse_another_size(image: np.ndarray, stated: Size | None) -> None:

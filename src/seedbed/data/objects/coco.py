@@ -23,6 +23,7 @@ from seedbed.data.objects.annotations import (
     BadBoxes,
     Objects,
     Size,
+    refuse_no_labels,
 )
 from seedbed.data.source import Category, PathOrUrl, Source, SourceConfig, refuse_a_bucket
 from seedbed.errors import DataError, some_of
@@ -66,6 +67,8 @@ class Coco(SourceConfig):
             path = os.path.join(root, name)
             listed.append(AnnotatedImage(name, path, size, objects, _video_of(entry)))
         bad.report(file)
+        hint = "Export the file again with its annotations, or leave this split out."
+        refuse_no_labels([each.objects for each in listed], file, hint)
         return AnnotatedFiles(listed, categories.values())
 
     def _root(self, file: Path, names: list[str]) -> Path:

@@ -79,6 +79,9 @@ def _coco(path: Path) -> Found:
                 f"{path}: {' and '.join(file.name for file in rivals[:2])} could each be the "
                 f"{split or 'only'} split. Name one file a split, or set data.train.annotations."
             )
+    if len(by_split) > 1 and "test" in by_split and _withholds_its_boxes(by_split["test"][0]):
+        logger.warning("%s: the test split is left out, as it has no boxes.", by_split["test"][0])
+        del by_split["test"]
     return {split: Coco(annotations=str(file)) for split, (file,) in by_split.items()}
 
 
@@ -91,6 +94,15 @@ def _looks_like_coco(file: Path) -> bool:
         text = ""
     # A damaged file must not be left out in silence.
     return '"category_id"' in text or '"categories"' in text or _is_named_like_coco(file)
+
+
+def _withholds_its_boxes(file: Path) -> bool:
+    """Contests publish the images of their test split without labels."""
+    try:
+        text = read_text(file, MAX_MIB)
+    except InputError:  # Opening the split reports it.
+        return False
+    return '"file_name"' in text and '"bbox"' not in text
 
 
 def _is_named_like_coco(file: Path) -> bool:

@@ -17,6 +17,7 @@ from seedbed.data.objects.annotations import (
     BadBoxes,
     Objects,
     Size,
+    refuse_no_labels,
 )
 from seedbed.data.source import Category, LocalPath, Source, SourceConfig
 from seedbed.errors import DataError
@@ -48,6 +49,8 @@ class Voc(SourceConfig):
             path = os.path.join(self.images, pictures.get(stem) or named or f"{stem}.jpg")
             images.append(AnnotatedImage(stem, path, size, objects))
         bad.report(self.annotations)
+        hint = "A VOC file has an <object> for each. Annotate some, or leave this split out."
+        refuse_no_labels([each.objects for each in images], self.listed or self.annotations, hint)
         return AnnotatedFiles(images, None)
 
     def _stems(self, files: dict[str, Path]) -> list[str]:

@@ -14,7 +14,13 @@ from seedbed.config.text import read_text
 from seedbed.data import findings
 from seedbed.data.images import is_image, read_image
 from seedbed.data.listing import files_under, visible_entries
-from seedbed.data.objects.annotations import Annotation, BadBoxes, Objects, ObjectSource
+from seedbed.data.objects.annotations import (
+    Annotation,
+    BadBoxes,
+    Objects,
+    ObjectSource,
+    refuse_no_labels,
+)
 from seedbed.data.source import Category, LocalPath, Record, Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
@@ -52,9 +58,9 @@ class YoloLabels(SourceConfig):
             places = [f"{os.path.basename(file or '')}:{number}" for number in lines]
             bad.add_fractions(objects[-1].boxes, places)
         bad.report(self.images[0])
-        if not finder.used:
-            logger.warning("%s: no image has a label file, so all are background.", self.images[0])
-        elif all(map(os.path.isdir, self.images)) and (orphans := finder.unused()):
+        hint = "The labels of images/a.jpg belong in labels/a.txt, or else in images/a.txt."
+        refuse_no_labels(objects, self.images[0], hint)
+        if all(map(os.path.isdir, self.images)) and (orphans := finder.unused()):
             findings.note("left_out", orphans, "is a label file without an image")
             logger.warning(
                 "These label files have no image, and are left out: %s.", some_of(orphans)

@@ -10,7 +10,7 @@ from typing import Any
 from seedbed.config.text import read_text
 from seedbed.config.yaml_io import MAX_MIB, Document, parse_yaml
 from seedbed.data.images import is_image
-from seedbed.data.listing import visible_entries
+from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.yolo_labels import MAX_CLASSES, NAME_FILES, YoloLabels, labels_for
 from seedbed.data.source import SourceConfig, split_named
 from seedbed.errors import DataError
@@ -38,6 +38,8 @@ def described_at(path: Path) -> Found:
         elif missing:
             raise DataError(f"{line}: {missing[0]} is missing. Correct {key}, or path.")
         else:
+            if len(places) > 1:  # A lone one is refused when it is opened.
+                _refuse_folders_without_labels(places, line)
             found[split] = YoloLabels(images=tuple(map(str, places)), names=_names(file, document))
     return {**found} or laid_out_at(file.parent)
 
@@ -66,6 +68,16 @@ def _has_labels(images: Path) -> bool:
     files = [Path(entry.path) for entry in visible_entries(images)]
     stems = {file.stem for file in files if file.suffix.lower() == ".txt"}
     return any(x.stem in stems and x.suffix.lower() != ".txt" and is_image(str(x)) for x in files)
+
+
+def _refuse_folders_without_labels(places: list[Path], line: str) -> None:
+    for place in places:
+        if not (_has_labels(place) or any(x.lower().endswith(".txt") for x in files_under(place))):
+            raise DataError(
+                f"{line}: {place} has no label files. The labels of images/a.jpg belong in "
+                "labels/a.txt or images/a.txt. If all of its images are background, give one of "
+                "them an empty label file."
+            )
 
 
 def _description_in(path: Path) -> Path | None:

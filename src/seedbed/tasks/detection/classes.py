@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from seedbed.data.source import Catalogue, Category, Source
-from seedbed.errors import DataError, did_you_mean
+from seedbed.errors import DataError, did_you_mean, some_of
 
 
 def catalogue_of(source: Source) -> Catalogue:
@@ -37,6 +37,29 @@ def found_in(source: Source, outputs: int | None) -> tuple[list[str], list[int] 
         names = {n: names.get(n) for n in range(1, outputs)}  # Other splits may have the rest.
     uses = collections.Counter(names.values())
     return [_unique(n, name, uses[name] > 1) for n, name in names.items()], list(names)
+
+
+def refuse_case_variants(source: Source) -> None:
+    """Refuses classes such as `Cat` and `cat`, which are almost always one class typed twice.
+
+    Single letters are exempt, as are unused categories such as Roboflow's parent of all classes.
+    """
+    spellings = collections.defaultdict(set)
+    for category in catalogue_of(source).used:
+        if category.name and len(category.name) > 1:
+            spellings[category.name.casefold()].add(category.name)
+    if clashes := sorted(sorted(names) for names in spellings.values() if len(names) > 1):
+        listed = some_of([" and ".join(map(repr, names)) for names in clashes], separator="; ")
+        raise DataError(
+            f"The split of {source.place(0)} has classes that differ only in letter case: "
+            f"{listed}. Give all objects of a class the same name and id. If they really are "
+            "different classes, list all classes in task.classes."
+        )
+
+
+def most_objects_in(source: Source) -> int:
+    """Returns the number of objects in the source's fullest image, without crowds."""
+    return int(catalogue_of(source).counts.max(initial=0))
 
 
 class Classes:

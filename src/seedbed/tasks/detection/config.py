@@ -2,7 +2,8 @@
 
 import collections
 import itertools
-from typing import Annotated, ClassVar, Self
+import logging
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
 import pydantic
@@ -14,21 +15,31 @@ from seedbed.backbones.base import BACKBONE_IN_TRAINING
 from seedbed.backbones.base import NORM_IN_TRAINING as NORM_IN_TRAINING
 from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
-from seedbed.config import setting
+from seedbed.config import Share, setting
 from seedbed.data import Source
 from seedbed.data.discovery import Formats
 from seedbed.data.objects import discovery
 from seedbed.data.transforms import ImageFormat
-from seedbed.errors import ConfigError
+from seedbed.errors import ConfigError, DataError, some_of
 from seedbed.nn import Activation, BatchNormConfig
 from seedbed.task import TaskConfig
 from seedbed.tasks.detection.anchors import AnchorConfig
-from seedbed.tasks.detection.classes import found_in
-from seedbed.tasks.detection.nms import SelectionConfig
+from seedbed.tasks.detection.classes import (
+    catalogue_of,
+    found_in,
+    most_objects_in,
+    refuse_case_variants,
+)
+from seedbed.tasks.detection.nms import COCO_LIMIT, SelectionConfig
 from seedbed.tasks.detection.preparation import JitterConfig
+
+logger = logging.getLogger(__name__)
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=10)]
 _COCO = (91, 80)  # Its ids have gaps.
+_MAX_OBJECTS = 100_000
+_STORED_FIELDS = {"backbone", "category_ids", "num_classes", "image", "max_objects", "detections"}
+_FORMER_SELECTION_FIELDS = {"min_score", "candidates", "iou", "count"}
 
 
 def _ascending(levels: tuple[int, int]) -> tuple[int, int]:
@@ -46,7 +57,7 @@ class DetectionConfig(TaskConfig):
         *("augment", *BACKBONE_IN_TRAINING),
         *(f"norm.{name}" for name in NORM_IN_TRAINING),
     )
-    evaluation_only: ClassVar[tuple[str, ...]] = ("detections",)
+    evaluation_only: ClassVar[tuple[str, ...]] = ("detections", "ap_min_score")
     background_outputs: ClassVar[int] = 1
 
     backbone: BackboneConfig = setting("It gives maps by level.", default=ResNetConfig(depth=50))
@@ -69,13 +80,38 @@ class DetectionConfig(TaskConfig):
         "An image is fitted into this size, keeping its shape.",
         default=ImageFormat(size=(640, 640)),
     )
-    max_objects: int = setting(
-        "The objects of an image that the loss sees. Scores count all.",
-        default=100,
+    max_objects: int | None = setting(
+        "The most objects in a training example. Unset: as many as the training split needs. "
+        "Evaluation makes room for all objects of its split.",
+        default=None,
         ge=1,
-        le=10_000,
+        le=_MAX_OBJECTS,
+    )
+    excess_objects: Literal["refuse", "background"] = setting(
+        "What to do if a training image has more than `max_objects`: refuse the data, or let the "
+        "loss take the excess for background.",
+        default="refuse",
     )
     detections: SelectionConfig = setting("Which boxes are reported.", default=SelectionConfig())
+    ap_min_score: Share | None = setting(
+        "AP counts the detections above this score, even if `detections.min_score` is higher. "
+        "null: only those that are reported.",
+        default=0.05,
+    )
+
+    @property
+    def object_limit(self) -> int:
+        """The places for objects in an example, also before any data has been seen."""
+        return self.max_objects or COCO_LIMIT
+
+    @property
+    def images_per_example(self) -> int:
+        """The most images whose objects one training example can hold."""
+        return 1
+
+    def detection_limits(self) -> dict[str, int]:
+        """Returns each setting that caps the detections of an image, with its value."""
+        return {"detections.count": self.detections.limit}
 
     @property
     def head_size(self) -> int:
@@ -100,8 +136,56 @@ class DetectionConfig(TaskConfig):
         return None
 
     def for_data(self, train: Source) -> Self:
+        if not most_objects_in(train):
+            raise DataError(
+                f"The training split of {train.place(0)} has no labelled object, apart from any "
+                "crowds. Annotate its images, or check that the annotations are where they belong."
+            )
+        return self._with_classes_of(train)._with_limits_of(train)
+
+    def for_scoring(self, source: Source) -> Self:
+        """Returns the settings under which no limit or threshold lowers the source's scores."""
+        if source.catalogue is None:
+            return self
+        most = most_objects_in(source)
+        detections, max_objects = self.detections.for_objects(most), self.max_objects
+        if self.ap_min_score is not None and self.ap_min_score < detections.min_score:
+            detections = detections.replace(min_score=self.ap_min_score)
+        if self.excess_objects == "refuse" and most > self.object_limit:
+            max_objects = min(most, _MAX_OBJECTS)
+        return self.replace(detections=detections, max_objects=max_objects)
+
+    def _with_limits_of(self, train: Source) -> Self:
+        most = most_objects_in(train)
+        max_objects = self.max_objects or min(most * self.images_per_example, _MAX_OBJECTS)
+        if most > max_objects and self.excess_objects == "refuse":
+            counts = catalogue_of(train).counts
+            crowded = [train.place(int(index)) for index in (counts > max_objects).nonzero()[0]]
+            raise ConfigError(
+                f"task.max_objects is {max_objects}, but an image has {most} objects, so "
+                f"{(counts - max_objects).clip(0).sum():,} labelled objects would train as "
+                f"background. They are in {some_of(crowded, 3)}. Set task.max_objects=null, which "
+                "follows the data."
+            )
+        detections = self.detections.for_objects(most)
+        if detections.limit > self.detections.limit:
+            logger.info(
+                "An image has %d objects, so task.detections.count is %d, not COCO's %d.",
+                *(most, detections.limit, COCO_LIMIT),
+            )
+        return self.replace(max_objects=max_objects, detections=detections)
+
+    def _without_limits_below(self, replacement: Source) -> Self:
+        """Forgets a run's limit on objects if it is too small for the new data."""
+        is_from_a_run = self.classes is not None and self.excess_objects == "refuse"
+        if is_from_a_run and most_objects_in(replacement) > self.object_limit:
+            return self.replace(max_objects=None)
+        return self
+
+    def _with_classes_of(self, train: Source) -> Self:
         if self.classes:
             return self.replace(num_classes=self.head_size)
+        refuse_case_variants(train)
         names, ids = found_in(train, self.num_classes if self.background_outputs else None)
         needed = len(names) + self.background_outputs
         if (outputs := self.num_classes or needed) < needed:
@@ -117,12 +201,29 @@ class DetectionConfig(TaskConfig):
         is_numbered = ids is not None and ids[0] > 0 and ids[-1] + 1 == self.num_classes
         fits = is_numbered or (self.num_classes, len(names)) == _COCO
         kept = self.num_classes if fits else None
-        return self.replace(classes=None, category_ids=None, num_classes=kept)
+        fitting = self._without_limits_below(replacement)
+        return fitting.replace(classes=None, category_ids=None, num_classes=kept)
 
     def for_fake_data(self) -> Self:
         count = self.num_classes - self.background_outputs if self.num_classes else 10
         named = self.replace(classes=self.classes or [str(n + 1) for n in range(count)])
         return named.replace(num_classes=named.head_size)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _keep_a_stored_runs_meaning(cls, value: Any) -> Any:
+        """A run that was stored before the limits followed the data trains and scores as it did.
+
+        Its config is known by listing its classes and every field of that time, but no later one.
+        """
+        if not (
+            isinstance(value, dict) and value.get("classes") and value.keys() >= _STORED_FIELDS
+        ):
+            return value
+        selection = value["detections"]
+        if isinstance(selection, dict) and selection.keys() == _FORMER_SELECTION_FIELDS:
+            return {"excess_objects": "background", "ap_min_score": None} | value
+        return value
 
     @pydantic.model_validator(mode="after")
     def _classes_agree(self) -> Self:

@@ -1,6 +1,7 @@
 """Non-maximum suppression at fixed shapes, for one image."""
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,11 @@ from jaxtyping import Float, Int
 
 from seedbed.config import Config, Share, setting
 from seedbed.tasks.detection import boxes
+
+COCO_LIMIT = 100
+"""The detections of an image that COCO scores."""
+
+_MAX_COUNT = 100_000
 
 
 class Kept(NamedTuple):
@@ -48,7 +54,34 @@ class SelectionConfig(Config):
     iou: float = setting(
         "A box that overlaps a better one of its class by this much goes.", default=0.5, gt=0, le=1
     )
-    count: int = setting("The most detections in an image.", default=100, ge=1, le=10_000)
+    count: int | None = setting(
+        "The most detections in an image. Unset: COCO's 100, or for data with more objects than "
+        "that in an image, twice their number, rounded up to hundreds.",
+        default=None,
+        ge=1,
+        le=_MAX_COUNT,
+    )
+    fitted_count: int | None = setting(
+        "Filled in along with an unset `count`. While the two are equal, `count` also grows for a "
+        "denser split that is scored.",
+        default=None,
+        ge=1,
+    )
+
+    @property
+    def limit(self) -> int:
+        """The most detections in an image, also before any data has been seen."""
+        return self.count or COCO_LIMIT
+
+    def for_objects(self, most: int) -> Self:
+        """Makes room for images of `most` objects, unless the user stated the count."""
+        if self.count not in (None, self.fitted_count):
+            return self
+        count = self.limit
+        if most > count:
+            # Duplicates and false detections take places too.
+            count = min(COCO_LIMIT * math.ceil(2 * most / COCO_LIMIT), _MAX_COUNT)
+        return self.replace(count=count, fitted_count=count)
 
     def select(
         self, found: Float[Array, "n classes_or_1 4"], scores: Float[Array, "n classes"]
@@ -58,6 +91,6 @@ class SelectionConfig(Config):
         scores, rows = lax.top_k(scores, min(self.candidates, len(found)))
         by_class = jnp.broadcast_to(found, (len(found), len(scores), 4))
         kept = suppress(
-            jax.vmap(lambda x, i: x[i], (1, 0))(by_class, rows), scores, self.iou, self.count
+            jax.vmap(lambda x, i: x[i], (1, 0))(by_class, rows), scores, self.iou, self.limit
         )
         return kept._replace(scores=jnp.maximum(kept.scores, 0))

@@ -1,5 +1,6 @@
 """COCO's average precision, by faster-coco-eval."""
 
+import collections
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ from faster_coco_eval import COCO, COCOeval_faster
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import Objects, Size
 from seedbed.scores import Scores
+from seedbed.tasks.detection.nms import COCO_LIMIT
 
 NAMES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "ar")
-_USUAL_CAP = 100
+_IOUS, _RECALLS, _SIZES = 10, 101, 4
 
 Entry = dict[str, Any]
 
@@ -38,7 +40,7 @@ class Scorer:
     """Numbers images, objects and classes itself, so that no id of the data can upset it."""
 
     def __init__(self, labels: Sequence[str], with_masks: bool, cap: int) -> None:
-        self._labels, self._with_masks, self._cap = labels, with_masks, max(cap, _USUAL_CAP)
+        self._labels, self._with_masks, self._cap = labels, with_masks, max(cap, COCO_LIMIT)
         self._images: list[Entry] = []
         self._truth: list[Entry] = []
         self._found: list[Entry] = []
@@ -64,7 +66,7 @@ class Scorer:
         self._found += [x | {"image_id": image, "category_id": x["class_id"] + 1} for x in found]
 
     def scores(self) -> Scores:
-        """A score that no object counts towards is None, but the AP of no objects at all is 0."""
+        """A score that no object counts towards is None."""
         counted = [each["category_id"] - 1 for each in self._truth if not each["iscrowd"]]
         counts = np.bincount(np.array(counted, int), minlength=len(self._labels)).tolist()
         per_class = {name: {"objects": n} for name, n in zip(self._labels, counts, strict=True)}
@@ -74,7 +76,7 @@ class Scorer:
             whole = precision[..., 0]
             parts = (whole, whole[0], whole[5], *np.moveaxis(precision[..., 1:], -1, 0), recall)
             for name, part in zip(NAMES, parts, strict=True):
-                scores[prefix + name] = _mean(part) if "_" in name else _mean(part) or 0.0
+                scores[prefix + name] = _mean(part)
             for index, row in enumerate(per_class.values()):
                 row[f"{prefix}ap"] = _mean(whole[..., index])
                 row[f"{prefix}ap50"] = _mean(whole[0, :, index])
@@ -89,16 +91,40 @@ class Scorer:
             found = [each | {"area": masks.area(each["segmentation"])} for each in found]
         else:
             found = [each | {"area": each["bbox"][2] * each["bbox"][3]} for each in found]
-        scorer = COCOeval_faster(self._data_set(truth), self._data_set(found), kind)
+        precision = np.full((_IOUS, _RECALLS, len(self._labels), _SIZES), -1.0)
+        recall = np.full((_IOUS, len(self._labels)), -1.0)
+        # The library visits every pair of an image and a class. Classes are scored independently,
+        # so each is given alone, with only the images in which it is labelled or detected.
+        found_by_class = _by_category(found)
+        for category, objects in _by_category(truth).items():
+            curves = self._class_curves(category, objects, found_by_class[category], kind)
+            precision[:, :, category - 1], recall[:, category - 1] = curves
+        return precision, recall
+
+    def _class_curves(
+        self, category: int, truth: list[Entry], found: list[Entry], kind: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        numbers = sorted({each["image_id"] for each in (*truth, *found)})
+        images = [self._images[number - 1] for number in numbers]
+        data_sets = (_data_set(images, category, entries) for entries in (truth, found))
+        scorer = COCOeval_faster(*data_sets, kind)
         scorer.params.maxDets = [self._cap]
         scorer.evaluate()
         scorer.accumulate()
-        return scorer.eval["precision"][..., 0], scorer.eval["recall"][..., 0, 0]
+        return scorer.eval["precision"][:, :, 0, :, 0], scorer.eval["recall"][:, 0, 0, 0]
 
-    def _data_set(self, entries: list[Entry]) -> COCO:
-        categories = [{"id": n, "name": name} for n, name in enumerate(self._labels, 1)]
-        annotations = [{"iscrowd": 0, **each, "id": n} for n, each in enumerate(entries, 1)]
-        return COCO({"images": self._images, "categories": categories, "annotations": annotations})
+
+def _by_category(entries: list[Entry]) -> dict[int, list[Entry]]:
+    grouped = collections.defaultdict(list)
+    for entry in entries:
+        grouped[entry["category_id"]].append(entry)
+    return grouped
+
+
+def _data_set(images: list[Entry], category: int, entries: list[Entry]) -> COCO:
+    annotations = [{"iscrowd": 0, **each, "id": n} for n, each in enumerate(entries, 1)]
+    categories = [{"id": category, "name": str(category)}]
+    return COCO({"images": images, "categories": categories, "annotations": annotations})
 
 
 def _mean(values: np.ndarray) -> float | None:

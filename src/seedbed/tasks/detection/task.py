@@ -21,7 +21,7 @@ from seedbed.metrics import Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
-from seedbed.tasks.detection.classes import Classes, catalogue_of
+from seedbed.tasks.detection.classes import Classes, catalogue_of, most_objects_in
 from seedbed.tasks.detection.config import DetectionConfig, PyramidConfig
 from seedbed.tasks.detection.nms import Kept
 from seedbed.tasks.detection.preparation import Placement
@@ -49,9 +49,10 @@ class Detection(Task):
 
     def check_split(self, source: Source) -> None:
         self._classes.check(source)
-        catalogue, limit = catalogue_of(source), self._config.max_objects
+        catalogue, limit = catalogue_of(source), self._config.object_limit
         objects, with_masks = int(catalogue.counts.sum()), int(catalogue.masks.sum())
-        if len(crowded := np.flatnonzero(catalogue.counts > limit)):
+        crowded = np.flatnonzero(catalogue.counts > limit)
+        if len(crowded) and self._config.excess_objects == "background":
             logger.warning(
                 "%s objects are past task.max_objects=%d, so the loss takes them for background. "
                 "They are in %s. Raise it to %d.",
@@ -80,7 +81,7 @@ class Detection(Task):
     def fake_example(self, rng: np.random.Generator) -> Example:
         example, size = self.blank_example(), np.array(self._config.image.size)
         example["image"] = 255 * rng.random(example["image"].shape, np.float32)
-        count = min(self._config.max_objects, 7)
+        count = min(self._config.object_limit, 7)
         starts, sides = rng.uniform(0.1, 0.5, (2, count, 2)) * size
         example["boxes"][:count] = np.concatenate([starts, starts + sides], 1)
         example["classes"][:count] = rng.choice(self._outputs, count)
@@ -111,12 +112,13 @@ class Detection(Task):
     def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
         if source.is_fake:
             return {}
-        scorer = Scorer(self.labels, bool(self._mask_size), self._config.detections.count)
+        scorer = Scorer(self.labels, bool(self._mask_size), self._config.detections.limit)
         for row in metrics["detections"].compute():
             record = source.read(int(row["id"]))
             truth, size = record["objects"], record["image"].shape[:2]
             scorer.add(size, truth, self._class_ids(truth), detections_in(row))
-        return scorer.scores()
+        note = self._caveat(most_objects_in(source))
+        return scorer.scores() | ({"note": note} if note else {})
 
     def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
         return [*NAMES, *(f"mask_{name}" for name in NAMES if self._mask_size)]
@@ -150,8 +152,17 @@ class Detection(Task):
         height, width = prediction["size"].tolist()
         return {"width": width, "height": height, "detections": found}
 
+    def _caveat(self, most_objects: int) -> str | None:
+        """Says why the AP of a split is undefined, or lower than the model deserves."""
+        if not most_objects:
+            return "AP is undefined, as the split has no objects"
+        for key, limit in self._config.detection_limits().items():
+            if limit < most_objects:
+                return f"task.{key}={limit} lowers AP, as an image has {most_objects} objects"
+        return None
+
     def _without_objects(self, placed: Placement) -> Example:
-        count, side = self._config.max_objects, self._mask_size
+        count, side = self._config.object_limit, self._mask_size
         example = {
             "size": np.array(placed.original, np.int32),
             "scale": placed.scale.astype(np.float32),
@@ -188,7 +199,7 @@ class PyramidDetection(Detection):
         boxes = placed.boxes(objects.boxes).astype(np.float32)
         is_seen = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
         classes = self._class_ids(objects)
-        for place, row in enumerate(np.flatnonzero(is_seen)[: config.max_objects]):
+        for place, row in enumerate(np.flatnonzero(is_seen)[: config.object_limit]):
             example["boxes"][place] = boxes[row]
             example["classes"][place] = self._outputs[classes[row]]
             if self._mask_size and objects.masks[row] is not None:

@@ -62,7 +62,10 @@ class MaskHeadConfig(TowerConfig):
 
 class MaskRcnnConfig(PyramidConfig):
     training_only: ClassVar[tuple[str, ...]] = (*PyramidConfig.training_only, "rpn.proposals")
-    evaluation_only: ClassVar[tuple[str, ...]] = ("detections", "rpn.eval_proposals")
+    evaluation_only: ClassVar[tuple[str, ...]] = (
+        *PyramidConfig.evaluation_only,
+        "rpn.eval_proposals",
+    )
 
     levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(2, 6))
     anchors: AnchorConfig = setting("Those of each cell.", default=AnchorConfig(size=8, scales=1))
@@ -75,6 +78,10 @@ class MaskRcnnConfig(PyramidConfig):
     @property
     def stored_mask_size(self) -> int | None:
         return self.masks.stored_size if self.masks else None
+
+    def detection_limits(self) -> dict[str, int]:
+        proposals = self.rpn.eval_proposals.for_objects(self.object_limit)
+        return super().detection_limits() | {"rpn.eval_proposals.count": proposals.limit}
 
     def build(self) -> MaskRcnnTask:
         return MaskRcnnTask(self)

@@ -1,7 +1,7 @@
 """From the RPN's outputs for one image to the boxes that the heads look at."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +17,34 @@ if TYPE_CHECKING:
     from seedbed.tasks.detection.rcnn.config import BoxHeadConfig
 
 CODE_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
+_FEWEST_PROPOSALS, _MOST_PROPOSALS, _PROPOSALS_PER_OBJECT = 100, 65536, 4
 
 
 class ProposalConfig(Config):
-    candidates: int = setting("The best anchors of each level that compete.", default=2000, ge=1)
+    candidates: int | None = setting(
+        "The best anchors of each level that compete. null: twice `count`.", default=2000, ge=1
+    )
     min_score: Share = setting("A candidate must score above this.", default=0.0)
     min_size: float = setting("Both its sides must be above this, in pixels.", default=0.0, ge=0)
     iou: float = setting(
         "A box that overlaps a better one of its level by this much goes.", default=0.7, gt=0, le=1
     )
-    count: int = setting("The proposals of an image.", default=1000, ge=1, le=65536)
+    count: int | None = setting(
+        "The proposals of an image. null: four for each of `max_objects`, and at least 100.",
+        default=1000,
+        ge=1,
+        le=_MOST_PROPOSALS,
+    )
+
+    def for_objects(self, most: int) -> Self:
+        """Fills in an unset count for images of up to `most` objects."""
+        needed = min(max(_PROPOSALS_PER_OBJECT * most, _FEWEST_PROPOSALS), _MOST_PROPOSALS)
+        return self if self.count else self.replace(count=needed)
+
+    @property
+    def limit(self) -> int:
+        """The proposals of an image, also before `for_objects` has filled them in."""
+        return self.count or _FEWEST_PROPOSALS
 
     def propose(
         self,
@@ -41,9 +59,9 @@ class ProposalConfig(Config):
             is_large = (found[:, 2:] - found[:, :2] > self.min_size).all(1)
             logits = jnp.where(is_large, logits, -jnp.inf)
         levels = [(found[span], logits[span]) for span in spans]
-        size = min(self.candidates, max(len(scores) for _, scores in levels))
+        size = min(self.candidates or 2 * self.limit, max(len(scores) for _, scores in levels))
         candidates, scores = zip(*(_best(*level, size) for level in levels), strict=True)
-        count = min(self.count, len(found))
+        count = min(self.limit, len(found))
         return suppress(jnp.stack(candidates), jnp.stack(scores), self.iou, count)
 
 

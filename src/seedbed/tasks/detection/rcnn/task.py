@@ -76,6 +76,7 @@ class MaskRcnnTask(PyramidDetection):
     def propose(self, logits: Array, codes: Array, training: bool) -> Kept:
         config = self.config
         own = config.rpn.proposals if training else config.rpn.eval_proposals
+        own = own.for_objects(config.object_limit)
         found = boxes.clip(boxes.decode(codes, config.all_anchors()), config.image.size)
         return jax.vmap(functools.partial(own.propose, spans=config.spans().values()))(
             found, logits

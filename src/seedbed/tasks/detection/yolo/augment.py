@@ -1,6 +1,7 @@
 """Mosaics, random windows and colour changes for training images."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
@@ -37,11 +38,16 @@ class AugmentConfig(Config):
         "Four images, cut to meet at a random point. It has its own jitter and scale.", default=None
     )
     least_visible: float = setting(
-        "Drop an object of which no more than this share is seen. Above 0, also one under 2 pixels "
-        "or over 20 times as long as wide.",
+        "Drop an object of which no more than this share is seen. Above 0, also one that is cut to "
+        "a sliver: under 2 pixels, or over 20 times as long as wide.",
         default=0.1,
         ge=0,
         lt=1,
+    )
+    drop_thin: bool = setting(
+        "With `least_visible`, also drop an object that has a sliver's shape without being cut, as "
+        "Model Garden does.",
+        default=True,
     )
     box_noise: float = setting(
         "The deviation of random shifts and scalings of each box, over its size.",
@@ -66,12 +72,16 @@ class Augmenter(NamedTuple):
     image: ImageFormat
     letterbox: bool
     rng: np.random.Generator
+    max_objects: int | None = None
+    """A mosaic of more objects gives way to its first image alone, so that none is left out."""
 
     def __call__(self, scene: Scene, another: Callable[[], Scene]) -> Scene:
         config, mosaic = self.config, self.config.mosaic
+        joined = None
         if mosaic and self.rng.random() < mosaic.probability:
-            scene = self._mosaic([scene, another(), another(), another()], mosaic)
-            content = scene.bounds
+            joined = self._mosaic([scene, another(), another(), another()], mosaic)
+        if mosaic and joined and len(joined.boxes) <= (self.max_objects or math.inf):
+            scene, content = joined, joined.bounds
             window = self._zoomed(content, content, mosaic.scale, anywhere=False)
         else:
             scene = self._flipped(scene)
@@ -118,7 +128,7 @@ class Augmenter(NamedTuple):
 
     def _shown(self, scene: Scene, window: Rectangle, content: Rectangle, size: Size) -> Scene:
         view = View.through(window, content, size)
-        return view.show(scene, self.image, self.config.least_visible)
+        return view.show(scene, self.image, self.config.least_visible, self.config.drop_thin)
 
     def _flipped(self, scene: Scene) -> Scene:
         return scene.mirrored() if self.config.flip and self.rng.random() < 0.5 else scene

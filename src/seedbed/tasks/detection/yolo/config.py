@@ -6,7 +6,7 @@ import pydantic
 
 from seedbed.backbones import BackboneConfig
 from seedbed.backbones.darknet import DarknetConfig
-from seedbed.config import setting
+from seedbed.config import Share, setting
 from seedbed.data import Source
 from seedbed.data.transforms import ImageFormat
 from seedbed.tasks.detection.config import NORM_IN_TRAINING, DetectionConfig, Levels
@@ -42,15 +42,14 @@ class YoloConfig(DetectionConfig):
         "Keep an image's shape, between grey bars. false: stretch it.", default=True
     )
     augment: AugmentConfig = setting("For training images.", default=AugmentConfig())
-    max_objects: int = setting(
-        "The objects of an image or mosaic that the loss sees. Scores count all.",
-        default=200,
-        ge=1,
-        le=10_000,
-    )
     detections: SelectionConfig = setting(
         "Which boxes are reported. A score is the objectness times the class's probability.",
         default=SelectionConfig(min_score=0.001, iou=0.6),
+    )
+    ap_min_score: Share | None = setting(
+        "AP counts the detections above this score, even if `detections.min_score` is higher. "
+        "null: only those that are reported.",
+        default=0.001,
     )
     levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(3, 5))
     neck: NeckConfig = setting("Between the backbone and the head.", default=NeckConfig())
@@ -79,6 +78,10 @@ class YoloConfig(DetectionConfig):
     def outputs(self) -> tuple[int, ...]:
         return tuple(range(1, len(self.classes or range(self.head_size)) + 1))
 
+    @property
+    def images_per_example(self) -> int:
+        return 4 if self.augment.mosaic else 1
+
     def grid(self) -> Grid:
         reach, levels = self.scale_xy, self.level_range
         by_level = reach if isinstance(reach, tuple) else [reach] * len(levels)
@@ -96,7 +99,8 @@ class YoloConfig(DetectionConfig):
         return filled.replace(anchors=fitted_anchors(train, count, self.image.size, self.letterbox))
 
     def without_data(self, replacement: Source) -> Self:
-        return self.replace(classes=None, category_ids=None, num_classes=None)
+        fitting = self._without_limits_below(replacement)
+        return fitting.replace(classes=None, category_ids=None, num_classes=None)
 
     def for_fake_data(self) -> Self:
         return super().for_fake_data().replace(anchors=self.anchors or self._stand_in_anchors())

@@ -55,8 +55,13 @@ class View(NamedTuple):
     def scale(self) -> Float[np.ndarray, " 2"]:
         return (self.target[1] - self.target[0]) / (self.source[1] - self.source[0])
 
-    def show(self, scene: Scene, format_: ImageFormat, least_visible: float = 0) -> Scene:
-        """Grey around the image. With `least_visible`, slivers of boxes are dropped too."""
+    def show(
+        self, scene: Scene, format_: ImageFormat, least_visible: float = 0, drop_thin: bool = True
+    ) -> Scene:
+        """Grey around the image. With `least_visible`, slivers of boxes are dropped too.
+
+        Without `drop_thin`, a box is a sliver only if the view has cut away its thickness.
+        """
         canvas = np.full((*self.frame, 3), GREY, np.float32)
         if (np.diff([self.source, self.target], axis=1) <= 0).any():
             return Scene(canvas, scene.boxes[:0], scene.classes[:0])
@@ -69,8 +74,13 @@ class View(NamedTuple):
         whole, sides = (x[:, 1] - x[:, 0] for x in (moved, clipped))
         kept = sides.prod(1) > least_visible * whole.prod(1)
         if least_visible:
-            kept &= (sides.min(1) >= _LEAST_SIDE) & (sides.max(1) < _MOST_ASPECT * sides.min(1))
+            is_sliver = _is_thin(sides) if drop_thin else _is_thin(sides) & ~_is_thin(whole)
+            kept &= ~is_sliver
         return Scene(canvas, clipped[kept].reshape(-1, 4), scene.classes[kept])
+
+
+def _is_thin(sides: Float[np.ndarray, "n 2"]) -> np.ndarray:
+    return (sides.min(1) < _LEAST_SIDE) | (sides.max(1) >= _MOST_ASPECT * sides.min(1))
 
 
 def _slices(rectangle: np.ndarray) -> tuple[slice, ...]:

@@ -40,12 +40,13 @@ class YoloTask(Detection):
         size = scene.image.shape[:2]
         view = View.whole(size, config.image.size, config.letterbox)
         if training:
-            augment = Augmenter(config.augment, config.image, config.letterbox, rng)
+            limit = config.object_limit if config.excess_objects == "refuse" else None
+            augment = Augmenter(config.augment, config.image, config.letterbox, rng, limit)
             scene = augment(scene, lambda: self._scene(fetch(int(rng.integers(len(fetch))))))
         else:
             scene = view.show(scene, config.image)
-        count = min(len(scene.boxes), config.max_objects)
-        free = config.max_objects - count
+        count = min(len(scene.boxes), config.object_limit)
+        free = config.object_limit - count
         return {
             "image": scene.image,
             "size": np.array(size, np.int32),
@@ -76,8 +77,8 @@ class YoloTask(Detection):
         return {name: term(x, jnp.ones(len(x)), batch) for name, x in totals.items()}
 
     def training_scores(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
-        """No warning can foresee how many objects a mosaic has."""
-        if not self.config.augment.mosaic:
+        """Counts the excess objects of mosaics, which no warning can foresee."""
+        if not (self.config.augment.mosaic and self.config.excess_objects == "background"):
             return {}
         return {"objects_left_out": term(batch["left_out"], jnp.ones(len(outputs)), batch)}
 

@@ -63,7 +63,7 @@ def test_weights_in_an_override_bring_their_conventions_unless_those_are_stated(
 
 def test_the_cure_for_another_backbone_works(vit):
     with pytest.raises(InputError, match="does not fit") as caught:
-        loaded(f"init.weights={vit}")
+        loaded(f"init.weights={vit}", "task.backbone={type: resnet, blocks: [1], width: 4}")
     assert "backbone/token" in loaded(f"init.weights={vit}", str(caught.value).split("'")[1])
 
 
@@ -199,11 +199,10 @@ def test_bilinear_positions_are_scipys_zoom(old, new):
     np.testing.assert_allclose(found.get("backbone/positions", table), expected, atol=1e-9)
 
 
-def test_another_run_gives_its_weights_at_any_step(trained, caplog):
+def test_another_run_gives_its_weights_at_any_step(trained):
     for location in (trained.path, f"{trained.path}:60"):
-        arrays = loaded(*TINY, f"init.weights={location}", "task.classes=[a, b, c]")
+        arrays = loaded(*TINY, f"init.weights={location}", "task.classes=[blue, green, red]")
         np.testing.assert_array_equal(arrays["head/kernel"], trained.model.head.kernel[...])
-    assert "its classes had other names" in caplog.text
     with pytest.raises(InputError, match="has no step 7"):
         loaded(*TINY, f"init.weights={trained.path}:7")
 

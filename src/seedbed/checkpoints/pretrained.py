@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import cv2
 import numpy as np
 
+from seedbed.chunked import Chunked, chunks_of
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
 
@@ -34,6 +35,8 @@ class Pretrained(NamedTuple):
     """For a backbone that does not fit."""
     is_partial: bool = False
     """Their reader has seen to it that only the model's last layers are missing."""
+    is_own: bool = False
+    """They come from a Seedbed run or its export, so `task` lists every setting."""
 
 
 def parts_to_reset(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str, str]:
@@ -60,23 +63,30 @@ def parts_to_reset(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str
     )
 
 
-def refuse_misfits(name: str, weights: Pretrained, shapes: Shapes) -> None:
-    """Every tensor must be there, fit and be finite, and none may be left over."""
-    arrays = weights.arrays
+def misfits_in(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> dict[str, str]:
+    """The paths that are missing, misshapen or left over, each with its fault."""
     misfits = dict.fromkeys(arrays.keys() - shapes.keys(), "has no place in the model")
     for path, shape in shapes.items():
         if path not in arrays:
             misfits[path] = "is missing"
         elif arrays[path].shape != shape:
             misfits[path] = f"is {arrays[path].shape}, not {shape}"
+    return misfits
+
+
+def refuse_misfits(name: str, weights: Pretrained, shapes: Shapes) -> None:
+    """Every tensor must be there, fit and be finite, and none may be left over."""
+    arrays = weights.arrays
+    misfits = misfits_in(arrays, shapes)
     if misfits or not shapes:
-        only_the_head = misfits and not any(path.startswith("backbone/") for path in misfits)
+        has_backbone = any(path.startswith("backbone/") for path in shapes)
+        only_the_head = has_backbone and not any(path.startswith("backbone/") for path in misfits)
         listed = some_of([f"{path} {fault}" for path, fault in sorted(misfits.items())], 4, "; ")
         raise InputError(
             f"{name}: does not fit the model: {listed or 'it has no backbone'}. "
             + ("Set init.part=backbone." if only_the_head else weights.cure)
         )
-    if broken := [path for path, x in arrays.items() if not np.isfinite(x).all()]:
+    if broken := [path for path, x in arrays.items() if not _is_finite(x)]:
         raise InputError(f"{name}: {some_of(broken, 3)} is not finite. Use other weights.")
 
 
@@ -112,6 +122,12 @@ def inflated(
             )
             found[path] = np.multiply.outer(shares.astype(np.float32), kernel)
     return found
+
+
+def _is_finite(array: np.ndarray | Chunked) -> bool:
+    if isinstance(array, Chunked):
+        return all(np.isfinite(array[rows]).all() for rows in chunks_of(array))
+    return bool(np.isfinite(array).all())
 
 
 def _grid(task: Any, patch: int, patches: int) -> tuple[int, int] | None:

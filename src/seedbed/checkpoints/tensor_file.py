@@ -18,7 +18,16 @@ def read_tensor_file(path: Path) -> Pretrained:
     tensors, metadata = read_tensors(path)
     if any("." in name for name in tensors):
         return Pretrained(from_torch(tensors))
-    return Pretrained(tensors, task_in(metadata.get("config", "")))
+    task = task_in(metadata.get("config", ""))
+    return Pretrained(tensors, task, is_own=bool(task))
+
+
+def exported_task(path: str) -> Tree:
+    """The task's settings in an export's header. Empty for any other file."""
+    unreadable = contextlib.suppress(safetensors.SafetensorError, OSError)
+    with unreadable, safetensors.safe_open(path, "numpy") as file:
+        return task_in((file.metadata() or {}).get("config", ""))
+    return {}
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Any], dict[str, str]]:

@@ -104,7 +104,8 @@ def refuse_a_misfit(
     if misfits:
         raise InputError(
             f"The checkpoint does not fit the config: {some_of(misfits, 3, '; ')}. "
-            "Undo the change to the model or the optimizer, or train into a new folder."
+            "Undo the change to the model, the data or the optimizer, or start a new run with "
+            "init.weights=RUN, which loads all that fits."
         )
 
 

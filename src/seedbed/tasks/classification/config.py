@@ -13,7 +13,7 @@ from seedbed.data import Source
 from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, ImageTransform, RandomResizedCrop
 from seedbed.errors import ConfigError, did_you_mean
 from seedbed.nn import BatchNormConfig, VarianceScaling
-from seedbed.task import TaskConfig
+from seedbed.task import TaskConfig, WarmStart
 from seedbed.tasks.classification.classes import balanced_weights, find_classes, names_used
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig, Link
 from seedbed.tasks.classification.losses import (
@@ -23,6 +23,7 @@ from seedbed.tasks.classification.losses import (
 )
 from seedbed.tasks.classification.mixing import MixConfig
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
+from seedbed.tasks.classification.warm_start import ClassifierWarmStart
 
 
 class ClassificationConfig(TaskConfig):
@@ -41,6 +42,7 @@ class ClassificationConfig(TaskConfig):
         "temperature",
         "heteroscedastic.eval_samples",
     )
+    warm_start: ClassVar[WarmStart] = ClassifierWarmStart()
 
     backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNetConfig(depth=18))
     dropout: Share = setting("The rate, before the head.", default=0.0)

@@ -1,0 +1,90 @@
+"""How classifiers of images and of video take over weights."""
+
+from seedbed.backbones.resnet import ResNetConfig
+from seedbed.backbones.resnet3d import ResNet3dConfig
+from seedbed.checkpoints.hub.labels import respelt
+from seedbed.checkpoints.matching import Axes, Axis, Block
+from seedbed.config.base import Tree
+from seedbed.data import SourceConfig
+from seedbed.task import WarmStart
+
+_BY_STAGE = ("temporal_kernels", "temporal_strides", "self_gating")
+
+
+class ClassifierWarmStart(WarmStart):
+    """Matches the outputs of the head, and of its noise, by class name."""
+
+    architecture = ("head_norm", "heteroscedastic")
+    inputs = (*WarmStart.inputs, "image.interpolation", "clip", "views")
+
+    def shared_parts(self, source_type: str) -> tuple[str, ...]:
+        """An image classifier's head also suits a video classifier."""
+        return ("",) if source_type == "classification" else ("backbone/",)
+
+    def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
+        """Keeps a heteroscedastic head that only the config has, and a video's time axis."""
+        source = dict(source)
+        if source.get("heteroscedastic") is None:
+            source.pop("heteroscedastic", None)
+        backbone = source.pop("backbone", None)
+        if not backbone:
+            return source
+        is_video = own["type"] == "video" or "clip" in own
+        if is_video and backbone["type"] == "resnet":
+            source["backbone"] = _spanning_time(backbone, own.get("backbone"))
+        elif is_video == ("clip" in source):
+            source["backbone"] = backbone
+        return source
+
+    def axes(self, task: Tree) -> Axes:
+        """Empty unless the classes have names."""
+        if not task.get("classes"):
+            return {}
+        outputs = _outputs(task)
+        by_class = {-1: Axis(outputs)}
+        layers = dict.fromkeys(("head", "noise/deviation", "noise/factor_scale"), by_class)
+        if noise := task.get("heteroscedastic"):
+            size = 1 if noise["parameter_efficient"] else noise["factors"]
+            blocks = [each._replace(key=(each.key, size), size=size) for each in outputs]
+            layers["noise/factors"] = {-1: Axis(blocks)}
+        return {f"{name}/{leaf}": x for name, x in layers.items() for leaf in ("kernel", "bias")}
+
+    def comparable(self, own: Tree, source: Tree) -> Tree:
+        """Data sets spell ImageNet's classes in many ways."""
+        if not own.get("classes") or not source.get("classes"):
+            return source
+        places_classes = own.get("label_indices") and not source.get("label_indices")
+        if places_classes and own["num_classes"] == len(_outputs(source)):
+            return source | {"classes": None}  # The config says which output each class has.
+        is_published = "num_classes" not in source
+        if is_published:
+            return source | {"classes": respelt(source["classes"], own["classes"])}
+        return source
+
+
+def _outputs(task: Tree) -> list[Block]:
+    """One block for each output of the head, including those that no class uses."""
+    classes, offset = task["classes"], task.get("label_offset")
+    first = offset if isinstance(offset, int) else 0
+    indices = task.get("label_indices") or range(first, first + len(classes))
+    names = dict(zip(indices, map(str, classes), strict=True))
+    return [
+        Block(names[n], 1, "classes", names[n]) if n in names else Block(("spare", n))
+        for n in range(task.get("num_classes") or first + len(classes))
+    ]
+
+
+def _spanning_time(image_backbone: Tree, own: object) -> Tree:
+    """A 2D ResNet's settings, with the config's own for the time axis."""
+    adopted = image_backbone | {"type": "resnet3d"}
+    if not isinstance(own, dict):
+        return adopted
+    temporal = ResNet3dConfig.model_fields.keys() - ResNetConfig.model_fields.keys()
+    adopted |= {name: own[name] for name in own if name in temporal}
+    blocks = ResNetConfig.model_validate(image_backbone).stage_sizes
+    for name in _BY_STAGE:
+        if len(adopted.get(name) or blocks) != len(blocks):
+            adopted[name] = None
+    if kernels := adopted.get("temporal_kernels"):
+        adopted["temporal_kernels"] = [x[:count] for x, count in zip(kernels, blocks, strict=True)]
+    return adopted

@@ -1,0 +1,112 @@
+"""How detectors take over weights."""
+
+from collections.abc import Sequence
+
+from seedbed.checkpoints.matching import Axes, Axis, Block
+from seedbed.config.base import Tree
+from seedbed.data import SourceConfig
+from seedbed.task import WarmStart
+
+
+class DetectorWarmStart(WarmStart):
+    """The settings that the weights of every detector depend on."""
+
+    architecture: tuple[str, ...] = ("levels", "neck", "anchors")
+    inputs: tuple[str, ...] = ("image.size", "image.interpolation")
+
+    def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
+        """A video model's backbone is of no use here."""
+        return {} if source["type"] == "video" else source
+
+
+class PyramidWarmStart(DetectorWarmStart):
+    """RetinaNet and Mask R-CNN have the same kind of neck, so each can start from the other's."""
+
+    architecture = (*DetectorWarmStart.architecture, "norm", "activation")
+
+    def shared_parts(self, source_type: str) -> tuple[str, ...]:
+        """The backbone, and the neck of another detector that has a pyramid."""
+        has_pyramid = source_type in ("retinanet", "mask_rcnn")
+        return ("backbone/", "neck/") if has_pyramid else ("backbone/",)
+
+
+class RetinaNetWarmStart(PyramidWarmStart):
+    """Matches the scores of each anchor by class name."""
+
+    architecture = (*PyramidWarmStart.architecture, "head")
+
+    def axes(self, task: Tree) -> Axes:
+        """Empty unless the classes have names."""
+        if not task.get("classes") or "head" not in task:
+            return {}
+        anchors = task["anchors"]["scales"] * len(task["anchors"]["aspects"])
+        return _layer("scores", _for_each_anchor(_outputs_after_background(task), anchors))
+
+
+class MaskRcnnWarmStart(PyramidWarmStart):
+    """Matches scores, boxes and masks by class name.
+
+    The config decides whether there is a mask head, since that depends on the data.
+    """
+
+    architecture = (
+        *PyramidWarmStart.architecture,
+        *(f"{head}.{size}" for head in ("rpn", "box_head", "masks") for size in ("depth", "width")),
+        *(f"{head}.{key}" for head in ("box_head", "masks") for key in ("class_agnostic", "align")),
+        *("box_head.dense_depth", "box_head.dense_width", "masks.upsampling"),
+    )
+
+    def axes(self, task: Tree) -> Axes:
+        """Empty unless the classes have names."""
+        if not task.get("classes") or "box_head" not in task:
+            return {}
+        outputs = _outputs_after_background(task)
+        axes = dict(_layer("scores", outputs))
+        for name, head, size in (("boxes", task["box_head"], 4), ("masks", task["masks"], 1)):
+            if head:
+                blocks = [Block(("all classes",))] if head["class_agnostic"] else outputs
+                axes |= _layer(name, [each._replace(size=size) for each in blocks])
+        return axes
+
+
+class YoloWarmStart(DetectorWarmStart):
+    """Keeps each anchor's box and objectness, and matches its classes by name."""
+
+    architecture = (*DetectorWarmStart.architecture, "anchors_per_level", "scale_xy", "sizing")
+    inputs = (*DetectorWarmStart.inputs, "letterbox")
+
+    def axes(self, task: Tree) -> Axes:
+        """Empty unless the classes have names."""
+        if not task.get("classes") or "anchors_per_level" not in task:
+            return {}
+        outputs = _outputs(task, range(len(task["classes"])), len(task["classes"]))
+        blocks = _for_each_anchor([Block(("box",), 5), *outputs], task["anchors_per_level"])
+        low, high = task["levels"]
+        axes: dict[str, dict[int, Axis]] = {}
+        for level in range(low, high + 1):
+            axes |= _layer(f"scores{level}", blocks)
+        return axes
+
+
+def _outputs_after_background(task: Tree) -> list[Block]:
+    """As `DetectionConfig.outputs` places the classes. Output 0 is the background."""
+    size = task["num_classes"] or len(task["classes"]) + 1
+    ids = task["category_ids"]
+    is_numbered = ids and all(0 < n < size for n in ids)
+    return _outputs(task, ids if is_numbered else range(1, len(task["classes"]) + 1), size)
+
+
+def _outputs(task: Tree, indices: Sequence[int], usual_size: int) -> list[Block]:
+    names = dict(zip(indices, map(str, task["classes"]), strict=True))
+    return [
+        Block(names[n], 1, "classes", names[n]) if n in names else Block(("spare", n))
+        for n in range(task["num_classes"] or usual_size)
+    ]
+
+
+def _for_each_anchor(blocks: Sequence[Block], anchors: int) -> list[Block]:
+    return [x._replace(key=(anchor, anchors, x.key)) for anchor in range(anchors) for x in blocks]
+
+
+def _layer(name: str, outputs: Sequence[Block]) -> dict[str, dict[int, Axis]]:
+    return {f"per_class/{name}/{leaf}": {-1: Axis(outputs)} for leaf in ("kernel", "bias")}

@@ -1,0 +1,213 @@
+"""How DLRM and DCN take over weights."""
+
+import base64
+import contextlib
+import itertools
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pydantic
+
+from seedbed.checkpoints.matching import Axes, Axis, Block
+from seedbed.config.base import Tree
+from seedbed.data import SourceConfig
+from seedbed.data.delimited import column_key
+from seedbed.data.tables.schema import Columns, Schema, criteo_schema
+from seedbed.data.tables.source import Table
+from seedbed.errors import DataError, InputError
+from seedbed.task import WarmStart
+from seedbed.tasks.ranking.features import Category, Features, Number
+
+if TYPE_CHECKING:
+    from seedbed.tasks.ranking.config import RankingConfig
+
+_MAX_FREQUENT = 2**19
+"""Of all columns together, as when they are learned."""
+_BOTTOM = ("bottom",)
+_ROLES = ("numeric", "categorical", "ignored")
+
+
+class RankingWarmStart(WarmStart):
+    """Matches columns by name and categories by value, whatever their order in the table."""
+
+    architecture = (
+        *("columns", "numeric_inputs", "table_rows", "min_count", "scaling", "bins", "features"),
+        *("embedding_width", "bottom_mlp", "interaction", "bottom_to_top", "top_mlp"),
+    )
+    inputs = ()
+    learned = ("features",)
+
+    def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
+        """Columns keep their roles. The features are learned anew, and then carried over."""
+        features = _features_in(source)
+        adopted = {key: x for key, x in source.items() if key != "columns"} | {"features": None}
+        if features and isinstance(train, Table):
+            # Training reports a table that cannot be read, and validation a mistake in `columns`.
+            with contextlib.suppress(DataError, pydantic.ValidationError):
+                stated = Columns.model_validate(own.get("columns", {}))
+                theirs = Columns.model_validate(source["columns"])
+                adopted["columns"] = _with_roles(stated, theirs, features, train).to_tree()
+        return adopted
+
+    def carry_over(self, task: "RankingConfig", source: Tree, may_grow: bool) -> "RankingConfig":
+        """Each column that the source has keeps its scaling, bins, hashing and categories."""
+        ours, theirs = task.features, _features_in(source)
+        if not ours or not theirs or ours.prepared != theirs.prepared:
+            return task
+        numbers = {column_key(each.name): each for each in theirs.numeric}
+        numeric = [
+            _number(each, numbers.get(column_key(each.name)), ours.bins == theirs.bins)
+            for each in ours.numeric
+        ]
+        categorical = ours.categorical
+        # The source's own sizes are in its order of columns. Any others are the user's choice.
+        their_sizes = sorted(each.rows for each in theirs.categorical)
+        is_sized = task.table_rows is not None and sorted(task.table_rows) != their_sizes
+        if not is_sized and ours.min_count == theirs.min_count:
+            known = {column_key(each.name): each for each in theirs.categorical}
+            limit = _MAX_FREQUENT // max(len(categorical), 1) if may_grow else 0
+            may_extend = ours.prepared and task.table_rows is None
+            categorical = tuple(
+                _category(each, known.get(column_key(each.name)), limit, may_extend)
+                for each in categorical
+            )
+        rows = None if task.table_rows is None else [each.rows for each in categorical]
+        features = ours.replace(numeric=numeric, categorical=categorical)
+        return task.replace(features=features, table_rows=rows)
+
+    def axes(self, task: Tree) -> Axes:
+        """The embedding table, and every layer that reads columns or their interactions."""
+        if not (features := _features_in(task)):
+            return {}
+        numbers = [Block(column_key(x.name), 1, "columns", x.name) for x in features.numeric]
+        axes = {
+            "bottom/0/kernel": {0: Axis(numbers, is_input=True)},
+            "embeddings": {0: Axis(_embedding_rows(features))},
+        }
+        interaction, bottom = task["interaction"], task["bottom_mlp"][-1] if numbers else 0
+        vectors = _vectors(features)
+        if interaction["type"] == "dot":
+            outputs = _products([*vectors, *([Block(_BOTTOM)] if bottom else [])], interaction)
+        elif interaction["type"] == "cross":
+            width = task["embedding_width"]
+            outputs = [each._replace(key=(each.key, width), size=width) for each in vectors]
+            outputs.append(Block((_BOTTOM, bottom), bottom))
+            axes |= _cross_layers(outputs, interaction)
+        else:
+            return axes
+        shortcut = Block(("shortcut", bottom), bottom if task["bottom_to_top"] else 0)
+        return axes | {"top/0/kernel": {0: Axis([shortcut, *outputs], is_input=True)}}
+
+    def comparable(self, own: Tree, source: Tree) -> Tree:
+        """Refuses to move columns under an interaction whose layout is not known."""
+        ours, theirs = _features_in(own), _features_in(source)
+        if ours and theirs and own["interaction"]["type"] not in ("dot", "cross"):
+            old, new = ([each.key for each in _vectors(x)] for x in (theirs, ours))
+            if old != new:
+                raise InputError(
+                    f"The weights of {own['interaction']['type']} cannot be matched to other "
+                    "columns. Give the table the source's columns, in the source's order."
+                )
+        return source
+
+
+def _features_in(task: Tree) -> Features | None:
+    return Features.model_validate(task["features"]) if task.get("features") else None
+
+
+def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Table) -> Columns:
+    """`stated`, plus the source's role for each column that would otherwise get another."""
+    tables = train.open()
+    layout = criteo_schema(len(features.numeric), len(features.categorical))
+    if stated.prepared is None:
+        stated = stated.replace(prepared=theirs.prepared)
+    for role in ("label", "time"):
+        if getattr(stated, role) is None and (name := getattr(theirs, role)):
+            with contextlib.suppress(DataError, pydantic.ValidationError):
+                candidate = stated.replace(**{role: name})
+                tables.schema(candidate, layout)
+                stated = candidate
+    found = tables.schema(stated, layout)
+    taken = [found.label, *(name for role in _ROLES for name in getattr(stated, role))]
+    free = set(map(column_key, found.order)) - set(map(column_key, taken))
+    source, inferred = features.as_schema(), _roles(found)
+    wanted = {"numeric": source.numeric, "categorical": source.categorical}
+    for role, names in (wanted | {"ignored": theirs.ignored}).items():
+        changed = [x for x in names if column_key(x) in free and inferred[column_key(x)] != role]
+        stated = stated.replace(**{role: (*getattr(stated, role), *changed)})
+    return stated
+
+
+def _roles(schema: Schema) -> dict[str, str]:
+    return (
+        dict.fromkeys(map(column_key, schema.order), "ignored")
+        | dict.fromkeys(map(column_key, schema.numeric), "numeric")
+        | dict.fromkeys(map(column_key, schema.categorical), "categorical")
+    )
+
+
+def _number(ours: Number, theirs: Number | None, has_same_bins: bool) -> Number:
+    if theirs is None:
+        return ours
+    return theirs.replace(name=ours.name, edges=theirs.edges if has_same_bins else ours.edges)
+
+
+def _category(ours: Category, theirs: Category | None, limit: int, may_extend: bool) -> Category:
+    """New frequent values are added up to `limit`. `may_extend` lets prepared ids get more rows."""
+    if theirs is None or (ours.frequent is None) != (theirs.frequent is None):
+        return ours
+    if ours.frequent is None:
+        rows = max(ours.rows, theirs.rows) if may_extend else theirs.rows
+        return theirs.replace(name=ours.name, rows=rows)
+    added = np.setdiff1d(ours.codes, theirs.codes)[: max(limit - len(theirs.codes), 0)]
+    codes = np.union1d(theirs.codes, added).astype("<u4")
+    frequent = base64.b64encode(codes.tobytes()).decode()
+    return theirs.replace(name=ours.name, rows=len(codes) + 1, frequent=frequent)
+
+
+def _embedding_rows(features: Features) -> list[Block]:
+    """In the order of `Encoder`: each categorical column's range, and then each number's bins."""
+    blocks = []
+    for column in features.categorical:
+        key, kind = column_key(column.name), f"categories of {column.name}"
+        if column.frequent is not None:
+            blocks.append(Block((key, "rare"), 1, "columns", column.name))
+            blocks += [Block((key, code), 1, kind) for code in column.codes.tolist()]
+        elif features.prepared:
+            blocks.append(Block((key, "id 0"), 1, "columns", column.name))
+            blocks.append(Block((key, "ids"), column.rows - 1, kind))
+        else:  # A value's row is its remainder, so with another size every value moves.
+            blocks.append(Block((key, "hashed", column.rows), column.rows, "columns", column.name))
+    for number in features.numeric if features.bins else ():
+        bins = (column_key(number.name), "bins", number.edges)
+        blocks.append(Block(bins, features.bins + 1, "columns", number.name))
+    return blocks
+
+
+def _vectors(features: Features) -> list[Block]:
+    """One for each embedding that a row of the table looks up."""
+    columns: list[tuple[str, str]] = [("categories", x.name) for x in features.categorical]
+    columns += [("bins", x.name) for x in features.numeric if features.bins]
+    return [Block((kind, column_key(name)), 1, "columns", name) for kind, name in columns]
+
+
+def _products(vectors: list[Block], dot: Tree) -> list[Block]:
+    """The outputs of the dot interaction. A pair means the same in either order."""
+    blocks = []
+    for (row, left), (column, right) in itertools.product(enumerate(vectors), repeat=2):
+        is_kept = column < row or (column == row and dot["self_interaction"])
+        if is_kept or dot["full_matrix"]:
+            blocks.append(Block((frozenset((left.key, right.key)), is_kept)))
+    return blocks
+
+
+def _cross_layers(features: list[Block], cross: Tree) -> dict[str, dict[int, Axis]]:
+    inputs, outputs = Axis(features, is_input=True), Axis(features)
+    layer = {"kernel": {0: inputs, 1: outputs}, "bias": {0: outputs}}
+    if cross["rank"]:
+        layer |= {"down_kernel": {0: inputs}, "kernel": {1: outputs}}
+    return {
+        f"interaction/layers/{number}/{name}": axes
+        for number in range(cross["layers"])
+        for name, axes in layer.items()
+    }

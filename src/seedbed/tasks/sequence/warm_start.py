@@ -1,0 +1,84 @@
+"""How sequence models take over weights."""
+
+from typing import TYPE_CHECKING
+
+from seedbed.checkpoints.matching import Axes, Axis, Block
+from seedbed.config.base import Tree
+from seedbed.data import SourceConfig
+from seedbed.task import WarmStart
+
+if TYPE_CHECKING:
+    from seedbed.tasks.sequence.config import SequenceConfig
+
+_BYTES = 256
+
+
+class SequenceWarmStart(WarmStart):
+    """Matches tokens by what they stand for: an id, a byte, a pixel value or a class."""
+
+    architecture = ("model", "vocabulary", "tokens.offset", "tokens.channels", "tokens.label")
+    inputs = ("tokens.length", "tokens.size", "tokens.pad_id")
+    learned = ("vocabulary",)
+
+    def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
+        """The data decides the kind of token, so only a source of that kind supplies the rest."""
+        source = dict(source)
+        tokens, vocabulary = source.pop("tokens", {}), source.pop("vocabulary", None)
+        if _kind(own) == tokens.get("type"):
+            # A config that predicts labels goes on doing so after a source that did not.
+            source["tokens"] = {key: x for key, x in tokens.items() if key != "label" or x}
+            if own.get("vocabulary"):  # An unset one follows the data, and then `carry_over`.
+                source["vocabulary"] = max(own["vocabulary"], vocabulary or 0)
+        elif {_kind(own), tokens.get("type")} == {"text", "ids"}:
+            source["tokens"] = {"length": tokens["length"]}
+        return source
+
+    def carry_over(self, task: "SequenceConfig", source: Tree, may_grow: bool) -> "SequenceConfig":
+        """Keeps the source's tokens, also those that the new data does not use."""
+        if _kind(source) != task.tokens.type_name() or not source.get("vocabulary"):
+            return task
+        needed = task.vocabulary or task.tokens.vocabulary or 0
+        return task.replace(vocabulary=max(needed, source["vocabulary"]))
+
+    def axes(self, task: Tree) -> Axes:
+        """The tokens that are read and predicted, and a table of positions."""
+        if _kind(task) not in ("ids", "text", "pixels") or "model" not in task:
+            return {}
+        tokens, predicted = _tokens(task), _tokens(task)
+        if _kind(task) == "pixels" and task["tokens"]["label"]:
+            # A class shares its id with a pixel value. It is only predicted, never read.
+            classes = [Block(x, 1, "classes", x) for x in task["tokens"]["classes"] or ()]
+            predicted = [*classes, *(each._replace(kind="") for each in tokens[len(classes) :])]
+        axes = {
+            "embedding/tokens": {0: Axis(tokens)},
+            "head/kernel": {-1: Axis(predicted)},
+            "head/bias": {-1: Axis(predicted)},
+        }
+        if (positions := task["model"].get("positions", {})).get("type") == "learned":
+            rows = positions["length"] or _length(task["tokens"])
+            axes["embedding/positions/table"] = {0: Axis([Block("positions", rows, "positions")])}
+        return axes
+
+
+def _kind(task: Tree) -> object:
+    tokens = task.get("tokens", "pixels")
+    return tokens.get("type") if isinstance(tokens, dict) else tokens
+
+
+def _length(tokens: Tree) -> int:
+    if tokens["type"] != "pixels":
+        return int(tokens["length"])
+    rows, columns = tokens["size"]
+    return int(rows * columns * tokens["channels"] + tokens["label"])
+
+
+def _tokens(task: Tree) -> list[Block]:
+    tokens, stated = task["tokens"], task["vocabulary"] or 0
+    if tokens["type"] == "ids":
+        return [Block("ids", stated, "tokens")]
+    if tokens["type"] == "text":
+        spare = max(stated - tokens["offset"] - _BYTES, 0)
+        reserved = Block("reserved", tokens["offset"], "tokens")
+        return [reserved, Block("bytes", _BYTES, "tokens"), Block("spare", spare)]
+    classes = len(tokens["classes"] or ()) if tokens["label"] else 0
+    return [Block(("pixel", n), 1, "tokens") for n in range(stated or max(_BYTES, classes))]

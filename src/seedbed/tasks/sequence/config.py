@@ -13,9 +13,10 @@ from seedbed.data.sequences import discovery
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError, UnreadableRecordError
-from seedbed.task import TaskConfig
+from seedbed.task import TaskConfig, WarmStart
 from seedbed.tasks.sequence.models import ModelConfig, Reformer
 from seedbed.tasks.sequence.tokens import Ids, Pixels, Text, TokensConfig
+from seedbed.tasks.sequence.warm_start import SequenceWarmStart
 
 if TYPE_CHECKING:
     from seedbed.tasks.sequence.task import SequenceTask
@@ -30,6 +31,7 @@ _TOKENS_BY_SOURCE: dict[str, type[TokensConfig]] = {
 
 class SequenceConfig(TaskConfig):
     formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
+    warm_start: ClassVar[WarmStart] = SequenceWarmStart()
     training_only: ClassVar[tuple[str, ...]] = (
         *("tokens.augment", "tokens.pixel_weight", "model.dropout", "model.reversible"),
     )

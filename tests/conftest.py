@@ -33,6 +33,7 @@ def _own_compilation_cache(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
     session = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     os.environ["XDG_CACHE_HOME"] = str(session / "cache")
+    os.environ["XDG_STATE_HOME"] = str(session / "state")
 
 
 def pytest_collection_finish():

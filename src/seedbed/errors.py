@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
+from seedbed.credentials import redact
+
 _OBJECT_STORE_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "s3fs")
 
 
@@ -13,6 +15,9 @@ class SeedbedError(Exception):
     exit_code = 1
     on_all_hosts = False
     """Every host of a run raises it at the same point."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class RunError(SeedbedError):

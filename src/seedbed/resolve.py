@@ -14,20 +14,25 @@ from seedbed.config.base import plain
 from seedbed.config.imports import import_object, is_reference
 from seedbed.config.overrides import apply_overrides, key_of
 from seedbed.config.validation import overridden
-from seedbed.config.yaml_io import Document, dotted, read_yaml
+from seedbed.config.yaml_io import Document, dotted, is_run_config, read_yaml
+from seedbed.continuation import Continued, Inheritance
 from seedbed.data.discovery import discover
 from seedbed.data.fake import Fake
+from seedbed.data.holdout import NothingToHoldOutError
 from seedbed.data.splits import DataConfig, Splits, settings_for
 from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
 from seedbed.importers.translate import Imported, ImportOptions, translate
 from seedbed.recipes import RECIPES
 from seedbed.task import TaskConfig
+from seedbed.training.best import Best
 from seedbed.training.experiment import EvalSet, Experiment
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_HOLDOUT = 0.1
 FAKE_EVALUATION_EXAMPLES = 64
+
+_BEST_KEYS = (("checkpoint", "best"), ("checkpoint", "best_is"), ("checkpoint", "patience"))
 
 
 def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
@@ -58,6 +63,8 @@ def foreign_file(
     if isinstance(config, Experiment) or (isinstance(config, str) and config in RECIPES):
         return None
     path = Path(os.path.expanduser(config))
+    if is_run_config(path):  # It is Seedbed's own, and may be over the limit for a typed file.
+        return None
     # Not a pipe, which can be read only once.
     return translate(path, overrides, options, RECIPES) if os.path.isfile(path) else None
 
@@ -67,29 +74,42 @@ def resolve(
     overrides: Sequence[str],
     data: str | Path | None,
     fake_data: bool = False,
+    continued: Continued | None = None,
 ) -> tuple[Experiment, Splits]:
-    """Overrides have the last word, also over what `data` replaces."""
-    recipe = RECIPES.get(config) if isinstance(config, str) and data is not None else None
-    document = _document(config, recipe.with_data if recipe else None)
-    if data is None:
-        experiment = validate_with_weights(document, overrides)
-        if fake_data:
-            experiment = _with_fake_data(experiment, overrides)
-        return experiment, experiment.splits()
+    """Returns the experiment and its data. Overrides have the last word, also over `data`.
 
-    _replace_sources(document, data, _task_type(document, overrides))
+    `continued` is the run that training goes on from, whose holdout stays as it is.
+    """
+    recipe = RECIPES.get(config) if isinstance(config, str) else None
+    document = _document(config, recipe.with_data if recipe and data is not None else None)
+    if data is not None:
+        _replace_sources(document, data, _task_type(document, overrides))
     experiment = validate_with_weights(document, overrides)
+    if fake_data:
+        experiment = _with_fake_data(experiment, overrides)
+
     keys = [key_of(override) for override in overrides]
-    splits = experiment.splits()
-    if experiment.data.split_names == ["train"] and ("data", "holdout") not in keys:
-        splits = _with_a_part_held_out(splits)
-    sets = _sets_for_new_data(experiment.eval.sets, splits.config.split_names)
-    experiment = experiment.replace(
-        data=splits.config,
-        task=experiment.task.without_data(splits["train"]),
-        eval=experiment.eval.replace(sets=sets),
-    )
-    return overridden(experiment, [o for o in overrides if key_of(o)[0] == "task"]), splits
+    inheritance = Inheritance.of(experiment, continued)
+    if recipe:
+        experiment = inheritance.with_stored_defaults(experiment, keys)
+    splits = inheritance.splits(experiment)
+    if data is not None:
+        if ("data", "holdout") not in keys and _needs_a_holdout(experiment, continued):
+            splits = _with_a_part_held_out(splits)
+        sets = _sets_for_new_data(experiment.eval.sets, splits.config.split_names)
+        experiment = experiment.replace(
+            data=splits.config,
+            task=experiment.task.without_data(splits["train"]),
+            eval=experiment.eval.replace(sets=sets),
+        )
+        experiment = overridden(experiment, [o for o in overrides if key_of(o)[0] == "task"])
+        if recipe:
+            experiment = inheritance.with_stored_defaults(experiment, keys)
+    if experiment.checkpoint.best:
+        is_a_recipe = recipe or (isinstance(config, str) and config.startswith("seedbed.recipes."))
+        is_stated = any(key[: len(each)] == each for key in _BEST_KEYS for each in keys)
+        experiment = _selecting_soundly(experiment, continued, is_stated or not is_a_recipe)
+    return experiment, splits
 
 
 def as_written(config: str | Path | Experiment) -> Experiment:
@@ -175,18 +195,53 @@ def _replace_sources(document: Document, path: str | Path, task: type[TaskConfig
         data.update(plain(settings_for(found)))
 
 
+def _needs_a_holdout(experiment: Experiment, continued: Continued | None) -> bool:
+    """A run goes on as it began. A new one needs something to be scored and to be selected by."""
+    names = experiment.data.split_names
+    if "validation" in names:
+        return False
+    if continued and not (before := continued.config.data).validation:
+        is_same_data = not continued.is_branch or before.train == experiment.data.train
+        if before.holdout or is_same_data:
+            return bool(before.holdout)
+    return names == ["train"] or bool(experiment.checkpoint.best and not experiment.data.extra)
+
+
+def _selecting_soundly(
+    experiment: Experiment, continued: Continued | None, is_asked_for: bool
+) -> Experiment:
+    """A test split never chooses a checkpoint. A recipe without validation keeps no best."""
+    splits = {each.split for each in experiment.eval_sets().values()}
+    if not is_asked_for and splits <= {"train", "test"}:
+        return experiment.replace(checkpoint=experiment.checkpoint.replace(best=None))
+    if not Best(experiment).is_on_test:
+        return experiment
+    before = continued.config if continued and not continued.is_branch else None
+    if before and before.checkpoint.best and Best(before).is_on_test:
+        logger.warning(
+            "checkpoint.best selects nothing more in this run, which has only a test set."
+        )
+        return experiment
+    raise ConfigError(
+        "checkpoint.best: the test split would choose the checkpoint, and its score would then "
+        "flatter it. Select by a validation split, which data.holdout=0.1 makes."
+    )
+
+
 def _with_a_part_held_out(splits: Splits) -> Splits:
-    labels = splits["train"].labels
-    if labels is None and len(splits["train"]) == 1:
-        logger.warning("The data is one example, so none can be held out for validation.")
+    parted = splits.holding_out(DEFAULT_HOLDOUT)
+    try:
+        held = parted["validation"]
+    except NothingToHoldOutError as error:
+        logger.warning("%s", error)
         return splits
-    if labels is not None and len(set(labels)) == len(labels):
-        logger.warning("No class has a second example, so none can be held out for validation.")
-        return splits
-    share = f"{DEFAULT_HOLDOUT:.0%}"
-    whole = "it" if labels is None else "each class"
-    logger.info("The data has no validation or test split, so %s of %s is held out.", share, whole)
-    return splits.holding_out(DEFAULT_HOLDOUT)
+    logger.info(
+        "The data has no validation split, so about %s of %s is held out: %s examples.",
+        f"{DEFAULT_HOLDOUT:.0%}",
+        "it" if held.labels is None else "each class",
+        f"{len(held):,}",
+    )
+    return parted
 
 
 def _sets_for_new_data(

@@ -8,7 +8,7 @@ from support import write_class_folders
 
 from seedbed.data.digits import Digits
 from seedbed.data.discovery import discover
-from seedbed.data.holdout import hold_out
+from seedbed.data.holdout import hold_out_by_name
 from seedbed.data.image_folder import ImageFolder
 from seedbed.data.image_list import ImageList
 from seedbed.errors import DataError, InputError
@@ -168,11 +168,11 @@ def test_paths_that_hold_no_data(root, name, message):
 
 def test_the_held_out_part_is_stratified_and_moves_with_the_data(tmp_path):
     root = write_class_folders(tmp_path / "a", 20)
-    rest, held = hold_out(ImageFolder(path=str(root)).open(), 0.1)
+    rest, held = hold_out_by_name(ImageFolder(path=str(root)).open(), 0.1)
     assert sorted(held.labels) == ["blue", "blue", "green", "green", "red", "red"]
     assert len({*contents(rest), *contents(held)}) == len(rest) + len(held) == 60
     moved = ImageFolder(path=str(root.rename(tmp_path / "b"))).open()
-    assert contents(hold_out(moved, 0.1)[1]) == contents(held)
+    assert contents(hold_out_by_name(moved, 0.1)[1]) == contents(held)
 
 
 def test_the_digits_splits_share_nothing():

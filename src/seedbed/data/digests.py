@@ -15,7 +15,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from seedbed.cache import cache_folder
+from seedbed.cache import cache_entry
 from seedbed.storage import write_bytes
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,21 @@ def label_digests(labels: Sequence[Hashable]) -> np.ndarray:
     return np.fromiter(map(by_label.__getitem__, labels), np.uint64, len(labels))
 
 
+def mixed(values: np.ndarray) -> np.ndarray:
+    """Scrambles 64-bit numbers with SplitMix64's finaliser."""
+    x = values.astype(np.uint64)
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    return x ^ (x >> 31)
+
+
+def is_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, without the copies that it would make of an array that is sorted already."""
+    if not len(ordered):
+        return np.zeros(len(digests), bool)
+    return ordered[np.searchsorted(ordered, digests).clip(max=len(ordered) - 1)] == digests
+
+
 def stamp(path: str | Path) -> str | None:
     """Returns text that changes whenever the file does, for use in a cache's key.
 
@@ -64,7 +79,7 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     entries["stamp"] = _text_digests(_stamps(paths), len(paths))
     is_cacheable = entries["stamp"] != _text_digests(iter([""]), 1)
 
-    with _locked_cache(os.path.dirname(os.path.commonprefix([min(paths), max(paths)]))) as cache:
+    with _locked_cache(os.path.commonpath(map(os.path.abspath, (min(paths), max(paths))))) as cache:
         known = _read_cache(cache)
         is_done = np.zeros(len(paths), bool)
         if len(known):
@@ -139,7 +154,7 @@ def _locked_cache(folder: str) -> Iterator[Path | None]:
     """
     with contextlib.ExitStack() as stack:
         try:
-            cache = cache_folder("digests") / f"{digest_of(os.fsencode(folder)):016x}.zip"
+            cache = cache_entry("digests", f"{digest_of(os.fsencode(folder)):016x}.zip")
             stack.enter_context(filelock.FileLock(cache.with_suffix(".lock")))
         except OSError:
             yield None

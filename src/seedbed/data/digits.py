@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from seedbed.config import setting
-from seedbed.data.holdout import hold_out
+from seedbed.data.holdout import hold_out_by_name
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.source import Record, Source, SourceConfig
 
@@ -24,8 +24,8 @@ class Digits(SourceConfig):
 
 @functools.cache
 def _splits() -> dict[str, Source]:
-    train, rest = hold_out(_AllDigits(), 0.3)
-    validation, test = hold_out(rest, 0.5)
+    train, rest = hold_out_by_name(_AllDigits(), 0.3)
+    validation, test = hold_out_by_name(rest, 0.5)
     return {"train": train, "validation": validation, "test": test}
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seedbed.data import delimited
-from seedbed.data.listing import visible_entries
+from seedbed.data.images import is_image
+from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.records.tfrecord import is_tfrecord
 from seedbed.data.source import SourceConfig, split_named
 from seedbed.errors import DataError, some_of
@@ -74,8 +75,19 @@ def _named_splits(folder: Path) -> dict[str, SourceConfig]:
         except DataError as error:
             faults[split] = error
     has_tables = any(path.is_file() for paths in candidates.values() for path in paths)
-    if not found and not has_tables:
-        return {}  # These are no splits: a data set of vehicles has a class called train.
+    if not candidates:
+        return {}
+    if not has_tables and len(candidates) == 1:
+        siblings = [name for name in others if _holds_images(folder / name)]
+        if not found and len(siblings) >= (2 if "train" in candidates else 1):
+            return {}  # These are no splits: a data set of vehicles has a class called train.
+        if found and siblings:
+            ((name,),) = candidates.values()
+            raise DataError(
+                f"{folder}: {name.name}/ could be a split, or a class beside {some_of(siblings)}. "
+                "If it is a split, give it as --data, or name the other folders val and test. If "
+                "it is a class, rename it."
+            )
     for split, fault in faults.items():
         if split != "test" or not found:
             raise fault
@@ -83,6 +95,10 @@ def _named_splits(folder: Path) -> dict[str, SourceConfig]:
     if others and not has_tables:
         logger.warning("%s: left out, as no split has such a name: %s.", folder, some_of(others))
     return found
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(map(is_image, files_under(folder)))
 
 
 def _split_source(split: str, paths: list[Path]) -> SourceConfig:

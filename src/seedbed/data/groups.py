@@ -1,6 +1,7 @@
 """Finds the records that belong together, and must stay on one side of a holdout."""
 
 import collections
+import itertools
 import os
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -45,7 +46,7 @@ def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.nda
     parents_by_label = collections.defaultdict(list)
     for parent, label in set(zip(parents, labels, strict=True)):
         parents_by_label[label].append(parent.split(os.sep))
-    roots = {label: os.path.commonprefix(each) for label, each in parents_by_label.items()}
+    roots = {label: _common_folder(each) for label, each in parents_by_label.items()}
     last_names = collections.Counter(root[-1] for root in roots.values() if root)
 
     group_by_place: dict[tuple[str, Hashable], str] = {}
@@ -62,3 +63,9 @@ def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.nda
     if not group_by_place:
         return None
     return numbered(map(group_by_place.get, zip(parents, labels, strict=True)))
+
+
+def _common_folder(folders: Sequence[list[str]]) -> list[str]:
+    """Each folder is a list of the names along its path."""
+    pairs = zip(min(folders), max(folders), strict=False)
+    return [name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]

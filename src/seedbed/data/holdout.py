@@ -1,18 +1,121 @@
-"""Splits a part off a source, for validation."""
+"""Chooses the part of the training data that is held out for validation."""
 
 import collections
+import logging
 
 import numpy as np
 
+from seedbed.data.digests import is_among, label_digests, mixed
+from seedbed.data.record_digests import record_digests
 from seedbed.data.source import Source, Subset
+from seedbed.errors import DataError
 from seedbed.seeding import stable_hash
 
+logger = logging.getLogger(__name__)
 
-def hold_out(source: Source, share: float) -> tuple[Source, Source]:
-    """The rest, and `share` of each class.
+_OVERSIZED = 1.5
+"""A group that is this many times the share wanted is held out only if no other can be."""
 
-    The records' names decide, not the seed or their order, so that all runs on one data set are
-    scored on the same part. A class of two or more has records on both sides.
+
+class NothingToHoldOutError(DataError):
+    """The data cannot be parted without putting one example or group on both sides."""
+
+
+class Groups:
+    """The units of a source, joined wherever they have equal content or belong together."""
+
+    def __init__(self, units: Source, group_by: str | None) -> None:
+        self._units = units
+        self.digests = _digests_at_any_cost(units)
+        distinct, contents = np.unique(self.digests, return_inverse=True)
+        stated = units.groups(group_by)
+        leaders = np.arange(len(distinct)) if stated is None else _leaders(contents, stated)
+        # Each group is known by its smallest digest, so neither names nor order play a part.
+        used, self._group_of_unit = np.unique(leaders[contents], return_inverse=True)
+        self._group_digests = distinct[used]
+
+    def __len__(self) -> int:
+        return len(self._group_digests)
+
+    def spread(self, units: np.ndarray) -> np.ndarray:
+        """Widens a boolean mask over the units to the whole of each group that it touches."""
+        return self._touched(units)[self._group_of_unit]
+
+    def choose(self, share: float, trained: np.ndarray, preferred: np.ndarray) -> np.ndarray:
+        """Returns a mask of the units to hold out: whole groups, as near to `share` as they allow.
+
+        They are the latest ones if the units have times, and otherwise a share of each class. A
+        group with a digest in `trained` is never chosen, and one in `preferred` is chosen first.
+        """
+        sizes = np.bincount(self._group_of_unit)
+        is_free = ~self._touched(is_among(self.digests, trained))
+        if (times := self._units.times()) is not None:
+            chosen = self._latest(times, share, sizes) & is_free
+        else:
+            is_preferred = self._touched(is_among(self.digests, preferred))
+            chosen = self._share_of_each_class(share, sizes, is_free, is_preferred)
+        if chosen.any():
+            return chosen[self._group_of_unit]
+        if not is_free.all():
+            raise DataError(
+                "The weights that this run starts from were trained on the examples that could be "
+                "held out. Give data with a validation split of its own, or set data.holdout=0."
+            )
+        whole = "The data is" if self._units.labels is None else "Each class is"
+        raise NothingToHoldOutError(
+            f"{whole} one example, or one group of copies, of frames or of one time, so none can "
+            "be held out for validation. Add examples, or state the groups with data.group_by."
+        )
+
+    def _touched(self, units: np.ndarray) -> np.ndarray:
+        touched = np.zeros(len(self), bool)
+        touched[self._group_of_unit[units]] = True
+        return touched
+
+    def _latest(self, times: np.ndarray, share: float, sizes: np.ndarray) -> np.ndarray:
+        """Groups that start at one time stay together. Those without a time are trained on."""
+        starts = np.full(len(self), np.inf)
+        np.minimum.at(starts, self._group_of_unit, np.nan_to_num(times, nan=-np.inf))
+        moments, moment_of_group = np.unique(starts, return_inverse=True)
+        if len(moments) == 1:
+            return np.zeros(len(self), bool)
+        later = 1 - np.bincount(moment_of_group, sizes).cumsum()[:-1] / sizes.sum()
+        return moment_of_group > np.abs(later - share).argmin()
+
+    def _share_of_each_class(
+        self, share: float, sizes: np.ndarray, is_free: np.ndarray, is_preferred: np.ndarray
+    ) -> np.ndarray:
+        """A class of two groups or more keeps at least one on each side."""
+        classes = self._class_of_each_group()
+        wanted = np.maximum(np.rint(share * np.bincount(classes, sizes)), 1)[classes]
+        is_oversized = sizes > _OVERSIZED * wanted
+        rank = np.where(is_oversized, sizes, 0)
+        order = np.lexsort((mixed(self._group_digests), rank, ~is_preferred, ~is_free, classes))
+
+        counts = np.bincount(classes)
+        first = (counts.cumsum() - counts)[classes[order]]
+        place = np.arange(len(order)) - first
+        before = sizes[order].cumsum() - sizes[order]
+        comes_nearer = before - before[first] + sizes[order] / 2 <= wanted[order]
+        chosen = np.zeros(len(self), bool)
+        chosen[order] = (comes_nearer | (place == 0)) & (place < counts[classes[order]] - 1)
+        return chosen & is_free
+
+    def _class_of_each_group(self) -> np.ndarray:
+        """A group with several classes counts for that of its leading example."""
+        labels = self._units.labels
+        if labels is None or not isinstance(labels[0], str):  # Sets of labels are mostly unique.
+            return np.zeros(len(self), np.int64)
+        is_leading = self.digests == self._group_digests[self._group_of_unit]
+        classes = np.full(len(self), np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(classes, self._group_of_unit[is_leading], label_digests(labels)[is_leading])
+        return np.unique(classes, return_inverse=True)[1]
+
+
+def hold_out_by_name(source: Source, share: float) -> tuple[Source, Source]:
+    """Returns the rest and `share` of each class, chosen by the records' names.
+
+    This defines the splits of the built-in digits, and the holdout of runs that did not store one.
     """
     if parts := source.parted(share):
         return parts
@@ -25,3 +128,25 @@ def hold_out(source: Source, share: float) -> tuple[Source, Source]:
         count = min(max(round(share * len(indices)), 1), len(indices) - 1)
         held[indices[:count]] = True
     return Subset(source, np.flatnonzero(~held)), Subset(source, np.flatnonzero(held))
+
+
+def _digests_at_any_cost(units: Source) -> np.ndarray:
+    if (digests := units.digests()) is not None:
+        return digests
+    name = type(units).__name__
+    logger.info("Reading every record for the holdout. Define %s.digests to save the time.", name)
+    if (digests := record_digests(units, in_a_hurry=False)) is not None:
+        return digests
+    return label_digests([units.key(index) for index in range(len(units))])
+
+
+def _leaders(contents: np.ndarray, stated: np.ndarray) -> np.ndarray:
+    """For each distinct content, the smallest that shared groups connect it with."""
+    from scipy.sparse import coo_array, csgraph  # Most data has no groups, and SciPy loads slowly.
+
+    count, groups = int(contents.max()) + 1, np.unique(stated, return_inverse=True)[1]
+    nodes = count + int(groups.max()) + 1
+    links = coo_array((np.ones(len(groups), bool), (contents, count + groups)), (nodes, nodes))
+    components = csgraph.connected_components(links, directed=False)[1][:count]
+    _, first, component_of_content = np.unique(components, return_index=True, return_inverse=True)
+    return first[component_of_content]

@@ -4,6 +4,9 @@ import os
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
+
+from seedbed.data.groups import groups_by_folder
 from seedbed.data.images import read_image
 from seedbed.data.source import Record, Source
 
@@ -32,3 +35,8 @@ class ImageFiles(Source):
 
     def file(self, index: int) -> str:
         return os.path.join(self._root, self._files[index])
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        if by is not None or self.labels is None:
+            return super().groups(by)
+        return groups_by_folder(self._files, self.labels)

@@ -7,9 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
+
 from seedbed.config import setting
 from seedbed.data import delimited, findings
 from seedbed.data.delimited import Row, column_key
+from seedbed.data.groups import numbered
 from seedbed.data.image_files import ImageFiles
 from seedbed.data.source import Label, LocalPath, SourceConfig, split_named
 from seedbed.errors import DataError, some_of
@@ -57,10 +60,27 @@ class ImageList(SourceConfig):
 
     def open(self) -> ImageFiles:
         root, entries = self._listed()
-        images = _ListedImages(self.path, root, entries)
+        images = _ListedImages(self, root, entries)
         if self.label_separator:
             images.labels = self._parted(images.labels or ())
         return images
+
+    def groups_by_column(self, name: str, entries: Sequence[Entry]) -> np.ndarray | None:
+        """Numbers the entries by their cells in a column, or gives None if there is no such one."""
+        if not (table := self._table()) or not table[0].has_header:
+            return None
+        header, *rows = table[1]
+        names = [column_key(cell) for cell in header.cells]
+        if not column_key(name) or column_key(name) not in names:
+            return None
+        column = names.index(column_key(name))
+        cells = {row.line: "".join(row.cells[column : column + 1]) for row in rows}
+        if empty := [entry.line for entry in entries if not cells[entry.line]]:
+            raise DataError(
+                f"{self.path}:{empty[0]}: has no {header.cells[column]}, which data.group_by "
+                "names. Fill it in, or remove the row."
+            )
+        return numbered(cells[entry.line] for entry in entries)
 
     def _parted(self, cells: Sequence[Label]) -> list[Label]:
         lists = (str(cell).split(self.label_separator) for cell in cells)
@@ -158,12 +178,16 @@ class ImageList(SourceConfig):
 
 
 class _ListedImages(ImageFiles):
-    def __init__(self, path: str, root: str, entries: Sequence[Entry]) -> None:
+    def __init__(self, listing: ImageList, root: str, entries: Sequence[Entry]) -> None:
         super().__init__(root, [e.file for e in entries], [e.label for e in entries])
-        self._path, self._lines = path, [entry.line for entry in entries]
+        self._listing, self._entries = listing, entries
 
     def place(self, index: int) -> str:
-        return f"{super().place(index)} ({self._path}:{self._lines[index]})"
+        return f"{super().place(index)} ({self._listing.path}:{self._entries[index].line})"
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        by_column = None if by is None else self._listing.groups_by_column(by, self._entries)
+        return super().groups(by) if by_column is None else by_column
 
 
 def entry_of(line: int, file: str, label: str, split: str | None = None) -> Entry:

@@ -9,15 +9,26 @@ from seedbed.data.source import refuse_a_bucket
 from seedbed.errors import DataError
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+_RUN_CONTENTS = {
+    *("config.yaml", "status.json", "environment.json", "recoveries.json", "mlflow.json"),
+    *("metrics.jsonl", "examples.hashes", "checkpoints", "tensorboard", "profile", "samples"),
+    *("kept.json", "attempts"),
+}
 
 
 def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """In name order, without what operating systems and archivers leave behind."""
+    """Lists a folder in name order, without runs or what operating systems leave behind.
+
+    With `--data .`, the run's own files would otherwise be a part of the data when it resumes.
+    """
     try:
         with os.scandir(folder) as entries:
             kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
     except OSError as error:
         raise DataError(f"{folder}: cannot be listed: {error.strerror}.") from error
+    kept = [entry for entry in kept if not (entry.is_dir() and _is_run(entry.path))]
+    if _is_run(os.fspath(folder)):
+        kept = [entry for entry in kept if entry.name not in _RUN_CONTENTS]
     return sorted(kept, key=lambda entry: entry.name)
 
 
@@ -38,11 +49,22 @@ def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = F
         refuse_a_bucket(pattern)
         if folders_too and os.path.isdir(pattern):
             names = list(files_under(pattern))
+        elif os.path.isfile(pattern):
+            names = [pattern]
         else:
-            names = [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern))
+            names = [name for name in sorted(glob.glob(pattern)) if not _belongs_to_a_run(name)]
         if not (files := list(filter(os.path.isfile, names))):
             raise DataError(
                 f"{pattern}: matches no file. Expected {expected}; --data PATH gives others."
             )
         found += files
     return [Path(name) for name in dict.fromkeys(found)]
+
+
+def _is_run(folder: str) -> bool:
+    return all(os.path.isfile(os.path.join(folder, x)) for x in ("status.json", "config.yaml"))
+
+
+def _belongs_to_a_run(file: str) -> bool:
+    folder, name = os.path.split(file)
+    return name in _RUN_CONTENTS and _is_run(folder)

@@ -14,6 +14,7 @@ import pydantic
 from seedbed.config import Choice
 from seedbed.data.digests import digest_of, file_digests, label_digests
 from seedbed.data.groups import groups_by_pattern
+from seedbed.data.record_digests import record_digests
 from seedbed.errors import DataError
 
 Record = dict[str, Any]
@@ -155,16 +156,17 @@ class Source(abc.ABC):
     def digests(self) -> np.ndarray | None:
         """Returns a 64-bit hash of each record's input, without its label, name or position.
 
-        By default the records' files are hashed, through a cache. None means that the hashes can
-        only be had by decoding every record. It is called several times, so keep the result.
+        By default the records' files are hashed, through a cache. A source without files has its
+        records read and hashed, and gives None if that would take more than a few seconds. It is
+        called several times, so keep the result.
         """
-        return self._file_digests
+        return self._default_digests
 
     @functools.cached_property
-    def _file_digests(self) -> np.ndarray | None:
-        if not len(self) or self.file(0) is None:
-            return None
-        return file_digests([self.file(index) or "" for index in range(len(self))])
+    def _default_digests(self) -> np.ndarray | None:
+        if len(self) and self.file(0) is not None:
+            return file_digests([self.file(index) or "" for index in range(len(self))])
+        return None if self.is_fake else record_digests(self, in_a_hurry=True)
 
     def target_digests(self) -> np.ndarray:
         """Returns a 64-bit hash of all that training reads from each record beside its input."""

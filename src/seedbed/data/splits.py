@@ -1,17 +1,26 @@
 """A run's data: its named splits, and how they are opened."""
 
+import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 import pydantic
 
 from seedbed.config import Config, Share, setting
-from seedbed.data.holdout import hold_out
-from seedbed.data.source import Source, SourceConfig
+from seedbed.data.digests import is_among
+from seedbed.data.holdout import Groups, hold_out_by_name
+from seedbed.data.membership import MAX_TRAINED, NO_DIGESTS, Membership, union
+from seedbed.data.source import Source, SourceConfig, Subset
 from seedbed.errors import DataError, did_you_mean
 
+logger = logging.getLogger(__name__)
+
 STANDARD_SPLITS = ("train", "validation", "test")
+
+Purpose = Literal["start", "resume", "evaluate"]
 
 
 class DataConfig(Config):
@@ -23,6 +32,12 @@ class DataConfig(Config):
     extra: dict[str, SourceConfig] = setting("More splits to evaluate on, by name.", default={})
     holdout: Share = setting(
         "The share of each training class that becomes the validation split.", default=0.0
+    )
+    group_by: str | None = setting(
+        "Examples that share this stay on one side of the holdout: a column's name, or a regular "
+        "expression over file names, such as `patient(\\d+)`. Unset: each evident recording.",
+        default=None,
+        min_length=1,
     )
     train_examples: int | None = setting(
         "The training split's size, filled in when it is opened. With it, `check` can turn epochs "
@@ -50,6 +65,9 @@ class DataConfig(Config):
         names = {*self.sources, *(["validation"] if self.holdout else [])}
         return [name for name in (*STANDARD_SPLITS, *self.extra) if name in names]
 
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.holdout else {"group_by": "nothing is held out"}
+
     @pydantic.model_validator(mode="after")
     def _each_split_has_one_origin(self) -> Self:
         if self.holdout and self.validation:
@@ -68,38 +86,147 @@ def settings_for(sources: Mapping[str, SourceConfig]) -> dict[str, Any]:
     return {**standard, "extra": extra, "holdout": 0.0, "train_examples": None}
 
 
+class _Parts(NamedTuple):
+    train: Source
+    validation: Source
+    membership: Membership
+    """With the digests of these two parts added."""
+
+
 class Splits:
-    """Opens each split when it is first asked for."""
+    """Opens each split when it is first asked for.
+
+    `earlier` is what the weights have met already: in this run before it stopped, or in the run
+    that they come from. It keeps the holdout as it was, and no trained example ever enters it.
+    """
 
     def __init__(
-        self, config: DataConfig, records_of: Callable[[Source], Source] = lambda source: source
+        self,
+        config: DataConfig,
+        records_of: Callable[[Source], Source] = lambda source: source,
+        earlier: Membership | None = None,
+        purpose: Purpose = "start",
+        opened: Mapping[str, Source] | None = None,
     ) -> None:
         self.config, self._records_of = config, records_of
-        self._opened: dict[str, Source] = {}
+        self._earlier, self._purpose = earlier or Membership(), purpose
+        self._stored = dict(opened or {})
 
     def __getitem__(self, name: str) -> Source:
-        if name not in self._opened:
-            source = self._open(name)
-            if len(source) == 0:
-                cure = " Add examples, or set data.holdout=0." if self.config.holdout else ""
-                raise DataError(f"The {name} split is empty.{cure}")
-            self._opened[name] = source
-        return self._opened[name]
+        if self.config.holdout and name == "train":
+            source = self._parts.train
+        elif self.config.holdout and name == "validation":
+            source = self._parts.validation
+        else:
+            source = self.stored(name)
+        if len(source):
+            return source
+        if self.config.holdout and name == "validation":
+            raise DataError(
+                "None of the examples that the run held out is left in its data, and any other "
+                "may be an edited copy of a trained one. Restore the data, or give a validation "
+                "split of its own."
+            )
+        raise DataError(f"The {name} split is empty.")
+
+    def stored(self, name: str) -> Source:
+        """Returns a split as its files hold it, before any part is held out."""
+        if name not in self._stored:
+            self._stored[name] = self._records_of(self._source(name).open())
+        return self._stored[name]
 
     def holding_out(self, share: float) -> "Splits":
-        """For splits that hold nothing out yet. It saves listing the training files again."""
-        splits = Splits(self.config.replace(holdout=share), self._records_of)
-        splits._train_and_validation = hold_out(self["train"], share)
-        return splits
-
-    def _open(self, name: str) -> Source:
-        if self.config.holdout and name in ("train", "validation"):
-            return self._train_and_validation[name == "validation"]
-        return self._records_of(self._source(name).open())
+        """Returns the same splits with another holdout, without listing any files again."""
+        config = self.config.replace(holdout=share)
+        return Splits(config, self._records_of, self._earlier, self._purpose, self._stored)
 
     @functools.cached_property
-    def _train_and_validation(self) -> tuple[Source, Source]:
-        return hold_out(self._records_of(self._source("train").open()), self.config.holdout)
+    def membership(self) -> Membership:
+        """What a run that trains on these splits stores."""
+        if self.config.holdout:
+            return self._parts.membership
+        units = self._units(self["train"])
+        digests = units.digests() if len(units) <= MAX_TRAINED else None
+        trained = None if digests is None else union(digests, self._earlier.trained)
+        return dataclasses.replace(
+            self._earlier, trained=trained, held_out=NO_DIGESTS, share=0.0, by_name=None
+        )
+
+    def overlap(self, name: str) -> np.ndarray | None:
+        """Returns a mask of the split's records that training also has, or None if unknown."""
+        source = self[name]
+        trained = (self._earlier if self._purpose == "evaluate" else self.membership).trained
+        if trained is None or (digests := (units := self._units(source)).digests()) is None:
+            return None
+        is_trained = is_among(digests, trained)
+        return is_trained if units is source else source.records_touching(is_trained)
+
+    @functools.cached_property
+    def _parts(self) -> _Parts:
+        whole, earlier, config = self.stored("train"), self._earlier, self.config
+        if not len(whole):
+            raise DataError("The train split is empty.")
+        is_same_rule = (earlier.share, earlier.group_by) == (config.holdout, config.group_by)
+        if is_same_rule and earlier.by_name and earlier.by_name == names_and_content(whole):
+            return _Parts(*hold_out_by_name(whole, earlier.share), earlier)
+        if is_same_rule and earlier.held_out is None:
+            raise DataError(
+                "Which examples were held out is not known: the model has no list of them, and its "
+                "training data cannot be found unchanged. Restore the data, or score other data "
+                "with --data PATH. To train on, start a new run with init.weights set to this one."
+            )
+        if not is_same_rule and self._purpose == "evaluate":
+            raise DataError(
+                "The held-out examples were chosen when the run was trained. Leave out the "
+                "override of data.holdout or data.group_by."
+            )
+
+        units = self._units(whole)
+        groups = Groups(units, config.group_by)
+        trained, held_out = union(earlier.trained), union(earlier.held_out)
+        was_trained = is_among(groups.digests, trained)
+        was_held = is_among(groups.digests, held_out)
+        is_new_data = self._purpose == "start" and not (was_trained | was_held).any()
+        if is_same_rule and not is_new_data:
+            is_held = was_held & ~was_trained
+            # A new frame of a held-out recording must not be trained on. Neither is it scored,
+            # since no hash can tell a new example from an edited copy of a trained one.
+            is_trained = was_trained | ~groups.spread(is_held)
+            self._note_changes(groups.digests, is_held, is_trained, was_trained)
+        else:
+            is_held = groups.choose(config.holdout, trained, preferred=held_out)
+            is_trained = ~is_held
+        # What is absent now is held out no longer: an edited form of it may be trained on.
+        membership = dataclasses.replace(
+            earlier,
+            trained=union(trained, groups.digests[is_trained]),
+            held_out=union(groups.digests[is_held]),
+            share=config.holdout,
+            group_by=config.group_by,
+            by_name=None,
+        )
+        if units is whole and whole.units() is not whole:
+            parts = [Subset(whole, np.flatnonzero(mask)) for mask in (is_trained, is_held)]
+            return _Parts(parts[0], parts[1], membership)
+        return _Parts(whole.keeping(is_trained), whole.keeping(is_held), membership)
+
+    def _note_changes(
+        self, digests: np.ndarray, held: np.ndarray, trained: np.ndarray, was_trained: np.ndarray
+    ) -> None:
+        gone = len(union(self._earlier.held_out)) - len(union(digests[held]))
+        if gone:
+            logger.info("%s of the held-out examples are gone or edited.", f"{gone:,}")
+        if self._purpose != "evaluate" and (spare := np.count_nonzero(~held & ~trained)):
+            logger.info("%s new examples of held-out groups are left out.", f"{spare:,}")
+        if self._purpose == "evaluate" and (new := np.count_nonzero(~held & ~was_trained)):
+            logger.info(
+                "%s examples are new or edited since training, and are not in the validation "
+                "split. To score them, give them alone as --data.",
+                f"{new:,}",
+            )
+
+    def _units(self, source: Source) -> Source:
+        return source if self._earlier.by_record else source.units()
 
     def _source(self, name: str) -> SourceConfig:
         if source := self.config.sources.get(name):
@@ -107,3 +234,8 @@ class Splits:
         if name == "train":
             raise DataError("The config names no training data. Give --data PATH, or data.train.")
         raise DataError(f"There is no split {name}. {did_you_mean(name, self.config.split_names)}")
+
+
+def names_and_content(source: Source) -> str:
+    """Returns a fingerprint that changes with any record's name, label or content."""
+    return f"{source.fingerprint()} {source.content_fingerprint()}"

@@ -13,8 +13,7 @@ from seedbed.config.validation import overridden
 from seedbed.config.yaml_io import Document
 from seedbed.data import Source, SourceConfig, findings
 from seedbed.data.discovery import discover
-from seedbed.data.holdout import hold_out
-from seedbed.data.splits import settings_for
+from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import DataError
 from seedbed.inspection.recognition import ANY
 from seedbed.recipes import RECIPES
@@ -82,9 +81,12 @@ def open_data(
     if "train" not in found:
         fault = f"{path}: has {' and '.join(found)}, but no train split. It can only be scored."
         findings.refuse("refusal", [fault])
-    elif (share := experiment.data.holdout) and (whole := splits.pop("train", None)):
-        parts = zip(("train", "validation"), hold_out(whole.source, share), strict=True)
-        splits = {name: Split(whole.format, x, x) for name, x in parts if len(x)} | splits
+    elif experiment.data.holdout and (whole := splits.get("train")):
+        parted = Splits(experiment.data, opened={"train": whole.source})
+        parts = findings.sound("refusal", ("train", "validation"), parted.__getitem__)
+        splits = {name: Split(whole.format, x, x) for name, x in parts.items()} | {
+            name: each for name, each in splits.items() if name not in parts
+        }
     elif names == ["train"]:
         logger.info("There is one split, so training holds out %s.", f"{DEFAULT_HOLDOUT:.0%}")
     return Opened(recipe, experiment, splits)

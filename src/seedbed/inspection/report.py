@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from seedbed.data.findings import Finding
+from seedbed.storage import Location
 
 
 class Spread(NamedTuple):
@@ -46,7 +47,7 @@ class DataReport:
     """Of a table, with their roles."""
     samples: list[dict[str, Any]]
     """Of tables and text, which have no contact sheet."""
-    contact_sheet: Path | None
+    contact_sheet: Location | None
 
     @property
     def is_partial(self) -> bool:

@@ -22,6 +22,7 @@ from seedbed.inspection.records import Scan, scan_records
 from seedbed.inspection.report import DataReport, SplitReport
 from seedbed.inspection.sheet import draw_sheet
 from seedbed.resolve import in_our_terms
+from seedbed.storage import Location
 from seedbed.task import TaskConfig
 from seedbed.tasks.classification.config import ClassificationConfig
 from seedbed.tasks.sequence.config import SequenceConfig
@@ -41,7 +42,7 @@ def inspect_data(
     path: str | Path,
     *overrides: str,
     config: Config | None = None,
-    output: str | Path | None = None,
+    output: str | Location | None = None,
     max_examples: int | None = None,
     base: str | None = None,
     allow: Sequence[str] = (),
@@ -165,7 +166,7 @@ def _samples(opened: Opened, task: TaskConfig | None) -> list[dict[str, Any]]:
         return []
 
 
-def _write_sheet(opened: Opened, task: TaskConfig | None, target: Path) -> Path | None:
+def _write_sheet(opened: Opened, task: TaskConfig | None, target: Location) -> Location | None:
     if isinstance(stated := opened.experiment.task, ClassificationConfig):
         task = task or stated.for_fake_data()  # Its pictures do not depend on the classes.
         if stated.mix:

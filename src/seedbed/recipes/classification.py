@@ -78,7 +78,7 @@ def quick_resnet() -> Experiment:
         train=TrainConfig(epochs=22, batch_size=64),
         optimizer=Sgd(nesterov=True, weight_decay=2e-3, decay_scales=_SPARE_NORMS),
         schedule=Polynomial(learning_rate=0.1, warmup="20%"),
-        eval=EvalConfig(every="20%"),
+        checkpoint=CheckpointConfig(best="top1"),
     )
 
 
@@ -103,7 +103,7 @@ def finetune_resnet18() -> Experiment:
             clip_global_norm=1.0,
         ),
         schedule=Cosine(learning_rate=7e-4, warmup="10%"),
-        eval=EvalConfig(every="50%"),
+        checkpoint=CheckpointConfig(best="top1"),
     )
 
 

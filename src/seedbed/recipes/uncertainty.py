@@ -1,6 +1,7 @@
 """Vision Transformers, with the plain and the heteroscedastic head of Uncertainty Baselines."""
 
 from seedbed.backbones.vit import VitConfig
+from seedbed.checkpoints import CheckpointConfig
 from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import (
@@ -20,7 +21,7 @@ from seedbed.recipes.classification import DIGITS, IMAGENET
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig
 from seedbed.tasks.classification.losses import SigmoidCrossEntropy
-from seedbed.training.experiment import EvalConfig, Experiment, TrainConfig
+from seedbed.training.experiment import Experiment, TrainConfig
 
 _ZEROS = VarianceScaling(scale=0)
 _FROM_MINUS_ONE_TO_ONE = ImageFormat(mean=(0.5,) * 3, std=(0.5,) * 3)
@@ -46,7 +47,7 @@ def quick_vit() -> Experiment:
             decay_after_update=DecayAfterUpdate(rules=(DecayRule(pattern=".*kernel", rate=0.1),)),
         ),
         schedule=Cosine(learning_rate=2e-3, warmup="10%"),
-        eval=EvalConfig(every="20%"),
+        checkpoint=CheckpointConfig(best="top1"),
     )
 
 

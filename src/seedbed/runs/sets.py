@@ -1,15 +1,121 @@
 """Which data `eval` scores."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from seedbed.config.overrides import key_of
 from seedbed.config.validation import overridden
+from seedbed.data.digests import is_among
 from seedbed.data.discovery import discover
-from seedbed.data.source import split_named
-from seedbed.data.splits import settings_for
+from seedbed.data.membership import Membership, union
+from seedbed.data.source import Source, SourceConfig, split_named
+from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import InputError, did_you_mean
 from seedbed.training.experiment import Experiment
+
+logger = logging.getLogger(__name__)
+
+MembershipLookup = Callable[[Sequence[SourceConfig | None]], Membership]
+"""Gives what a model has trained on and held out, from the places where its data may now be."""
+
+
+def open_for_evaluation(
+    config: Experiment,
+    path: str | Path | None,
+    split: str | None,
+    overrides: Sequence[str],
+    membership_of: MembershipLookup,
+) -> tuple[Experiment, Splits]:
+    """Returns the config and the splits for scoring the run's own data, or the data at `path`.
+
+    `split` names what `path` holds, if that is one unnamed split. A run knows its own data by
+    content, so it keeps its holdout wherever that data has moved.
+    """
+    config = _without_stored_limits(config, overrides)
+    if path is None:
+        return config, config.splits(membership_of([config.data.train]), "evaluate")
+
+    found, own = discover(path, config.task.formats), config.data
+    candidate = found.get("train") or found.get("")
+    known, reader = membership_of([candidate]), config.task.reader(own.train or candidate)
+    opened, holdout = {}, 0.0
+    if candidate and ("" in found or (own.holdout and "validation" not in found)):
+        source = reader(candidate.open())
+        is_own, has_held_out = _compare(source, known, is_for_validation=_is_validation(split))
+        if known.trained is None and candidate == own.train:
+            is_own = has_held_out = True
+        name = "train"
+        if found.pop("", None) and not (is_own and (own.holdout or split is None)):
+            stem = Path(path).resolve().stem
+            name = split or split_named(stem) or stem
+        found[name], opened[name] = candidate, source
+        if name == "train" and has_held_out and "validation" not in found:
+            holdout = own.holdout
+        if is_own and candidate != own.train:
+            logger.info("%s holds the run's training data, and is split as that was.", path)
+    stated = config.replace(data=own.replace(**settings_for(found) | {"holdout": holdout}))
+    config = overridden(stated, [each for each in overrides if key_of(each)[0] == "data"])
+    opened = {k: x for k, x in opened.items() if config.data.sources.get(k) == candidate}
+    return config, Splits(
+        config.data, config.task.reader(config.data.train), known, "evaluate", opened
+    )
+
+
+def sets_to_score(config: Experiment, split: str | None) -> list[str]:
+    """Returns `split`, or else every evaluation set and every split but train."""
+    splits = config.data.split_names
+    sets = {name: each.split for name, each in config.eval_sets().items()}
+    available = [name for name in sets if sets[name] in splits]
+    available += [name for name in splits if name not in sets]
+    if not available:
+        raise InputError("The model has no data of its own. Add --data PATH.")
+    if split is not None and split not in available:
+        if split_named(split) not in available:
+            raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
+        split = split_named(split)
+    return [split] if split else [name for name in available if name != "train"] or available
+
+
+def _compare(source: Source, known: Membership, is_for_validation: bool) -> tuple[bool, bool]:
+    """Says whether the source is the run's training data, and whether it has held-out examples.
+
+    A few trained examples in other data do not make it so: they are counted as overlap. Under the
+    name of the run's holdout, though, even one would be a trained example scored as held out.
+    """
+    units = source if known.by_record else source.units()
+    if known.trained is None or (digests := units.digests()) is None:
+        return False, False
+    digests, held_out = union(digests), union(known.held_out)
+    trained, held = (int(is_among(digests, x).sum()) for x in (known.trained, held_out))
+    smaller = min(len(digests), len(known.trained) + len(held_out))
+    is_own = 2 * (trained + held) > smaller or (is_for_validation and len(held_out) > 0)
+    return trained > 0 and is_own, held > 0
+
+
+def _is_validation(split: str | None) -> bool:
+    return split is not None and split_named(split) == "validation"
+
+
+def _without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Experiment:
+    """A limit that keeps training's evaluations short does not apply to a score that is asked for.
+
+    A set on the training split keeps its limit, since it is meant as a sample.
+    """
+    stated = [key_of(each) for each in overrides]
+
+    def is_stated(*key: str) -> bool:
+        return any(key[: len(each)] == each for each in stated)
+
+    settings = config.eval
+    sets = settings.sets and {
+        name: each
+        if each.split == "train" or is_stated("eval", "sets", name, "max_examples")
+        else each.replace(max_examples=None)
+        for name, each in settings.sets.items()
+    }
+    limit = settings.max_examples if is_stated("eval", "max_examples") else None
+    return config.replace(eval=settings.replace(sets=sets, max_examples=limit))
 
 
 def with_data(
@@ -26,18 +132,3 @@ def with_data(
     if data.train == own.train and not data.validation:
         data = data.replace(holdout=own.holdout)  # Or training images would be scored.
     return overridden(config.replace(data=data), [x for x in overrides if key_of(x)[0] == "data"])
-
-
-def sets_to_score(config: Experiment, split: str | None) -> list[str]:
-    """`split`, or else every evaluation set and every split but train."""
-    splits = config.data.split_names
-    sets = {name: each.split for name, each in config.eval_sets().items()}
-    available = [name for name in sets if sets[name] in splits]
-    available += [name for name in splits if name not in sets]
-    if not available:
-        raise InputError("The model has no data of its own. Add --data PATH.")
-    if split is not None and split not in available:
-        if split_named(split) not in available:
-            raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
-        split = split_named(split)
-    return [split] if split else [name for name in available if name != "train"] or available

@@ -1,14 +1,15 @@
 """Scores weights on one evaluation set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from seedbed.data import Batch
+from seedbed.data.digests import mixed
 from seedbed.data.loader import Loader
-from seedbed.data.source import Subset
+from seedbed.data.source import Source, Subset
 from seedbed.data.splits import Splits
 from seedbed.data.unreadable import UnreadableRecords
 from seedbed.scores import Scores
@@ -28,10 +29,14 @@ class Evaluator:
         self.source = splits[settings.split]
         if not self.source.is_fake:
             network.task.check_split(self.source)
-        if settings.max_examples and settings.max_examples < len(self.source):
+        self.total, is_trained = len(self.source), splits.overlap(settings.split)
+        if settings.max_examples and settings.max_examples < self.total:
             # Not the first ones, since class folders come sorted by class.
-            sample = generator(0, "sample").permutation(len(self.source))[: settings.max_examples]
+            sample = generator(0, "sample").permutation(self.total)[: settings.max_examples]
             self.source = Subset(self.source, np.sort(sample))
+            is_trained = None if is_trained is None else is_trained[np.sort(sample)]
+        self._is_trained = is_trained
+        self.content = _unordered_fingerprint(self.source)
         self._size = network.layout.padded(min(settings.batch_size, len(self.source)))
         self._network, self._key = network, key_data(experiment.seed, "evaluation")
         rows, task = network.layout.own_rows(self._size), network.task.for_evaluation()
@@ -51,7 +56,7 @@ class Evaluator:
         for causes in layout.hosts.share(list(unreadable.items()) or None):
             unreadable |= dict(causes or ())
         self._unreadable.add(unreadable)
-        return self._scores(totals, len(unreadable))
+        return self._scores(totals, list(unreadable))
 
     def predictions(self, weights: TrainState) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Each batch, with the task's predictions for its rows. For a lone host."""
@@ -68,15 +73,31 @@ class Evaluator:
         _, metrics, _ = jax.tree.map(lambda x: _widen(np.ones(x.shape, x.dtype)), shapes)
         return ["loss", *self._network.task.score_names(metrics)]
 
-    def _scores(self, totals: Any, unreadable: int) -> Scores:
+    def overlap(self, unreadable: Sequence[int] = ()) -> int | None:
+        """Counts the scored examples that training also has, or gives None if that is unknown."""
+        if self._is_trained is None:
+            return None
+        return int(self._is_trained.sum() - self._is_trained[list(unreadable)].sum())
+
+    def _scores(self, totals: Any, unreadable: Sequence[int]) -> Scores:
         terms, metrics, examples = totals
         return {
             "split": self.name,
             "examples": int(examples),
-            "unreadable": unreadable,
+            "total": self.total,
+            "overlap": self.overlap(unreadable),
+            "unreadable": len(unreadable),
+            "content": self.content,
             "loss": float(sum(term.compute() for term in terms.values())),
             **self._network.task.scores_against(metrics, self.source),
         }
+
+
+def _unordered_fingerprint(source: Source) -> str | None:
+    """Scores are comparable as long as this is the same. Their order changes none of them."""
+    if (digests := source.digests()) is None:
+        return None
+    return f"{mixed(digests ^ mixed(source.target_digests())).sum():016x}"
 
 
 def _merged(totals: Any, more: Any) -> Any:

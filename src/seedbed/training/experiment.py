@@ -10,7 +10,8 @@ from seedbed.checkpoints import CheckpointConfig
 from seedbed.checkpoints.initial import InitConfig
 from seedbed.config import Clock, Config, Interval, setting
 from seedbed.config.yaml_io import dump_yaml
-from seedbed.data.splits import DataConfig, Splits
+from seedbed.data.membership import Membership
+from seedbed.data.splits import DataConfig, Purpose, Splits
 from seedbed.devices.mesh import MeshConfig
 from seedbed.errors import ConfigError
 from seedbed.optim import OptimizerConfig, Schedule
@@ -115,7 +116,10 @@ class EvalConfig(Config):
     )
     precision: Precision | None = setting("Unset: `train.precision`.", default=None)
     max_examples: int | None = setting(
-        "Score a fixed random sample of this size from each set.", default=None, gt=0
+        "Score a fixed random sample of this size from each set. `seedbed eval` scores all, "
+        "unless its own command line sets this.",
+        default=None,
+        gt=0,
     )
     sets: dict[str, EvalSet] | None = setting(
         "What training scores, by name. Unset: validation, or else test.", default=None
@@ -130,7 +134,11 @@ class EvalConfig(Config):
 
 
 class LogConfig(Config):
-    every: Interval = setting("Each line has the mean loss since the one before.", default=50)
+    every: Interval | None = setting(
+        "Each line has the mean loss since the one before. Unset: every hundredth of the run, "
+        "and at least every 50 steps.",
+        default=None,
+    )
     tensorboard: bool = setting("Mirror `metrics.jsonl` for TensorBoard.", default=True)
 
 
@@ -177,8 +185,9 @@ class Experiment(Config):
     def to_yaml(self) -> str:
         return dump_yaml(self.to_tree())
 
-    def splits(self) -> Splits:
-        return Splits(self.data, self.task.reader(self.data.train))
+    def splits(self, earlier: Membership | None = None, purpose: Purpose = "start") -> Splits:
+        """Returns the data's splits, given what the weights have trained on and held out."""
+        return Splits(self.data, self.task.reader(self.data.train), earlier, purpose)
 
     def clock(self) -> Clock:
         examples = self.data.train_examples

@@ -2,15 +2,18 @@
 
 import functools
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from rich.filesize import decimal
 
+from seedbed.config.user_code import code_hashes
 from seedbed.data.loader import Loader
 from seedbed.data.splits import Splits
 from seedbed.devices import memory, runtime
 from seedbed.devices.hosts import Hosts
 from seedbed.devices.mesh import Layout
-from seedbed.errors import ConfigError, RunError, did_you_mean
+from seedbed.errors import ConfigError, RunError, did_you_mean, some_of
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.best import Best
 from seedbed.training.dispatch import CompiledStep
@@ -20,12 +23,18 @@ from seedbed.training.step import Learner
 
 logger = logging.getLogger(__name__)
 
+_MAX_CLASS_NAMES = 30
+
 
 class Job:
     def __init__(self, experiment: Experiment, splits: Splits, hosts: Hosts) -> None:
         self.experiment = experiment = fill_in_from_data(experiment, splits)
         self.source = splits["train"]
         self.records = self.source.fingerprint()
+        self.content = self.source.content_fingerprint()
+        self.membership = splits.membership
+        trained = (experiment.task, experiment.data.train, experiment.optimizer)
+        self.code = code_hashes([*trained, experiment.schedule, experiment.embeddings])
         self.clock = experiment.clock()
         self.layout = Layout(experiment.mesh, hosts)
         self.learner = Learner(experiment, self.layout)
@@ -37,8 +46,7 @@ class Job:
             Evaluator(name, experiment, splits, self.learner.network)
             for name in experiment.eval_sets()
         ]
-        if experiment.checkpoint.best:
-            self._check_best()
+        self.selecting = self._selecting_evaluator() if experiment.checkpoint.best else None
         self.callbacks = [each.build() for each in experiment.callbacks if hosts.is_lead]
         rows = self.layout.own_rows(size)
         self.loader = Loader(
@@ -61,7 +69,7 @@ class Job:
 
     def announce(self) -> None:
         sizes = [f"train {len(self.source):,}"]
-        sizes += [f"{each.name} {len(each.source):,}" for each in self.evaluators]
+        sizes += [f"{each.name} {_size_of(each)}" for each in self.evaluators]
         classes = f" in {len(labels):,} classes" if (labels := self.learner.task.labels) else ""
         kind = "generated examples" if self.source.is_fake else "examples"
         parameters = sum(shape.size for shape in self.learner.blueprint.param_shapes.values())
@@ -71,14 +79,32 @@ class Job:
         epochs = f"{steps / (self.clock.steps_per_epoch or 1):,.2f}".rstrip("0").rstrip(".")
         logger.info("%s", self.layout)
         logger.info("Data: %s %s%s", ", ".join(sizes), kind, classes)
+        if labels:
+            logger.info("Classes: %s", some_of(labels, _MAX_CLASS_NAMES))
         logger.info("Model: %s, computing in %s", size, train.precision)
         logger.info(
             "Length: %s steps of %d examples, %s epochs", f"{steps:,}", train.batch_size, epochs
         )
         if not self.evaluators:
             logger.warning("Nothing is evaluated. Set data.validation, or data.holdout=0.1.")
+        self._warn_of_overlap()
 
-    def _check_best(self) -> None:
+    def has_data_of(self, notes: Mapping[str, Any]) -> bool:
+        """Says whether a checkpoint with these notes was trained on the same examples in order."""
+        if self.content and notes.get("content"):
+            return notes["content"] == self.content
+        return notes.get("records") == self.records
+
+    def _warn_of_overlap(self) -> None:
+        for each in self.evaluators:
+            if self.experiment.eval_set(each.name).split != "train" and (count := each.overlap()):
+                logger.warning(
+                    "%s of the %s examples of %s are also in the training data, so its scores "
+                    "flatter the model. `seedbed data` names such copies.",
+                    *(f"{count:,}", f"{len(each.source):,}", each.name),
+                )
+
+    def _selecting_evaluator(self) -> Evaluator:
         best = Best(self.experiment)
         (evaluator,) = (each for each in self.evaluators if each.name == best.set_name)
         names = evaluator.score_names(self.learner.state_shapes.averaged())
@@ -90,11 +116,12 @@ class Job:
                 f"checkpoint.best: is a high {best.score_name} good? Set checkpoint.best_is to "
                 "highest or lowest."
             )
-        if self.experiment.eval_set(best.set_name).split == "test":
-            logger.warning(
-                "The test split picks the best checkpoint, so its score will flatter it. "
-                "Add a validation split, or set data.holdout=0.1."
-            )
+        return evaluator
+
+
+def _size_of(evaluator: Evaluator) -> str:
+    scored = len(evaluator.source)
+    return f"{scored:,}" if scored == evaluator.total else f"{scored:,} of {evaluator.total:,}"
 
 
 def fill_in_from_data(experiment: Experiment, splits: Splits) -> Experiment:

@@ -17,19 +17,23 @@ class Progress:
         self.meter = Meter(dict(notes.get("loss_sums", {})), notes.get("loss_steps", 0), scores)
         self.overflows: int = notes.get("overflows", 0)
         self.overflows_in_a_row: int = notes.get("overflows_in_a_row", 0)
-        self._origin, self._records = notes.get("origin"), job.records
-        known = notes["unreadable"] if notes.get("records") == job.records else ()
+        self._job = job
+        self._origin = {key: notes.get(key) for key in ("origin", "origin_steps")}
+        known = notes["unreadable"] if job.has_data_of(notes) else ()
         share = job.experiment.data.max_unreadable
         self.unreadable = UnreadableRecords(job.source, share, "replaced by another", known)
 
     def notes(self) -> dict[str, Any]:
         return {
-            "records": self._records,
+            "records": self._job.records,
+            "content": self._job.content,
+            "code": self._job.code,
+            "selecting": self._job.selecting and self._job.selecting.content,
             "unreadable": sorted(self.unreadable.indices),
             "loss_sums": dict(self.meter.sums),
             "loss_steps": self.meter.steps,
             "score_sums": {name: list(pair) for name, pair in self.meter.scores.items()},
             "overflows": self.overflows,
             "overflows_in_a_row": self.overflows_in_a_row,
-            "origin": self._origin,
+            **self._origin,
         }

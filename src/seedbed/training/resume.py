@@ -1,10 +1,13 @@
 """Where a run starts: afresh, at its own newest checkpoint, or at another run's."""
 
 import logging
-from typing import NamedTuple
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from seedbed.checkpoints import Checkpoint
-from seedbed.config.inspection import differences
+from seedbed.config.inspection import Difference, differences
+from seedbed.config.user_code import changed_types
 from seedbed.devices.hosts import Hosts
 from seedbed.errors import InputError, some_of
 from seedbed.storage import write_text
@@ -14,6 +17,7 @@ from seedbed.training.job import Job
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import Recovery
 from seedbed.training.state import refuse_a_misfit
+from seedbed.training.stored_data import write_membership
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +47,7 @@ def find_start(
             logger.info("%s has no checkpoint, so the run starts afresh.", folder.path)
             if folder.config_file.read_bytes() != job.experiment.to_yaml().encode():
                 folder.write_recoveries([])
+        write_membership(folder, job.membership)
     return Start(_on_all_hosts(checkpoint, folder, hosts), folder.read_recoveries())
 
 
@@ -77,9 +82,12 @@ def _resume(
     accepted: bool,
     rescale: bool,
 ) -> None:
-    if origin and origin.name != checkpoint.notes.get("origin"):
+    if origin and not _started_from(origin, checkpoint.notes):
+        place = (
+            origin.folder.path if origin.step == "last" else f"{origin.folder.path}:{origin.step}"
+        )
         raise InputError(
-            f"{folder.path}: holds a run that did not start from {origin.folder.path}. "
+            f"{folder.path}: holds a run that did not start from {place}. "
             "Choose another --out, or leave out --from to resume it."
         )
     stored = folder.read_config()
@@ -87,7 +95,7 @@ def _resume(
     if weighty and not accepted:
         listed = some_of(weighty, 40, "\n  ")
         raise InputError(
-            f"The run in this folder was trained with another config:\n  {listed}\n"
+            f"The run in this folder was trained with another config or other data:\n  {listed}\n"
             "Undo the changes, choose another --out, or add --accept-changes to go on with them."
         )
     _refuse_unless_it_fits(job, folder, checkpoint)
@@ -103,9 +111,19 @@ def _resume(
     logger.info("%s at step %d.", "Already finished" if finished else "Resuming", checkpoint.step)
 
 
+def _started_from(origin: Origin, notes: Mapping[str, Any]) -> bool:
+    """The command that began a branch resumes it, even if its `last` or `best` has moved on."""
+    if origin.name != notes.get("origin"):
+        return False
+    if not (steps := notes.get("origin_steps")) or origin.step in steps:
+        return True
+    return isinstance(origin.step, str) and origin.folder.read_checkpoint(origin.step).step in steps
+
+
 def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Checkpoint:
     """Copies the other run's checkpoint, so that the new run never needs that folder again."""
     theirs, checkpoint = origin.folder.read_config(), origin.folder.read_checkpoint(origin.step)
+    origin_notes = {"origin": origin.name, "origin_steps": [origin.step, checkpoint.step]}
     logger.info("Starting from %s at step %d.", origin.folder.path, checkpoint.step)
     for changes in _changes(theirs, job, checkpoint):
         for change in changes:
@@ -118,10 +136,11 @@ def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Check
         checkpoint = checkpoint._replace(step=step)
     _refuse_unless_it_fits(job, origin.folder, checkpoint)
 
-    notes = Progress(job, checkpoint).notes() | {"origin": origin.name}
+    notes = Progress(job, checkpoint).notes() | origin_notes
     checkpoint = checkpoint._replace(notes=notes)
     folder.write_config(job.experiment)
     folder.write_recoveries(recoveries)
+    write_membership(folder, job.membership)
     write_text(folder.metrics_file, "")
     folder.checkpoints.save(checkpoint)
     return checkpoint
@@ -131,11 +150,33 @@ def _changes(old: Experiment, job: Job, checkpoint: Checkpoint) -> tuple[list[st
     """Those that alter training, and those that do not."""
     new = job.experiment
     free = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
-    changes = differences(old, new)
-    weighty = [str(change) for change in changes if not change.is_under(*free)]
-    if checkpoint.notes["records"] != job.records:
-        weighty.append("data.train: its records were added to, removed, renamed or relabelled")
-    return weighty, [str(change) for change in changes if change.is_under(*free)]
+    is_same_data = job.has_data_of(checkpoint.notes)
+    is_same_content = bool(is_same_data and checkpoint.notes.get("content"))
+    weighty, harmless = [], []
+    for change in differences(old, new):
+        is_harmless = change.is_under(*free) or (is_same_content and _is_a_move(change))
+        (harmless if is_harmless else weighty).append(str(change))
+    if not is_same_data:
+        weighty.append("data.train: its records were added to, removed, reordered or edited")
+    edited = changed_types(checkpoint.notes.get("code"), job.code)
+    weighty += [f"{name}: its source code has changed" for name in edited]
+    before = checkpoint.notes.get("selecting")
+    if before and job.selecting and job.selecting.content not in (None, before):
+        weighty.append(
+            f"{job.selecting.name}: it has other examples than checkpoint.best has compared so "
+            "far, so the search for the best would start again"
+        )
+    return weighty, harmless
+
+
+def _is_a_move(change: Difference) -> bool:
+    """Says whether only the place of the training data has changed."""
+    values = [
+        x for side in (change.old, change.new) for x in (side if type(side) is list else [side])
+    ]
+    return change.is_under("data.train") and all(
+        type(x) is str and os.path.isabs(x) for x in values
+    )
 
 
 def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) -> None:

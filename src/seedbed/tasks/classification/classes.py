@@ -1,15 +1,12 @@
 """From the labels of a training split to class ids."""
 
 import collections
-import logging
 import re
 from collections.abc import Sequence
 
 from seedbed.data import Source
 from seedbed.data.source import Label
 from seedbed.errors import DataError, did_you_mean, some_of
-
-logger = logging.getLogger(__name__)
 
 
 def labels_of(source: Source) -> Sequence[Label]:
@@ -59,23 +56,34 @@ def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
             f"The training split has {len(names)} classes ({some_of(names)}), but "
             f"task.num_classes is {outputs}. Raise it, or unset it with null."
         )
-    spellings = collections.Counter(name.casefold() for name in names)
-    if twins := [name for name in names if spellings[name.casefold()] > 1]:
-        logger.warning(
-            "Labels that differ in letter case are separate classes: %s.", some_of(twins)
-        )
+    if not train.classes:
+        _refuse_twins(train, names)
     return tuple(names)
+
+
+def _refuse_twins(train: Source, names: Sequence[str]) -> None:
+    """Cat and cat are one class typed twice. Single letters are spared, for handwriting."""
+    spellings = collections.defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    if twins := next((x for x in spellings.values() if len(x) > 1 and len(x[0]) > 1), None):
+        raise DataError(
+            f"{_place_of(train, twins[0])}: the label {twins[0]!r} differs only in letter case "
+            f"from {twins[1]!r} ({_place_of(train, twins[1])}). Spell them alike, or list both in "
+            "task.classes if they are two classes."
+        )
+
+
+def _place_of(source: Source, name: str) -> str:
+    return source.place(next(n for n, x in enumerate(labels_of(source)) if name in names_in(x)))
 
 
 def refuse_unknown_labels(
     source: Source, classes: Sequence[str], complaint: str = "is not a class of the run"
 ) -> None:
-    def place_of(name: str) -> str:
-        return source.place(next(n for n, x in enumerate(labels_of(source)) if name in names_in(x)))
-
     unknown = sorted(names_used(source) - set(classes))
     lines = [
-        f"{place_of(name)}: the label {name!r} {complaint}. {did_you_mean(name, classes)}"
+        f"{_place_of(source, name)}: the label {name!r} {complaint}. {did_you_mean(name, classes)}"
         for name in unknown[:5]
     ]
     if lines:

@@ -5,7 +5,7 @@ import copy
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pydantic
@@ -15,8 +15,11 @@ from seedbed.checkpoints.initial import InitConfig
 from seedbed.config.base import Tree, plain
 from seedbed.config.imports import is_reference
 from seedbed.config.overrides import apply_overrides, key_of
+from seedbed.config.stored import ImportPolicy, StoredName
+from seedbed.config.trust import has_consent
 from seedbed.config.validation import overridden, validate
 from seedbed.config.yaml_io import Document
+from seedbed.credentials import redact
 from seedbed.data import SourceConfig
 from seedbed.errors import ConfigError, some_of
 from seedbed.task import TaskConfig
@@ -125,7 +128,7 @@ class _Adoption:
             keys = [key for key in keys if value_at(self._stated["task"], key) is not ABSENT]
         train = self._training_split()
         with readable_settings(self.location):
-            self._write(warm_start.adoptable(self._stated["task"], source, train), keys, False)
+            self._write(warm_start.adoptable(self._stated["task"], source, train), keys)
         return source
 
     def repeat(self, continued: Experiment) -> None:
@@ -136,7 +139,7 @@ class _Adoption:
             return
         keys = self._keys_to_take(True, self._init.part == "all", not is_hub_model(self.location))
         unlearned = {name for name in self._warm_start.learned if own.get(name) is None}
-        self._write(source, [key for key in keys if key not in unlearned], True)
+        self._write(source, [key for key in keys if key not in unlearned])
 
     def _set_part(self, part: str) -> None:
         """A config's `init.part` describes its own weights, not those that replace them."""
@@ -178,32 +181,29 @@ class _Adoption:
             return SourceConfig.model_validate(value_at(self._stated, "data.train"))
         return None
 
-    def _write(self, source: Tree, keys: Sequence[str], is_imported: bool) -> None:
-        """`is_imported` says that the types in `source` have been imported already."""
+    def _write(self, source: Tree, keys: Sequence[str]) -> None:
         own, changes = self._stated["task"], []
+        named = {str(name): name for name in _references(own)}
         for key in keys:
             value, old = value_at(source, key), value_at(own, key)
             if value is ABSENT or self.is_overridden(f"task.{key}"):
                 continue
-            if "." in key:
-                group_type = f"{key.rpartition('.')[0]}.type"
-                types = {str(value_at(tree, group_type)) for tree in (source, own)} - {str(ABSENT)}
-                if len(types) > 1:
-                    continue
-            foreign = set(_references(value)) - set(_references(own))
-            if foreign and not is_imported:
+            if _is_in_another_type(key, source, own):
+                continue
+            foreign = sorted(set(_references(value)) - named.keys())
+            if foreign and not (has_consent() or self._is_left_out(key)):
                 logger.warning(
                     "task.%s is not taken from the weights, since that would import %s. If you "
-                    "trust that code, name it as the type in your own config or overrides.",
-                    *(key, some_of(sorted(foreign))),
+                    "trust that code, name it in your own config, or add --trust-code.",
+                    *(key, some_of(foreign)),
                 )
                 continue
-            value = copy.deepcopy(value)
+            value = _guarded(value, named)
             self._keep_training_settings(key, value, old)
             if self._put(key, value) and old is not ABSENT:
                 changes += _changes(f"task.{key}", old, value)
         if changes := [each for each in changes if not self._is_undone(each)]:
-            logger.info("From the weights: %s", some_of(changes, 12, " "))
+            logger.info("From the weights: %s", redact(some_of(changes, 12, " ")))
 
     def _is_undone(self, change: str) -> bool:
         return self.is_overridden(".".join(key_of(change)))
@@ -256,6 +256,25 @@ def _references(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _references(item)
+
+
+def _guarded(value: Any, named: Mapping[str, str]) -> Any:
+    """A copy whose types need the user's trust, except for those that the user `named` too."""
+    if isinstance(value, dict):
+        return {key: _guarded(item, named) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_guarded(item, named) for item in value]
+    if not isinstance(value, str) or not is_reference(value):
+        return value
+    run = value.policy.run if isinstance(value, StoredName) else None
+    return named.get(value) or StoredName(str(value), ImportPolicy("required", run))
+
+
+def _is_in_another_type(key: str, source: Tree, own: Tree) -> bool:
+    """Whether the group that holds this key has different types in the two configs."""
+    group, _, _ = key.rpartition(".")
+    theirs, ours = (value_at(tree, f"{group}.type") for tree in (source, own))
+    return theirs is not ABSENT and ours is not ABSENT and theirs != ours
 
 
 def _changes(key: str, old: Any, new: Any) -> list[str]:

@@ -107,6 +107,10 @@ class TaskConfig(Choice):
         """Forgets what came from other data, when `--data` replaces it."""
         return self
 
+    def for_scoring(self, source: Source) -> Self:
+        """Adapts the settings that must fit the split being scored, such as limits on objects."""
+        return self
+
     def for_fake_data(self) -> Self:
         """Makes up what `for_data` would fill in."""
         return self

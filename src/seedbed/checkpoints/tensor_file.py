@@ -10,7 +10,7 @@ import safetensors
 from seedbed.checkpoints.pretrained import Pretrained
 from seedbed.checkpoints.torch_names import from_torch
 from seedbed.config.base import Tree
-from seedbed.config.yaml_io import parse_yaml
+from seedbed.config.yaml_io import parse_stored
 from seedbed.errors import ConfigError, InputError
 
 
@@ -44,8 +44,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     return tensors, metadata
 
 
-def task_in(config: str) -> Tree:
+def task_in(config: str, run: Path | None = None) -> Tree:
     """As plain data, so that no module which the config names is imported."""
     with contextlib.suppress(ConfigError, KeyError, TypeError, ValueError):
-        return dict(parse_yaml(config, "config").tree["task"])
+        return dict(parse_stored(config, "config", run).tree["task"])
     return {}

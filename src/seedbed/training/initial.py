@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -17,8 +18,6 @@ from seedbed.checkpoints.matching import first_moved
 from seedbed.checkpoints.pretrained import Pretrained
 from seedbed.checkpoints.tensor_file import exported_task, task_in
 from seedbed.config.base import Tree
-from seedbed.config.text import read_text
-from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import InputError, explained, some_of
 from seedbed.nn import Arrays, Blueprint
 from seedbed.task import TaskConfig
@@ -95,7 +94,8 @@ def carried_over(
 
 def refuse_moved_rows(old: Experiment, new: Experiment, run: str) -> None:
     """A checkpoint is restored by position, so each row must mean what it did when it was saved."""
-    theirs, ours = (each.task.warm_start.axes(each.task.to_tree()) for each in (old, new))
+    with readable_settings(run):
+        theirs, ours = (new.task.warm_start.axes(each.task.to_tree()) for each in (old, new))
     if moved := first_moved(theirs, ours):
         raise InputError(
             f"{run}: its checkpoint does not fit this data: {moved}. To match them by name, start "
@@ -118,7 +118,7 @@ def task_behind(location: str) -> Tree:
     if is_darknet_file(location):
         return CONVENTIONS
     if run := _run_at(location):
-        return task_in(read_text(run.folder.config_file, MAX_MIB))  # type: ignore[arg-type]
+        return task_in(run.folder.read_config_text(), Path(str(run.folder.path)))
     if "://" in location:
         return {}
     if is_hub_model(location):

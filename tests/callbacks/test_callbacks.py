@@ -41,6 +41,7 @@ def test_a_callback_hears_of_a_failure(train):
     assert hooks.EVENTS[-1] == ("end", "failed")
 
 
+@pytest.mark.smoke
 def test_mlflow_keeps_its_run_across_resumes(train, tmp_path):
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     settings = (f"callbacks=[{{type: mlflow, tracking_uri: '{uri}'}}]", "checkpoint.every=4")

@@ -164,7 +164,7 @@ def _was_compiled_here(file: Path) -> bool:
     with contextlib.suppress(OSError, NotImplementedError):
         header = Path(importlib.util.cache_from_source(str(file))).read_bytes()[:12]
         stated, status = int.from_bytes(header[8:], "little"), file.stat()
-        return status.st_mtime_ns == status.st_ctime_ns and stated == int(status.st_ctime)
+        return stated == int(status.st_mtime) and abs(status.st_ctime - status.st_mtime) < 1
     return False
 
 

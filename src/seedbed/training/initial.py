@@ -18,11 +18,11 @@ from seedbed.checkpoints.matching import first_moved
 from seedbed.checkpoints.pretrained import Pretrained
 from seedbed.checkpoints.tensor_file import exported_task, task_in
 from seedbed.config.base import Tree
-from seedbed.errors import InputError, explained, some_of
+from seedbed.errors import InputError, some_of
 from seedbed.nn import Arrays, Blueprint
 from seedbed.task import TaskConfig
 from seedbed.training.experiment import Experiment
-from seedbed.training.folder import Origin, RunFolder
+from seedbed.training.folder import Origin
 from seedbed.training.state import weights_in
 
 logger = logging.getLogger(__name__)
@@ -53,20 +53,6 @@ def initial_weights(experiment: Experiment, blueprint: Blueprint) -> Arrays:
         settings = some_of([f"task.{key}={value}" for key, value in other.items()], 9, "; ")
         logger.warning("The weights were trained with other settings: %s.", settings)
     return loaded
-
-
-def continued_config(folder: RunFolder, origin: Origin | None) -> Experiment | None:
-    """The config of the checkpoint that training into `folder` will go on from, if any."""
-    for candidate in (folder, origin.folder) if origin else (folder,):
-        try:
-            has_checkpoint = candidate.config_file.is_file() and candidate.checkpoints.steps()
-        except Exception as error:
-            if not explained(error):
-                raise
-            return None  # Locking the folder reports this, with advice.
-        if has_checkpoint:
-            return candidate.read_config()
-    return None
 
 
 def carried_over(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import filelock
+import platformdirs
 
 from seedbed.errors import InputError
 
@@ -105,7 +106,9 @@ def prune() -> None:
 
 
 def _root() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "seedbed")
+    if stated := os.environ.get("XDG_CACHE_HOME"):  # platformdirs reads it only on some systems.
+        return Path(stated, "seedbed")
+    return platformdirs.user_cache_path("seedbed", appauthor=False)
 
 
 def _limit() -> float:

@@ -80,7 +80,7 @@ def test_either_kind_of_column_is_enough(columns, tmp_path):
 
 def test_a_criteo_recipe_follows_another_tables_columns(tmp_path):
     experiment, splits = resolve("dlrm_criteo", [], write_shop(tmp_path / "shop.csv"))
-    assert len(fill_in_from_data(experiment, splits).task.features.categorical) == 3
+    assert len(fill_in_from_data(experiment, splits).task.features.categorical) == 2
 
 
 def test_an_id_outside_its_table_is_refused_or_wrapped(tmp_path):

@@ -50,7 +50,8 @@ def _quick(
         optimizer=Adam(),
         schedule=Cosine(learning_rate=5e-4, warmup="5%"),
         embeddings=EmbeddingsConfig(schedule=Cosine(learning_rate=embedding_rate, warmup="5%")),
-        eval=EvalConfig(every="25%", batch_size=4096),
+        eval=EvalConfig(every="10%", batch_size=4096),
+        checkpoint=CheckpointConfig(best="auc"),
     )
 
 

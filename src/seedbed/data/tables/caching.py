@@ -12,10 +12,10 @@ import numpy as np
 
 from seedbed import cache
 from seedbed.data.digests import file_digests, stamp
-from seedbed.data.records.cached import creating
 from seedbed.data.tables.row_file import DamageError, RowFile, write_rows
 from seedbed.data.tables.schema import Schema
 from seedbed.seeding import stable_hash
+from seedbed.storage.durable import creating
 
 _FORMAT = 3
 """The version of what a cached table holds."""

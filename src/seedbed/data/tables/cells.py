@@ -15,6 +15,8 @@ _HEX_DIGITS = np.full(256, 255, np.uint8)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 _MAX_ID = 2**31 - 2
 
+NO_TIME = "is no time. Write numbers, or dates as 2024-12-31 23:59:59."
+
 
 class BadCellError(ValueError):
     """All the cells of a column that have one fault. As text, it tells of the first."""
@@ -36,18 +38,24 @@ def numbers(column: pa.Array, decimal_commas: bool, prepared: bool = False) -> n
     """NaN where there is none. A prepared table also writes that as -1."""
     values = _floats(column, decimal_commas)
     cure = "Mend it, or list the column in task.columns.categorical."
-    _refuse(column, np.isinf(values), f"is no finite number. {cure}")
-    _refuse(column, np.abs(values) > np.finfo(np.float32).max, f"is too large for float32. {cure}")
+    refuse(column, np.isinf(values), f"is no finite number. {cure}")
+    refuse(column, np.abs(values) > np.finfo(np.float32).max, f"is too large for float32. {cure}")
     if prepared:
         values = np.where(_flags(pc.equal(as_text(column), "-1")), np.nan, values)
     return values
+
+
+def numbers_or_nan(column: pa.Array, decimal_commas: bool) -> np.ndarray:
+    """Returns NaN for every cell that is no finite number, and refuses none."""
+    values = _floats(column, decimal_commas, strict=False)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def labels(column: pa.Array, decimal_commas: bool) -> np.ndarray:
     words = pc.index_in(pc.utf8_lower(text := as_text(column)), pa.array(list(FLAGS)))
     digits = pa.array([str(value) for value in FLAGS.values()]).take(words)
     values = _floats(pc.coalesce(digits, text), decimal_commas, strict=False)
-    _refuse(column, (values != 0) & (values != 1), "is no label. Write 0 or 1, or true or false.")
+    refuse(column, (values != 0) & (values != 1), "is no label. Write 0 or 1, or true or false.")
     return values
 
 
@@ -57,7 +65,7 @@ def ids(column: pa.Array) -> np.ndarray:
     values = np.where(np.isnan(values) | (values == -1), 0, values)
     is_id = (values >= 0) & (values <= _MAX_ID) & (values == np.floor(values))
     cure = "For a table that is not prepared, set task.columns.prepared=false."
-    _refuse(column, ~is_id, f"is no id from 0 to {_MAX_ID:,}. {cure}")
+    refuse(column, ~is_id, f"is no id from 0 to {_MAX_ID:,}. {cure}")
     return values.astype(np.uint32)
 
 
@@ -94,15 +102,18 @@ def times(column: pa.Array, decimal_commas: bool) -> np.ndarray:
             is_bad = ~np.isfinite(values)
             if 2 * is_bad.sum() > len(is_bad):
                 is_bad = np.array([not _casts(cell, kind) for cell in zoned])
-            _refuse(column, is_bad, "is no time. Write numbers, or dates as 2024-12-31 23:59:59.")
-    _refuse(column, _flags(column.is_null()), "is no time. Fill it in, or remove the row.")
+            refuse(column, is_bad, NO_TIME)
+    refuse(column, _flags(column.is_null()), "is no time. Fill it in, or remove the row.")
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
     return column.cast(pa.int64()).to_numpy() / per_second
 
 
 def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.ndarray:
     """NaN for a missing value. A word is refused, or is infinity if not `strict`."""
-    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     text = as_text(column)
     with contextlib.suppress(pa.ArrowInvalid):
@@ -112,7 +123,7 @@ def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.n
     if strict and not decimal_commas:
         is_unclear = pc.match_substring_regex(text, "^[-+]?[1-9][0-9]{0,2},[0-9]{3}$")
         complaint = "has a comma that may mark decimals or thousands. Write 1.234 or 1234."
-        _refuse(column, _flags(is_unclear), complaint)
+        refuse(column, _flags(is_unclear), complaint)
     is_spaced = pc.match_substring_regex(text, f"^{SPACED}$")
     text = pc.if_else(is_spaced, pc.replace_substring_regex(text, GAP, ""), text)
     text = pc.replace_substring(pc.utf8_ltrim(text, "+"), ",", ".")
@@ -121,7 +132,7 @@ def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.n
     is_word = ~_flags(is_number) & ~_flags(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)))
     if strict:
         cure = "Mend it, or list the column in task.columns.categorical."
-        _refuse(column, is_word, f"is no number. {cure}")
+        refuse(column, is_word, f"is no number. {cure}")
     return np.where(is_word, np.inf, values)
 
 
@@ -174,6 +185,7 @@ def _casts(cell: pa.Scalar, kind: pa.DataType) -> bool:
     return False
 
 
-def _refuse(column: pa.Array, is_bad: np.ndarray, complaint: str) -> None:
+def refuse(column: pa.Array, is_bad: np.ndarray, complaint: str) -> None:
+    """Raises BadCellError if any cell is bad."""
     if is_bad.any():
         raise BadCellError(column, np.flatnonzero(is_bad).tolist(), complaint)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from seedbed.data import findings
+from seedbed.data.delimited import column_key
 from seedbed.data.source import Record, Source
-from seedbed.data.tables import cells
+from seedbed.data.tables import cells, formats
 from seedbed.data.tables.caching import CacheKey, key_of
 from seedbed.data.tables.files import TableFile, open_table
 from seedbed.data.tables.inference import infer, positions
@@ -41,6 +42,11 @@ class Tables(Source):
     def schema(self, stated: Columns, layout: Schema) -> Schema:
         return infer(self._file(0), stated, layout)
 
+    def columns(self) -> frozenset[str] | int:
+        """Returns the first file's column names, or their number if it has no header."""
+        file = self._file(0)
+        return frozenset(map(column_key, file.header)) if file.header else len(file.samples)
+
     def has(self, schema: Schema) -> bool:
         try:
             return bool(positions(self._file(0), schema))
@@ -66,7 +72,7 @@ class Tables(Source):
             return self.rows(schema.of_one_column(name), cached)
 
         make = functools.partial(self._converted, schema, key)
-        return Rows(schema, make, self._locate, key and key.narrowed(repr(schema)), read_column)
+        return Rows(schema, make, self._locate, key and key.narrowed(schema.as_text()), read_column)
 
     def _open(self, number: int) -> TableFile:
         return open_table(self._paths[number])
@@ -123,7 +129,7 @@ def _as_rows(
     rows = np.zeros(len(next(iter(columns.values()))), schema.dtype)
     errors = {}
 
-    def read(name: str, convert: Callable[..., np.ndarray], *options: bool) -> Any:
+    def read(name: str, convert: Callable[..., np.ndarray], *options: Any) -> Any:
         try:
             return convert(columns[name], *options)
         except cells.BadCellError as error:
@@ -137,10 +143,12 @@ def _as_rows(
             name, cells.numbers, file.has_decimal_commas, schema.prepared
         )
     for place, name in enumerate(schema.categorical):
-        rows["codes"][:, place] = read(name, cells.ids if schema.prepared else cells.codes)
-    if schema.time:
-        has_time = schema.time in columns
-        rows["time"][:, 0] = (
-            read(schema.time, cells.times, file.has_decimal_commas) if has_time else np.nan
-        )
+        if schema.prepared:
+            rows["codes"][:, place] = read(name, cells.ids)
+        else:
+            rows["codes"][:, place] = read(name, formats.codes_in, name, schema)
+    if schema.time and schema.time in columns:
+        rows["time"][:, 0] = read(schema.time, formats.times_in, schema, file.has_decimal_commas)
+    else:
+        rows["time"] = np.nan
     return rows, errors

@@ -3,8 +3,10 @@
 import re
 
 from seedbed.data.delimited import column_key
+from seedbed.data.tables.event_time import find_event_time
 from seedbed.data.tables.files import TableFile
-from seedbed.data.tables.schema import Columns, Schema, criteo_schema
+from seedbed.data.tables.formats import date_format_of, format_of
+from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
 from seedbed.data.tables.spelling import HASH, is_label, mostly_numbers
 from seedbed.errors import DataError, did_you_mean, some_of
 
@@ -16,8 +18,14 @@ _IDS = r"C[0-9]+|.*([-_ .](?i:id)|[a-z]I[dD])"
 def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
     """`layout` is what a file without a header is first taken for."""
     names, is_in_layout = _names(file, layout)
-    label, time = (x and names[_position(file, names, x)] for x in (stated.label, stated.time))
-    label = label or _usual_label(file, names)
+    if stated.label:
+        label = names[_position(file, names, stated.label)]
+    else:
+        label = _usual_label(file, names)
+    if stated.time == AUTO:
+        time = find_event_time(file, names, label)
+    else:
+        time = stated.time and names[_position(file, names, stated.time)]
     roles = {
         names[_position(file, names, name)]: role
         for role in ("numeric", "categorical", "ignored")
@@ -33,11 +41,24 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
         for role in ("numeric", "categorical")
     )
     if not numeric and not categorical:
-        raise DataError(f"{file.path}: has no column to learn from, beside the label {label}.")
+        others = f"the label {label} and the time {time}" if time else f"the label {label}"
+        raise DataError(f"{file.path}: has no column to learn from, beside {others}.")
     prepared = stated.prepared
     if prepared is None:
         prepared = is_in_layout and _are_ids(file, names, layout)
-    return Schema(label, numeric, categorical, tuple(names), time, prepared)
+    formats = {} if prepared else {x: format_of(file, names.index(x)) for x in categorical}
+    if time:
+        formats[time] = formats.get(time) or date_format_of(file, names.index(time))
+    return Schema(
+        label,
+        numeric,
+        categorical,
+        tuple(names),
+        time,
+        prepared,
+        time_is_inferred=bool(time) and stated.time == AUTO,
+        formats={name: format_ for name, format_ in formats.items() if format_},
+    )
 
 
 def positions(file: TableFile, schema: Schema) -> dict[str, int]:

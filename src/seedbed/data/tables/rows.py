@@ -112,8 +112,14 @@ class Rows(Source):
         if not self.schema.time or not len(self):
             return None
         times = self._from_file(lambda file: file.array("times"))
-        self._check_times(times)
-        return times
+        if not self.schema.time_is_inferred:
+            self._check_times(times)
+            return times
+        is_missing = np.isnan(times)
+        if is_missing.all() or (earliest := np.nanmin(times)) == np.nanmax(times):
+            return None
+        # A row without a time may be older than any other, so it must not be held out.
+        return np.where(is_missing, earliest, times) if is_missing.any() else times
 
     def keeping(self, units: np.ndarray) -> "Rows":
         if units.all():

@@ -1,6 +1,8 @@
 """Which column is what: as a config states it, and as a table is then read."""
 
-from typing import Any, NamedTuple, Self
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -15,6 +17,12 @@ TERABYTE_ROWS = (
 )
 """The sizes of Model Garden's vocabularies for Criteo's terabyte of logs."""
 
+AUTO = "auto"
+"""The value of `Columns.time` that asks for the column to be found."""
+
+Format = Literal["text", "number", "boolean", "date", "date_day_first"]
+"""How the cells of a column are brought to one spelling."""
+
 
 class Columns(Config):
     """A column that is named nowhere is numeric if it mostly holds numbers, or else categorical."""
@@ -26,8 +34,9 @@ class Columns(Config):
     categorical: tuple[str, ...] = setting("Columns of categories or ids.", default=())
     ignored: tuple[str, ...] = setting("Columns that the model must not see.", default=())
     time: str | None = setting(
-        "With it, `data.holdout` takes the latest rows. It is an input only if listed as one.",
-        default=None,
+        "The time of the event. `data.holdout` takes the latest rows, and it is an input only if "
+        "listed as one. auto: the column that evidently is one, if any. null: there is none.",
+        default=AUTO,
     )
     prepared: bool | None = setting(
         "As in Model Garden: numbers have had their logarithm taken, and ids are table rows. "
@@ -54,10 +63,20 @@ class Schema(NamedTuple):
     prepared: bool = False
     is_labelled: bool = True
     """False for rows that are only to be scored."""
+    time_is_inferred: bool = False
+    """The user did not name the time, so a row without one is no error."""
+    formats: Mapping[str, Format] | None = None
+    """By column, for those that need one. None for a run that was stored without formats."""
+    known_codes: Mapping[str, str] = {}
+    """For such a run: by column, the codes that it has learned, as its config stores them."""
+
+    def as_text(self) -> str:
+        """Returns text that is equal for equal schemas, for a cache's key."""
+        return json.dumps(self, sort_keys=True)
 
     def of_one_column(self, name: str) -> "Schema":
         """Returns the schema that reads only this column of the same files, as a category."""
-        return Schema(self.label, (), (name,), self.order, is_labelled=False)
+        return Schema(self.label, (), (name,), self.order, is_labelled=False, formats={})
 
     @property
     def dtype(self) -> np.dtype[Any]:

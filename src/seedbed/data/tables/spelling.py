@@ -9,6 +9,11 @@ SPACED = f"[-+]?[0-9]{{1,3}}({GAP}[0-9]{{3}})+([.,][0-9]+)?"
 HASH = r"[0-9a-fA-F]{8}"
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", r"\n")
 """Among numbers, in any letter case."""
+NO_VALUE = (
+    *("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan"),
+    *("NULL", "null", "None"),
+)
+"""Among categories. pandas reads these as missing, so they cannot be told from an empty cell."""
 FLAGS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 

@@ -111,11 +111,15 @@ class RankingConfig(TaskConfig):
                     f"task.{key} is for {stated} columns, but the table has {len(found)} of that "
                     f"kind ({some_of(found) or 'none'}). Mend task.columns, or set task.{key}=null."
                 )
-        used = {schema.label, *schema.numeric, *schema.categorical}
-        roles = {"numeric": schema.numeric, "categorical": schema.categorical}
-        roles["left out"] = tuple(name for name in schema.order if name and name not in used)
-        listed = "; ".join(f"{role} {some_of(x, 8)}" for role, x in roles.items() if x)
-        logger.info("Columns: label %s; %s%s", schema.label, listed, "; prepared" * schema.prepared)
+        labels = train.target_digests()
+        if len(labels) > 1 and labels.min() == labels.max():
+            logger.warning(
+                "Column %s is %d in every training row, so there is nothing to learn. Add rows "
+                "with the other label, or set task.columns.label to another column.",
+                schema.label,
+                labels[0],
+            )
+        _announce_columns(schema)
         return self._with(learn(train, self.table_rows, self.bins, self.min_count))
 
     def without_data(self, replacement: Source) -> Self:
@@ -209,3 +213,24 @@ class RankingConfig(TaskConfig):
                 "a new run with task.features=null."
             )
         return self
+
+
+def _announce_columns(schema: Schema) -> None:
+    used = {schema.label, schema.time, *schema.numeric, *schema.categorical}
+    roles = {
+        "label": [schema.label],
+        "time": [schema.time] if schema.time else [],
+        "numeric": schema.numeric,
+        "categorical": schema.categorical,
+        "left out": [name for name in schema.order if name and name not in used],
+    }
+    listed = [f"{role} {some_of(names, 8)}" for role, names in roles.items() if names]
+    if schema.prepared:
+        listed.append("prepared")
+    logger.info("Columns: %s", "; ".join(listed))
+    if schema.time_is_inferred:
+        logger.info(
+            "Column %s is taken for the time of the event, so a holdout takes the latest rows. "
+            "If it is not, set task.columns.time to another column or to null.",
+            schema.time,
+        )

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, UInt32
 
 from seedbed.config import Config, setting
 from seedbed.data.tables.rows import Rows
-from seedbed.data.tables.schema import Schema
+from seedbed.data.tables.schema import AUTO, Format, Schema
 
 Scaling = Literal["standard", "log", "none"]
 
@@ -22,6 +22,7 @@ _MAX_DEVIATIONS = 10
 _ROWS_A_VALUE, _MIN_ROWS = 16, 1024
 _MAX_FREQUENT = 2**19
 """Of all columns together, so that the config stays within its limit."""
+_MAX_OTHERS_IN_A_COLUMN, _MAX_OTHERS = 2**11, 2**16
 _SIZES_TRIED, _FEW_VALUES = 64, 1024
 
 
@@ -40,15 +41,27 @@ class Category(Config):
         "little-endian uint32 in base64. Unset: all are hashed.",
         default=None,
     )
+    others: str | None = setting(
+        "The other codes that training saw, in the same form, to tell which values are unseen. "
+        "Unset: they were too many to keep.",
+        default=None,
+    )
 
     @property
     def codes(self) -> np.ndarray:
-        return np.frombuffer(base64.b64decode(self.frequent or "", validate=True), "<u4")
+        """The codes that have a row each."""
+        return _decoded(self.frequent)
+
+    @property
+    def other_codes(self) -> np.ndarray:
+        """The codes that training saw and that have no row of their own, if they were kept."""
+        return _decoded(self.others)
 
     @pydantic.model_validator(mode="after")
     def _a_row_each(self) -> Self:
         if self.frequent is not None and len(self.codes) + 1 != self.rows:
             raise ValueError("rows does not fit the frequent codes. Set task.features=null.")
+        _decoded(self.others)
         return self
 
 
@@ -60,6 +73,12 @@ class Features(Config):
     prepared: bool = setting("As in `task.columns`.", default=False)
     bins: int = setting("As in `task`.", default=0, ge=0, le=256)
     min_count: int | None = setting("As in `task`.", default=None, gt=0)
+    time: str | None = setting("The column with the time of the event.", default=None)
+    formats: dict[str, Format] | None = setting(
+        "The columns whose cells are brought to one spelling. Unset: none, and a typed value is "
+        "spelled as Arrow spells it.",
+        default=None,
+    )
 
     @pydantic.model_validator(mode="after")
     def _edges_fit(self) -> Self:
@@ -68,10 +87,22 @@ class Features(Config):
         return self
 
     def as_schema(self, time: str | None = None) -> Schema:
+        """Returns the schema that reads a table for this model. `time` is as in `task.columns`."""
         numeric, categorical = (
             tuple(x.name for x in each) for each in (self.numeric, self.categorical)
         )
-        return Schema(self.label, numeric, categorical, self.order, time, self.prepared)
+        known = {x.name: x.frequent for x in self.categorical if x.frequent}
+        return Schema(
+            self.label,
+            numeric,
+            categorical,
+            self.order,
+            self.time if time == AUTO else time,
+            self.prepared,
+            time_is_inferred=time == AUTO and bool(self.time),
+            formats=self.formats,
+            known_codes=known if self.formats is None else {},
+        )
 
 
 def learn(
@@ -88,6 +119,10 @@ def learn(
         categorical = tuple(_with_frequent(*column, min_count, limit) for column in columns)
     else:
         categorical = _categories(schema, tuple(_rows_for(np.unique(x)) for _, x in columns))
+    if not schema.prepared:
+        limit = min(_MAX_OTHERS_IN_A_COLUMN, _MAX_OTHERS // max(len(columns), 1))
+        with_codes = zip(categorical, sample["codes"].T, strict=True)
+        categorical = tuple(_with_others(column, codes, limit) for column, codes in with_codes)
     numeric = zip(schema.numeric, sample["numbers"].T, strict=True)
     return Features(
         label=schema.label,
@@ -97,6 +132,8 @@ def learn(
         order=schema.order,
         prepared=schema.prepared,
         bins=bins,
+        time=schema.time,
+        formats=None if schema.formats is None else dict(schema.formats),
     )
 
 
@@ -167,10 +204,21 @@ def _categories(schema: Schema, rows: tuple[int, ...]) -> tuple[Category, ...]:
 def _with_frequent(name: str, codes: np.ndarray, min_count: int, limit: int) -> Category:
     distinct, counts = np.unique(codes, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:limit]
-    kept = np.sort(distinct[commonest[counts[commonest] >= min_count]]).astype("<u4")
-    return Category(
-        name=name, rows=len(kept) + 1, frequent=base64.b64encode(kept.tobytes()).decode()
-    )
+    kept = np.sort(distinct[commonest[counts[commonest] >= min_count]])
+    return Category(name=name, rows=len(kept) + 1, frequent=_encoded(kept))
+
+
+def _with_others(column: Category, codes: np.ndarray, limit: int) -> Category:
+    others = np.setdiff1d(codes, column.codes)
+    return column.replace(others=_encoded(others)) if len(others) <= limit else column
+
+
+def _encoded(codes: np.ndarray) -> str:
+    return base64.b64encode(codes.astype("<u4").tobytes()).decode()
+
+
+def _decoded(text: str | None) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text or "", validate=True), "<u4")
 
 
 def _number(name: str, values: np.ndarray, prepared: bool, bins: int) -> Number:

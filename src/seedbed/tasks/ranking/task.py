@@ -1,7 +1,9 @@
 """The ranking task."""
 
 import importlib.util
+import logging
 import math
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,14 +27,24 @@ from seedbed.tasks.ranking.config import RankingConfig
 from seedbed.tasks.ranking.features import Encoder, Features
 from seedbed.tasks.ranking.losses import BinaryCrossEntropy
 from seedbed.tasks.ranking.model import Ranker
+from seedbed.tasks.ranking.unseen import describe_unseen, unseen_shares
 
 if TYPE_CHECKING:
     from seedbed.data.tables.convert import Tables
 
+logger = logging.getLogger(__name__)
+
+_UNSEEN_SHARE_WORTH_A_WARNING = 0.05
 _CODES = (
     "cells as text, trimmed and in NFC, with 3.0 as 3 and True as true. None is 0, and eight hex "
     "digits are their value. Any other is the low 32 bits of m(sum of m(256 * place + byte + 1)) "
     "over its UTF-8 bytes, where m is SplitMix64's finaliser and places count from 0."
+)
+_FORMATS = (
+    "In the columns of `formats`, NA, N/A, n/a, #N/A, #NA, <NA>, NaN, nan, -NaN, -nan, NULL, null "
+    "and None are empty cells. A number has no plus sign and no leading or trailing zeros, with "
+    "true as 1. A boolean is true or false. A date is in UTC, as 2024-12-31 23:59:59.5, without a "
+    "fraction of zero or a time of midnight."
 )
 
 
@@ -42,6 +54,9 @@ class RankingTask(Task):
     def __init__(self, config: RankingConfig, features: Features) -> None:
         self._config, self._features = config, features
         self._encoder = Encoder(features, config.scaling)
+        self._unseen: weakref.WeakKeyDictionary[Source, dict[str, float]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
@@ -123,31 +138,45 @@ class RankingTask(Task):
             scores["note"] = "the AUC is undefined, as all labels are the same"
         return {"auc": scores["auc"], "log_loss": scores["log_loss"]} | scores
 
+    def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
+        if source not in self._unseen:  # Training scores the same rows many times.
+            self._unseen[source] = unseen_shares(self._features, source)
+        return self.scores(metrics) | {"unseen": dict(self._unseen[source])}
+
     def input_files(self, folder: Path) -> list[str]:
         return tables_under(folder)
 
     def rows_in(self, file: Path) -> Source:
         if not file.is_file():
             raise DataError(f"{file}: is no file. Give CSV, TSV or Parquet files.")
-        return self._unlabelled(open_tables([file]))
+        return self._unlabelled(open_tables([file]), str(file))
 
     def examples_in(self, values: Any) -> Source:
         if not importlib.util.find_spec("pyarrow"):
             raise InputError("Reading a table needs: pip install 'seedbed[tables]'")
         from seedbed.data.tables.in_memory import TableInMemory
 
-        return self._unlabelled(TableInMemory(values))
+        return self._unlabelled(TableInMemory(values), "The table")
 
     def preprocessing(self) -> Scores:
         codes = "ids, with 0 for none." if self._features.prepared else _CODES
-        return {
+        names = [each.name for each in self._features.categorical]
+        formats = {k: x for k, x in (self._features.formats or {}).items() if k in names}
+        description = {
             "numbers": "The `numeric` cells as they are, with NaN for none. The model scales them.",
             "codes": f"The `categorical` {codes}",
             "numeric": [each.name for each in self._features.numeric],
-            "categorical": [each.name for each in self._features.categorical],
+            "categorical": names,
         }
+        if formats:
+            return description | {"codes": f"{description['codes']} {_FORMATS}", "formats": formats}
+        return description
 
-    def _unlabelled(self, tables: "Tables") -> Source:
+    def _unlabelled(self, tables: "Tables", name: str) -> Source:
         schema = self._features.as_schema()._replace(is_labelled=False)
         self.check_split(rows := tables.rows(schema, cached=False))
+        shares = unseen_shares(self._features, rows)
+        if line := describe_unseen(shares):
+            is_notable = max(shares.values()) >= _UNSEEN_SHARE_WORTH_A_WARNING
+            logger.log(logging.WARNING if is_notable else logging.INFO, "%s: %s.", name, line)
         return rows

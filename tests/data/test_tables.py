@@ -92,6 +92,7 @@ def test_tables_as_people_save_them_read_like_the_clean_one(read, saved):
     assert content_of(read(saved)) == content_of(read(CLEAN))
 
 
+@pytest.mark.smoke
 def test_parquet_reads_like_csv(tmp_path):
     file = write_shop(tmp_path / "shop.csv")
     table = pyarrow.csv.read_csv(file)

@@ -158,8 +158,8 @@ def test_the_order_of_day_and_month_is_found_beyond_the_first_rows(tmp_path):
 def test_a_row_without_a_time_counts_as_the_earliest_unless_the_column_was_named(tmp_path):
     times = ["2024-03-02", *["2024-03-01"] * 30, ""]
     file = write_table(tmp_path / "t.csv", {"date": times, "x": range(32), "y": [0, 1] * 16})
-    found = rows_of(file).times()
-    assert found[-1] == found[1] < found[0]
+    _, splits = resolve("quick_dlrm", [], file)
+    assert splits["validation"].sample()["origin"].tolist() == [0]
     with pytest.raises(DataError, match=r"t.csv:33: column date: an empty cell is no time"):
         rows_of(file, time="date")
 

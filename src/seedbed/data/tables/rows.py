@@ -115,11 +115,10 @@ class Rows(Source):
         if not self.schema.time_is_inferred:
             self._check_times(times)
             return times
-        is_missing = np.isnan(times)
-        if is_missing.all() or (earliest := np.nanmin(times)) == np.nanmax(times):
+        if np.isnan(times).all() or np.nanmin(times) == np.nanmax(times):
+            logger.info("Column %s does not order the rows, so it is not used.", self.schema.time)
             return None
-        # A row without a time may be older than any other, so it must not be held out.
-        return np.where(is_missing, earliest, times) if is_missing.any() else times
+        return times
 
     def keeping(self, units: np.ndarray) -> "Rows":
         if units.all():

@@ -17,10 +17,11 @@ from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Columns, Schema, criteo_schema
 from seedbed.data.tables.source import TABLES, Table
 from seedbed.errors import ConfigError, DataError, some_of
-from seedbed.task import Task, TaskConfig
+from seedbed.task import Task, TaskConfig, WarmStart
 from seedbed.tasks.ranking.features import MAX_ROWS, Features, Scaling, learn, unlearned
 from seedbed.tasks.ranking.interactions import Dot, Interaction
 from seedbed.tasks.ranking.losses import BinaryCrossEntropy, RankingLoss
+from seedbed.tasks.ranking.warm_start import RankingWarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class RankingConfig(TaskConfig):
     """The chance of a click, or of any other 0 or 1, from a row of numbers and categories."""
 
     formats: ClassVar[Formats] = TABLES
+    warm_start: ClassVar[WarmStart] = RankingWarmStart()
     training_only: ClassVar[tuple[str, ...]] = ("dropout", "embedding_deviation")
     evaluation_only: ClassVar[tuple[str, ...]] = ("auc_thresholds", "unknown_ids")
 

@@ -108,7 +108,7 @@ TASKS = {
     "retinanet": (write_scenes, TINY_RETINANET),
     "mask_rcnn": (write_scenes, TINY_MASK_RCNN),
     "yolo": (write_scenes, TINY_YOLO),
-    "video": (write_videos, TINY_VIDEO),
+    "video": (write_videos, ("seedbed.recipes.video:quick_video", *TINY_VIDEO[1:])),
     "ranking": (write_table, TINY_DLRM),
     "sequence": (write_text, _TINY_TEXT),
 }

@@ -1,7 +1,7 @@
 """What a run takes over from the one that it resumes, branches from or takes its weights from."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from seedbed.config.validation import validate
@@ -15,13 +15,13 @@ from seedbed.training.stored_data import read_membership
 
 KeyPath = tuple[str, ...]
 
-_CHANGED_DEFAULTS: tuple[KeyPath, ...] = (
-    ("checkpoint", "best"),
-    ("eval", "every"),
-    ("log", "every"),
-    ("task", "classes"),
+_CHANGED_DEFAULTS = (
+    *("checkpoint.best", "eval.every", "eval.max_examples", "log.every"),
+    *("task.classes", "task.columns.time", "task.features"),
+    *("task.max_objects", "task.rpn.eval_proposals", "task.augment.drop_thin"),
+    *("task.detections.count", "task.detections.candidates", "task.detections.min_score"),
 )
-"""Settings for which a recipe and `--data` gave other values before runs stored their holdout."""
+"""Settings that defaults, recipes and `--data` filled in otherwise before runs stored a holdout."""
 
 
 class Continued(NamedTuple):
@@ -67,16 +67,16 @@ class Inheritance(NamedTuple):
         return experiment.splits(self.membership, "resume" if is_resumed else "start")
 
     def with_stored_defaults(
-        self, experiment: Experiment, stated: Collection[KeyPath]
+        self, experiment: Experiment, is_stated: Callable[[KeyPath], bool]
     ) -> Experiment:
-        """Lets the command that began a run still resume it, where its recipe has since changed."""
+        """Lets the command that began a run still resume it, where defaults have since changed."""
         if not self.continued or self.continued.is_branch or not self.membership.is_migrated:
             return experiment
         stored, tree = self.continued.config.to_tree(), experiment.to_tree()
         if stored["task"]["type"] != tree["task"]["type"]:
             return experiment
-        for key in _CHANGED_DEFAULTS:
-            if not any(key[: len(each)] == each for each in stated):
+        for key in (tuple(name.split(".")) for name in _CHANGED_DEFAULTS):
+            if not is_stated(key):
                 _copy_setting(stored, tree, key)
         return validate(Document(tree, {(): "config"}), Experiment)
 

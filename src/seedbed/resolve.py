@@ -15,7 +15,7 @@ from seedbed.config.imports import import_object, is_reference
 from seedbed.config.overrides import apply_overrides, key_of
 from seedbed.config.validation import overridden
 from seedbed.config.yaml_io import Document, dotted, is_run_config, read_yaml
-from seedbed.continuation import Continued, Inheritance
+from seedbed.continuation import Continued, Inheritance, KeyPath
 from seedbed.data.discovery import discover
 from seedbed.data.fake import Fake
 from seedbed.data.holdout import NothingToHoldOutError
@@ -82,16 +82,22 @@ def resolve(
     """
     recipe = RECIPES.get(config) if isinstance(config, str) else None
     document = _document(config, recipe.with_data if recipe and data is not None else None)
+    keys = [key_of(override) for override in overrides]
+    is_a_recipe = recipe or (isinstance(config, str) and config.startswith("seedbed.recipes."))
+    written = {} if is_a_recipe else copy.deepcopy(document.tree)
+
+    def is_stated(key: KeyPath) -> bool:
+        """Says whether the user chose a setting, rather than a recipe or a default."""
+        return any(key[: len(each)] == each for each in keys) or _has_value(written, key)
+
     if data is not None:
         _replace_sources(document, data, _task_type(document, overrides))
-    experiment = validate_with_weights(document, overrides)
+    experiment = validate_with_weights(document, overrides, continued.config if continued else None)
     if fake_data:
         experiment = _with_fake_data(experiment, overrides)
 
-    keys = [key_of(override) for override in overrides]
     inheritance = Inheritance.of(experiment, continued)
-    if recipe:
-        experiment = inheritance.with_stored_defaults(experiment, keys)
+    experiment = inheritance.with_stored_defaults(experiment, is_stated)
     splits = inheritance.splits(experiment)
     if data is not None:
         if ("data", "holdout") not in keys and _needs_a_holdout(experiment, continued):
@@ -103,12 +109,9 @@ def resolve(
             eval=experiment.eval.replace(sets=sets),
         )
         experiment = overridden(experiment, [o for o in overrides if key_of(o)[0] == "task"])
-        if recipe:
-            experiment = inheritance.with_stored_defaults(experiment, keys)
+        experiment = inheritance.with_stored_defaults(experiment, is_stated)
     if experiment.checkpoint.best:
-        is_a_recipe = recipe or (isinstance(config, str) and config.startswith("seedbed.recipes."))
-        is_stated = any(key[: len(each)] == each for key in _BEST_KEYS for each in keys)
-        experiment = _selecting_soundly(experiment, continued, is_stated or not is_a_recipe)
+        experiment = _selecting_soundly(experiment, continued, any(map(is_stated, _BEST_KEYS)))
     return experiment, splits
 
 
@@ -116,6 +119,12 @@ def as_written(config: str | Path | Experiment) -> Experiment:
     """Without overrides, and with the size of its own training split where that is at hand."""
     experiment = load_config(config)
     return experiment.replace(data=experiment.data.replace(train_examples=_train_size(experiment)))
+
+
+def _has_value(tree: object, key: KeyPath) -> bool:
+    for name in key:
+        tree = tree.get(name) if isinstance(tree, dict) else None
+    return tree is not None
 
 
 def _train_size(experiment: Experiment) -> int | None:

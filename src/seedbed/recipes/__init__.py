@@ -69,27 +69,33 @@ RECIPES = {
     "retinanet_resnetfpn_coco": Recipe(
         "seedbed.recipes.detection:retinanet_resnetfpn_coco",
         "Model Garden's RetinaNet on COCO; from timm's ResNet-50, not its own checkpoint.",
+        "seedbed.recipes.detection:retinanet_resnetfpn_on_photos",
     ),
     "retinanet_spinenet_coco": Recipe(
         "seedbed.recipes.detection:retinanet_spinenet_coco",
         "Its RetinaNet on SpineNet-49, from scratch: 350 epochs at batch 256.",
+        "seedbed.recipes.detection:retinanet_spinenet_on_photos",
     ),
     "maskrcnn_resnetfpn_coco": Recipe(
         "seedbed.recipes.detection:maskrcnn_resnetfpn_coco",
         "Its Mask R-CNN at 1,024 px; from timm's ResNet-50, not its own checkpoint.",
+        "seedbed.recipes.detection:maskrcnn_resnetfpn_on_photos",
     ),
     "maskrcnn_spinenet_coco": Recipe(
         "seedbed.recipes.detection:maskrcnn_spinenet_coco",
         "Its Mask R-CNN on SpineNet-49, from scratch: 350 epochs at batch 256.",
+        "seedbed.recipes.detection:maskrcnn_spinenet_on_photos",
     ),
     "yolo_v4_coco": Recipe(
         "seedbed.recipes.detection:yolo_v4_coco",
         "The Purdue fork's YOLOv4 at 416 px, from scratch. Unlike there, the steps are an integer, "
         "the warm-up has 64,000 and not 0, and the batch of 1 is not split over two GPUs.",
+        "seedbed.recipes.detection:yolo_v4_on_photos",
     ),
     "yolo_v4_tiny_coco": Recipe(
         "seedbed.recipes.detection:yolo_v4_tiny_coco",
         "Its YOLOv4-tiny, from scratch: 500,200 steps at batch 64.",
+        "seedbed.recipes.detection:yolo_v4_tiny_on_photos",
     ),
     "quick_reformer": Recipe(
         "seedbed.recipes.sequence:quick_reformer",

@@ -37,6 +37,8 @@ class Evaluator:
             is_trained = None if is_trained is None else is_trained[np.sort(sample)]
         self._is_trained = is_trained
         self.content = _unordered_fingerprint(self.source)
+        if (scoring := experiment.task.for_scoring(self.source)) != experiment.task:
+            network = Network(experiment.replace(task=scoring), network.layout)
         self._size = network.layout.padded(min(settings.batch_size, len(self.source)))
         self._network, self._key = network, key_data(experiment.seed, "evaluation")
         rows, task = network.layout.own_rows(self._size), network.task.for_evaluation()

@@ -19,6 +19,7 @@ from seedbed.training.best import Best
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.evaluate import Evaluator
 from seedbed.training.experiment import Experiment
+from seedbed.training.initial import carried_over
 from seedbed.training.step import Learner
 
 logger = logging.getLogger(__name__)
@@ -124,7 +125,9 @@ def _size_of(evaluator: Evaluator) -> str:
     return f"{scored:,}" if scored == evaluator.total else f"{scored:,} of {evaluator.total:,}"
 
 
-def fill_in_from_data(experiment: Experiment, splits: Splits) -> Experiment:
+def fill_in_from_data(
+    experiment: Experiment, splits: Splits, continued: Experiment | None = None
+) -> Experiment:
     """Adds what only the training split can tell: its size, and the task's classes."""
     train, stated = splits["train"], experiment.data.train_examples
     if stated not in (None, len(train)):
@@ -132,6 +135,7 @@ def fill_in_from_data(experiment: Experiment, splits: Splits) -> Experiment:
             "data.train_examples becomes %d, the size found, not %d.", len(train), stated
         )
     task = experiment.task.for_fake_data() if train.is_fake else experiment.task.for_data(train)
+    task = carried_over(experiment, task, continued)
     return experiment.with_train_examples(len(train)).replace(task=task)
 
 

@@ -13,6 +13,7 @@ from seedbed.errors import InputError, some_of
 from seedbed.storage import write_text
 from seedbed.training.experiment import Experiment
 from seedbed.training.folder import Origin, RunFolder
+from seedbed.training.initial import refuse_moved_rows
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
 from seedbed.training.recovery import Recovery
@@ -99,6 +100,7 @@ def _resume(
             "Undo the changes, choose another --out, or add --accept-changes to go on with them."
         )
     _refuse_unless_it_fits(job, folder, checkpoint)
+    refuse_moved_rows(stored, job.experiment, str(folder.path))
     for change in (*weighty, *harmless):
         logger.info("Changed: %s", change)
     if rescale and stored.train.batch_size != job.experiment.train.batch_size:
@@ -135,6 +137,7 @@ def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Check
         logger.info("Rescaled: step %d -> %d, for as many examples", checkpoint.step, step)
         checkpoint = checkpoint._replace(step=step)
     _refuse_unless_it_fits(job, origin.folder, checkpoint)
+    refuse_moved_rows(theirs, job.experiment, str(origin.folder.path))
 
     notes = Progress(job, checkpoint).notes() | origin_notes
     checkpoint = checkpoint._replace(notes=notes)
@@ -151,10 +154,13 @@ def _changes(old: Experiment, job: Job, checkpoint: Checkpoint) -> tuple[list[st
     new = job.experiment
     free = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
     is_same_data = job.has_data_of(checkpoint.notes)
-    is_same_content = bool(is_same_data and checkpoint.notes.get("content"))
+    is_content_known = bool(checkpoint.notes.get("content"))
     weighty, harmless = [], []
     for change in differences(old, new):
-        is_harmless = change.is_under(*free) or (is_same_content and _is_a_move(change))
+        is_another_route = change.is_under("data.train.skip_binary") or (
+            _is_a_move(change) and (is_content_known or _names_a_folder_for_its_files(change))
+        )
+        is_harmless = change.is_under(*free) or (is_same_data and is_another_route)
         (harmless if is_harmless else weighty).append(str(change))
     if not is_same_data:
         weighty.append("data.train: its records were added to, removed, reordered or edited")
@@ -177,6 +183,13 @@ def _is_a_move(change: Difference) -> bool:
     return change.is_under("data.train") and all(
         type(x) is str and os.path.isabs(x) for x in values
     )
+
+
+def _names_a_folder_for_its_files(change: Difference) -> bool:
+    """Says whether a list of files has become the folder or the pattern that finds them."""
+    if not (isinstance(change.old, list) and isinstance(change.new, list) and len(change.new) == 1):
+        return False
+    return os.path.commonpath(change.old).startswith(os.path.dirname(change.new[0]))
 
 
 def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) -> None:

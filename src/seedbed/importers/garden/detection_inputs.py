@@ -72,7 +72,7 @@ def _read_for_retinanet(train: Section, validation: Section) -> None:
             validation.changed(f"parser.{name}", "The validation loss matches as training does.")
     note = (
         "Upstream's loss sees all objects. Seedbed's sees this many, as task.max_objects, and "
-        "warns of an image with more."
+        "refuses an image with more."
     )
     parser.changed("max_num_instances", note)
     if not _has_one_replica(train.ledger["runtime"]):

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from seedbed.config import setting
+from seedbed.task import WarmStart
 from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.config import Levels, PyramidConfig
 from seedbed.tasks.detection.layers import TowerConfig
@@ -10,6 +11,7 @@ from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
 from seedbed.tasks.detection.rcnn.proposals import ProposalConfig
 from seedbed.tasks.detection.rcnn.task import MaskRcnnTask
 from seedbed.tasks.detection.roi_align import AlignConfig
+from seedbed.tasks.detection.warm_start import MaskRcnnWarmStart
 
 
 class RpnConfig(TowerConfig):
@@ -61,6 +63,7 @@ class MaskHeadConfig(TowerConfig):
 
 
 class MaskRcnnConfig(PyramidConfig):
+    warm_start: ClassVar[WarmStart] = MaskRcnnWarmStart()
     training_only: ClassVar[tuple[str, ...]] = (*PyramidConfig.training_only, "rpn.proposals")
     evaluation_only: ClassVar[tuple[str, ...]] = (
         *PyramidConfig.evaluation_only,

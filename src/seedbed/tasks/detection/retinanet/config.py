@@ -1,10 +1,14 @@
 """The settings of RetinaNet."""
 
+from typing import ClassVar
+
 from seedbed.config import Config, setting
+from seedbed.task import WarmStart
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import TowerConfig
 from seedbed.tasks.detection.matching import MatchConfig
 from seedbed.tasks.detection.retinanet.task import RetinaNetTask
+from seedbed.tasks.detection.warm_start import RetinaNetWarmStart
 
 
 class RetinaNetLoss(Config):
@@ -16,6 +20,8 @@ class RetinaNetLoss(Config):
 
 
 class RetinaNetConfig(PyramidConfig):
+    warm_start: ClassVar[WarmStart] = RetinaNetWarmStart()
+
     head: TowerConfig = setting("Each of the class and box towers.", default=TowerConfig())
     matching: MatchConfig = setting("Of anchors to objects.", default=MatchConfig())
     loss: RetinaNetLoss = setting(

@@ -9,8 +9,10 @@ from seedbed.backbones.darknet import DarknetConfig
 from seedbed.config import Share, setting
 from seedbed.data import Source
 from seedbed.data.transforms import ImageFormat
+from seedbed.task import WarmStart
 from seedbed.tasks.detection.config import NORM_IN_TRAINING, DetectionConfig, Levels
 from seedbed.tasks.detection.nms import SelectionConfig
+from seedbed.tasks.detection.warm_start import YoloWarmStart
 from seedbed.tasks.detection.yolo.augment import AugmentConfig
 from seedbed.tasks.detection.yolo.clustering import fitted_anchors
 from seedbed.tasks.detection.yolo.grid import AssignmentConfig, Grid, Sizing
@@ -24,6 +26,7 @@ _Reach = Annotated[float, pydantic.Field(ge=1, le=4)]
 
 class YoloConfig(DetectionConfig):
     background_outputs: ClassVar[int] = 0
+    warm_start: ClassVar[WarmStart] = YoloWarmStart()
     training_only: ClassVar[tuple[str, ...]] = (
         *DetectionConfig.training_only,
         *("prior_bias", "neck.init", "loss.max_delta"),

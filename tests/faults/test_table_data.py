@@ -155,6 +155,15 @@ def test_the_order_of_day_and_month_is_found_beyond_the_first_rows(tmp_path):
     assert (np.diff(rows_of(file).times()[-4:]) / 86_400).tolist() == [1, 11, 17]
 
 
+def test_a_stated_format_wins(tmp_path):
+    columns = {"date": ["01/02/2024", "02/02/2024"], "x": [1, 2], "y": [0, 1]}
+    file = write_table(tmp_path / "t.csv", columns)
+    assert np.diff(rows_of(file).times()) == 31 * 86_400
+    assert np.diff(rows_of(file, formats={"Date": "date_day_first"}).times()) == 86_400
+    with pytest.raises(DataError, match="formats names x, which is neither"):
+        schema_of(file, formats={"x": "number"})
+
+
 def test_a_row_without_a_time_counts_as_the_earliest_unless_the_column_was_named(tmp_path):
     times = ["2024-03-02", *["2024-03-01"] * 30, ""]
     file = write_table(tmp_path / "t.csv", {"date": times, "x": range(32), "y": [0, 1] * 16})

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seedbed.data.tables.order import mixed
+from seedbed.data.digests import mixed
 from seedbed.data.tables.spelling import FLAGS, GAP, MISSING, NUMBER, SPACED
 
 _HEX_DIGITS = np.full(256, 255, np.uint8)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from seedbed.data.delimited import column_key
-from seedbed.data.tables.order import mixed
+from seedbed.data.digests import mixed
 from seedbed.data.tables.schema import Schema
 from seedbed.seeding import stable_hash
 

@@ -49,6 +49,14 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
     formats = {} if prepared else {x: format_of(file, names.index(x)) for x in categorical}
     if time:
         formats[time] = formats.get(time) or date_format_of(file, names.index(time))
+    for stated_name, format_ in stated.formats.items():
+        name = names[_position(file, names, stated_name)]
+        if name != time and (prepared or name not in categorical):
+            raise DataError(
+                f"{file.path}: task.columns.formats names {name}, which is neither the time nor a "
+                "column of categories in text. Remove it there."
+            )
+        formats[name] = format_
     return Schema(
         label,
         numeric,

@@ -5,20 +5,13 @@ import itertools
 
 import numpy as np
 
+from seedbed.data.digests import mixed
 from seedbed.seeding import generator
 
 BLOCK_ROWS = 256
 WINDOW_BLOCKS = 1024
 
 _ROUNDS = 6
-
-
-def mixed(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
-    x = values.astype(np.uint64)
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-    return x ^ (x >> 31)
 
 
 def permuted(indices: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

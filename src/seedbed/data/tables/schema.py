@@ -38,6 +38,11 @@ class Columns(Config):
         "listed as one. auto: the column that evidently is one, if any. null: there is none.",
         default=AUTO,
     )
+    formats: dict[str, Format | None] = setting(
+        "How these columns of categories or times are spelled, such as date_day_first; null takes "
+        "the text as it is. Others get a format from their cells.",
+        default={},
+    )
     prepared: bool | None = setting(
         "As in Model Garden: numbers have had their logarithm taken, and ids are table rows. "
         "Unset: true for Criteo's layout with decimal ids and no header.",

@@ -197,7 +197,11 @@ class RankingConfig(TaskConfig):
             return set(map(column_key, names))
 
         stated, schema = self.columns, features.as_schema()
+        formats = {column_key(name): x for name, x in (features.formats or {}).items()}
         agreements = {
+            "columns.formats": all(
+                formats.get(column_key(name)) == x for name, x in stated.formats.items()
+            ),
             "columns.label": keys(stated.label or schema.label) == keys(schema.label),
             "columns.numeric": keys(*stated.numeric) <= keys(*schema.numeric),
             "columns.categorical": keys(*stated.categorical) <= keys(*schema.categorical),

@@ -22,6 +22,7 @@ from seedbed.checkpoints.hub import SCHEME, is_hub_model
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
+from seedbed.continuation import Continued
 from seedbed.credentials import masked_settings
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
@@ -198,7 +199,9 @@ def train_here(
     """`train`, as this process's part of it."""
     folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
     with trusting(trust_code):
-        experiment, splits = resolve(config, overrides, data, fake_data)
+        experiment, splits = resolve(
+            config, overrides, data, fake_data, Continued.find(folder, origin)
+        )
         _refuse_masked_credentials(experiment)
         experiment = fill_in_from_data(experiment, splits)
         if rescale:

@@ -1,9 +1,11 @@
 """Several runs that answer as one."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from seedbed.data import Source
+from seedbed.data import Source, SourceConfig
+from seedbed.data.membership import Membership, union
 from seedbed.errors import InputError, some_of
 from seedbed.runs.run import Run
 from seedbed.scores import Scores
@@ -47,6 +49,14 @@ class Ensemble(Run):
 
     def _about(self) -> Scores:
         return super()._about() | {"members": len(self.members)}
+
+    def _membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        """The first run's holdout, less what any member was trained on."""
+        first, *others = (run._membership(moved_to) for run in self.members)
+        if first.trained is None:
+            return first
+        trained = union(first.trained, *(each.trained for each in others))
+        return dataclasses.replace(first, trained=trained)
 
     def _task_for(self, source: Source) -> TaskConfig:
         return self.config.task.replace(members=[run._task_for(source) for run in self.members])

@@ -9,7 +9,8 @@ from seedbed.checkpoints.hub.labels import spelt_as
 from seedbed.checkpoints.pretrained import refuse_misfits
 from seedbed.config.validation import validate
 from seedbed.config.yaml_io import Document
-from seedbed.data import Source
+from seedbed.data import Source, SourceConfig
+from seedbed.data.membership import Membership
 from seedbed.devices import runtime
 from seedbed.errors import InputError
 from seedbed.runs.run import Run, Weights
@@ -39,6 +40,10 @@ class LoneWeights(Run):
     @property
     def status(self) -> dict[str, Any]:
         return {"state": "finished"}
+
+    def _membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        data = self._stored_config.data
+        return Membership(share=data.holdout, group_by=data.group_by)
 
     def _read(self, step: Step, weights: Weights | None = None) -> None:
         if step not in ("last", self.step) or weights not in (None, self.weights):

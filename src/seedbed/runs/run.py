@@ -13,7 +13,8 @@ from seedbed.config.inspection import differences
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import changed_types, code_hashes
 from seedbed.config.validation import overridden
-from seedbed.data.source import Batch, Source
+from seedbed.data.membership import Membership
+from seedbed.data.source import Batch, Source, SourceConfig
 from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
@@ -30,7 +31,7 @@ from seedbed.runs.predict import (
     prepared,
 )
 from seedbed.runs.sample import Request, Sample, draw_samples
-from seedbed.runs.sets import sets_to_score, with_data
+from seedbed.runs.sets import open_for_evaluation, sets_to_score
 from seedbed.runs.shareable import shareable_config
 from seedbed.runs.uncertainty import (
     Folders,
@@ -57,6 +58,7 @@ from seedbed.training.state import (
     refuse_a_misfit,
     weights_in,
 )
+from seedbed.training.stored_data import read_membership
 
 logger = logging.getLogger(__name__)
 
@@ -147,8 +149,7 @@ class Run:
         `ood` is a folder of images from another distribution, or a list of such folders. Each
         is scored against each split.
         """
-        config = with_data(self.config, data, split, self._overrides)
-        splits = config.splits()
+        config, splits = self._open_data(data, split)
         evaluators = [
             self._evaluator(name, config, splits) for name in sets_to_score(config, split)
         ]
@@ -162,8 +163,8 @@ class Run:
 
     def evaluator(self, name: str | None = None, data: str | Path | None = None) -> Evaluator:
         """For the split or set `name`, or else the first that `evaluate` scores."""
-        config = with_data(self.config, data, name, self._overrides)
-        return self._evaluator(sets_to_score(config, name)[0], config, config.splits())
+        config, splits = self._open_data(data, name)
+        return self._evaluator(sets_to_score(config, name)[0], config, splits)
 
     def calibrated(self, data: str | Path | None = None, split: str | None = None) -> Self:
         """A copy whose temperature gives the least NLL on the validation split, or on `data`'s.
@@ -171,16 +172,16 @@ class Run:
         `split` names what `data` holds, if that is one unnamed split.
         """
         self._must_be_a_classifier("--calibrate")
-        config = with_data(self.config, data, split, self._overrides)
+        config, splits = self._open_data(data, split)
         if "validation" not in config.data.split_names:
-            config = self.config  # `data` is what is to be scored.
+            config, splits = self._open_data(None, None)  # `data` is what is to be scored.
         if "validation" not in config.data.split_names:
             raise InputError(
                 "--calibrate needs a validation split, which the model was not trained on. Give "
                 "--data with one, or train with data.holdout=0.1."
             )
         held_out = config.replace(eval=config.eval.replace(sets=None))
-        evaluator = self._evaluator("validation", held_out, config.splits())
+        evaluator = self._evaluator("validation", held_out, splits)
         temperature = self.temperature * fit_temperature(evaluator, self.state)
         logger.info(
             "Temperature %.4f, fitted on %s validation examples. Their own scores flatter it.",
@@ -258,7 +259,7 @@ class Run:
     def _configure(self, stored: Experiment, overrides: Sequence[str]) -> None:
         config = overridden(stored, overrides)
         _refuse_idle_overrides(stored, config)
-        self._overrides = overrides
+        self._stored_config, self._overrides = stored, overrides
         self._become(config)
 
     def _become(self, config: Experiment) -> None:
@@ -331,6 +332,13 @@ class Run:
     def _must_be_a_classifier(self, flag: str) -> None:
         if not isinstance(self.config.task, ClassificationConfig | EnsembleConfig):
             raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
+
+    def _open_data(self, data: str | Path | None, split: str | None) -> tuple[Experiment, Splits]:
+        return open_for_evaluation(self.config, data, split, self._overrides, self._membership)
+
+    def _membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        """Returns the examples that the weights were trained on, and those that were held out."""
+        return read_membership(self._folder, self._stored_config, moved_to)
 
     def _evaluator(self, name: str, config: Experiment, splits: Splits) -> Evaluator:
         task, network = self._task_for(splits[config.eval_set(name).split]), self.network

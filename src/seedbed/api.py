@@ -23,7 +23,6 @@ from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
 from seedbed.continuation import Continued
-from seedbed.credentials import masked_settings
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
@@ -53,7 +52,7 @@ from seedbed.training.job import Job, fill_in_from_data, refuse_sets_without_a_s
 from seedbed.training.loop import OnStep, Trainer
 from seedbed.training.resume import find_start
 from seedbed.training.signals import stop_requests
-from seedbed.training.stored_config import with_all_types
+from seedbed.training.stored_config import refuse_masked_credentials, with_all_types
 
 logger = logging.getLogger(__name__)
 
@@ -202,7 +201,7 @@ def train_here(
         experiment, splits = resolve(
             config, overrides, data, fake_data, Continued.find(folder, origin)
         )
-        _refuse_masked_credentials(experiment)
+        refuse_masked_credentials(experiment.to_tree())
         experiment = fill_in_from_data(experiment, splits)
         if rescale:
             experiment = rescaled(as_written(config), experiment, overrides)
@@ -351,14 +350,6 @@ def export(
 def _trainable(config: str | Path | Experiment) -> str | Path | Experiment:
     """The config of an opened run still has placeholders for its training-only types."""
     return with_all_types(config) if isinstance(config, Experiment) else config
-
-
-def _refuse_masked_credentials(experiment: Experiment) -> None:
-    if keys := list(masked_settings(experiment.to_tree())):
-        raise InputError(
-            f"{', '.join(keys)}: has *** in place of a credential, because Seedbed never stores "
-            f"or shows one. Give the whole value again, as {keys[0]}=VALUE."
-        )
 
 
 def _must_launch(processes: int) -> bool:

@@ -85,8 +85,8 @@ def check(
 ) -> None:
     """Print a config's parameters, schedule, FLOPs and memory, without training."""
     steps = [] if lr_at is None else [step_number(n, "--lr-at N,N,...") for n in lr_at.split(",")]
-    options = {"data": data, "lr_at": steps, "trust_code": trust_code}
-    options |= foreign(base, allow, as_upstream)
+    options = foreign(base, allow, as_upstream)
+    options |= {"data": data, "lr_at": steps, "trust_code": trust_code}
     results.print_check(seedbed.check(config, *overrides or (), **options), json)
 
 

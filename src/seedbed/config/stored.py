@@ -91,8 +91,8 @@ class Placeholder:
         known = {}
         for name in cls.family.model_fields.keys() & settings.keys():
             with contextlib.suppress(pydantic.ValidationError):  # A subclass may redefine it.
-                adapter: Any = pydantic.TypeAdapter(cls.family.model_fields[name].annotation)
-                known[name] = adapter.validate_python(settings[name])
+                annotation: Any = cls.family.model_fields[name].annotation
+                known[name] = pydantic.TypeAdapter(annotation).validate_python(settings[name])
         placeholder = model.model_construct()
         vars(placeholder).update(known, _settings=settings)
         return placeholder

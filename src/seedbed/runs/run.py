@@ -58,6 +58,7 @@ from seedbed.training.state import (
     refuse_a_misfit,
     weights_in,
 )
+from seedbed.training.stored_config import refuse_masked_credentials
 from seedbed.training.stored_data import read_membership
 
 logger = logging.getLogger(__name__)
@@ -334,6 +335,8 @@ class Run:
             raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
 
     def _open_data(self, data: str | Path | None, split: str | None) -> tuple[Experiment, Splits]:
+        if data is None:
+            refuse_masked_credentials({"data": self.config.data.to_tree()})
         return open_for_evaluation(self.config, data, split, self._overrides, self._membership)
 
     def _membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:

@@ -173,8 +173,13 @@ class RunFolder:
         store = self.checkpoints
         if any((store.folder / str(step) / "manifest.json").exists() for step in store.steps()):
             return
-        files = (self.config_file, self.metrics_file, self._status_file, self._environment_file)
-        for path in (*files, self._recoveries_file, self.path / TENSORBOARD, store.folder):
+        files = [self.config_file, self.metrics_file, self._status_file, self._environment_file]
+        files += [self._recoveries_file, self.path / TENSORBOARD, store.folder]
+        # A new run may be killed after writing this zip archive, and before its first status.
+        hashes = self.path / "examples.hashes"
+        if hashes.is_file() and not read_bytes(hashes).startswith(b"PK"):
+            files.append(hashes)
+        for path in files:
             if path.exists():
                 raise InputError(
                     f"{self.path}: is not a run folder, and training would overwrite its "

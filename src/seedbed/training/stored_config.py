@@ -5,10 +5,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from seedbed.config.base import Tree
 from seedbed.config.stored import ImportPolicy, StoredName, marked, stored_names
 from seedbed.config.validation import validate
 from seedbed.config.yaml_io import Document, parse_yaml
-from seedbed.credentials import redact_tree
+from seedbed.credentials import masked_settings, redact_tree
+from seedbed.errors import InputError
 from seedbed.task import TaskConfig
 from seedbed.training.experiment import Experiment
 
@@ -50,6 +52,15 @@ def with_all_types(config: Experiment) -> Experiment:
     policy = ImportPolicy("required", name.policy.run)
     policy = dataclasses.replace(policy, trusted=policy.trusted or name.policy.trusted)
     return validate(Document(marked(tree, policy), {(): "config"}), Experiment)
+
+
+def refuse_masked_credentials(tree: Tree) -> None:
+    """Refuses settings that are about to be used, but whose credential was never stored."""
+    if keys := list(masked_settings(tree)):
+        raise InputError(
+            f"{', '.join(keys)}: has *** in place of a credential, because Seedbed never stores "
+            f"or shows one. Give the whole value again, as {keys[0]}=VALUE."
+        )
 
 
 def _mark(tree: Any, path: list[str], policy: ImportPolicy) -> None:

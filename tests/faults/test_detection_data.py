@@ -6,13 +6,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from detectors import TINY_RETINANET, TINY_YOLO, outlined, task_for, write_coco
+from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO, outlined, task_for, write_coco
 from PIL import Image
 from record_files import example, framed
 
+import seedbed
 from seedbed.data.objects.discovery import recognise
 from seedbed.data.objects.scenes import DigitScenes
-from seedbed.errors import DataError
+from seedbed.errors import DataError, InputError
+from seedbed.resolve import resolve
 
 
 def opened(path):
@@ -148,6 +150,58 @@ def test_the_video_ids_of_a_coco_file_are_groups(tmp_path):
 def test_a_stated_pattern_groups_by_the_images_names(write, tmp_path):
     source = opened(write(tmp_path, ["p1_a.png", "p1_b.png", "p2_a.png", "p2_b.png"]))
     assert partition(source.groups(r"p(\d+)_")) == PAIRS
+
+
+def parts_of(data):
+    """Returns the shades of the images that a run would train on, and of those it holds out."""
+    _, splits = resolve(TINY_RETINANET[0], TINY_RETINANET[1:], data)
+    return (
+        {int(part.read(index)["image"][0, 0, 0]) for index in range(len(part))}
+        for part in (splits["train"], splits["validation"])
+    )
+
+
+@pytest.mark.parametrize("write", FORMATS)
+def test_roboflows_copies_of_a_photo_are_held_out_together(write, tmp_path):
+    names = [f"photo{n // 4:02}_jpg.rf.{n:04x}.png" for n in range(40)]
+    trained, held_out = parts_of(write(tmp_path, names))
+    assert len(held_out) == 4
+    assert not {shade // 4 for shade in trained} & {shade // 4 for shade in held_out}
+
+
+def test_the_frames_of_a_video_are_held_out_together(tmp_path):
+    names, videos = [f"{n}.png" for n in range(40)], [n % 10 for n in range(40)]
+    trained, held_out = parts_of(as_coco(tmp_path, names, videos=videos))
+    assert len(held_out) == 4
+    assert not {shade % 10 for shade in trained} & {shade % 10 for shade in held_out}
+
+
+@pytest.mark.parametrize(("name", "videos"), [("frame_{}.png", None), ("{}.png", [3] * 20)])
+def test_of_a_single_video_the_last_frames_are_held_out(name, videos, tmp_path):
+    _, held_out = parts_of(as_coco(tmp_path, list(map(name.format, range(20))), videos=videos))
+    assert held_out == {18, 19}
+
+
+def test_an_image_that_is_present_twice_stays_on_one_side(tmp_path):
+    as_voc(tmp_path, [f"a{n}.png" for n in range(20)])
+    trained, held_out = parts_of(as_voc(tmp_path, [f"b{n}.png" for n in range(20)], left=7))
+    assert (len(trained), len(held_out)) == (18, 2)
+
+
+@pytest.mark.parametrize(
+    ("tiny", "edit"),
+    [
+        pytest.param(TINY_RETINANET, {"shade": 50}, id="images"),
+        pytest.param(TINY_MASK_RCNN, {"mask": 9}, id="masks", marks=pytest.mark.slow),
+    ],
+)
+def test_a_resume_notices_replaced_content(tiny, edit, tmp_path):
+    names = [f"{n}.png" for n in range(4)]
+    options = {"data": as_coco(tmp_path / "data", names), "out": tmp_path / "run"}
+    seedbed.train(*tiny, "data.holdout=0", stop_at=1, **options)
+    as_coco(tmp_path / "data", names, **edit)
+    with pytest.raises(InputError, match=r"data\.train"):
+        seedbed.train(*tiny, "data.holdout=0", stop_at=2, **options)
 
 
 def test_reading_a_coco_file_takes_memory_that_follows_its_size(tmp_path):

@@ -84,7 +84,7 @@ def test_every_setting_changes_the_examples_and_the_same_draws_repeat_them():
         "saturation": 2,
         "brightness": 2,
     }
-    assert changes.keys() | {"mosaic"} == AugmentConfig.model_fields.keys()
+    assert changes.keys() | {"mosaic", "drop_thin"} == AugmentConfig.model_fields.keys()
     mosaics = ({}, {"probability": 0.2}, {"margin": 0.5}, {"jitter": 0.2}, {"scale": (2, 2)})
     outcomes = [examples(**{key: x}) for key, x in changes.items()]
     outcomes += [examples(mosaic=each) for each in mosaics]

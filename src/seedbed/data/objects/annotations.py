@@ -15,7 +15,7 @@ from seedbed.data import findings
 from seedbed.data.digests import digest_of
 from seedbed.data.groups import groups_by_pattern
 from seedbed.data.images import read_image
-from seedbed.data.objects.recordings import evident_groups
+from seedbed.data.objects.recordings import evident_groups, frame_numbers
 from seedbed.data.source import Catalogue, Category, Record, Source
 from seedbed.errors import DataError, UnreadableRecordError, some_of
 
@@ -155,9 +155,11 @@ class ObjectSource(Source):
         if by is not None:
             return groups_by_pattern(by, [self.image_name(index) for index in range(len(self))])
         assert self.catalogue is not None
-        paths = [self.file(index) or self.image_name(index) for index in range(len(self))]
         classes = [category.name for category in self.catalogue.categories if category.name]
-        return evident_groups(paths, self.videos(), classes)
+        return evident_groups(self._paths(), self.videos(), classes)
+
+    def times(self) -> np.ndarray | None:
+        return frame_numbers(self._paths(), self.videos())
 
     def image_name(self, index: int) -> str:
         """Returns the name that `data.group_by` is matched against."""
@@ -166,6 +168,9 @@ class ObjectSource(Source):
     def videos(self) -> Sequence[Hashable | None] | None:
         """Returns each image's recording, if the format states any."""
         return None
+
+    def _paths(self) -> list[str]:
+        return [self.file(index) or self.image_name(index) for index in range(len(self))]
 
     @functools.cached_property
     def _target_digests(self) -> np.ndarray:

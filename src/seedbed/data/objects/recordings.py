@@ -19,7 +19,10 @@ _STORAGE_FOLDER = re.compile(
 _RECORDING_FOLDER = re.compile(
     r"(?<![a-z])(vid(eo)?|seq(uence)?|clip|cam(era)?|scene|rec(ording)?|drive|flight)(?![a-z])"
 )
-_FRAME = re.compile(r"(.+?)(?:[_.-]frame[_-]?|[_.](?:mp4|avi|mov|mkv|webm)[_-])[0-9]+", re.I)
+_FRAME = re.compile(
+    r"(.*?)(?:(?:^|[_.-])frame[_-]?|[_.](?:mp4|avi|mov|mkv|webm)[_-])([0-9]{1,15})", re.I
+)
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,15})\.[a-z0-9]+$", re.I)
 _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9a-z]+(?:\.|$)", re.I)
 _MANY_FOLDERS = 5
 
@@ -51,8 +54,29 @@ def evident_groups(
     return groups if len(np.unique(groups)) < len(groups) else None
 
 
+def frame_numbers(paths: Sequence[str], videos: Clues | None) -> np.ndarray | None:
+    """Returns each image's frame number if all are frames of one recording, and else None.
+
+    One recording cannot stay on one side of a holdout. Its last frames are the part that is
+    least like the rest.
+    """
+    stated = set(videos or [None])
+    if len(stated) > 1:
+        return None
+    for pattern in (_FRAME,) if stated == {None} else (_FRAME, _NUMBERED):
+        recordings, numbers = set(), []
+        for folder, name in map(os.path.split, paths):
+            if not (match := pattern.match(name)):
+                break
+            recordings.add((folder, match[1]))
+            numbers.append(float(match[2]))
+        if len(recordings) == 1 and len(numbers) == len(paths) and len(set(numbers)) > 1:
+            return np.array(numbers)
+    return None
+
+
 def _first_captures(pattern: re.Pattern[str], names: Sequence[str]) -> Clues:
-    return [match and match[1] for match in map(pattern.match, names)]
+    return [(match and match[1]) or None for match in map(pattern.match, names)]
 
 
 def _recording_folders(

@@ -141,6 +141,11 @@ class DetectionConfig(TaskConfig):
                 f"The training split of {train.place(0)} has no labelled object, apart from any "
                 "crowds. Annotate its images, or check that the annotations are where they belong."
             )
+        catalogue = catalogue_of(train)
+        if (crowds := sum(map(len, catalogue.contents)) - int(catalogue.counts.sum())) > 0:
+            logger.info(
+                "%s crowds or difficult objects are neither targets nor scored.", f"{crowds:,}"
+            )
         return self._with_classes_of(train)._with_limits_of(train)
 
     def for_scoring(self, source: Source) -> Self:

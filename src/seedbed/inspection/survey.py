@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from seedbed.config.trust import trusting
 from seedbed.data import findings
 from seedbed.data.findings import Finding
 from seedbed.data.loader import default_workers
@@ -47,6 +48,7 @@ def inspect_data(
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
+    trust_code: bool = False,
 ) -> DataReport:
     """Reads a data set as `config` would, or else the quick recipe of its kind.
 
@@ -63,7 +65,7 @@ def inspect_data(
         raise InputError("--base, --allow and --as-upstream go with --config.")
     root = Path(os.path.abspath(os.path.expanduser(path)))
 
-    with findings.collecting() as found:
+    with findings.collecting() as found, trusting(trust_code):
         opened = open_data(path, ours, changes, max_examples)
         if not opened.splits:
             faults = some_of([x for x in found if found[x].is_refused], separator="\n")

@@ -116,19 +116,3 @@ def _without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Expe
     }
     limit = settings.max_examples if is_stated("eval", "max_examples") else None
     return config.replace(eval=settings.replace(sets=sets, max_examples=limit))
-
-
-def with_data(
-    config: Experiment, path: str | Path | None, split: str | None, overrides: Sequence[str]
-) -> Experiment:
-    """`split` names what `path` holds, if that is one unnamed split."""
-    if path is None:
-        return config
-    found, own = discover(path, config.task.formats), config.data
-    if lone := found.pop("", None):
-        stem = Path(path).resolve().stem
-        found["train" if lone == own.train else split or split_named(stem) or stem] = lone
-    data = own.replace(**settings_for(found))
-    if data.train == own.train and not data.validation:
-        data = data.replace(holdout=own.holdout)  # Or training images would be scored.
-    return overridden(config.replace(data=data), [x for x in overrides if key_of(x)[0] == "data"])

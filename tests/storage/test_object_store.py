@@ -139,3 +139,24 @@ def test_a_table_in_chunks_outlives_its_download_and_no_longer(url, monkeypatch,
     np.testing.assert_array_equal(stored[5:23], table[5:23])
     del stored
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["x.safetensors", "x.stablehlo", "x.onnx", "x.html", "x.png"])
+def test_output_in_a_bucket_replaces_only_its_own_kind(url, name, train, colours):
+    run, target = train("log.every=100").path, locate(url) / name
+
+    def write():
+        if name == "x.html":
+            seedbed.report(run, output=target)
+        elif name == "x.png":
+            seedbed.inspect_data(colours, config="digits", output=target)
+        else:
+            seedbed.export(run, target)
+
+    write()
+    write()
+    assert len(target.read_bytes()) > 100
+    target.write_bytes(b"mine")
+    with pytest.raises(InputError, match="already exists"):
+        write()
+    assert target.read_bytes() == b"mine"

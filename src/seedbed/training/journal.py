@@ -99,7 +99,6 @@ class LeadJournal(Journal):
         tensorboard = self._job.experiment.log.tensorboard
         self._history = History(self._folder.path, tensorboard, progress.step)
         self._open.callback(self._history.close)
-        self._kept.forget_missing()
         if self._best:
             self._best.replay(self._history.rows(), self._folder.checkpoints.steps())
 

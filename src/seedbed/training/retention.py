@@ -15,7 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class KeptCheckpoints:
-    """The steps in a run's `kept.json`, which are never pruned."""
+    """The steps in a run's `kept.json`, which are never pruned.
+
+    A step stays listed when a roll-back sets its checkpoint aside, so its replacement is kept too.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._file = folder, folder.path / "kept.json"
@@ -27,7 +30,8 @@ class KeptCheckpoints:
         Call it before the stored config and status are overwritten.
         """
         saved = self._folder.checkpoints.steps()
-        if not saved:
+        if not saved:  # The run starts afresh.
+            self._write(frozenset())
             return
         promised = set(self._promised(experiment, saved)).intersection(saved)
         policy, clock = experiment.checkpoint, experiment.clock()
@@ -40,10 +44,6 @@ class KeptCheckpoints:
     def add(self, step: int) -> None:
         """Call it before the checkpoint is saved, so that no kill can come between the two."""
         self._write(self.steps | {step})
-
-    def forget_missing(self) -> None:
-        """Drops the steps whose checkpoints were set aside, deleted by hand or never finished."""
-        self._write(self.steps.intersection(self._folder.checkpoints.steps()))
 
     def _promised(self, new: Experiment, saved: Sequence[int]) -> Iterator[int]:
         old, status = self._folder.read_config(), self._folder.read_status()

@@ -186,7 +186,7 @@ def test_a_classifiers_page_agrees_with_eval_within_its_bound(trained, tmp_path,
     (scores,) = seedbed.evaluate(trained.path, "eval.max_examples=7", data=data)
     assert tiles_of(made) == close_to(scores, "top1", "macro_f1", "ece")
     assert "step 60, on other in " in made
-    assert "a fixed random sample of 7 examples" in made
+    assert "a fixed random sample of 7 of 9 examples" in made
     mistakes = re.findall(r"said\|red\|[\d.]+\|truly\|green\|[\d.]+\|green/\d.png", text_of(made))
     assert len(mistakes) == round(7 * (1 - scores["top1"])) > 0
 

@@ -44,8 +44,15 @@ MODELS = {
     "Mask R-CNN": (*TINY_MASK_RCNN, "task.box_head.depth=0"),
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
 }
-_QUICK = {"ResNet": pytest.mark.smoke, "DCN": ()}
-EVERY = [pytest.param(x, marks=_QUICK.get(x, pytest.mark.slow)) for x in MODELS]
+_MARKS = {
+    "ResNet": [pytest.mark.smoke],
+    "DCN": [pytest.mark.smoke],
+    "multi-label Darknet": [pytest.mark.slow],
+    "DLRM": [pytest.mark.slow],
+}
+EVERY = [
+    pytest.param(x, marks=_MARKS.get(x, [pytest.mark.slow, pytest.mark.smoke])) for x in MODELS
+]
 
 
 def untrained(name, folder, *overrides):

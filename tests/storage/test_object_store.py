@@ -47,6 +47,7 @@ def url():
     return f"s3://runs/{uuid.uuid4().hex}/run [1] é#?"
 
 
+@pytest.mark.smoke
 def test_a_run_trains_resumes_branches_and_exports(url, tmp_path):
     whole = seedbed.train(*SETTINGS, out=tmp_path / "whole").path
     seedbed.train(*SETTINGS, "profile.steps=[2]", out=url, stop_at=5)

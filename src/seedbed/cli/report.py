@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import seedbed
-from seedbed.cli.options import Data, Json, Step, which
+from seedbed.cli.options import Data, Json, Step, TrustCode, which
 from seedbed.cli.results import print_table
 from seedbed.cli.terminal import printable
 from seedbed.scores import Scores, coverage, to_json
@@ -31,11 +31,12 @@ def report(
     max_examples: Annotated[
         int | None, typer.Option(metavar="N", help="Run each model on no more. Default: by task.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Compare runs in a table, and on one HTML page with curves and each model's mistakes."""
     output = "report.html" if output is None and not json else output
     options = {"data": data, "step": which(step, None)["step"], "max_examples": max_examples}
-    rows = seedbed.report(runs, output=output, sort=sort, **options)
+    rows = seedbed.report(runs, output=output, sort=sort, trust_code=trust_code, **options)
     if json:
         print(*map(to_json, rows), sep="\n")
     else:

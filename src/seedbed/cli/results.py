@@ -99,9 +99,15 @@ def print_scores(results: Sequence[Scores], as_json: bool) -> None:
             continue
         if by_share := scores.get("accuracy_at_coverage"):
             print_table([("coverage", *by_share), ("accuracy", *by_share.values())])
-        if ood := scores.get("ood"):
-            rows = [(name, *row.values()) for name, row in ood.items()]
-            print_table([(f"against {scores['ood_examples']:,} others", *ood["msp"]), *rows])
+        ood_sets = {"others": scores} if "ood" in scores else {}
+        ood_sets |= {f"in {name}": each for name, each in scores.get("ood_sets", {}).items()}
+        for where, each in ood_sets.items():
+            rows = [(name, *row.values()) for name, row in each["ood"].items()]
+            print_table([(f"against {each['ood_examples']:,} {where}", *each["ood"]["msp"]), *rows])
+        unseen = {name: share for name, share in scores.get("unseen", {}).items() if share}
+        if unseen:
+            worst_first = sorted(unseen.items(), key=lambda item: -item[1])
+            print_table([("column", "share unseen in training"), *worst_first])
         if "per_class" in scores:
             _print_classes(scores["per_class"])
 

@@ -7,6 +7,7 @@ import warnings
 
 from rich.console import Console
 
+from seedbed.credentials import redact
 from seedbed.training.streams import tolerant
 
 # Markup is off because file and class names must stay text.
@@ -36,7 +37,8 @@ def printable(text: str) -> str:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        message = printable(redact(record.getMessage()))
         if record.levelno >= logging.WARNING:
-            console.print(f"Warning: {printable(record.getMessage())}", style="yellow")
+            console.print(f"Warning: {message}", style="yellow")
         else:
-            console.print(printable(record.getMessage()))
+            console.print(message)

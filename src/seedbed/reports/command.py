@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from seedbed.config.trust import trusting
 from seedbed.errors import InputError
 from seedbed.reports.table import RunLog, best_first, rows_of
 from seedbed.scores import Scores
@@ -25,6 +26,7 @@ def report(
     data: str | Path | None = None,
     step: Step = "last",
     max_examples: int | None = None,
+    trust_code: bool = False,
 ) -> list[Scores]:
     """A row for each run, from its log alone; the best first, if `sort` names a score.
 
@@ -50,7 +52,8 @@ def report(
 
         request = Request(data, max_examples)
         request.check(logs)
-        file.write(_STAMP.added_to(page(logs, sort, request).encode()))
+        with trusting(trust_code):
+            file.write(_STAMP.added_to(page(logs, sort, request).encode()))
     return rows_of(logs)
 
 

@@ -41,7 +41,8 @@ class CurveScorer(Scorer):
 def panel(run: Run, evaluator: Evaluator) -> Iterator[Html]:
     task, source, names = run.config.task, evaluator.source, run.labels
     assert isinstance(task, DetectionConfig)
-    scorer = CurveScorer(names, bool(task.stored_mask_size), task.detections.count)
+    limit = task.for_scoring(source).detections.limit
+    scorer = CurveScorer(names, bool(task.stored_mask_size), limit)
     classes, shown = Classes(names, task.category_ids), {}
     wanted = np.linspace(0, len(source) - 1, PICTURES).round()
     for index, found in _detections(run, evaluator):

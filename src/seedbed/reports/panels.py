@@ -75,11 +75,15 @@ def _panel(log: RunLog, request: Request) -> Iterator[Html]:
     if evaluator.source.is_fake:
         raise DataError("The run was trained on fake data.")
     count, limit = len(evaluator.source), run.config.eval_set(evaluator.name).max_examples
-    extent = (
-        f"a fixed random sample of {count:,} examples, which is the bound (--max-examples)"
-        if count == limit
-        else f"all {count:,} examples (the bound is {limit:,})"
-    )
+    if count < evaluator.total:
+        extent = (
+            f"a fixed random sample of {count:,} of {evaluator.total:,} examples, which is the "
+            "bound (--max-examples)"
+        )
+    else:
+        extent = f"all {count:,} examples (the bound is {limit:,})"
+    if overlap := evaluator.overlap():
+        extent += f", {overlap:,} of them also in training"
     logger.info("Running it on %s examples of %s.", f"{count:,}", evaluator.name)
     origin = "" if request.data is None else f" in {request.data}"
     yield note(f"{_weights(run)}, on {evaluator.name}{origin}: {extent}.")

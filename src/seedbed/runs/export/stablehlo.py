@@ -1,5 +1,8 @@
 """StableHLO with the weights inside, as `jax.export` stores it."""
 
+import contextlib
+from collections.abc import Iterator
+
 import jax
 
 from seedbed.runs.export.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
@@ -20,7 +23,19 @@ def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
         return model.predict(model.weights, inputs)
 
     predict.__name__ = STABLEHLO_FUNCTION  # It is stored, and marks the file as Seedbed's.
-    exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(**model.inputs)
+    with _without_source_locations():
+        exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(**model.inputs)
     program.write(bytes(exported.serialize()))
     description.write(to_json(about, indent=2).encode())
     return file
+
+
+@contextlib.contextmanager
+def _without_source_locations() -> Iterator[None]:
+    """JAX would store each operation's traceback, with the paths of this machine's files."""
+    before = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", before)

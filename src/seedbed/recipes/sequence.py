@@ -19,6 +19,7 @@ from seedbed.training.experiment import EvalConfig, Experiment, TrainConfig
 
 
 def quick_reformer() -> Experiment:
+    """A small model for your own text, ids or pictures. Training scores a sample of each set."""
     return Experiment(
         task=SequenceConfig(
             tokens=Pixels(size=(32, 32)),
@@ -35,7 +36,8 @@ def quick_reformer() -> Experiment:
         train=TrainConfig(steps=2000, batch_size=2),
         optimizer=Adam(beta2=0.98, clip_global_norm=1.0),
         schedule=Cosine(learning_rate=5e-3, warmup="5%"),
-        eval=EvalConfig(every="25%", max_examples=256),
+        eval=EvalConfig(every="10%", max_examples=256),
+        checkpoint=CheckpointConfig(best="bits_per_token"),
     )
 
 

@@ -42,10 +42,12 @@ def recognise(path: Path) -> dict[str, SourceConfig]:
     by_split: dict[str | None, list[Path]] = {}
     for entry in entries:
         by_split.setdefault(_split_of(entry), []).append(entry)
-    others = by_split.pop(None, [])
+    # A folder that holds only runs appears once training starts, and must change nothing.
+    others = [x for x in by_split.pop(None, []) if not x.is_dir() or any(files_under(x))]
+    named = sum(map(len, by_split.values()))
     # Among many classes or documents, one may well be called train.
     is_plain = len(by_split) > 1 and any(split_named(x.stem) == "train" for x in entries)
-    if not by_split or not (is_plain or len(others) <= 2 * (len(entries) - len(others))):
+    if not by_split or not (is_plain or len(others) <= 2 * named):
         return _lone(_source([path]))
     if _are_classes(by_split, others):
         return _lone(_source([path]))

@@ -164,6 +164,14 @@ def test_a_stated_format_wins(tmp_path):
         schema_of(file, formats={"x": "number"})
 
 
+def test_an_order_that_depends_on_a_guess_is_refused(tmp_path):
+    columns = {"date": ["01/02/2024", "02/01/2024"], "x": [1, 2], "y": [0, 1]}
+    file = write_table(tmp_path / "t.csv", columns)
+    with pytest.raises(DataError, match=r"t.csv:2: column date: .*whether the day or the month"):
+        schema_of(file)
+    assert np.diff(rows_of(file, formats={"date": "date"}).times()) == 30 * 86_400
+
+
 def test_a_row_without_a_time_counts_as_the_earliest_unless_the_column_was_named(tmp_path):
     times = ["2024-03-02", *["2024-03-01"] * 30, ""]
     file = write_table(tmp_path / "t.csv", {"date": times, "x": range(32), "y": [0, 1] * 16})

@@ -85,7 +85,7 @@ def _cached(
         of_these_files = path.parent.glob(f"{key.files}-*")
         cache.discard(x for x in of_these_files if key.version not in x.name and not x.suffix)
         with creating(path) as target:
-            write_rows(target, make(), schema, path.parent)
+            write_rows(target, make(), schema, str(path.parent))
         rows = RowFile(path.open("rb"), schema)
     cache.prune()
     return rows

@@ -60,11 +60,20 @@ def date_format_of(file: TableFile, column: int) -> Format | None:
         return None
     if month_first.equals(day_first) and not re.match(r"[0-9]{1,2}\D", sample[0].as_py()):
         return "date"
-    for text in _sample_and_then_all(file, column, sample):
-        month_first, day_first = (dates.instants(text, order) for order in (False, True))
-        if month_first.null_count != day_first.null_count:
-            return "date" if month_first.null_count < day_first.null_count else "date_day_first"
-    return "date_day_first" if re.match(r"[0-9]+\.", sample[0].as_py()) else "date"
+    usual: Format = "date_day_first" if re.match(r"[0-9]+\.", sample[0].as_py()) else "date"
+    return _format_that_dates_show(file, column, sample) or usual
+
+
+def refuse_an_unclear_order(file: TableFile, column: int, name: str) -> None:
+    """Refuses event times whose order depends on a guess whether the day or the month is first."""
+    sample = pa.array(file.samples[column], pa.string())
+    month_first, day_first = (pc.rank(dates.instants(sample, order)) for order in (False, True))
+    if not month_first.equals(day_first) and not _format_that_dates_show(file, column, sample):
+        raise DataError(
+            f"{file.place(0)}: column {name}: no date such as {sample[0].as_py()} shows whether "
+            f"the day or the month comes first. Set 'task.columns.formats={{{name}: "
+            "date_day_first}', or date for the month."
+        )
 
 
 def codes_in(column: pa.Array, name: str, schema: Schema) -> np.ndarray:
@@ -102,6 +111,14 @@ def times_in(column: pa.Array, schema: Schema, decimal_commas: bool) -> np.ndarr
     if not schema.time_is_inferred:
         cells.refuse(column, np.isnan(times), cells.NO_TIME)
     return times
+
+
+def _format_that_dates_show(file: TableFile, column: int, sample: pa.Array) -> Format | None:
+    for text in _sample_and_then_all(file, column, sample):
+        month_first, day_first = (dates.instants(text, order) for order in (False, True))
+        if month_first.null_count != day_first.null_count:
+            return "date" if month_first.null_count < day_first.null_count else "date_day_first"
+    return None
 
 
 def _sample_and_then_all(file: TableFile, column: int, sample: pa.Array) -> Iterator[pa.Array]:

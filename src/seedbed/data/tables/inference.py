@@ -5,7 +5,7 @@ import re
 from seedbed.data.delimited import column_key
 from seedbed.data.tables.event_time import find_event_time
 from seedbed.data.tables.files import TableFile
-from seedbed.data.tables.formats import date_format_of, format_of
+from seedbed.data.tables.formats import date_format_of, format_of, refuse_an_unclear_order
 from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
 from seedbed.data.tables.spelling import HASH, is_label, mostly_numbers
 from seedbed.errors import DataError, did_you_mean, some_of
@@ -49,6 +49,8 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
     formats = {} if prepared else {x: format_of(file, names.index(x)) for x in categorical}
     if time:
         formats[time] = formats.get(time) or date_format_of(file, names.index(time))
+        if formats[time] and column_key(time) not in map(column_key, stated.formats):
+            refuse_an_unclear_order(file, names.index(time), time)
     for stated_name, format_ in stated.formats.items():
         name = names[_position(file, names, stated_name)]
         if name != time and (prepared or name not in categorical):

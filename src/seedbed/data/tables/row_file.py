@@ -13,7 +13,6 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import google_crc32c
@@ -94,7 +93,7 @@ class RowFile:
 
 
 def write_rows(
-    file: IO[bytes], batches: Iterable[np.ndarray], schema: Schema, folder: Path | None = None
+    file: IO[bytes], batches: Iterable[np.ndarray], schema: Schema, folder: str | None = None
 ) -> None:
     """Writes the batches in one pass. Until the end, the arrays wait in files in `folder`."""
     with contextlib.ExitStack() as stack:

@@ -112,6 +112,8 @@ def epoch(moment):
         ("created_at", "{:%Y-%m-%dT%H:%M:%S.000+02:00}".format, "csv"),
         ("hour", "{:%y%m%d%H}".format, "csv"),
         ("InvoiceDate", lambda x: f"{x.month}/{x.day}/{x.year} {x:%I:%M %p}", "csv"),
+        ("order_date", "{:%d-%b-%y}".format, "csv"),
+        ("date", "{:%B %d, %Y %H:%M}".format, "csv"),
         ("Datum", "{:%d.%m.%Y}".format, "csv"),
         ("flight_date", "{:%d/%m/%y}".format, "csv"),
         ("eventTime", lambda x: x, "parquet"),

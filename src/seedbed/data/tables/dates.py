@@ -12,6 +12,7 @@ _DATE = (
     r"(?::(?P<seconds>[0-9]{2})(?:[.,](?P<fraction>[0-9]{1,6})[0-9]*)?)? ?(?P<half>(?i:[ap]m))?"
     r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?)?$"
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MICROSECONDS = pa.timestamp("us")
 _FIRST_YEAR_OF_1900S = 69
 """As in POSIX, a year of two digits is between 1969 and 2068."""
@@ -25,8 +26,8 @@ def has_date_type(column: pa.Array) -> bool:
 def instants(column: pa.Array, day_first: bool = False) -> pa.Array:
     """Returns timestamps in UTC, with null where a cell of trimmed text is no date.
 
-    Text has the year first, or last as in 31.12.2024 and 12/31/2024, and may have a time and a
-    zone. A time without a zone is taken for UTC.
+    Text has the year first, or last as in 31.12.2024, 12/31/2024 and 31 Dec 2024, and may have a
+    time and a zone. A time without a zone is taken for UTC.
     """
     if has_date_type(column):
         return column.cast(_MICROSECONDS, safe=False)
@@ -44,8 +45,21 @@ def as_iso_text(timestamps: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(timestamps.cast(pa.string()), r"( 00:00:00\.0+|\.?0+)$", "")
 
 
+def _without_month_names(text: pa.Array, day_first: bool) -> pa.Array:
+    """Rewrites 31-Dec-24 and December 31, 2024 with slashes, in the order that is being read."""
+    if not pc.match_substring_regex(text, "|".join(_MONTHS), ignore_case=True).true_count:
+        return text
+    day, gap, year = "([0-9]{1,2})", "[-/., ]+", "([0-9]{2,4})"
+    for number, name in enumerate(_MONTHS, 1):
+        month = f"(?i:{name}[a-z]*)"
+        rewritten = rf"\1/{number}/\2" if day_first else rf"{number}/\1/\2"
+        for pattern in (f"^{day}{gap}{month}{gap}{year}", f"^{month}{gap}{day}{gap}{year}"):
+            text = pc.replace_substring_regex(text, pattern, rewritten)
+    return text
+
+
 def _parsed(text: pa.Array, day_first: bool) -> pa.Array:
-    match = pc.extract_regex(text, _DATE)
+    match = pc.extract_regex(_without_month_names(text, day_first), _DATE)
 
     def part(name: str) -> pa.Array:
         return pc.fill_null(pc.struct_field(match, name), "")

@@ -22,7 +22,9 @@ from seedbed.data.tables.spelling import NO_VALUE, is_missing
 from seedbed.errors import DataError
 
 _DECIMAL = r"[-+]?[0-9]+(\.[0-9]*)?"
-_START_OF_A_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]")
+_START_OF_A_DATE = re.compile(
+    r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]|([0-9]{1,2}\W+)?[A-Za-z]{3,9}\W+[0-9]"
+)
 _LEAST_SHARE_OF_DATES = 0.95
 _MAX_BATCHES_FOR_DATE_ORDER = 200
 _ISO_SPELLINGS = (
@@ -58,7 +60,7 @@ def date_format_of(file: TableFile, column: int) -> Format | None:
     failures = min(month_first.null_count, day_first.null_count)
     if failures > (1 - _LEAST_SHARE_OF_DATES) * len(sample):
         return None
-    if month_first.equals(day_first) and not re.match(r"[0-9]{1,2}\D", sample[0].as_py()):
+    if month_first.equals(day_first) and not re.match(r"[0-9]{1,2}[-/.][0-9]", sample[0].as_py()):
         return "date"
     usual: Format = "date_day_first" if re.match(r"[0-9]+\.", sample[0].as_py()) else "date"
     return _format_that_dates_show(file, column, sample) or usual

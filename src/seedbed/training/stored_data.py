@@ -1,7 +1,8 @@
 """Keeps a run's knowledge of its data in its folder, and works it out for runs that have none."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,13 @@ def read_membership(
             return Membership.from_bytes(read_bytes(file))
         except ValueError as error:
             raise InputError(f"{file}: {error}") from None
-    notes = folder.read_checkpoint("last").notes
+    return recognise_membership(folder.read_checkpoint("last").notes, stored, moved_to)
+
+
+def recognise_membership(
+    notes: Mapping[str, Any], stored: Experiment, moved_to: Iterable[SourceConfig | None]
+) -> Membership:
+    """Works it out again from data that has the fingerprint in a checkpoint's notes."""
     for source in filter(None, [*moved_to, stored.data.train]):
         splits = stored.replace(data=stored.data.replace(train=source)).splits()
         with contextlib.suppress(InputError):

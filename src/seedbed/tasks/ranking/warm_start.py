@@ -12,7 +12,7 @@ from seedbed.checkpoints.matching import Axes, Axis, Block
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
 from seedbed.data.delimited import column_key
-from seedbed.data.tables.schema import Columns, Schema, criteo_schema
+from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
 from seedbed.data.tables.source import Table
 from seedbed.errors import DataError, InputError
 from seedbed.task import WarmStart
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _MAX_FREQUENT = 2**19
 """Of all columns together, as when they are learned."""
+_MAX_OTHERS = 2**12
+"""Of one column's codes that were seen but have no row."""
 _BOTTOM = ("bottom",)
 _ROLES = ("numeric", "categorical", "ignored")
 
@@ -121,8 +123,10 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
     layout = criteo_schema(len(features.numeric), len(features.categorical))
     if stated.prepared is None:
         stated = stated.replace(prepared=theirs.prepared)
-    for role in ("label", "time"):
-        if getattr(stated, role) is None and (name := getattr(theirs, role)):
+    if stated.time == AUTO and theirs.time is None and features.formats is not None:
+        stated = stated.replace(time=None)  # In a run with formats, null was the user's choice.
+    for role, unset in (("label", None), ("time", AUTO)):
+        if getattr(stated, role) == unset and (name := getattr(theirs, role)):
             with contextlib.suppress(DataError, pydantic.ValidationError):
                 candidate = stated.replace(**{role: name})
                 tables.schema(candidate, layout)
@@ -135,7 +139,17 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
     for role, names in (wanted | {"ignored": theirs.ignored}).items():
         changed = [x for x in names if column_key(x) in free and inferred[column_key(x)] != role]
         stated = stated.replace(**{role: (*getattr(stated, role), *changed)})
-    return stated
+    return _with_formats(stated, source, tables.schema(stated, layout))
+
+
+def _with_formats(stated: Columns, source: Schema, found: Schema) -> Columns:
+    """A category's code follows from its column's format, so the source's formats are kept."""
+    theirs = {column_key(x): (source.formats or {}).get(x) for x in source.categorical}
+    for name in stated.formats:
+        theirs.pop(column_key(name), None)
+    kept = {x: theirs[column_key(x)] for x in found.categorical if column_key(x) in theirs}
+    changed = {name: x for name, x in kept.items() if x != (found.formats or {}).get(name)}
+    return stated if found.prepared else stated.replace(formats=changed | stated.formats)
 
 
 def _roles(schema: Schema) -> dict[str, str]:
@@ -156,13 +170,24 @@ def _category(ours: Category, theirs: Category | None, limit: int, may_extend: b
     """New frequent values are added up to `limit`. `may_extend` lets prepared ids get more rows."""
     if theirs is None or (ours.frequent is None) != (theirs.frequent is None):
         return ours
+    carried = theirs.replace(name=ours.name)
     if ours.frequent is None:
-        rows = max(ours.rows, theirs.rows) if may_extend else theirs.rows
-        return theirs.replace(name=ours.name, rows=rows)
-    added = np.setdiff1d(ours.codes, theirs.codes)[: max(limit - len(theirs.codes), 0)]
-    codes = np.union1d(theirs.codes, added).astype("<u4")
-    frequent = base64.b64encode(codes.tobytes()).decode()
-    return theirs.replace(name=ours.name, rows=len(codes) + 1, frequent=frequent)
+        carried = carried.replace(rows=max(ours.rows, theirs.rows) if may_extend else theirs.rows)
+    else:
+        added = np.setdiff1d(ours.codes, theirs.codes)[: max(limit - len(theirs.codes), 0)]
+        codes = np.union1d(theirs.codes, added)
+        carried = carried.replace(rows=len(codes) + 1, frequent=_encoded(codes))
+    if not limit:
+        return carried
+    # A value that either run was trained on is not unseen.
+    seen = np.concatenate([x for each in (ours, theirs) for x in (each.codes, each.other_codes)])
+    others = np.setdiff1d(seen, carried.codes)
+    is_known = None not in (ours.others, theirs.others) and len(others) <= _MAX_OTHERS
+    return carried.replace(others=_encoded(others) if is_known else None)
+
+
+def _encoded(codes: np.ndarray) -> str:
+    return base64.b64encode(codes.astype("<u4").tobytes()).decode()
 
 
 def _embedding_rows(features: Features) -> list[Block]:
@@ -176,8 +201,9 @@ def _embedding_rows(features: Features) -> list[Block]:
         elif features.prepared:
             blocks.append(Block((key, "id 0"), 1, "columns", column.name))
             blocks.append(Block((key, "ids"), column.rows - 1, kind))
-        else:  # A value's row is its remainder, so with another size every value moves.
-            blocks.append(Block((key, "hashed", column.rows), column.rows, "columns", column.name))
+        else:  # A value's row is its remainder, so another size or spelling moves it.
+            hashing = (key, column.rows, (features.formats or {}).get(column.name))
+            blocks.append(Block(hashing, column.rows, "columns", column.name))
     for number in features.numeric if features.bins else ():
         bins = (column_key(number.name), "bins", number.edges)
         blocks.append(Block(bins, features.bins + 1, "columns", number.name))

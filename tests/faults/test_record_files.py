@@ -2,14 +2,18 @@
 
 import gzip
 import io
+import json
 import os
+import shutil
 import time
 
 import numpy as np
 import pytest
 from PIL import Image
 from record_files import example, field, framed
+from support import TESTS, logged
 
+import seedbed
 from seedbed.data.discovery import discover
 from seedbed.data.records.image_records import ImageRecords
 from seedbed.data.splits import DataConfig, Splits
@@ -122,6 +126,20 @@ def test_a_folder_that_lacks_a_shard_is_refused(present, absent, kind, tmp_path)
 def test_a_whole_set_or_a_chosen_part_is_read(present, pattern, shards, tmp_path):
     write_shards(tmp_path, present)
     assert len(ImageRecords(files=[str(tmp_path / pattern)]).open()) == 4 * shards
+
+
+def test_a_run_that_began_on_an_incomplete_set_scores_and_resumes_but_no_new_one(tmp_path):
+    run = shutil.copytree(TESTS / "runs/released/shards", tmp_path / "run")
+    data = shutil.copytree(TESTS / "runs/released/data/shards", tmp_path / "shards")
+    config, expected = run / "config.yaml", json.loads((run / "expected.json").read_text())
+    config.write_text(config.read_text().replace("/tmp/data", str(tmp_path)))
+    assert seedbed.evaluate(run)[0]["loss"] == pytest.approx(expected["loss"], rel=1e-4)
+    for step in (6, 7):
+        seedbed.train("digits", *expected["overrides"], data=data, out=run, stop_at=step)
+    losses = [row["loss"] for row in logged(run, "train")[5:]]
+    assert losses == pytest.approx(expected["losses"], rel=1e-3)
+    with pytest.raises(DataError, match="lacks 1 of its numbered shards: train-00001-of-00003"):
+        seedbed.train("digits", *expected["overrides"], data=data, out=tmp_path / "new")
 
 
 def test_unreadable_records_are_not_copies_of_each_other(tmp_path):

@@ -17,6 +17,7 @@ from seedbed.data.records.example import Features, parse_example
 from seedbed.data.records.shards import (
     SHARD_NUMBERS,
     absent_shards,
+    are_missing_shards_allowed,
     pattern_of_set,
     require_all_shards,
 )
@@ -98,7 +99,8 @@ def as_patterns(files: list[Path]) -> list[str]:
     pattern = f"{glob.escape(stem)}*"
     if len(names) > 1 and sorted(glob.glob(pattern)) == sorted(names):
         return [pattern]
-    if absent_shards(files):  # A list of names would pass for a deliberate choice of shards.
+    if absent_shards(files) and not are_missing_shards_allowed():
+        # A list of names would pass for a deliberate choice of shards.
         return list(dict.fromkeys(map(pattern_of_set, files)))
     return names
 

@@ -23,11 +23,16 @@ _ARE_ALLOWED: ContextVar[bool] = ContextVar("missing shards are allowed", defaul
 @contextlib.contextmanager
 def allowing_missing_shards(allowed: bool = True) -> Iterator[None]:
     """Lets this thread open an incomplete set, as a run that was trained on one must."""
-    token = _ARE_ALLOWED.set(allowed)
+    token = _ARE_ALLOWED.set(allowed or are_missing_shards_allowed())
     try:
         yield
     finally:
         _ARE_ALLOWED.reset(token)
+
+
+def are_missing_shards_allowed() -> bool:
+    """Says whether this thread is inside `allowing_missing_shards`."""
+    return _ARE_ALLOWED.get()
 
 
 def absent_shards(paths: Iterable[Path]) -> list[Path]:
@@ -69,7 +74,7 @@ def require_all_shards(patterns: Sequence[str], paths: Sequence[Path]) -> None:
     found = {path.name for path in paths} if _is_one_set_spread_out(paths) else set()
     absent = [path for path in absent if path.name not in found]
     missing = [x for x in absent if any(fnmatch.fnmatchcase(x.name, name) for name in names)]
-    if missing and not _ARE_ALLOWED.get():
+    if missing and not are_missing_shards_allowed():
         shards = some_of([path.name for path in missing], 3)
         findings.refuse(
             "refusal",

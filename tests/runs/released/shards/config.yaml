@@ -1,0 +1,165 @@
+version: 1
+seed: 0
+task:
+  type: classification
+  backbone:
+    type: resnet
+    depth: null
+    blocks: [1]
+    block: null
+    width: 4
+    stem_width: null
+    stem: small
+    stem_pool: null
+    shortcut: strided
+    uniform_stages: false
+    se_ratio: 0.0
+    stochastic_depth: 0.0
+    activation: relu
+    padding: symmetric
+    norm:
+      momentum: 0.9
+      epsilon: 1.0e-05
+      group_size: null
+      unbiased_moving_variance: false
+    init:
+      scale: 2.0
+      fan: out
+      distribution: normal
+    zero_init_residual: false
+  dropout: 0.0
+  head_norm: null
+  head_init:
+    scale: 1.0
+    fan: in
+    distribution: normal
+  head_bias: 0.0
+  heteroscedastic: null
+  classes: ["0", "1"]
+  num_classes: 2
+  label_offset: 0
+  label_indices: null
+  multi_label: false
+  loss:
+    type: softmax_cross_entropy
+    label_smoothing: 0.1
+  loss_weight: 1.0
+  class_weights: null
+  image:
+    size: [8, 8]
+    interpolation: area
+    mean: [0.3, 0.3, 0.3]
+    std: [0.4, 0.4, 0.4]
+  augment:
+  - type: pad_and_crop
+    pixels: 1
+    fill: black
+  mix: null
+  eval_transforms: []
+  top_k: [5]
+  temperature: 1.0
+init:
+  weights: null
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+  inflate: centre
+data:
+  train:
+    type: image_records
+    files: [/tmp/data/shards/train-*]
+    image_key: image/encoded
+    label_key: image/class/label
+    name_key: null
+    label_offset: 0
+  validation: null
+  test:
+    type: image_records
+    files: [/tmp/data/shards/test-00000-of-00002]
+    image_key: image/encoded
+    label_key: image/class/label
+    name_key: null
+    label_offset: 0
+  extra: {}
+  holdout: 0.0
+  train_examples: 16
+  max_unreadable: 0.1
+  workers: null
+train:
+  steps: 12
+  epochs: null
+  batch_size: 4
+  microbatches: 1
+  precision: float32
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: sgd
+  weight_decay: 0.0005
+  decay_mode: coupled
+  decay_scales:
+  - pattern: .*norm.*
+    scale: 0.0
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: null
+  momentum: 0.9
+  nesterov: true
+  rate_in_momentum: false
+schedule:
+  type: cosine
+  learning_rate: 0.1
+  warmup: 10%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.0
+  restart: false
+embeddings: null
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: null
+  batch_size: null
+  precision: null
+  max_examples: null
+  sets: null
+checkpoint:
+  every: null
+  every_minutes: null
+  keep_last: 2
+  keep_every: null
+  keep_steps: []
+  best: null
+  best_is: null
+  patience: null
+log:
+  every: 1
+  tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -1,6 +1,7 @@
 """Text, token ids and unlabelled images, from their files to a task's rows."""
 
 import codecs
+import hashlib
 import io
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from record_files import example, framed
 
 from seedbed.data.loader import Loader
+from seedbed.data.sequences.cutting import find_cuts
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.resolve import resolve
 from seedbed.training.job import fill_in_from_data
@@ -55,6 +57,28 @@ def test_windows_hold_every_byte_once(tmp_path_factory, texts, length):
         x.encode()[n : n + length] for x in texts for n in range(0, len(x.encode()), length)
     ]
     assert [bytes(token - 2 for token in row) for row in found] == expected
+
+
+def noise(count):
+    return np.frombuffer(hashlib.shake_128(b"seedbed").digest(count), np.uint8)
+
+
+def cuts(tokens):
+    return find_cuts(lambda start, stop: tokens[start:stop], len(tokens))
+
+
+def test_passages_are_cut_where_stored_runs_expect():
+    assert cuts(noise(1500) % 32) == [201, 606, 988, 1312]
+    assert cuts(noise(1500).astype(np.int64)) == [299, 459, 849, 1059, 1363]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+def test_cuts_do_not_depend_on_the_offset(dtype):
+    tokens = noise(150_000).astype(dtype)
+    tokens[60_000:70_000] |= 128  # One long line, across the border of two blocks.
+    later = [cut + 777 for cut in cuts(tokens[777:])]
+    assert [x for x in later if x > 3000] == [x for x in cuts(tokens) if x > 3000]
+    assert 128 < np.diff(later).min() < np.diff(later).max() < 4000
 
 
 def test_pixels_run_row_by_row_and_zero_counts(tmp_path):

@@ -137,7 +137,7 @@ class InitConfig(Config):
             )
         if new:
             logger.warning("New, and starting fresh: %s.", new)
-        if dropped := listed(block for path in named for block in matched.dropped[path]):
+        if dropped := listed((x for path in named for x in matched.dropped[path]), max_names=5):
             logger.info("Only in the weights, and left out: %s.", dropped)
         fresh = [path for path in shapes if path not in found]
         fresh += [

@@ -80,7 +80,7 @@ def match(
         matched.new[path] = [x for n in axes for x in _absent_from(old[n], axes[n])]
         matched.dropped[path] = [x for n in axes for x in _absent_from(axes[n], old[n])]
         spans = {n: _spans(old[n], axes[n]) for n in axes}
-        if not all(spans.values()):
+        if not all(spans[n] and _are_related(old[n], axes[n]) for n in axes):
             matched.unrelated.append(path)
         elif array.shape == shapes[path] and all(
             spans[n] == [_Span(0, 0, axes[n].size)] for n in axes
@@ -102,7 +102,7 @@ def first_moved(theirs: Axes, ours: Axes) -> str | None:
     return None
 
 
-def listed(blocks: Iterable[Block]) -> str:
+def listed(blocks: Iterable[Block], max_names: int = 20) -> str:
     """For example `classes cat, dog; 12 categories of site`. Each block is counted once."""
     by_kind: dict[str, dict[Hashable, Block]] = collections.defaultdict(dict)
     for block in blocks:
@@ -111,7 +111,7 @@ def listed(blocks: Iterable[Block]) -> str:
     phrases = []
     for kind, found in by_kind.items():
         if names := [block.name for block in found.values() if block.name]:
-            phrases.append(f"{kind} {some_of(names, 20)}")
+            phrases.append(f"{kind} {some_of(names, max_names)}")
         else:
             phrases.append(f"{sum(block.size for block in found.values()):,} {kind}")
     return some_of(phrases, 8, "; ")
@@ -130,6 +130,12 @@ def _unnamed_sides(shape: tuple[int, ...], axes: Mapping[int, Axis]) -> list[int
         if -len(sides) <= number < len(sides):
             sides[number] = 0 if sides[number] == axis.size else -sides[number]
     return sides
+
+
+def _are_related(old: Axis, new: Axis) -> bool:
+    """A background or a spare output is not worth keeping if none of the classes is known."""
+    keys = {block.key for block in new.blocks if block.kind}
+    return not keys or any(block.key in keys for block in old.blocks)
 
 
 def _absent_from(other: Axis, axis: Axis) -> list[Block]:

@@ -44,11 +44,11 @@ class SequenceWarmStart(WarmStart):
         """The tokens that are read and predicted, and a table of positions."""
         if _kind(task) not in ("ids", "text", "pixels") or "model" not in task:
             return {}
-        tokens, predicted = _tokens(task), _tokens(task)
+        tokens = predicted = _tokens(task)
         if _kind(task) == "pixels" and task["tokens"]["label"]:
             # A class shares its id with a pixel value. It is only predicted, never read.
             classes = [Block(x, 1, "classes", x) for x in task["tokens"]["classes"] or ()]
-            predicted = [*classes, *(each._replace(kind="") for each in tokens[len(classes) :])]
+            predicted = [*classes, *tokens[len(classes) :]]
         axes = {
             "embedding/tokens": {0: Axis(tokens)},
             "head/kernel": {-1: Axis(predicted)},

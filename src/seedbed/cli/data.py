@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import seedbed
-from seedbed.cli.options import Allow, AsUpstream, Base, Overrides, foreign, within_limits
+from seedbed.cli.options import (
+    Allow,
+    AsUpstream,
+    Base,
+    Overrides,
+    TrustCode,
+    foreign,
+    within_limits,
+)
 from seedbed.cli.results import print_table
 from seedbed.cli.terminal import printable
 from seedbed.errors import some_of
@@ -57,6 +65,7 @@ def inspect_data(
     base: Base = None,
     allow: Allow = None,
     as_upstream: AsUpstream = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Describe a data set, name what is wrong with it, and draw augmented examples."""
     report = seedbed.inspect_data(
@@ -65,6 +74,7 @@ def inspect_data(
         config=config and within_limits(config),
         output=output,
         max_examples=max_examples,
+        trust_code=trust_code,
         **foreign(base, allow, as_upstream),
     )
     if json:

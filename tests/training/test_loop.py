@@ -26,7 +26,7 @@ def test_the_run_folder(train):
     run = train("checkpoint.every=2", "checkpoint.keep_every=5", "log.every=5").path
     assert {path.name for path in run.glob("[!.]*")} == {
         *("config.yaml", "metrics.jsonl", "environment.json", "status.json"),
-        *("tensorboard", "checkpoints"),
+        *("tensorboard", "checkpoints", "kept.json", "examples.hashes"),
     }
     assert RunFolder(run).checkpoints.steps() == [5, 10, 12]
     assert [row["step"] for row in logged(run, "train")] == [1, 5, 10, 12]
@@ -113,7 +113,7 @@ def test_changed_training_records_need_consent(colours, tmp_path):
     data = shutil.copytree(colours, tmp_path / "data")
     seedbed.train("digits", *TINY, data=data, out=tmp_path / "run", stop_at=2)
     (data / "train" / "red" / "0.png").rename(data / "train" / "blue" / "moved.png")
-    with pytest.raises(InputError, match="relabelled"):
+    with pytest.raises(InputError, match=r"data\.train: its records were"):
         seedbed.train("digits", *TINY, data=data, out=tmp_path / "run")
 
 
@@ -154,6 +154,7 @@ def test_idle_settings_are_pointed_out(train, caplog):
     rules = "optimizer.decay_scales=[{pattern: tab, scale: 0}, {pattern: table, scale: 2}]"
     train("schedule.warmup=13", "optimizer.weight_decay=0.1", rules, "schedule.warmup_from=0")
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    warnings = [each for each in warnings if "also in the training data" not in each]
     assert len(warnings) == 2
     assert warnings[0].startswith("optimizer.decay_scales.0 has no effect")
     assert "never reaches the end of the warm-up (step 13)" in warnings[1]

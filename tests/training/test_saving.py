@@ -7,7 +7,7 @@ from pathlib import Path
 import hooks
 import numpy as np
 import pytest
-from support import TINY, logged, saved_bytes, saved_steps, status
+from support import logged, saved_bytes, saved_steps, status
 
 import seedbed
 from seedbed.checkpoints import layout, open_store
@@ -62,9 +62,10 @@ def test_an_unknown_best_is_refused_before_training(train, tmp_path, override, m
     assert not (tmp_path / "run").exists()
 
 
-def test_picking_by_the_test_split_warns(tmp_path, caplog):
-    seedbed.train("digits", *TINY, "data.validation=null", "checkpoint.best=top1", out=tmp_path)
-    assert "The test split picks the best checkpoint" in caplog.text
+def test_picking_by_the_test_split_is_refused(train):
+    only_test = ("data.validation=null", "data.test={type: 'outside:Ratings'}")
+    with pytest.raises(ConfigError, match="the test split would choose"):
+        train(*only_test, "checkpoint.best=test/loss")
 
 
 def test_there_is_no_best_unless_one_was_asked_for(trained):

@@ -19,6 +19,7 @@ _CHANGED_DEFAULTS = (
     *("checkpoint.best", "eval.every", "eval.max_examples", "log.every"),
     *("task.classes", "task.columns.time", "task.features"),
     *("task.max_objects", "task.rpn.eval_proposals", "task.augment.drop_thin"),
+    *("task.category_ids", "task.num_classes", "task.excess_objects", "task.ap_min_score"),
     *("task.detections.count", "task.detections.candidates", "task.detections.min_score"),
 )
 """Settings that defaults, recipes and `--data` filled in otherwise before runs stored a holdout."""

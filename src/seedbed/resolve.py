@@ -19,6 +19,7 @@ from seedbed.continuation import Continued, Inheritance, KeyPath
 from seedbed.data.discovery import discover
 from seedbed.data.fake import Fake
 from seedbed.data.holdout import NothingToHoldOutError
+from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.splits import DataConfig, Splits, settings_for
 from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
 from seedbed.importers.translate import Imported, ImportOptions, translate
@@ -26,6 +27,7 @@ from seedbed.recipes import RECIPES
 from seedbed.task import TaskConfig
 from seedbed.training.best import Best
 from seedbed.training.experiment import EvalSet, Experiment
+from seedbed.training.stored_data import is_migrated
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +93,9 @@ def resolve(
         return any(key[: len(each)] == each for each in keys) or _has_value(written, key)
 
     if data is not None:
-        _replace_sources(document, data, _task_type(document, overrides))
+        is_old_run = continued is not None and is_migrated(continued.folder, continued.config)
+        with allowing_missing_shards(is_old_run):
+            _replace_sources(document, data, _task_type(document, overrides))
     experiment = validate_with_weights(document, overrides, continued.config if continued else None)
     if fake_data:
         experiment = _with_fake_data(experiment, overrides)

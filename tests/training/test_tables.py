@@ -104,7 +104,8 @@ def test_a_large_table_is_saved_in_chunks_and_resumes_exactly(tmp_path, monkeypa
     assert "00000.npy fails its checksum" in caplog.text
     assert saved_bytes(run.path) == saved_bytes(whole.path)
     assert run.evaluate() == whole.evaluate()
-    assert run.export(tmp_path / "a").stat().st_size == whole.export(tmp_path / "b").stat().st_size
+    exports = run.export(tmp_path / "a.safetensors"), whole.export(tmp_path / "b.safetensors")
+    assert exports[0].stat().st_size == exports[1].stat().st_size
     started = seedbed.train(experiment, f"init.weights={run.path}", out=tmp_path / "new", stop_at=1)
     assert logged(started.path)[0]["loss"] != logged(run.path)[0]["loss"]
 

@@ -13,6 +13,7 @@ from seedbed.config import Config, Share, setting
 from seedbed.data.digests import is_among
 from seedbed.data.holdout import Groups, hold_out_by_name
 from seedbed.data.membership import MAX_TRAINED, NO_DIGESTS, Membership, union
+from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.source import Source, SourceConfig, Subset
 from seedbed.errors import DataError, did_you_mean
 
@@ -132,7 +133,9 @@ class Splits:
     def stored(self, name: str) -> Source:
         """Returns a split as its files hold it, before any part is held out."""
         if name not in self._stored:
-            self._stored[name] = self._records_of(self._source(name).open())
+            # A run that began before missing shards were refused goes on without them.
+            with allowing_missing_shards(self._earlier.is_migrated):
+                self._stored[name] = self._records_of(self._source(name).open())
         return self._stored[name]
 
     def holding_out(self, share: float) -> "Splits":

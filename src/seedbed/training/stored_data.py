@@ -9,6 +9,7 @@ import numpy as np
 from seedbed.data import Source, SourceConfig
 from seedbed.data.holdout import hold_out_by_name
 from seedbed.data.membership import MAX_TRAINED, NO_DIGESTS, Membership, union
+from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.splits import Splits, names_and_content
 from seedbed.errors import InputError
 from seedbed.storage import read_bytes, write_bytes
@@ -47,7 +48,7 @@ def recognise_membership(
     """Works it out again from data that has the fingerprint in a checkpoint's notes."""
     for source in filter(None, [*moved_to, stored.data.train]):
         splits = stored.replace(data=stored.data.replace(train=source)).splits()
-        with contextlib.suppress(InputError):
+        with contextlib.suppress(InputError), allowing_missing_shards():
             if "content" not in notes:
                 found = _chosen_by_name(splits, notes["records"])
             elif splits["train"].content_fingerprint() == notes["content"]:
@@ -57,6 +58,11 @@ def recognise_membership(
             if found:
                 return found
     return Membership(share=stored.data.holdout, group_by=stored.data.group_by, is_migrated=True)
+
+
+def is_migrated(folder: RunFolder, stored: Experiment) -> bool:
+    """Says, without opening its data, whether a run began under a release that stored no list."""
+    return not (folder.path / _FILE).exists() or read_membership(folder, stored).is_migrated
 
 
 def _chosen_by_name(splits: Splits, fingerprint: str) -> Membership | None:

@@ -1,5 +1,6 @@
 """No credential is stored, shown or exported, and exports do not describe the machine."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -135,3 +136,13 @@ def test_an_export_holds_no_local_path(warm_run, tmp_path, tmp_path_factory, for
     if format == "safetensors":
         image = np.zeros((8, 8, 3), np.uint8)
         assert seedbed.predict(file, image) == warm_run.predict(image)
+
+
+def test_an_export_keeps_the_holdout_without_knowing_the_path(colours, tmp_path):
+    run = seedbed.train("digits", *TINY, data=colours / "train", out=tmp_path / "run")
+    file = run.export(tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="--data"):
+        seedbed.evaluate(file)
+    moved = shutil.copytree(colours / "train", tmp_path / "moved")
+    (expected,), (scores,) = run.evaluate(), seedbed.evaluate(file, data=moved)
+    assert (scores, scores["examples"], scores["overlap"]) == (expected, 3, 0)

@@ -24,6 +24,7 @@ class Ensemble(Run):
         tasks = [_classifier_of(run, runs[0]) for run in runs]
         vars(self).update(vars(runs[0]))
         self.members = tuple(runs)
+        self._fingerprints = {}  # The first run's would not speak for the others.
         self._changed_code = sorted({name for run in runs for name in run._changed_code})
         self._become(self.config.replace(task=EnsembleConfig(members=tuple(tasks))))
         arrays = {

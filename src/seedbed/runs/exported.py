@@ -7,11 +7,14 @@ from pathlib import Path
 
 from seedbed.checkpoints.tensor_file import read_tensors
 from seedbed.config.trust import trusting
+from seedbed.data import SourceConfig
+from seedbed.data.membership import Membership
 from seedbed.errors import InputError
 from seedbed.runs.published import LoneWeights
 from seedbed.runs.run import Weights
 from seedbed.training.folder import Step
 from seedbed.training.stored_config import config_for_model
+from seedbed.training.stored_data import recognise_membership
 
 
 class ExportedModel(LoneWeights):
@@ -35,6 +38,13 @@ class ExportedModel(LoneWeights):
         self._read(step, weights)
         with trusting(trust_code):
             self._configure(config_for_model(about["config"], str(file)), overrides)
-        with contextlib.suppress(ValueError, RecursionError):
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            self._fingerprints = dict(json.loads(about.get("training_data", "{}")))
             self._compare_code(json.loads(about.get("code", "{}")))
         self._hold(arrays)
+
+    def _membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        """An export names no paths, but recognises its training data if that is unchanged."""
+        if "records" not in self._fingerprints:
+            return super()._membership(moved_to)
+        return recognise_membership(self._fingerprints, self._stored_config, moved_to)

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -79,6 +79,8 @@ class Run:
     step: int
     weights: Weights
     network: Network
+    _fingerprints: Mapping[str, Any] = {}
+    """Of the whole training split. An export holds these, and no hash of a single example."""
     _recorded_code: Any = None
     _changed_code: Sequence[str] = ()
 
@@ -249,6 +251,8 @@ class Run:
         """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
         about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
         about["config"] = shareable_config(self.config)
+        if self._fingerprints:
+            about["training_data"] = self._fingerprints
         if self._recorded_code:
             about["code"] = self._recorded_code
         return export(self._served, target, format, about)
@@ -277,7 +281,9 @@ class Run:
             )
         self.step = checkpoint.step
         self.weights = self._wanted_weights or ("ema" if has_average else "raw")
-        self._compare_code(checkpoint.notes.get("code"))
+        notes = checkpoint.notes
+        self._fingerprints = {key: notes[key] for key in ("records", "content") if key in notes}
+        self._compare_code(notes.get("code"))
         self._hold(weights_in(checkpoint.arrays, averaged=self.weights == "ema"))
 
     def _compare_code(self, recorded: Any) -> None:

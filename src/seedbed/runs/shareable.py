@@ -19,8 +19,6 @@ def shareable_config(config: Experiment) -> str:
         if any(_locations(data[split])):
             data[split] = None
     data["extra"] = {name: x for name, x in data["extra"].items() if not any(_locations(x))}
-    if data["train"] is None:
-        data["holdout"] = 0.0
     tree["callbacks"], tree["init"]["weights"] = [], None
 
     # Only the user's own types have paths in a task, and they may need them to build the model.

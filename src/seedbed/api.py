@@ -198,11 +198,10 @@ def train_here(
     """`train`, as this process's part of it."""
     folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
     with trusting(trust_code):
-        experiment, splits = resolve(
-            config, overrides, data, fake_data, Continued.find(folder, origin)
-        )
+        continued = Continued.find(folder, origin)
+        experiment, splits = resolve(config, overrides, data, fake_data, continued)
         refuse_masked_credentials(experiment.to_tree())
-        experiment = fill_in_from_data(experiment, splits)
+        experiment = fill_in_from_data(experiment, splits, continued.config if continued else None)
         if rescale:
             experiment = rescaled(as_written(config), experiment, overrides)
     remember_user_modules(experiment)

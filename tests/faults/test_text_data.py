@@ -313,3 +313,10 @@ def test_a_class_of_pictures_called_train_is_no_split(tmp_path):
 def test_the_quick_recipe_keeps_its_best_checkpoint(tmp_path):
     experiment, _ = resolve("quick_reformer", [], write(tmp_path, {"a.txt": lines(50)}))
     assert (experiment.checkpoint.best, experiment.eval.every) == ("bits_per_token", "10%")
+
+
+def test_numbered_arrays_with_one_missing_are_refused(tmp_path):
+    for n in (0, 2):
+        np.save(tmp_path / f"ids-0000{n}-of-00003.npy", np.arange(9) + n)
+    with pytest.raises(DataError, match="shards"):
+        resolve("quick_reformer", [], tmp_path)

@@ -11,6 +11,7 @@ from seedbed.config import setting
 from seedbed.data import findings
 from seedbed.data.listing import files_matching
 from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.shards import require_all_shards
 from seedbed.data.sequences.documents import Documents, StoredDocuments
 from seedbed.data.source import PathOrUrl, Record, SourceConfig
 from seedbed.errors import DataError
@@ -22,7 +23,9 @@ class TokenArrays(SourceConfig):
     )
 
     def open(self) -> Documents:
-        return Arrays(files_matching(self.files, ".npy files"))
+        paths = files_matching(self.files, ".npy files")
+        require_all_shards(self.files, paths)
+        return Arrays(paths)
 
 
 class Arrays(StoredDocuments):

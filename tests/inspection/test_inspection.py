@@ -252,7 +252,7 @@ def test_a_table_gives_every_bad_cell_and_the_rows_that_leak(tmp_path):
 def test_text_and_arrays_show_decoded_samples(tmp_path):
     for name in ("train/a.txt", "val/b.txt"):
         write(tmp_path / "book" / name, "Once upon a tîme")
-    (tmp_path / "book/train/wide.txt").write_text("x", "utf-16")
+    (tmp_path / "book/train/wide.txt").write_bytes("x".encode("utf-16")[:-1])
     report = seedbed.inspect_data(tmp_path / "book", "task.tokens.length=8")
     assert (report.kind, report.recipe) == ("text", "quick_reformer")
     assert report.splits["train"].totals == {"tokens": 17, "windows": 3}

@@ -93,7 +93,7 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
                 is_done[indices] = [digest is not None for digest in digests]
         finally:  # An interrupted first pass keeps its work.
             _add_to_cache(cache, known, entries[pending[(is_done & is_cacheable)[pending]]])
-    for index in np.flatnonzero(~is_done):
+    for index in np.flatnonzero(~is_done).tolist():
         entries["digest"][index] = digest_of(os.fsencode(os.path.basename(paths[index])))
     return np.ascontiguousarray(entries["digest"])
 

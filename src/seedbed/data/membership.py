@@ -62,7 +62,7 @@ class Membership:
             about = json.loads(members.pop("about.json"))
             is_too_new = about.pop("version") > _VERSION
             if not is_too_new:
-                return cls(**{k: np.frombuffer(x, "<u8") for k, x in members.items()}, **about)
+                return cls(**about | {k: np.frombuffer(x, "<u8") for k, x in members.items()})
         except Exception as error:  # zipfile raises many types for damaged headers.
             raise ValueError("is damaged. Restore it from a copy of the run.") from error
         raise ValueError("was written by a newer Seedbed. Upgrade.")

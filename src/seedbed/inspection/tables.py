@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seedbed.data import Source
+from seedbed.data.digests import mixed
 from seedbed.data.findings import Finding
-from seedbed.data.tables.order import mixed
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Schema
 from seedbed.errors import some_of

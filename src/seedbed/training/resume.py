@@ -155,7 +155,8 @@ def _changes(old: Experiment, job: Job, checkpoint: Checkpoint) -> tuple[list[st
     free = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
     is_same_data = job.has_data_of(checkpoint.notes)
     is_content_known = bool(checkpoint.notes.get("content"))
-    weighty, harmless = [], []
+    weighty: list[str] = []
+    harmless: list[str] = []
     for change in differences(old, new):
         is_another_route = change.is_under("data.train.skip_binary") or (
             _is_a_move(change) and (is_content_known or _names_a_folder_for_its_files(change))

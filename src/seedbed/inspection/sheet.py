@@ -51,7 +51,7 @@ def has_sheet_layout(picture: Image.Image) -> bool:
     if picture.mode != "RGB":
         return False
     is_white = np.asarray(picture.convert("L")) > 235  # JPEG leaves the gaps a little uneven.
-    white_rows, white_columns = is_white.all(axis=1), is_white.all(axis=0)
+    white_rows, white_columns = is_white.min(axis=1), is_white.min(axis=0)
     for width, height in itertools.product(_cell_sizes(white_columns), _cell_sizes(white_rows)):
         frame_height, columns = height - _CAPTION_HEIGHT, picture.width // (width + _GAP)
         has_usual_size = frame_height > 0 and any(

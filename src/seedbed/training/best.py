@@ -22,6 +22,10 @@ class Best:
     again. Scores of the test split do not enter it.
     """
 
+    step: int | None
+    score: float
+    _evaluations_since: int
+
     def __init__(self, experiment: Experiment) -> None:
         config, sets = experiment.checkpoint, experiment.eval_sets()
         if not sets:
@@ -97,7 +101,7 @@ class Best:
         return 1 if self.direction == "highest" else -1
 
     def _start_contest(self) -> None:
-        self.step: int | None = None
+        self.step = None
         self.score = math.nan
         self._scores: dict[int, float] = {}
         self._evaluations_since = 0

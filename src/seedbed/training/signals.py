@@ -20,9 +20,8 @@ def stop_requests() -> Iterator[list[str]]:
 
     can_handle = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in _NAMES if can_handle and hasattr(signal, name)]
-    hang_up = getattr(signal, "SIGHUP", None)
-    if hang_up in numbers and signal.getsignal(hang_up) == signal.SIG_IGN:
-        numbers.remove(hang_up)  # As under nohup: the run is meant to outlive its terminal.
+    if numbers and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        numbers.remove(signal.SIGHUP)  # As under nohup: the run is meant to outlive its terminal.
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -184,7 +184,7 @@ def test_a_backbone_is_fine_tuned_and_exported_weights_load_again(
     assert "Left at random: head/bias, head/kernel" in caplog.text
     kernel = loaded_model(resnet10(checkpoint)).backbone.stem.conv1.kernel[...]
     np.testing.assert_array_equal(run.model.backbone.stem.conv1.kernel[...], kernel)
-    again = train("again", f"init.weights={run.export(tmp_path / 'w')}", "seed=1")
+    again = train("again", f"init.weights={run.export(tmp_path / 'w.safetensors')}", "seed=1")
     np.testing.assert_array_equal(again.model.head.kernel[...], run.model.head.kernel[...])
 
 

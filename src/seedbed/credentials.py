@@ -58,7 +58,11 @@ def redact_tree(tree: Any, key: str = "", in_task: bool = False, in_user_type: b
             for name, value in tree.items()
         }
     if isinstance(tree, list):
-        return [redact_tree(value, "", in_task, in_user_type) for value in tree]
+        # A task's lists hold classes and categories. Masking a URL there would change the model.
+        return [
+            x if in_task and type(x) is str else redact_tree(x, "", in_task, in_user_type)
+            for x in tree
+        ]
     if not isinstance(tree, str):
         return tree
     is_named = in_user_type and bool(tree) and _is_secret_name(key, in_task)

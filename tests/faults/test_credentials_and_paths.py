@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pydantic
 import pytest
+import yaml
 from support import TINY
 
 import seedbed
@@ -70,6 +71,14 @@ def files_with(text, folder):
 def test_show_masks_the_credentials_in_a_url(url, shown):
     text = seedbed.show("digits", f"callbacks=[{{type: mlflow, tracking_uri: '{url}'}}]")
     assert f"tracking_uri: {shown}\n" in text
+
+
+def test_names_from_the_data_are_not_masked():
+    classes = ["https://shop/item?key=1", "https://shop/item?key=2"]
+    assert (
+        yaml.safe_load(seedbed.show("digits", f"task.classes={classes}"))["task"]["classes"]
+        == classes
+    )
 
 
 def test_a_run_stores_and_shows_no_credential(train, tmp_path, caplog):

@@ -3,10 +3,12 @@
 import datetime
 import importlib
 import json
+import linecache
 import os
 import shutil
 import sys
 import time
+import types
 
 import numpy as np
 import pytest
@@ -317,6 +319,22 @@ def test_a_change_to_the_users_code_is_noticed(edit, train, caplog, files):
     edit()
     with pytest.raises(InputError, match="its source code has changed"):
         train("task=lab:Shifted")  # It is finished, but not as this code.
+
+
+def test_a_change_in_a_notebook_cell_is_noticed(train, monkeypatch):
+    notebook = types.ModuleType("notebook")  # Like a kernel's `__main__`, it has no file.
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+
+    def run_cell(name, text):
+        monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+        exec(compile(text, name, "exec"), vars(notebook))
+
+    run_cell("<cell 1>", TASK.replace("from lab_parts import offset", ""))
+    run_cell("<cell 2>", "def offset():\n    return 0\n")
+    train("task=notebook:Shifted", stop_at=6)
+    run_cell("<cell 3>", "def offset():\n    return 2\n")
+    with pytest.raises(InputError, match="notebook:Shifted: its source code has changed"):
+        train("task=notebook:Shifted")
 
 
 def test_comments_and_unrelated_definitions_are_no_change(edit, train):

@@ -112,7 +112,7 @@ def test_only_classifiers_of_the_same_classes_form_an_ensemble(trained, train):
 def test_the_flags_work_together(trained, other, noisy, colours):
     flags = ("--with", other.path, "--data", noisy, "--split", "test", "--ood", colours / "val")
     result = run_cli("eval", trained.path, *flags, "--calibrate")
-    for word in ("temperature", "ood_auroc", "aurc", "coverage", "max_logit"):
+    for word in ("temperature", "ood_auroc", "aurc", "coverage", "entropy"):
         assert word in result.stdout, result.stderr
     flags = ("--with", other.path, "--temperature", "99", "--json")
     result = run_cli("predict", trained.path, colours / "test/red/0.png", *flags)

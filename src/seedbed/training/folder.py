@@ -175,6 +175,7 @@ class RunFolder:
             return
         files = [self.config_file, self.metrics_file, self._status_file, self._environment_file]
         files += [self._recoveries_file, self.path / TENSORBOARD, store.folder]
+        files.append(self.path / "kept.json")
         # A new run may be killed after writing this zip archive, and before its first status.
         hashes = self.path / "examples.hashes"
         if hashes.is_file() and not read_bytes(hashes).startswith(b"PK"):

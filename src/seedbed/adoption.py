@@ -203,7 +203,7 @@ class _Adoption:
             if self._put(key, value) and old is not ABSENT:
                 changes += _changes(f"task.{key}", old, value)
         if changes := [each for each in changes if not self._is_undone(each)]:
-            logger.info("From the weights: %s", redact(some_of(changes, 12, " ")))
+            logger.info("From the weights: %s", redact(some_of(changes, 60, " ")))
 
     def _is_undone(self, change: str) -> bool:
         return self.is_overridden(".".join(key_of(change)))

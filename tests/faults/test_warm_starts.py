@@ -301,6 +301,12 @@ def test_a_classifier_gives_a_detector_its_backbone(recipe, trained, tmp_path):
     assert started.loaded.keys() == {x for x in started.weights if x.startswith("backbone/")}
 
 
+def test_a_model_without_a_backbone_cannot_load_only_that(tmp_path):
+    source = Model("quick_reformer", *TINY_REFORMER).save(tmp_path / "run")
+    with pytest.raises(InputError, match=r"has no backbone\. Set init\.part=all"):
+        Model("quick_reformer", source.override, "init.part=backbone")
+
+
 def test_weights_for_an_unrelated_task_are_refused(trained):
     with pytest.raises(InputError, match="is a classification model, which has nothing in common"):
         Model("quick_dlrm", f"init.weights={trained.path}")

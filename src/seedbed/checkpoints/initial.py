@@ -99,6 +99,8 @@ class InitConfig(Config):
         prefixes = self._prefixes(weights, shapes, transfer)
         found = {path: x for path, x in weights.arrays.items() if path.startswith(prefixes)}
         wanted = {path: x.shape for path, x in shapes.items() if path.startswith(prefixes)}
+        if not wanted and self.part == "backbone":
+            raise InputError(f"{self.weights}: the model has no backbone. Set init.part=all.")
         if weights.is_partial:
             wanted = {path: shape for path, shape in wanted.items() if path in found}
         matched = match(found, transfer.source_axes, transfer.axes, wanted, transfer.fresh)

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 import safetensors
+import yaml
 from support import TESTS, TINY, logged, run_cli, start_cli
 
 import seedbed
@@ -79,7 +80,8 @@ def test_export(averaged, tmp_path, weights):
             {name: file.get_tensor(name) for name in list(file.keys())}, expected
         )
         assert json.loads(file.metadata()["labels"]) == ["blue", "green", "red"]
-        assert file.metadata()["config"] == (averaged.path / "config.yaml").read_text()
+        config = yaml.safe_load(file.metadata()["config"])
+        assert (config["task"], config["data"]["train"]) == (averaged.config.task.to_tree(), None)
     with pytest.raises(InputError, match="is a folder"):
         averaged.export(tmp_path)
 

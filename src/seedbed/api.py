@@ -197,6 +197,8 @@ def train_here(
 ) -> None:
     """`train`, as this process's part of it."""
     folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
+    hosts = join()  # Before reading a checkpoint starts JAX's backend.
+    folder.check_access()
     with trusting(trust_code):
         continued = Continued.find(folder, origin)
         experiment, splits = resolve(config, overrides, data, fake_data, continued)
@@ -205,7 +207,6 @@ def train_here(
         if rescale:
             experiment = rescaled(as_written(config), experiment, overrides)
     remember_user_modules(experiment)
-    hosts = join()
     if fit:
         stored = folder.read_config() if folder.checkpoints.steps() else None
         experiment = fitted(experiment, Layout(experiment.mesh, hosts), stored)

@@ -50,17 +50,9 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            try:
+            with self._explaining_failures():
                 self._refuse_a_foreign_folder()
                 is_ours = self._acquire(stack)
-            except Exception as error:
-                if isinstance(error, InputError) or not explained(error):
-                    raise
-                raise InputError(
-                    f"{self.path}: cannot be used as a run folder: "
-                    f"{getattr(error, 'strerror', None) or error}. Choose another --out, or check "
-                    "its permissions."
-                ) from error
             if not is_ours:
                 status = self.read_status()
                 owner = f" (process {status['pid']} on {status['host']})" if "pid" in status else ""
@@ -70,6 +62,11 @@ class RunFolder:
                 )
             self._protect_a_run_without_checkpoints()
             yield
+
+    def check_access(self) -> None:
+        """Refuses a folder that cannot even be listed, such as one in a missing bucket."""
+        with self._explaining_failures():
+            self.checkpoints.steps()
 
     def check_lock(self) -> None:
         """A lease, unlike a lock on a disk, can be lost while its holder is stalled."""
@@ -153,6 +150,19 @@ class RunFolder:
         if best.step is None:
             raise InputError(f"{self.path}: none of its checkpoints has been evaluated yet.")
         return best.step
+
+    @contextlib.contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, InputError) or not explained(error):
+                raise
+            raise InputError(
+                f"{self.path}: cannot be used as a run folder: "
+                f"{getattr(error, 'strerror', None) or error}. Choose another --out, or check "
+                "its permissions."
+            ) from error
 
     def _acquire(self, stack: contextlib.ExitStack) -> bool:
         if not isinstance(self._lock_file, Path):

@@ -25,8 +25,8 @@ from seedbed.data.records.tfrecord import TfRecordFile
 from seedbed.errors import ConfigError, DataError, UnreadableRecordError
 
 
-def picture(name):
-    Image.new("RGB", (8, 8), COLOURS[name]).save(buffer := io.BytesIO(), "PNG")
+def picture(name, size=8):
+    Image.new("RGB", (size, size), COLOURS[name]).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
 
 
@@ -291,7 +291,9 @@ def test_a_missing_data_set_is_named_with_where_it_was_sought(tmp_path, monkeypa
 
 def test_several_labels_a_record_are_learnt(tmp_path, colours):
     ids = {"blue": [0], "green": [1, 2], "red": [0, 2]}
-    records = [example({"image": [picture(name)], "label": ids[name]}) for name in ids] * 8
+    # Copies are held out together, so each picture has a size of its own.
+    sizes = range(8, 16)
+    records = [example({"image": [picture(x, n)], "label": ids[x]}) for n in sizes for x in ids]
     (tmp_path / "records").write_bytes(framed(records))
     options = {"data": tmp_path / "records", "out": tmp_path / "run"}
     with pytest.raises(DataError, match=r"has a list of labels\. Set task\.multi_label"):

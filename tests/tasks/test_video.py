@@ -74,7 +74,7 @@ def clips(tmp_path_factory):
 
 
 def test_broken_videos_are_named_skipped_and_counted(clips, tmp_path, caplog):
-    settings = ("data.max_unreadable=0.5", "data.holdout=0")
+    settings = ("data.max_unreadable=0.5", "data.holdout=0", "checkpoint.best=null")
     arguments = (experiment_with(), *settings)
     whole = seedbed.train(*arguments, data=clips, out=tmp_path / "whole")
     assert "broken.mp4 is damaged, or no video" in caplog.text

@@ -61,7 +61,7 @@ def test_a_run_trains_resumes_branches_and_exports(url, tmp_path):
     assert saved_bytes(branch) == saved_bytes(whole)
     assert (
         run.export(f"{url}/w.safetensors").stat().st_size
-        == run.export(tmp_path / "w").stat().st_size
+        == run.export(tmp_path / "w.safetensors").stat().st_size
     )
 
 

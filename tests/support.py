@@ -26,6 +26,7 @@ from seedbed.training.step import Learner, Turn
 TESTS = Path(__file__).parent
 DOCS = TESTS.parent / "docs"
 HUB = TESTS / "parity" / "reference" / "hub"
+_CHILD_PATH = os.pathsep.join([str(TESTS), str(Path(seedbed.__file__).parents[1])])
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 TINY = (
@@ -142,7 +143,7 @@ def saved_bytes(run):
 
 
 def start_cli(*arguments, **options):
-    environment = os.environ | {"PYTHONPATH": str(TESTS)} | options.pop("env", {})
+    environment = os.environ | {"PYTHONPATH": _CHILD_PATH} | options.pop("env", {})
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     command = [sys.executable, "-m", "seedbed", *map(str, arguments)]
     return subprocess.Popen(command, env=environment, text=True, **options)
@@ -161,7 +162,7 @@ def train_on_devices(count, runs):
         "import json, sys, seedbed\n"
         "for *arguments, options in json.load(sys.stdin): seedbed.train(*arguments, **options)"
     )
-    environment = os.environ | {"PYTHONPATH": str(TESTS), "JAX_NUM_CPU_DEVICES": str(count)}
+    environment = os.environ | {"PYTHONPATH": _CHILD_PATH, "JAX_NUM_CPU_DEVICES": str(count)}
     request = json.dumps(runs, default=str)
     subprocess.run(
         [sys.executable, "-c", script], input=request, env=environment, text=True, check=True

@@ -29,7 +29,10 @@ class Best:
     def __init__(self, experiment: Experiment) -> None:
         config, sets = experiment.checkpoint, experiment.eval_sets()
         if not sets:
-            raise ConfigError("checkpoint.best needs an evaluation set. Set data.validation.")
+            raise ConfigError(
+                "checkpoint.best needs an evaluation set. Set data.validation or data.holdout, or "
+                "set checkpoint.best=null."
+            )
         named, _, self.score_name = (config.best or "").rpartition("/")
         preference = {"validation": 0, "test": 2, "train": 3}
         self.set_name = named or min(sets, key=lambda name: preference.get(sets[name].split, 1))

@@ -76,6 +76,7 @@ data:
     split: test
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -150,7 +151,7 @@ checkpoint:
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

@@ -7,7 +7,8 @@ task:
     numeric: []
     categorical: []
     ignored: []
-    time: null
+    time: auto
+    formats: {}
     prepared: null
   numeric_inputs: 13
   table_rows: [39884406, 39043, 17289, 7420, 20263, 3, 7120, 1543, 63, 38532951, 2953546, 403346, 10,
@@ -43,6 +44,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null

@@ -7,7 +7,8 @@ task:
     numeric: []
     categorical: []
     ignored: []
-    time: null
+    time: auto
+    formats: {}
     prepared: null
   numeric_inputs: null
   table_rows: null
@@ -46,6 +47,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -122,7 +124,7 @@ recovery:
   loss_bound: null
   bound_from: 0
 eval:
-  every: 25%
+  every: 10%
   batch_size: 4096
   precision: null
   max_examples: null
@@ -133,11 +135,11 @@ checkpoint:
   keep_last: 2
   keep_every: null
   keep_steps: []
-  best: null
+  best: auc
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

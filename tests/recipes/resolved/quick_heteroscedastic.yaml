@@ -103,6 +103,7 @@ data:
     split: test
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -166,7 +167,7 @@ recovery:
   loss_bound: null
   bound_from: 0
 eval:
-  every: 20%
+  every: 10%
   batch_size: null
   precision: null
   max_examples: null
@@ -177,11 +178,11 @@ checkpoint:
   keep_last: 2
   keep_every: null
   keep_steps: []
-  best: null
+  best: top1
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

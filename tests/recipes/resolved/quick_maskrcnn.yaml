@@ -35,12 +35,15 @@ task:
     interpolation: area
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
-  max_objects: 50
+  max_objects: null
+  excess_objects: refuse
   detections:
     min_score: 0.05
     candidates: 5000
     iou: 0.5
-    count: 50
+    count: null
+    fitted_count: null
+  ap_min_score: 0.05
   augment:
     scale: [0.8, 1.25]
     flip: false
@@ -74,11 +77,11 @@ task:
       iou: 0.7
       count: 100
     eval_proposals:
-      candidates: 200
+      candidates: null
       min_score: 0.0
       min_size: 0.0
       iou: 0.7
-      count: 100
+      count: null
     huber_delta: 0.1111111111111111
     score_weight: 1.0
     box_weight: 1.0
@@ -131,6 +134,7 @@ data:
     split: test
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -192,10 +196,10 @@ recovery:
   loss_bound: null
   bound_from: 0
 eval:
-  every: 50%
+  every: 10%
   batch_size: null
   precision: null
-  max_examples: null
+  max_examples: 250
   sets: null
 checkpoint:
   every: 10%
@@ -203,11 +207,11 @@ checkpoint:
   keep_last: 2
   keep_every: null
   keep_steps: []
-  best: null
+  best: ap
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

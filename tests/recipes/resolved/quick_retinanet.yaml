@@ -35,12 +35,15 @@ task:
     interpolation: area
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
-  max_objects: 50
+  max_objects: null
+  excess_objects: refuse
   detections:
     min_score: 0.05
-    candidates: 500
+    candidates: 5000
     iou: 0.5
-    count: 100
+    count: null
+    fitted_count: null
+  ap_min_score: 0.05
   augment:
     scale: [0.8, 1.25]
     flip: false
@@ -88,6 +91,7 @@ data:
     split: test
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -149,10 +153,10 @@ recovery:
   loss_bound: null
   bound_from: 0
 eval:
-  every: 50%
+  every: 10%
   batch_size: null
   precision: null
-  max_examples: null
+  max_examples: 250
   sets: null
 checkpoint:
   every: 10%
@@ -160,11 +164,11 @@ checkpoint:
   keep_last: 2
   keep_every: null
   keep_steps: []
-  best: null
+  best: ap
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

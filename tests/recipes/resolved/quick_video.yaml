@@ -88,6 +88,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -147,7 +148,7 @@ recovery:
   loss_bound: null
   bound_from: 0
 eval:
-  every: 25%
+  every: 10%
   batch_size: null
   precision: null
   max_examples: null
@@ -158,11 +159,11 @@ checkpoint:
   keep_last: 2
   keep_every: null
   keep_steps: []
-  best: null
+  best: top1
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

@@ -65,6 +65,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: null
   max_unreadable: 0.1
   workers: null
@@ -136,7 +137,7 @@ checkpoint:
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

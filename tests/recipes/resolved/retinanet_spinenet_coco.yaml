@@ -28,11 +28,14 @@ task:
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
   max_objects: 100
+  excess_objects: refuse
   detections:
     min_score: 0.05
     candidates: 5000
     iou: 0.5
     count: 100
+    fitted_count: null
+  ap_min_score: 0.05
   augment:
     scale: [0.5, 2.0]
     flip: true
@@ -85,6 +88,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: 118287
   max_unreadable: 0.1
   workers: null

@@ -92,6 +92,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: 215570
   max_unreadable: 0.1
   workers: null

@@ -97,6 +97,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: 1281167
   max_unreadable: 0.1
   workers: null
@@ -169,7 +170,7 @@ checkpoint:
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

@@ -91,6 +91,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: 14094722
   max_unreadable: 0.1
   workers: null
@@ -166,7 +167,7 @@ checkpoint:
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

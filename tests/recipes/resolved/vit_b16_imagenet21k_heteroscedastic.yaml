@@ -102,6 +102,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: 14094722
   max_unreadable: 0.1
   workers: null
@@ -177,7 +178,7 @@ checkpoint:
   best_is: null
   patience: null
 log:
-  every: 50
+  every: null
   tensorboard: true
 callbacks: []
 profile:

@@ -27,11 +27,14 @@ task:
     mean: [0.0, 0.0, 0.0]
     std: [1.0, 1.0, 1.0]
   max_objects: 200
+  excess_objects: refuse
   detections:
     min_score: 0.45
     candidates: 5000
     iou: 0.45
     count: 200
+    fitted_count: null
+  ap_min_score: 0.001
   letterbox: true
   augment:
     flip: true
@@ -41,6 +44,7 @@ task:
     random_pad: false
     mosaic: null
     least_visible: 0.1
+    drop_thin: true
     box_noise: 0.005
     hue: 0.3
     saturation: 1.25
@@ -103,6 +107,7 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  group_by: null
   train_examples: 118287
   max_unreadable: 0.1
   workers: null

@@ -80,7 +80,9 @@ class YoloWarmStart(DetectorWarmStart):
         if not task.get("classes") or "anchors_per_level" not in task:
             return {}
         outputs = _outputs(task, range(len(task["classes"])), len(task["classes"]))
-        blocks = _for_each_anchor([Block(("box",), 5, "box outputs"), *outputs], task["anchors_per_level"])
+        blocks = _for_each_anchor(
+            [Block(("box",), 5, "box outputs"), *outputs], task["anchors_per_level"]
+        )
         low, high = task["levels"]
         axes: dict[str, dict[int, Axis]] = {}
         for level in range(low, high + 1):

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 from seedbed.training.job import fill_in_from_data
 
 CLASSES = 1000

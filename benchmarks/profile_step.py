@@ -15,7 +15,7 @@ from pathlib import Path
 
 import jax
 from speed.cases import CASES
-from speed.with_seedbed import learner_for, stepper
+from speed.with_seedbed import train_step_for, stepper
 
 from seedbed.training.dispatch import CompiledStep
 
@@ -55,9 +55,9 @@ def main() -> None:
     parser.add_argument("--top", type=int, default=10, help="how many operations to list")
     options = parser.parse_args()
 
-    learner = learner_for(**CASES[options.name].shapes[options.shape])
-    compiled = CompiledStep(learner)
-    take, times = stepper(learner, compiled), []
+    train_step = train_step_for(**CASES[options.name].shapes[options.shape])
+    compiled = CompiledStep(train_step)
+    take, times = stepper(train_step, compiled), []
     for _ in range(2 + STEPS):
         started = time.perf_counter()
         take()

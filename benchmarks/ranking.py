@@ -22,11 +22,11 @@ import seedbed
 from seedbed.data.loader import Loader, mark_rows
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
-from seedbed.resolve import load_config, resolve
+from seedbed.resolve.experiment import load_config, resolve
 from seedbed.seeding import key_data
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.job import fill_in_from_data
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 BATCH = 4096
 
@@ -34,15 +34,15 @@ BATCH = 4096
 def stepper(rows: int, *overrides: str):
     sizes = (f"task.table_rows={[rows // 26] * 26}", f"train.batch_size={BATCH}")
     experiment = load_config("dlrm_criteo_small", [*sizes, *overrides])
-    learner, rng = Learner(experiment, Layout(experiment.mesh)), np.random.default_rng(0)
-    state, step = learner.initial_state(0), CompiledStep(learner)
+    train_step, rng = TrainStep(experiment, Layout(experiment.mesh)), np.random.default_rng(0)
+    state, step = train_step.initial_state(0), CompiledStep(train_step)
 
     def seconds() -> float:
         nonlocal state
-        batch = learner.task.fake_batch(rng, BATCH)  # Uniform ids: the fewest cache hits.
+        batch = train_step.task.fake_batch(rng, BATCH)  # Uniform ids: the fewest cache hits.
         batch = mark_rows(batch, np.arange(BATCH), np.ones(BATCH, bool))
         started = time.perf_counter()
-        state, _ = step(state, [batch], key_data(0, ""), [Turn(0, 1e-3, embedding_rate=0.1)])
+        state, _ = step(state, [batch], key_data(0, ""), [StepInputs(0, 1e-3, embedding_rate=0.1)])
         return time.perf_counter() - started
 
     return seconds

@@ -19,10 +19,10 @@ import seedbed
 from seedbed.data import Source, SourceConfig
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.seeding import generator, key_data
 from seedbed.training.dispatch import CompiledStep
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 WORD, SYMBOLS = 63, 32
 
@@ -48,13 +48,13 @@ def seed(config: str, *overrides: str) -> None:
     report(losses=losses, seconds=round(times[-1] - times[-2], 1), peak_gib=round(peak, 2))
 
 
-def learner_for(length: int, *overrides: str) -> Learner:
+def train_step_for(length: int, *overrides: str) -> TrainStep:
     """The ImageNet64 recipe at a quarter of its width, with buckets that follow the length."""
     narrow = ("width=256", "mlp_width=1024", "heads=2", "attention.0.buckets=null")
     settings = [f"task.model.{each}" for each in (*narrow, "positions={type: axial}")]
     settings += [f"task.tokens={{type: ids, length: {length}}}", "train.batch_size=1"]
     experiment = load_config("reformer_imagenet64", [*settings, *overrides])
-    return Learner(experiment, Layout(experiment.mesh))
+    return TrainStep(experiment, Layout(experiment.mesh))
 
 
 def depth() -> None:
@@ -62,7 +62,7 @@ def depth() -> None:
     for reversible in ("true", "false"):
         for layers in (2, 4, 8, 12):
             model = (f"task.model.depth={layers}", f"task.model.reversible={reversible}")
-            learners = (learner_for(12_288, *model, f"train.batch_size={n}") for n in (2, 3))
+            learners = (train_step_for(12_288, *model, f"train.batch_size={n}") for n in (2, 3))
             two, three = (CompiledStep(x, will_run=False).memory()["scratch"] for x in learners)
             megabytes = {"a_sequence": round((three - two) / 1e6), "of_two": round(two / 1e6)}
             report(reversible=reversible, layers=layers, **megabytes)
@@ -70,13 +70,13 @@ def depth() -> None:
 
 def length() -> None:
     def timer(tokens: int):
-        learner = learner_for(tokens)
-        state, step = learner.initial_state(0), CompiledStep(learner)
-        batch = {k: x[None] for k, x in learner.task.fake_example(generator(0, "")).items()}
+        train_step = train_step_for(tokens)
+        state, step = train_step.initial_state(0), CompiledStep(train_step)
+        batch = {k: x[None] for k, x in train_step.task.fake_example(generator(0, "")).items()}
         batch |= {"id": np.zeros(1, np.uint32), "valid": np.ones(1, bool)}
         while True:
             started = time.perf_counter()
-            state, _ = step(state, [batch], key_data(0, ""), [Turn(0, 1e-4)])
+            state, _ = step(state, [batch], key_data(0, ""), [StepInputs(0, 1e-4)])
             yield time.perf_counter() - started
 
     short, long = timer(1280), timer(12_800)

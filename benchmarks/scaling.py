@@ -28,9 +28,9 @@ from seedbed.checkpoints import open_store
 from seedbed.data.records.image_records import ImageRecords
 from seedbed.devices.mesh import Layout
 from seedbed.protos import checksum
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.training.loop import StepReport
-from seedbed.training.step import Learner
+from seedbed.training.step import TrainStep
 
 
 def sharding(folder: Path) -> dict:
@@ -40,7 +40,7 @@ def sharding(folder: Path) -> dict:
     megabytes = {}
     for mesh in ("{}", "{fully_sharded: true}", "{model: 2, fully_sharded: true}", "{model: 4}"):
         experiment = load_config("resnet50_imagenet", [f"mesh={mesh}"])
-        state = Learner(experiment, Layout(experiment.mesh)).initial_state(0)
+        state = TrainStep(experiment, Layout(experiment.mesh)).initial_state(0)
         held: collections.Counter = collections.Counter()
         for array in jax.tree.leaves((state.params, state.optimizer)):
             for shard in array.addressable_shards:

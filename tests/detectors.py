@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 _RECIPES = "seedbed.recipes.detection"  # By their names, they would download weights for --data.
 _TINY = (

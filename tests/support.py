@@ -21,7 +21,7 @@ from seedbed.nn import Blueprint
 from seedbed.seeding import key_data
 from seedbed.storage import locate
 from seedbed.training.dispatch import CompiledStep
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 TESTS = Path(__file__).parent
 DOCS = TESTS.parent / "docs"
@@ -55,14 +55,14 @@ def write_class_folders(root, count, colours=COLOURS):
 
 def stepping(experiment, **params):
     """A state, with these parameters if any are given, and a function that takes one step."""
-    learner = Learner(experiment, Layout(experiment.mesh))
-    state, compiled = learner.initial_state(experiment.seed), CompiledStep(learner)
+    train_step = TrainStep(experiment, Layout(experiment.mesh))
+    state, compiled = train_step.initial_state(experiment.seed), CompiledStep(train_step)
     state = state._replace(params=state.params | {k: np.float32(x) for k, x in params.items()})
 
     def step(state, batch, rate, number=0, ema_decay=0, embedding_rate=None):
         size = experiment.train.batch_size
         batch = {"valid": np.ones(size, bool), "id": np.arange(size)} | batch
-        turn = Turn(number, rate, ema_decay, embedding_rate=embedding_rate or rate)
+        turn = StepInputs(number, rate, ema_decay, embedding_rate=embedding_rate or rate)
         state, (measured,) = compiled(state, [batch], key_data(0, ""), [turn])
         return state, measured
 

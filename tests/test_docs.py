@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from support import COLOURS, DOCS, HUB, run_cli, status, write_class_folders
 
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 
 def block(page, language, number=0):

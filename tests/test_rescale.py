@@ -6,8 +6,8 @@ from seedbed.config import Clock
 from seedbed.config.duration import scaled
 from seedbed.config.inspection import differences
 from seedbed.config.validation import overridden
-from seedbed.rescale import rescaled
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
+from seedbed.resolve.rescale import rescaled
 
 IN_EPOCHS = load_config("resnet50_imagenet")
 IN_STEPS = overridden(

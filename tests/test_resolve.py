@@ -4,7 +4,7 @@ import pytest
 from support import write_class_folders
 
 from seedbed.errors import DataError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 
 
 def test_training_evaluates_on_validation_and_else_on_test(colours, tmp_path):

@@ -10,11 +10,11 @@ import seedbed
 from seedbed.data.loader import Loader, mark_rows
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
-from seedbed.resolve import load_config, resolve
+from seedbed.resolve.experiment import load_config, resolve
 from seedbed.seeding import key_data
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.job import fill_in_from_data
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 _AS_GARDEN = ("task.backbone.padding=same", "task.backbone.shortcut=strided", "ema=null")
 _REFORMER = ("width=256", "mlp_width=1024", "depth=2", "heads=4", "positions={type: axial}")
@@ -38,7 +38,7 @@ RECIPES = {
 }
 
 
-def learner_for(model, batch, side=None, frames=None, tokens=None, rows=None):
+def train_step_for(model, batch, side=None, frames=None, tokens=None, rows=None):
     recipe, *settings = RECIPES[model]
     settings += [f"train.batch_size={batch}", "train.precision=float32"]
     settings += [f"task.image.size={side}"] if side else []
@@ -48,29 +48,31 @@ def learner_for(model, batch, side=None, frames=None, tokens=None, rows=None):
     runtime.configure()
     experiment = load_config(recipe, settings)
     experiment = experiment.replace(task=experiment.task.for_fake_data())
-    return Learner(experiment, Layout(experiment.mesh))
+    return TrainStep(experiment, Layout(experiment.mesh))
 
 
-def stepper(learner, compiled):
-    state, rng = learner.initial_state(0), np.random.default_rng(0)
-    task, size = learner.task, learner.config.batch_size
+def stepper(train_step, compiled):
+    state, rng = train_step.initial_state(0), np.random.default_rng(0)
+    task, size = train_step.task, train_step.config.batch_size
     examples = [task.fake_example(rng) for _ in range(size)]
     batch = {name: np.stack([x[name] for x in examples]) for name in examples[0]}
     batch = task.finish_batch(mark_rows(batch, np.arange(size), np.ones(size, bool)), True)
 
     def take():
         nonlocal state
-        state, _ = compiled(state, [batch], key_data(0, ""), [Turn(0, 1e-4, embedding_rate=0.1)])
+        state, _ = compiled(
+            state, [batch], key_data(0, ""), [StepInputs(0, 1e-4, embedding_rate=0.1)]
+        )
         jax.block_until_ready(state)
 
     return take
 
 
 def step(turns, **shape):
-    learner = learner_for(**shape)
-    parameters = sum(x.size for x in learner.trained_shapes.values())
-    compiled = CompiledStep(learner)
-    turns.take(stepper(learner, compiled), parameters=parameters, flops=compiled.flops)
+    train_step = train_step_for(**shape)
+    parameters = sum(x.size for x in train_step.trained_shapes.values())
+    compiled = CompiledStep(train_step)
+    turns.take(stepper(train_step, compiled), parameters=parameters, flops=compiled.flops)
 
 
 def matmul(turns):
@@ -110,6 +112,6 @@ def loop(turns, steps):
 def bare_steps(turns, steps):
     runtime.configure()
     experiment = fill_in_from_data(*resolve("quick_resnet", [], os.environ["BENCH_PHOTOS"]))
-    learner = Learner(experiment, Layout(experiment.mesh))
-    take = stepper(learner, CompiledStep(learner))
+    train_step = TrainStep(experiment, Layout(experiment.mesh))
+    take = stepper(train_step, CompiledStep(train_step))
     turns.take(lambda: [take() for _ in range(steps)])

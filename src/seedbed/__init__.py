@@ -19,10 +19,10 @@ if TYPE_CHECKING:
         train,
         watch,
     )
+    from seedbed.experiment.config import Experiment
     from seedbed.inspection import inspect_data
     from seedbed.reports import report
     from seedbed.runs import Run
-    from seedbed.training.experiment import Experiment
 
 __version__ = "0.1.0"
 __all__ = [

@@ -18,41 +18,38 @@ from pathlib import Path
 from typing import Any
 
 from seedbed import launch
-from seedbed.checkpoints.hub import SCHEME, is_hub_model
+from seedbed.checkpoints.hub import SCHEME
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
-from seedbed.continuation import Continued
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
 from seedbed.devices.mesh import Layout
 from seedbed.errors import DataError, InputError
+from seedbed.experiment.comparison import comparison_message
+from seedbed.experiment.config import Experiment
+from seedbed.experiment.folder import Origin, RunFolder, Step
+from seedbed.experiment.stored_config import refuse_masked_credentials, with_all_types
+from seedbed.export import format_for
 from seedbed.importers.report import ImportReport
 from seedbed.importers.translate import ImportOptions
-from seedbed.rescale import rescaled
-from seedbed.resolve import as_written, foreign_file, in_our_terms, load_config, resolve
-from seedbed.runs.ensemble import Ensemble
-from seedbed.runs.export import format_for
-from seedbed.runs.exported import ExportedModel
-from seedbed.runs.published import PublishedModel
-from seedbed.runs.run import Run, Weights
-from seedbed.runs.sample import check_folder, reported
-from seedbed.runs.uncertainty import Folders
+from seedbed.resolve.continuation import Continued
+from seedbed.resolve.experiment import as_written, foreign_file, in_our_terms, load_config, resolve
+from seedbed.resolve.rescale import rescaled
+from seedbed.runs.run import Folders, Run
+from seedbed.runs.samples import sample_folder, sample_results
+from seedbed.runs.sources import EnsembleSource, Weights, open_source
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.training import check as checking
 from seedbed.training.check import CheckReport
-from seedbed.training.comparison import comparison_message
-from seedbed.training.experiment import Experiment
 from seedbed.training.fit import fitted
-from seedbed.training.folder import Origin, RunFolder, Step
 from seedbed.training.job import Job, fill_in_from_data, refuse_sets_without_a_split
 from seedbed.training.loop import OnStep, Trainer
 from seedbed.training.resume import find_start
 from seedbed.training.signals import stop_requests
-from seedbed.training.stored_config import refuse_masked_credentials, with_all_types
 
 logger = logging.getLogger(__name__)
 
@@ -235,8 +232,9 @@ def load(
     """
     others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
     with trusting(trust_code):
-        runs = [_opened(each, overrides, step, weights) for each in (run, *others)]
-    opened = Ensemble(runs) if others else runs[0]
+        sources = [open_source(each, overrides) for each in (run, *others)]
+    source = EnsembleSource(sources) if others else sources[0]
+    opened = _announced(Run(source, step=step, weights=weights))
     return opened if temperature is None else opened.with_temperature(temperature)
 
 
@@ -323,11 +321,11 @@ def sample(
     Pictures go into the folder `output`, by default RUN/samples. Texts go there if it is given.
     """
     opened = load(run, *overrides, step=step, weights=weights, trust_code=trust_code)
-    check_folder(output, opened.config, opened.path / "samples")
+    folder = sample_folder(opened, output)
     samples = opened.sample(
         prompt, count=count, length=length, temperature=temperature, top_k=top_k, seed=seed
     )
-    return reported(samples, output, opened.path / "samples")
+    return sample_results(samples, folder)
 
 
 def export(
@@ -365,18 +363,6 @@ def _must_launch(processes: int) -> bool:
     return True
 
 
-def _opened(
-    run: str | Location, overrides: Sequence[str], step: Step, weights: Weights | None
-) -> Run:
-    if is_hub_model(str(run)) and not os.path.isfile(os.path.join(str(run), "config.yaml")):
-        logger.info("Using the published weights of %s.", run)
-        return PublishedModel(str(run), overrides, step, weights)
-    if str(run).endswith(".safetensors") and os.path.isfile(str(run)):
-        return _announced(ExportedModel(str(run), overrides, step, weights))
-    return _announced(Run(run, overrides, step, weights))
-
-
 def _announced(run: Run) -> Run:
-    kind = "averaged (ema)" if run.weights == "ema" else "raw"
-    logger.info("Using the %s weights of %s at step %d.", kind, run.path, run.step)
+    logger.info("%s", run.description)
     return run

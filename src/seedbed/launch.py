@@ -18,7 +18,7 @@ from seedbed import errors
 from seedbed.config.imports import fallback_folders
 from seedbed.devices import cluster
 from seedbed.errors import RunError, RunInterruptedError, SeedbedError
-from seedbed.training.folder import RunFolder
+from seedbed.experiment.folder import RunFolder
 from seedbed.training.loop import OnStep, StepReport
 from seedbed.training.signals import stop_requests
 
@@ -34,7 +34,7 @@ def supervise(request: dict[str, Any], count: int, on_step: OnStep | None) -> No
     furthest, fruitless = 0, 0
     with stop_requests() as signals:
         while True:
-            with contextlib.closing(_Crew()) as crew:
+            with contextlib.closing(WorkerGroup()) as crew:
                 crew.start(request, count)
                 death = crew.watch(signals, on_step)
             if death is None:
@@ -53,7 +53,7 @@ def supervise(request: dict[str, Any], count: int, on_step: OnStep | None) -> No
             logger.warning("Restarting all processes from the last checkpoint: %s.", death)
 
 
-class _Crew:
+class WorkerGroup:
     """One attempt. Each worker sends JSON lines down a pipe, and closes it only by exiting."""
 
     def __init__(self) -> None:

@@ -13,14 +13,6 @@ HEADLINES = (
 )
 """The scores by which the tasks are usually judged, in order of preference."""
 
-_SHOWN_SCORE = 0.5
-
-
-def worth_showing(detections: list[Scores], min_score: float | None) -> list[Scores]:
-    """A scorer wants every faint guess, but a person does not."""
-    least = _SHOWN_SCORE if min_score is None else min_score
-    return [each for each in detections if each["score"] >= least]
-
 
 def summary(scores: Scores) -> str:
     """One line with an evaluation's single numbers."""

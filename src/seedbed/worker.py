@@ -16,7 +16,7 @@ from seedbed import api
 from seedbed.config.imports import fallback_folders
 from seedbed.devices.cluster import INDEX
 from seedbed.errors import PeerLostError, RunError, explained
-from seedbed.training.experiment import Experiment
+from seedbed.experiment.config import Experiment
 
 
 class _Reporter(logging.Handler):

@@ -3,7 +3,7 @@ import pytest
 from seedbed import Experiment
 from seedbed.config.inspection import inert_settings
 from seedbed.errors import ConfigError
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 FILE = """\
 task:

@@ -14,7 +14,7 @@ from record_files import example, framed
 from seedbed.data.loader import Loader
 from seedbed.data.sequences.cutting import find_cuts
 from seedbed.errors import DataError, UnreadableRecordError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 from seedbed.training.job import fill_in_from_data
 
 

@@ -12,13 +12,13 @@ from seedbed.errors import ConfigError
 SHARDS = """
 import json, sys
 from seedbed.devices.mesh import Layout
-from seedbed.resolve import load_config
-from seedbed.training.state import named_arrays
-from seedbed.training.step import Learner
+from seedbed.resolve.experiment import load_config
+from seedbed.checkpoints.state import named_arrays
+from seedbed.training.step import TrainStep
 
 for overrides in json.load(sys.stdin):
     experiment = load_config("digits", ["task.num_classes=3", "ema.decay=0.9", *overrides])
-    state = Learner(experiment, Layout(experiment.mesh)).initial_state(0)
+    state = TrainStep(experiment, Layout(experiment.mesh)).initial_state(0)
     arrays = named_arrays(state)
     print(json.dumps({name: x.addressable_shards[0].data.shape for name, x in arrays.items()}))
 """

@@ -14,7 +14,7 @@ import seedbed
 from seedbed.data.objects.discovery import recognise
 from seedbed.data.objects.scenes import DigitScenes
 from seedbed.errors import DataError, InputError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 
 
 def opened(path):

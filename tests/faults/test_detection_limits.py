@@ -18,7 +18,7 @@ from seedbed.data.objects.coco import Coco
 from seedbed.data.source import Category
 from seedbed.errors import ConfigError
 from seedbed.recipes import RECIPES
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection.scoring import Scorer
 
 STORED = Path(__file__).parents[1] / "runs/stored"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import seedbed
 from seedbed.errors import DataError, InputError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 from seedbed.task import TaskConfig
 
 ITEMS = items(60)
@@ -163,9 +163,9 @@ def test_no_edit_puts_a_trained_example_into_a_held_out_score(trained, tmp_path_
 @settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @given(before=EDITS, after=EDITS)
 def test_nor_does_training_on_edited_data(trained, tmp_path_factory, before, after):
-    from seedbed.continuation import Continued
-    from seedbed.training.folder import RunFolder
-    from seedbed.training.stored_data import write_membership
+    from seedbed.experiment.folder import RunFolder
+    from seedbed.experiment.stored_data import write_membership
+    from seedbed.resolve.continuation import Continued
 
     root = tmp_path_factory.mktemp("resumed")
     folder = RunFolder(shutil.copytree(trained.run.path, root / "run"))

@@ -10,7 +10,7 @@ from flax import nnx
 import seedbed
 from seedbed.config import setting
 from seedbed.errors import ConfigError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig
 from seedbed.tasks.sequence.models import LanguageModel, ModelConfig, Reformer
 from seedbed.tasks.sequence.shorten import Shorten

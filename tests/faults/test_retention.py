@@ -11,7 +11,7 @@ from support import TESTS, saved_steps, status, taking_less_than
 import seedbed
 from seedbed.data.loader import Loader
 from seedbed.errors import InputError
-from seedbed.training.best import Best
+from seedbed.experiment.best import Best
 
 STORED = TESTS / "runs" / "stored"
 EVERY_FIVE = ("train.steps=20", "checkpoint.every=5")

@@ -8,7 +8,7 @@ from support import TINY, logged, write_class_folders
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, InputError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 
 
 def numbers_in(splits):

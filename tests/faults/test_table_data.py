@@ -20,7 +20,7 @@ from seedbed.data.tables.digits import DigitRows
 from seedbed.data.tables.schema import Columns, criteo_schema
 from seedbed.data.tables.source import TABLES, Table, open_tables
 from seedbed.errors import ConfigError, DataError
-from seedbed.resolve import load_config, resolve
+from seedbed.resolve.experiment import load_config, resolve
 from seedbed.training.job import fill_in_from_data
 
 START = datetime.datetime(2024, 3, 1)

@@ -13,7 +13,7 @@ import seedbed
 from seedbed.data import SourceConfig
 from seedbed.data.sequences.documents import Documents
 from seedbed.errors import DataError, InputError
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 
 TINY = (
     "task.model={type: transformer, width: 8, depth: 1, heads: 1, mlp_width: 8}",

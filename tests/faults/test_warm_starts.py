@@ -14,9 +14,9 @@ from videos import TINY_VIDEO
 import seedbed
 from seedbed.checkpoints import Checkpoint
 from seedbed.errors import InputError
+from seedbed.experiment.folder import RunFolder
 from seedbed.nn import Mode
-from seedbed.resolve import load_config, resolve
-from seedbed.training.folder import RunFolder
+from seedbed.resolve.experiment import load_config, resolve
 from seedbed.training.initial import initial_weights
 from seedbed.training.job import fill_in_from_data
 
@@ -415,7 +415,7 @@ def test_a_run_that_loaded_only_a_detectors_backbone_still_resumes(tmp_path):
     settings = ("quick_yolo", *TINY_YOLO[1:], source.override, "data.holdout=0")
     stored = Model(*settings, "init.part=backbone", data=data).save(tmp_path / "run").experiment
 
-    from seedbed.continuation import Continued
+    from seedbed.resolve.continuation import Continued
 
     continued = Continued.find(RunFolder(tmp_path / "run"), None)
     resumed, splits = resolve(settings[0], settings[1:], data, continued=continued)

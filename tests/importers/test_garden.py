@@ -12,7 +12,7 @@ from seedbed.importers.garden import parse
 from seedbed.importers.garden.bases import BASES, restrictions_of
 from seedbed.importers.garden.parse import leaves
 from seedbed.importers.garden.restrictions import fault_in
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 FILE = """\
 runtime:

@@ -11,7 +11,7 @@ import seedbed
 from seedbed.errors import InputError, SeedbedError, UnsupportedError
 from seedbed.importers.garden.bases import DETECTORS
 from seedbed.importers.garden.parse import leaves
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import seedbed
 from seedbed.errors import SeedbedError, UnsupportedError
 from seedbed.importers.garden.bases import YOLOS
 from seedbed.importers.garden.parse import leaves
-from seedbed.rescale import rescaled
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
+from seedbed.resolve.rescale import rescaled
 
 NO_DOWNLOAD = "task.load_darknet_weights=false"
 

@@ -19,7 +19,7 @@ from seedbed.errors import DataError, UnsupportedError
 from seedbed.seeding import key_data
 from seedbed.training.dispatch import batch_shapes
 from seedbed.training.job import fill_in_from_data
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 SHRUNK = [
     {
@@ -95,7 +95,7 @@ class Behaviour:
             [experiment.schedule.rate(n, clock) for n in (*steps, clock.total_steps * 2)],
             [experiment.checkpoint.is_due(n, clock) for n in steps],
             experiment.checkpoint.expired(steps, clock),
-            [clock.strikes(experiment.log.every, n) for n in steps],
+            [clock.is_due(experiment.log.every, n) for n in steps],
             [
                 (clock.steps(x.every), x.batch_size, x.max_examples)
                 for x in experiment.eval_sets().values()
@@ -121,29 +121,29 @@ class Behaviour:
         return found
 
     @functools.cached_property
-    def learner(self):
-        return Learner(self.experiment, Layout(self.experiment.mesh))
+    def train_step(self):
+        return TrainStep(self.experiment, Layout(self.experiment.mesh))
 
     @functools.cached_property
     def weights(self):
-        return {path: x.tobytes() for path, x in self.learner.blueprint.initial(0)[0].items()}
+        return {path: x.tobytes() for path, x in self.train_step.blueprint.initial(0)[0].items()}
 
     @functools.cached_property
     def evaluation(self):
-        weights = self.learner.state_shapes.averaged()
-        return str(jax.make_jaxpr(self.learner.network.eval_step)(weights, *self._inputs))
+        weights = self.train_step.state_shapes.averaged()
+        return str(jax.make_jaxpr(self.train_step.network.eval_step)(weights, *self._inputs))
 
     @functools.cached_property
     def step(self):
         return str(
-            jax.make_jaxpr(self.learner.step)(
-                self.learner.state_shapes, *self._inputs, Turn(0, 0.0)
+            jax.make_jaxpr(self.train_step.step)(
+                self.train_step.state_shapes, *self._inputs, StepInputs(0, 0.0)
             )
         )
 
     @property
     def _inputs(self):
-        return batch_shapes(self.learner.task, self.experiment.train.batch_size), key_data(0, "")
+        return batch_shapes(self.train_step.task, self.experiment.train.batch_size), key_data(0, "")
 
 
 def other_value(key, value, number):

@@ -15,7 +15,7 @@ from seedbed.errors import ConfigError, InputError, SeedbedError, UnsupportedErr
 from seedbed.importers.axlearn.learner import upstream_path
 from seedbed.nn import Blueprint
 from seedbed.nn.initializers import Constant
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from support import blueprint_of, logged, reference, run_cli
 import seedbed
 from seedbed.errors import ConfigError, DataError, LimitError, SeedbedError, UnsupportedError
 from seedbed.importers.trax.debris import debris_lines
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 SHORTEN, FAVOR = "train.model=@trax.models.ReformerShortenLM", "attn_type=@CausalFavor"
 

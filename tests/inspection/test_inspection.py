@@ -17,7 +17,7 @@ from seedbed.cli.commands import app
 from seedbed.errors import DataError, InputError
 from seedbed.inspection import examples
 from seedbed.inspection.sheet import draw_sheet
-from seedbed.resolve import resolve
+from seedbed.resolve.experiment import resolve
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ from support import reference
 
 from seedbed.data.transforms import CenterCrop, RandomResizedCrop
 from seedbed.metrics.classes import CalibrationError
-from seedbed.metrics.uncertainty import separation, strangeness
-from seedbed.resolve import load_config
+from seedbed.metrics.uncertainty import ood_measures, separation
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.losses import SigmoidCrossEntropy, SoftmaxCrossEntropy
 
@@ -85,7 +85,7 @@ def test_the_imagenet21k_recipe_smooths_its_targets_as_upstream():
 def test_uncertainty_baselines_out_of_distribution_scores(ours, theirs):
     stored = reference("baselines_ood")
     expected = stored["methods"][theirs]
-    familiar, strange = (strangeness(np.array(stored[f"logits_{x}"]))[ours] for x in ("in", "out"))
+    familiar, strange = (ood_measures(np.array(stored[f"logits_{x}"]))[ours] for x in ("in", "out"))
     np.testing.assert_allclose(strange, expected["scores_out"], 1e-5)
     assert list(separation(familiar, strange).values()) == pytest.approx(
         [expected["auroc"], expected["auprc"], expected["fprn"]]

@@ -14,7 +14,7 @@ from seedbed.data.distortions import RandAugment
 from seedbed.errors import InputError
 from seedbed.importers.augmentation import operations_named
 from seedbed.nn import Blueprint, Mode
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 VISION, MODELS = reference("garden_vision"), reference("garden_models")
 IMAGES = np.random.default_rng(0).normal(size=(2, 40, 40, 3)).astype(np.float32)

@@ -17,7 +17,7 @@ from seedbed.data.tables.schema import criteo_schema
 from seedbed.data.tables.source import open_tables
 from seedbed.metrics.binary import Roc, between_thresholds
 from seedbed.nn import Blueprint, Mode
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.ranking.features import Encoder, unlearned
 from seedbed.tasks.ranking.interactions import Cross, Dot
 

@@ -9,9 +9,9 @@ from seedbed.backbones.resnet import ResNetConfig
 from seedbed.devices.mesh import Layout
 from seedbed.nn import Blueprint, Mode
 from seedbed.optim.optimizers import Sgd
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.seeding import key_data
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 TINY, PYTORCH = reference("axlearn_tiny_resnet"), reference("pytorch")
 RESNET50 = load_config("resnet50_imagenet")
@@ -38,7 +38,7 @@ def tiny():
     )
     train = {"steps": 1, "batch_size": 4}
     experiment = RESNET50.replace(task=task, train=train, optimizer=Sgd(momentum=0))
-    learner = Learner(experiment, Layout(experiment.mesh))
+    learner = TrainStep(experiment, Layout(experiment.mesh))
     weights = {k: np.array(x, np.float32) for k, x in from_axlearn(TINY["params"]).items()}
     shapes = learner.state_shapes
     state = shapes._replace(
@@ -70,7 +70,7 @@ def test_axlearns_tiny_resnet_logits_and_loss(tiny, phase):
 @pytest.mark.smoke
 def test_the_train_step_has_axlearns_gradients_and_statistics(tiny):
     learner, state, batch = tiny
-    after, measured = jax.jit(learner.step)(state, batch, key_data(0, ""), Turn(0, 1.0))
+    after, measured = jax.jit(learner.step)(state, batch, key_data(0, ""), StepInputs(0, 1.0))
     gradients = {name: before - after.params[name] for name, before in state.params.items()}
     assert_close(gradients, from_axlearn(TINY["train"]["gradients"]))
     assert_close(after.buffers, from_axlearn(TINY["train"]["new_moving_statistics"]))
@@ -78,7 +78,7 @@ def test_the_train_step_has_axlearns_gradients_and_statistics(tiny):
 
 
 def test_resnet50_has_axlearns_shapes_decay_and_initial_values():
-    learner = Learner(RESNET50, Layout(RESNET50.mesh))
+    learner = TrainStep(RESNET50, Layout(RESNET50.mesh))
     params, buffers = learner.blueprint.initial(0)
     expected = from_axlearn(reference("axlearn_resnet50_params")["params"])
     found = {

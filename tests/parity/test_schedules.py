@@ -7,7 +7,7 @@ from support import garden, reference
 import seedbed
 from seedbed.config import Clock
 from seedbed.optim.schedules import Cosine, InverseSqrt, Polynomial
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 AXLEARN, GARDEN = reference("axlearn_lr_schedule"), reference("garden_schedules")["schedules"]
 

@@ -6,10 +6,10 @@ import toys
 from support import reference, stepping
 
 from seedbed.config import Clock
+from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.nn import BatchNorm, BatchNormConfig, Blueprint, Mode
 from seedbed.optim.optimizers import Sgd
 from seedbed.optim.update import squares
-from seedbed.training.recovery import RecoveryConfig
 
 BASELINES, GARDEN = reference("baselines_updates"), reference("garden_behaviour")
 

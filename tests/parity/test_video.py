@@ -15,7 +15,7 @@ from seedbed.data.video.discovery import VIDEOS
 from seedbed.errors import ConfigError
 from seedbed.nn import Mode
 from seedbed.optim.update import Updater
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.training.initial import initial_weights
 
 STORED = reference("garden_video")
@@ -141,7 +141,9 @@ def test_inflated_weights_give_a_still_clip_the_image_models_logits(tmp_path):
     video = load_config(tmp_path / "video.yaml", settings)
     weights = initial_weights(video, blueprint_of(video))
     image = 255 * np.random.default_rng(0).random((1, 32, 32, 3), np.float32)
-    expected = logits_of(run.config, run.state.params | run.state.buffers, image)
+    expected = logits_of(
+        run.config, run.predictor.weights.params | run.predictor.weights.buffers, image
+    )
     np.testing.assert_allclose(
         logits_of(video, weights, image[:, None].repeat(3, 1)), expected, atol=1e-4
     )

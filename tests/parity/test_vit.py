@@ -9,7 +9,7 @@ from seedbed.backbones.vit import VitConfig
 from seedbed.config import Clock
 from seedbed.nn import Blueprint, Mode
 from seedbed.optim.update import Updater
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.losses import SigmoidCrossEntropy
 

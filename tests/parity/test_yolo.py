@@ -14,7 +14,7 @@ from seedbed.checkpoints.initial import InitConfig
 from seedbed.errors import InputError
 from seedbed.nn import Blueprint, Mode
 from seedbed.optim.update import Updater
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection.yolo.augment import recoloured
 from seedbed.tasks.detection.yolo.framing import Scene, View
 from seedbed.tasks.detection.yolo.grid import Grid, corners

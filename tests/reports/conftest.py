@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 
 @pytest.fixture

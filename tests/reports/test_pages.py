@@ -25,7 +25,7 @@ from seedbed.errors import DataError
 from seedbed.reports import charts, classifier, curves, detector, page, ranker
 from seedbed.reports.markup import joined
 from seedbed.reports.table import RunLog
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection.scoring import Collected
 
 HOSTILE = ('<img src="x.png" onerror=alert(1)>', "$a_{$ &amp;", "_猫 кошка " + "w" * 150)

@@ -13,10 +13,10 @@ from videos import TINY_VIDEO
 
 import seedbed
 from seedbed.errors import InputError, RunError, UnsupportedError
+from seedbed.export import write_safetensors
+from seedbed.export.onnx.rules import RULES
 from seedbed.nn import Blueprint
-from seedbed.resolve import resolve
-from seedbed.runs.export import write_safetensors
-from seedbed.runs.export.onnx.rules import RULES
+from seedbed.resolve.experiment import resolve
 from seedbed.training.job import fill_in_from_data
 
 _RNG = np.random.default_rng(0)
@@ -94,7 +94,9 @@ def assert_gives_the_runs_outputs(call, run):
     found = call(run.prepare(inputs))
     named = {"tokens" if k == "token_count" else k: x for k, x in found.items() if k != "logits"}
     rows = [{k: np.asarray(x)[n] for k, x in named.items()} for n in range(3)]
-    assert [{"index": 0} | run.network.task.describe(row) for row in rows] == within_1e_4(alone)
+    assert [{"index": 0} | run.predictor.network.task.describe(row) for row in rows] == within_1e_4(
+        alone
+    )
     return found
 
 
@@ -155,11 +157,13 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trained, tmp_path
     with pytest.raises(InputError, match="is a folder"):
         trained.export(tmp_path, "stablehlo")
     with monkeypatch.context() as patch:
-        patch.setattr("seedbed.runs.export.served.MAX_BYTES", 10)
+        patch.setattr("seedbed.export.served.MAX_BYTES", 10)
         with pytest.raises(UnsupportedError, match="Use --format safetensors"):
             trained.export(tmp_path / "m.stablehlo")
     with monkeypatch.context() as patch:
-        patch.setattr(type(trained.network.task), "predictions", lambda _, x, batch: {"image": x})
+        patch.setattr(
+            type(trained.predictor.network.task), "predictions", lambda _, x, batch: {"image": x}
+        )
         with pytest.raises(UnsupportedError, match="an input and an output named image"):
             seedbed.export(trained.path, tmp_path / "m.onnx")
     monkeypatch.setitem(RULES, "max", RULES["min"])

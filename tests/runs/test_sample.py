@@ -12,10 +12,10 @@ from support import logged, run_cli
 
 import seedbed
 from seedbed.errors import DataError, InputError
+from seedbed.inference.network import wrap_key
 from seedbed.nn import Mode
 from seedbed.scores import summary
 from seedbed.seeding import key_data
-from seedbed.training.network import wrap_key
 
 LINE = "the quick\tbrown fox é.\n"
 

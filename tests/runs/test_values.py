@@ -10,7 +10,7 @@ from rankers import TINY_DLRM, write_shop
 import seedbed
 from seedbed.data.in_memory import as_image, videos_in
 from seedbed.errors import DataError, InputError
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 
 def test_arrays_give_what_their_files_do(trained, colours):

@@ -9,7 +9,7 @@ from videos import TINY_VIDEO
 
 import seedbed
 from seedbed.devices.hosts import ALONE
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.task import TaskConfig
 from seedbed.training.job import Job
 

@@ -13,7 +13,7 @@ import seedbed
 from seedbed.data.objects import masks
 from seedbed.data.objects.coco import Coco
 from seedbed.errors import DataError, InputError
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.retinanet.task import Outputs
 from seedbed.tasks.detection.scoring import Scorer

@@ -6,8 +6,8 @@ from support import garden
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, UnsupportedError
-from seedbed.rescale import rescaled
-from seedbed.resolve import load_config, resolve
+from seedbed.resolve.experiment import load_config, resolve
+from seedbed.resolve.rescale import rescaled
 from seedbed.tasks.ranking.features import Encoder
 from seedbed.training.job import fill_in_from_data
 

@@ -10,7 +10,7 @@ from seedbed.data.digits import Digits
 from seedbed.data.video.frames import open_video
 from seedbed.errors import ConfigError, DataError
 from seedbed.nn import Mode
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 
 
 def experiment_with(*overrides):

@@ -10,7 +10,7 @@ from seedbed.config.inspection import inert_settings
 from seedbed.data.objects.coco import Coco
 from seedbed.data.transforms import ImageFormat
 from seedbed.errors import ConfigError
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.yolo.augment import AugmentConfig, Augmenter
 from seedbed.tasks.detection.yolo.clustering import k_means

@@ -16,7 +16,7 @@ from seedbed.checkpoints.pretrained import Pretrained, resized_positions
 from seedbed.errors import ConfigError, InputError, SeedbedError, UnsupportedError
 from seedbed.optim.optimizers import AdamW
 from seedbed.optim.update import Updater
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.training.initial import initial_weights
 
 VIT = "task.backbone={type: vit, width: 8, depth: 2, heads: 1, mlp_width: 12, patch: 4}"

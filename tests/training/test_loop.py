@@ -9,7 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, InputError, RunError, RunInterruptedError
-from seedbed.training.folder import RunFolder
+from seedbed.experiment.folder import RunFolder
 
 
 def tensorboard_values(run, tag):

@@ -10,10 +10,10 @@ import seedbed
 from seedbed.devices.mesh import Layout
 from seedbed.errors import RunError
 from seedbed.optim.optimizers import Sgd
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.seeding import key_data
 from seedbed.training.dispatch import batch_shapes
-from seedbed.training.step import Learner, Turn
+from seedbed.training.step import StepInputs, TrainStep
 
 
 @pytest.mark.parametrize("loss_scale", ["null", "dynamic", "128", "256"])
@@ -46,9 +46,14 @@ def test_every_product_of_a_step_is_in_half_precision(backbone, precision, spelt
     experiment = load_config(
         "digits", [backbone, f"train.precision={precision}", "task.num_classes=3"]
     )
-    learner = Learner(experiment, Layout(experiment.mesh))
-    inputs = learner.state_shapes, batch_shapes(learner.task, 32), key_data(0, ""), Turn(0, 0.0)
-    traced = str(jax.make_jaxpr(learner.step)(*inputs))
+    train_step = TrainStep(experiment, Layout(experiment.mesh))
+    inputs = (
+        train_step.state_shapes,
+        batch_shapes(train_step.task, 32),
+        key_data(0, ""),
+        StepInputs(0, 0.0),
+    )
+    traced = str(jax.make_jaxpr(train_step.step)(*inputs))
     assert set(re.findall(r":(\w+)\[[^\]]*\] = (?:dot|conv)_general", traced)) == {spelt}
 
 

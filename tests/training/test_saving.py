@@ -76,7 +76,7 @@ def test_there_is_no_best_unless_one_was_asked_for(trained):
 def test_saving_by_the_clock_and_at_listed_steps(train, monkeypatch):
     now = [time.monotonic()]
     monkeypatch.setattr(
-        "seedbed.training.journal.time", type("Time", (), {"monotonic": lambda: now[0]})
+        "seedbed.training.run_logger.time", type("Time", (), {"monotonic": lambda: now[0]})
     )
 
     def half_a_minute_passes(report):

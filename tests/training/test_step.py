@@ -5,11 +5,11 @@ import toys
 from support import TINY, approximately, logged, saved_bytes, stepping
 
 import seedbed
+from seedbed.checkpoints.state import named_arrays
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError
 from seedbed.optim.optimizers import Adam, Sgd
-from seedbed.training.state import named_arrays
-from seedbed.training.step import Learner
+from seedbed.training.step import TrainStep
 
 BATCH = {
     "item": np.array([2, 2, 4, 0]),
@@ -76,7 +76,7 @@ def test_microbatches_weigh_by_their_valid_targets(counted_by):
 )
 def test_saved_names_are_stable(optimizer, slots):
     experiment = outside.ratings().replace(optimizer=optimizer)
-    shapes = Learner(experiment, Layout(experiment.mesh)).state_shapes
+    shapes = TrainStep(experiment, Layout(experiment.mesh)).state_shapes
     assert list(named_arrays(shapes)) == ["params/table", *(f"optimizer/{slot}" for slot in slots)]
 
 

@@ -12,9 +12,9 @@ import seedbed
 from seedbed import chunked
 from seedbed.checkpoints import open_store
 from seedbed.devices.mesh import Layout
-from seedbed.resolve import load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.training.dispatch import CompiledStep
-from seedbed.training.step import Learner
+from seedbed.training.step import TrainStep
 
 FEW_ROWS = ("task.numeric_inputs=2", "task.table_rows=[3, 50]", "task.dropout=0")
 RNG = np.random.default_rng(0)
@@ -74,17 +74,17 @@ def test_nothing_in_a_step_is_as_large_as_a_table():
         *("optimizer.weight_decay=0.1", "task.table_rows=[100000000]"),
     )
     experiment = experiment_with(*settings)
-    step = CompiledStep(Learner(experiment, Layout(experiment.mesh)))
+    step = CompiledStep(TrainStep(experiment, Layout(experiment.mesh)))
     assert step.memory()["scratch"] < 10**6 < 10**9 < step.memory()["weights"]
     assert step._compiled.cost_analysis()["flops"] < 10**6
 
 
 def test_the_first_values_do_not_depend_on_the_chunks(monkeypatch):
     experiment = experiment_with("task.table_rows=[40001]", "task.bins=0")
-    learner = Learner(experiment, Layout(experiment.mesh))
-    whole = np.asarray(learner.initial_state(0).params["embeddings"])
+    train_step = TrainStep(experiment, Layout(experiment.mesh))
+    whole = np.asarray(train_step.initial_state(0).params["embeddings"])
     monkeypatch.setattr(chunked, "CHUNK_BYTES", 100_000)
-    np.testing.assert_array_equal(learner.initial_state(0).params["embeddings"], whole)
+    np.testing.assert_array_equal(train_step.initial_state(0).params["embeddings"], whole)
     assert len(np.unique(whole, axis=0)) == 40001
     assert whole.std() == pytest.approx(0.3 * 0.8796, 0.02)  # Keras does not widen what it cuts.
 

@@ -27,7 +27,7 @@ class CheckpointConfig(Config):
     )
 
     def is_due(self, step: int, clock: Clock) -> bool:
-        return clock.strikes(self.every, step) or self.keeps(step, clock)
+        return clock.is_due(self.every, step) or self.keeps(step, clock)
 
     def expired(self, steps: list[int], clock: Clock, kept: Container[int] = ()) -> list[int]:
         """The steps to delete: those that are neither new, in `kept`, nor kept by a setting."""
@@ -39,4 +39,4 @@ class CheckpointConfig(Config):
 
     def keeps(self, step: int, clock: Clock) -> bool:
         """Whether `keep_every` or `keep_steps` names this step."""
-        return clock.strikes(self.keep_every, step) or step in map(clock.steps, self.keep_steps)
+        return clock.is_due(self.keep_every, step) or step in map(clock.steps, self.keep_steps)

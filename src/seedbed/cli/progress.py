@@ -40,13 +40,13 @@ def progress_display() -> Iterator[Callable[[StepReport], None]]:
 
 class _Lines:
     def __init__(self) -> None:
-        self._pace, self._printed = _Pace(), -math.inf
+        self._throughput, self._printed = _Pace(), -math.inf
 
     def __call__(self, report: StepReport) -> None:
-        self._pace.add(report)
+        self._throughput.add(report)
         now = time.monotonic()
         if now - self._printed >= _SECONDS_BETWEEN_LINES or report.step == report.last_step:
-            console.print(f"step {report.step}/{report.last_step}  {self._pace}")
+            console.print(f"step {report.step}/{report.last_step}  {self._throughput}")
             self._printed = now
 
 

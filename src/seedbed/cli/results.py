@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.filesize import decimal
 
 from seedbed.cli.terminal import print_error, printable
-from seedbed.scores import Scores, summary, to_json, worth_showing
+from seedbed.scores import Scores, summary, to_json
 from seedbed.training.streams import tolerant_streams
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def print_import(report: ImportReport, as_json: bool) -> None:
 
 
 def print_outcome(run: Run) -> None:
-    from seedbed.training.comparison import comparison_message  # It would slow --help.
+    from seedbed.experiment.comparison import comparison_message  # It would slow --help.
 
     total, rows = run.config.clock().total_steps, run.metrics
     state = "Finished" if run.status.get("state") == "finished" else "Stopped"
@@ -112,19 +112,23 @@ def print_scores(results: Sequence[Scores], as_json: bool) -> None:
             _print_classes(scores["per_class"])
 
 
-def print_prediction(prediction: Scores, as_json: bool, min_score: float | None = None) -> None:
+def print_prediction(run: Run, prediction: Scores, as_json: bool, min_score: float | None) -> None:
+    """Prints one result as JSON, or as tab-separated lines."""
+    from seedbed.task import ReportsPredictions  # It imports JAX, which would slow --help.
+
     if "error" in prediction:
         print_error(f"{prediction['file']} {prediction['error']}.")
     if as_json:
         print(to_json(prediction))
-    elif "detections" in prediction:
-        found = worth_showing(prediction["detections"], min_score)
-        rows = [(x["label"], x["score"], *map(round, x["bbox"])) for x in found]
-        for row in rows or [(None,)]:
-            print("\t".join(map(_cell, (prediction["file"], *row))))
     elif "error" not in prediction:
-        shown = [x for name, x in prediction.items() if name != "class_id" and type(x) is not list]
-        print("\t".join(map(_cell, shown)))
+        if isinstance(task := run.predictor.task, ReportsPredictions):
+            rows = task.prediction_rows(prediction, min_score)
+        else:
+            rows = [
+                tuple(x for k, x in prediction.items() if k != "class_id" and type(x) is not list)
+            ]
+        for row in rows:
+            print("\t".join(map(_cell, row)))
 
 
 def print_samples(samples: Sequence[Scores], as_json: bool) -> None:

@@ -115,10 +115,12 @@ def predict(
     """Predict for each file."""
     options = which(step, weights)
     options |= {"ensemble": ensemble or (), "temperature": temperature}
-    reporting, failures = {"output": output, "min_score": min_score, "ids_from": ids_from}, 0
+    failures = 0
     opened = seedbed.load(run, trust_code=trust_code, **options)
-    for prediction in opened.predict_each(files, **reporting):
-        results.print_prediction(prediction, json, min_score)
+    for prediction in opened.predict_each(
+        files, output=output, min_score=min_score, ids_from=ids_from
+    ):
+        results.print_prediction(opened, prediction, json, min_score)
         failures += "error" in prediction
     if failures:
         raise InputError(f"{failures} of the files could not be read; they are named above.")

@@ -92,5 +92,5 @@ class Clock:
             exact = _amount(duration) * self.steps_per_epoch
         return max(round(exact), 1 if exact else 0)
 
-    def strikes(self, interval: int | str | None, step: int) -> bool:
+    def is_due(self, interval: int | str | None, step: int) -> bool:
         return interval is not None and step % self.steps(interval) == 0

@@ -1,13 +1,13 @@
 """Makes batches on background threads. Each is a pure function of the seed and its number."""
 
+import collections
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
-import grain
 import numpy as np
 
 from seedbed.data.source import Batch, Example, Fetch, Record, Source
@@ -17,6 +17,9 @@ from seedbed.seeding import generator
 _ROWS_A_JOB = 32
 _BATCHES_AHEAD = 2
 _MAX_REPLACEMENTS = 200
+
+_Map = Callable[[Callable[[int], None], Iterable[int]], Iterable[None]]
+"""Runs the jobs of one batch: the built-in `map`, or that of a thread pool."""
 
 
 class Preparer(Protocol):
@@ -79,7 +82,7 @@ class Loader:
         own = self._source.shuffled(self._seed, epoch, offsets)
         return self._order(epoch)[offsets] if own is None else own
 
-    def _training_batch(self, number: int, pool: ThreadPoolExecutor) -> Loaded:
+    def _training_batch(self, number: int, spread: _Map) -> Loaded:
         positions = number * self._size + self._rows
         indices = self.records_of(number)[self._rows]
         unreadable: dict[int, str] = {}
@@ -93,11 +96,13 @@ class Loader:
 
             return fetch.surviving(make, int(indices[row]))
 
-        batch = self._source.read_batch(indices) or self._fake(number) or self._stack(example, pool)
+        batch = (
+            self._source.read_batch(indices) or self._fake(number) or self._stack(example, spread)
+        )
         batch = mark_rows(batch, self._rows, np.ones(len(self._rows), bool))
         return Loaded(self._task.finish_batch(batch, True), unreadable)
 
-    def _evaluation_batch(self, start: int, pool: ThreadPoolExecutor) -> Loaded:
+    def _evaluation_batch(self, start: int, spread: _Map) -> Loaded:
         indices = start + self._rows
         valid = indices < len(self._source)
         unreadable: dict[int, str] = {}
@@ -113,7 +118,7 @@ class Loader:
                     valid[row] = False
             return self._task.blank_example()
 
-        batch = self._source.read_batch(indices * valid) or self._stack(example, pool)
+        batch = self._source.read_batch(indices * valid) or self._stack(example, spread)
         return Loaded(self._task.finish_batch(mark_rows(batch, indices, valid), False), unreadable)
 
     def _example(
@@ -130,10 +135,9 @@ class Loader:
         return whole and {name: column[self._rows] for name, column in whole.items()}
 
     def _shuffled(self, epoch: int) -> np.ndarray:
-        # Grain's own shuffle loses a record at some sizes (4^k + 1).
         return generator(self._seed, "shuffle", epoch).permutation(len(self._source))
 
-    def _stack(self, example: Callable[[int], Example], pool: ThreadPoolExecutor) -> Batch:
+    def _stack(self, example: Callable[[int], Example], spread: _Map) -> Batch:
         blank, size = self._task.blank_example(), len(self._rows)
         batch = {k: np.empty((size, *v.shape), v.dtype) for k, v in blank.items()}
 
@@ -143,21 +147,36 @@ class Loader:
                 for name, column in batch.items():
                     column[row] = made[name]
 
-        list(pool.map(fill, range(0, size, _ROWS_A_JOB)))
+        list(spread(fill, range(0, size, _ROWS_A_JOB)))
         return batch
 
     @contextlib.contextmanager
     def _prefetched(
-        self, numbers: Sequence[int], make: Callable[[int, ThreadPoolExecutor], Loaded]
+        self, numbers: Sequence[int], make: Callable[[int, _Map], Loaded]
     ) -> Iterator[Iterator[Loaded]]:
+        if len(numbers) == 1 and len(self._rows) <= _ROWS_A_JOB:  # One job needs no thread.
+            yield (make(number, map) for number in numbers)
+            return
         # Small batches are made side by side; a large one is shared out, to bound the memory.
         rows = max(len(self._rows), _ROWS_A_JOB)
         ahead = max(_BATCHES_AHEAD, self._workers * _ROWS_A_JOB // rows)
-        options = grain.ReadOptions(num_threads=ahead, prefetch_buffer_size=ahead)
-        with ThreadPoolExecutor(self._workers, "seedbed-decode") as pool:
-            dataset = grain.MapDataset.source(numbers).map(lambda number: make(number, pool))
-            with contextlib.closing(iter(dataset.to_iter_dataset(options))) as batches:
-                yield batches
+        with ThreadPoolExecutor(self._workers, "seedbed-decode") as decoders:
+            makers = ThreadPoolExecutor(ahead, "seedbed-batch")
+            try:
+                yield _in_order((makers.submit(make, n, decoders.map) for n in numbers), ahead)
+            finally:
+                makers.shutdown(cancel_futures=True)
+
+
+def _in_order(futures: Iterator[Future[Loaded]], ahead: int) -> Iterator[Loaded]:
+    """Yields the results in order, while `ahead` later ones are being made."""
+    pending: collections.deque[Future[Loaded]] = collections.deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def mark_rows(batch: Batch, ids: np.ndarray, valid: np.ndarray) -> Batch:

@@ -8,8 +8,8 @@ from seedbed.config import Choice, Config
 from seedbed.config.base import plain
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.errors import ConfigError, SeedbedError, UnsupportedError, some_of
+from seedbed.experiment.config import Experiment
 from seedbed.importers.ledger import Finding, Status
-from seedbed.training.experiment import Experiment
 
 
 @dataclasses.dataclass(frozen=True)

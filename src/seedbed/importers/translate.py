@@ -9,10 +9,10 @@ from seedbed.config.text import read_text
 from seedbed.config.validation import validate
 from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import ConfigError, InputError, UnsupportedError, did_you_mean, some_of
+from seedbed.experiment.config import Experiment
 from seedbed.importers import axlearn, garden, trax
 from seedbed.importers.ledger import Ledger, is_under
 from seedbed.importers.report import ImportReport, refusal
-from seedbed.training.experiment import Experiment
 
 _PYTHON = re.compile(
     r"^(?:(?:def|class) (\w+)[(:]|import [\w.]+|from [\w.]+ import )", re.MULTILINE

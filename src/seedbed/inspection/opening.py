@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from seedbed.adoption import validate_with_weights
 from seedbed.config.base import plain
 from seedbed.config.overrides import key_of
 from seedbed.config.validation import overridden
@@ -15,11 +14,12 @@ from seedbed.data import Source, SourceConfig, findings
 from seedbed.data.discovery import discover
 from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import DataError
+from seedbed.experiment.config import Experiment
 from seedbed.inspection.recognition import ANY
 from seedbed.recipes import RECIPES
-from seedbed.resolve import DEFAULT_HOLDOUT, load_config
+from seedbed.resolve.experiment import DEFAULT_HOLDOUT, load_config
+from seedbed.resolve.pretrained_defaults import validate_with_weights
 from seedbed.task import TaskConfig
-from seedbed.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ _RECALL = 0.95
 _VALUES_AT_ONCE = 2**22
 
 
-def strangeness(logits: Logits) -> dict[str, Float[np.ndarray, " examples"]]:
+def ood_measures(logits: Logits) -> dict[str, Float[np.ndarray, " examples"]]:
     """Three measures, each higher for an image that is less like the training set."""
     probabilities = special.softmax(logits.astype(np.float64), 1)
     return {

@@ -16,6 +16,8 @@ from seedbed.data.transforms import (
     PadAndCrop,
     RandomResizedCrop,
 )
+from seedbed.experiment.config import EvalConfig, EvalSet, Experiment, LogConfig, TrainConfig
+from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.nn.initializers import LECUN
 from seedbed.optim.decay import DecayScale
@@ -23,8 +25,6 @@ from seedbed.optim.optimizers import AdamW, RateScale, Sgd
 from seedbed.optim.schedules import Cosine, Polynomial
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.losses import SoftmaxCrossEntropy
-from seedbed.training.experiment import EvalConfig, EvalSet, Experiment, LogConfig, TrainConfig
-from seedbed.training.recovery import RecoveryConfig
 
 _SPARE_NORMS = (DecayScale(pattern=".*norm.*", scale=0),)
 DIGITS = DataConfig(

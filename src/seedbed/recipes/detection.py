@@ -13,6 +13,8 @@ from seedbed.data.objects.records import TfdsObjects
 from seedbed.data.objects.scenes import DigitScenes
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import ImageFormat
+from seedbed.experiment.config import EvalConfig, Experiment, LogConfig, TrainConfig
+from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.nn import BatchNormConfig
 from seedbed.optim.decay import DecayScale
 from seedbed.optim.optimizers import AdamW, RateScale, Sgd
@@ -36,8 +38,6 @@ from seedbed.tasks.detection.yolo.config import YoloConfig
 from seedbed.tasks.detection.yolo.grid import AssignmentConfig
 from seedbed.tasks.detection.yolo.loss import YoloLoss
 from seedbed.tasks.detection.yolo.neck import NeckConfig
-from seedbed.training.experiment import EvalConfig, Experiment, LogConfig, TrainConfig
-from seedbed.training.recovery import RecoveryConfig
 
 _COCO_EXAMPLES = 118_287
 _EPOCH = _COCO_EXAMPLES // 256

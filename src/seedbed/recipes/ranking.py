@@ -4,12 +4,12 @@ from seedbed.checkpoints import CheckpointConfig
 from seedbed.data.splits import DataConfig
 from seedbed.data.tables.digits import DigitRows
 from seedbed.data.tables.schema import TERABYTE_ROWS
+from seedbed.experiment.config import EvalConfig, Experiment, LogConfig, TrainConfig
 from seedbed.optim.optimizers import Adam
 from seedbed.optim.schedules import ConstantSchedule, Cosine, Polynomial
 from seedbed.optim.sparse import EmbeddingsConfig
 from seedbed.tasks.ranking.config import RankingConfig
 from seedbed.tasks.ranking.interactions import Cross, Dot, Interaction
-from seedbed.training.experiment import EvalConfig, Experiment, LogConfig, TrainConfig
 
 _CRITEO_EPOCH = 4_195_197_692 // 16_384
 

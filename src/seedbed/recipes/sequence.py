@@ -5,6 +5,7 @@ import math
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.splits import DataConfig
+from seedbed.experiment.config import EvalConfig, Experiment, TrainConfig
 from seedbed.optim.optimizers import Adam
 from seedbed.optim.schedules import Cosine, InverseSqrt
 from seedbed.recipes.classification import DIGITS
@@ -15,7 +16,6 @@ from seedbed.tasks.sequence.models import Reformer
 from seedbed.tasks.sequence.positions import Axial
 from seedbed.tasks.sequence.shorten import Shorten
 from seedbed.tasks.sequence.tokens import Pixels
-from seedbed.training.experiment import EvalConfig, Experiment, TrainConfig
 
 
 def quick_reformer() -> Experiment:

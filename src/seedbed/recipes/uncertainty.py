@@ -12,6 +12,7 @@ from seedbed.data.transforms import (
     RandomResizedCrop,
     ResizeAndCrop,
 )
+from seedbed.experiment.config import Experiment, TrainConfig
 from seedbed.nn import VarianceScaling
 from seedbed.nn.initializers import LECUN
 from seedbed.optim.decay import DecayAfterUpdate, DecayRule
@@ -21,7 +22,6 @@ from seedbed.recipes.classification import DIGITS, IMAGENET
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig
 from seedbed.tasks.classification.losses import SigmoidCrossEntropy
-from seedbed.training.experiment import Experiment, TrainConfig
 
 _ZEROS = VarianceScaling(scale=0)
 _FROM_MINUS_ONE_TO_ONE = ImageFormat(mean=(0.5,) * 3, std=(0.5,) * 3)

@@ -6,13 +6,13 @@ from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import Flip, ImageFormat, RandomResizedCrop
 from seedbed.data.video.digits import MovingDigits
+from seedbed.experiment.config import EvalConfig, Experiment, LogConfig, TrainConfig
 from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.nn.initializers import LECUN
 from seedbed.optim.optimizers import AdamW, RateScale, Sgd
 from seedbed.optim.schedules import Cosine
 from seedbed.tasks.classification.video.config import VideoConfig
 from seedbed.tasks.classification.video.sampling import Clip, Views
-from seedbed.training.experiment import EvalConfig, Experiment, LogConfig, TrainConfig
 
 _KINETICS_BATCH, _KINETICS_EPOCHS = 1024, 44
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from seedbed.data import Source
 from seedbed.errors import RunError
+from seedbed.inference.evaluation import Evaluation
 from seedbed.metrics.classes import ClassCounts
 from seedbed.metrics.multi_label import BINS, PrecisionRecall
 from seedbed.reports import charts
@@ -16,7 +17,6 @@ from seedbed.reports.charts import COLOURS, GREY, Bins, Line
 from seedbed.reports.markup import Html, folded, note, table, tag, tiles
 from seedbed.reports.records import name_of, thumbnail
 from seedbed.runs import Run
-from seedbed.training.evaluate import Evaluator
 
 MAX_MATRIX, MAX_ROWS, MISTAKES = 25, 30, 12
 _SPARE = "(spare output)"
@@ -32,7 +32,7 @@ class Scored(NamedTuple):
     probabilities: np.ndarray
 
 
-def panel(run: Run, evaluator: Evaluator) -> Iterator[Html]:
+def panel(run: Run, evaluator: Evaluation) -> Iterator[Html]:
     show = multi_label if getattr(run.config.task, "multi_label", False) else single_label
     return show(_scored(run, evaluator), run.labels, evaluator.source)
 
@@ -113,8 +113,8 @@ def multi_label(batches: Iterable[Scored], names: Sequence[str], source: Source)
     yield from _mistakes(verdicts, len(wrong), source)
 
 
-def _scored(run: Run, evaluator: Evaluator) -> Iterator[Scored]:
-    for batch, found in evaluator.predictions(run.state):
+def _scored(run: Run, evaluator: Evaluation) -> Iterator[Scored]:
+    for batch, found in evaluator.predictions():
         labels, logits = batch["label"], found["logits"]
         counts = batch["valid"] & (labels.ndim == 2 or labels >= 0)
         if not np.isfinite(logits[counts]).all():

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from seedbed.config.trust import trusting
 from seedbed.errors import InputError
+from seedbed.experiment.folder import Step
 from seedbed.reports.table import RunLog, best_first, rows_of
 from seedbed.scores import Scores
 from seedbed.storage import Location, locate
 from seedbed.storage.outputs import OutputFile, OutputKind, read_start
 from seedbed.storage.stamps import html_stamp
-from seedbed.training.folder import Step
 
 logger = logging.getLogger(__name__)
 

@@ -9,16 +9,17 @@ from matplotlib.colors import to_rgb
 
 from seedbed.data import Record
 from seedbed.data.objects import masks
+from seedbed.inference.evaluation import Evaluation
 from seedbed.reports.charts import COLOURS, Line, in_unit_square
 from seedbed.reports.markup import Html, folded, note, picture, shrunk, table, tag, tiles
 from seedbed.reports.records import name_of
 from seedbed.runs import Run
-from seedbed.scores import Scores, worth_showing
+from seedbed.scores import Scores
 from seedbed.tasks.detection.classes import Classes
 from seedbed.tasks.detection.config import DetectionConfig
+from seedbed.tasks.detection.outputs import worth_showing
 from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.scoring import Scorer
-from seedbed.training.evaluate import Evaluator
 
 PICTURES, _LONGEST_SIDE, _MASK_OPACITY = 9, 640, 0.45
 _RECALLS = np.linspace(0, 1, 101)
@@ -38,7 +39,7 @@ class CurveScorer(Scorer):
         return precision, recall
 
 
-def panel(run: Run, evaluator: Evaluator) -> Iterator[Html]:
+def panel(run: Run, evaluator: Evaluation) -> Iterator[Html]:
     task, source, names = run.config.task, evaluator.source, run.labels
     assert isinstance(task, DetectionConfig)
     limit = task.for_scoring(source).detections.limit
@@ -106,9 +107,9 @@ def drawn(
     return tag("div.scene", picture(pixels.astype(np.uint8), "An image of the set"), *boxes)
 
 
-def _detections(run: Run, evaluator: Evaluator) -> Iterator[tuple[int, list[Scores]]]:
+def _detections(run: Run, evaluator: Evaluation) -> Iterator[tuple[int, list[Scores]]]:
     """By record, the best first."""
-    for batch, predictions in evaluator.predictions(run.state):
+    for batch, predictions in evaluator.predictions():
         for row in np.flatnonzero(batch["valid"]):
             found = detections_in({name: column[row] for name, column in predictions.items()})
             yield int(batch["id"][row]), sorted(found, key=lambda each: -each["score"])

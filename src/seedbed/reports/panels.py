@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from seedbed.api import load
 from seedbed.errors import DataError, InputError, explained, some_of
+from seedbed.experiment.folder import Step
+from seedbed.inference.evaluation import Evaluation
 from seedbed.reports import classifier, detector, ranker, samples
 from seedbed.reports.markup import Html, note, section, warning
 from seedbed.reports.table import RunLog
 from seedbed.runs import Run
-from seedbed.training.evaluate import Evaluator
-from seedbed.training.folder import Step
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ MAX_RUNS = 4
 
 
 class _Family(NamedTuple):
-    panel: Callable[[Run, Evaluator], Iterator[Html]]
+    panel: Callable[[Run, Evaluation], Iterator[Html]]
     max_examples: int
 
 

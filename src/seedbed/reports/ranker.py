@@ -5,21 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from seedbed.errors import RunError
+from seedbed.inference.evaluation import Evaluation
 from seedbed.reports.charts import COLOURS, Bins, Line, in_unit_square, reliability
 from seedbed.reports.markup import Html, note, tag, tiles
 from seedbed.runs import Run
-from seedbed.training.evaluate import Evaluator
 
 
-def panel(run: Run, evaluator: Evaluator) -> Iterator[Html]:
+def panel(run: Run, evaluator: Evaluation) -> Iterator[Html]:
     parts = [
         (batch["label"][batch["valid"]] > 0, found["score"][batch["valid"]])
-        for batch, found in evaluator.predictions(run.state)
+        for batch, found in evaluator.predictions()
     ]
     clicked, chances = map(np.concatenate, zip(*parts, strict=True))
     if not np.isfinite(chances).all():
         raise RunError("The scores are not finite. Try an earlier checkpoint, with --step.")
-    scores = evaluator(run.state)  # Its AUC ranks the logits, or by `task.auc_thresholds`.
+    scores = evaluator.scores()  # Its AUC ranks the logits, or by `task.auc_thresholds`.
     yield tiles({k: scores[k] for k in ("auc", "log_loss", "ece", "calibration", "positive_rate")})
     diagram = reliability(Bins.of(chances, clicked), "predicted chance", "observed rate")
     if clicked.all() or not clicked.any():

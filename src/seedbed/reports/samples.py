@@ -11,7 +11,7 @@ COUNT, MAX_TEXT_TOKENS, MAX_PIXEL_TOKENS = 4, 512, 4096
 
 
 def panel(run: Run, weights: str) -> Iterator[Html]:
-    task = run.network.task
+    task = run.predictor.task
     assert isinstance(task, SequenceTask)
     draws = isinstance(task.config.tokens, Pixels)
     length = min(task.length, MAX_PIXEL_TOKENS if draws else MAX_TEXT_TOKENS)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
+from seedbed.experiment.best import Best
+from seedbed.experiment.comparison import Comparison, compare_checkpoints
+from seedbed.experiment.config import Experiment
+from seedbed.experiment.folder import RunFolder, Step
+from seedbed.experiment.history import read_rows
 from seedbed.scores import HEADLINES, Scores
-from seedbed.training.best import Best
-from seedbed.training.comparison import Comparison, compare_checkpoints
-from seedbed.training.experiment import Experiment
-from seedbed.training.folder import RunFolder, Step
-from seedbed.training.history import read_rows
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,20 @@ from typing import Any
 from seedbed.data.splits import DataConfig
 from seedbed.errors import InputError
 from seedbed.storage import Location
+from seedbed.storage.outputs import output_folder
 
 
-def refuse_among_inputs(output: Location, inputs: Iterable[str | Path]) -> None:
+def checked_folder(
+    folder: str | Location, data: DataConfig, inputs: Iterable[str | Path] = ()
+) -> Location:
+    """Returns a folder for a command's files, unless it lies among the inputs or in the data."""
+    location = output_folder(folder)
+    _refuse_among_inputs(location, inputs)
+    _refuse_in_data(location, data)
+    return location
+
+
+def _refuse_among_inputs(output: Location, inputs: Iterable[str | Path]) -> None:
     """Refuses an output folder that holds an input, or lies under a folder of inputs."""
     if not isinstance(output, Path):
         return
@@ -24,7 +35,7 @@ def refuse_among_inputs(output: Location, inputs: Iterable[str | Path]) -> None:
         )
 
 
-def refuse_in_data(output: Location, data: DataConfig) -> None:
+def _refuse_in_data(output: Location, data: DataConfig) -> None:
     """Refuses an output folder that is in the data set of a run."""
     if not isinstance(output, Path):
         return

@@ -12,7 +12,7 @@ from seedbed.data.membership import Membership, union
 from seedbed.data.source import Source, SourceConfig, split_named
 from seedbed.data.splits import Splits, settings_for
 from seedbed.errors import InputError, did_you_mean
-from seedbed.training.experiment import Experiment
+from seedbed.experiment.config import Experiment
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from seedbed.checkpoints.layout import DamagedCheckpointError
 from seedbed.errors import RunError
-from seedbed.runs.run import Run, Weights
+from seedbed.experiment.folder import RunFolder
+from seedbed.runs.run import Run
+from seedbed.runs.sources import Weights
 from seedbed.storage import Location, is_remote
-from seedbed.training.folder import RunFolder
 
 logger = logging.getLogger(__name__)
 

@@ -6,21 +6,23 @@ from collections.abc import Iterator, Sequence
 from seedbed.config import Clock
 from seedbed.config.inspection import inert_settings
 from seedbed.config.pattern import PathRule, idle_rules
-from seedbed.training.experiment import Experiment
-from seedbed.training.step import Learner
+from seedbed.experiment.config import Experiment
+from seedbed.training.step import TrainStep
 
 logger = logging.getLogger(__name__)
 
 
-def warn_of_idle_settings(experiment: Experiment, learner: Learner, clock: Clock | None) -> None:
-    findings = [*inert_settings(experiment), *_of_the_step(experiment, learner)]
-    findings += _of_the_devices(experiment, learner)
+def warn_of_idle_settings(
+    experiment: Experiment, train_step: TrainStep, clock: Clock | None
+) -> None:
+    findings = [*inert_settings(experiment), *_of_the_step(experiment, train_step)]
+    findings += _of_the_devices(experiment, train_step)
     for sentence in (*findings, *(_of_the_length(experiment, clock) if clock else ())):
         logger.warning("%s", sentence)
 
 
-def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
-    optimizer, blueprint = experiment.optimizer, learner.blueprint
+def _of_the_step(experiment: Experiment, train_step: TrainStep) -> Iterator[str]:
+    optimizer, blueprint = experiment.optimizer, train_step.blueprint
     for name, reason in optimizer.inert_under(experiment.schedule).items():
         yield f"optimizer.{name} has no effect: {reason}."
     late = optimizer.decay_after_update
@@ -37,25 +39,25 @@ def _of_the_step(experiment: Experiment, learner: Learner) -> Iterator[str]:
     for key, rules in rule_lists.items():
         paths = {
             "optimizer.frozen": blueprint.param_shapes | blueprint.buffer_shapes,
-            "mesh.rules": blueprint.param_shapes.keys() - learner.tables.keys(),
-        }.get(key, learner.trained_shapes.keys() - set(learner.sparse))
+            "mesh.rules": blueprint.param_shapes.keys() - train_step.tables.keys(),
+        }.get(key, train_step.trained_shapes.keys() - set(train_step.sparse))
         are_frozen = ", or only of frozen ones" if optimizer.frozen else ""
-        are_frozen += ", or only of tables, which it does not reach" if learner.sparse else ""
+        are_frozen += ", or only of tables, which it does not reach" if train_step.sparse else ""
         for index in idle_rules(rules, paths):
             yield (
                 f"{key}.{index} has no effect: {rules[index].pattern} is the first match of no "
                 f"parameter's whole path{are_frozen}. `seedbed check` lists the paths."
             )
-    if experiment.embeddings and not learner.sparse:
+    if experiment.embeddings and not train_step.sparse:
         yield "embeddings has no effect: the model trains no embedding table."
     if experiment.train.precision == "float16" and experiment.train.loss_scale is None:
         yield "float16 without loss scaling loses small gradients. Set train.loss_scale=dynamic."
-    if experiment.train.remat and not learner.blueprint.has_segments:
+    if experiment.train.remat and not train_step.blueprint.has_segments:
         yield "train.remat has no effect: no part of the model is a seedbed.nn.Segment."
 
 
-def _of_the_devices(experiment: Experiment, learner: Learner) -> Iterator[str]:
-    layout, train = learner.layout, experiment.train
+def _of_the_devices(experiment: Experiment, train_step: TrainStep) -> Iterator[str]:
+    layout, train = train_step.layout, experiment.train
     if layout.model != experiment.mesh.model:
         yield (
             f"mesh.model is {experiment.mesh.model}, which does not divide this run's "

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seedbed.devices.mesh import Layout
+from seedbed.experiment.config import Experiment
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
-from seedbed.training.experiment import Experiment
-from seedbed.training.step import Learner
+from seedbed.training.step import TrainStep
 
 
 class Tensor(NamedTuple):
@@ -44,27 +44,27 @@ class CheckReport:
 
 
 def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
-    learner = Learner(experiment, Layout(experiment.mesh))
+    train_step = TrainStep(experiment, Layout(experiment.mesh))
     length_is_known = experiment.train.steps or experiment.data.train_examples
     clock = experiment.clock() if lr_at or length_is_known else None
-    warn_of_idle_settings(experiment, learner, clock)
+    warn_of_idle_settings(experiment, train_step, clock)
     rates, table_rates = {}, {}
     if clock:
         usual = (0, clock.steps(experiment.schedule.warmup), clock.total_steps - 1)
         rates = {n: experiment.schedule.rate(n, clock) for n in lr_at or sorted(usual)}
-        if learner.sparse:
+        if train_step.sparse:
             schedule = experiment.embedding_schedule
             usual = (0, clock.steps(schedule.warmup), clock.total_steps - 1)
             table_rates = {n: schedule.rate(n, clock) for n in lr_at or sorted(usual)}
 
-    step, decay = CompiledStep(learner, will_run=False), learner.updater.decay_rates
+    step, decay = CompiledStep(train_step, will_run=False), train_step.updater.decay_rates
     memory = step.memory()
-    params, trained = learner.blueprint.param_shapes, learner.trained_shapes
+    params, trained = train_step.blueprint.param_shapes, train_step.trained_shapes
     return CheckReport(
         parameters=sum(x.size for x in trained.values()),
         frozen_parameters=sum(x.size for name, x in params.items() if name not in trained),
         decayed_parameters=sum(params[name].size for name in decay),
-        buffers=sum(x.size for x in learner.blueprint.buffer_shapes.values()),
+        buffers=sum(x.size for x in train_step.blueprint.buffer_shapes.values()),
         tensors={n: Tensor(x.shape, decay.get(n, 0), n not in trained) for n, x in params.items()},
         batch={
             n: (experiment.train.batch_size, *x.shape[1:]) for n, x in step.batch_shapes.items()

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from seedbed.checkpoints.state import TrainState, shardings_of
 from seedbed.data import Batch
-from seedbed.data.loader import mark_rows
 from seedbed.devices import runtime
+from seedbed.inference.network import batch_shapes
 from seedbed.optim.optimizers import Warmup
-from seedbed.task import Task
 from seedbed.training.flops import in_products
-from seedbed.training.state import TrainState, shardings_of
-from seedbed.training.step import Learner, Measured, Turn
+from seedbed.training.step import StepInputs, StepMetrics, TrainStep
 
-_TURN = Turn(np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32), np.float32)
+_INPUT_TYPES = StepInputs(
+    np.uint32, np.float32, np.float32, Warmup(np.float32, np.float32), np.float32
+)
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 # Each operation uses all cores already, so running several at once only takes more memory.
@@ -33,12 +34,12 @@ _UNOPTIMISED_CODE: Any = {"xla_backend_optimization_level": 0}
 class CompiledStep:
     """Compiles from shapes alone, so its cost is known before any weight exists."""
 
-    def __init__(self, learner: Learner, will_run: bool = True) -> None:
-        self._learner, self._layout = learner, learner.layout
-        self.capacity = learner.config.steps_per_dispatch
-        rows = self._layout.padded(learner.config.batch_size)
-        self.batch_shapes = batch_shapes(learner.task, rows, self._layout.rows)
-        state, everywhere = learner.state_shapes, self._layout.replicated
+    def __init__(self, train_step: TrainStep, will_run: bool = True) -> None:
+        self._train_step, self._layout = train_step, train_step.layout
+        self.capacity = train_step.config.steps_per_dispatch
+        rows = self._layout.padded(train_step.config.batch_size)
+        self.batch_shapes = batch_shapes(train_step.task, rows, self._layout.rows)
+        state, everywhere = train_step.state_shapes, self._layout.replicated
         jitted = jax.jit(
             self._steps,
             in_shardings=(shardings_of(state), self._layout.rows, *[everywhere] * 3),
@@ -46,21 +47,25 @@ class CompiledStep:
             donate_argnums=0,
         )
         batches = (self.batch_shapes,) * self.capacity
-        turns = self._stacked([Turn(0, 0)])
+        turns = self._stacked([StepInputs(0, 0)])
         traced = jitted.trace(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
         self.flops = in_products(traced.jaxpr.jaxpr)
         """Of one step, on all devices together."""
         options = _WIDE_VECTORS if will_run else _WIDE_VECTORS | _UNOPTIMISED_CODE
-        remat = learner.config.remat and learner.blueprint.has_segments
+        remat = train_step.config.remat and train_step.blueprint.has_segments
         options = options | (_KEEP_REMAT_BARRIERS if remat else _ONE_AT_A_TIME)
         self._compiled = traced.lower().compile(options if jax.default_backend() == "cpu" else None)
         runtime.release_freed_memory()
 
     def __call__(
-        self, state: TrainState, batches: Sequence[Batch], key: np.ndarray, turns: Sequence[Turn]
-    ) -> tuple[TrainState, list[Measured]]:
+        self,
+        state: TrainState,
+        batches: Sequence[Batch],
+        key: np.ndarray,
+        turns: Sequence[StepInputs],
+    ) -> tuple[TrainState, list[StepMetrics]]:
         """Takes up to `capacity` steps. Each batch holds this host's rows."""
-        size, count = self._learner.config.batch_size, len(batches)
+        size, count = self._train_step.config.batch_size, len(batches)
         placed = [self._layout.place_batch(self._typed(batch), size) for batch in batches]
         filled = (*placed, *placed[-1:] * (self.capacity - count))
         state, found = self._compiled(state, filled, key, self._stacked(turns), np.int32(count))
@@ -69,7 +74,7 @@ class CompiledStep:
 
     def memory(self) -> dict[str, int]:
         """Bytes on each device, by the compiler's account."""
-        state = self._learner.state_shapes
+        state = self._train_step.state_shapes
         return {
             "weights": _bytes_a_device((state.params, state.buffers)),
             "optimizer": _bytes_a_device((state.optimizer, state.ema, state.table_sums)),
@@ -78,16 +83,21 @@ class CompiledStep:
         }
 
     def _steps(
-        self, state: TrainState, batches: Sequence[Batch], key: Array, turns: Turn, count: Array
-    ) -> tuple[TrainState, Measured]:
-        step = jax.jit(self._learner.step)  # So that it is traced once.
+        self,
+        state: TrainState,
+        batches: Sequence[Batch],
+        key: Array,
+        turns: StepInputs,
+        count: Array,
+    ) -> tuple[TrainState, StepMetrics]:
+        step = jax.jit(self._train_step.step)  # So that it is traced once.
         first = jax.tree.map(lambda x: x[0], turns)
         if self.capacity == 1:
             state, measured = step(state, batches[0], key, first)
             return state, jax.tree.map(lambda x: x[None], measured)
         inputs = jax.tree.map(lambda *rows: jnp.stack(rows), *batches), turns
 
-        def advance(index: Array, carry: Any) -> tuple[TrainState, Measured]:
+        def advance(index: Array, carry: Any) -> tuple[TrainState, StepMetrics]:
             batch, turn = jax.tree.map(lambda x: x[index], inputs)
             state, measured = step(carry[0], batch, key, turn)
             return state, jax.tree.map(lambda log, x: log.at[index].set(x), carry[1], measured)
@@ -97,27 +107,12 @@ class CompiledStep:
         # The count is an argument, so that every step runs the same code wherever a dispatch ends.
         return lax.fori_loop(0, count, advance, (state, log))
 
-    def _stacked(self, turns: Sequence[Turn]) -> Turn:
+    def _stacked(self, turns: Sequence[StepInputs]) -> StepInputs:
         filled = (*turns, *[turns[-1]] * (self.capacity - len(turns)))
-        return jax.tree.map(lambda dtype, *column: np.array(column, dtype), _TURN, *filled)
+        return jax.tree.map(lambda dtype, *column: np.array(column, dtype), _INPUT_TYPES, *filled)
 
     def _typed(self, batch: Batch) -> Batch:
         return {name: np.asarray(batch[name], x.dtype) for name, x in self.batch_shapes.items()}
-
-
-def batch_shapes(
-    task: Task, rows: int, sharding: Any = None, training: bool = True
-) -> dict[str, jax.ShapeDtypeStruct]:
-    """From a batch of two blanks, since a full one can be gigabytes."""
-    task = task if training else task.for_evaluation()
-    pair = {name: np.stack([x, x]) for name, x in task.blank_example().items()}
-    pair = task.finish_batch(mark_rows(pair, np.arange(2), np.ones(2, bool)), training)
-    return {
-        name: jax.ShapeDtypeStruct(
-            (rows, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding
-        )
-        for name, x in pair.items()
-    }
 
 
 def _bytes_a_device(shapes: Any) -> int:

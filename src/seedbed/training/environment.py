@@ -7,7 +7,7 @@ from typing import Any
 
 from seedbed.devices.mesh import Layout
 
-_PACKAGES = ("seedbed", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
+_PACKAGES = ("seedbed", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _IMAGE_PACKAGES = ("pillow", "opencv-python-headless")
 
 

@@ -9,9 +9,9 @@ from seedbed.config.inspection import differences
 from seedbed.devices import memory
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, RunError
+from seedbed.experiment.config import Experiment
 from seedbed.training.dispatch import CompiledStep
-from seedbed.training.experiment import Experiment
-from seedbed.training.step import Learner
+from seedbed.training.step import TrainStep
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class _Search:
         self._experiment, self._layout, self._budget = experiment, layout, budget
         self._size = experiment.train.batch_size
         self._measured: dict[tuple[int, bool], dict[str, int]] = {}
-        self.blueprint = Learner(experiment, layout).blueprint
+        self.blueprint = TrainStep(experiment, layout).blueprint
 
     def choose(self, microbatches: int, remat: bool) -> tuple[int, bool]:
         can_remat = self.blueprint.has_segments
@@ -113,20 +113,23 @@ class _Search:
 
     def _memory(self, microbatches: int, remat: bool) -> dict[str, int]:
         if (microbatches, remat) not in self._measured:
-            learner = Learner(self.variant(microbatches, remat), self._layout)
-            parts = CompiledStep(learner, will_run=False).memory()
+            train_step = TrainStep(self.variant(microbatches, remat), self._layout)
+            parts = CompiledStep(train_step, will_run=False).memory()
             if memory.shares_host_memory():
-                saving = parts["weights"] + parts["optimizer"] - _bytes_of_sparse_tables(learner)
+                saving = parts["weights"] + parts["optimizer"] - _bytes_of_sparse_tables(train_step)
                 parts["host"] = _BATCHES_ON_THE_HOST * parts["batch"] + saving
             self._measured[microbatches, remat] = parts
         return self._measured[microbatches, remat]
 
 
-def _bytes_of_sparse_tables(learner: Learner) -> int:
+def _bytes_of_sparse_tables(train_step: TrainStep) -> int:
     """On each device. They are saved without a copy."""
-    state = learner.state_shapes
-    tables = [*(state.params[path] for path in learner.sparse), *(state.table_sums or {}).values()]
-    return sum(x.size * x.dtype.itemsize for x in tables) // len(learner.layout.devices)
+    state = train_step.state_shapes
+    tables = [
+        *(state.params[path] for path in train_step.sparse),
+        *(state.table_sums or {}).values(),
+    ]
+    return sum(x.size * x.dtype.itemsize for x in tables) // len(train_step.layout.devices)
 
 
 def _with_small_evaluation_batches(experiment: Experiment) -> Experiment:

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
+from seedbed.experiment.config import TrainConfig
+from seedbed.inference.network import Network
 from seedbed.metrics import Mean
 from seedbed.metrics.base import add_states
 from seedbed.nn import Arrays, Mode
 from seedbed.optim.sparse import RowGradient
-from seedbed.training.experiment import TrainConfig
-from seedbed.training.network import Network
-from seedbed.training.state import TrainState
 
 
 class Passed(NamedTuple):

@@ -16,14 +16,14 @@ from seedbed.checkpoints.hub import HubModel, is_hub_model
 from seedbed.checkpoints.initial import Transfer
 from seedbed.checkpoints.matching import first_moved
 from seedbed.checkpoints.pretrained import Pretrained
+from seedbed.checkpoints.state import weights_in
 from seedbed.checkpoints.tensor_file import exported_task, task_in
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
+from seedbed.experiment.config import Experiment
+from seedbed.experiment.folder import Origin
 from seedbed.nn import Arrays, Blueprint
 from seedbed.task import TaskConfig
-from seedbed.training.experiment import Experiment
-from seedbed.training.folder import Origin
-from seedbed.training.state import weights_in
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from seedbed.devices import memory, runtime
 from seedbed.devices.hosts import Hosts
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, RunError, did_you_mean, some_of
+from seedbed.experiment.best import Best
+from seedbed.experiment.config import Experiment
+from seedbed.inference.evaluation import Evaluator
 from seedbed.training.advice import warn_of_idle_settings
-from seedbed.training.best import Best
 from seedbed.training.dispatch import CompiledStep
-from seedbed.training.evaluate import Evaluator
-from seedbed.training.experiment import Experiment
 from seedbed.training.initial import carried_over
-from seedbed.training.step import Learner
+from seedbed.training.step import TrainStep
 
 logger = logging.getLogger(__name__)
 
@@ -38,13 +38,13 @@ class Job:
         self.code = code_hashes([*trained, experiment.schedule, experiment.embeddings])
         self.clock = experiment.clock()
         self.layout = Layout(experiment.mesh, hosts)
-        self.learner = Learner(experiment, self.layout)
-        task, size = self.learner.task, experiment.train.batch_size
+        self.train_step = TrainStep(experiment, self.layout)
+        task, size = self.train_step.task, experiment.train.batch_size
         if not self.source.is_fake:
             task.check_split(self.source)
         refuse_sets_without_a_split(experiment)
         self.evaluators = [
-            Evaluator(name, experiment, splits, self.learner.network)
+            Evaluator(name, experiment, splits, self.train_step.network)
             for name in experiment.eval_sets()
         ]
         self.selecting = self._selecting_evaluator() if experiment.checkpoint.best else None
@@ -53,11 +53,11 @@ class Job:
         self.loader = Loader(
             self.source, task, experiment.seed, size, experiment.data.workers, rows
         )
-        warn_of_idle_settings(experiment, self.learner, self.clock)
+        warn_of_idle_settings(experiment, self.train_step, self.clock)
 
     @functools.cached_property
     def step(self) -> CompiledStep:
-        step = CompiledStep(self.learner)
+        step = CompiledStep(self.train_step)
         needed = sum(step.memory().values())
         if needed > memory.capacity():
             raise RunError(
@@ -71,10 +71,10 @@ class Job:
     def announce(self) -> None:
         sizes = [f"train {len(self.source):,}"]
         sizes += [f"{each.name} {_size_of(each)}" for each in self.evaluators]
-        classes = f" in {len(labels):,} classes" if (labels := self.learner.task.labels) else ""
+        classes = f" in {len(labels):,} classes" if (labels := self.train_step.task.labels) else ""
         kind = "generated examples" if self.source.is_fake else "examples"
-        parameters = sum(shape.size for shape in self.learner.blueprint.param_shapes.values())
-        frozen = parameters - sum(shape.size for shape in self.learner.trained_shapes.values())
+        parameters = sum(shape.size for shape in self.train_step.blueprint.param_shapes.values())
+        frozen = parameters - sum(shape.size for shape in self.train_step.trained_shapes.values())
         size = f"{parameters:,} parameters" + (f" ({frozen:,} frozen)" if frozen else "")
         steps, train = self.clock.total_steps, self.experiment.train
         epochs = f"{steps / (self.clock.steps_per_epoch or 1):,.2f}".rstrip("0").rstrip(".")
@@ -108,7 +108,7 @@ class Job:
     def _selecting_evaluator(self) -> Evaluator:
         best = Best(self.experiment)
         (evaluator,) = (each for each in self.evaluators if each.name == best.set_name)
-        names = evaluator.score_names(self.learner.state_shapes.averaged())
+        names = evaluator.score_names(self.train_step.state_shapes.averaged())
         if best.score_name not in names:
             hint = did_you_mean(best.score_name, names)
             raise ConfigError(f"checkpoint.best: there is no score {best.score_name}. {hint}")

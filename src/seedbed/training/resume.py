@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from seedbed.checkpoints import Checkpoint
+from seedbed.checkpoints.state import refuse_a_misfit
 from seedbed.config.inspection import Difference, differences
 from seedbed.config.user_code import changed_types
 from seedbed.devices.hosts import Hosts
 from seedbed.errors import InputError, some_of
+from seedbed.experiment.config import Experiment
+from seedbed.experiment.folder import Origin, RunFolder
+from seedbed.experiment.recovery import Recovery
+from seedbed.experiment.stored_data import write_membership
 from seedbed.storage import write_text
-from seedbed.training.experiment import Experiment
-from seedbed.training.folder import Origin, RunFolder
 from seedbed.training.initial import refuse_moved_rows
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
-from seedbed.training.recovery import Recovery
-from seedbed.training.state import refuse_a_misfit
-from seedbed.training.stored_data import write_membership
 
 logger = logging.getLogger(__name__)
 
@@ -199,5 +199,5 @@ def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) 
             f"{folder.path}: is at step {checkpoint.step}, past the config's "
             f"{job.clock.total_steps} steps. Make the run longer, or start a new one."
         )
-    needed = job.learner.state_shapes._replace(ema=None, loss_scale=None)
-    refuse_a_misfit(needed, checkpoint.arrays, job.learner.tables)
+    needed = job.train_step.state_shapes._replace(ema=None, loss_scale=None)
+    refuse_a_misfit(needed, checkpoint.arrays, job.train_step.tables)

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from seedbed.errors import InputError, some_of
+from seedbed.experiment.best import Best
+from seedbed.experiment.config import Experiment
+from seedbed.experiment.folder import RunFolder
+from seedbed.experiment.history import read_rows
 from seedbed.storage import read_bytes, write_text
-from seedbed.training.best import Best
-from seedbed.training.experiment import Experiment
-from seedbed.training.folder import RunFolder
-from seedbed.training.history import read_rows
 
 logger = logging.getLogger(__name__)
 

@@ -9,22 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from seedbed.data import Batch
-from seedbed.devices import runtime
-from seedbed.devices.mesh import Layout
-from seedbed.devices.tables import NO_ROW
-from seedbed.errors import ConfigError
-from seedbed.nn import Arrays
-from seedbed.optim.averaging import averaged
-from seedbed.optim.loss_scale import LossScale
-from seedbed.optim.optimizers import Warmup
-from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
-from seedbed.optim.update import Updater, squares
-from seedbed.seeding import stable_hash
-from seedbed.training.experiment import Experiment
-from seedbed.training.gradients import Differentiator
-from seedbed.training.network import Network, wrap_key
-from seedbed.training.state import (
+from seedbed.checkpoints.state import (
     TrainState,
     from_named_arrays,
     laid_out,
@@ -32,9 +17,25 @@ from seedbed.training.state import (
     shardings_of,
     weights_in,
 )
+from seedbed.data import Batch
+from seedbed.devices import runtime
+from seedbed.devices.mesh import Layout
+from seedbed.devices.tables import NO_ROW
+from seedbed.errors import ConfigError
+from seedbed.experiment.config import Experiment
+from seedbed.inference.evaluation import network_for
+from seedbed.inference.network import wrap_key
+from seedbed.nn import Arrays
+from seedbed.optim.averaging import averaged
+from seedbed.optim.loss_scale import LossScale
+from seedbed.optim.optimizers import Warmup
+from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
+from seedbed.optim.update import Updater, squares
+from seedbed.seeding import stable_hash
+from seedbed.training.gradients import Differentiator
 
 
-class Turn(NamedTuple):
+class StepInputs(NamedTuple):
     """What the host works out for a step. Runs that differ only in this share their code."""
 
     batch_number: Any
@@ -44,7 +45,7 @@ class Turn(NamedTuple):
     embedding_rate: Any = 0.0
 
 
-class Measured(NamedTuple):
+class StepMetrics(NamedTuple):
     terms: dict[str, Any]
     """The loss is their sum."""
     gradient_squares: Any
@@ -55,12 +56,12 @@ class Measured(NamedTuple):
     """The task's `training_scores`."""
 
 
-class Learner:
+class TrainStep:
     """An experiment's mathematics, as pure functions of a `TrainState`."""
 
     def __init__(self, experiment: Experiment, layout: Layout) -> None:
         self.config, self._ema, self.layout = experiment.train, experiment.ema, layout
-        self.network = Network(experiment, layout)
+        self.network = network_for(experiment, layout)
         self.task, self.blueprint = self.network.task, self.network.blueprint
         self.trained_shapes = self.blueprint.trainable(self.blueprint.param_shapes)
         if experiment.optimizer.frozen and not self.trained_shapes:
@@ -76,8 +77,8 @@ class Learner:
         self.state_shapes = laid_out(jax.eval_shape(self._completed, weights), layout, self.tables)
 
     def step(
-        self, state: TrainState, batch: Batch, key: Array, turn: Turn
-    ) -> tuple[TrainState, Measured]:
+        self, state: TrainState, batch: Batch, key: Array, turn: StepInputs
+    ) -> tuple[TrainState, StepMetrics]:
         key = jax.random.fold_in(wrap_key(key), turn.batch_number)
         batch = {name: x[: self.config.batch_size] for name, x in batch.items()}
         batch = self.task.mix_batch(batch, jax.random.fold_in(key, stable_hash("mix") % 2**31))
@@ -106,7 +107,7 @@ class Learner:
         for path in self.sparse:
             rows = RowGradient(ids[path], gradients[path])
             new = self._with_rows_updated(new, path, rows, turn.embedding_rate)
-        return new, Measured(terms, gradient_squares, jnp.asarray(scale, jnp.float32), scores)
+        return new, StepMetrics(terms, gradient_squares, jnp.asarray(scale, jnp.float32), scores)
 
     def initial_state(self, seed: int, loaded: Arrays | None = None) -> TrainState:
         """`loaded` holds weights, by path, that replace the random ones."""

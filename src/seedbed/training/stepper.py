@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from seedbed.checkpoints import Checkpoint
+from seedbed.checkpoints.state import gathered
 from seedbed.data.loader import Loaded
+from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence, Recovery
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
 from seedbed.training.initial import initial_weights
 from seedbed.training.job import Job
-from seedbed.training.pace import Pace
 from seedbed.training.progress import Progress
-from seedbed.training.recovery import BatchNumbers, DivergedError, Divergence, Recovery
-from seedbed.training.state import gathered
-from seedbed.training.step import Measured, Turn
+from seedbed.training.step import StepInputs, StepMetrics
+from seedbed.training.throughput import ThroughputMeter
 
 logger = logging.getLogger(__name__)
 
@@ -29,17 +29,17 @@ class Stepper:
     """The run from one checkpoint on, or from its beginning. A roll-back makes a new one."""
 
     def __init__(self, job: Job, start: Checkpoint | None, recoveries: Sequence[Recovery]) -> None:
-        self._job, self._experiment, self._learner = job, job.experiment, job.learner
+        self._job, self._experiment, self._train_step = job, job.experiment, job.train_step
         self._key, self._recoveries = key_data(job.experiment.seed, "model"), recoveries
         self.progress = Progress(job, start)
         if start:
-            self.state = self._learner.restored_state(start.arrays)
+            self.state = self._train_step.restored_state(start.arrays)
         else:
-            loaded = initial_weights(job.experiment, self._learner.blueprint)
-            self.state = self._learner.initial_state(job.experiment.seed, loaded)
+            loaded = initial_weights(job.experiment, self._train_step.blueprint)
+            self.state = self._train_step.initial_state(job.experiment.seed, loaded)
         self.unshared_unreadable: dict[int, str] = {}
         self._latest: Scores = {}
-        self._pace = Pace()
+        self._throughput = ThroughputMeter()
 
     @contextlib.contextmanager
     def feeding(self, last_step: int) -> Iterator[None]:
@@ -59,39 +59,43 @@ class Stepper:
             self.unshared_unreadable |= each.unreadable
         batches = [each.batch for each in loaded]
         self.state, found = self._job.step(self.state, batches, self._key, turns)
-        losses = [self._judge(turn, measured) for turn, measured in zip(turns, found, strict=True)]
-        self._pace.add(count, time.perf_counter() - started, waiting)
+        losses = [
+            self._check_step(turn, measured) for turn, measured in zip(turns, found, strict=True)
+        ]
+        self._throughput.add(count, time.perf_counter() - started, waiting)
         return losses
 
     def log_row(self) -> Scores:
         """Losses and scores are means since the last row. The rest is of the latest step."""
-        speeds = self._pace.drain(self._experiment.train.batch_size, self._job.step.flops)
+        speeds = self._throughput.drain(self._experiment.train.batch_size, self._job.step.flops)
         row = self.progress.meter.drain() | speeds | self._latest
-        row["l2_params"] = self._learner.norm(self.state)
+        row["l2_params"] = self._train_step.norm(self.state)
         return {"split": "train", **row, "unreadable": len(self.progress.unreadable.indices)}
 
     def checkpoint(self) -> Checkpoint:
         """Every host must call it. Only the lead gets the arrays; large tables come as read."""
-        if broken := self._learner.inspect(self.state)[1]:
+        if broken := self._train_step.inspect(self.state)[1]:
             raise self._diverged(f"{broken[0]} is found not to be finite", {}, [])
-        arrays = gathered(self.state, self._learner.layout, self._learner.tables)
+        arrays = gathered(self.state, self._train_step.layout, self._train_step.tables)
         return Checkpoint(self.progress.step, arrays, self.progress.notes())
 
-    def _turn(self, step: int) -> Turn:
+    def _turn(self, step: int) -> StepInputs:
         schedule, ema, clock = self._experiment.schedule, self._experiment.ema, self._job.clock
         decay = ema.decay_at(step, clock) if ema else 0.0
         warmup = self._experiment.optimizer.warmup_at(step, schedule, clock)
         of_tables = self._experiment.embedding_schedule.rate(step, clock)
-        return Turn(self._numbers.of(step), schedule.rate(step, clock), decay, warmup, of_tables)
+        return StepInputs(
+            self._numbers.of(step), schedule.rate(step, clock), decay, warmup, of_tables
+        )
 
-    def _judge(self, turn: Turn, measured: Measured) -> float:
+    def _check_step(self, turn: StepInputs, measured: StepMetrics) -> float:
         progress, recovery = self.progress, self._experiment.recovery
         progress.step += 1
         terms = {name: float(value) for name, value in measured.terms.items()}
         loss, squares = sum(terms.values()), measured.gradient_squares.astype(np.float64)
         norm = math.sqrt(squares.sum())
         self._latest = {"learning_rate": turn.learning_rate, "l2_grads": norm}
-        if self._learner.sparse:
+        if self._train_step.sparse:
             self._latest["embedding_learning_rate"] = turn.embedding_rate
 
         fault = recovery.fault_in(loss, progress.step, self._job.clock)
@@ -103,7 +107,7 @@ class Stepper:
         elif overflowed:
             fault = fault or "A gradient is not finite"
         if fault:
-            paths = zip(sorted(self._learner.trained_shapes), squares, strict=True)
+            paths = zip(sorted(self._train_step.trained_shapes), squares, strict=True)
             bad = [path for path, square in paths if not math.isfinite(square)]
             raise self._diverged(fault, terms, bad)
         progress.meter.add(terms)

@@ -161,7 +161,7 @@ def _parsed(line: str, names: Sequence[str] | None, place: str) -> Annotation:
     if len(fields) == 1:
         fields = re.findall(r"[^\s;,]+", line)
     if len(fields) != 5:
-        hint = " Turn outlines into boxes." if len(fields) > 6 else ""
+        hint = " StepInputs outlines into boxes." if len(fields) > 6 else ""
         raise DataError(f"{place}: has {len(fields)} fields, not 5. {_FORM}{hint}")
     number, x, y, width, height = (_number(field, place) for field in fields)
     count = len(names) if names else MAX_CLASSES

@@ -8,8 +8,8 @@ from typing import Any
 
 from seedbed.config.overrides import key_of
 from seedbed.errors import ConfigError
+from seedbed.experiment.config import Experiment
 from seedbed.importers.ledger import Entry, Ledger, Section
-from seedbed.training.experiment import Experiment
 
 MAX_LINES = 20_000
 _MAX_LINE_LENGTH = 10_000

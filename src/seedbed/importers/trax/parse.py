@@ -16,10 +16,10 @@ from seedbed.config.overrides import key_of
 from seedbed.config.text import read_text
 from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import ConfigError, LimitError, did_you_mean
+from seedbed.experiment.config import Experiment
 from seedbed.importers.ledger import Entry, Finding, Ledger
 from seedbed.importers.trax.debris import debris_lines
 from seedbed.importers.trax.names import TRAIN_ARGUMENTS, canonical
-from seedbed.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,13 @@ import pydantic
 from seedbed.backbones import BackboneConfig
 from seedbed.backbones.base import BACKBONE_IN_TRAINING
 from seedbed.backbones.resnet import ResNetConfig
+from seedbed.checkpoints.hub.labels import spelt_as
 from seedbed.config import Share, setting
 from seedbed.data import Source
 from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, ImageTransform, RandomResizedCrop
 from seedbed.errors import ConfigError, did_you_mean
 from seedbed.nn import BatchNormConfig, VarianceScaling
-from seedbed.task import TaskConfig, WarmStart
+from seedbed.task import WarmStart
 from seedbed.tasks.classification.classes import balanced_weights, find_classes, names_used
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig, Link
 from seedbed.tasks.classification.losses import (
@@ -23,10 +24,11 @@ from seedbed.tasks.classification.losses import (
 )
 from seedbed.tasks.classification.mixing import MixConfig
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
+from seedbed.tasks.classification.uncertainty import UncertainConfig
 from seedbed.tasks.classification.warm_start import ClassifierWarmStart
 
 
-class ClassificationConfig(TaskConfig):
+class ClassificationConfig(UncertainConfig):
     training_only: ClassVar[tuple[str, ...]] = (
         "augment",
         "mix",
@@ -43,6 +45,7 @@ class ClassificationConfig(TaskConfig):
         "heteroscedastic.eval_samples",
     )
     warm_start: ClassVar[WarmStart] = ClassifierWarmStart()
+    ensemble_type: ClassVar[str | None] = "seedbed.tasks.classification.ensemble:EnsembleConfig"
 
     backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNetConfig(depth=18))
     dropout: Share = setting("The rate, before the head.", default=0.0)
@@ -133,6 +136,16 @@ class ClassificationConfig(TaskConfig):
         return self.replace(
             classes=classes, num_classes=outputs, class_weights=weights, label_offset=offset
         )
+
+    def with_labels_spelt_as(self, split: Source) -> Self:
+        """Data sets spell ImageNet's classes in many ways."""
+        if split.labels is None:
+            return self
+        classes = spelt_as(names_used(split), self.classes or ())
+        numbered = list(split.classes or ())
+        if len(numbered) == len(classes) and set(numbered) != set(classes):
+            classes = numbered
+        return self.replace(classes=classes)
 
     def without_data(self, replacement: Source) -> Self:
         # ImageNet heads traditionally have one output to spare.

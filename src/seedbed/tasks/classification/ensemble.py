@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,41 @@ from jaxtyping import Float
 
 from seedbed.config import setting
 from seedbed.data import Batch, Example, Fetch, Record, Source
-from seedbed.errors import ConfigError
+from seedbed.errors import ConfigError, InputError, some_of
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task, TaskConfig
 from seedbed.tasks.classification.config import ClassificationConfig
+from seedbed.tasks.classification.uncertainty import UncertainConfig
 
 ByMember = Float[Array, "members batch classes"]
 
 
-class EnsembleConfig(TaskConfig):
+class EnsembleConfig(UncertainConfig):
+    """The task that `--with` makes of several classifiers."""
+
     members: tuple[ClassificationConfig, ...] = setting("With equal classes.", min_length=2)
     temperature: float = setting("Divides the logits of their mean.", default=1.0, gt=0)
 
     def build(self) -> "Ensemble":
         return Ensemble(self)
+
+    @classmethod
+    def ensemble_of(cls, members: Sequence[tuple[str, TaskConfig]]) -> "EnsembleConfig":
+        """Joins classifiers, which must have the same classes in the same order."""
+        (first_name, first), tasks = members[0], []
+        for name, task in members:
+            if not (
+                isinstance(task, ClassificationConfig) and isinstance(first, ClassificationConfig)
+            ):
+                raise InputError(f"{name}: is no classifier, and only those form an ensemble.")
+            if difference := _difference(task, first):
+                raise InputError(
+                    f"{name}: has {difference} than {first_name}. Train both on the same classes."
+                )
+            tasks.append(task)
+        return cls(members=tuple(tasks))
 
 
 class Members(nnx.Module):
@@ -113,6 +132,17 @@ class Ensemble(Task):
 
     def _pooled(self, logits: ByMember) -> Float[Array, "batch classes"]:
         return self._first.pooled(logits)
+
+
+def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str | None:
+    labels, first_labels = task.build().labels, first.build().labels
+    if unshared := sorted(set(labels) ^ set(first_labels)):
+        return f"other classes ({some_of(unshared)})"
+    if labels != first_labels:
+        return "another order of classes"
+    if (task.outputs, task.multi_label) != (first.outputs, first.multi_label):
+        return "another task.num_classes or task.multi_label"
+    return None
 
 
 def _joined(examples: list[Example]) -> Example:

@@ -17,7 +17,7 @@ COCO_LIMIT = 100
 _MAX_COUNT = 100_000
 
 
-class Kept(NamedTuple):
+class NmsResult(NamedTuple):
     """Best first. A place that stays free has an empty box and the score -inf."""
 
     boxes: Float[Array, "count 4"]
@@ -27,7 +27,7 @@ class Kept(NamedTuple):
 
 def suppress(
     candidates: Float[Array, "groups n 4"], scores: Float[Array, "groups n"], iou: float, count: int
-) -> Kept:
+) -> NmsResult:
     """Takes the best box and removes those of its group at `iou` or more, `count` times.
 
     That equals suppression within each group followed by the best `count` of all, in one loop
@@ -35,13 +35,13 @@ def suppress(
     """
     groups, places = jnp.arange(scores.shape[0])[:, None], jnp.arange(scores.shape[1])
 
-    def take_best(left: Array, _: None) -> tuple[Array, Kept]:
+    def take_best(left: Array, _: None) -> tuple[Array, NmsResult]:
         by_group = left.max(1)
         group = by_group.argmax()
         place, rivals = left[group].argmax(), candidates[group]
         goes = (boxes.iou(rivals[place][None], rivals)[0] >= iou) | (places == place)
         box = jnp.where(by_group[group] > -jnp.inf, rivals[place], 0)
-        return jnp.where((groups == group) & goes, -jnp.inf, left), Kept(
+        return jnp.where((groups == group) & goes, -jnp.inf, left), NmsResult(
             box, by_group[group], group
         )
 
@@ -85,7 +85,7 @@ class SelectionConfig(Config):
 
     def select(
         self, found: Float[Array, "n classes_or_1 4"], scores: Float[Array, "n classes"]
-    ) -> Kept:
+    ) -> NmsResult:
         """The groups are the classes, and a free place scores 0."""
         scores = jnp.where(scores > self.min_score, scores, -jnp.inf).T
         scores, rows = lax.top_k(scores, min(self.candidates, len(found)))

@@ -76,7 +76,7 @@ class JitterConfig(Config):
         default=(1.0, 1.0),
     )
     flip: bool = setting("Mirror half of the images, left to right.", default=True)
-    vertical_flip: bool = setting("Turn half of them upside down.", default=False)
+    vertical_flip: bool = setting("StepInputs half of them upside down.", default=False)
 
     def draw(self, original: Size, frame: Size, rng: np.random.Generator) -> Placement:
         fitted = Placement.fitting(original, frame, rng.uniform(*self.scale))

@@ -2,7 +2,7 @@
 
 import abc
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,11 @@ from seedbed.errors import DataError, some_of
 from seedbed.metrics import Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.task import Task
+from seedbed.task import OutputRequest, Task
 from seedbed.tasks.detection.classes import Classes, catalogue_of, most_objects_in
 from seedbed.tasks.detection.config import DetectionConfig, PyramidConfig
-from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.nms import NmsResult
+from seedbed.tasks.detection.outputs import report_detections, worth_showing
 from seedbed.tasks.detection.preparation import Placement
 from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.scoring import NAMES, Collected, Scorer
@@ -40,7 +41,7 @@ class Detection(Task):
         self._mask_size = config.stored_mask_size
 
     @abc.abstractmethod
-    def detections(self, outputs: Any) -> tuple[Kept, Array | None]:
+    def detections(self, outputs: Any) -> tuple[NmsResult, Array | None]:
         """For each image, in the model's frame; and the masks' probabilities, if there are any."""
 
     @property
@@ -122,6 +123,18 @@ class Detection(Task):
 
     def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
         return [*NAMES, *(f"mask_{name}" for name in NAMES if self._mask_size)]
+
+    def report_predictions(
+        self, request: OutputRequest, predictions: Iterable[tuple[Scores, Record | None]]
+    ) -> Iterator[Scores]:
+        """Keeps the detections above `--min-score`, and writes COCO results and pictures."""
+        return report_detections(request, predictions)
+
+    def prediction_rows(self, prediction: Scores, min_score: float | None) -> list[tuple[Any, ...]]:
+        """Returns the label, score and box of each confident detection, or one empty row."""
+        found = worth_showing(prediction["detections"], min_score)
+        rows = [(each["label"], each["score"], *map(round, each["bbox"])) for each in found]
+        return [(prediction["file"], *row) for row in rows or [(None,)]]
 
     def input_files(self, folder: Path) -> list[str]:
         return [file for file in files_under(folder) if is_image(file)]

@@ -1,5 +1,6 @@
 """The sequence task: examples, the loss and bits a token."""
 
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,11 +18,15 @@ from seedbed.errors import DataError
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.task import Task
+from seedbed.task import BoundModel, Sample, SampleRequest, Task
 from seedbed.tasks.sequence.causality import refuse_a_model_that_looks_ahead
 from seedbed.tasks.sequence.config import SequenceConfig
 from seedbed.tasks.sequence.models import LanguageModel
 from seedbed.tasks.sequence.positionwise import Positions, Sequences, in_chunks
+from seedbed.tasks.sequence.sampling import draw_samples
+from seedbed.tasks.sequence.tokens import Pixels
+
+logger = logging.getLogger(__name__)
 
 NO_LIKELIHOOD = "not a likelihood: with Trax's LSH, later tokens change earlier predictions"
 
@@ -106,6 +111,17 @@ class SequenceTask(Task):
 
     def examples_in(self, values: Any) -> Source:
         return self.config.tokens.records_in(values)
+
+    @property
+    def samples_are_pictures(self) -> bool:
+        """Whether a sample is an image rather than text or ids."""
+        return isinstance(self.config.tokens, Pixels)
+
+    def sample(self, model: BoundModel, request: SampleRequest) -> list[Sample]:
+        """Draws new sequences, as `seedbed sample` does."""
+        if not all(kind.is_causal for kind in self.config.model.attention):
+            logger.warning("Trax's LSH cannot be decoded exactly, so its causal form stands in.")
+        return draw_samples(model, request, self.config.tokens, self.vocabulary)
 
     def for_export(self) -> "SequenceTask":
         return _WithLogits(self.config, self.vocabulary)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from seedbed.config import Config, Share, setting
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.matching import Targets, targets_of
-from seedbed.tasks.detection.nms import Kept, suppress
+from seedbed.tasks.detection.nms import NmsResult, suppress
 
 if TYPE_CHECKING:
     from seedbed.tasks.detection.rcnn.config import BoxHeadConfig
@@ -51,7 +51,7 @@ class ProposalConfig(Config):
         found: Float[Array, "anchors 4"],
         logits: Float[Array, " anchors"],
         spans: Iterable[slice],
-    ) -> Kept:
+    ) -> NmsResult:
         """It ranks by logits, since sigmoids round the first steps' scores into ties."""
         if self.min_score:
             logits = jnp.where(jax.nn.sigmoid(logits) > self.min_score, logits, -jnp.inf)

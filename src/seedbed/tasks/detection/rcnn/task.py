@@ -14,7 +14,7 @@ from seedbed.metrics import Mean
 from seedbed.nn import Mode
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.layers import Maps
-from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.rcnn import proposals
 from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
 from seedbed.tasks.detection.rcnn.model import MaskRcnn
@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
     rpn: RpnPass
     boxes: BoxPass
     masks: MaskPass | None
-    found: tuple[Kept, Array | None] | None
+    found: tuple[NmsResult, Array | None] | None
 
 
 class MaskRcnnTask(PyramidDetection):
@@ -69,11 +69,11 @@ class MaskRcnnTask(PyramidDetection):
             terms |= outputs.masks.terms(config.masks.weight, batch)
         return terms
 
-    def detections(self, outputs: Outputs) -> tuple[Kept, Array | None]:
+    def detections(self, outputs: Outputs) -> tuple[NmsResult, Array | None]:
         assert outputs.found is not None
         return outputs.found
 
-    def propose(self, logits: Array, codes: Array, training: bool) -> Kept:
+    def propose(self, logits: Array, codes: Array, training: bool) -> NmsResult:
         config = self.config
         own = config.rpn.proposals if training else config.rpn.eval_proposals
         own = own.for_objects(config.object_limit)
@@ -82,7 +82,7 @@ class MaskRcnnTask(PyramidDetection):
             found, logits
         )
 
-    def select(self, rois: Array, logits: Array, codes: Array) -> Kept:
+    def select(self, rois: Array, logits: Array, codes: Array) -> NmsResult:
         config, outputs = self.config, np.array(self.config.outputs)
         found = boxes.decode(codes[:, :, outputs], rois[:, :, None], proposals.CODE_WEIGHTS)
         scores = jax.nn.softmax(logits)[..., outputs]
@@ -111,7 +111,7 @@ class MaskRcnnTask(PyramidDetection):
 
     def _detect(
         self, model: MaskRcnn, maps: Maps, rois: Array, mode: Mode
-    ) -> tuple[Kept, Array | None]:
+    ) -> tuple[NmsResult, Array | None]:
         kept = self.select(rois, *model.classify(maps, rois, mode))
         if not self.config.masks:
             return kept, None

@@ -16,7 +16,7 @@ from seedbed.nn.initializers import normal
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.layers import Detector, Tower, by_anchor, conv
 from seedbed.tasks.detection.losses import focal, huber, term
-from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.task import PyramidDetection
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class RetinaNetTask(PyramidDetection):
         }
         return {name: term(x, is_positive.sum(1), batch, extra=1) for name, x in totals.items()}
 
-    def detections(self, outputs: Outputs) -> tuple[Kept, None]:
+    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
         config = self.config
         found = boxes.clip(boxes.decode(outputs.codes, config.all_anchors()), config.image.size)
         scores = jax.nn.sigmoid(outputs.logits[..., np.array(config.outputs)])

@@ -55,7 +55,9 @@ class AugmentConfig(Config):
         ge=0,
         le=1,
     )
-    hue: float = setting("Turn it by up to this share of the circle.", default=0.0, ge=0, le=1)
+    hue: float = setting(
+        "StepInputs it by up to this share of the circle.", default=0.0, ge=0, le=1
+    )
     saturation: _Factor = setting("Multiply or divide it by up to this.", default=1.0)
     brightness: _Factor = setting("Multiply or divide it by up to this.", default=1.0)
 

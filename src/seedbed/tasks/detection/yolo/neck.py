@@ -50,7 +50,7 @@ class Pan(nnx.Module):
         half = {level: width // 2 for level, width in channels.items()}
         setattr(self, f"descent{levels[-1]}", Spp(config, inputs[levels[-1]], half[levels[-1]]))
         for level in levels[:-1]:
-            descent = Descent(config, half[level + 1], inputs[level], half[level])
+            descent = TopDownBlock(config, half[level + 1], inputs[level], half[level])
             setattr(self, f"descent{level}", descent)
             setattr(self, f"ascent{level + 1}", Ascent(config, half[level], half[level + 1]))
         for level in levels:
@@ -116,7 +116,7 @@ class Spp(nnx.Module):
         return self.join(jnp.concatenate(pooled, -1), mode)
 
 
-class Descent(nnx.Module):
+class TopDownBlock(nnx.Module):
     def __init__(self, config: NeckConfig, above: int, inputs: int, width: int) -> None:
         self.enter = Unit(config, above, width, 1)
         self.lateral = Unit(config, inputs, width, 1)

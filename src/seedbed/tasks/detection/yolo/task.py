@@ -15,7 +15,7 @@ from seedbed.metrics import Mean
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.tasks.detection.losses import term
-from seedbed.tasks.detection.nms import Kept
+from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.task import Detection
 from seedbed.tasks.detection.yolo.augment import Augmenter
 from seedbed.tasks.detection.yolo.framing import GREY, Scene, View
@@ -82,7 +82,7 @@ class YoloTask(Detection):
             return {}
         return {"objects_left_out": term(batch["left_out"], jnp.ones(len(outputs)), batch)}
 
-    def detections(self, outputs: Outputs) -> tuple[Kept, None]:
+    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
         found = corners(self.grid.decode(outputs[..., :4]), self.config.image.size)
         scores = class_scores(outputs)[..., : len(self.config.outputs)]
         return jax.vmap(self.config.detections.select)(found[:, :, None], scores), None

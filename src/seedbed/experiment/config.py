@@ -1,0 +1,234 @@
+"""The `Experiment`, which says everything about a run."""
+
+from fractions import Fraction
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import pydantic
+
+from seedbed.callbacks import CallbackConfig
+from seedbed.checkpoints import CheckpointConfig
+from seedbed.checkpoints.initial import InitConfig
+from seedbed.config import Clock, Config, Interval, setting
+from seedbed.config.yaml_io import dump_yaml
+from seedbed.data.membership import Membership
+from seedbed.data.splits import DataConfig, Purpose, Splits
+from seedbed.devices.mesh import MeshConfig
+from seedbed.errors import ConfigError
+from seedbed.experiment.profiling import ProfileConfig
+from seedbed.experiment.recovery import RecoveryConfig
+from seedbed.optim import OptimizerConfig, Schedule
+from seedbed.optim.averaging import EmaConfig
+from seedbed.optim.loss_scale import MAX_SCALE
+from seedbed.optim.optimizers import Sgd
+from seedbed.optim.sparse import EmbeddingsConfig
+from seedbed.task import TaskConfig
+
+CONFIG_VERSION = 1
+MAX_STEPS = 2**31 - 1
+MAX_BATCH_SIZE = 2**24
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class TrainConfig(Config):
+    alternatives: ClassVar[tuple[str, ...]] = ("steps", "epochs")
+
+    steps: int | None = setting("Updates, in place of `epochs`.", default=None, gt=0, le=MAX_STEPS)
+    epochs: float | None = setting(
+        "In place of `steps`. An epoch is as many steps as the split has whole batches.",
+        default=None,
+        gt=0,
+    )
+    batch_size: int = setting("Examples in each update, over all devices.", gt=0, le=MAX_BATCH_SIZE)
+    microbatches: int = setting(
+        "Passes that share a batch, to save memory. Only batch norm can tell: its statistics "
+        "then cover one pass.",
+        default=1,
+        gt=0,
+    )
+    precision: Precision = setting("Of the passes. Weights stay in float32.", default="float32")
+    loss_scale: Literal["dynamic"] | Annotated[float, pydantic.Field(gt=0, le=MAX_SCALE)] | None = (
+        setting("For float16: dynamic, a fixed number, or null for off.", default="dynamic")
+    )
+    initial_loss_scale: float = setting(
+        "Where a dynamic scale starts.", default=32768.0, ge=1, le=MAX_SCALE
+    )
+    loss_scale_growth: int = setting(
+        "A dynamic scale doubles after this many steps without an overflow.",
+        default=2000,
+        gt=0,
+        le=MAX_STEPS,
+    )
+    remat: bool = setting(
+        "Store only each block's input, and compute the rest again in the backward pass.",
+        default=False,
+    )
+    steps_per_dispatch: int = setting(
+        "Steps that the device takes without waiting for the host.", default=1, gt=0, le=256
+    )
+
+    @property
+    def scaling(self) -> Literal["dynamic"] | float | None:
+        """The loss scale that is in effect."""
+        return self.loss_scale if self.precision == "float16" else None
+
+    def inert_settings(self) -> dict[str, str]:
+        inert = {}
+        if self.precision != "float16" and self.loss_scale is not None:
+            inert["loss_scale"] = "only float16 needs it"
+        if self.scaling != "dynamic":
+            keys = ("initial_loss_scale", "loss_scale_growth")
+            inert |= dict.fromkeys(keys, "the loss is not scaled dynamically")
+        return inert
+
+    @pydantic.model_validator(mode="after")
+    def _passes_are_equal(self) -> Self:
+        if self.batch_size % self.microbatches:
+            raise ValueError(
+                f"microbatches is {self.microbatches}, and must divide the batch_size of "
+                f"{self.batch_size}."
+            )
+        return self
+
+
+class EvalSet(Config):
+    split: str | None = setting("Unset: the split that has the set's name.", default=None)
+    every: Interval | None = setting("Unset: `eval.every`.", default=None)
+    batch_size: int | None = setting(
+        "Unset: `eval.batch_size`.", default=None, gt=0, le=MAX_BATCH_SIZE
+    )
+    max_examples: int | None = setting("With `eval.max_examples`, the smaller.", default=None, gt=0)
+
+
+class EvalPlan(NamedTuple):
+    """An evaluation set, with what it inherits filled in."""
+
+    split: str
+    every: int | str | None
+    batch_size: int
+    max_examples: int | None
+
+
+class EvalConfig(Config):
+    every: Interval | None = setting("Unset: only when the run ends.", default="10%")
+    batch_size: int | None = setting(
+        "Unset: one training pass's.", default=None, gt=0, le=MAX_BATCH_SIZE
+    )
+    precision: Precision | None = setting("Unset: `train.precision`.", default=None)
+    max_examples: int | None = setting(
+        "Score a fixed random sample of this size from each set. `seedbed eval` scores all, "
+        "unless its own command line sets this.",
+        default=None,
+        gt=0,
+    )
+    sets: dict[str, EvalSet] | None = setting(
+        "What training scores, by name. Unset: validation, or else test.", default=None
+    )
+
+    @pydantic.field_validator("sets")
+    @classmethod
+    def _train_is_taken(cls, sets: dict[str, EvalSet] | None) -> dict[str, EvalSet] | None:
+        if "train" in (sets or {}):
+            raise ValueError("the log keeps the name train. Write eval_train: {split: train}.")
+        return sets
+
+
+class LogConfig(Config):
+    every: Interval | None = setting(
+        "Each line has the mean loss since the one before. Unset: every hundredth of the run, "
+        "and at least every 50 steps.",
+        default=None,
+    )
+    tensorboard: bool = setting("Mirror `metrics.jsonl` for TensorBoard.", default=True)
+
+
+class Provenance(Config):
+    dialect: str = setting("Of the config that this one was imported from.")
+    base: str | None = setting("The experiment that it overrode.", default=None)
+    as_upstream: bool = setting("Whether `--as-upstream` was given.", default=False)
+    waived: tuple[str, ...] = setting("Its unsupported keys that were left out.", default=())
+
+
+class Experiment(Config):
+    version: int = setting("The version of the config format.", default=CONFIG_VERSION, gt=0)
+    seed: int = setting("All of the run's randomness derives from it.", default=0, ge=0)
+    task: TaskConfig = setting("The model, its inputs, its loss and its scores.")
+    init: InitConfig = setting("Weights to start from.", default=InitConfig())
+    data: DataConfig = setting("The splits.", default=DataConfig())
+    train: TrainConfig = setting("The run's length and batch size.")
+    optimizer: OptimizerConfig = setting("With weight decay.", default=Sgd())
+    schedule: Schedule = setting("The learning rate over time.")
+    embeddings: EmbeddingsConfig | None = setting(
+        "Update only the table rows that a batch reads. Unset: `optimizer` updates whole tables.",
+        default=None,
+    )
+    ema: EmaConfig | None = setting(
+        "Keep an average of the weights, which evaluation then uses.", default=None
+    )
+    mesh: MeshConfig = setting("How the devices share the work.", default=MeshConfig())
+    recovery: RecoveryConfig = setting("What follows a divergence.", default=RecoveryConfig())
+    eval: EvalConfig = setting("What is scored, and when.", default=EvalConfig())
+    checkpoint: CheckpointConfig = setting("When to save.", default=CheckpointConfig())
+    log: LogConfig = setting("When to log.", default=LogConfig())
+    callbacks: tuple[CallbackConfig, ...] = setting("Told of the run's events.", default=())
+    profile: ProfileConfig = setting("What the profiler traces.", default=ProfileConfig())
+    imported: Provenance | None = setting("A record, which changes nothing.", default=None)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _not_from_the_future(cls, tree: Any) -> Any:
+        version = tree.get("version") if isinstance(tree, dict) else None
+        if isinstance(version, int) and version > CONFIG_VERSION:
+            raise ValueError(f"a newer Seedbed wrote this config (version {version}). Upgrade.")
+        return tree
+
+    def to_yaml(self) -> str:
+        return dump_yaml(self.to_tree())
+
+    def splits(self, earlier: Membership | None = None, purpose: Purpose = "start") -> Splits:
+        """Returns the data's splits, given what the weights have trained on and held out."""
+        return Splits(self.data, self.task.reader(self.data.train), earlier, purpose)
+
+    def clock(self) -> Clock:
+        examples = self.data.train_examples
+        per_epoch = examples and max(examples // self.train.batch_size, 1)
+        if self.train.steps:
+            return Clock(self.train.steps, per_epoch)
+        if not per_epoch:
+            raise ConfigError(
+                "train.epochs needs the size of the training split. "
+                "Give --data PATH, or set data.train_examples."
+            )
+        steps = max(round(Fraction(str(self.train.epochs)) * per_epoch), 1)
+        if steps > MAX_STEPS:
+            raise ConfigError(f"train.epochs comes to more than {MAX_STEPS:,} steps. Lower it.")
+        return Clock(steps, per_epoch)
+
+    @property
+    def embedding_schedule(self) -> Schedule:
+        return (self.embeddings and self.embeddings.schedule) or self.schedule
+
+    @property
+    def eval_batch_size(self) -> int:
+        return self.eval.batch_size or self.train.batch_size // self.train.microbatches
+
+    def eval_sets(self) -> dict[str, EvalPlan]:
+        """The sets that training scores."""
+        if self.eval.sets is not None:
+            return {name: self.eval_set(name) for name in self.eval.sets}
+        usual = [name for name in ("validation", "test") if name in self.data.split_names]
+        return {name: self.eval_set(name) for name in usual[:1]}
+
+    def eval_set(self, name: str) -> EvalPlan:
+        """The set of this name, or else the split of this name as a set."""
+        stated = (self.eval.sets or {}).get(name, EvalSet())
+        limits = [limit for limit in (stated.max_examples, self.eval.max_examples) if limit]
+        return EvalPlan(
+            split=stated.split or name,
+            every=stated.every or self.eval.every,
+            batch_size=stated.batch_size or self.eval_batch_size,
+            max_examples=min(limits, default=None),
+        )
+
+    def with_train_examples(self, count: int) -> Self:
+        return self.replace(data=self.data.replace(train_examples=count))

@@ -1,0 +1,58 @@
+"""A run's model in a file that other programs read."""
+
+import importlib.util
+import logging
+from pathlib import Path
+
+from seedbed.errors import InputError, did_you_mean
+from seedbed.export import files
+from seedbed.export.files import write_safetensors
+from seedbed.export.served import Served
+from seedbed.export.stablehlo import write_stablehlo
+from seedbed.scores import Scores
+from seedbed.storage import Location, locate
+from seedbed.storage.outputs import OutputFile
+
+__all__ = ["FORMATS", "Served", "export", "format_for", "write_safetensors"]
+
+logger = logging.getLogger(__name__)
+
+FORMATS = {"safetensors": files.SAFETENSORS, "stablehlo": files.STABLEHLO, "onnx": files.ONNX}
+
+
+def format_for(target: str | Location, stated: str | None) -> str:
+    """`stated`, or else what the name ends in. Refuses a target that must not be replaced."""
+    file = locate(target)
+    if stated and stated not in FORMATS:
+        raise InputError(f"--format {stated} is not supported. {did_you_mean(stated, FORMATS)}")
+    format = stated or file.suffix.lower().removeprefix(".")
+    if file.is_dir():
+        raise InputError(f"{file}: is a folder. Name a file, such as model.safetensors.")
+    if format not in FORMATS:
+        raise InputError(
+            f"{file}: the name does not say which format to write. End it in .safetensors, "
+            ".stablehlo or .onnx, or add --format."
+        )
+    if format == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise InputError("--format onnx needs: pip install 'seedbed[onnx]'")
+    OutputFile(file, FORMATS[format])
+    if format == "stablehlo":
+        OutputFile(files.description_beside(file), files.DESCRIPTION)
+    return format
+
+
+def export(model: Served, target: str | Location, format: str | None, about: Scores) -> Location:
+    format, file = format_for(target, format), locate(target)
+    about = about | {"preprocessing": model.preprocessing}
+    if format == "safetensors":
+        return write_safetensors(file, model.unpadded_weights(), about)
+    model.refuse_past_the_limit(format)
+    if model.run_precision != "float32":
+        logger.info("The export computes in float32, and the run in %s.", model.run_precision)
+    if format == "stablehlo":
+        return write_stablehlo(file, model, about | model.signature())
+    from seedbed.export.onnx import write_onnx
+
+    if isinstance(file, Path):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    return write_onnx(file, model, about | model.signature())

@@ -1,0 +1,41 @@
+"""StableHLO with the weights inside, as `jax.export` stores it."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+
+from seedbed.export.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
+from seedbed.export.served import Served
+from seedbed.scores import Scores, to_json
+from seedbed.storage import Location
+from seedbed.storage.outputs import OutputFile
+
+_PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
+    """The format has no place for metadata, which goes into a file beside it."""
+    program = OutputFile(file, STABLEHLO)
+    description = OutputFile(description_beside(file), DESCRIPTION)
+
+    def predict(**inputs: jax.Array) -> dict[str, jax.Array]:
+        return model.predict(model.weights, inputs)
+
+    predict.__name__ = STABLEHLO_FUNCTION  # It is stored, and marks the file as Seedbed's.
+    with _without_source_locations():
+        exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(**model.inputs)
+    program.write(bytes(exported.serialize()))
+    description.write(to_json(about, indent=2).encode())
+    return file
+
+
+@contextlib.contextmanager
+def _without_source_locations() -> Iterator[None]:
+    """JAX would store each operation's traceback, with the paths of this machine's files."""
+    before = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", before)

@@ -1,0 +1,1 @@
+"""Runs a model forward: to predict for new inputs, and to score it on a split."""

@@ -1,0 +1,136 @@
+"""Scores weights on one evaluation set."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from seedbed.checkpoints.state import TrainState
+from seedbed.data import Batch
+from seedbed.data.digests import mixed
+from seedbed.data.loader import Loader
+from seedbed.data.source import Source, Subset
+from seedbed.data.splits import Splits
+from seedbed.data.unreadable import UnreadableRecords
+from seedbed.devices.mesh import Layout
+from seedbed.experiment.config import Experiment
+from seedbed.inference.network import Network, batch_shapes
+from seedbed.inference.predictor import Predictor, predict_batches
+from seedbed.scores import Scores
+from seedbed.seeding import generator, key_data
+
+
+def network_for(experiment: Experiment, layout: Layout) -> Network:
+    """Builds the network of an experiment's task, with its precision and frozen parts."""
+    precision = experiment.eval.precision or experiment.train.precision
+    return Network(experiment.task.build(), layout, precision, experiment.optimizer.frozen_rules)
+
+
+class Evaluator:
+    """Opens and checks its split when it is made, so that a fault shows before training starts."""
+
+    def __init__(self, name: str, experiment: Experiment, splits: Splits, network: Network) -> None:
+        settings, data = experiment.eval_set(name), experiment.data
+        self.name, self.every = name, settings.every
+        self.source = splits[settings.split]
+        if not self.source.is_fake:
+            network.task.check_split(self.source)
+        self.total, is_trained = len(self.source), splits.overlap(settings.split)
+        if settings.max_examples and settings.max_examples < self.total:
+            # Not the first ones, since class folders come sorted by class.
+            sample = generator(0, "sample").permutation(self.total)[: settings.max_examples]
+            self.source = Subset(self.source, np.sort(sample))
+            is_trained = None if is_trained is None else is_trained[np.sort(sample)]
+        self._is_trained = is_trained
+        self.content = _unordered_fingerprint(self.source)
+        if (scoring := experiment.task.for_scoring(self.source)) != experiment.task:
+            network = network_for(experiment.replace(task=scoring), network.layout)
+        self._size = network.layout.padded(min(settings.batch_size, len(self.source)))
+        self._network, self._key = network, key_data(experiment.seed, "evaluation")
+        rows, task = network.layout.own_rows(self._size), network.task.for_evaluation()
+        self._loader = Loader(self.source, task, experiment.seed, self._size, data.workers, rows)
+        self._unreadable = UnreadableRecords(self.source, data.max_unreadable, "left out")
+
+    def __call__(self, weights: TrainState) -> Scores:
+        """Every host must call it, and each gets the whole set's scores."""
+        layout, totals = self._network.layout, None
+        unreadable: dict[int, str] = {}
+        with self._loader.evaluation() as batches:
+            for batch, causes in batches:
+                unreadable |= causes
+                placed = layout.place_batch(batch, self._size)
+                found = jax.tree.map(_widen, self._network.eval_step(weights, placed, self._key))
+                totals = found if totals is None else _merged(totals, found)
+        for causes in layout.hosts.share(list(unreadable.items()) or None):
+            unreadable |= dict(causes or ())
+        self._unreadable.add(unreadable)
+        return self._scores(totals, list(unreadable))
+
+    def predictions(self, weights: TrainState) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+        """Each batch, with the task's predictions for its rows. For a lone host."""
+        with self._loader.evaluation() as batches:
+            network, size = self._network, self._size
+            for loaded, found in predict_batches(network, weights, batches, size, self._key):
+                self._unreadable.add(loaded.unreadable)
+                yield loaded.batch, found
+
+    def score_names(self, weights: TrainState) -> list[str]:
+        """Of the single numbers that it gives, found from shapes alone."""
+        batch = batch_shapes(self._network.task, self._size, training=False)
+        shapes = jax.eval_shape(self._network.eval_step, weights, batch, self._key)
+        _, metrics, _ = jax.tree.map(lambda x: _widen(np.ones(x.shape, x.dtype)), shapes)
+        return ["loss", *self._network.task.score_names(metrics)]
+
+    def overlap(self, unreadable: Sequence[int] = ()) -> int | None:
+        """Counts the scored examples that training also has, or gives None if that is unknown."""
+        if self._is_trained is None:
+            return None
+        return int(self._is_trained.sum() - self._is_trained[list(unreadable)].sum())
+
+    def _scores(self, totals: Any, unreadable: Sequence[int]) -> Scores:
+        terms, metrics, examples = totals
+        return {
+            "split": self.name,
+            "examples": int(examples),
+            "total": self.total,
+            "overlap": self.overlap(unreadable),
+            "unreadable": len(unreadable),
+            "content": self.content,
+            "loss": float(sum(term.compute() for term in terms.values())),
+            **self._network.task.scores_against(metrics, self.source),
+        }
+
+
+class Evaluation:
+    """An evaluation set with the weights to score on it. Tasks see it as a `ScoredSplit`."""
+
+    def __init__(self, evaluator: Evaluator, predictor: Predictor) -> None:
+        self._evaluator, self._predictor = evaluator, predictor
+        self.name, self.source = evaluator.name, evaluator.source
+        self.total, self.overlap = evaluator.total, evaluator.overlap
+
+    def scores(self) -> Scores:
+        """Runs the model on the set, and returns its scores."""
+        return self._evaluator(self._predictor.weights)
+
+    def predictions(self) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+        """Runs the model on the set, and yields each batch with the task's predictions for it."""
+        return self._evaluator.predictions(self._predictor.weights)
+
+
+def _unordered_fingerprint(source: Source) -> str | None:
+    """Scores are comparable as long as this is the same. Their order changes none of them."""
+    if (digests := source.digests()) is None:
+        return None
+    return f"{mixed(digests ^ mixed(source.target_digests())).sum():016x}"
+
+
+def _merged(totals: Any, more: Any) -> Any:
+    terms, metrics = ({k: x.merge(more[n][k]) for k, x in totals[n].items()} for n in (0, 1))
+    return terms, metrics, totals[2] + more[2]
+
+
+def _widen(array: Any) -> np.ndarray:
+    """float32 stops counting at 2**24."""
+    return np.asarray(array).astype(np.int64 if array.dtype.kind in "iub" else np.float64)

@@ -1,0 +1,109 @@
+"""A task's model as a pure function of its arrays, in any precision and on any mesh."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from seedbed.checkpoints.state import TrainState
+from seedbed.config.pattern import PathRule
+from seedbed.data import Batch
+from seedbed.data.loader import mark_rows
+from seedbed.devices.mesh import Layout
+from seedbed.devices.tables import RowShards
+from seedbed.metrics import Mean, Metric
+from seedbed.nn import Arrays, Blueprint, Mode
+from seedbed.task import Task
+
+
+class Network:
+    """The forward pass that training, evaluation and prediction share."""
+
+    def __init__(
+        self, task: Task, layout: Layout, precision: str, frozen: Sequence[PathRule] = ()
+    ) -> None:
+        """`precision` is that of evaluation. What `frozen` matches is never changed by a pass."""
+        self.task, self.layout, self.shards = task, layout, RowShards(layout)
+        self.blueprint = Blueprint(task.build_model, frozen)
+        self.eval_dtype = jnp.dtype(precision)
+        self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
+        self.predict_step = jax.jit(self.predictions)
+
+    def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
+        """`params`, with each embedding table cut down to the rows that the batch reads."""
+        return params | self.rows_at(params, self.task.lookups(batch))
+
+    def rows_at(self, params: Arrays, lookups: Arrays) -> Arrays:
+        tables = self.blueprint.tables
+        return {
+            path: self.shards.take(params[path], ids) if path in tables else params[path][ids]
+            for path, ids in lookups.items()
+        }
+
+    def in_precision(self, path: str, x: Array, dtype: Any) -> Array:
+        return x if path in self.blueprint.full_precision else _cast(x, dtype)
+
+    def forward(
+        self, looked_up: Arrays, buffers: Arrays, batch: Batch, mode: Mode
+    ) -> tuple[Any, Arrays]:
+        """The outputs in float32, and the buffers after the pass."""
+        tables, params = self.task.lookups(batch), {}
+        for path, x in looked_up.items():
+            x = self.in_precision(path, x, mode.dtype)
+            # After the cast, so that it is the smaller copy that devices exchange.
+            params[path] = (
+                x if path in tables else self.layout.constrain(x, self.layout.in_use(path, x.shape))
+            )
+        model = self.blueprint.assemble(params, buffers)
+        outputs = jax.tree.map(
+            lambda x: _cast(x, jnp.float32), self.task.forward(model, batch, mode)
+        )
+        updated = self.blueprint.trainable(self.blueprint.buffers_of(model))
+        return outputs, buffers | {
+            path: x.astype(buffers[path].dtype) for path, x in updated.items()
+        }
+
+    def _eval_step(
+        self, weights: TrainState, batch: Batch, key: Array
+    ) -> tuple[dict[str, Mean], dict[str, Metric], Array]:
+        """The loss terms, the metrics and the number of examples."""
+        outputs = self._infer(weights, batch, key)
+        return (
+            self.task.loss(outputs, batch),
+            self.task.metrics(outputs, batch),
+            batch["valid"].sum(),
+        )
+
+    def predictions(self, weights: TrainState, batch: Batch, key: Array) -> dict[str, Array]:
+        return self.task.predictions(self._infer(weights, batch, key), batch)
+
+    def _infer(self, weights: TrainState, batch: Batch, key: Array) -> Any:
+        mode = Mode(False, wrap_key(key), batch["id"], dtype=self.eval_dtype)
+        return self.forward(self.looked_up(weights.params, batch), weights.buffers, batch, mode)[0]
+
+
+def batch_shapes(
+    task: Task, rows: int, sharding: Any = None, training: bool = True
+) -> dict[str, jax.ShapeDtypeStruct]:
+    """From a batch of two blanks, since a full one can be gigabytes."""
+    task = task if training else task.for_evaluation()
+    pair = {name: np.stack([x, x]) for name, x in task.blank_example().items()}
+    pair = task.finish_batch(mark_rows(pair, np.arange(2), np.ones(2, bool)), training)
+    return {
+        name: jax.ShapeDtypeStruct(
+            (rows, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding
+        )
+        for name, x in pair.items()
+    }
+
+
+def wrap_key(words: Any) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    is_float = isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating)
+    return x.astype(dtype) if is_float else x

@@ -1,0 +1,263 @@
+"""The places that a `Run` can get its config and weights from."""
+
+import abc
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from seedbed.checkpoints.hub import HubModel, is_hub_model
+from seedbed.checkpoints.pretrained import refuse_misfits
+from seedbed.checkpoints.state import weights_in
+from seedbed.checkpoints.tensor_file import read_tensors
+from seedbed.config.inspection import differences
+from seedbed.config.user_code import changed_types, code_hashes
+from seedbed.config.validation import overridden, validate
+from seedbed.config.yaml_io import Document
+from seedbed.data import Source, SourceConfig
+from seedbed.data.membership import Membership, union
+from seedbed.errors import ConfigError, InputError
+from seedbed.experiment.config import Experiment
+from seedbed.experiment.folder import RunFolder, Step
+from seedbed.experiment.history import read_rows
+from seedbed.experiment.stored_config import config_for_model
+from seedbed.experiment.stored_data import read_membership, recognise_membership
+from seedbed.nn import Arrays
+from seedbed.scores import Scores
+from seedbed.storage import Location
+from seedbed.task import TaskConfig
+
+Weights = Literal["ema", "raw"]
+
+_TRAINING_ONLY = (
+    *("train.steps", "train.epochs", "train.remat", "train.steps_per_dispatch"),
+    *("train.loss_scale", "train.initial_loss_scale", "train.loss_scale_growth"),
+    *("optimizer", "schedule", "embeddings", "ema", "recovery", "checkpoint", "log"),
+    *("callbacks", "profile", "init", "imported", "eval.every", "data.train_examples"),
+)
+
+
+class Snapshot(NamedTuple):
+    """One set of weights, with what is known about it."""
+
+    step: int
+    weights: Weights
+    arrays: Arrays
+    description: str
+    """A sentence that tells the user which weights these are."""
+
+    provenance: Mapping[str, Any] = {}
+    """Fingerprints of the training data and of the user's code, which an export passes on."""
+
+    changed_code: Sequence[str] = ()
+    """The user's types whose source is no longer what these weights were trained as."""
+
+
+class ModelSource(abc.ABC):
+    """Something that holds a model. The defaults suit one that has no history of training."""
+
+    path: Location
+
+    def __init__(self, path: Location, stored: Experiment, overrides: Sequence[str]) -> None:
+        self.path, self.overrides, self._stored = path, overrides, stored
+        self.config = overridden(stored, overrides)
+        _refuse_idle_overrides(stored, self.config)
+
+    @abc.abstractmethod
+    def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
+        """Reads the weights of one step. `shapes` has the model's arrays by path."""
+
+    def metrics(self) -> list[Scores]:
+        """Returns the log of the training."""
+        return []
+
+    def status(self) -> dict[str, Any]:
+        """Returns the state of the training."""
+        return {"state": "finished"}
+
+    def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        """Returns the examples that were trained on and held out, as far as they are known."""
+        return Membership(share=self._stored.data.holdout, group_by=self._stored.data.group_by)
+
+    def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
+        """Returns the task with which a split is scored."""
+        return task
+
+    def about(self) -> Scores:
+        """Returns the fields that it adds to every score."""
+        return {}
+
+    def _refuse_another_choice(
+        self, asked: tuple[Step, Weights | None], step: int, weights: Weights
+    ) -> None:
+        if asked[0] not in ("last", step) or asked[1] not in (None, weights):
+            raise InputError(
+                f"{self.path}: has one set of weights. Leave out --step and --weights."
+            )
+
+    def _snapshot(
+        self, step: int, weights: Weights, arrays: Arrays, provenance: Mapping[str, Any]
+    ) -> Snapshot:
+        kind = "averaged (ema)" if weights == "ema" else "raw"
+        description = f"Using the {kind} weights of {self.path} at step {step}."
+        changed = changed_types(provenance.get("code"), code_hashes(self.config.task))
+        known = {name: value for name, value in provenance.items() if value}
+        return Snapshot(step, weights, arrays, description, known, changed)
+
+
+class FolderSource(ModelSource):
+    """The folder that `seedbed train` wrote."""
+
+    def __init__(self, path: str | Location, overrides: Sequence[str] = ()) -> None:
+        self._folder = RunFolder(path)
+        super().__init__(self._folder.path, self._folder.read_model_config(), overrides)
+
+    def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
+        checkpoint = self._folder.read_checkpoint(step)
+        has_average = any(name.startswith("ema/") for name in checkpoint.arrays)
+        if weights == "ema" and not has_average:
+            raise InputError(
+                f"{self.path}: step {checkpoint.step} has no averaged weights. Use --weights raw, "
+                "or train with ema.decay set."
+            )
+        weights = weights or ("ema" if has_average else "raw")
+        notes = checkpoint.notes
+        provenance = {
+            "training_data": {key: notes[key] for key in ("records", "content") if key in notes},
+            "code": notes.get("code"),
+        }
+        arrays = weights_in(checkpoint.arrays, averaged=weights == "ema")
+        return self._snapshot(checkpoint.step, weights, arrays, provenance)
+
+    def metrics(self) -> list[Scores]:
+        return list(read_rows(self._folder.metrics_file))
+
+    def status(self) -> dict[str, Any]:
+        return self._folder.read_status()
+
+    def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        return read_membership(self._folder, self._stored, moved_to)
+
+
+class ExportSource(ModelSource):
+    """A safetensors file that `seedbed export` wrote."""
+
+    def __init__(self, file: str | Path, overrides: Sequence[str] = ()) -> None:
+        self._arrays, self._about = read_tensors(Path(file))
+        if "config" not in self._about or not self._about.get("step", "").isdecimal():
+            raise InputError(
+                f"{file}: was not written by `seedbed export`, so its model is not known. Train "
+                f"from it, with init.weights={file}."
+            )
+        self._provenance: dict[str, dict[str, Any]] = {"training_data": {}, "code": {}}
+        for name in self._provenance:
+            with contextlib.suppress(ValueError, TypeError, RecursionError):
+                self._provenance[name] = dict(json.loads(self._about.get(name, "{}")))
+        super().__init__(Path(file), config_for_model(self._about["config"], str(file)), overrides)
+
+    def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
+        own_step = int(self._about["step"])
+        kind: Weights = "ema" if self._about.get("weights") == "ema" else "raw"
+        self._refuse_another_choice((step, weights), own_step, kind)
+        return self._snapshot(own_step, kind, self._arrays, self._provenance)
+
+    def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        """An export names no paths, but recognises its training data if that is unchanged."""
+        if "records" not in (fingerprints := self._provenance["training_data"]):
+            return super().membership(moved_to)
+        return recognise_membership(fingerprints, self._stored, moved_to)
+
+
+class PublishedSource(ModelSource):
+    """A model of another project: hf:OWNER/NAME, or a folder with such a model's files."""
+
+    def __init__(self, location: str, overrides: Sequence[str] = ()) -> None:
+        self._location, model = location, HubModel(location)
+        self._published = model.weights()._replace(cure="Leave out the overrides of the model.")
+        if "head/kernel" not in self._published.arrays:
+            raise InputError(
+                f"{location}: has no head, so it cannot predict. Train one, with "
+                f"init.weights={location} init.part=backbone."
+            )
+        # `Run.config` is a whole experiment, so the two sections that have no default are filled.
+        untrained = {
+            "train": {"steps": 1, "batch_size": 16},
+            "schedule": {"type": "constant", "learning_rate": 0},
+        }
+        stored = validate(Document({"task": model.task, **untrained}, {(): location}), Experiment)
+        super().__init__(Path(location), stored, overrides)
+
+    def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
+        self._refuse_another_choice((step, weights), 0, "raw")
+        refuse_misfits(self._location, self._published, {k: x.shape for k, x in shapes.items()})
+        arrays = {path: x.astype(shapes[path].dtype) for path, x in self._published.arrays.items()}
+        return Snapshot(0, "raw", arrays, f"Using the published weights of {self._location}.")
+
+    def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
+        return task.with_labels_spelt_as(split)
+
+
+class EnsembleSource(ModelSource):
+    """Several models that answer as one. The data, precision and log are the first one's."""
+
+    def __init__(self, members: Sequence[ModelSource]) -> None:
+        self._members, first = members, members[0]
+        task = TaskConfig.ensemble_of([(str(each.path), each.config.task) for each in members])
+        super().__init__(first.path, first.config.replace(task=task), ())
+        self.overrides = first.overrides
+
+    def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
+        snapshots = []
+        arrays: Arrays = {}
+        for number, member in enumerate(self._members):
+            prefix = f"members/{number}/"
+            own = {k.removeprefix(prefix): x for k, x in shapes.items() if k.startswith(prefix)}
+            snapshots.append(member.read(step, weights, own))
+            arrays |= {prefix + path: x for path, x in snapshots[-1].arrays.items()}
+        return snapshots[0]._replace(
+            arrays=arrays,
+            description="\n".join(each.description for each in snapshots),
+            # The first member's training data would not speak for the others.
+            provenance={k: x for k, x in snapshots[0].provenance.items() if k == "code"},
+            changed_code=sorted({name for each in snapshots for name in each.changed_code}),
+        )
+
+    def metrics(self) -> list[Scores]:
+        return self._members[0].metrics()
+
+    def status(self) -> dict[str, Any]:
+        return self._members[0].status()
+
+    def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
+        """Returns the first member's holdout, less what any member was trained on."""
+        first, *others = (each.membership(moved_to) for each in self._members)
+        if first.trained is None:
+            return first
+        trained = union(first.trained, *(each.trained for each in others))
+        return dataclasses.replace(first, trained=trained)
+
+    def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
+        return task.replace(members=[x.task_for(x.config.task, split) for x in self._members])
+
+    def about(self) -> Scores:
+        return {"members": len(self._members)}
+
+
+def open_source(location: str | Location, overrides: Sequence[str] = ()) -> ModelSource:
+    """Opens a run folder, a safetensors export or a published model, whichever is there."""
+    name = str(location)
+    if is_hub_model(name) and not os.path.isfile(os.path.join(name, "config.yaml")):
+        return PublishedSource(name, overrides)
+    if name.endswith(".safetensors") and os.path.isfile(name):
+        return ExportSource(name, overrides)
+    return FolderSource(location, overrides)
+
+
+def _refuse_idle_overrides(stored: Experiment, changed: Experiment) -> None:
+    idle = [*_TRAINING_ONLY, *(f"task.{key}" for key in stored.task.training_only)]
+    idle += [f"eval.sets.{name}.every" for name in changed.eval.sets or ()]
+    if keys := [each.key for each in differences(stored, changed) if each.is_under(*idle)]:
+        raise ConfigError(f"{', '.join(keys)}: only training reads this. Leave the override out.")

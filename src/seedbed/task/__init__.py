@@ -1,0 +1,26 @@
+"""The contract between tasks and the code that trains, scores and shows them.
+
+Neither side imports the other. `Task` and `TaskConfig` are all that a task must implement. The
+protocols beside them are optional, and each one gives a task another feature of the commands.
+"""
+
+from seedbed.task.base import Task, TaskConfig
+from seedbed.task.evaluation import ScoredSplit
+from seedbed.task.outputs import OutputRequest, ReportsPredictions
+from seedbed.task.sampling import BoundModel, DrawsSamples, Sample, SampleRequest
+from seedbed.task.uncertainty import HasUncertainty
+from seedbed.task.warm_start import WarmStart
+
+__all__ = [
+    "BoundModel",
+    "DrawsSamples",
+    "HasUncertainty",
+    "OutputRequest",
+    "ReportsPredictions",
+    "Sample",
+    "SampleRequest",
+    "ScoredSplit",
+    "Task",
+    "TaskConfig",
+    "WarmStart",
+]

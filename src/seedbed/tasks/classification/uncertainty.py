@@ -1,0 +1,99 @@
+"""Temperature scaling and out-of-distribution scores, which need the logits of a whole set."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from scipy import special
+
+from seedbed.errors import DataError, RunError
+from seedbed.metrics.uncertainty import TEMPERATURES, best_temperature, ood_measures, separation
+from seedbed.scores import Scores
+from seedbed.task import ScoredSplit, TaskConfig
+
+logger = logging.getLogger(__name__)
+
+Measures = dict[str, np.ndarray]
+"""How unfamiliar each example is to the model, by each of several measures."""
+
+# This is wide enough for log-probabilities that were rounded to bfloat16.
+_NORMALISED_WITHIN = 0.02
+
+
+class UncertainConfig(TaskConfig):
+    """A task that predicts `logits` for a `label`, and so implements `HasUncertainty`.
+
+    A subclass declares the `temperature` setting.
+    """
+
+    def fit_temperature(self, split: ScoredSplit) -> float:
+        """Returns the temperature that gives the lowest negative log-likelihood on the split."""
+        logits, labels = map(np.concatenate, zip(*_logits(split), strict=True))
+        if not np.isfinite(logits).all():
+            raise RunError(
+                "The logits are not finite, so no temperature fits. Try eval.precision=float32."
+            )
+        has_mistakes = labels.ndim == 2 or (logits.argmax(1) != labels).any()
+        if not has_mistakes:
+            raise DataError(
+                f"The model is right on all {len(labels):,} examples of {split.name}, so the best "
+                "temperature would be 0. Calibrate on more examples, or on harder ones."
+            )
+        factor = best_temperature(logits, labels)
+        if any(math.isclose(factor, bound, rel_tol=0.01) for bound in TEMPERATURES):
+            logger.warning("The temperature is at its bound. Check the labels of %s.", split.name)
+        return dict(self)["temperature"] * factor
+
+    def ood_scores(
+        self,
+        splits: Sequence[ScoredSplit],
+        others: Mapping[str, Iterable[Mapping[str, np.ndarray]]],
+    ) -> list[Scores]:
+        """Scores each split against each folder of other images. Several folders go by name."""
+        unfamiliar = {
+            folder: _joined([ood_measures(row["logits"][None]) for row in rows])
+            for folder, rows in others.items()
+        }
+        scores = []
+        for split in splits:
+            in_distribution = _measures_of(split, dict(self)["temperature"])
+            by_folder = {name: _compared(in_distribution, x) for name, x in unfamiliar.items()}
+            is_single = len(by_folder) == 1
+            scores.append(next(iter(by_folder.values())) if is_single else {"ood_sets": by_folder})
+        return scores
+
+
+def _measures_of(split: ScoredSplit, temperature: float) -> Measures:
+    parts, has_raw_logits = [], False
+    for logits, _ in _logits(split):
+        parts.append(ood_measures(logits))
+        has_raw_logits |= not _are_log_probabilities(logits.astype(np.float64) * temperature)
+    measures = _joined(parts)
+    if not has_raw_logits:
+        # An ensemble or a heteroscedastic head averages probabilities, so it has no raw logits.
+        # The largest log-probability would be `msp` under another name.
+        del measures["max_logit"]
+    return measures
+
+
+def _are_log_probabilities(logits: np.ndarray) -> bool:
+    return bool((np.abs(special.logsumexp(logits, axis=1)) < _NORMALISED_WITHIN).all())
+
+
+def _compared(in_distribution: Measures, unfamiliar: Measures) -> Scores:
+    by_measure = {name: separation(x, unfamiliar[name]) for name, x in in_distribution.items()}
+    return {
+        "ood_examples": len(unfamiliar["msp"]),
+        "ood_auroc": by_measure["msp"]["auroc"],
+        "ood": by_measure,
+    }
+
+
+def _joined(parts: list[Measures]) -> Measures:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _logits(split: ScoredSplit) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for batch, predictions in split.predictions():
+        yield predictions["logits"][batch["valid"]], batch["label"][batch["valid"]]

@@ -1,0 +1,188 @@
+"""All that training tells the outside: the log, the status, checkpoints and callbacks."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from seedbed.callbacks import Callback, LiveRun
+from seedbed.checkpoints import Checkpoint
+from seedbed.checkpoints.saver import BackgroundSaver
+from seedbed.chunked import chunks_of
+from seedbed.errors import RunInterruptedError
+from seedbed.experiment.best import Best
+from seedbed.experiment.folder import RunFolder
+from seedbed.experiment.history import History
+from seedbed.experiment.recovery import DivergedError, Recovery
+from seedbed.scores import Scores, summary
+from seedbed.training.environment import describe_environment
+from seedbed.training.job import Job
+from seedbed.training.progress import Progress
+from seedbed.training.retention import KeptCheckpoints
+
+logger = logging.getLogger(__name__)
+
+
+class RunLogger:
+    """The journal of every host but the lead, which records nothing."""
+
+    @contextlib.contextmanager
+    def recording(self, progress: Progress) -> Iterator[None]:
+        """Keeps the folder's files true to the run, however it ends."""
+        yield
+
+    def follow(self, progress: Progress) -> None:
+        """Forgets the steps after this one, which the run is about to repeat."""
+
+    def scored_already(self) -> list[str]:
+        """The splits that the log held for the step that was last followed."""
+        return []
+
+    def log(self, row: Scores) -> None: ...
+
+    def score(self, scores: Scores) -> None: ...
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Leaves the writing to a thread, and waits only if tables are still on the devices."""
+        for table in checkpoint.chunked.values():
+            for rows in chunks_of(table):
+                table[rows]  # The lead can fetch a chunk only while all hosts do.
+
+    def finish_saving(self) -> None: ...
+
+    def store_recoveries(self, recoveries: Sequence[Recovery]) -> None: ...
+
+    def requests(self) -> dict[str, Any]:
+        """Whether to `save` now, and a reason to `stop`. It raises if a save has failed."""
+        return {}
+
+
+class LeadRunLogger(RunLogger):
+    def __init__(self, job: Job, folder: RunFolder) -> None:
+        self._job, self._folder, self._policy = job, folder, job.experiment.checkpoint
+        self._best = Best(job.experiment) if self._policy.best else None
+        self._kept = KeptCheckpoints(folder)
+        self._run = LiveRun(folder.path, job.experiment, 0)
+        self._saver = BackgroundSaver(folder.checkpoints)
+        self._started: list[Callback] = []
+
+    @contextlib.contextmanager
+    def recording(self, progress: Progress) -> Iterator[None]:
+        self._progress, self._saved_at = progress, time.monotonic()
+        self._kept.carry_over(self._job.experiment)
+        self._write_status("running")
+        self._folder.write_config(self._job.experiment)
+        changes = self._folder.write_environment(describe_environment(self._job.layout))
+        if changes and progress.step:
+            logger.warning("Rounding may differ from an unbroken run's: %s.", ", ".join(changes))
+        try:
+            with contextlib.ExitStack() as self._open, contextlib.closing(self._saver):
+                self.follow(progress)
+                for callback in self._job.callbacks:
+                    callback.on_start(self._run)
+                    self._started.append(callback)
+                yield
+                self.finish_saving()
+        except BaseException as error:
+            stopped = isinstance(error, RunInterruptedError | KeyboardInterrupt)
+            details = vars(error.divergence) if isinstance(error, DivergedError) else None
+            with contextlib.suppress(Exception):  # The storage may be the very cause.
+                self._end("stopped" if stopped else "failed", str(error), divergence=details)
+            raise
+        is_done = self._progress.step == self._job.clock.total_steps or self._is_out_of_patience
+        self._end("finished" if is_done else "stopped", self._stop_reason)
+
+    def follow(self, progress: Progress) -> None:
+        self._open.close()
+        self._progress, self._run.step = progress, progress.step
+        tensorboard = self._job.experiment.log.tensorboard
+        self._history = History(self._folder.path, tensorboard, progress.step)
+        self._open.callback(self._history.close)
+        if self._best:
+            self._best.replay(self._history.rows(), self._folder.checkpoints.steps())
+
+    def scored_already(self) -> list[str]:
+        return self._history.splits_at_start
+
+    def log(self, row: Scores) -> None:
+        self._tell("on_log", self._history.append(self._progress.step, row))
+
+    def score(self, scores: Scores) -> None:
+        row = self._history.append(self._progress.step, scores)
+        logger.info("step %d  %s", row["step"], summary(scores))
+        if self._best:
+            self._best.add(row)
+            if self._best.step == self._progress.saved_step == row["step"]:
+                self._history.sync()
+                self._prune()
+        self._tell("on_evaluation", scores | {"step": row["step"]})
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._folder.check_lock()
+        self._history.sync()
+        if self._policy.keeps(checkpoint.step, self._job.clock):
+            self._kept.add(checkpoint.step)
+        self._saver.save(checkpoint)
+        self._prune()
+        if checkpoint.chunked:
+            self.finish_saving()
+        self._saved_at = time.monotonic()
+
+    def finish_saving(self) -> None:
+        self._collect(wait=True)
+
+    def store_recoveries(self, recoveries: Sequence[Recovery]) -> None:
+        self._folder.write_recoveries(recoveries)
+
+    def requests(self) -> dict[str, Any]:
+        self._collect(wait=False)
+        minutes = self._policy.every_minutes
+        is_late = minutes and time.monotonic() - self._saved_at >= 60 * minutes
+        is_best = self._best and self._best.step == self._progress.step
+        return {"save": bool(is_late or is_best), "stop": self._stop_reason}
+
+    @property
+    def _is_out_of_patience(self) -> bool:
+        return bool(self._best and self._best.is_out_of_patience)
+
+    @property
+    def _stop_reason(self) -> str | None:
+        if self._is_out_of_patience:
+            return f"{self._best}, and checkpoint.patience has run out"
+        return self._run.stop_reason
+
+    def _prune(self) -> None:
+        kept = self._kept.steps.union(self._best.winners if self._best else ())
+
+        def expired(steps: list[int]) -> list[int]:
+            return self._policy.expired(steps, self._job.clock, kept)
+
+        self._saver.prune(expired)
+
+    def _collect(self, wait: bool) -> None:
+        for step in self._saver.collect(wait):
+            self._write_status("running")
+            self._tell("on_checkpoint", step)
+
+    def _tell(self, event: str, detail: Any) -> None:
+        self._run.step = self._progress.step
+        for callback in self._started:
+            getattr(callback, event)(self._run, detail)
+
+    def _end(self, state: str, reason: str | None, **details: Any) -> None:
+        try:
+            self._folder.check_lock()
+            self._write_status(state, reason=reason, **details)
+        finally:
+            self._tell("on_end", state)
+
+    def _write_status(self, state: str, **details: Any) -> None:
+        self._folder.write_status(
+            state,
+            step=self._progress.step,
+            total_steps=self._job.clock.total_steps,
+            unreadable=len(self._progress.unreadable.indices),
+            **({"best_step": self._best.step} if self._best else {}),
+            **{name: value for name, value in details.items() if value is not None},
+        )

@@ -1,10 +1,12 @@
-"""On the host, from a whole set's logits: telling unfamiliar images, and temperature scaling."""
+"""Out-of-distribution detection and temperature scaling, on the host, from a whole set's logits."""
 
 import math
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
+
+from seedbed.metrics.binary import RocCurve
 
 Logits = Float[np.ndarray, "examples classes"]
 
@@ -14,7 +16,7 @@ _VALUES_AT_ONCE = 2**22
 
 
 def ood_measures(logits: Logits) -> dict[str, Float[np.ndarray, " examples"]]:
-    """Three measures, each higher for an image that is less like the training set."""
+    """Returns three scores, each higher for an example that is less like the training set."""
     probabilities = special.softmax(logits.astype(np.float64), 1)
     return {
         "msp": 1 - probabilities.max(1),
@@ -23,26 +25,22 @@ def ood_measures(logits: Logits) -> dict[str, Float[np.ndarray, " examples"]]:
     }
 
 
-def separation(familiar: np.ndarray, strange: np.ndarray) -> dict[str, float]:
-    """How well a measure tells the two sets apart. The strange one is the positive class."""
-    from sklearn import metrics  # It takes a second to import.
-
-    measure = np.concatenate([familiar, strange])
-    if not np.isfinite(measure).all():
+def separation(in_distribution: np.ndarray, out_of_distribution: np.ndarray) -> dict[str, float]:
+    """Measures how well a score separates two sets. Out-of-distribution is the positive class."""
+    if not (np.isfinite(in_distribution).all() and np.isfinite(out_of_distribution).all()):
         return dict.fromkeys(("auroc", "auprc", "fpr95"), math.nan)
-    is_strange = np.arange(len(measure)) >= len(familiar)
-    false_alarms, recall, _ = metrics.roc_curve(is_strange, measure, drop_intermediate=False)
+    curve = RocCurve.of(positives=out_of_distribution, negatives=in_distribution)
     return {
-        "auroc": float(metrics.auc(false_alarms, recall)),
-        "auprc": float(metrics.average_precision_score(is_strange, measure)),
-        "fpr95": float(false_alarms[np.argmax(recall >= _RECALL)]),
+        "auroc": curve.auc(),
+        "auprc": curve.average_precision(),
+        "fpr95": float(curve.false_positive_rate[np.argmax(curve.recall >= _RECALL)]),
     }
 
 
 def best_temperature(logits: Logits, labels: np.ndarray) -> float:
-    """The divisor of the logits that gives the least NLL (Guo et al., 2017), within its bounds.
+    """Returns the temperature, within `TEMPERATURES`, that minimises the NLL (Guo et al., 2017).
 
-    `labels` are class ids; or rows of yes and no, for a sigmoid on each logit.
+    `labels` holds class ids, or multi-hot rows for a model with a sigmoid on each logit.
     """
     parts = min(logits.size // _VALUES_AT_ONCE + 1, len(logits))
     pairs = list(zip(np.array_split(logits, parts), np.array_split(labels, parts), strict=True))
@@ -50,7 +48,7 @@ def best_temperature(logits: Logits, labels: np.ndarray) -> float:
     def nll(log_temperature: float) -> float:
         return sum(_nll(x.astype(np.float64) / math.exp(log_temperature), y) for x, y in pairs)
 
-    from scipy import optimize  # Slow to import, and only needed here.
+    from scipy import optimize  # It is slow to import, and only needed here.
 
     return math.exp(optimize.minimize_scalar(nll, bounds=np.log(TEMPERATURES)).x)
 

@@ -47,7 +47,7 @@ _APART_FROM_API = {"inspect_data": "seedbed.inspection", "report": "seedbed.repo
 
 
 def __getattr__(name: str) -> Any:
-    """JAX takes seconds to import, so it waits until something needs it."""
+    """Imports a public name on first use, since importing JAX takes seconds."""
     if name in __all__:
         return getattr(importlib.import_module(_APART_FROM_API.get(name, "seedbed.api")), name)
     raise AttributeError(f"module 'seedbed' has no attribute {name!r}")

@@ -64,7 +64,7 @@ def show(
     as_upstream: bool = False,
     trust_code: bool = False,
 ) -> str:
-    """The resolved config, as YAML that is runnable alone. Credentials are masked."""
+    """Returns the resolved config as YAML that runs on its own. Credentials are masked."""
     options = ImportOptions(base, allow, as_upstream)
     with trusting(trust_code):
         return load_config(*in_our_terms(config, overrides, options)).to_yaml()
@@ -77,15 +77,15 @@ def import_config(
     allow: Sequence[str] = (),
     as_upstream: bool = False,
 ) -> ImportReport:
-    """What became of every key. If the import is refused, it is `report.experiment` that raises."""
-    if not (
-        imported := foreign_file(Path(file), overrides, ImportOptions(base, allow, as_upstream))
-    ):
-        fault = (
-            "is no config of AXLearn, Model Garden or Trax"
-            if os.path.isfile(file)
-            else "is no file"
-        )
+    """Imports another framework's config, and reports what became of every key.
+
+    If the import is refused, the error is raised when `report.experiment` is read.
+    """
+    imported = foreign_file(Path(file), overrides, ImportOptions(base, allow, as_upstream))
+    if not imported:
+        fault = "is no file"
+        if os.path.isfile(file):
+            fault = "is no config of AXLearn, Model Garden or Trax"
         raise InputError(f"{file}: {fault}. For Seedbed's own configs, use `seedbed show`.")
     report = imported.report
     if isinstance(report.result, Experiment):
@@ -103,7 +103,7 @@ def check(
     as_upstream: bool = False,
     trust_code: bool = False,
 ) -> CheckReport:
-    """Compiles a train step for shapes alone. It looks at the data if that is there."""
+    """Compiles a train step from shapes alone, and reports its size. It opens the data if it can."""
     runtime.configure()
     if any(step < 0 for step in lr_at):
         raise InputError("--lr-at counts the updates that are done, from 0.")
@@ -142,12 +142,13 @@ def train(
     trust_code: bool = False,
     on_step: OnStep | None = None,
 ) -> Run:
-    """Trains into the folder `out`, or resumes the run that is in it. The flags are `train`'s."""
+    """Trains into the folder `out`, or resumes the run in it. The keywords are the command's flags."""
     if stop_at is not None and stop_at < 1:
         raise InputError("--stop-at must be 1 or more.")
     if fake_data and data is not None:
         raise InputError("Give --data or --fake-data, not both.")
-    if not (launches := processes is not None and _must_launch(processes)):
+    launches = processes is not None and _must_launch(processes)
+    if not launches:
         join()  # An import may count the cluster's devices.
     options = ImportOptions(base, allow, as_upstream, min_devices=processes or 1)
     with trusting(trust_code):
@@ -192,7 +193,7 @@ def train_here(
     trust_code: bool,
     on_step: OnStep | None,
 ) -> None:
-    """`train`, as this process's part of it."""
+    """Does this process's share of `train`. Each worker of `--processes` calls it."""
     folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
     hosts = join()  # Before reading a checkpoint starts JAX's backend.
     folder.check_access()
@@ -251,7 +252,7 @@ def evaluate(
     ood: Folders | None = None,
     trust_code: bool = False,
 ) -> list[Scores]:
-    """Scores for `split`, or else for every evaluation set and every split but train."""
+    """Returns the scores of `split`, or else of every evaluation set and every split but train."""
     if calibrate and temperature is not None:
         raise InputError("Give --calibrate or --temperature, not both.")
     with trusting(trust_code):
@@ -270,7 +271,7 @@ def watch(
     timeout: float = 3600,
     trust_code: bool = False,
 ) -> Iterator[Scores]:
-    """`evaluate` for each checkpoint, until the run finishes or `timeout` seconds bring none."""
+    """Scores each checkpoint as it appears, until the run ends or none comes for `timeout` seconds."""
     if math.isnan(timeout) or timeout < 0:
         raise InputError("--timeout must be 0 seconds or more.")
     if str(run).startswith(SCHEME):
@@ -292,10 +293,10 @@ def predict(
     ids_from: str | Path | None = None,
     trust_code: bool = False,
 ) -> list[Scores]:
-    """A result for each file, array or row of a table, in order. A folder stands for its files.
+    """Returns a result for each file, array or row of a table. A folder stands for its files.
 
-    A detector keeps what scores `min_score` or more, and writes COCO results and pictures into
-    the folder `output`, with the image ids of the COCO file `ids_from`.
+    A detector keeps what scores `min_score` or more. It writes COCO results and pictures into the
+    folder `output`, with the image ids of the COCO file `ids_from`.
     """
     with trusting(trust_code):
         opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
@@ -337,7 +338,7 @@ def export(
     weights: Weights | None = None,
     trust_code: bool = False,
 ) -> Location:
-    """Writes the model as safetensors, stablehlo or onnx: by default, what `target` ends in."""
+    """Writes the model as safetensors, stablehlo or onnx. By default, `target`'s ending decides."""
     format = format_for(target, format)
     opened = load(run, step=step, weights=weights, trust_code=trust_code)
     if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
@@ -346,7 +347,7 @@ def export(
 
 
 def _trainable(config: str | Path | Experiment) -> str | Path | Experiment:
-    """The config of an opened run still has placeholders for its training-only types."""
+    """Imports the training-only types, which are placeholders in the config of an opened run."""
     return with_all_types(config) if isinstance(config, Experiment) else config
 
 

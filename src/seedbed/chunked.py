@@ -12,13 +12,16 @@ CHUNK_BYTES = 2**25
 
 @dataclasses.dataclass(frozen=True)
 class Chunked:
+    """A table that is read a range of rows at a time, and is never whole in memory."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[int, int], np.ndarray]
-    """The rows from a start to a stop."""
+    """Returns the rows from a start index up to a stop index."""
 
     @property
     def nbytes(self) -> int:
+        """The size that the whole table would have."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, rows: slice) -> np.ndarray:
@@ -31,17 +34,21 @@ class Chunked:
         return whole
 
     def astype(self, dtype: Any) -> "Chunked":
+        """Returns a table that converts each chunk as it is read."""
         return Chunked(self.shape, np.dtype(dtype), lambda *span: self.read(*span).astype(dtype))
 
     def whole_if_small(self) -> "Chunked | np.ndarray":
+        """Returns the table as an ordinary array if it fits in one chunk."""
         return np.asarray(self) if self.nbytes <= CHUNK_BYTES else self
 
 
 def rows_a_chunk(table: Any) -> int:
+    """Returns how many of the table's rows fit in one chunk."""
     return max(CHUNK_BYTES // (math.prod(table.shape[1:]) * table.dtype.itemsize), 1)
 
 
 def chunks_of(table: Any, start: int = 0, stop: int | None = None) -> Iterator[slice]:
+    """Yields slices that cover the rows from `start` to `stop`, a chunk at a time."""
     size, stop = rows_a_chunk(table), table.shape[0] if stop is None else stop
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
@@ -52,7 +59,7 @@ def from_blocks(
     block_rows: int,
     blocks: Callable[[range], Iterator[np.ndarray]],
 ) -> Chunked:
-    """A table that is at hand only in equal blocks, which `blocks` gives by their numbers."""
+    """Builds a table from blocks of equal size, which `blocks` yields by their numbers."""
 
     def read(start: int, stop: int) -> np.ndarray:
         numbers = range(start // block_rows, -(-stop // block_rows))

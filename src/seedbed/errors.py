@@ -1,4 +1,4 @@
-"""Failures that are the user's to mend, each with the exit code that it stands for."""
+"""Failures that are the user's to fix, each with its exit code."""
 
 import difflib
 import re
@@ -10,11 +10,11 @@ _OBJECT_STORE_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs",
 
 
 class SeedbedError(Exception):
-    """A failure whose message says where, what and how to mend it."""
+    """A failure whose message says where it is, what is wrong and how to fix it."""
 
     exit_code = 1
     on_all_hosts = False
-    """Every host of a run raises it at the same point."""
+    """Whether every host of a run raises it at the same point."""
 
     def __str__(self) -> str:
         return redact(super().__str__())
@@ -48,7 +48,7 @@ class UnsupportedError(SeedbedError):
 
 
 class ConfigError(InputError):
-    """All the mistakes in a config, one a line."""
+    """A config has mistakes. The message lists all of them, one per line."""
 
 
 class LimitError(ConfigError):
@@ -64,7 +64,7 @@ class UnreadableRecordError(DataError):
 
 
 def explained(error: BaseException) -> SeedbedError | None:
-    """None for a bug, in Seedbed or in a user's type, which keeps its traceback."""
+    """Returns an error with a message for the user, or None for a bug that needs its traceback."""
     if isinstance(error, SeedbedError):
         return error
     if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
@@ -83,7 +83,7 @@ def explained(error: BaseException) -> SeedbedError | None:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence with the nearest choice, or with all of them when none is near."""
+    """Returns a sentence that suggests the nearest choice, or lists them if none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]}?"
@@ -91,6 +91,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def some_of(items: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
-    """The first few items, and how many more there are."""
-    rest = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
-    return separator.join([*items[:limit], *rest])
+    """Joins the first few items, and says how many more there are."""
+    shown = list(items[:limit])
+    if len(items) > limit:
+        shown.append(f"and {len(items) - limit:,} more")
+    return separator.join(shown)

@@ -29,14 +29,15 @@ _SECONDS_FOR_THE_LEAD = 5
 
 
 def supervise(request: dict[str, Any], count: int, on_step: OnStep | None) -> None:
-    """`request` holds the arguments of `seedbed.train`, as JSON data."""
+    """Trains in `count` local processes. `request` holds `seedbed.train`'s arguments as JSON data."""
     store = RunFolder(request["out"]).checkpoints
-    furthest, fruitless = 0, 0
+    furthest_step = 0
+    restarts_without_progress = 0
     with stop_requests() as signals:
         while True:
-            with contextlib.closing(WorkerGroup()) as crew:
-                crew.start(request, count)
-                death = crew.watch(signals, on_step)
+            with contextlib.closing(WorkerGroup()) as workers:
+                workers.start(request, count)
+                death = workers.watch(signals, on_step)
             if death is None:
                 return
             if signals:
@@ -44,8 +45,11 @@ def supervise(request: dict[str, Any], count: int, on_step: OnStep | None) -> No
                     f"{signals[0]}: {death} before it could save. The same command resumes."
                 )
             reached = max(store.steps(), default=0)
-            furthest, fruitless = max(reached, furthest), 1 if reached > furthest else fruitless + 1
-            if fruitless > MAX_RESTARTS_WITHOUT_PROGRESS:
+            if reached > furthest_step:
+                furthest_step = reached
+                restarts_without_progress = 0
+            restarts_without_progress += 1
+            if restarts_without_progress > MAX_RESTARTS_WITHOUT_PROGRESS:
                 raise RunError(
                     f"The run stops: {death}, and {MAX_RESTARTS_WITHOUT_PROGRESS} restarts have "
                     "reached no new checkpoint. If memory ran out, add --fit."
@@ -54,13 +58,14 @@ def supervise(request: dict[str, Any], count: int, on_step: OnStep | None) -> No
 
 
 class WorkerGroup:
-    """One attempt. Each worker sends JSON lines down a pipe, and closes it only by exiting."""
+    """The processes of one attempt. Each sends JSON lines down a pipe that closes when it exits."""
 
     def __init__(self) -> None:
         self._workers: list[subprocess.Popen[bytes]] = []
         self._events: queue.SimpleQueue[tuple[int, dict[str, Any] | None]] = queue.SimpleQueue()
 
     def start(self, request: dict[str, Any], count: int) -> None:
+        """Starts the workers, and sends each of them the request."""
         shared = {cluster.COORDINATOR: f"127.0.0.1:{_free_port()}", cluster.COUNT: str(count)}
         # The workers start with this process's path, and then tell the user's own entries from it.
         request = request | {"python_path": os.environ.get("PYTHONPATH", "")}
@@ -75,7 +80,7 @@ class WorkerGroup:
                 env=os.environ | shared | own,
                 stdin=subprocess.PIPE,
                 pass_fds=[writing],
-                start_new_session=True,  # Or a Ctrl-C would reach it twice.
+                start_new_session=True,  # Otherwise a Ctrl-C would reach it twice.
             )
             os.close(writing)
             self._workers.append(worker)
@@ -84,7 +89,10 @@ class WorkerGroup:
             ).start()
 
     def watch(self, signals: list[str], on_step: OnStep | None) -> str | None:
-        """None when the run has ended well, or else how a worker died. Raises a worker's error."""
+        """Waits for the workers, and raises an error that one of them reports.
+
+        It returns None if the run ended well, and otherwise says how a worker died.
+        """
         running = len(self._workers)
         for index, event in self._listen(signals, on_step):
             if event:
@@ -92,11 +100,13 @@ class WorkerGroup:
             code = self._workers[index].wait()
             if code != 0:
                 return self._death(index)
-            if not (running := running - 1):
+            running -= 1
+            if not running:
                 break
         return None
 
     def close(self) -> None:
+        """Kills any worker that is still running."""
         for worker in self._workers:
             worker.kill()
         for worker in self._workers:
@@ -108,7 +118,7 @@ class WorkerGroup:
     def _listen(
         self, signals: list[str], on_step: OnStep | None, seconds: float = float("inf")
     ) -> Iterator[tuple[int, dict[str, Any] | None]]:
-        """Yields errors, and None for an exit. It passes on the signals, the log and progress."""
+        """Yields each error, or None for an exit. It passes on signals, messages and progress."""
         deadline, forwarded = time.monotonic() + seconds, False
         while time.monotonic() < deadline:
             if signals and not forwarded:
@@ -135,7 +145,7 @@ class WorkerGroup:
         return getattr(errors, event["error"], RunError)(event["message"])
 
     def _death(self, index: int) -> str:
-        # A survivor can be quicker to exit than the news of the first death is to come.
+        # A surviving worker may exit before the first one's death is noticed.
         codes = [worker.poll() for worker in self._workers]
         index = codes.index(-signal.SIGKILL) if -signal.SIGKILL in codes else index
         code = codes[index] or 0

@@ -10,10 +10,11 @@ _FIELD = descriptor_pb2.FieldDescriptorProto
 
 
 def message_class(schema: Mapping[str, str], root: str) -> Any:
-    """`schema` gives each message's fields in the order of their numbers, from 1.
+    """Builds a protocol buffer class from a compact schema.
 
-    They are written `name:type`, with `*` after a repeated one. Only numbers and types reach the
-    wire, where a map is a list of entries.
+    `schema` lists each message's fields in the order of their numbers, starting at 1. A field is
+    written `name:type`, with `*` after a repeated one. Only numbers and types reach the wire, where
+    a map is a list of entries.
     """
     file = descriptor_pb2.FileDescriptorProto(name="schema.proto", syntax="proto3")
     for name, fields in schema.items():
@@ -32,6 +33,8 @@ def message_class(schema: Mapping[str, str], root: str) -> Any:
 
 
 def checksum(data: bytes) -> int:
-    """CRC-32C, masked so that data which holds checksums gets a sound one too."""
+    """Returns TensorFlow's CRC-32C, which is masked so that it also suits data that holds
+    checksums.
+    """
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

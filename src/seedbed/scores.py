@@ -15,14 +15,14 @@ HEADLINES = (
 
 
 def summary(scores: Scores) -> str:
-    """One line with an evaluation's single numbers."""
+    """Returns one line with an evaluation's single numbers."""
     numbers = [f"{k} {x:.4f}" for k, x in scores.items() if isinstance(x, float) and k != "time"]
     numbers += [f"({scores['note']})"] if "note" in scores else []
     return f"{scores['split']} ({coverage(scores)}): {'  '.join(numbers)}"
 
 
 def coverage(scores: Scores) -> str:
-    """What an evaluation scored, such as "48 of 63 examples, 5 also in training"."""
+    """Describes what was scored, as in "48 of 63 examples, 5 also in training"."""
     examples, total = scores["examples"], scores.get("total")
     parts = [f"{examples:,} examples"]
     if total and examples < total:
@@ -35,7 +35,7 @@ def coverage(scores: Scores) -> str:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which NaN and infinity become null."""
+    """Returns strict JSON, in which NaN and infinity become null."""
     return json.dumps(_finite(value), indent=indent)
 
 

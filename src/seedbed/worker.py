@@ -37,6 +37,7 @@ class _Reporter(logging.Handler):
 
 
 def main() -> NoReturn:
+    """Reads a request from standard input, trains, and reports to the parent through a pipe."""
     reporter, index = _Reporter(int(sys.argv[1])), int(os.environ[INDEX])
     request = json.loads(sys.stdin.readline())
     os.environ["PYTHONPATH"] = request.pop("python_path")
@@ -55,7 +56,7 @@ def main() -> NoReturn:
         _leave(130)
     except Exception as error:
         known = explained(error)
-        # What is not reported counts as a death, and is cured by a restart.
+        # An error that is not reported counts as a death, so the parent restarts the run.
         lost = isinstance(known, PeerLostError) or (
             known is None and isinstance(error, jax.errors.JaxRuntimeError)
         )
@@ -70,7 +71,7 @@ def main() -> NoReturn:
 
 
 def _wait_to_be_ended() -> None:
-    """Exiting would abort the other workers, whose crash reports would bury the message."""
+    """Blocks, since exiting would abort the other workers and bury the message in crash reports."""
     sys.stdout.flush()
     threading.Event().wait()
 
@@ -82,7 +83,7 @@ def _die_with_the_parent() -> None:
 
 
 def _leave(code: int) -> NoReturn:
-    """A normal exit would wait for the other processes."""
+    """Exits at once, since a normal exit would wait for the other processes."""
     sys.stdout.flush()
     os._exit(code)
 

@@ -12,6 +12,8 @@ from seedbed.storage import Location
 
 @dataclasses.dataclass
 class LiveRun:
+    """The run in progress, as a callback sees it."""
+
     path: Location
     config: Any
     """The `Experiment`."""
@@ -24,26 +26,29 @@ class LiveRun:
 
 
 class Callback:
-    """Runs between steps, on the lead host. After a kill or a roll-back, it sees steps again."""
+    """Hooks that run between steps on the lead host. After a kill or a roll-back, steps repeat."""
 
     def on_start(self, run: LiveRun) -> None:
-        """Also when a run resumes."""
+        """Is called before the first step, also when a run resumes."""
 
     def on_log(self, run: LiveRun, row: Scores) -> None:
-        """`row` is the training line that was added to `metrics.jsonl`."""
+        """Is called with each training row that is added to `metrics.jsonl`."""
 
     def on_evaluation(self, run: LiveRun, scores: Scores) -> None:
-        """Once for each set."""
+        """Is called with the scores of each evaluation set."""
 
     def on_checkpoint(self, run: LiveRun, step: int) -> None:
-        """When the checkpoint is complete, which may be some steps after `step`."""
+        """Is called when a checkpoint is complete, which may be some steps after `step`."""
 
     def on_end(self, run: LiveRun, state: str) -> None:
-        """`state` is finished, stopped or failed."""
+        """Is called when training ends. `state` is finished, stopped or failed."""
 
 
 class CallbackConfig(Choice):
+    """The settings of a callback, which an entry of `callbacks` selects by its `type`."""
+
     types: ClassVar[Mapping[str, str]] = {"mlflow": "seedbed.callbacks.mlflow:Mlflow"}
 
     @abc.abstractmethod
-    def build(self) -> Callback: ...
+    def build(self) -> Callback:
+        """Creates the callback, on the lead host only."""

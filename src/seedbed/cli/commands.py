@@ -68,7 +68,7 @@ def _options(
 
 
 def _take_working_directory_off_the_path() -> None:
-    """`python -m` puts it first, where a received file could stand in for a library."""
+    """Undoes what `python -m` adds, since a received file could replace a library there."""
     spec = getattr(sys.modules["__main__"], "__spec__", None)
     is_added_by_python = spec and spec.name == "seedbed.__main__" and not sys.flags.safe_path
     if is_added_by_python and os.path.dirname(seedbed.__path__[0]) != sys.path[0]:
@@ -76,6 +76,7 @@ def _take_working_directory_off_the_path() -> None:
 
 
 def main() -> None:
+    """Runs the command line, and turns each known error into a message and an exit code."""
     terminal.set_up()
     _take_working_directory_off_the_path()
     try:

@@ -82,15 +82,18 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 
 
 def foreign(base: str | None, allow: list[str] | None, as_upstream: bool) -> dict[str, Any]:
+    """Returns the keywords that say how to import another framework's config."""
     return {"base": base, "allow": allow or (), "as_upstream": as_upstream}
 
 
 def which(step: str, weights: str | None) -> dict[str, Any]:
+    """Returns the keywords that choose a checkpoint and its weights."""
     number = step if step in ("last", "best") else step_number(step, "--step last, best or N")
     return {"step": number, "weights": weights}
 
 
 def step_number(text: str, form: str) -> int:
+    """Parses a step. `form` shows the user what to write if it is not one."""
     if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
         raise InputError(f"{text!r} is not a step number. Write {form}")
     return int(text)

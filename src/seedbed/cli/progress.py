@@ -24,34 +24,37 @@ _RECENT_STEPS = 100
 
 @contextlib.contextmanager
 def progress_display() -> Iterator[Callable[[StepReport], None]]:
+    """Yields the function that shows each step's progress."""
     if not console.is_interactive:
         yield _Lines()
         return
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))
     with Progress(*columns, console=console, refresh_per_second=4, transient=True) as bar:
-        task, pace = bar.add_task("starting", total=None), _Pace()
+        task = bar.add_task("starting", total=None)
+        recent = _RecentSteps()
 
         def advance(report: StepReport) -> None:
-            pace.add(report)
-            bar.update(task, completed=report.step, total=report.last_step, description=str(pace))
+            recent.add(report)
+            bar.update(task, completed=report.step, total=report.last_step, description=str(recent))
 
         yield advance
 
 
 class _Lines:
     def __init__(self) -> None:
-        self._throughput, self._printed = _Pace(), -math.inf
+        self._recent = _RecentSteps()
+        self._printed = -math.inf
 
     def __call__(self, report: StepReport) -> None:
-        self._throughput.add(report)
+        self._recent.add(report)
         now = time.monotonic()
         if now - self._printed >= _SECONDS_BETWEEN_LINES or report.step == report.last_step:
-            console.print(f"step {report.step}/{report.last_step}  {self._throughput}")
+            console.print(f"step {report.step}/{report.last_step}  {self._recent}")
             self._printed = now
 
 
-class _Pace:
-    """The loss and the speed over recent steps. The first, which compiles, is not timed."""
+class _RecentSteps:
+    """Tracks the loss and the speed over recent steps. The first step compiles, and is not timed."""
 
     def __init__(self) -> None:
         self._recent: collections.deque[tuple[float, StepReport]]
@@ -67,6 +70,6 @@ class _Pace:
         loss = f"loss {statistics.fmean(report.loss for _, report in self._recent):.4f}"
         if first is last:
             return loss
-        seconds_a_step = (now - start) / (last.step - first.step)
-        left = datetime.timedelta(seconds=round(seconds_a_step * (last.last_step - last.step)))
-        return f"{loss}  {last.batch_size / seconds_a_step:,.1f} examples/s  {left} left"
+        seconds_per_step = (now - start) / (last.step - first.step)
+        left = datetime.timedelta(seconds=round(seconds_per_step * (last.last_step - last.step)))
+        return f"{loss}  {last.batch_size / seconds_per_step:,.1f} examples/s  {left} left"

@@ -21,10 +21,12 @@ _MAX_CLASS_ROWS = 30
 
 
 def print_recipes(recipes: Mapping[str, str]) -> None:
+    """Prints each recipe with its description."""
     print_table(list(recipes.items()))
 
 
 def print_check(report: CheckReport, as_json: bool) -> None:
+    """Prints the report of `seedbed check`."""
     if as_json:
         print(to_json(report.to_tree()))
         return
@@ -35,29 +37,30 @@ def print_check(report: CheckReport, as_json: bool) -> None:
     print_table([("Parameter", "Shape", "Decay"), *tensors])
     length = f"{report.steps:,} steps" if report.steps else "unknown without the data"
     if report.steps_per_epoch:
-        length += f", {report.steps_per_epoch:,} an epoch"
+        length += f", {report.steps_per_epoch:,} per epoch"
     rates, table_rates = (
         "; ".join(f"{rate:.6g} after {done:,}" for done, rate in each.items())
         for each in (report.learning_rate, report.embedding_learning_rate)
     )
     flops = f"{report.flops_per_step / 1e9:,.2f} GFLOPs" if report.flops_per_step else "unknown"
+    rows = [("Parameters", f"{report.parameters:,}, of which {report.decayed_parameters:,} decay")]
+    if report.frozen_parameters:
+        rows.append(("Frozen", f"{report.frozen_parameters:,}"))
+    rows += [
+        ("Buffers", f"{report.buffers:,}"),
+        ("Batch", ", ".join(f"{name} {_shape(shape)}" for name, shape in report.batch.items())),
+        ("Length", length),
+        ("Learning rate", rates or "unknown without the data"),
+    ]
+    if table_rates:
+        rows.append(("For embeddings", table_rates))
+    memory = ", ".join(f"{part} {decimal(size)}" for part, size in report.memory_bytes.items())
     print()
-    print_table(
-        [
-            ("Parameters", f"{report.parameters:,}, of which {report.decayed_parameters:,} decay"),
-            *([("Frozen", f"{report.frozen_parameters:,}")] if report.frozen_parameters else []),
-            ("Buffers", f"{report.buffers:,}"),
-            ("Batch", ", ".join(f"{name} {_shape(shape)}" for name, shape in report.batch.items())),
-            ("Length", length),
-            ("Learning rate", rates or "unknown without the data"),
-            *([("For embeddings", table_rates)] if table_rates else []),
-            ("One step", flops),
-            ("Memory", ", ".join(f"{k} {decimal(n)}" for k, n in report.memory_bytes.items())),
-        ]
-    )
+    print_table([*rows, ("One step", flops), ("Memory", memory)])
 
 
 def print_import(report: ImportReport, as_json: bool) -> None:
+    """Prints every key of a foreign config, grouped by what became of it."""
     if as_json:
         print(to_json(report.to_tree()))
         return
@@ -69,12 +72,14 @@ def print_import(report: ImportReport, as_json: bool) -> None:
         if rows:
             print(f"\n{status}")
             print_table([("Line", "Key", "Value", "Note"), *rows])
-    if rows := [(None, key, _brief(x), note) for key, (x, note) in report.assumed.items()]:
+    if report.assumed:
+        assumed = [(key, _brief(value), note) for key, (value, note) in report.assumed.items()]
         print("\nassumed, from upstream's defaults")
-        print_table([("Key", "Value", "Note"), *(row[1:] for row in rows)])
+        print_table([("Key", "Value", "Note"), *assumed])
 
 
 def print_outcome(run: Run) -> None:
+    """Prints where training ended, its last scores, and whether a better checkpoint exists."""
     from seedbed.experiment.comparison import comparison_message  # It would slow --help.
 
     total, rows = run.config.clock().total_steps, run.metrics
@@ -88,11 +93,13 @@ def print_outcome(run: Run) -> None:
 
 
 def print_watched(scores: Scores, as_json: bool) -> None:
+    """Prints the scores of one checkpoint as soon as they are known."""
     line = printable(f"step {scores['step']}  {summary(scores)}")
     print(to_json(scores) if as_json else line, flush=True)
 
 
 def print_scores(results: Sequence[Scores], as_json: bool) -> None:
+    """Prints each set's scores, with a table for each of those that is not a single number."""
     for scores in results:
         print(to_json(scores) if as_json else printable(summary(scores)))
         if as_json:
@@ -132,6 +139,7 @@ def print_prediction(run: Run, prediction: Scores, as_json: bool, min_score: flo
 
 
 def print_samples(samples: Sequence[Scores], as_json: bool) -> None:
+    """Prints each sample's text, or the file that holds it."""
     for sample in samples:
         shown = sample.get("file") or sample["text"]
         print(to_json(sample) if as_json else "\t".join(map(printable, shown.split("\t"))))
@@ -152,7 +160,7 @@ def _print_classes(per_class: Mapping[str, Scores]) -> None:
 
 
 def print_table(rows: Sequence[Sequence[Any]]) -> None:
-    """Never wraps or cuts a cell, so that the output can be searched."""
+    """Prints rows in aligned columns. No cell is wrapped or cut, so the output can be searched."""
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -54,7 +54,7 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="FOLDER",
-            help="Images from another distribution, to be told from each split's. Repeatable.",
+            help="Images from another distribution, for out-of-distribution scores. Repeatable.",
             rich_help_panel=CLASSIFIER,
         ),
     ] = None,
@@ -131,12 +131,18 @@ def sample(
     overrides: Overrides = None,
     prompt: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="How it starts: text, ids, or an image's upper half."),
+        typer.Option(
+            metavar="TEXT",
+            help="The start of each sample: text, ids, or an image whose upper half is kept.",
+        ),
     ] = None,
     count: Annotated[int, typer.Option(metavar="N", help="How many to draw.")] = 1,
     length: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Tokens, with the prompt's. Default: as in training."),
+        typer.Option(
+            metavar="N",
+            help="Total number of tokens, including the prompt. Default: as in training.",
+        ),
     ] = None,
     temperature: Annotated[
         float, typer.Option(metavar="T", help="Divides the logits. 0 takes the likeliest token.")
@@ -144,7 +150,9 @@ def sample(
     top_k: Annotated[
         int | None, typer.Option(metavar="K", help="Draw among the K likeliest tokens.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other samples.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The random seed. Another seed gives other samples.")
+    ] = 0,
     output: Annotated[
         str | None,
         typer.Option(

@@ -15,6 +15,7 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 
 def set_up() -> None:
+    """Sends Seedbed's messages to the terminal, and lets any file name be printed."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -27,6 +28,7 @@ def set_up() -> None:
 
 
 def print_error(message: str) -> None:
+    """Prints a message in red on standard error."""
     console.print(printable(message), style="red")
 
 

@@ -75,11 +75,11 @@ class Best:
             self.step, self.score, self._evaluations_since = row["step"], score, 0
 
     def score_at(self, step: int) -> float | None:
-        """A step's score, if it has one that can be compared with the best."""
+        """Returns a step's score, if it has one that can be compared with the best."""
         return self._scores.get(step)
 
     def beats(self, score: float) -> bool:
-        """Whether the best score is better than this one."""
+        """Says whether the best score is better than this one."""
         return self._sign * self.score > self._sign * score
 
     @property
@@ -94,6 +94,7 @@ class Best:
 
     @property
     def is_out_of_patience(self) -> bool:
+        """Whether `checkpoint.patience` evaluations have passed without a new best."""
         return self.step is not None and self._evaluations_since >= (self._patience or math.inf)
 
     def __str__(self) -> str:
@@ -111,4 +112,6 @@ class Best:
 
 
 def _usual_direction(name: str) -> str | None:
-    return "highest" if _HIGHEST.fullmatch(name) else "lowest" if _LOWEST.fullmatch(name) else None
+    if _HIGHEST.fullmatch(name):
+        return "highest"
+    return "lowest" if _LOWEST.fullmatch(name) else None

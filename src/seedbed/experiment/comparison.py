@@ -51,7 +51,7 @@ def compare_checkpoints(
 def comparison_message(
     run: Location, experiment: Experiment, rows: Sequence[Scores], step: int
 ) -> str | None:
-    """`compare_checkpoints` as a sentence, for the checkpoints that a run folder holds now."""
+    """Compares `step` with the checkpoints that a run folder holds now, in a sentence."""
     if not rows:  # An export or a published model has no log, and no other checkpoints.
         return None
     saved = open_store(run / "checkpoints").steps()

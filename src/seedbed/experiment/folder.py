@@ -36,6 +36,8 @@ _KEYS_OF_A_STATUS = {"state", "step", "pid", "host", "updated"}
 
 
 class RunFolder:
+    """Reads and writes the files of one run, on a disk or in an object store."""
+
     def __init__(self, path: str | Location) -> None:
         self.path = locate(path)
         self.config_file = self.path / "config.yaml"
@@ -49,6 +51,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        """Keeps other trainers out. It refuses a folder whose files training would overwrite."""
         with contextlib.ExitStack() as stack:
             with self._explaining_failures():
                 self._refuse_a_foreign_folder()
@@ -69,21 +72,21 @@ class RunFolder:
             self.checkpoints.steps()
 
     def check_lock(self) -> None:
-        """A lease, unlike a lock on a disk, can be lost while its holder is stalled."""
+        """Raises if the lock was lost, as a lease in an object store can be during a stall."""
         if self._lease:
             self._lease.check()
 
     def read_config(self) -> Experiment:
-        """The config for comparing and showing. It holds no credentials, and imports nothing."""
+        """Returns the config for comparing and showing. It imports nothing, and masks credentials."""
         return config_for_display(self.read_config_text(), str(self.config_file))
 
     def read_model_config(self) -> Experiment:
-        """The config with the types that the model needs, if the user trusts their modules."""
+        """Returns the config with the types that the model needs, if their modules are trusted."""
         local = self.path if isinstance(self.path, Path) else None
         return config_for_model(self.read_config_text(), str(self.config_file), local)
 
     def read_config_text(self) -> str:
-        """The content of `config.yaml`, which may be far larger than a config that users write."""
+        """Returns `config.yaml`, which may be far larger than a config that users write."""
         if not self.config_file.is_file():
             raise InputError(
                 f"{self.path}: is not a run folder, as it has no config.yaml. "
@@ -92,11 +95,13 @@ class RunFolder:
         return read_text(cast(Path, self.config_file), MAX_STORED_MIB)
 
     def write_config(self, experiment: Experiment) -> None:
+        """Stores the complete config."""
         if not self._status_file.exists():  # The status is what marks the folder as a run's.
             self.write_status("running", step=0)
         write_text(self.config_file, experiment.to_yaml())
 
     def read_checkpoint(self, step: Step) -> Checkpoint:
+        """Reads the checkpoint of a step, the last one or the best one."""
         if step == "best":
             step = self._best_step()
         checkpoint = self.checkpoints.newest() if step == "last" else self.checkpoints.read(step)
@@ -105,9 +110,11 @@ class RunFolder:
         return checkpoint
 
     def read_status(self) -> dict[str, Any]:
+        """Returns the content of `status.json`, or nothing if it is absent or damaged."""
         return _read_json(self._status_file)
 
     def write_status(self, state: str, **details: Any) -> None:
+        """Stores the run's state, with the process that is training it."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         owner = {"pid": os.getpid(), "host": socket.gethostname(), "updated": now}
         if isinstance(details.get("reason"), str):
@@ -115,7 +122,7 @@ class RunFolder:
         _write_json(self._status_file, {"state": state, **details, **owner})
 
     def write_environment(self, new: dict[str, Any]) -> list[str]:
-        """Returns what differs from the environment that was recorded before."""
+        """Stores the environment, and returns how it differs from the one before."""
         old = _read_json(self._environment_file)
         _write_json(self._environment_file, new)
         return [
@@ -123,6 +130,7 @@ class RunFolder:
         ]
 
     def read_recoveries(self) -> list[Recovery]:
+        """Returns the roll-backs so far, which decide the batches that are skipped."""
         if not self._recoveries_file.exists():
             return []
         try:
@@ -135,6 +143,7 @@ class RunFolder:
             ) from None
 
     def write_recoveries(self, recoveries: Sequence[Recovery]) -> None:
+        """Stores the roll-backs. A run that has had none gets no file."""
         if recoveries or self._recoveries_file.exists():
             _write_json(self._recoveries_file, {"recoveries": [x._asdict() for x in recoveries]})
 
@@ -203,7 +212,7 @@ class RunFolder:
             )
 
     def _protect_a_run_without_checkpoints(self) -> None:
-        """Such a run starts afresh, which replaces its log and its config."""
+        """Refuses or saves the log and config that a fresh start would replace."""
         status = self.read_status()
         if not status or self.checkpoints.steps():
             return
@@ -231,16 +240,17 @@ class Origin(NamedTuple):
 
     @classmethod
     def parse(cls, text: str | Location) -> "Origin":
+        """Reads `RUN` or `RUN:STEP`. A folder whose name has that form is taken as a folder."""
         match = re.fullmatch(r"(.+):([0-9]{1,18}|best|last)", str(text), re.DOTALL)
         if not match or os.path.isdir(str(text)):
             return cls(RunFolder(text), "last")
-        step: Step = (
-            int(match[2]) if match[2].isdigit() else "best" if match[2] == "best" else "last"
-        )
-        return cls(RunFolder(match[1]), step)
+        if match[2].isdigit():
+            return cls(RunFolder(match[1]), int(match[2]))
+        return cls(RunFolder(match[1]), "best" if match[2] == "best" else "last")
 
     @property
     def name(self) -> str:
+        """The run's absolute path or URL, which a branch stores."""
         path = self.folder.path
         return str(path.resolve() if isinstance(path, Path) else path)
 

@@ -26,7 +26,7 @@ _NOT_MIRRORED = ("step", "time", "total", "overlap")
 
 
 class History:
-    """Opening it forgets the steps after `step`, which a resumed run is about to repeat."""
+    """Appends to a run's log. Opening it drops the rows after `step`, which are about to repeat."""
 
     def __init__(self, run: Location, tensorboard: bool, step: int) -> None:
         rows = [row for row in read_rows(run / METRICS) if row["step"] <= step]
@@ -41,10 +41,11 @@ class History:
         self.sync()
 
     def rows(self) -> Iterator[Scores]:
+        """Yields the rows that the log holds."""
         return read_rows(self._path)
 
     def append(self, step: int, scores: Scores) -> Scores:
-        """Returns the row as it is logged."""
+        """Adds a row with the single values among `scores`, and returns it as it was logged."""
         row = {"step": step} | {k: v for k, v in scores.items() if not isinstance(v, dict | list)}
         row["time"] = round(time.time(), 3)
         try:
@@ -59,11 +60,12 @@ class History:
         return row
 
     def sync(self) -> None:
-        """A checkpoint must not be stored before the rows that lead up to it."""
+        """Puts the log on the disk. A checkpoint must not be stored before the rows that led to it."""
         os.fsync(self._file.fileno())
         self._staging.publish()
 
     def close(self) -> None:
+        """Closes the files, and uploads them if the run is in an object store."""
         for file in filter(None, (self._file, self._events)):
             with contextlib.suppress(OSError):  # `append` has raised it already.
                 file.close()
@@ -83,6 +85,7 @@ class History:
 
 
 def read_rows(file: Location) -> Iterator[Scores]:
+    """Yields the rows of a log. A line that is cut short or corrupt is skipped, with a warning."""
     for number, line in enumerate(read_bytes(file).splitlines() if file.exists() else [], 1):
         try:
             row = json.loads(line)
@@ -95,7 +98,7 @@ def read_rows(file: Location) -> Iterator[Scores]:
 
 
 def _new_events(run: Location, staged: Path) -> Any:
-    """Starts afresh, so that TensorBoard too holds each step once."""
+    """Starts a new event file, so that TensorBoard also shows each step once."""
     old = fnmatch.filter(files_in(run / TENSORBOARD), "events.out.tfevents.*.seedbed")
     delete(run / TENSORBOARD, old)
     (staged / TENSORBOARD).mkdir(exist_ok=True)

@@ -17,8 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 class ProfileConfig(Config):
+    """Chooses the steps and processes that the profiler traces."""
+
     steps: tuple[pydantic.PositiveInt, ...] = setting(
-        "Each gets a trace in `RUN/profile`. The first step is 1.", default=()
+        "The steps to trace into `RUN/profile`. The first step is 1.", default=()
     )
     processes: tuple[pydantic.NonNegativeInt, ...] = setting(
         "The processes that trace.", default=(0,), min_length=1
@@ -30,6 +32,7 @@ class ProfileConfig(Config):
 
 @contextlib.contextmanager
 def tracing(config: ProfileConfig, step: int, process: int, run: Location) -> Iterator[None]:
+    """Traces the block into the run's folder, if the config names this step and process."""
     if step not in config.steps or process not in config.processes:
         yield
         return

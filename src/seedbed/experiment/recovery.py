@@ -10,6 +10,8 @@ from seedbed.errors import RunError, some_of
 
 
 class RecoveryConfig(Config):
+    """Says when a run has diverged, and how often it may roll back."""
+
     max_retries: int = setting(
         "How often in the whole run to go back to the newest checkpoint, and skip the batches "
         "since, when the loss or a gradient is not finite or the loss is past its bound.",
@@ -20,6 +22,7 @@ class RecoveryConfig(Config):
     bound_from: Duration = setting("The step from which the bound holds.", default=0)
 
     def fault_in(self, loss: float, step: int, clock: Clock) -> str | None:
+        """Describes what is wrong with a step's loss, or returns None if it is acceptable."""
         if not math.isfinite(loss):
             return f"The loss is {loss}"
         bounded = self.loss_bound is not None and step >= clock.steps(self.bound_from)
@@ -33,6 +36,8 @@ class RecoveryConfig(Config):
 
 @dataclasses.dataclass
 class Divergence:
+    """What is known about the step at which a run diverged."""
+
     step: int
     finding: str
     examples: list[str]
@@ -51,6 +56,8 @@ class Divergence:
 
 
 class DivergedError(RunError):
+    """Training has diverged. Every host raises it at the same step."""
+
     on_all_hosts = True
 
     def __init__(self, divergence: Divergence, verdict: str = "") -> None:
@@ -59,20 +66,23 @@ class DivergedError(RunError):
 
 
 class Recovery(NamedTuple):
+    """One roll-back to a checkpoint."""
+
     back_to: int
-    """The step of the checkpoint that the run went on from."""
+    """The step of the checkpoint that the run resumed from."""
     skipped: int
-    """Batches."""
+    """The number of batches that it skipped."""
     cause: dict[str, Any]
 
 
 class BatchNumbers(Sequence[int]):
-    """The batch of each step in `steps`: its own number, plus those skipped before it."""
+    """The batch number of each step in `steps`: its own, plus the batches skipped before it."""
 
     def __init__(self, steps: range, recoveries: Sequence[Recovery]) -> None:
         self._steps, self._recoveries = steps, tuple(recoveries)
 
     def of(self, step: int) -> int:
+        """Returns the number of the batch that follows `step` updates."""
         return step + sum(each.skipped for each in self._recoveries if each.back_to <= step)
 
     def __getitem__(self, index: Any) -> Any:

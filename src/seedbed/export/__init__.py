@@ -21,7 +21,7 @@ FORMATS = {"safetensors": files.SAFETENSORS, "stablehlo": files.STABLEHLO, "onnx
 
 
 def format_for(target: str | Location, stated: str | None) -> str:
-    """`stated`, or else what the name ends in. Refuses a target that must not be replaced."""
+    """Returns the stated format, or else the name's ending. It refuses a file that must stay."""
     file = locate(target)
     if stated and stated not in FORMATS:
         raise InputError(f"--format {stated} is not supported. {did_you_mean(stated, FORMATS)}")
@@ -42,6 +42,7 @@ def format_for(target: str | Location, stated: str | None) -> str:
 
 
 def export(model: Served, target: str | Location, format: str | None, about: Scores) -> Location:
+    """Writes the model to `target`, with `about` as its metadata, and returns the file."""
     format, file = format_for(target, format), locate(target)
     about = about | {"preprocessing": model.preprocessing}
     if format == "safetensors":

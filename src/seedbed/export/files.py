@@ -19,19 +19,21 @@ _MAX_FLATBUFFER_BYTES = 2**31
 
 
 def as_metadata(about: Mapping[str, Any]) -> dict[str, str]:
+    """Converts each value to text, which is all that safetensors and ONNX can store."""
     return {name: x if isinstance(x, str) else json.dumps(x) for name, x in about.items()}
 
 
 def write_safetensors(
     target: str | Location, arrays: Mapping[str, Any], about: Mapping[str, Any]
 ) -> Location:
+    """Writes the weights with their metadata."""
     file = OutputFile(target, SAFETENSORS)
     tensors = {name: np.array(x, order="C") for name, x in arrays.items()}
     return file.write(safetensors.numpy.save(tensors, as_metadata(about)))
 
 
 def description_beside(file: Location) -> Location:
-    """Where the metadata of a StableHLO export goes, since the format has no place for it."""
+    """Returns the file for a StableHLO export's metadata, which the format cannot hold."""
     return file.with_name(f"{file.name}.json")
 
 

@@ -28,6 +28,8 @@ Shapes = dict[str, jax.ShapeDtypeStruct]
 
 
 class Served:
+    """A model in the form that is exported: one pure function, in float32, for any batch size."""
+
     def __init__(self, config: Experiment, state: TrainState) -> None:
         self.run_precision = config.eval.precision or config.train.precision
         self._task, self._state = config.task.build().for_export(), state
@@ -41,7 +43,7 @@ class Served:
 
     @functools.cached_property
     def weights(self) -> TrainState:
-        """On the host, so that nothing of the run's mesh reaches the export."""
+        """The weights on the host, so that nothing of the run's mesh reaches the export."""
         return jax.device_get(self._state)
 
     @functools.cached_property
@@ -60,22 +62,28 @@ class Served:
 
     @functools.cached_property
     def outputs(self) -> Shapes:
+        """The shapes and dtypes of the predictions."""
         return jax.eval_shape(self.predict, self.weights, self.inputs)
 
     def signature(self) -> Scores:
+        """Describes the inputs and outputs as plain data."""
+
         def described(x: jax.ShapeDtypeStruct) -> Scores:
             return {"dtype": str(x.dtype), "shape": ["batch", *x.shape[1:]]}
 
         return jax.tree.map(described, {"inputs": self.inputs, "outputs": self.outputs})
 
     def made_up_inputs(self, size: int) -> Batch:
+        """Returns a batch of generated inputs, to compare an export with the model."""
         return {name: x for name, x in self._made_up(size).items() if name in self.inputs}
 
     def unpadded_weights(self) -> Arrays:
+        """Returns the weights by path, without the rows that pad a sharded table."""
         arrays, tables = self.weights.params | self.weights.buffers, self._network.blueprint.tables
         return arrays | {path: arrays[path][:rows] for path, rows in tables.items()}
 
     def refuse_past_the_limit(self, format: str) -> None:
+        """Raises UnsupportedError if the weights are too large for the format."""
         if (size := sum(x.nbytes for x in jax.tree.leaves(self._state))) > MAX_BYTES:
             raise UnsupportedError(
                 f"The weights have {size / 1e9:.1f} GB, and {format} holds {MAX_BYTES / 1e9:g}. "
@@ -83,7 +91,7 @@ class Served:
             )
 
     def _predict(self, weights: TrainState, inputs: Batch) -> dict[str, Array]:
-        """Traced for one example and then mapped, so that no model need know of a free size."""
+        """Traces one example and maps it, so that no model has to handle a symbolic size."""
 
         def of_one(row: Batch) -> dict[str, Array]:
             batch = self._made_up(1) | {name: x[None] for name, x in row.items()}
@@ -96,7 +104,7 @@ class Served:
         return self._network.predictions(jax.tree.map(jnp.asarray, weights), batch, self._key)
 
     def _made_up(self, size: int) -> Batch:
-        """All have the id of a lone input, so a model that samples draws alike for every row."""
+        """Makes a batch whose rows all have id 0, so a model that samples draws alike for each."""
         task, rng = self._task.for_evaluation(), generator(0, "export")
         rows = [task.fake_example(rng) for _ in range(size)]
         batch = {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def shareable_config(config: Experiment) -> str:
-    """The config as YAML, without callbacks, initial weights, credentials or paths."""
+    """Returns the config as YAML, without callbacks, initial weights, credentials or paths."""
     tree = config.to_tree()
     task, data = tree.pop("task"), tree["data"]
     for split in ("train", "validation", "test"):

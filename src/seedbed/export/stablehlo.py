@@ -15,7 +15,7 @@ _PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
-    """The format has no place for metadata, which goes into a file beside it."""
+    """Writes the program, and its metadata in a JSON file beside it."""
     program = OutputFile(file, STABLEHLO)
     description = OutputFile(description_beside(file), DESCRIPTION)
 

@@ -28,7 +28,10 @@ def network_for(experiment: Experiment, layout: Layout) -> Network:
 
 
 class Evaluator:
-    """Opens and checks its split when it is made, so that a fault shows before training starts."""
+    """Scores any weights on one evaluation set.
+
+    It opens and checks the split when it is made, so that a fault shows before training starts.
+    """
 
     def __init__(self, name: str, experiment: Experiment, splits: Splits, network: Network) -> None:
         settings, data = experiment.eval_set(name), experiment.data
@@ -38,7 +41,7 @@ class Evaluator:
             network.task.check_split(self.source)
         self.total, is_trained = len(self.source), splits.overlap(settings.split)
         if settings.max_examples and settings.max_examples < self.total:
-            # Not the first ones, since class folders come sorted by class.
+            # The sample is random, since class folders come sorted by class.
             sample = generator(0, "sample").permutation(self.total)[: settings.max_examples]
             self.source = Subset(self.source, np.sort(sample))
             is_trained = None if is_trained is None else is_trained[np.sort(sample)]
@@ -53,7 +56,7 @@ class Evaluator:
         self._unreadable = UnreadableRecords(self.source, data.max_unreadable, "left out")
 
     def __call__(self, weights: TrainState) -> Scores:
-        """Every host must call it, and each gets the whole set's scores."""
+        """Returns the scores of the whole set. Every host must call it, and each gets the result."""
         layout, totals = self._network.layout, None
         unreadable: dict[int, str] = {}
         with self._loader.evaluation() as batches:
@@ -68,7 +71,7 @@ class Evaluator:
         return self._scores(totals, list(unreadable))
 
     def predictions(self, weights: TrainState) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
-        """Each batch, with the task's predictions for its rows. For a lone host."""
+        """Yields each batch with the task's predictions for it. It works on one host only."""
         with self._loader.evaluation() as batches:
             network, size = self._network, self._size
             for loaded, found in predict_batches(network, weights, batches, size, self._key):
@@ -76,7 +79,7 @@ class Evaluator:
                 yield loaded.batch, found
 
     def score_names(self, weights: TrainState) -> list[str]:
-        """Of the single numbers that it gives, found from shapes alone."""
+        """Returns the names of the scores that are single numbers, from shapes alone."""
         batch = batch_shapes(self._network.task, self._size, training=False)
         shapes = jax.eval_shape(self._network.eval_step, weights, batch, self._key)
         _, metrics, _ = jax.tree.map(lambda x: _widen(np.ones(x.shape, x.dtype)), shapes)
@@ -120,17 +123,19 @@ class Evaluation:
 
 
 def _unordered_fingerprint(source: Source) -> str | None:
-    """Scores are comparable as long as this is the same. Their order changes none of them."""
+    """Returns a hash of the examples that ignores their order, as their scores do."""
     if (digests := source.digests()) is None:
         return None
     return f"{mixed(digests ^ mixed(source.target_digests())).sum():016x}"
 
 
 def _merged(totals: Any, more: Any) -> Any:
-    terms, metrics = ({k: x.merge(more[n][k]) for k, x in totals[n].items()} for n in (0, 1))
-    return terms, metrics, totals[2] + more[2]
+    (terms, metrics, examples), (more_terms, more_metrics, more_examples) = totals, more
+    terms = {name: term.merge(more_terms[name]) for name, term in terms.items()}
+    metrics = {name: metric.merge(more_metrics[name]) for name, metric in metrics.items()}
+    return terms, metrics, examples + more_examples
 
 
 def _widen(array: Any) -> np.ndarray:
-    """float32 stops counting at 2**24."""
+    """Converts to 64 bits, since float32 stops counting at 2**24."""
     return np.asarray(array).astype(np.int64 if array.dtype.kind in "iub" else np.float64)

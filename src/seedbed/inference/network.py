@@ -33,10 +33,13 @@ class Network:
         self.predict_step = jax.jit(self.predictions)
 
     def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
-        """`params`, with each embedding table cut down to the rows that the batch reads."""
+        """Returns the parameters with each embedding table cut down to the rows that the batch
+        reads.
+        """
         return params | self.rows_at(params, self.task.lookups(batch))
 
     def rows_at(self, params: Arrays, lookups: Arrays) -> Arrays:
+        """Gathers the given rows from each embedding table."""
         tables = self.blueprint.tables
         return {
             path: self.shards.take(params[path], ids) if path in tables else params[path][ids]
@@ -44,12 +47,13 @@ class Network:
         }
 
     def in_precision(self, path: str, x: Array, dtype: Any) -> Array:
+        """Casts a parameter to `dtype`, unless the model keeps it in float32."""
         return x if path in self.blueprint.full_precision else _cast(x, dtype)
 
     def forward(
         self, looked_up: Arrays, buffers: Arrays, batch: Batch, mode: Mode
     ) -> tuple[Any, Arrays]:
-        """The outputs in float32, and the buffers after the pass."""
+        """Returns the outputs in float32, and the buffers as they are after the pass."""
         tables, params = self.task.lookups(batch), {}
         for path, x in looked_up.items():
             x = self.in_precision(path, x, mode.dtype)
@@ -69,7 +73,7 @@ class Network:
     def _eval_step(
         self, weights: TrainState, batch: Batch, key: Array
     ) -> tuple[dict[str, Mean], dict[str, Metric], Array]:
-        """The loss terms, the metrics and the number of examples."""
+        """Returns a batch's loss terms, its metrics and its number of real examples."""
         outputs = self._infer(weights, batch, key)
         return (
             self.task.loss(outputs, batch),
@@ -78,6 +82,7 @@ class Network:
         )
 
     def predictions(self, weights: TrainState, batch: Batch, key: Array) -> dict[str, Array]:
+        """Returns the task's predictions for a batch. `predict_step` is its compiled form."""
         return self.task.predictions(self._infer(weights, batch, key), batch)
 
     def _infer(self, weights: TrainState, batch: Batch, key: Array) -> Any:
@@ -88,7 +93,7 @@ class Network:
 def batch_shapes(
     task: Task, rows: int, sharding: Any = None, training: bool = True
 ) -> dict[str, jax.ShapeDtypeStruct]:
-    """From a batch of two blanks, since a full one can be gigabytes."""
+    """Returns the shapes of a batch. They come from two blank rows, as a full one can be gigabytes."""
     task = task if training else task.for_evaluation()
     pair = {name: np.stack([x, x]) for name, x in task.blank_example().items()}
     pair = task.finish_batch(mark_rows(pair, np.arange(2), np.ones(2, bool)), training)
@@ -101,6 +106,7 @@ def batch_shapes(
 
 
 def wrap_key(words: Any) -> Array:
+    """Turns the two words that `seeding.key_data` gives into a JAX random key."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 

@@ -17,7 +17,10 @@ Key = tuple[str, ...]
 
 
 def rescaled(written: Experiment, given: Experiment, overrides: Sequence[str]) -> Experiment:
-    """`given` is `written` with the overrides and the data. What they set is left alone."""
+    """Adapts the schedule of `given`, which is `written` with the overrides and the data applied.
+
+    A setting that an override states is left alone.
+    """
     stated = [key_of(override) for override in overrides]
 
     def is_free(*key: str) -> bool:

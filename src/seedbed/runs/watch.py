@@ -21,7 +21,7 @@ def follow(
     timeout: float,
     trust_code: bool = False,
 ) -> Iterator[Run]:
-    """The run at each checkpoint in turn, until it has finished or `timeout` seconds bring none."""
+    """Yields the run at each checkpoint, until it ends or none comes for `timeout` seconds."""
     folder, run = RunFolder(path), None
     seen: set[int] = set()
     deadline = time.monotonic() + timeout

@@ -29,10 +29,12 @@ def creating(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replaces a file's content atomically, as UTF-8."""
     write_bytes(path, text.encode())
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Replaces a file's content atomically. An error names the file, not its temporary copy."""
     try:
         with creating(path) as file:
             file.write(content)
@@ -52,6 +54,7 @@ def require_room(folder: Path, size: int) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
+    """Moves a file into place, and waits until the move is on the disk."""
     source.replace(target)
     sync(target.parent)
 

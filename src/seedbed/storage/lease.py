@@ -22,7 +22,7 @@ _MISSED_RENEWALS = 6
 
 
 class Lease:
-    """Its holder rewrites it at intervals. One that stays unchanged for a minute is free.
+    """A lock that its holder rewrites at intervals. It is free once unchanged for a minute.
 
     Watching for a change, rather than reading a time, needs no agreement between clocks.
     """
@@ -34,6 +34,7 @@ class Lease:
         self._renewer = threading.Thread(target=self._renew, name="seedbed-lease", daemon=True)
 
     def acquire(self) -> bool:
+        """Takes the lease unless a live process holds it, and says whether it did."""
         if (holder := self._holder()) and self._is_alive(holder):
             return False
         self._write()
@@ -44,10 +45,12 @@ class Lease:
         return True
 
     def check(self) -> None:
+        """Raises RunError if another trainer has taken the lease over."""
         if not self._is_ours():
             raise RunError(f"{self._file.parent}: another trainer took over, so this one stops.")
 
     def release(self) -> None:
+        """Stops renewing the lease, and frees it."""
         self._released.set()
         self._renewer.join()
         with contextlib.suppress(Exception):  # Then it expires.

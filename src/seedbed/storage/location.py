@@ -14,7 +14,7 @@ from seedbed.storage import durable
 
 Location: TypeAlias = Path | UPath
 
-_CURE_BY_SCHEME = {
+_PACKAGE_BY_SCHEME = {
     "s3": "seedbed[s3]",
     "gs": "seedbed[gcs]",
     "gcs": "seedbed[gcs]",
@@ -25,38 +25,40 @@ _CURE_BY_SCHEME = {
 
 
 def locate(path: "str | Location") -> Location:
-    """A local path, or an object store's URL. Credentials come from the store's own variables."""
+    """Parses a local path or an object store's URL. Credentials come from the store's variables."""
     url = re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", str(path), re.DOTALL)
     if not url or url[1].lower() == "file":
         return Path(os.path.expanduser(url[2] if url else str(path)))
     scheme, rest = url[1].lower(), url[2].strip("/")
-    if scheme not in _CURE_BY_SCHEME or not rest:
+    if scheme not in _PACKAGE_BY_SCHEME or not rest:
         raise InputError(f"{path}: give a local path, or s3://, gs:// or az://BUCKET/FOLDER.")
     try:
         location = UPath(f"{scheme}://{rest}", use_listings_cache=False)
         _ = location.fs
     except ImportError:
-        raise InputError(f"{path}: needs: pip install '{_CURE_BY_SCHEME[scheme]}'") from None
+        raise InputError(f"{path}: needs: pip install '{_PACKAGE_BY_SCHEME[scheme]}'") from None
     return location
 
 
 def is_remote(location: Location) -> bool:
+    """Says whether the location is in an object store."""
     return not isinstance(location, Path)
 
 
 def read_bytes(location: Location) -> bytes:
-    """One whole version of a file, also while another process replaces it."""
+    """Reads one whole version of a file, even while another process replaces it."""
     if isinstance(location, Path):
         return location.read_bytes()
     return location.fs.cat_file(location.path)
 
 
 def write_text(location: Location, text: str) -> None:
+    """Replaces a file's content atomically, as UTF-8."""
     write_bytes(location, text.encode())
 
 
 def write_bytes(location: Location, content: bytes) -> None:
-    """Atomic. An object store's writes are so by nature."""
+    """Replaces a file's content atomically. An object store does that by itself."""
     if isinstance(location, Path):
         durable.write_bytes(location, content)
     else:
@@ -64,7 +66,7 @@ def write_bytes(location: Location, content: bytes) -> None:
 
 
 def files_in(folder: Location) -> list[str]:
-    """At any depth, as relative names."""
+    """Lists the files under a folder at any depth, as relative names."""
     if isinstance(folder, Path):
         files = [file for file in folder.rglob("*") if file.is_file()]
         return sorted(file.relative_to(folder).as_posix() for file in files)
@@ -74,11 +76,13 @@ def files_in(folder: Location) -> list[str]:
 
 
 def upload(source: Path, target: Any, names: Iterable[str]) -> None:
+    """Copies the named files from a local folder to an object store."""
     for name in names:
         target.fs.put_file(str(source / name), (target / name).path)
 
 
 def download(source: Any, target: Path, names: Iterable[str]) -> None:
+    """Copies the named files from an object store, except names that lead out of `target`."""
     for name in names:
         if ".." not in Path(name).parts and not Path(name).is_absolute():  # Keys are any text.
             (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +90,7 @@ def download(source: Any, target: Path, names: Iterable[str]) -> None:
 
 
 def delete(folder: Location, names: Iterable[str]) -> None:
-    """One by one, since fsspec's bulk calls take a name such as run[1] for a pattern."""
+    """Deletes files one by one, since fsspec's bulk calls read a name such as run[1] as a pattern."""
     for file in (folder / name for name in names):
         if isinstance(file, Path):
             file.unlink(missing_ok=True)

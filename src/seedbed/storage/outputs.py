@@ -57,7 +57,7 @@ class OutputFile:
 
 
 def output_folder(target: str | Location) -> Location:
-    """The folder that `-o` names, checked but not yet created."""
+    """Checks the folder that `-o` names, and returns it without creating it."""
     folder = locate(target)
     if folder.is_file():
         raise InputError(f"{folder}: is a file. Give -o a folder.")
@@ -67,12 +67,12 @@ def output_folder(target: str | Location) -> Location:
 
 
 def is_taken(path: Location) -> bool:
-    """Whether anything has this name, including a link that leads nowhere."""
+    """Says whether anything has this name, including a link that leads nowhere."""
     return os.path.lexists(path) if isinstance(path, Path) else path.exists()
 
 
 def read_start(file: Location, size: int) -> bytes:
-    """The first bytes of a file, which may be too large to read whole."""
+    """Returns the first bytes of a file, which may be too large to read whole."""
     with file.open("rb") as stream:
         return stream.read(size)
 

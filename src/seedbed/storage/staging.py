@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_UPLOADS = 30
 
 
 class Staging:
-    """Write under `path`. It is the folder itself on a disk, and otherwise a copy to upload."""
+    """Gives a local `path` to write under: the folder itself, or a copy of it to upload."""
 
     def __init__(self, folder: Location) -> None:
         self._remote = None if isinstance(folder, Path) else folder
@@ -21,16 +21,19 @@ class Staging:
         self._uploaded = time.monotonic()
 
     def publish(self) -> None:
+        """Uploads the files that have grown since the last upload."""
         if self._remote:
             sizes = {name: os.path.getsize(self.path / name) for name in files_in(self.path)}
             upload(self.path, self._remote, [n for n in sizes if sizes[n] != self._sizes.get(n)])
             self._sizes, self._uploaded = sizes, time.monotonic()
 
     def publish_now_and_then(self) -> None:
+        """Uploads them only if the last upload was some time ago."""
         if time.monotonic() - self._uploaded > _SECONDS_BETWEEN_UPLOADS:
             self.publish()
 
     def close(self) -> None:
+        """Uploads what is left, and removes the local copy."""
         if self._remote:
             try:
                 self.publish()

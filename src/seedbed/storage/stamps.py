@@ -22,13 +22,13 @@ class Stamp:
     """Wraps a text so that readers of the file's format ignore it."""
 
     def added_to(self, content: bytes) -> bytes:
-        """The content with its stamp."""
+        """Returns the content with its stamp."""
         checksum = hashlib.sha256(content).hexdigest()[:_DIGITS]
         comment = self.comment(self._label + checksum.encode())
         return content[: self.offset] + comment + content[self.offset :]
 
     def is_on(self, file: Location) -> bool:
-        """Whether the file has this stamp, and is unchanged since it was stamped."""
+        """Says whether the file has this stamp, and is unchanged since it was stamped."""
         end = self.offset + len(self.added_to(b""))
         if self._label not in read_start(file, end):
             return False
@@ -41,17 +41,17 @@ class Stamp:
 
 
 def yaml_stamp(command: str) -> Stamp:
-    """A comment on the first line."""
+    """Returns a stamp that is a comment on the first line."""
     return Stamp(command, 0, lambda text: b"# " + text + b"\n")
 
 
 def html_stamp(command: str) -> Stamp:
-    """A comment on the line after the document type."""
+    """Returns a stamp that is a comment on the line after the document type."""
     return Stamp(command, len("<!doctype html>\n"), lambda text: b"<!-- " + text + b" -->\n")
 
 
 def png_stamp(command: str) -> Stamp:
-    """A text chunk after the signature and the header chunk, which take 33 bytes."""
+    """Returns a stamp that is a text chunk, after the 33 bytes of signature and header."""
 
     def chunk(text: bytes) -> bytes:
         body = b"tEXtComment\0" + text
@@ -61,17 +61,17 @@ def png_stamp(command: str) -> Stamp:
 
 
 def jpeg_stamp(command: str) -> Stamp:
-    """A comment segment after the JFIF header, which takes 20 bytes as Pillow writes it."""
+    """Returns a stamp that is a comment segment, after the 20 bytes of Pillow's JFIF header."""
     return Stamp(command, 20, lambda text: b"\xff\xfe" + struct.pack(">H", len(text) + 2) + text)
 
 
 def stamped_json(content: bytes) -> bytes:
-    """JSON has no comments, so the checksum is a last line of spaces and tabs, one for each bit."""
+    """Appends a checksum as a line of spaces and tabs, since JSON has no comments."""
     bits = f"{zlib.crc32(content):032b}".encode()
     return content + b"\n" + bits.translate(bytes.maketrans(b"01", b" \t")) + b"\n"
 
 
 def is_stamped_json(file: Location) -> bool:
-    """Whether the file is unchanged since `stamped_json` made its content."""
+    """Says whether the file is unchanged since `stamped_json` made its content."""
     content = read_bytes(file)
     return stamped_json(content[: -len(stamped_json(b""))]) == content

@@ -23,6 +23,7 @@ _TIE = 1e-6
 
 
 def write_onnx(file: Location, model: Served, about: Scores) -> Location:
+    """Translates the model, checks it with onnxruntime, and only then writes the file."""
     graph = translated(model)
     onnx.helper.set_model_props(graph, as_metadata(about))
     _verify(content := graph.SerializeToString(), model)
@@ -60,7 +61,7 @@ def _verify(content: bytes, model: Served) -> None:
 
 
 def _tied_detections(outputs: Batch) -> np.ndarray | None:
-    """Where rounding alone decides the order, so that only the scores can be compared."""
+    """Marks the detections whose order rounding decides, so only their scores can be compared."""
     if not {"boxes", "scores"} <= outputs.keys():
         return None
     scores = outputs["scores"]

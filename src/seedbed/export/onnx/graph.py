@@ -15,12 +15,14 @@ Value = Any
 
 
 def carried_as(dtype: Any) -> np.dtype[Any]:
-    """Runtimes have most of their operators for only one kind of integer."""
+    """Returns the dtype used inside the graph. Runtimes support few operators beyond int64."""
     return np.dtype(np.int64 if np.dtype(dtype).kind in "iu" else dtype)
 
 
 class Graph:
-    """`batch` is JAX's symbol for the first axis of the input `sized`."""
+    """Collects nodes and constants. `batch` is JAX's symbol for the first axis of the input
+    `sized`.
+    """
 
     def __init__(self, batch: Any, sized: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -31,6 +33,7 @@ class Graph:
         return self.several(1, operator, *inputs, **attributes)[0]
 
     def several(self, count: int, operator: str, *inputs: Value, **attributes: Any) -> list[str]:
+        """Adds a node with `count` outputs, and returns their names."""
         outputs = [f"{operator}_{len(self.nodes)}_{n}" for n in range(count)]
         self.nodes.append(
             helper.make_node(operator, [*map(self.name, inputs)], outputs, **attributes)
@@ -38,7 +41,9 @@ class Graph:
         return outputs
 
     def name(self, value: Value) -> str:
-        """Equal constants are stored once, however often a loop was unrolled."""
+        """Returns a value's name. Equal constants are stored once, however often a loop is
+        unrolled.
+        """
         if isinstance(value, str):
             return value
         array = np.asarray(value)
@@ -50,7 +55,7 @@ class Graph:
         return name
 
     def sizes(self, sizes: Sequence[Any]) -> Value:
-        """Each is a number, or a multiple of the batch size."""
+        """Returns sizes as a value. Each must be a number, or a multiple of the batch size."""
         fixed = [n if isinstance(n, int | np.integer) else 0 for n in sizes]
         factors = [int((n - rest) // self._batch) for n, rest in zip(sizes, fixed, strict=True)]
         if any(
@@ -62,15 +67,18 @@ class Graph:
         return self("Add", self("Mul", self._size, integers(factors)), integers(fixed))
 
     def cast(self, x: Value, dtype: Any) -> str:
+        """Adds a conversion to `dtype`."""
         return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshape(self, x: Value, shape: Sequence[Any]) -> str:
+        """Adds a reshape. The shape may depend on the batch size."""
         is_free = [not isinstance(n, int | np.integer) for n in shape]
         if sum(is_free) == 1 and 0 not in shape:  # A constant shape lets runtimes fuse more.
             shape = [-1 if free else n for n, free in zip(shape, is_free, strict=True)]
         return self("Reshape", x, self.sizes(shape), allowzero=int(0 in shape))
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """Adds a transpose, unless it changes nothing or the value is a constant."""
         if list(order) == sorted(order):
             return x
         return (
@@ -79,4 +87,5 @@ class Graph:
 
 
 def integers(values: Sequence[Any]) -> np.ndarray:
+    """Returns the values as the int64 array that ONNX takes for axes and sizes."""
     return np.array(values, np.int64)

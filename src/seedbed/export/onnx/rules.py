@@ -11,9 +11,9 @@ from jax import lax
 from seedbed.export.onnx.graph import Graph, Value, carried_as, integers
 
 Rule = Callable[..., Any]
-"""From the graph, the equation and its inputs to its result."""
+"""Takes the graph, an equation and its inputs, adds the nodes, and returns the result."""
 
-_ALIKE = {
+_ONE_TO_ONE = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "max", "min", "pow", "neg")},
     **{name: name.title() for name in ("abs", "sign", "floor", "ceil", "sqrt", "exp", "log")},
     **{name: name.title() for name in ("tanh", "erf", "sin", "cos")},
@@ -32,7 +32,7 @@ _LOGICAL = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not"}
 _REDUCTIONS = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "or": "Max", "and": "Min"}
 
 
-def _alike(operator: str, graph: Graph, equation: Any, *inputs: Value) -> Value:
+def _one_to_one(operator: str, graph: Graph, equation: Any, *inputs: Value) -> Value:
     return graph(operator, *inputs)
 
 
@@ -58,7 +58,8 @@ def _select(graph: Graph, equation: Any, which: Value, *cases: Value) -> Value:
 def _broadcast(graph: Graph, equation: Any, x: Value) -> Value:
     shape, axes = _result(equation).shape, equation.params["broadcast_dimensions"]
     own = dict(zip(axes, equation.invars[0].aval.shape, strict=True))
-    x = graph.reshape(x, widened := tuple(own.get(axis, 1) for axis in range(len(shape))))
+    widened = tuple(own.get(axis, 1) for axis in range(len(shape)))
+    x = graph.reshape(x, widened)
     return x if widened == shape else graph("Expand", x, graph.sizes(shape))
 
 
@@ -71,8 +72,8 @@ def _iota(graph: Graph, equation: Any) -> Value:
 
 
 def _reshape(graph: Graph, equation: Any, x: Value) -> Value:
-    is_turned = equation.primitive.name == "reshape" and equation.params["dimensions"]
-    return graph.reshape(graph.transpose(x, is_turned or ()), _result(equation).shape)
+    order = equation.params["dimensions"] if equation.primitive.name == "reshape" else None
+    return graph.reshape(graph.transpose(x, order or ()), _result(equation).shape)
 
 
 def _slice(graph: Graph, equation: Any, x: Value) -> Value:
@@ -90,7 +91,7 @@ def _pad(graph: Graph, equation: Any, x: Value, fill: Value) -> Value:
 
 
 def _dot(graph: Graph, equation: Any, a: Value, b: Value) -> Value:
-    """As a product of (shared, rows, summed) and (shared, summed, columns)."""
+    """Writes a product of (shared, rows, summed) and (shared, summed, columns) matrices."""
     summed, shared = equation.params["dimension_numbers"]
     matrices = []
     for side, x in enumerate((a, b)):
@@ -121,7 +122,7 @@ def _convolve(graph: Graph, equation: Any, x: Value, kernel: Value) -> Value:
 
 
 def _pool(kind: str, graph: Graph, equation: Any, x: Value) -> Value:
-    """Over the last axes but one, with all before them as the batch."""
+    """Pools over the axes just before the channels, with all earlier axes as the batch."""
     params, shape = equation.params, equation.invars[0].aval.shape
     window, strides, pads = (params[k] for k in ("window_dimensions", "window_strides", "padding"))
     is_idle = [each == (1, 1, (0, 0)) for each in zip(window, strides, pads, strict=True)]
@@ -145,7 +146,7 @@ def _pool(kind: str, graph: Graph, equation: Any, x: Value) -> Value:
 
 
 def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
-    """Of whole rows: an axis is either indexed, or taken in full."""
+    """Gathers whole rows: each axis is either indexed or taken in full."""
     numbers, sizes = equation.params["dimension_numbers"], equation.params["slice_sizes"]
     shape, (*places, _) = (each.aval.shape for each in equation.invars)
     shared, starts = numbers.operand_batching_dims, numbers.start_index_map
@@ -153,7 +154,8 @@ def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
     whole = _others(len(shape), *shared, *indexed)
     _require(bool(indexed) and all(sizes[n] == shape[n] for n in whole), "a gather of windows")
     indices = graph("Gather", indices, integers([*map(starts.index, indexed)]), axis=-1)
-    order = [*(first := numbers.start_indices_batching_dims), *_others(len(places), *first)]
+    first = numbers.start_indices_batching_dims
+    order = [*first, *_others(len(places), *first)]
     indices = graph.transpose(indices, [*order, len(order)])
     within = graph("Max", graph("Min", indices, graph.sizes([shape[n] - 1 for n in indexed])), 0)
     y = graph(
@@ -184,7 +186,8 @@ def _round(graph: Graph, equation: Any, x: Value) -> Value:
 
 
 def _reverse(graph: Graph, equation: Any, x: Value) -> Value:
-    ones = np.ones_like(axes := integers(equation.params["dimensions"]))
+    axes = integers(equation.params["dimensions"])
+    ones = np.ones_like(axes)
     return graph("Slice", x, -ones, np.iinfo(np.int64).min * ones, axes, -ones)
 
 
@@ -220,7 +223,7 @@ def _require(holds: bool, otherwise: str) -> None:
 
 
 RULES: dict[str, Rule] = {
-    **{name: functools.partial(_alike, operator) for name, operator in _ALIKE.items()},
+    **{name: functools.partial(_one_to_one, operator) for name, operator in _ONE_TO_ONE.items()},
     **{name: functools.partial(_logical, operator) for name, operator in _LOGICAL.items()},
     **{f"reduce_{name}": functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
     **{f"reduce_window_{kind}": functools.partial(_pool, kind) for kind in ("max", "sum")},

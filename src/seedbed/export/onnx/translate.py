@@ -30,6 +30,7 @@ _MAX_UNROLLED = 1024
 
 
 def translated(model: Served) -> onnx.ModelProto:
+    """Returns the model as ONNX, or raises UnsupportedError naming what has no ONNX form."""
     traced = jax.make_jaxpr(model.predict)(model.weights, model.inputs)
     graph = Graph(model.batch, next(iter(model.inputs)))
     inputs = [graph.cast(name, carried_as(x.dtype)) for name, x in model.inputs.items()]

@@ -11,7 +11,8 @@ from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.matching import MatchConfig
 from seedbed.tasks.detection.preparation import Placement
 from seedbed.tasks.detection.rcnn import proposals
-from seedbed.tasks.detection.rcnn.config import BoxHeadConfig, MaskRcnnConfig
+from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
+from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig
 from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
 from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
 from seedbed.tasks.detection.retinanet.task import Outputs
@@ -143,7 +144,7 @@ def test_retinanet_loss():
 
 def test_mask_rcnn_losses():
     given, expected = case("maskrcnn_losses")
-    config = MaskRcnnConfig(box_head={"sample": {"count": 5}})
+    config = MaskRcnnConfig()
     rpn = RpnPass(
         flat(given["rpn_scores"]),
         flat(given["rpn_boxes"], 4),
@@ -156,8 +157,8 @@ def test_mask_rcnn_losses():
     masks = MaskPass(
         *floats(given, "mask_outputs", "mask_targets"), np.int32(given["mask_class_targets"]) > 0
     )
-    terms = rpn.terms(config, {2: slice(36), 3: slice(36, 48)}, TWO_IMAGES)
-    terms |= head.terms(config, TWO_IMAGES) | masks.terms(1, TWO_IMAGES)
+    terms = rpn.terms(config.rpn, 5, {2: slice(36), 3: slice(36, 48)}, TWO_IMAGES)
+    terms |= head.terms(config.box_head, TWO_IMAGES) | masks.terms(1, TWO_IMAGES)
     names = {"rpn_score": "rpn_score", "class": "frcnn_cls", "box": "frcnn_box", "mask": "mask"}
     wanted = {ours: expected[f"{theirs}_loss"] for ours, theirs in names.items()}
     wanted |= {f"rpn_box{level}": x for level, x in expected["rpn_box_loss_per_level"].items()}

@@ -25,13 +25,10 @@ from seedbed.tasks.detection.layers import TowerConfig
 from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
 from seedbed.tasks.detection.nms import SelectionConfig
 from seedbed.tasks.detection.preparation import JitterConfig
-from seedbed.tasks.detection.rcnn.config import (
-    BoxHeadConfig,
-    MaskHeadConfig,
-    MaskRcnnConfig,
-    RpnConfig,
-)
+from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
+from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig, MaskHeadConfig
 from seedbed.tasks.detection.rcnn.proposals import ProposalConfig
+from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
 from seedbed.tasks.detection.yolo.augment import AugmentConfig, MosaicConfig
 from seedbed.tasks.detection.yolo.config import YoloConfig

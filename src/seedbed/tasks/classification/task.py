@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -32,9 +32,7 @@ from seedbed.tasks.classification.classes import (
 )
 from seedbed.tasks.classification.heteroscedastic import LogitNoise
 from seedbed.tasks.classification.model import Classifier, head_inputs
-
-if TYPE_CHECKING:
-    from seedbed.tasks.classification.config import ClassificationConfig
+from seedbed.tasks.classification.settings import ClassificationSettings
 
 NO_LABEL = -1
 
@@ -42,7 +40,7 @@ NO_LABEL = -1
 class Classification(Task):
     reads_videos = False
 
-    def __init__(self, config: "ClassificationConfig") -> None:
+    def __init__(self, config: ClassificationSettings) -> None:
         self.config = config
         self._ids = {name: class_id for class_id, name in enumerate(self.labels)}
         self._outputs = config.outputs

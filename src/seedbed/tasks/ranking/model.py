@@ -1,7 +1,6 @@
 """Embeddings and a bottom MLP, their interaction, and a top MLP."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from flax import nnx
@@ -10,23 +9,37 @@ from jaxtyping import Float
 
 from seedbed.nn import Dense, Mode, dropout, table
 from seedbed.nn.initializers import GLOROT, truncated
-
-if TYPE_CHECKING:
-    from seedbed.tasks.ranking.config import RankingConfig
+from seedbed.tasks.ranking.interactions import Interaction
 
 
 class Ranker(nnx.Module):
     """It is called holding the looked-up rows as `embeddings`: (batch, vectors, width)."""
 
-    def __init__(self, config: "RankingConfig", numeric: int, vectors: int, rows: int) -> None:
-        width = self._width = config.embedding_width
-        self._dropout, self._has_shortcut = config.dropout, config.bottom_to_top
-        init = truncated(config.embedding_deviation or width**-0.5)
+    def __init__(
+        self,
+        *,
+        numeric: int,
+        vectors: int,
+        rows: int,
+        width: int,
+        deviation: float | None,
+        bottom_mlp: Sequence[int],
+        interaction: Interaction,
+        bottom_to_top: bool,
+        top_mlp: Sequence[int],
+        dropout_rate: float,
+    ) -> None:
+        """Each example has `numeric` numbers, and looks up `vectors` of the `rows` embeddings."""
+        self._width = width
+        self._dropout = dropout_rate
+        self._has_shortcut = bottom_to_top
+        init = truncated(deviation or width**-0.5)
         self.embeddings = table(rows, width, init) if rows else None
-        self.bottom = _layers(numeric, config.bottom_mlp if numeric else ())
-        bottom = config.bottom_mlp[-1] if numeric else 0
-        self.interaction = config.interaction.build(vectors, width, bottom)
-        self.top = _layers(self.interaction.outputs + bottom * self._has_shortcut, config.top_mlp)
+        self.bottom = _layers(numeric, bottom_mlp if numeric else ())
+        bottom_width = bottom_mlp[-1] if numeric else 0
+        self.interaction = interaction.build(vectors, width, bottom_width)
+        shortcut_width = bottom_width if bottom_to_top else 0
+        self.top = _layers(self.interaction.outputs + shortcut_width, top_mlp)
 
     def __call__(
         self, numbers: Float[Array, "batch numeric"], mode: Mode

@@ -23,10 +23,10 @@ from seedbed.metrics.classes import CalibrationError
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
-from seedbed.tasks.ranking.config import RankingConfig
 from seedbed.tasks.ranking.features import Encoder, Features
 from seedbed.tasks.ranking.losses import BinaryCrossEntropy
 from seedbed.tasks.ranking.model import Ranker
+from seedbed.tasks.ranking.settings import RankingSettings
 from seedbed.tasks.ranking.unseen import describe_unseen, unseen_shares
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ _FORMATS = (
 class RankingTask(Task):
     """A batch holds `numbers` as the table has them, the categories' `codes`, and `label`."""
 
-    def __init__(self, config: RankingConfig, features: Features) -> None:
+    def __init__(self, config: RankingSettings, features: Features) -> None:
         self._config, self._features = config, features
         self._encoder = Encoder(features, config.scaling)
         self._unseen: weakref.WeakKeyDictionary[Source, dict[str, float]] = (
@@ -81,8 +81,19 @@ class RankingTask(Task):
         }
 
     def build_model(self, rngs: nnx.Rngs) -> nnx.Module:
-        numeric, encoder = len(self._features.numeric), self._encoder
-        model = Ranker(self._config, numeric, encoder.vectors, encoder.rows)
+        config = self._config
+        model = Ranker(
+            numeric=len(self._features.numeric),
+            vectors=self._encoder.vectors,
+            rows=self._encoder.rows,
+            width=config.embedding_width,
+            deviation=config.embedding_deviation,
+            bottom_mlp=config.bottom_mlp,
+            interaction=config.interaction,
+            bottom_to_top=config.bottom_to_top,
+            top_mlp=config.top_mlp,
+            dropout_rate=config.dropout,
+        )
         if not model.top[0].kernel.get_value().shape[0]:
             raise ConfigError("One column has no pairs to multiply. Set task.interaction=cross.")
         return model

@@ -19,7 +19,7 @@ from seedbed.task import WarmStart
 from seedbed.tasks.ranking.features import Category, Features, Number
 
 if TYPE_CHECKING:
-    from seedbed.tasks.ranking.config import RankingConfig
+    from seedbed.tasks.ranking.settings import RankingSettings
 
 _MAX_FREQUENT = 2**19
 """Of all columns together, as when they are learned."""
@@ -51,7 +51,9 @@ class RankingWarmStart(WarmStart):
                 adopted["columns"] = _with_roles(stated, theirs, features, train).to_tree()
         return adopted
 
-    def carry_over(self, task: "RankingConfig", source: Tree, may_grow: bool) -> "RankingConfig":
+    def carry_over(
+        self, task: "RankingSettings", source: Tree, may_grow: bool
+    ) -> "RankingSettings":
         """Each column that the source has keeps its scaling, bins, hashing and categories."""
         ours, theirs = task.features, _features_in(source)
         if not ours or not theirs or ours.prepared != theirs.prepared:

@@ -1,27 +1,23 @@
-"""The sequence task's settings, and what it takes from the data."""
+"""Fits a language model's settings to the data, and builds its task."""
 
 import contextlib
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import pydantic
 
-from seedbed.config import setting
 from seedbed.config.base import Tree
-from seedbed.data import Record, Source, SourceConfig
+from seedbed.data import Source, SourceConfig
 from seedbed.data.discovery import Formats
 from seedbed.data.sequences import discovery
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.windows import Windows
-from seedbed.errors import ConfigError, DataError, UnreadableRecordError
-from seedbed.task import TaskConfig, WarmStart
-from seedbed.tasks.sequence.models import ModelConfig, Reformer
+from seedbed.errors import ConfigError, DataError
+from seedbed.task import WarmStart
+from seedbed.tasks.sequence.settings import MAX_VOCABULARY, SequenceSettings
+from seedbed.tasks.sequence.task import SequenceTask
 from seedbed.tasks.sequence.tokens import Ids, Pixels, Text, TokensConfig
 from seedbed.tasks.sequence.warm_start import SequenceWarmStart
 
-if TYPE_CHECKING:
-    from seedbed.tasks.sequence.task import SequenceTask
-
-MAX_VOCABULARY = 2**22
 _TOKENS_BY_SOURCE: dict[str, type[TokensConfig]] = {
     "text": Text,
     "token_arrays": Ids,
@@ -29,28 +25,13 @@ _TOKENS_BY_SOURCE: dict[str, type[TokensConfig]] = {
 }
 
 
-class SequenceConfig(TaskConfig):
+class SequenceConfig(SequenceSettings):
+    """Predicts each token of a sequence from the tokens before it."""
+
     formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
     warm_start: ClassVar[WarmStart] = SequenceWarmStart()
-    training_only: ClassVar[tuple[str, ...]] = (
-        *("tokens.augment", "tokens.pixel_weight", "model.dropout", "model.reversible"),
-    )
 
-    tokens: TokensConfig = setting("What a sequence is made of.", default=Pixels())
-    vocabulary: int | None = setting(
-        "The number of token ids. Unset: what `tokens` or the data needs.",
-        default=None,
-        gt=0,
-        le=MAX_VOCABULARY,
-    )
-    model: ModelConfig = setting("The language model.", default=Reformer())
-    loss_chunk: int | None = setting(
-        "Positions whose logits exist at once, to save memory. Unset: all.", default=None, gt=0
-    )
-
-    def build(self) -> "SequenceTask":
-        from seedbed.tasks.sequence.task import SequenceTask
-
+    def build(self) -> SequenceTask:
         if (vocabulary := self.vocabulary or self.tokens.vocabulary) is None:
             raise ConfigError("The vocabulary is not known. Give --data PATH, or task.vocabulary.")
         return SequenceTask(self, vocabulary)
@@ -90,25 +71,3 @@ class SequenceConfig(TaskConfig):
 
     def for_fake_data(self) -> Self:
         return self.replace(vocabulary=self.vocabulary or self.tokens.vocabulary or 256)
-
-    def refuse_other_records(self, source: Source) -> None:
-        if (record := _first_record(source)) and not record.keys() & self.tokens.reads:
-            fitting = "pixels" if "image" in record else "text" if "bytes" in record else "ids"
-            raise DataError(
-                f"{source.place(0)}: needs task.tokens={fitting}, and this model reads "
-                f"{self.tokens.type_name()}. Train with that, or give other data."
-            )
-
-    @pydantic.model_validator(mode="after")
-    def _parts_fit(self) -> Self:
-        if (self.vocabulary or MAX_VOCABULARY) < (needed := self.tokens.vocabulary or 0):
-            raise ValueError(f"vocabulary is {self.vocabulary}, and the tokens need {needed}.")
-        self.model.positions.check(self.model.token_width, self.tokens.extent)
-        return self
-
-
-def _first_record(source: Source) -> Record:
-    for index in range(min(len(source), 20)):
-        with contextlib.suppress(UnreadableRecordError):
-            return source.read(index)
-    return {}

@@ -20,10 +20,10 @@ from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import BoundModel, Sample, SampleRequest, Task
 from seedbed.tasks.sequence.causality import refuse_a_model_that_looks_ahead
-from seedbed.tasks.sequence.config import SequenceConfig
 from seedbed.tasks.sequence.models import LanguageModel
 from seedbed.tasks.sequence.positionwise import Positions, Sequences, in_chunks
 from seedbed.tasks.sequence.sampling import draw_samples
+from seedbed.tasks.sequence.settings import SequenceSettings
 from seedbed.tasks.sequence.tokens import Pixels
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Scored(NamedTuple):
 
 
 class SequenceTask(Task):
-    def __init__(self, config: SequenceConfig, vocabulary: int) -> None:
+    def __init__(self, config: SequenceSettings, vocabulary: int) -> None:
         self.config, self.vocabulary, self.length = config, vocabulary, config.tokens.extent.length
         is_causal = all(kind.is_causal for kind in config.model.attention)
         self._caveat = {} if is_causal else {"note": NO_LIKELIHOOD}

@@ -8,7 +8,7 @@ from seedbed.data import SourceConfig
 from seedbed.task import WarmStart
 
 if TYPE_CHECKING:
-    from seedbed.tasks.sequence.config import SequenceConfig
+    from seedbed.tasks.sequence.settings import SequenceSettings
 
 _BYTES = 256
 
@@ -33,7 +33,9 @@ class SequenceWarmStart(WarmStart):
             source["tokens"] = {"length": tokens["length"]}
         return source
 
-    def carry_over(self, task: "SequenceConfig", source: Tree, may_grow: bool) -> "SequenceConfig":
+    def carry_over(
+        self, task: "SequenceSettings", source: Tree, may_grow: bool
+    ) -> "SequenceSettings":
         """Keeps the source's tokens, also those that the new data does not use."""
         if _kind(source) != task.tokens.type_name() or not source.get("vocabulary"):
             return task

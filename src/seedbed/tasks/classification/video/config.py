@@ -37,7 +37,8 @@ class VideoConfig(ClassificationConfig):
     views: Views = setting("What evaluation and prediction take.", default=Views())
 
     def build(self) -> VideoClassification:
-        return (MultiLabelVideo if self.multi_label else VideoClassification)(self)
+        task_class = MultiLabelVideo if self.multi_label else VideoClassification
+        return task_class(self, self.clip, self.views)
 
     @pydantic.model_validator(mode="after")
     def _backbone_spans_time(self) -> Self:

@@ -2,7 +2,7 @@
 
 import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +16,18 @@ from seedbed.data.video.frames import open_video
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.tasks.classification.model import Classifier
+from seedbed.tasks.classification.settings import ClassificationSettings
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
-
-if TYPE_CHECKING:
-    from seedbed.tasks.classification.video.config import VideoConfig
+from seedbed.tasks.classification.video.sampling import Clip, Views
 
 
 class VideoClassification(Classification):
-    config: "VideoConfig"
     reads_videos = True
-    _makes_views = False
+
+    def __init__(self, config: ClassificationSettings, clip: Clip, views: Views) -> None:
+        super().__init__(config)
+        self.clip, self.views = clip, views
+        self._makes_views = False
 
     def for_evaluation(self) -> Self:
         other = copy.copy(self)
@@ -56,29 +58,30 @@ class VideoClassification(Classification):
         return videos_in(values)
 
     def preprocessing(self) -> Scores:
-        config = self.config.to_tree()
         image = "RGB bytes of (views, frames, height, width, 3), cut as `clip` and `views` say."
         return (
-            super().preprocessing() | {"image": image} | {k: config[k] for k in ("clip", "views")}
+            super().preprocessing()
+            | {"image": image}
+            | {"clip": self.clip.to_tree(), "views": self.views.to_tree()}
         )
 
     @property
     def _input_shape(self) -> tuple[int, ...]:
-        return (self.config.clip.frames, *self.config.image.size, 3)
+        return (self.clip.frames, *self.config.image.size, 3)
 
     @property
     def _batch_row_shape(self) -> tuple[int, ...]:
         if not self._makes_views:
             return self._input_shape
-        views, (frames, *size, channels) = self.config.views, self._input_shape
+        views, (frames, *size, channels) = self.views, self._input_shape
         return (views.clips * views.crops, views.frames or frames, *(views.size or size), channels)
 
     def _pixels(self, record: Record, rng: np.random.Generator, training: bool) -> np.ndarray:
         config, video = self.config, record["video"]
         if training:
-            indices = config.clip.indices(len(video), rng)[None]
+            indices = self.clip.indices(len(video), rng)[None]
         else:
-            indices = config.views.indices(len(video), config.clip)
+            indices = self.views.indices(len(video), self.clip)
         draws = rng.bit_generator.state
 
         def crops_of(frame: np.ndarray) -> np.ndarray:
@@ -88,7 +91,7 @@ class VideoClassification(Classification):
             crops = (
                 [config.image.resize(frame)]
                 if training
-                else config.views.crops_of(frame, config.image)
+                else self.views.crops_of(frame, config.image)
             )
             # Rounded down, as Model Garden does, but not for the want of a rounding error.
             return np.clip(np.stack(crops) + 1e-3, 0, 255).astype(np.uint8)

@@ -1,6 +1,6 @@
 """Mask R-CNN's losses, with Model Garden's divisors."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float, Int
 from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.tasks.detection.losses import huber, term
-
-if TYPE_CHECKING:
-    from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
+from seedbed.tasks.detection.rcnn.heads import (
+    BoxHeadConfig,
+)
+from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 
 _EXTRA = 0.01  # Added to a count that may be 0.
 _LEAST_CODE = 1e-6
@@ -27,14 +28,14 @@ class RpnPass(NamedTuple):
     """Of every positive anchor, sampled or not. 0 elsewhere."""
 
     def terms(
-        self, config: "MaskRcnnConfig", spans: dict[int, slice], batch: Batch
+        self, config: RpnConfig, rois_per_image: int, spans: dict[int, slice], batch: Batch
     ) -> dict[str, Mean]:
-        own, rois = config.rpn, jnp.full(len(self.logits), config.box_head.sample.count)
+        rois = jnp.full(len(self.logits), rois_per_image)
         by_anchor = optax.sigmoid_binary_cross_entropy(self.logits, self.labels == 1)
-        scores = own.score_weight * by_anchor.sum(1, where=self.labels >= 0)
+        scores = config.score_weight * by_anchor.sum(1, where=self.labels >= 0)
         terms = {"rpn_score": term(scores, rois, batch)}
         counts = (jnp.abs(self.true_codes) > _LEAST_CODE).any(-1)
-        errors = own.box_weight * huber(self.codes, self.true_codes, own.huber_delta).sum(-1)
+        errors = config.box_weight * huber(self.codes, self.true_codes, config.huber_delta).sum(-1)
         for level, span in spans.items():
             totals = errors[:, span].sum(1, where=counts[:, span])
             terms[f"rpn_box{level}"] = term(totals, 4 * counts[:, span].sum(1), batch, _EXTRA)
@@ -48,15 +49,15 @@ class BoxPass(NamedTuple):
     true_codes: Float[Array, "batch rois 4"]
     is_real: Bool[Array, "batch rois"]
 
-    def terms(self, config: "MaskRcnnConfig", batch: Batch) -> dict[str, Mean]:
-        own, is_object = config.box_head, self.classes > 0
+    def terms(self, config: BoxHeadConfig, batch: Batch) -> dict[str, Mean]:
+        is_object = self.classes > 0
         by_roi = optax.softmax_cross_entropy_with_integer_labels(self.logits, self.classes)
         codes = jnp.take_along_axis(self.codes, self.classes[..., None, None], 2)[:, :, 0]
-        errors = huber(codes, self.true_codes, own.huber_delta).sum(-1).sum(1, where=is_object)
+        errors = huber(codes, self.true_codes, config.huber_delta).sum(-1).sum(1, where=is_object)
         rois = jnp.full(len(by_roi), by_roi.shape[1])
         return {
-            "class": term(own.class_weight * by_roi.sum(1, where=self.is_real), rois, batch),
-            "box": term(own.box_weight * errors, 4 * is_object.sum(1), batch, _EXTRA),
+            "class": term(config.class_weight * by_roi.sum(1, where=self.is_real), rois, batch),
+            "box": term(config.box_weight * errors, 4 * is_object.sum(1), batch, _EXTRA),
         }
 
 

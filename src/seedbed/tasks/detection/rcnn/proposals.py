@@ -1,7 +1,7 @@
 """From the RPN's outputs for one image to the boxes that the heads look at."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,7 @@ from seedbed.config import Config, Share, setting
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.matching import Targets, targets_of
 from seedbed.tasks.detection.nms import NmsResult, suppress
-
-if TYPE_CHECKING:
-    from seedbed.tasks.detection.rcnn.config import BoxHeadConfig
+from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig
 
 CODE_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 _FEWEST_PROPOSALS, _MOST_PROPOSALS, _PROPOSALS_PER_OBJECT = 100, 65536, 4
@@ -72,7 +70,7 @@ class Sampled(NamedTuple):
 
 
 def label(
-    config: "BoxHeadConfig",
+    config: BoxHeadConfig,
     rois: Float[Array, "n 4"],
     objects: Float[Array, "m 4"],
     classes: Int[Array, " m"],
@@ -89,7 +87,7 @@ def label(
     return Sampled(rois, targets_of(found, codes, classes), found.is_positive | found.is_negative)
 
 
-def sample(config: "BoxHeadConfig", labelled: Sampled, key: Array) -> Sampled:
+def sample(config: BoxHeadConfig, labelled: Sampled, key: Array) -> Sampled:
     rows, is_real = config.sample.draw(labelled.targets.matches, key)
     rois, targets, _ = jax.tree.map(lambda x: x[rows], labelled)
     return Sampled(rois, targets._replace(classes=targets.classes * is_real), is_real)

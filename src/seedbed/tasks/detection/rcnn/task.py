@@ -1,7 +1,7 @@
 """Mask R-CNN's two stages."""
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +13,19 @@ from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
 from seedbed.tasks.detection import boxes
+from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Maps
 from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.rcnn import proposals
+from seedbed.tasks.detection.rcnn.heads import (
+    BoxHeadConfig,
+    MaskHeadConfig,
+)
 from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
 from seedbed.tasks.detection.rcnn.model import MaskRcnn
+from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 from seedbed.tasks.detection.roi_align import crop_masks
 from seedbed.tasks.detection.task import PyramidDetection
-
-if TYPE_CHECKING:
-    from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
 
 
 class Outputs(NamedTuple):
@@ -35,15 +38,24 @@ class Outputs(NamedTuple):
 
 
 class MaskRcnnTask(PyramidDetection):
-    def __init__(self, config: "MaskRcnnConfig") -> None:
+    def __init__(
+        self,
+        config: PyramidConfig,
+        rpn: RpnConfig,
+        box_head: BoxHeadConfig,
+        masks: MaskHeadConfig | None,
+    ) -> None:
         super().__init__(config)
         self.config = config
+        self._rpn = rpn
+        self._box_head = box_head
+        self._masks = masks
 
     def build_model(self, rngs: nnx.Rngs) -> MaskRcnn:
-        return MaskRcnn(self.config, rngs)
+        return MaskRcnn(self.config, self._rpn, self._box_head, self._masks, rngs)
 
     def forward(self, model: MaskRcnn, batch: Batch, mode: Mode) -> Outputs:
-        truth, head = (batch["boxes"], batch["classes"]), self.config.box_head
+        truth, head = (batch["boxes"], batch["classes"]), self._box_head
         maps = model.features(self.images(batch, mode), mode)
         logits, codes = model.rpn(maps, mode)
         targets = jax.vmap(self._anchor_targets)(*truth, mode.fork("anchors").keys())
@@ -61,12 +73,11 @@ class MaskRcnnTask(PyramidDetection):
         )
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
-        config = self.config
-        terms = outputs.rpn.terms(config, config.spans(), batch) | outputs.boxes.terms(
-            config, batch
-        )
-        if outputs.masks and config.masks:
-            terms |= outputs.masks.terms(config.masks.weight, batch)
+        rois_per_image = self._box_head.sample.count
+        terms = outputs.rpn.terms(self._rpn, rois_per_image, self.config.spans(), batch)
+        terms |= outputs.boxes.terms(self._box_head, batch)
+        if outputs.masks and self._masks:
+            terms |= outputs.masks.terms(self._masks.weight, batch)
         return terms
 
     def detections(self, outputs: Outputs) -> tuple[NmsResult, Array | None]:
@@ -75,7 +86,7 @@ class MaskRcnnTask(PyramidDetection):
 
     def propose(self, logits: Array, codes: Array, training: bool) -> NmsResult:
         config = self.config
-        own = config.rpn.proposals if training else config.rpn.eval_proposals
+        own = self._rpn.proposals if training else self._rpn.eval_proposals
         own = own.for_objects(config.object_limit)
         found = boxes.clip(boxes.decode(codes, config.all_anchors()), config.image.size)
         return jax.vmap(functools.partial(own.propose, spans=config.spans().values()))(
@@ -89,7 +100,7 @@ class MaskRcnnTask(PyramidDetection):
         return jax.vmap(config.detections.select)(boxes.clip(found, config.image.size), scores)
 
     def _anchor_targets(self, objects: Array, classes: Array, key: Array) -> tuple[Array, Array]:
-        own = self.config.rpn
+        own = self._rpn
         _, codes, matches = own.matching.targets(self.config.all_anchors(), objects, classes)
         rows, is_real = own.sample.draw(matches, key)
         labels = jnp.where(is_real, matches.is_positive[rows], -1)
@@ -98,7 +109,7 @@ class MaskRcnnTask(PyramidDetection):
     def _mask_pass(
         self, model: MaskRcnn, maps: Maps, sampled: proposals.Sampled, batch: Batch, mode: Mode
     ) -> MaskPass | None:
-        if not (own := self.config.masks):
+        if not (own := self._masks):
             return None
         rois, (classes, _, matches), _ = jax.tree.map(lambda x: x[:, : own.count], sampled)
         logits = model.segment(maps, rois, classes, mode)
@@ -113,7 +124,7 @@ class MaskRcnnTask(PyramidDetection):
         self, model: MaskRcnn, maps: Maps, rois: Array, mode: Mode
     ) -> tuple[NmsResult, Array | None]:
         kept = self.select(rois, *model.classify(maps, rois, mode))
-        if not self.config.masks:
+        if not self._masks:
             return kept, None
         outputs = jnp.array(self.config.outputs)[kept.groups]
         return kept, jax.nn.sigmoid(model.segment(maps, kept.boxes, outputs, mode))

@@ -2,21 +2,13 @@
 
 from typing import ClassVar
 
-from seedbed.config import Config, setting
+from seedbed.config import setting
 from seedbed.task import WarmStart
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import TowerConfig
 from seedbed.tasks.detection.matching import MatchConfig
-from seedbed.tasks.detection.retinanet.task import RetinaNetTask
+from seedbed.tasks.detection.retinanet.task import RetinaNetLoss, RetinaNetTask
 from seedbed.tasks.detection.warm_start import RetinaNetWarmStart
-
-
-class RetinaNetLoss(Config):
-    alpha: float = setting("The focal loss's weight on positives.", default=0.25, ge=0, le=1)
-    gamma: float = setting("How strongly it discounts easy anchors.", default=1.5, ge=0)
-    huber_delta: float = setting("Where the box loss turns linear.", default=0.1, gt=0)
-    class_weight: float = setting("Multiplies the focal loss.", default=1.0, ge=0)
-    box_weight: float = setting("Multiplies the mean over a box's four codes.", default=50.0, ge=0)
 
 
 class RetinaNetConfig(PyramidConfig):
@@ -29,4 +21,4 @@ class RetinaNetConfig(PyramidConfig):
     )
 
     def build(self) -> RetinaNetTask:
-        return RetinaNetTask(self)
+        return RetinaNetTask(self, self.head, self.matching, self.loss)

@@ -1,7 +1,7 @@
 """RetinaNet's model, loss and decoding."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,20 +9,28 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
+from seedbed.config import Config, setting
 from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
 from seedbed.nn.initializers import normal
 from seedbed.tasks.detection import boxes
-from seedbed.tasks.detection.layers import Detector, Tower, by_anchor, conv
+from seedbed.tasks.detection.config import PyramidConfig
+from seedbed.tasks.detection.layers import Detector, Tower, TowerConfig, by_anchor, conv
 from seedbed.tasks.detection.losses import focal, huber, term
+from seedbed.tasks.detection.matching import MatchConfig
 from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.task import PyramidDetection
 
-if TYPE_CHECKING:
-    from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
-
 _PRIOR = 0.01  # What every class starts at, so that the background does not swamp the first steps.
+
+
+class RetinaNetLoss(Config):
+    alpha: float = setting("The focal loss's weight on positives.", default=0.25, ge=0, le=1)
+    gamma: float = setting("How strongly it discounts easy anchors.", default=1.5, ge=0)
+    huber_delta: float = setting("Where the box loss turns linear.", default=0.1, gt=0)
+    class_weight: float = setting("Multiplies the focal loss.", default=1.0, ge=0)
+    box_weight: float = setting("Multiplies the mean over a box's four codes.", default=50.0, ge=0)
 
 
 class Outputs(NamedTuple):
@@ -31,10 +39,10 @@ class Outputs(NamedTuple):
 
 
 class RetinaNet(Detector):
-    def __init__(self, config: "RetinaNetConfig", rngs: nnx.Rngs) -> None:
+    def __init__(self, config: PyramidConfig, head: TowerConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
-        self.class_tower = Tower(config.head, self.width, config)
-        self.box_tower = Tower(config.head, self.width, config)
+        self.class_tower = Tower(head, self.width, config)
+        self.box_tower = Tower(head, self.width, config)
         self.head_size, anchors = config.head_size, config.anchors.per_cell
         width, bias = self.box_tower.outputs, math.log(_PRIOR / (1 - _PRIOR))
         self.per_class = nnx.Dict(
@@ -51,20 +59,25 @@ class RetinaNet(Detector):
 
 
 class RetinaNetTask(PyramidDetection):
-    def __init__(self, config: "RetinaNetConfig") -> None:
+    def __init__(
+        self, config: PyramidConfig, head: TowerConfig, matching: MatchConfig, loss: RetinaNetLoss
+    ) -> None:
         super().__init__(config)
         self.config = config
+        self._head = head
+        self._matching = matching
+        self._loss = loss
 
     def build_model(self, rngs: nnx.Rngs) -> RetinaNet:
-        return RetinaNet(self.config, rngs)
+        return RetinaNet(self.config, self._head, rngs)
 
     def forward(self, model: RetinaNet, batch: Batch, mode: Mode) -> Outputs:
         return model(self.images(batch, mode), mode)
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
-        config, weights = self.config, self.config.loss
+        config, weights = self.config, self._loss
         classes, codes, (_, is_positive, is_negative) = jax.vmap(
-            config.matching.targets, (None, 0, 0)
+            self._matching.targets, (None, 0, 0)
         )(config.all_anchors(), batch["boxes"], batch["classes"])
         is_true = is_positive[..., None] & (classes[..., None] == np.arange(config.head_size))
         by_class = focal(outputs.logits, is_true, weights.alpha, weights.gamma).sum(-1)

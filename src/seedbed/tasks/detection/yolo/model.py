@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -10,12 +9,11 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
+from seedbed.backbones import Backbone
 from seedbed.errors import ConfigError
 from seedbed.nn import Mode, parameter
 from seedbed.tasks.detection.layers import conv, in_anchor_order
-
-if TYPE_CHECKING:
-    from seedbed.tasks.detection.yolo.config import YoloConfig
+from seedbed.tasks.detection.yolo.neck import NeckConfig
 
 Outputs = Float[Array, "batch anchors 5+classes"]
 """Four box codes, then the logits of the objectness and of each class."""
@@ -39,21 +37,31 @@ class Priors:
 
 
 class Yolo(nnx.Module):
-    def __init__(self, config: "YoloConfig", rngs: nnx.Rngs) -> None:
-        self.backbone = config.backbone.build_for((*config.image.size, 3), rngs)
-        self.levels, channels = config.level_range, self.backbone.channels
-        if not channels.keys() >= set(self.levels):
+    def __init__(
+        self,
+        backbone: Backbone,
+        neck: NeckConfig,
+        *,
+        levels: range,
+        anchors_per_level: int,
+        classes: int,
+        prior_bias: bool,
+    ) -> None:
+        self.backbone = backbone
+        self.levels = levels
+        if not backbone.channels.keys() >= set(levels):
             raise ConfigError(
-                f"task.levels is {list(config.levels)}, but the backbone has only the levels "
-                f"{sorted(channels)}. Choose among those."
+                f"task.levels is {[levels[0], levels[-1]]}, but the backbone has only the levels "
+                f"{sorted(backbone.channels)}. Choose among those."
             )
-        self.neck = config.neck.build({level: channels[level] for level in self.levels})
-        self.values = 5 + config.head_size
-        outputs, heads = config.anchors_per_level * self.values, {}
-        for level in self.levels:
-            head = conv(self.neck.channels[level], outputs, 1, config.neck.init)
-            if config.prior_bias:
-                head.bias = parameter((outputs,), Priors(2**level, config.head_size))
+        self.neck = neck.build({level: backbone.channels[level] for level in levels})
+        self.values = 5 + classes
+        outputs = anchors_per_level * self.values
+        heads = {}
+        for level in levels:
+            head = conv(self.neck.channels[level], outputs, 1, neck.init)
+            if prior_bias:
+                head.bias = parameter((outputs,), Priors(2**level, classes))
             heads[f"scores{level}"] = head
         self.per_class = nnx.Dict(heads)
 

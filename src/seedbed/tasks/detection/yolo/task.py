@@ -1,7 +1,6 @@
 """YOLO's examples, loss and decoding."""
 
 import functools
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +20,13 @@ from seedbed.tasks.detection.yolo.augment import Augmenter
 from seedbed.tasks.detection.yolo.framing import GREY, Scene, View
 from seedbed.tasks.detection.yolo.grid import centred, corners
 from seedbed.tasks.detection.yolo.model import Outputs, Yolo, class_scores
-
-if TYPE_CHECKING:
-    from seedbed.tasks.detection.yolo.config import YoloConfig
+from seedbed.tasks.detection.yolo.settings import YoloSettings
 
 
 class YoloTask(Detection):
     """The head has no background, so class 1 of a batch is its first class."""
 
-    def __init__(self, config: "YoloConfig") -> None:
+    def __init__(self, config: YoloSettings) -> None:
         super().__init__(config)
         self.config, self.grid = config, config.grid()
 
@@ -62,7 +59,15 @@ class YoloTask(Detection):
         return super().blank_example() | own
 
     def build_model(self, rngs: nnx.Rngs) -> Yolo:
-        return Yolo(self.config, rngs)
+        config = self.config
+        return Yolo(
+            config.backbone.build_for((*config.image.size, 3), rngs),
+            config.neck,
+            levels=config.level_range,
+            anchors_per_level=config.anchors_per_level,
+            classes=config.head_size,
+            prior_bias=config.prior_bias,
+        )
 
     def forward(self, model: Yolo, batch: Batch, mode: Mode) -> Outputs:
         return model(self.images(batch, mode), mode)

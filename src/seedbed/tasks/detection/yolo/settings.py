@@ -1,0 +1,109 @@
+"""The settings of YOLO, and the checks that they agree with each other."""
+
+from typing import Annotated, ClassVar, Self
+
+import pydantic
+
+from seedbed.backbones import BackboneConfig
+from seedbed.backbones.darknet import DarknetConfig
+from seedbed.config import Share, setting
+from seedbed.data.transforms import ImageFormat
+from seedbed.tasks.detection.config import NORM_IN_TRAINING, DetectionConfig, Levels
+from seedbed.tasks.detection.nms import SelectionConfig
+from seedbed.tasks.detection.yolo.augment import AugmentConfig
+from seedbed.tasks.detection.yolo.grid import AssignmentConfig, Grid, Sizing
+from seedbed.tasks.detection.yolo.loss import YoloLoss
+from seedbed.tasks.detection.yolo.neck import NeckConfig
+
+_Side = Annotated[float, pydantic.Field(ge=0.1, le=2**16)]
+_Reach = Annotated[float, pydantic.Field(ge=1, le=4)]
+
+
+class YoloSettings(DetectionConfig):
+    """The fields of `YoloConfig`, which are all that the task reads."""
+
+    background_outputs: ClassVar[int] = 0
+    training_only: ClassVar[tuple[str, ...]] = (
+        *DetectionConfig.training_only,
+        *("prior_bias", "neck.init", "loss.max_delta"),
+        *(f"neck.norm.{name}" for name in NORM_IN_TRAINING),
+    )
+
+    backbone: BackboneConfig = setting("It gives maps by level.", default=DarknetConfig(csp=True))
+    num_classes: int | None = setting(
+        "The classes that the head has room for. Unset: the data's.", default=None, ge=1, le=2**16
+    )
+    image: ImageFormat = setting(
+        "Its sides must be multiples of the top level's stride.",
+        default=ImageFormat(size=(416, 416), interpolation="area", mean=(0, 0, 0), std=(1, 1, 1)),
+    )
+    letterbox: bool = setting(
+        "Keep an image's shape, between grey bars. false: stretch it.", default=True
+    )
+    augment: AugmentConfig = setting("For training images.", default=AugmentConfig())
+    detections: SelectionConfig = setting(
+        "Which boxes are reported. A score is the objectness times the class's probability.",
+        default=SelectionConfig(min_score=0.001, iou=0.6),
+    )
+    ap_min_score: Share | None = setting(
+        "AP counts the detections above this score, even if `detections.min_score` is higher. "
+        "null: only those that are reported.",
+        default=0.001,
+    )
+    levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(3, 5))
+    neck: NeckConfig = setting("Between the backbone and the head.", default=NeckConfig())
+    anchors: tuple[tuple[_Side, _Side], ...] | None = setting(
+        "Width and height in pixels, lowest level first. Unset: fitted to the training split.",
+        default=None,
+    )
+    anchors_per_level: int = setting("The anchors of each cell.", default=3, ge=1, le=16)
+    scale_xy: tuple[_Reach, ...] | _Reach = setting(
+        "The cells that a centre can range over, about its own: one number, or one a level.",
+        default=1.0,
+    )
+    sizing: Sizing = setting(
+        "A side is its anchor's times exp(code), or times (2 sigmoid(code))^2.",
+        default="exponential",
+    )
+    prior_bias: bool = setting("Start the head out expecting few objects.", default=True)
+    assignment: AssignmentConfig = setting("Of objects to anchors.", default=AssignmentConfig())
+    loss: YoloLoss = setting("Each term is a sum over an image.", default=YoloLoss())
+
+    @property
+    def level_range(self) -> range:
+        return range(self.levels[0], self.levels[1] + 1)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return tuple(range(1, len(self.classes or range(self.head_size)) + 1))
+
+    @property
+    def images_per_example(self) -> int:
+        return 4 if self.augment.mosaic else 1
+
+    def grid(self) -> Grid:
+        reach, levels = self.scale_xy, self.level_range
+        by_level = reach if isinstance(reach, tuple) else [reach] * len(levels)
+        anchors = self.anchors or self._stand_in_anchors()
+        return Grid.of(anchors, self.image.size, levels, by_level, self.sizing)
+
+    def _stand_in_anchors(self) -> list[tuple[float, float]]:
+        """For `check` and `--fake-data`, which have no boxes to fit any to."""
+        factors = range(2, 2 + self.anchors_per_level)
+        return [(n * 2.0**level, n * 2.0**level) for level in self.level_range for n in factors]
+
+    @pydantic.model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        levels, stride = len(self.level_range), 2 ** self.levels[1]
+        if any(side % stride for side in self.image.size):
+            raise ValueError(f"image.size must be a multiple of {stride}, the top level's stride.")
+        if self.anchors is not None and len(self.anchors) != levels * self.anchors_per_level:
+            raise ValueError(
+                f"anchors has {len(self.anchors)}, but {levels} levels with anchors_per_level="
+                f"{self.anchors_per_level} need {levels * self.anchors_per_level}. null fits them."
+            )
+        if isinstance(self.scale_xy, tuple) and len(self.scale_xy) != levels:
+            raise ValueError(f"scale_xy needs one number, or one for each of the {levels} levels.")
+        if self.sizing == "squared" and self.loss.darknet_gradient:
+            raise ValueError("sizing=squared needs loss.darknet_gradient=false.")
+        return self

@@ -6,21 +6,41 @@ protocols beside them are optional, and each one gives a task another feature of
 
 from seedbed.task.base import Task, TaskConfig
 from seedbed.task.evaluation import ScoredSplit
+from seedbed.task.labels import ChecksLabels
 from seedbed.task.outputs import OutputRequest, ReportsPredictions
+from seedbed.task.panels import Panel
+from seedbed.task.preview import (
+    Outline,
+    PreviewsPictures,
+    PreviewsText,
+    PreviewsWithoutLabels,
+    Tile,
+)
+from seedbed.task.report import DrawSamples, ReportsResults, ReportsSamples
 from seedbed.task.sampling import BoundModel, DrawsSamples, Sample, SampleRequest
 from seedbed.task.uncertainty import HasUncertainty
 from seedbed.task.warm_start import WarmStart
 
 __all__ = [
     "BoundModel",
+    "ChecksLabels",
+    "DrawSamples",
     "DrawsSamples",
     "HasUncertainty",
+    "Outline",
     "OutputRequest",
+    "Panel",
+    "PreviewsPictures",
+    "PreviewsText",
+    "PreviewsWithoutLabels",
     "ReportsPredictions",
+    "ReportsResults",
+    "ReportsSamples",
     "Sample",
     "SampleRequest",
     "ScoredSplit",
     "Task",
     "TaskConfig",
+    "Tile",
     "WarmStart",
 ]

@@ -85,9 +85,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         (b"a: 1\nb: !!python/object/apply:os.getcwd []", "f:2: the tag"),
         (b"a:\n\tb: 1", "f:2: .* not tabs"),
         (b"a: 1\n---\nb: 2", "f:2: a second document"),
-        (b"a: 1\nb: caf\xe9", "f:2: is not UTF-8"),
+        (b"a: caf\xc3\xa9\nb: caf\xe9", "f:2: is not UTF-8"),
     ],
-    ids=["bomb", "depth", "size", "cycle", "tag", "tab", "documents", "latin-1"],
+    ids=["bomb", "depth", "size", "cycle", "tag", "tab", "documents", "mixed encodings"],
 )
 def test_refusals_are_quick_and_name_the_cause(tmp_path, content, message):
     (tmp_path / "f").write_bytes(content)

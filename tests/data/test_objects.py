@@ -247,6 +247,13 @@ def test_voc_as_people_save_it(content, tmp_path):
     assert objects.is_crowd.tolist() == [False, True]
 
 
+@pytest.mark.parametrize(("encoding", "name"), [("ISO-8859-1", "Käfer"), ("windows-1251", "жук")])
+def test_voc_is_read_in_the_encoding_that_it_declares(encoding, name, tmp_path):
+    content = f'<?xml version="1.0" encoding="{encoding}"?>' + VOC.replace("dust", name)
+    objects = first_objects(write_voc(tmp_path, content.encode(encoding)))
+    assert [x.name for x in objects.categories] == ["red cell", name]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -254,8 +261,10 @@ def test_voc_as_people_save_it(content, tmp_path):
         (VOC.replace("2.5", "top"), "object 1: ymin is 'top'"),
         (VOC.replace("dust", ""), "object 2 has no name"),
         ('<!DOCTYPE a [<!ENTITY b "c">]>' + VOC, "declares XML entities"),
+        (('<!DOCTYPE a [<!ENTITY b "c">]>' + VOC).encode("utf-16"), "declares XML entities"),
+        ('<?xml version="1.0" encoding="nonesuch"?>' + VOC, "declares an encoding"),
     ],
-    ids=["syntax", "number", "name", "entity"],
+    ids=["syntax", "number", "name", "entity", "entity in utf-16", "encoding"],
 )
 def test_a_fault_in_voc_is_placed(content, message, tmp_path):
     with pytest.raises(DataError, match=message):

@@ -62,6 +62,11 @@ def test_a_list_as_people_save_one(root, text):
     assert contents(listed(root, text)) == LISTED
 
 
+def test_a_list_in_cp1252(root):
+    text = "file;label\nred/0.png;Köln\nblue/1.png;café €\n"
+    assert listed(root, text, "cp1252").labels == ["Köln", "café €"]
+
+
 def test_a_list_in_utf16_with_its_own_columns(root):
     text = "Bild\tArt\nred/0.png\tred\nblue/1.png\tblue\n"
     assert contents(listed(root, text, "utf-16", file_column="bild", label_column="art")) == LISTED
@@ -95,7 +100,7 @@ def test_a_spreadsheets_decimals_are_whole_labels(root):
         ("file,label\nred/0.png,red\nred/9.png,red", r"list.csv:3: there is no file .*9\.png"),
         ('file,label\nred/0.png,"red\nred/1.png,red\n', "list.csv:2: .* quote"),
         ("file,label,split\nred/0.png,red,dev", "list.csv:2: the split is 'dev'"),
-        ("file,label\nred/0.png,caf\xe9", "list.csv:2: is not UTF-8"),
+        ("file,label\nred/0.png,caf\x81", "list.csv:2: is not UTF-8"),
     ],
 )
 def test_a_bad_list_is_named_by_line(root, text, message):

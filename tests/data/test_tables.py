@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rankers import write_shop
 
+from seedbed.data import text_stream
 from seedbed.data.discovery import discover
 from seedbed.data.tables import cells, order, rows
 from seedbed.data.tables.order import BlockShuffle, permuted
@@ -68,6 +69,9 @@ def hashed(text):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-32"),
+        CLEAN.encode("cp1252"),
+        gzip.compress(CLEAN.encode("cp1252"), mtime=0),
         gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace(".", ","),
@@ -126,7 +130,8 @@ def test_parquet_reads_like_csv(tmp_path):
         (CLEAN + "1,1e39,3,a\n", "t.csv:6: column price: '1e39' is too large"),
         (CLEAN + '1,"1,234",3,a\n', "t.csv:6: column price: '1,234' has a comma that may mark"),
         (CLEAN + '1,1,3,"a\n0,1,3,b\n', "t.csv:6: .*Is a quote left open"),
-        (CLEAN.encode("cp1252"), "t.csv:5: is not UTF-8"),
+        (CLEAN.encode() + BODY.encode("cp1252"), "t.csv:9: is not UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "t.csv:1: is not UTF-8 text.*Parquet"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "t.csv: is cut short or damaged"),
         (b"PAR1 and no more", "t.csv: is damaged Parquet"),
         (CLEAN.replace("label", "won"), "no column is called label.*These hold 0 and 1: won"),
@@ -148,6 +153,25 @@ def test_a_fault_is_named(read, saved, message):
 def test_a_fault_far_down_is_named_too(read):
     with pytest.raises(DataError, match=r"t.csv:200002: column size: '\?x' is no number"):
         read(CLEAN + BODY * 49_999 + "1,1,?x,a\n")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "message"),
+    [("utf-8", "cp1252", "is not UTF-8"), ("cp1252", "utf-8", "is not cp1252")],
+)
+def test_another_encoding_beyond_the_sample_is_refused(read, monkeypatch, start, end, message):
+    monkeypatch.setattr(text_stream, "_SAMPLE_BYTES", 128)
+    with pytest.raises(DataError, match=f"t.csv:10005: {message}"):
+        read((CLEAN + BODY * 2499).encode(start) + BODY.encode(end))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("sample_bytes", range(32, 64, 4))
+def test_a_sample_may_end_inside_a_character(tmp_path, monkeypatch, encoding, sample_bytes):
+    monkeypatch.setattr(text_stream, "_SAMPLE_BYTES", sample_bytes)
+    text = "1,é😀中é\n" * 20
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    assert "".join(text_stream.TextStream(tmp_path / "t.csv").lines()) == text
 
 
 def test_stated_roles_win(read):

@@ -19,6 +19,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import platformdirs
+
 from seedbed.config.imports import fallback_folders, import_object, imported_object
 from seedbed.config.modules import ModuleSource, find_module, is_seedbed, read_module
 
@@ -91,9 +93,8 @@ def remember_module(file: str) -> None:
 
 
 def _record_of(file: str) -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     digest = hashlib.sha256(os.fsencode(os.path.realpath(file))).hexdigest()
-    return Path(state, "seedbed", "modules", digest)
+    return platformdirs.user_state_path("seedbed", appauthor=False) / "modules" / digest
 
 
 @contextlib.contextmanager

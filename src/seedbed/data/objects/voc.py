@@ -4,9 +4,10 @@ import os
 import unicodedata
 from pathlib import Path
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 from seedbed.config import setting
-from seedbed.config.text import read_text
+from seedbed.config.text import read_bytes, read_text
 from seedbed.data import findings
 from seedbed.data.images import is_image
 from seedbed.data.listing import visible_entries
@@ -90,15 +91,31 @@ def _read(file: Path) -> tuple[str, Size | None, Objects]:
 
 
 def _parse(file: Path) -> ElementTree.Element:
-    text = read_text(file, _MAX_MIB)
-    if "<!ENTITY" in text:
+    """Parses the file from its bytes, so that the encoding that it declares holds."""
+
+    def refuse_entity(*_: object) -> None:
         raise DataError(f"{file}: declares XML entities, which VOC files do not. Remove them.")
-    start = len(text) - len(text.lstrip())
+
+    raw = read_bytes(file, _MAX_MIB).removesuffix(b"\x1a")
+    start = len(raw) - len(raw.lstrip())  # XML allows no blank lines above the declaration.
+    builder = ElementTree.TreeBuilder()
+    parser = expat.ParserCreate(namespace_separator="}")
+    parser.StartElementHandler = builder.start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = refuse_entity  # Nested entities can expand without bound.
+    parser.SkippedEntityHandler = refuse_entity
     try:
-        root = ElementTree.fromstring(text[start:])
-    except ElementTree.ParseError as error:
-        line, fault = error.position[0] + text.count("\n", 0, start), error.msg.partition(":")[0]
-        raise DataError(f"{file}:{line}: is not XML: {fault}. Mend or remove it.") from None
+        parser.Parse(raw[start:], True)
+    except expat.ExpatError as error:
+        line = error.lineno + raw.count(b"\n", 0, start)
+        fault = expat.ErrorString(error.code)
+        raise DataError(f"{file}:{line}: is not XML: {fault}. Fix or remove it.") from None
+    except (LookupError, ValueError):
+        raise DataError(
+            f"{file}: declares an encoding that cannot be read. Save it as UTF-8, and declare that."
+        ) from None
+    root = builder.close()
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":

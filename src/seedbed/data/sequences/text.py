@@ -1,6 +1,5 @@
 """Text files, read as bytes."""
 
-import codecs
 import logging
 import os
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.config.text import byte_order_mark
 from seedbed.data import findings
 from seedbed.data.images import is_image_name
 from seedbed.data.listing import files_matching
@@ -19,11 +19,7 @@ from seedbed.errors import DataError, UnreadableRecordError, some_of
 
 logger = logging.getLogger(__name__)
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_WIDE_ENCODINGS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "UTF-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "UTF-16",
-}
+_WIDE_ENCODINGS = {"utf_16": "UTF-16", "utf_32": "UTF-32"}
 _BYTES_TO_SNIFF = 4096
 
 
@@ -91,7 +87,8 @@ def is_text(path: Path) -> bool:
     if is_image_name(path.name):
         return False
     head = _read(path, _BYTES_TO_SNIFF)
-    return bool(_wide_encoding(head)) or b"\0" not in head
+    encoding, _ = byte_order_mark(head)
+    return encoding in _WIDE_ENCODINGS or b"\0" not in head
 
 
 class _TextFile(NamedTuple):
@@ -104,21 +101,18 @@ class _TextFile(NamedTuple):
 
 def _inspect(path: Path) -> _TextFile:
     head = _read(path, _BYTES_TO_SNIFF)
-    if not (encoding := _wide_encoding(head)):
-        offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    encoding, offset = byte_order_mark(head)
+    if encoding is None or encoding not in _WIDE_ENCODINGS:
+        # The bytes are the tokens, so they are not decoded, and need not be valid UTF-8.
         return _TextFile(offset, path.stat().st_size - offset, b"\r\n" in head)
     try:
         converted = _read(path).decode(encoding).encode()
     except UnicodeDecodeError as error:
         raise DataError(
-            f"{path}: starts as {encoding} text, but is damaged at byte {error.start:,}. "
-            "Save it as UTF-8, or remove it."
+            f"{path}: starts as {_WIDE_ENCODINGS[encoding]} text, but is damaged at byte "
+            f"{error.start:,}. Save it as UTF-8, or remove it."
         ) from None
     return _TextFile(0, len(converted), b"\r\n" in converted[:_BYTES_TO_SNIFF], converted)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    return next((name for marks, name in _WIDE_ENCODINGS.items() if head.startswith(marks)), None)
 
 
 def _read(path: Path, size: int = -1) -> bytes:

@@ -13,8 +13,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from seedbed.data import findings
+from seedbed.data.delimited import MAX_COLUMNS, SAMPLE_ROWS, DelimitedFile
 from seedbed.data.tables.cells import as_text
-from seedbed.data.tables.sheet import MAX_COLUMNS, SAMPLE_ROWS, Sheet
 from seedbed.errors import DataError
 
 _BLOCK_BYTES = 2**21
@@ -40,7 +40,7 @@ class TableFile(abc.ABC):
 
 
 def open_table(path: Path) -> TableFile:
-    with contextlib.suppress(OSError), path.open("rb") as file:  # A sheet says what is wrong.
+    with contextlib.suppress(OSError), path.open("rb") as file:  # `_Text` reports the error.
         if file.read(4) == b"PAR1":
             return _Parquet(path)
     return _Text(path)
@@ -48,11 +48,14 @@ def open_table(path: Path) -> TableFile:
 
 class _Text(TableFile):
     def __init__(self, path: Path) -> None:
-        self.path, self._sheet = path, Sheet(path)
-        self.header, self.has_decimal_commas = self._sheet.header, self._sheet.separator == ";"
-        self.samples = [[row[n] for row in self._sheet.sample] for n in range(self._sheet.width)]
+        self.path = path
+        self._csv = DelimitedFile(path)
+        self.header = self._csv.header
+        self.has_decimal_commas = self._csv.separator == ";"
+        self.samples = [[row[n] for row in self._csv.sample] for n in range(self._csv.width)]
 
     def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        self._csv.stream.refuse_mixed_encodings()
         last_cell = ""
         try:
             for batch in filter(len, self._whole_rows()):
@@ -60,22 +63,22 @@ class _Text(TableFile):
                 batch = _without_blank_rows(batch)
                 yield [batch.column(n) for n in columns]
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            self._sheet.raise_first_fault()
+            self._csv.raise_first_fault()
             cause = str(error)[:200]
             raise DataError(f"{self.path}: cannot be read as a table: {cause}") from None
         if "\n" in last_cell or "\r" in last_cell:  # An open quote swallows the rest silently.
-            self._sheet.raise_first_fault()
+            self._csv.raise_first_fault()
 
     def place(self, row: int) -> str:
-        return f"{self.path}:{self._sheet.line_of(row)}"
+        return f"{self.path}:{self._csv.line_of(row)}"
 
     def _whole_rows(self) -> Iterator[pa.RecordBatch]:
         """A row of another width is an error, unless it is blank or findings are collected."""
-        goes_on, faults = findings.are_collected(), self._sheet.ragged_rows()
+        goes_on, faults = findings.are_collected(), self._csv.ragged_rows()
         unnamed: list[int | None] = []
 
         def judge(row: pyarrow.csv.InvalidRow) -> str:
-            if not row.text.strip(f' \t"\x1a{self._sheet.separator}'):
+            if not row.text.strip(f' \t"\x1a{self._csv.separator}'):
                 return "skip"
             unnamed.append(row.number)
             return "skip" if goes_on else "error"
@@ -88,18 +91,19 @@ class _Text(TableFile):
                 yield batch
 
     def _reader(self, judge: Callable[[Any], str]) -> pyarrow.csv.CSVStreamingReader:
-        sheet, names = self._sheet, [str(n) for n in range(self._sheet.width)]
+        stream = self._csv.stream
+        names = [str(n) for n in range(self._csv.width)]
         return pyarrow.csv.open_csv(
-            pa.input_stream(self.path, compression="gzip" if sheet.is_gzip else None),
+            pa.input_stream(self.path, compression="gzip" if stream.is_gzip else None),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=_BLOCK_BYTES,
-                skip_rows=sheet.first_line - 1,
+                skip_rows=self._csv.first_line - 1,
                 column_names=names,
-                encoding="utf8" if sheet.encoding == "utf-8" else sheet.encoding,
+                encoding="utf8" if stream.encoding == "utf_8" else stream.encoding,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=sheet.separator,
+                delimiter=self._csv.separator,
                 newlines_in_values=True,
                 invalid_row_handler=judge,
             ),

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,9 @@ _VIDEO_KEYS = ("video_id", "sequence_id", "seq_id")
 
 
 class Coco(SourceConfig):
+    data_kind: ClassVar[str] = "boxes"
+    default_recipe: ClassVar[str] = "quick_retinanet"
+
     annotations: PathOrUrl = setting("The JSON file.")
     images: PathOrUrl | None = setting(
         "The folder that its file names start from. Unset: it is looked for near the file.",

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +54,9 @@ _GARDEN = _Keys(
 class ObjectRecords(SourceConfig):
     """The keys are `image/encoded` and `image/object/*`."""
 
+    data_kind: ClassVar[str] = "boxes"
+    default_recipe: ClassVar[str] = "quick_retinanet"
+
     files: tuple[PathOrUrl, ...] = setting(
         "Files or patterns, such as /data/train-*. Plain or gzip.", min_length=1
     )
@@ -65,6 +68,9 @@ class ObjectRecords(SourceConfig):
 
 class TfdsObjects(Tfds):
     """A TFDS detection set, such as coco/2017."""
+
+    data_kind: ClassVar[str] = "boxes"
+    default_recipe: ClassVar[str] = "quick_retinanet"
 
     label_key: str = setting(
         "Holds the classes, beside bbox, is_crowd and area.", default="objects/label"

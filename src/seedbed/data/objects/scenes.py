@@ -1,7 +1,7 @@
 """Generated scenes, so that a detector trains without any data."""
 
 import functools
-from typing import Literal
+from typing import ClassVar, Literal
 
 import cv2
 import numpy as np
@@ -19,6 +19,9 @@ _CELL = _SIDE // 2
 
 class DigitScenes(SourceConfig):
     """Generated pictures of one to four handwritten digits, with boxes and masks."""
+
+    data_kind: ClassVar[str] = "boxes"
+    default_recipe: ClassVar[str] = "quick_retinanet"
 
     split: Literal["train", "validation", "test"] = setting(
         "The split of `digits` that they are made from, one picture a digit.", default="train"

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from pathlib import Path
+from typing import ClassVar
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -28,6 +29,9 @@ _CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
 
 class Voc(SourceConfig):
+    data_kind: ClassVar[str] = "boxes"
+    default_recipe: ClassVar[str] = "quick_retinanet"
+
     annotations: LocalPath = setting("The folder of XML files.")
     images: LocalPath = setting("The folder of images. It may be the same one.")
     listed: LocalPath | None = setting(

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -35,6 +36,9 @@ _FORM = "Write the class's number, then x, y, width and height as fractions of t
 
 class YoloLabels(SourceConfig):
     """`images/a.jpg` has its objects in `labels/a.txt`, or else in `images/a.txt`."""
+
+    data_kind: ClassVar[str] = "boxes"
+    default_recipe: ClassVar[str] = "quick_yolo"
 
     images: tuple[LocalPath, ...] = setting(
         "Folders of images, or text files with one image's path a line.", min_length=1

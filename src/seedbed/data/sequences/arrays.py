@@ -4,6 +4,7 @@ import functools
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from seedbed.errors import DataError
 
 
 class TokenArrays(SourceConfig):
+    data_kind: ClassVar[str] = "tokens"
+    default_recipe: ClassVar[str] = "quick_reformer"
+
     files: tuple[PathOrUrl, ...] = setting(
         ".npy files or patterns. Each holds one run of integers, or one in each row.", min_length=1
     )

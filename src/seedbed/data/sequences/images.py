@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import ClassVar
 
 from seedbed.config import setting
 from seedbed.data import findings
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class Images(SourceConfig):
+    default_recipe: ClassVar[str] = "quick_reformer"
+
     path: LocalPath = setting("Holds images at any depth. They have no labels.")
 
     def open(self) -> Source:

@@ -1,6 +1,7 @@
 """Token ids in TFRecord files, as tensor2tensor writes them."""
 
 import functools
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from seedbed.errors import UnreadableRecordError
 
 
 class TokenRecords(SourceConfig):
+    data_kind: ClassVar[str] = "tokens"
+    default_recipe: ClassVar[str] = "quick_reformer"
+
     files: tuple[PathOrUrl, ...] = setting(
         "Files or patterns, such as /data/enwik8_l65k-train-*. Plain or gzip.", min_length=1
     )

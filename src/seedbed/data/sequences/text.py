@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,9 @@ _BYTES_TO_SNIFF = 4096
 
 class TextFiles(SourceConfig):
     """Each file is one document."""
+
+    data_kind: ClassVar[str] = "text"
+    default_recipe: ClassVar[str] = "quick_reformer"
 
     files: tuple[PathOrUrl, ...] = setting("Files, folders or patterns.", min_length=1)
     skip_binary: bool = setting(

@@ -1,6 +1,6 @@
 """Rows generated from the built-in digits, for trying a ranking model without data."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -15,6 +15,9 @@ _SCHEMA = Schema("odd", tuple(f"ink{n}" for n in range(8)), tuple(f"shape{n}" fo
 
 class DigitRows(SourceConfig):
     """Generated: whether a digit is odd, from the ink in its columns and the shapes of its rows."""
+
+    data_kind: ClassVar[str] = "table"
+    default_recipe: ClassVar[str] = "quick_dlrm"
 
     split: Literal["train", "validation", "test"] = setting("Of the digits.", default="train")
 

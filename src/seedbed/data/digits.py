@@ -1,7 +1,12 @@
-"""The 1,797 handwritten digits that ship with scikit-learn (Alpaydin and Kaynak, UCI)."""
+"""The 1,797 built-in handwritten digits, of 8 x 8 pixels.
+
+They are the test set of "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak
+(UCI Machine Learning Repository), licensed under CC BY 4.0
+(https://creativecommons.org/licenses/by/4.0/). When the package is built, `hatch_build.py` takes
+them from scikit-learn, rescales the grey levels from 0-16 to 0-255, and writes `digits.npz`.
+"""
 
 import functools
-import importlib.util
 from pathlib import Path
 from typing import Literal
 
@@ -9,13 +14,17 @@ import numpy as np
 
 from seedbed.config import setting
 from seedbed.data.holdout import hold_out_by_name
-from seedbed.data.records.cached import Columns, cached
 from seedbed.data.source import Record, Source, SourceConfig
+from seedbed.errors import DataError
+
+_FILE = Path(__file__).with_name("digits.npz")
 
 
 class Digits(SourceConfig):
+    """Selects one split of the built-in handwritten digits."""
+
     split: Literal["train", "validation", "test"] = setting(
-        "70%, 15% and 15% of each class.", default="train"
+        "The split to read. The three hold 70%, 15% and 15% of each class.", default="train"
     )
 
     def open(self) -> Source:
@@ -29,23 +38,19 @@ def _splits() -> dict[str, Source]:
     return {"train": train, "validation": validation, "test": test}
 
 
-def _from_scikit_learn() -> Columns:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return {"grey": np.round(digits.images * (255 / 16)).astype(np.uint8), "labels": digits.target}
-
-
 class _AllDigits(Source):
     labels: list[str]
 
     def __init__(self) -> None:
-        # Cached, since scikit-learn takes seconds to import.
-        package = getattr(importlib.util.find_spec("sklearn"), "origin", None) or __file__
-        digits = cached(Path(package), ("digits",), _from_scikit_learn)
-        self._images = np.repeat(digits["grey"][..., None], 3, axis=-1)
+        if not _FILE.exists():
+            raise DataError(
+                f"{_FILE}: is missing. Installing Seedbed writes it, so run `pip install -e .` in "
+                "the source folder."
+            )
+        with np.load(_FILE) as digits:
+            self._images = np.repeat(digits["grey"][..., None], 3, axis=-1)
+            self.labels = [str(label) for label in digits["labels"]]
         self._images.flags.writeable = False  # Every run in the process shares them.
-        self.labels = [str(label) for label in digits["labels"]]
 
     def __len__(self) -> int:
         return len(self._images)

@@ -5,7 +5,8 @@ import pytest
 
 from seedbed.backbones.vit import VitConfig
 from seedbed.errors import ConfigError
-from seedbed.nn import Blueprint, Mode, attention
+from seedbed.nn import Blueprint, Mode
+from seedbed.nn.ops import attention
 
 TINY = VitConfig(width=8, depth=2, heads=2, mlp_width=8, patch=4)
 IMAGES = np.random.default_rng(0).normal(size=(8, 8, 13, 3)).astype(np.float32)
@@ -40,7 +41,7 @@ def test_impossible_sizes_are_explained():
 
 def test_attention_is_the_one_that_jax_fuses():
     heads = np.random.default_rng(0).normal(size=(3, 2, 5, 2, 8)).astype(np.float32)
-    found = attention.attend(*heads, 0, Mode(False, None, None))
+    found = attention.attend_reference(*heads, 0, Mode(False, None, None))
     np.testing.assert_allclose(found, jax.nn.dot_product_attention(*heads), atol=1e-6)
 
 

@@ -4,15 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedbed.nn import conv, winograd
+from seedbed.nn.ops import convolution, winograd
+from seedbed.nn.ops.platform import portable, target_platform
+from seedbed.nn.ops.windows import pads_for
 from seedbed.training.flops import in_products
 
 
-def compare_lowerings(space, window, strides, padding, channels=(3, 4), ours=conv.convolve):
+def compare_lowerings(space, window, strides, padding, channels=(3, 4), ours=convolution.convolve):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2, *space, channels[0]), np.float32)
     kernel = rng.standard_normal((*window, *channels), np.float32)
-    pads = conv.pads_for(padding, space, window, strides)
+    pads = pads_for(padding, space, window, strides)
 
     def value_and_gradients(lowering):
         def both(x, kernel):
@@ -22,7 +24,7 @@ def compare_lowerings(space, window, strides, padding, channels=(3, 4), ours=con
         return jax.jit(both)(x, kernel)
 
     for found, expected in zip(
-        *map(value_and_gradients, (ours, conv.convolve_natively)), strict=True
+        *map(value_and_gradients, (ours, convolution.convolve_reference)), strict=True
     ):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
@@ -62,8 +64,8 @@ def test_wide_layers_are_tiled_and_keep_their_flops(space):
     compare_lowerings(space, window, strides, "same", channels=(16, 24))
 
     def total(x, kernel):
-        return conv.convolve(
-            x, kernel, strides, conv.pads_for("same", space, window, strides)
+        return convolution.convolve(
+            x, kernel, strides, pads_for("same", space, window, strides)
         ).sum()
 
     x, kernel = np.ones((2, *space, 16), np.float32), np.ones((*window, 16, 24), np.float32)
@@ -75,12 +77,21 @@ def test_wide_layers_are_tiled_and_keep_their_flops(space):
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("gpu", True), ("tpu", True)])
 def test_the_platform_chooses(monkeypatch, platform, native):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    program = jax.make_jaxpr(lambda x, k: conv.convolve(x, k, (1, 1), ((1, 1), (1, 1))))(
+    program = jax.make_jaxpr(lambda x, k: convolution.convolve(x, k, (1, 1), ((1, 1), (1, 1))))(
         np.ones((1, 4, 4, 4)), np.ones((3, 3, 4, 2))
     )
     assert ("conv_general_dilated" in str(program)) == native
 
 
+def test_portable_code_keeps_its_convolutions():
+    x, kernel = np.ones((1, 4, 4, 4)), np.ones((3, 3, 4, 2))
+    with portable():
+        assert target_platform() == "any"
+        program = jax.make_jaxpr(lambda: convolution.convolve(x, kernel, (1, 1), ((1, 1),) * 2))()
+    assert "conv_general_dilated" in str(program)
+    assert target_platform() == jax.default_backend()
+
+
 def test_same_padding_puts_the_odd_pixel_last():
-    assert conv.pads_for("same", (8, 7), (3, 3), (2, 2)) == ((0, 1), (1, 1))
-    assert conv.pads_for("symmetric", (8, 7), (3, 3), (2, 2)) == ((1, 1), (1, 1))
+    assert pads_for("same", (8, 7), (3, 3), (2, 2)) == ((0, 1), (1, 1))
+    assert pads_for("symmetric", (8, 7), (3, 3), (2, 2)) == ((1, 1), (1, 1))

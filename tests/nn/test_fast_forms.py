@@ -10,8 +10,8 @@ from jax import lax
 
 from seedbed.nn import Mode
 from seedbed.nn.activations import activate
-from seedbed.nn.conv import pads_for
 from seedbed.nn.norm import BatchNorm, BatchNormConfig
+from seedbed.nn.ops.windows import pads_for
 from seedbed.nn.pool import max_pool
 
 

@@ -24,8 +24,8 @@ from seedbed.nn import (
     activate,
     drop_path,
 )
-from seedbed.nn.conv import Sizes
 from seedbed.nn.initializers import truncated
+from seedbed.nn.ops.windows import Sizes
 from seedbed.nn.pool import average_pool, max_pool
 
 _BLOCKS_BY_DEPTH = {

@@ -6,7 +6,7 @@ import pydantic
 
 from seedbed.backbones.resnet import Layer, ResNetConfig
 from seedbed.config import setting
-from seedbed.nn.conv import Sizes
+from seedbed.nn.ops.windows import Sizes
 
 _Frames = Annotated[int, pydantic.Field(gt=0, le=64)]
 _Kernels = Annotated[tuple[_Frames, ...], pydantic.Field(min_length=1)]

@@ -2,11 +2,12 @@
 
 from seedbed.nn.activations import Activation, activate
 from seedbed.nn.blueprint import Arrays, Blueprint
-from seedbed.nn.conv import Conv, Padding
+from seedbed.nn.conv import Conv
 from seedbed.nn.dense import Dense
 from seedbed.nn.initializers import Constant, VarianceScaling, parameter, table
 from seedbed.nn.mode import Mode, drop_path, dropout
 from seedbed.nn.norm import BatchNorm, BatchNormConfig, LayerNorm
+from seedbed.nn.ops.windows import Padding
 from seedbed.nn.segment import Segment
 
 __all__ = [

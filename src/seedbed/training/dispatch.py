@@ -14,6 +14,7 @@ from seedbed.checkpoints.state import TrainState, shardings_of
 from seedbed.data import Batch
 from seedbed.devices import runtime
 from seedbed.inference.network import batch_shapes
+from seedbed.nn.ops.platform import target_platform
 from seedbed.optim.optimizers import Warmup
 from seedbed.training.flops import in_products
 from seedbed.training.step import StepInputs, StepMetrics, TrainStep
@@ -54,7 +55,7 @@ class CompiledStep:
         options = _WIDE_VECTORS if will_run else _WIDE_VECTORS | _UNOPTIMISED_CODE
         remat = train_step.config.remat and train_step.blueprint.has_segments
         options = options | (_KEEP_REMAT_BARRIERS if remat else _ONE_AT_A_TIME)
-        self._compiled = traced.lower().compile(options if jax.default_backend() == "cpu" else None)
+        self._compiled = traced.lower().compile(options if target_platform() == "cpu" else None)
         runtime.release_freed_memory()
 
     def __call__(

@@ -1,31 +1,35 @@
-"""Counts the arithmetic of a traced step. The compiler's own count takes a loop's body once."""
+"""Counts the FLOPs of a traced step. The compiler's own count includes a loop's body only once."""
 
 import math
 from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
-from seedbed.nn.counting import weight_of
+from seedbed.nn.ops.counting import flops_scale
 
 
 def in_products(jaxpr: Any) -> int:
-    """The FLOPs of matrix products and convolutions. Only a `scan` is known to repeat."""
+    """Returns the FLOPs of the matmuls and convolutions in `jaxpr`.
+
+    The body of a `scan` counts once per iteration, and the body of any other loop counts once.
+    """
     total = 0
-    for step in jaxpr.eqns:
-        repeats = step.params["length"] if step.primitive.name == "scan" else 1
-        own = round(_own(step) * weight_of(str(step.source_info.name_stack)))
-        total += own + repeats * sum(map(in_products, jaxprs_in_params(step.params)))
+    for equation in jaxpr.eqns:
+        repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
+        own = round(_flops_of(equation) * flops_scale(str(equation.source_info.name_stack)))
+        total += own + repeats * sum(map(in_products, jaxprs_in_params(equation.params)))
     return total
 
 
-def _own(step: Any) -> int:
-    if step.primitive.name == "dot_general":
-        (summed, _), _ = step.params["dimension_numbers"]
-        depth = math.prod(step.invars[0].aval.shape[axis] for axis in summed)
-        return int(2 * depth * step.outvars[0].aval.size)
-    if step.primitive.name == "conv_general_dilated":
-        kernel = step.invars[1].aval
-        depth = kernel.size // kernel.shape[step.params["dimension_numbers"].rhs_spec[0]]
-        holes = math.prod(step.params["lhs_dilation"])  # A stride's gradient skips them.
-        return int(2 * depth * step.outvars[0].aval.size // holes)
+def _flops_of(equation: Any) -> int:
+    if equation.primitive.name == "dot_general":
+        (summed, _), _ = equation.params["dimension_numbers"]
+        depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+        return int(2 * depth * equation.outvars[0].aval.size)
+    if equation.primitive.name == "conv_general_dilated":
+        kernel = equation.invars[1].aval
+        depth = kernel.size // kernel.shape[equation.params["dimension_numbers"].rhs_spec[0]]
+        # The gradient of a strided convolution inserts zeros into its input, and skips them.
+        dilation = math.prod(equation.params["lhs_dilation"])
+        return int(2 * depth * equation.outvars[0].aval.size // dilation)
     return 0

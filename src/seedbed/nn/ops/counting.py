@@ -1,4 +1,4 @@
-"""Keeps a model's FLOPs those of its definition, where a shortcut computes it."""
+"""Lets a fast form report the FLOPs of the operation that it replaces, and not its own."""
 
 import contextlib
 import math
@@ -7,10 +7,11 @@ import re
 import jax
 
 
-def counted(times: float) -> contextlib.AbstractContextManager[None]:
-    """The products traced in here, and their gradients, each stand for `times` their own work."""
-    return jax.named_scope(f"counted<{times}>")
+def scaled_flops(factor: float) -> contextlib.AbstractContextManager[None]:
+    """Multiplies the FLOPs counted for matmuls in this block, and their gradients, by `factor`."""
+    return jax.named_scope(f"counted<{factor}>")
 
 
-def weight_of(scopes: str) -> float:
+def flops_scale(scopes: str) -> float:
+    """Returns the product of the `scaled_flops` factors in an operation's name stack."""
     return math.prod(map(float, re.findall("counted<(.*?)>", scopes)))

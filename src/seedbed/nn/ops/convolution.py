@@ -1,0 +1,75 @@
+"""Convolution in one to three dimensions. Channels come last, and kernels are (..., in, out)."""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from seedbed.nn.ops.counting import scaled_flops
+from seedbed.nn.ops.platform import target_platform
+from seedbed.nn.ops.windows import Pads, Sizes, shifted_slices
+from seedbed.nn.ops.winograd import convolve_in_tiles
+
+
+def convolve(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
+    """Convolves `x` with `kernel`, in the form that is fastest on the target platform."""
+    if target_platform() != "cpu":
+        return convolve_reference(x, kernel, strides, pads)
+    # On a CPU, XLA computes a kernel's gradient at a quarter of the speed of a matmul.
+    if side := _winograd_tile_side(x, kernel, strides, pads):
+        frames = x.reshape(-1, *x.shape[-3:])
+        y = convolve_in_tiles(frames, kernel.reshape(kernel.shape[-4:]), side)
+        return y.reshape(*x.shape[:-1], -1)
+    return convolve_as_matmul(x, kernel, strides, pads)
+
+
+def convolve_reference(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
+    """Convolves with XLA's own convolution."""
+    space = "DHW"[-len(strides) :]
+    layout = (f"N{space}C", f"{space}IO", f"N{space}C")
+    return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
+
+
+def convolve_as_matmul(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
+    """Convolves by multiplying the input's shifted slices, in one matmul or in one per slice."""
+    window = kernel.shape[:-2]
+    area = math.prod(kernel.shape[-4:-2])
+    outputs = kernel.shape[-1]
+    if len(window) > 1 and x.shape[-1] <= 3 and 1 < area <= 49:
+        x = _pixel_patches(x, window[-2:], strides[-2:], pads[-2:])
+        window = (*window[:-2], 1, 1)
+        strides = (*strides[:-2], 1, 1)
+        pads = (*pads[:-2], (0, 0), (0, 0))
+    slices = shifted_slices(x, window, strides, pads)
+    # With far more inputs than outputs, adding the slices' products beats copying the slices.
+    if x.shape[-1] <= 2 * outputs or x.dtype != jnp.float32:
+        slices = [jnp.concatenate(slices, axis=-1)]
+    parts = jnp.split(kernel.reshape(-1, outputs), len(slices))
+    products = (a.reshape(-1, len(b)) @ b for a, b in zip(slices, parts, strict=True))
+    return functools.reduce(jnp.add, products).reshape(*slices[0].shape[:-1], outputs)
+
+
+def _pixel_patches(x: Array, window: Sizes, strides: Sizes, pads: Pads) -> Array:
+    """Extracts patches with an identity kernel, since slices of three channels copy slowly."""
+    identity = jnp.eye(math.prod(window) * x.shape[-1], dtype=x.dtype)
+    identity = identity.reshape(*window, x.shape[-1], -1)
+    with scaled_flops(0):
+        patches = convolve_reference(x.reshape(-1, *x.shape[-3:]), identity, strides, pads)
+    return patches.reshape(*x.shape[:-3], *patches.shape[1:])
+
+
+def _winograd_tile_side(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> int | None:
+    """Returns the fastest tile size, or None if Winograd's method does not apply or pay off."""
+    leading_axes = len(strides) - 2
+    is_padded_3x3 = (
+        kernel.shape[:-2] == (1,) * leading_axes + (3, 3)
+        and set(strides) == {1}
+        and pads == ((0, 0),) * leading_axes + ((1, 1), (1, 1))
+    )
+    if not is_padded_3x3:
+        return None
+    pixels = math.prod(x.shape[:-1])
+    if x.dtype != jnp.float32 or min(kernel.shape[-2:]) < 16 or pixels < 256:
+        return None
+    return 4 if pixels >= 1024 and min(x.shape[-3:-1]) > 2 else 2

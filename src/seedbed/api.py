@@ -103,7 +103,7 @@ def check(
     as_upstream: bool = False,
     trust_code: bool = False,
 ) -> CheckReport:
-    """Compiles a train step from shapes alone, and reports its size. It opens the data if it can."""
+    """Compiles a train step from shapes alone, and reports its size. Data is optional."""
     runtime.configure()
     if any(step < 0 for step in lr_at):
         raise InputError("--lr-at counts the updates that are done, from 0.")
@@ -142,7 +142,7 @@ def train(
     trust_code: bool = False,
     on_step: OnStep | None = None,
 ) -> Run:
-    """Trains into the folder `out`, or resumes the run in it. The keywords are the command's flags."""
+    """Trains into the folder `out`, or resumes the run in it. Keywords are the CLI's flags."""
     if stop_at is not None and stop_at < 1:
         raise InputError("--stop-at must be 1 or more.")
     if fake_data and data is not None:
@@ -271,7 +271,7 @@ def watch(
     timeout: float = 3600,
     trust_code: bool = False,
 ) -> Iterator[Scores]:
-    """Scores each checkpoint as it appears, until the run ends or none comes for `timeout` seconds."""
+    """Scores each new checkpoint, until the run ends or none comes for `timeout` seconds."""
     if math.isnan(timeout) or timeout < 0:
         raise InputError("--timeout must be 0 seconds or more.")
     if str(run).startswith(SCHEME):

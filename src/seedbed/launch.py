@@ -29,7 +29,7 @@ _SECONDS_FOR_THE_LEAD = 5
 
 
 def supervise(request: dict[str, Any], count: int, on_step: OnStep | None) -> None:
-    """Trains in `count` local processes. `request` holds `seedbed.train`'s arguments as JSON data."""
+    """Trains in `count` local processes. `request` has `seedbed.train`'s arguments as JSON."""
     store = RunFolder(request["out"]).checkpoints
     furthest_step = 0
     restarts_without_progress = 0

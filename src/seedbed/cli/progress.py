@@ -54,7 +54,7 @@ class _Lines:
 
 
 class _RecentSteps:
-    """Tracks the loss and the speed over recent steps. The first step compiles, and is not timed."""
+    """Tracks the loss and speed of recent steps. The first one compiles, and is not timed."""
 
     def __init__(self) -> None:
         self._recent: collections.deque[tuple[float, StepReport]]

@@ -77,7 +77,7 @@ class RunFolder:
             self._lease.check()
 
     def read_config(self) -> Experiment:
-        """Returns the config for comparing and showing. It imports nothing, and masks credentials."""
+        """Returns the config for display, with no types imported and credentials masked."""
         return config_for_display(self.read_config_text(), str(self.config_file))
 
     def read_model_config(self) -> Experiment:

@@ -60,7 +60,7 @@ class History:
         return row
 
     def sync(self) -> None:
-        """Puts the log on the disk. A checkpoint must not be stored before the rows that led to it."""
+        """Puts the log on the disk, which must happen before a checkpoint is stored."""
         os.fsync(self._file.fileno())
         self._staging.publish()
 

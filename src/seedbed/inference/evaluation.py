@@ -56,7 +56,7 @@ class Evaluator:
         self._unreadable = UnreadableRecords(self.source, data.max_unreadable, "left out")
 
     def __call__(self, weights: TrainState) -> Scores:
-        """Returns the scores of the whole set. Every host must call it, and each gets the result."""
+        """Returns the scores of the whole set. Every host must call it, and gets them."""
         layout, totals = self._network.layout, None
         unreadable: dict[int, str] = {}
         with self._loader.evaluation() as batches:

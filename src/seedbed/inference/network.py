@@ -93,7 +93,7 @@ class Network:
 def batch_shapes(
     task: Task, rows: int, sharding: Any = None, training: bool = True
 ) -> dict[str, jax.ShapeDtypeStruct]:
-    """Returns the shapes of a batch. They come from two blank rows, as a full one can be gigabytes."""
+    """Returns the shapes of a batch, from two blank rows, as a full one can be gigabytes."""
     task = task if training else task.for_evaluation()
     pair = {name: np.stack([x, x]) for name, x in task.blank_example().items()}
     pair = task.finish_batch(mark_rows(pair, np.arange(2), np.ones(2, bool)), training)

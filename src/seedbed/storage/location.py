@@ -90,7 +90,7 @@ def download(source: Any, target: Path, names: Iterable[str]) -> None:
 
 
 def delete(folder: Location, names: Iterable[str]) -> None:
-    """Deletes files one by one, since fsspec's bulk calls read a name such as run[1] as a pattern."""
+    """Deletes files one by one, since fsspec's bulk calls read `run[1]` as a pattern."""
     for file in (folder / name for name in names):
         if isinstance(file, Path):
             file.unlink(missing_ok=True)

@@ -70,8 +70,10 @@ class Inheritance(NamedTuple):
     def with_stored_defaults(
         self, experiment: Experiment, is_stated: Callable[[KeyPath], bool]
     ) -> Experiment:
-        """Lets the command that began a run still resume it, where defaults have since changed."""
-        if not self.continued or self.continued.is_branch or not self.membership.is_migrated:
+        """Lets the command that began a run resume or branch it, though defaults have changed."""
+        if not self.continued or not self.membership.is_migrated:
+            return experiment
+        if self.continued.is_branch and self.continued.config.data.train != experiment.data.train:
             return experiment
         stored, tree = self.continued.config.to_tree(), experiment.to_tree()
         if stored["task"]["type"] != tree["task"]["type"]:

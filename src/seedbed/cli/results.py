@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from seedbed.training.check import CheckReport
 
 _MAX_CLASS_ROWS = 30
+_SHARES_BY_COLUMN = {
+    "unseen": "share unseen in training",
+    "unseen_or_rare": "share unseen or too rare to have been learned",
+}
 
 
 def print_recipes(recipes: Mapping[str, str]) -> None:
@@ -111,10 +115,10 @@ def print_scores(results: Sequence[Scores], as_json: bool) -> None:
         for where, each in ood_sets.items():
             rows = [(name, *row.values()) for name, row in each["ood"].items()]
             print_table([(f"against {each['ood_examples']:,} {where}", *each["ood"]["msp"]), *rows])
-        unseen = {name: share for name, share in scores.get("unseen", {}).items() if share}
-        if unseen:
-            worst_first = sorted(unseen.items(), key=lambda item: -item[1])
-            print_table([("column", "share unseen in training"), *worst_first])
+        for key, heading in _SHARES_BY_COLUMN.items():
+            shares = [(name, share) for name, share in scores.get(key, {}).items() if share]
+            if shares:
+                print_table([("column", heading), *sorted(shares, key=lambda row: -row[1])])
         if "per_class" in scores:
             _print_classes(scores["per_class"])
 

@@ -17,7 +17,7 @@ from seedbed.errors import UnsupportedError
 from seedbed.experiment.config import Experiment
 from seedbed.inference.network import Network
 from seedbed.nn import Arrays
-from seedbed.nn.lowering import portable
+from seedbed.nn.ops.platform import portable
 from seedbed.scores import Scores
 from seedbed.seeding import generator, key_data
 

@@ -5,16 +5,17 @@ import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
 
 @contextlib.contextmanager
-def creating(path: Path) -> Iterator[IO[bytes]]:
-    """A stream whose content replaces `path` at once, if the block ends without an error.
+def creating(path: Path, final_path: Callable[[], Path] | None = None) -> Iterator[IO[bytes]]:
+    """Yields a stream whose content replaces `path` at once, if the block ends well.
 
-    Each call has its own temporary file, so several processes may write the same path.
+    Each call has its own temporary file, so several processes may write the same path. If the name
+    depends on the content, `final_path` gives it after the block, in the same folder.
     """
     partial = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:12]}.partial")
     try:
@@ -22,7 +23,7 @@ def creating(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        rename(partial, path)
+        rename(partial, path if final_path is None else final_path())
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from seedbed.data import delimited, findings
 from seedbed.data.delimited import Row, column_key
 from seedbed.data.groups import numbered
 from seedbed.data.image_files import ImageFiles
-from seedbed.data.source import Label, LocalPath, SourceConfig, split_named
+from seedbed.data.paths import LocalPath
+from seedbed.data.source import Label, SourceConfig
+from seedbed.data.split_names import SplitName, split_named
 from seedbed.errors import DataError, some_of
 
 _FILE_COLUMNS = ("file", "path", "filename", "filepath", "image", "imagepath", "imagename", "id")
@@ -54,7 +56,7 @@ class ImageList(SourceConfig):
         default=None,
         min_length=1,
     )
-    split: Literal["train", "validation", "test"] | None = setting(
+    split: SplitName | None = setting(
         "Keep only the rows that have this in a column called split.", default=None
     )
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from seedbed.data.source import refuse_a_bucket
+from seedbed.data.paths import refuse_a_bucket
 from seedbed.errors import DataError
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}

@@ -3,19 +3,22 @@
 import abc
 import functools
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-import pydantic
 
 from seedbed.config import Choice
+from seedbed.data.catalogue import Catalogue as Catalogue
+from seedbed.data.catalogue import Category as Category
 from seedbed.data.digests import digest_of, file_digests, label_digests
 from seedbed.data.groups import groups_by_pattern
+from seedbed.data.paths import LocalPath as LocalPath
+from seedbed.data.paths import PathOrUrl as PathOrUrl
+from seedbed.data.paths import refuse_a_bucket as refuse_a_bucket
 from seedbed.data.record_digests import record_digests
-from seedbed.errors import DataError
+from seedbed.data.split_names import split_named as split_named
 
 Record = dict[str, Any]
 """One decoded item, such as `image` (uint8 RGB) and `label` (the class's name)."""
@@ -30,61 +33,12 @@ Batch = dict[str, Any]
 """Stacked examples, with `valid` (false on padding rows) and `id` (keys the row's randomness)."""
 
 
-def _absolute(path: str) -> str:
-    if "://" in path or "\0" in path or not path:
-        raise ValueError("give the path of a local file or folder.")
-    return os.path.abspath(os.path.expanduser(path))
-
-
-LocalPath = Annotated[str, pydantic.AfterValidator(_absolute)]
-"""Made absolute at once, so that a stored config means the same in any working directory."""
-
-
-PathOrUrl = Annotated[str, pydantic.AfterValidator(lambda x: x if "://" in x else _absolute(x))]
-"""An imported config may name a bucket. It is refused when the source is opened."""
-
-
-def refuse_a_bucket(location: str) -> None:
-    if "://" in location:
-        raise DataError(
-            f"{location}: Seedbed opens no data in a bucket. Copy or mount it, and add --data PATH."
-        )
-
-
 class Fetch(Protocol):
     """How a task reads records. In training, a corrupt one comes back as its replacement."""
 
     def __call__(self, index: int) -> Record: ...
 
     def __len__(self) -> int: ...
-
-
-class Category(NamedTuple):
-    """A kind of object, as a data set knows it: by number, by name or by both."""
-
-    id: int | None
-    name: str | None
-
-
-class Catalogue(NamedTuple):
-    """What a source of objects knows without decoding an image."""
-
-    categories: frozenset[Category]
-    used: frozenset[Category]
-    is_listed: bool
-    """The format lists its categories, so that the data can have no others."""
-    counts: np.ndarray
-    """Each record's objects, without crowds."""
-    masks: np.ndarray
-    """How many of those have a mask."""
-    order: tuple[Category, ...] = ()
-    """The categories as the format lists them."""
-    contents: Sequence[Sequence[Category]] = ()
-    """The category of each record's objects, with crowds, if the source keeps them."""
-
-    def of(self, indices: np.ndarray) -> "Catalogue":
-        kept = [self.contents[index] for index in indices] if self.contents else ()
-        return self._replace(counts=self.counts[indices], masks=self.masks[indices], contents=kept)
 
 
 class Source(abc.ABC):
@@ -234,6 +188,12 @@ class SourceConfig(Choice):
         "fake": "seedbed.data.fake:Fake",
     }
 
+    data_kind: ClassVar[str] = "images"
+    """What the records hold: images, boxes, videos, table, text or tokens."""
+
+    default_recipe: ClassVar[str] = "quick_resnet"
+    """The recipe's name or `module:function` that `seedbed data` uses when it has no config."""
+
     @abc.abstractmethod
     def open(self) -> Source:
         """Raises DataError with the path searched and the layout expected."""
@@ -242,6 +202,10 @@ class SourceConfig(Choice):
     def recognise(cls, path: Path) -> dict[str, Self]:
         """For `--data`: the splits at `path` if it has this format. A lone one is named ''."""
         return {}
+
+    def suitable_recipe(self) -> str:
+        """Returns `default_recipe`, unless the source's settings call for another."""
+        return self.default_recipe
 
     def following(self, old: "SourceConfig", new: "SourceConfig") -> Self | None:
         """For `--data`: this split in the data set of `new`, if it was a part of that of `old`."""
@@ -282,15 +246,3 @@ class Subset(Source):
 
     def target_digests(self) -> np.ndarray:
         return self._source.target_digests()[self._indices]
-
-
-def split_named(name: str) -> str | None:
-    """The standard split that a folder, a file's stem or a table's cell names."""
-    return _SPLIT_BY_SPELLING.get(name.strip().casefold())
-
-
-_SPLIT_BY_SPELLING = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}

@@ -15,11 +15,10 @@ from seedbed.data.holdout import Groups, hold_out_by_name
 from seedbed.data.membership import MAX_TRAINED, NO_DIGESTS, Membership, union
 from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.source import Source, SourceConfig, Subset
+from seedbed.data.split_names import STANDARD_SPLITS
 from seedbed.errors import DataError, did_you_mean
 
 logger = logging.getLogger(__name__)
-
-STANDARD_SPLITS = ("train", "validation", "test")
 
 Purpose = Literal["start", "resume", "evaluate"]
 

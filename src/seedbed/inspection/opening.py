@@ -6,40 +6,52 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from seedbed.config.base import plain
 from seedbed.config.overrides import key_of
-from seedbed.config.validation import overridden
 from seedbed.config.yaml_io import Document
 from seedbed.data import Source, SourceConfig, findings
-from seedbed.data.discovery import discover
-from seedbed.data.splits import Splits, settings_for
+from seedbed.data.discovery import detect
+from seedbed.data.formats import PICTURE_KINDS
+from seedbed.data.splits import Splits
 from seedbed.errors import DataError
 from seedbed.experiment.config import Experiment
-from seedbed.inspection.recognition import ANY
+from seedbed.experiment.given_data import apply_data, forget_old_data, with_lone_split_as_train
 from seedbed.recipes import RECIPES
-from seedbed.resolve.experiment import DEFAULT_HOLDOUT, load_config
+from seedbed.resolve.experiment import load_config
 from seedbed.resolve.pretrained_defaults import validate_with_weights
+from seedbed.resolve.selection import DEFAULT_HOLDOUT
 from seedbed.task import TaskConfig
 
 logger = logging.getLogger(__name__)
 
 Config = str | Path | Experiment
 
-_FORMATS_BY_RECIPE = {
-    "quick_resnet": ("image_folder", "image_list", "image_records", "tfds"),
-    "quick_retinanet": ("coco", "voc", "object_records", "tfds_objects"),
-    "quick_yolo": ("yolo_labels",),
-    "quick_video": ("video_folder", "video_list", "video_records"),
-    "quick_dlrm": ("table",),
-}
+_RECIPES_WITH_MASKS = {"quick_retinanet": "quick_maskrcnn"}
+"""What replaces a format's default recipe if its objects turn out to have masks."""
 
 
 class Split(NamedTuple):
-    format: str
+    config: SourceConfig
     stored: Source
     """As its files hold it: documents, or a table's text."""
     source: Source
-    """As the task reads it."""
+    """The split as the task reads it."""
+
+    @property
+    def format(self) -> str:
+        """The name of the split's format, as `type:` spells it."""
+        return self.config.type_name()
+
+    @property
+    def kind(self) -> str:
+        """What the split holds: images, boxes, masks, videos, table, text or tokens."""
+        if catalogue := self.source.catalogue:
+            return "masks" if catalogue.masks.any() else "boxes"
+        return "videos" if self.source.has_videos else self.config.data_kind
+
+    @property
+    def has_pictures(self) -> bool:
+        """Whether the split's examples can be shown on a contact sheet."""
+        return self.kind in PICTURE_KINDS
 
 
 class Opened(NamedTuple):
@@ -58,14 +70,16 @@ def open_data(
     path: str | Path, config: Config | None, overrides: Sequence[str], max_rows: int | None
 ) -> Opened:
     open_once: Callable[[SourceConfig], Source] = functools.cache(lambda source: source.open())
-    written = None if config is None else _as_written(config, overrides)
-    found = discover(path, written.task.formats if written else ANY)
-    found = {name or "train": source for name, source in found.items()}
-    first = found.get("train") or next(iter(found.values()))
-    recipe = None
-    if written is None:
-        written = _as_written(recipe := _recipe_for(first, open_once), overrides)
-    experiment = _reading({"train": first} | found, written, overrides)
+    recipe, discovery = None, None
+    if config is None:
+        discovery = detect(path)
+        config = recipe = _recipe_for(_first_source(discovery.sources), open_once)
+    written = _as_written(config, overrides)
+    # The recipe's task has the last word, as it would in `train --data`.
+    if discovery is None or discovery.formats != written.task.formats:
+        discovery = detect(path, written.task.formats)
+    found = with_lone_split_as_train(discovery.sources)
+    experiment = _reading({"train": _first_source(found)} | found, written, overrides)
     reader = experiment.task.reader(experiment.data.train)
 
     def open_split(name: str) -> Split:
@@ -74,7 +88,7 @@ def open_data(
             stored = stored.first(max_rows + 1)  # One more tells whether the table goes on.
         if not len(read := reader(stored)):
             raise DataError(f"{path}: the {name} split has no example that can be used.")
-        return Split(source.type_name(), stored, read)
+        return Split(source, stored, read)
 
     names = [name for name in experiment.data.sources if name != "train" or name in found]
     splits = findings.sound("unreadable", names, open_split)
@@ -84,7 +98,7 @@ def open_data(
     elif experiment.data.holdout and (whole := splits.get("train")):
         parted = Splits(experiment.data, opened={"train": whole.source})
         parts = findings.sound("refusal", ("train", "validation"), parted.__getitem__)
-        splits = {name: Split(whole.format, x, x) for name, x in parts.items()} | {
+        splits = {name: Split(whole.config, x, x) for name, x in parts.items()} | {
             name: each for name, each in splits.items() if name not in parts
         }
     elif names == ["train"]:
@@ -94,19 +108,21 @@ def open_data(
 
 def stated_task(experiment: Experiment, train: Source, overrides: Sequence[str]) -> TaskConfig:
     """Without what came from the config's own data. Overrides have the last word."""
-    forgotten = experiment.replace(task=experiment.task.without_data(train))
-    own = [each for each in overrides if key_of(each)[0] == "task"]
-    return overridden(forgotten, own).task
+    return forget_old_data(experiment, train, overrides).task
+
+
+def _first_source(found: Mapping[str, SourceConfig]) -> SourceConfig:
+    return found.get("train") or next(iter(found.values()))
 
 
 def _recipe_for(source: SourceConfig, open_once: Callable[[SourceConfig], Source]) -> str:
-    format_, has_labels = source.type_name(), getattr(source, "label_key", "") is not None
-    recipe = next((k for k, x in _FORMATS_BY_RECIPE.items() if format_ in x and has_labels), None)
-    if recipe == "quick_retinanet":
+    recipe = source.suitable_recipe()
+    if recipe in _RECIPES_WITH_MASKS:
         with findings.passing("unreadable"):
-            if (catalogue := open_once(source).catalogue) and catalogue.masks.any():
-                return "quick_maskrcnn"
-    return recipe or "quick_reformer"
+            catalogue = open_once(source).catalogue
+            if catalogue and catalogue.masks.any():
+                return _RECIPES_WITH_MASKS[recipe]
+    return recipe
 
 
 def _as_written(config: Config, overrides: Sequence[str]) -> Experiment:
@@ -120,6 +136,5 @@ def _reading(
     sources: Mapping[str, SourceConfig], written: Experiment, overrides: Sequence[str]
 ) -> Experiment:
     tree = written.to_tree()
-    written.task.adapt(tree["task"], sources["train"])
-    tree["data"] |= plain(settings_for(sources))
+    apply_data(tree, sources, type(written.task))
     return validate_with_weights(Document(tree, {(): "config"}), overrides)

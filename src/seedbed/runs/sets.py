@@ -9,10 +9,12 @@ from seedbed.config.validation import overridden
 from seedbed.data.digests import is_among
 from seedbed.data.discovery import discover
 from seedbed.data.membership import Membership, union
-from seedbed.data.source import Source, SourceConfig, split_named
-from seedbed.data.splits import Splits, settings_for
+from seedbed.data.source import Source, SourceConfig
+from seedbed.data.split_names import split_named
+from seedbed.data.splits import DataConfig, Splits
 from seedbed.errors import InputError, did_you_mean
 from seedbed.experiment.config import Experiment
+from seedbed.experiment.given_data import apply_data
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +56,9 @@ def open_for_evaluation(
             holdout = own.holdout
         if is_own and candidate != own.train:
             logger.info("%s holds the run's training data, and is split as that was.", path)
-    stated = config.replace(data=own.replace(**settings_for(found) | {"holdout": holdout}))
+    tree = {"data": own.to_tree()}
+    apply_data(tree, found)
+    stated = config.replace(data=DataConfig.model_validate(tree["data"] | {"holdout": holdout}))
     config = overridden(stated, [each for each in overrides if key_of(each)[0] == "data"])
     opened = {k: x for k, x in opened.items() if config.data.sources.get(k) == candidate}
     return config, Splits(

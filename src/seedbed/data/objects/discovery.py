@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from seedbed.config.text import read_text
+from seedbed.data.formats import Formats, Found
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.coco import MAX_MIB, Coco
 from seedbed.data.objects.records import ObjectRecords, TfdsObjects
@@ -13,7 +14,7 @@ from seedbed.data.objects.voc import Voc, xml_files
 from seedbed.data.objects.yolo_layout import described_at, laid_out_at
 from seedbed.data.records.files import record_files_by_split
 from seedbed.data.records.tfds import Tfds
-from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.split_names import last_split_in, split_named
 from seedbed.errors import DataError, InputError
 
 logger = logging.getLogger(__name__)
@@ -25,8 +26,6 @@ LAYOUTS = (
     "or once for each of train, validation and test."
 )
 _OTHER_COCO_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info|results")
-
-Found = dict[str, SourceConfig]
 
 
 def recognise(path: Path) -> Found:
@@ -45,7 +44,7 @@ def _in_one_place(path: Path) -> Found:
 def _in_split_folders(path: Path) -> Found:
     found: Found = {}
     for folder in _folders(path).values():
-        if (split := _split_in(folder.name)) and (sources := _in_one_place(folder)):
+        if (split := last_split_in(folder.name)) and (sources := _in_one_place(folder)):
             if split in found:
                 raise DataError(f"{path}: two folders could each be the {split} split. Rename one.")
             found[split] = sources.get(split) or next(iter(sources.values()))
@@ -70,7 +69,7 @@ def _coco(path: Path) -> Found:
     files = [Path(entry.path) for folder in folders for entry in visible_entries(folder)]
     by_split: dict[str, list[Path]] = {}
     for file in filter(_looks_like_coco, files):
-        by_split.setdefault(_split_in(file.stem), []).append(file)
+        by_split.setdefault(last_split_in(file.stem), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         logger.warning("%s: left out, as its name tells no split.", others[0])
     for split, rivals in by_split.items():
@@ -139,6 +138,4 @@ def _folders(path: Path) -> dict[str, Path]:
     return {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}
 
 
-def _split_in(name: str) -> str:
-    splits = [split for word in re.findall("[A-Za-z]+", name) if (split := split_named(word))]
-    return splits[-1] if splits else ""
+OBJECTS = Formats(recognise, LAYOUTS, kinds=("boxes", "masks"))

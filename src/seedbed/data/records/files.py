@@ -3,7 +3,6 @@
 import glob
 import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -22,7 +21,7 @@ from seedbed.data.records.shards import (
     require_all_shards,
 )
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
-from seedbed.data.source import split_named
+from seedbed.data.split_names import last_split_in
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 
 logger = logging.getLogger(__name__)
@@ -81,8 +80,8 @@ def record_files_by_split(path: Path) -> dict[str, list[str]]:
     files = [x for x in candidates if is_tfrecord(x) or SHARD_NUMBERS.fullmatch(x.name)]
     by_split: dict[str, list[Path]] = {}
     for file in files:
-        named = [s for word in re.findall("[A-Za-z]+", file.name) if (s := split_named(word))]
-        by_split.setdefault(named[-1] if named and path.is_dir() else "", []).append(file)
+        split = last_split_in(file.name) if path.is_dir() else ""
+        by_split.setdefault(split, []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         names = some_of([file.name for file in others])
         logger.warning("%s: left out, as their names tell no split: %s.", path, names)

@@ -8,6 +8,7 @@ import numpy as np
 
 from seedbed.config import setting
 from seedbed.data.listing import files_matching
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.files import (
     Concatenation,
     first_example,
@@ -23,7 +24,7 @@ from seedbed.data.records.labelled_images import (
 )
 from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.records.tfrecord import TfRecordFile
-from seedbed.data.source import PathOrUrl, Source, SourceConfig
+from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
@@ -92,6 +93,9 @@ class ImageRecords(SourceConfig):
             logger.info("No record has the label 0, so label_offset is 1, as in ImageNet's files.")
         name = name if _is_one_to_one(shards) else None
         return config.replace(name_key=name, label_offset=int(counts_from_one))
+
+    def suitable_recipe(self) -> str:
+        return "quick_reformer" if self.label_key is None else self.default_recipe
 
     def inert_settings(self) -> dict[str, str]:
         keys = () if self.label_key else ("name_key", "label_offset")

@@ -16,6 +16,7 @@ import pydantic
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
+from seedbed.data.paths import PathOrUrl, refuse_a_bucket
 from seedbed.data.records.array_record import ArrayRecordFile
 from seedbed.data.records.files import Concatenation, RecordFile
 from seedbed.data.records.labelled_images import (
@@ -27,7 +28,8 @@ from seedbed.data.records.labelled_images import (
 )
 from seedbed.data.records.slices import parse_split
 from seedbed.data.records.tfrecord import TfRecordFile
-from seedbed.data.source import PathOrUrl, Source, SourceConfig, refuse_a_bucket, split_named
+from seedbed.data.source import Source, SourceConfig
+from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 
 logger = logging.getLogger(__name__)
@@ -100,6 +102,9 @@ class Tfds(SourceConfig):
             else:
                 found[standard] = source
         return found
+
+    def suitable_recipe(self) -> str:
+        return "quick_reformer" if self.label_key is None else self.default_recipe
 
     def following(self, old: SourceConfig, new: SourceConfig) -> Self | None:
         if not (isinstance(old, Tfds) and isinstance(new, Tfds)):

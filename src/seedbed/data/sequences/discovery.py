@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from seedbed.data.formats import Formats, Found
 from seedbed.data.image_folder import ImageFolder
 from seedbed.data.image_list import ImageList
 from seedbed.data.images import is_image
@@ -18,7 +19,8 @@ from seedbed.data.sequences.arrays import TokenArrays
 from seedbed.data.sequences.images import Images
 from seedbed.data.sequences.records import TokenRecords
 from seedbed.data.sequences.text import TextFiles, is_text
-from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.source import SourceConfig
+from seedbed.data.split_names import TEXT_SPELLINGS, last_split_in, split_named
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ _FILES_TO_SNIFF = 20
 _MOST_NAMES = 100
 
 
-def recognise(path: Path) -> dict[str, SourceConfig]:
+def recognise(path: Path) -> Found:
     if prepared := Tfds.recognise(path, needs_labels=False):
         return dict(prepared)
     if path.is_file():
@@ -73,14 +75,14 @@ def _has_loose_images(path: Path) -> bool:
     return any(entry.is_file() and is_image(entry.path) for entry in entries)
 
 
-def _lone(source: SourceConfig | None) -> dict[str, SourceConfig]:
+def _lone(source: SourceConfig | None) -> Found:
     return {"": source} if source else {}
 
 
 def _split_of(path: Path) -> str | None:
-    words = re.findall("[a-z]+", path.name.lower())
-    named = [split_named("val" if word == "dev" else word) for word in words]
-    return None if path.is_file() and is_image(str(path)) else next(filter(None, named[::-1]), None)
+    if path.is_file() and is_image(str(path)):
+        return None
+    return last_split_in(path.name, TEXT_SPELLINGS) or None
 
 
 def _source(members: list[Path]) -> SourceConfig | None:
@@ -153,3 +155,6 @@ def _records(files: list[Path]) -> SourceConfig:
         f"{some_of(sorted(found), 20) or 'no tf.Example'}. In place of --data, write "
         "data.train={type: token_records, files: [...], tokens_key: ...}."
     )
+
+
+SEQUENCES = Formats(recognise, LAYOUTS, kinds=("text", "tokens", "images"))

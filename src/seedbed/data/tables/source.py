@@ -1,34 +1,31 @@
 """Tables as a source, and how `--data` finds them."""
 
-import contextlib
 import importlib.util
-import logging
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from seedbed.config import setting
-from seedbed.data import findings
-from seedbed.data.discovery import Formats
 from seedbed.data.listing import files_matching, files_under
-from seedbed.data.records.shards import pattern_of_set, require_all_shards
-from seedbed.data.source import PathOrUrl, SourceConfig, split_named
-from seedbed.errors import DataError, InputError, some_of
+from seedbed.data.paths import PathOrUrl
+from seedbed.data.records.shards import require_all_shards
+from seedbed.data.source import SourceConfig
+from seedbed.errors import InputError
 
 if TYPE_CHECKING:
     from seedbed.data.tables.convert import Tables
 
-logger = logging.getLogger(__name__)
 
 _TABLE_NAME = r"(?i)(?!_|readme|licen[cs]e)([^.]+|.+\.(csv|tsv|txt|tab|parquet|pq))(\.gz)?"
-_LARGEST_SAMPLE = 0.1
-"""As a share of the training files' size."""
 
 
 class Table(SourceConfig):
     """CSV, TSV or Parquet. Text may be in gzip."""
+
+    data_kind: ClassVar[str] = "table"
+    default_recipe: ClassVar[str] = "quick_dlrm"
 
     files: tuple[PathOrUrl, ...] = setting("Files or patterns, such as /data/day_*.", min_length=1)
 
@@ -52,74 +49,7 @@ def tables_under(path: Path) -> list[str]:
     return [file for file in files if re.fullmatch(_TABLE_NAME, Path(file).name)]
 
 
-def _recognise(path: Path) -> dict[str, SourceConfig]:
-    if not path.is_dir():
-        return {"": Table(files=(str(path),))}
-    by_split: dict[str, list[str]] = {}
-    for file in tables_under(path):
-        named = filter(None, map(_split_in, Path(file).relative_to(path).parts))
-        by_split.setdefault(next(named, ""), []).append(file)
-    if len(by_split) > 1 and (others := by_split.pop("", None)):
-        _refuse_rows_without_a_split(others, by_split)
-        names = some_of([str(Path(file).relative_to(path)) for file in others])
-        logger.warning("%s: left out, as no split has such a name: %s.", path, names)
-    paths = [Path(file) for files in by_split.values() for file in files]
-    require_all_shards(list(set(map(pattern_of_set, paths))), paths)
-    for split, files in by_split.items():
-        _refuse_copies(split, files)
-    return {split: Table(files=tuple(files)) for split, files in by_split.items()}
-
-
-def _split_in(name: str) -> str:
-    words = re.findall("[a-z]+", name.lower())
-    splits = {"validation" if word == "eval" else split_named(word) for word in words} - {None}
-    return str(splits.pop()) if len(splits) == 1 else ""
-
-
-def _refuse_rows_without_a_split(others: list[str], by_split: dict[str, list[str]]) -> None:
-    """Refuses to drop examples in bulk.
-
-    A table with other columns, such as a list of users, holds none. A small one beside a complete
-    set of splits is a sample.
-    """
-    train = by_split.get("train")
-    if not train or (columns := _columns_of(train[0])) is None:
-        return
-    alike = [file for file in others if _columns_of(file) == columns]
-    if len(by_split) > 1 and _size_of(alike) < _LARGEST_SAMPLE * _size_of(train):
-        return
-    fault = f"has the columns of {Path(train[0]).name}, but its name tells no split."
-    findings.refuse(
-        "refusal",
-        [f"{file}: {fault}" for file in alike],
-        "Put train, validation or test in its name, or move it out of the folder.",
-    )
-
-
-def _size_of(files: list[str]) -> int:
-    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))
-
-
-def _columns_of(file: str) -> frozenset[str] | int | None:
-    with contextlib.suppress(InputError):  # Opening a split reports what is wrong with it.
-        return open_tables([Path(file)]).columns()
-    return None
-
-
-def _refuse_copies(split: str, files: list[str]) -> None:
-    seen: dict[str, str] = {}
-    for file in files:
-        stem = re.sub(r"(?i)(\.[a-z]+)?(\.gz)?$", "", file, count=1)
-        if (other := seen.setdefault(stem, file)) != file:
-            raise DataError(
-                f"{other} and {Path(file).name} look like two copies of the {split or 'same'} "
-                "rows. Move one away."
-            )
-
-
-TABLES = Formats(
-    _recognise,
-    "Expected CSV, TSV or Parquet files, either alone or in files or folders whose names say "
-    "train, validation or test.",
-    reads_gzip=True,
-)
+def __getattr__(name: str) -> Any:
+    if name == "TABLES":
+        return importlib.import_module("seedbed.data.tables.discovery").TABLES
+    raise AttributeError(name)

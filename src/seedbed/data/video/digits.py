@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ from seedbed.config import setting
 from seedbed.data.digests import digest_of
 from seedbed.data.digits import Digits
 from seedbed.data.source import Record, Source, SourceConfig
+from seedbed.data.split_names import SplitName
 from seedbed.seeding import generator
 
 _STEPS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
@@ -20,7 +21,10 @@ _SIDE, _DIGIT, _FRAMES = 32, 16, 16
 class MovingDigits(SourceConfig):
     """Generated. A digit slides over a canvas that wraps around, so no frame tells its class."""
 
-    split: Literal["train", "validation", "test"] = setting("Of the digits.", default="train")
+    data_kind: ClassVar[str] = "videos"
+    default_recipe: ClassVar[str] = "quick_video"
+
+    split: SplitName = setting("Of the digits.", default="train")
 
     def open(self) -> Source:
         return _Clips(Digits(split=self.split).open(), self.split)

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from seedbed.data import delimited, findings
-from seedbed.data.discovery import Formats
+from seedbed.data.formats import Formats, Found
 from seedbed.data.listing import visible_entries
 from seedbed.data.records.files import record_files_by_split
-from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.split_names import split_named, splits_in
 from seedbed.data.video.folder import VideoFolder, videos_under
 from seedbed.data.video.lists import VideoList
 from seedbed.data.video.records import VideoRecords
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _NAMES_FILE = r"(?i)(class(es|ind|_?names)|label(s|_?map|_?names))\.txt"
 
 
-def _recognise(path: Path) -> dict[str, SourceConfig]:
+def _recognise(path: Path) -> Found:
     if records := record_files_by_split(path):
         return {split: VideoRecords(files=tuple(files)) for split, files in records.items()}
     if path.is_file():
@@ -31,12 +31,11 @@ def _recognise(path: Path) -> dict[str, SourceConfig]:
     return found or ({"": VideoFolder(path=str(path))} if _has_classes(path) else {})
 
 
-def _in_lists(folder: Path, lists: list[Path]) -> dict[str, SourceConfig]:
+def _in_lists(folder: Path, lists: list[Path]) -> Found:
     by_split: dict[str, list[Path]] = {}
     for file in lists:
-        words = re.findall("[a-z]+", file.stem.lower().replace("list", " "))
-        if split := next(filter(None, map(split_named, words)), None):
-            by_split.setdefault(split, []).append(file)
+        if splits := splits_in(file.stem.lower().replace("list", " ")):  # As in trainlist01.txt.
+            by_split.setdefault(splits[0], []).append(file)
     for split, files in by_split.items():
         if len(files) > 1:
             names = some_of([file.name for file in files])
@@ -47,9 +46,9 @@ def _in_lists(folder: Path, lists: list[Path]) -> dict[str, SourceConfig]:
     return {split: _listed(file) for split, (file,) in by_split.items()}
 
 
-def _in_split_folders(folders: list[Path]) -> dict[str, SourceConfig]:
+def _in_split_folders(folders: list[Path]) -> Found:
     """A folder called train that holds the videos themselves is a class."""
-    found: dict[str, SourceConfig] = {}
+    found: Found = {}
     used: list[Path] = []
     for folder in folders:
         if (split := split_named(folder.name)) and (source := _recognise(folder)):
@@ -105,4 +104,5 @@ VIDEOS = Formats(
     "Expected class folders of video files (CLASS/VIDEO) or of frames (CLASS/VIDEO/FRAME), a list "
     "of paths and labels, or TFRecord files, either alone or once for each of train, validation "
     "and test.",
+    kinds=("videos",),
 )

@@ -2,12 +2,14 @@
 
 import logging
 import os
+from typing import ClassVar
 
 from seedbed.config import setting
 from seedbed.data import findings
 from seedbed.data.images import is_image
 from seedbed.data.listing import files_under, visible_entries
-from seedbed.data.source import LocalPath, SourceConfig
+from seedbed.data.paths import LocalPath
+from seedbed.data.source import SourceConfig
 from seedbed.data.video.frames import VideoFiles, is_video_name
 from seedbed.errors import DataError, some_of
 
@@ -15,6 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 class VideoFolder(SourceConfig):
+    data_kind: ClassVar[str] = "videos"
+    default_recipe: ClassVar[str] = "quick_video"
+
     path: LocalPath = setting(
         "Holds one folder for each class, with video files or folders of frames at any depth."
     )

@@ -11,7 +11,8 @@ from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import delimited, findings
 from seedbed.data.image_list import Entry, ImageList, entry_of
-from seedbed.data.source import Label, LocalPath
+from seedbed.data.paths import LocalPath
+from seedbed.data.source import Label
 from seedbed.data.video.frames import SUFFIXES, VideoFiles
 from seedbed.errors import DataError
 
@@ -28,6 +29,9 @@ _MAX_NAMES_MIB = 64
 
 class VideoList(ImageList):
     """A CSV list like `image_list`, or lines of `PATH LABEL`. A path may be a folder of frames."""
+
+    data_kind: ClassVar[str] = "videos"
+    default_recipe: ClassVar[str] = "quick_video"
 
     usual_file_columns: ClassVar[Sequence[str]] = (
         *("video", "videopath", "videoname", "clip"),
@@ -57,10 +61,6 @@ class VideoList(ImageList):
         videos = VideoFiles(root, [x.file for x in named], None)
         videos.labels, videos.classes = list(named.values()), tuple(names.values()) or None
         return videos
-
-    @classmethod
-    def recognise(cls, path: Path) -> dict[str, Self]:
-        return {}  # Only a video task looks for it.
 
     def has_columns(self) -> bool:
         return self._table() is not None

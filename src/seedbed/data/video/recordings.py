@@ -8,6 +8,7 @@ import numpy as np
 
 from seedbed.data.groups import groups_by_folder, numbered
 from seedbed.data.source import Label
+from seedbed.data.split_names import SHORT_SPELLINGS
 
 _UCF101 = re.compile(r"(v_.+_g[0-9]+)_c[0-9]+")
 _HMDB51 = re.compile(r"(.+)_[a-z]_[a-z]{2}_np[0-9]+_[a-z]{2}_[a-z]{3}_[0-9]+")
@@ -20,7 +21,7 @@ _MAX_CLIP_SECONDS = 3600
 _NUMBERED_PART = re.compile(
     r"(.*[^ ._-])[ ._-]+(?:clip|part|seg|segment|chunk|scene)[ ._-]?[0-9]+", re.IGNORECASE
 )
-_NO_RECORDING = {"video", "vid", "movie", "sample", "train", "val", "test"}
+_NO_RECORDING = {"video", "vid", "movie", "sample", *SHORT_SPELLINGS}
 
 
 def recordings(files: Sequence[str], names: Sequence[str], labels: Sequence[Label]) -> np.ndarray:

@@ -1,19 +1,24 @@
 """Videos in Model Garden's records: a SequenceExample with one encoded image a frame."""
 
 import contextlib
+from typing import ClassVar
 
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.example import parse_sequences
 from seedbed.data.records.files import open_record_files
 from seedbed.data.records.labelled_images import MAX_CLASSES, Keys, LabelledImages, Shards
-from seedbed.data.source import PathOrUrl, Record, Source, SourceConfig
+from seedbed.data.source import Record, Source, SourceConfig
 from seedbed.data.video.frames import Stills
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean
 
 
 class VideoRecords(SourceConfig):
+    data_kind: ClassVar[str] = "videos"
+    default_recipe: ClassVar[str] = "quick_video"
+
     files: tuple[PathOrUrl, ...] = setting("Files or patterns. Plain or gzip.", min_length=1)
     frames_key: str = setting("The list of encoded frames.", default="image/encoded")
     label_key: str = setting(

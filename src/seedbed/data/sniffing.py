@@ -8,65 +8,65 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from seedbed.data import delimited
-from seedbed.data.discovery import LABELLED_IMAGES, Formats, is_archive
+from seedbed.data.formats import Formats
+from seedbed.data.image_discovery import LABELLED_IMAGES
 from seedbed.data.image_list import ImageList
 from seedbed.data.images import is_image, is_image_name, read_image
 from seedbed.data.listing import files_under, visible_entries
-from seedbed.data.objects import discovery as objects
+from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.records.array_record import ArrayRecordFile
 from seedbed.data.records.files import first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
-from seedbed.data.sequences import discovery as sequences
-from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.sequences.discovery import SEQUENCES
+from seedbed.data.split_names import split_named
+from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.schema import Columns, criteo_schema
 from seedbed.data.tables.sheet import Sheet
-from seedbed.data.tables.source import TABLES, open_tables
+from seedbed.data.tables.source import open_tables
 from seedbed.data.video.discovery import VIDEOS
 from seedbed.data.video.frames import is_video_name
 from seedbed.data.video.lists import VideoList
 from seedbed.errors import DataError, InputError, UnreadableRecordError
 from seedbed.seeding import generator
 
-_BOXES = Formats(objects.recognise, objects.LAYOUTS)
-_SEQUENCES = Formats(sequences.recognise, sequences.LAYOUTS)
-
 _TABLE_NAME = r"(?i).*\.(csv|tsv|tab|parquet|pq)(\.gz)?"
-_PAPERS = r"(?i)(readme|licen[cs]e).*|.*\.(md|json)"
-_FILES_TO_SNIFF, _ROWS_TO_SNIFF, _TABLES_TO_SNIFF = 50, 20, 8
+_DOCUMENTATION = r"(?i)(readme|licen[cs]e).*|.*\.(md|json)"
+_FILES_TO_SNIFF = 50
+_ROWS_TO_SNIFF = 20
+_TABLES_TO_SNIFF = 8
 _WIDEST_PLAIN_LIST = 3
 
 
-def _recognise(path: Path) -> dict[str, SourceConfig]:
-    if not (sample := _some_files(path)):
-        return {}
-    if all(is_archive(file, ANY) for file in sample):
-        raise DataError(f"{sample[0]}: is an archive. Unpack it, and give the folder.")
-    if formats := next(filter(None, map(_for_records, sample)), None):
-        return formats.recognise(path)
-    # Annotations are unmistakable, while their images could pass for class folders.
-    if found := _BOXES.recognise(path):
-        return found
-    beside = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
-    lists = [x for x in beside if x.suffix.lower() in delimited.SUFFIXES][:_TABLES_TO_SNIFF]
-    formats = next(filter(None, map(_for_list, lists)), None) or _for_files(path, sample)
-    return formats.recognise(path)
-
-
-ANY = Formats(
-    _recognise,
-    "Expected images or videos in class folders or lists; COCO, VOC or YOLO annotations; TFRecord "
-    "files or a TFDS folder; CSV, TSV or Parquet tables; text; or .npy arrays.",
-    reads_gzip=True,
-)
-
-
-def _some_files(path: Path) -> list[Path]:
-    """At random, since every other file may be a sidecar."""
+def sample_files(path: Path) -> list[Path]:
+    """Returns some of the files at a path, chosen at random since every other may be a sidecar."""
     files = list(files_under(path)) if path.is_dir() else [str(path)]
-    files = [x for x in files if not re.fullmatch(_PAPERS, os.path.basename(x))] or files
+    files = [x for x in files if not re.fullmatch(_DOCUMENTATION, os.path.basename(x))] or files
     drawn = generator(0, "recognition").permutation(len(files))[:_FILES_TO_SNIFF]
     return [Path(files[index]) for index in sorted(drawn)]
+
+
+def formats_of_records(sample: Sequence[Path]) -> Formats | None:
+    """Returns the formats that the keys of the first record file suggest, if there is one."""
+    return next(filter(None, map(_for_records, sample)), None)
+
+
+def formats_of_lists(path: Path) -> Formats | None:
+    """Returns the image or video formats, if a text file at the path lists such files."""
+    entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
+    lists = [x for x in entries if x.suffix.lower() in delimited.SUFFIXES][:_TABLES_TO_SNIFF]
+    return next(filter(None, map(_for_list, lists)), None)
+
+
+def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
+    images = [file for file in sample if is_image(str(file))]
+    videos = [file for file in sample if is_video_name(file.name) and file not in images]
+    tables = [file for file in sample if re.fullmatch(_TABLE_NAME, file.name)]
+    if len(videos) > max(len(images), len(tables) - 1):
+        return VIDEOS
+    if len(images) > len(tables):
+        return _for_images(root, images)
+    return TABLES if tables or any(map(_has_clicks, sample[:_TABLES_TO_SNIFF])) else SEQUENCES
 
 
 def _for_records(file: Path) -> Formats | None:
@@ -75,10 +75,10 @@ def _for_records(file: Path) -> Formats | None:
     if "clip/label/index" in keys:
         return VIDEOS
     if keys.isdisjoint(IMAGE_KEYS):
-        return _SEQUENCES
+        return SEQUENCES
     if not keys.isdisjoint(LABEL_KEYS):  # Before the boxes, which ImageNet's records have too.
         return LABELLED_IMAGES
-    return _BOXES if any("bbox" in key for key in keys) else _SEQUENCES
+    return OBJECTS if any("bbox" in key for key in keys) else SEQUENCES
 
 
 def _keys_in(file: Path) -> set[str]:
@@ -117,17 +117,6 @@ def _named_in(row: Sequence[str], roots: Sequence[str]) -> Iterator[Formats]:
             yield VIDEOS
 
 
-def _for_files(root: Path, sample: Sequence[Path]) -> Formats:
-    images = [file for file in sample if is_image(str(file))]
-    videos = [file for file in sample if is_video_name(file.name) and file not in images]
-    tables = [file for file in sample if re.fullmatch(_TABLE_NAME, file.name)]
-    if len(videos) > max(len(images), len(tables) - 1):
-        return VIDEOS
-    if len(images) > len(tables):
-        return _for_images(root, images)
-    return TABLES if tables or any(map(_has_clicks, sample[:_TABLES_TO_SNIFF])) else _SEQUENCES
-
-
 def _for_images(root: Path, images: Sequence[Path]) -> Formats:
     """Loose images have no labels. Those at CLASS/VIDEO/FRAME may be a video's."""
     folders = [
@@ -135,7 +124,7 @@ def _for_images(root: Path, images: Sequence[Path]) -> Formats:
         for image in images
     ]
     if not any(folders):
-        return _SEQUENCES
+        return SEQUENCES
     is_nested = all(len(names) > 1 for names in folders) and all(
         len({names[level] for names in folders}) > 1 for level in (0, -1)
     )

@@ -1,0 +1,88 @@
+"""Fits a config that is about to be trained to `--data` or `--fake-data`."""
+
+import contextlib
+import copy
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import pydantic
+
+from seedbed.config.overrides import apply_overrides, key_of
+from seedbed.config.yaml_io import Document
+from seedbed.data import SourceConfig
+from seedbed.data.discovery import discover
+from seedbed.data.fake import Fake
+from seedbed.data.formats import Found
+from seedbed.data.splits import DataConfig, settings_for
+from seedbed.errors import DataError
+from seedbed.experiment.config import EvalSet, Experiment
+from seedbed.experiment.given_data import apply_data, with_lone_split_as_train
+from seedbed.resolve.reading import train_size
+from seedbed.task import TaskConfig
+
+logger = logging.getLogger(__name__)
+
+FAKE_EVALUATION_EXAMPLES = 64
+
+
+def replace_sources(document: Document, path: str | Path, overrides: Sequence[str]) -> None:
+    """Changes the document in place, so that it reads the data at `path`."""
+    task = _task_type(document, overrides)
+    sources = with_lone_split_as_train(discover(path, task.formats))
+    if "train" not in sources:
+        raise DataError(f"{path}: has {' and '.join(sources)}, but no train split. Add one.")
+    # A tree of any other shape is a mistake that validation reports.
+    if isinstance(document.tree, dict) and isinstance(document.tree.setdefault("data", {}), dict):
+        sources |= _extra_splits_in(sources["train"], document.tree["data"])
+        apply_data(document.tree, sources, task)
+
+
+def sets_for_new_data(
+    stated: dict[str, EvalSet] | None, splits: list[str]
+) -> dict[str, EvalSet] | None:
+    if not stated:
+        return stated
+    sets = {}
+    for name, each in stated.items():
+        split = each.split or name
+        if split in splits:
+            sets[name] = each
+        elif split == "validation" and "test" in splits:
+            sets.setdefault("test", each.replace(split="test"))
+        else:
+            logger.warning("eval.sets.%s is dropped: the data has no split %s.", name, split)
+    return sets or None
+
+
+def with_fake_data(experiment: Experiment, overrides: Sequence[str]) -> Experiment:
+    """The training split keeps its size, and so the schedule its steps. Evaluation is short."""
+    size = train_size(experiment) or 100 * experiment.train.batch_size
+    evaluated = [each.split for each in experiment.eval_sets().values()] or ["validation"]
+    is_stated = any(key_of(override) == ("eval", "max_examples") for override in overrides)
+    limit = experiment.eval.max_examples if is_stated else FAKE_EVALUATION_EXAMPLES
+    sources = dict.fromkeys(evaluated, Fake(examples=limit or size)) | {
+        "train": Fake(examples=size)
+    }
+    data = experiment.data.replace(**settings_for(sources))
+    return experiment.replace(data=data, eval=experiment.eval.replace(max_examples=limit))
+
+
+def _task_type(document: Document, overrides: Sequence[str]) -> type[TaskConfig]:
+    """The config cannot be validated until its sources are replaced."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        task = Document({"task": copy.deepcopy(document.tree.get("task"))}, {(): ""})
+        apply_overrides(task, Experiment, [x for x in overrides if key_of(x)[0] == "task"])
+        stated = task.tree["task"]
+        return TaskConfig.select(stated if isinstance(stated, str) else stated["type"])
+    return TaskConfig
+
+
+def _extra_splits_in(train: SourceConfig, old_data: object) -> Found:
+    """Moves the extra splits that were slices of the old training data over to the new data."""
+    moved = {}
+    with contextlib.suppress(pydantic.ValidationError):
+        old = DataConfig.model_validate(old_data)
+        if old.train:
+            moved = {name: x.following(old.train, train) for name, x in old.extra.items()}
+    return {name: source for name, source in moved.items() if source}

@@ -1,0 +1,90 @@
+"""Reads CONFIG, which is a recipe, a file, a function or another framework's config."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pydantic
+
+from seedbed.config.imports import import_object, is_reference
+from seedbed.config.yaml_io import Document, dotted, is_run_config, read_yaml
+from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
+from seedbed.experiment.config import Experiment
+from seedbed.importers.translate import Imported, ImportOptions, translate
+from seedbed.recipes import RECIPES
+from seedbed.resolve.pretrained_defaults import validate_with_weights
+
+logger = logging.getLogger(__name__)
+
+
+def read_config(config: str | Path | Experiment, function: str | None = None) -> Document:
+    if isinstance(config, Experiment):
+        return Document(config.to_tree(), {(): "config"})
+    name, path = str(config), Path(os.path.expanduser(config))
+    if isinstance(config, str) and name in RECIPES:
+        return Document(_call(function or RECIPES[name].function).to_tree(), {(): name})
+    if os.path.isdir(path):
+        raise ConfigError(f"{name}: is a folder. For a run's config, give {path / 'config.yaml'}.")
+    if os.path.exists(path):
+        return read_yaml(path)
+    if is_reference(name):
+        return Document(_call(name).to_tree(), {(): name})
+    raise ConfigError(f"{name}: is neither a file nor a recipe. {did_you_mean(name, RECIPES)}")
+
+
+def _call(reference: str) -> Experiment:
+    try:
+        function = import_object(reference)
+        experiment = function() if callable(function) else None
+    except pydantic.ValidationError as error:
+        mistakes = [f"{dotted((error.title, *e['loc']))}: {e['msg']}" for e in error.errors()]
+        raise ConfigError("\n".join(f"{reference}: {each}" for each in mistakes)) from error
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{reference}: {error}") from error
+    if not isinstance(experiment, Experiment):
+        raise ConfigError(f"{reference}: must be a function that returns a seedbed.Experiment.")
+    return experiment
+
+
+def in_our_terms(
+    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+) -> tuple[str | Path | Experiment, Sequence[str]]:
+    """Imports a foreign config, with the overrides in its spelling. Others pass through."""
+    if not (imported := foreign_file(config, overrides, options)):
+        if options.base or options.allow or options.as_upstream:
+            raise InputError(
+                "--base, --allow and --as-upstream are for another framework's config."
+            )
+        return config, overrides
+    report, experiment = imported.report, imported.report.experiment
+    logger.info("Imported from %s. `seedbed import` lists every key.", report.summary())
+    for finding in report.findings:
+        if finding.status == "changed":
+            logger.warning("%s: %s: %s", finding.place, finding.key, finding.note)
+    return experiment, imported.overrides
+
+
+def foreign_file(
+    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+) -> Imported | None:
+    if isinstance(config, Experiment) or (isinstance(config, str) and config in RECIPES):
+        return None
+    path = Path(os.path.expanduser(config))
+    if is_run_config(path):  # It is Seedbed's own, and may be over the limit for a typed file.
+        return None
+    # Not a pipe, which can be read only once.
+    return translate(path, overrides, options, RECIPES) if os.path.isfile(path) else None
+
+
+def train_size(experiment: Experiment) -> int | None:
+    with contextlib.suppress(DataError):
+        return experiment.data.train_examples or len(experiment.splits()["train"])
+    return None
+
+
+def as_written(config: str | Path | Experiment) -> Experiment:
+    """Returns the config without overrides, with its training split's size if that can be found."""
+    experiment = validate_with_weights(read_config(config), ())
+    return experiment.replace(data=experiment.data.replace(train_examples=train_size(experiment)))

@@ -1,0 +1,63 @@
+"""Decides whether to hold out a validation split, and whether a best checkpoint can be kept."""
+
+import logging
+
+from seedbed.data.holdout import NothingToHoldOutError
+from seedbed.data.splits import Splits
+from seedbed.errors import ConfigError
+from seedbed.experiment.best import Best
+from seedbed.experiment.config import Experiment
+from seedbed.resolve.continuation import Continued
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_HOLDOUT = 0.1
+
+
+def needs_holdout(experiment: Experiment, continued: Continued | None) -> bool:
+    """A run goes on as it began. A new one needs something to be scored and to be selected by."""
+    names = experiment.data.split_names
+    if "validation" in names:
+        return False
+    if continued and not (before := continued.config.data).validation:
+        is_same_data = not continued.is_branch or before.train == experiment.data.train
+        if before.holdout or is_same_data:
+            return bool(before.holdout)
+    return names == ["train"] or bool(experiment.checkpoint.best and not experiment.data.extra)
+
+
+def with_default_holdout(splits: Splits) -> Splits:
+    parted = splits.holding_out(DEFAULT_HOLDOUT)
+    try:
+        held = parted["validation"]
+    except NothingToHoldOutError as error:
+        logger.warning("%s", error)
+        return splits
+    logger.info(
+        "The data has no validation split, so about %s of %s is held out: %s examples.",
+        f"{DEFAULT_HOLDOUT:.0%}",
+        "it" if held.labels is None else "each class",
+        f"{len(held):,}",
+    )
+    return parted
+
+
+def check_best_checkpoint(
+    experiment: Experiment, continued: Continued | None, is_asked_for: bool
+) -> Experiment:
+    """A test split never chooses a checkpoint. A recipe without validation keeps no best."""
+    splits = {each.split for each in experiment.eval_sets().values()}
+    if not is_asked_for and splits <= {"train", "test"}:
+        return experiment.replace(checkpoint=experiment.checkpoint.replace(best=None))
+    if not Best(experiment).is_on_test:
+        return experiment
+    before = continued.config if continued and not continued.is_branch else None
+    if before and before.checkpoint.best and Best(before).is_on_test:
+        logger.warning(
+            "checkpoint.best selects nothing more in this run, which has only a test set."
+        )
+        return experiment
+    raise ConfigError(
+        "checkpoint.best: the test split would choose the checkpoint, and its score would then "
+        "flatter it. Select by a validation split, which data.holdout=0.1 makes."
+    )

@@ -22,7 +22,6 @@ from seedbed.data.sequences.discovery import SEQUENCES
 from seedbed.data.split_names import split_named
 from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.schema import Columns, criteo_schema
-from seedbed.data.tables.sheet import Sheet
 from seedbed.data.tables.source import open_tables
 from seedbed.data.video.discovery import VIDEOS
 from seedbed.data.video.frames import is_video_name
@@ -93,7 +92,7 @@ def _keys_in(file: Path) -> set[str]:
 def _for_list(file: Path) -> Formats | None:
     """By what most of its first rows name."""
     try:
-        rows = Sheet(file).sample[:_ROWS_TO_SNIFF]
+        rows = delimited.DelimitedFile(file).sample[:_ROWS_TO_SNIFF]
     except InputError:
         return None
     roots = [root for kind in (ImageList, VideoList) for root in kind(path=str(file)).roots()]

@@ -130,10 +130,13 @@ def test_discovers_split_folders_in_any_spelling(tmp_path):
 def test_what_discovery_passes_over_is_named(tmp_path, caplog):
     write_class_folders(tmp_path / "train", 2)
     write_class_folders(tmp_path / "dev", 1)
-    assert sizes(tmp_path) == {"train": 6}
+    with pytest.raises(DataError, match="train/ could be a split, or a class beside dev/"):
+        discover(tmp_path)
+    write_class_folders(tmp_path / "test", 1)
+    assert sizes(tmp_path) == {"train": 6, "test": 3}
     assert "no split has such a name: dev/" in caplog.text
     (tmp_path / "train.txt").write_text("red/0.png\n")
-    assert sizes(tmp_path) == {"train": 6}
+    assert sizes(tmp_path) == {"train": 6, "test": 3}
     assert "So the folder train is used" in caplog.text
 
 

@@ -5,10 +5,8 @@ import functools
 import gzip
 import hashlib
 import mmap
-import os
 import re
 import struct
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +19,7 @@ from seedbed.data.digests import file_digests
 from seedbed.data.records.cached import Columns, cached
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.protos import checksum
+from seedbed.storage.durable import creating
 
 MAX_RECORD_BYTES = 2**30
 
@@ -142,19 +141,17 @@ def _copy_path(digest: int) -> Path:
 
 
 def _unpack(path: Path) -> Columns:
-    descriptor, partial = tempfile.mkstemp(dir=cache_folder("records"), suffix=".partial")
-    try:
-        hasher = hashlib.sha256()
-        with os.fdopen(descriptor, "wb") as target:
-            for chunk in _decompressed(path):
-                hasher.update(chunk)
-                target.write(chunk)
-        digest = int.from_bytes(hasher.digest()[:8], "little")  # As `file_digests` gives it.
-        os.replace(partial, _copy_path(digest))
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    hasher = hashlib.sha256()
+
+    def digest() -> int:
+        return int.from_bytes(hasher.digest()[:8], "little")  # As `file_digests` gives it.
+
+    with creating(cache_folder("records") / "unpacked", lambda: _copy_path(digest())) as target:
+        for chunk in _decompressed(path):
+            hasher.update(chunk)
+            target.write(chunk)
     prune()
-    return {"digest": np.array(digest, np.uint64)}
+    return {"digest": np.array(digest(), np.uint64)}
 
 
 def _decompressed(path: Path) -> Iterator[bytes]:

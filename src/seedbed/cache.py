@@ -1,4 +1,4 @@
-"""Where Seedbed keeps what it can always make again, and how that is kept within a size."""
+"""Manages the cache folder, which holds what can always be recomputed, and limits its size."""
 
 import atexit
 import contextlib
@@ -145,7 +145,7 @@ def _end_leases() -> None:
 
 
 def _mark_used(entry: Path) -> None:
-    """Many file systems do not record reads, so the time of access is set by hand."""
+    """Sets the access time explicitly, since many file systems do not record reads."""
     with contextlib.suppress(OSError):
         os.utime(entry, ns=(time.time_ns(), entry.stat().st_mtime_ns))
 
@@ -194,7 +194,7 @@ def _entries(folders: Iterable[Path]) -> Iterator[_Entry]:
 
 
 def _used_by_other_processes(root: Path) -> set[Path]:
-    """Also removes the leases of processes that were killed."""
+    """Returns the entries that other processes lease, and removes the leases of killed ones."""
     used: set[Path] = set()
     for file in (root / _LEASES).glob("*"):
         if file.suffix or (root in _leases and file == _leases[root].file):

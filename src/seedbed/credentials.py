@@ -28,7 +28,7 @@ class Secret(str):
 
 
 def redact(text: str) -> str:
-    """The text, with the credentials in its URLs masked."""
+    """Returns the text with the credentials in its URLs masked."""
     if "://" not in text:
         return text
     for pattern in (_USER_AND_PASSWORD, _LONE_TOKEN):
@@ -37,7 +37,7 @@ def redact(text: str) -> str:
 
 
 def redact_override(override: str) -> str:
-    """A `key=value` argument for a message, cut off where the value of a secret setting starts."""
+    """Returns a `key=value` argument for a message, masked from where a secret value starts."""
     for match in re.finditer(r"(?<![\w-])([\w-]+)[\"']?(=|: ?)", override):
         if _is_secret_name(match[1], in_task=override.startswith("task")):
             return f"{redact(override[: match.end()])}{MASK}"
@@ -45,7 +45,7 @@ def redact_override(override: str) -> str:
 
 
 def redact_tree(tree: Any, key: str = "", in_task: bool = False, in_user_type: bool = False) -> Any:
-    """A copy of a config's tree, with its credentials masked.
+    """Returns a copy of a config's tree with its credentials masked.
 
     Besides URLs, this masks the settings of the user's own types that have names such as `api_key`.
     """
@@ -70,7 +70,7 @@ def redact_tree(tree: Any, key: str = "", in_task: bool = False, in_user_type: b
 
 
 def masked_settings(tree: Any, prefix: str = "") -> Iterator[str]:
-    """The keys whose credential was masked when the config was stored, and so is missing."""
+    """Yields the keys whose credential was masked when the config was stored, and so is missing."""
     for path, value in _texts(tree, prefix):
         is_in_url = "://" in value and (f"://{MASK}@" in value or f"={MASK}" in value)
         if is_in_url or (value == MASK and not path.startswith("task.")):
@@ -80,7 +80,7 @@ def masked_settings(tree: Any, prefix: str = "") -> Iterator[str]:
 def _is_secret_name(key: str, in_task: bool) -> bool:
     if _SECRET_SETTING.fullmatch(key):
         return True
-    # A model's `class_token` and a corpus's `pad_token` are no secrets.
+    # A model's `class_token` and a corpus's `pad_token` are not secrets.
     symbols = ("bos", "eos", "pad", "unk", "sep", "cls", "mask", "start", "end", "stop")
     words = key.lower().split("_")
     return words[-1] == "token" and words[0] not in symbols and not in_task
@@ -90,5 +90,6 @@ def _texts(tree: Any, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(tree, str):
         yield path, tree
     elif isinstance(tree, dict | list):
-        for name, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        children = tree.items() if isinstance(tree, dict) else enumerate(tree)
+        for name, value in children:
             yield from _texts(value, f"{path}.{name}".lstrip("."))

@@ -16,16 +16,16 @@ Tree = dict[str, Any]
 """A config as plain dicts, lists and scalars."""
 
 Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
-"""A rate or a probability that stops short of 1."""
+"""A rate or a probability that is at least 0 and less than 1."""
 
 
 def setting(description: str, *, default: Any = PydanticUndefined, **limits: Any) -> Any:
-    """A config field. `limits` are pydantic's: `ge`, `gt`, `le`, `min_length` and so on."""
+    """Declares a config field. `limits` are pydantic's: `ge`, `gt`, `min_length` and so on."""
     return pydantic.Field(default, description=description, **limits)
 
 
 class Config(pydantic.BaseModel):
-    """Frozen settings that refuse unknown keys."""
+    """The base class of frozen, validated settings. Unknown keys are an error."""
 
     model_config = pydantic.ConfigDict(
         frozen=True,
@@ -39,13 +39,13 @@ class Config(pydantic.BaseModel):
     """Fields of which exactly one is set. An override of one clears the others."""
 
     def replace(self, **changes: Any) -> Self:
-        """A validated copy with some fields changed."""
+        """Returns a validated copy with some fields changed."""
         if any(changes.get(name) is not None for name in self.alternatives):
             changes = dict.fromkeys(self.alternatives) | changes
         return type(self)(**(dict(self) | changes))
 
     def to_tree(self) -> Tree:
-        """Every field as plain data, from which `model_validate` rebuilds an equal config."""
+        """Returns every field as plain data, from which `model_validate` rebuilds the config."""
         return {name: plain(value) for name, value in self}
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
@@ -55,7 +55,10 @@ class Config(pydantic.BaseModel):
             yield name, redact_tree(value) if is_builtin else shown.get(name, value)
 
     def inert_settings(self) -> dict[str, str]:
-        """Fields that the others leave without effect, with the reason. Defaults are not shown."""
+        """Returns the fields that other settings leave without effect, each with the reason.
+
+        The user is warned only about those that differ from their defaults.
+        """
         return {}
 
     @pydantic.field_validator("*", mode="before")
@@ -69,7 +72,7 @@ class Config(pydantic.BaseModel):
         return value
 
     @pydantic.model_validator(mode="after")
-    def _one_alternative(self) -> Self:
+    def _require_one_alternative(self) -> Self:
         chosen = [name for name in self.alternatives if getattr(self, name) is not None]
         if self.alternatives and len(chosen) != 1:
             raise ValueError(f"set exactly one of {' and '.join(self.alternatives)}.")
@@ -86,7 +89,7 @@ class Choice(Config):
 
     @classmethod
     def select(cls, name: object) -> type[Self]:
-        """The member of this family that `name` selects. Raises ValueError when there is none."""
+        """Returns the member of this family that `name` selects, or raises ValueError."""
         if name is None:
             raise ValueError(f"is missing. Choose from: {', '.join(cls.types)}, or module:Class.")
         reference = cls.types.get(str(name), str(name))
@@ -103,11 +106,13 @@ class Choice(Config):
 
     @classmethod
     def type_name(cls) -> str:
+        """Returns the value of `type:` that selects this class: a short name or `module:Class`."""
         reference = f"{cls.__module__}:{cls.__qualname__}"
         return next((name for name, known in cls.types.items() if known == reference), reference)
 
     @classmethod
     def is_family(cls) -> bool:
+        """Returns whether this is the base class of a family, which defines `types`."""
         return "types" in vars(cls)
 
     def to_tree(self) -> Tree:
@@ -115,7 +120,7 @@ class Choice(Config):
 
     @pydantic.model_validator(mode="wrap")
     @classmethod
-    def _become_the_selected_type(cls, value: Any, validate: Any) -> Any:
+    def _validate_as_selected_type(cls, value: Any, validate: Any) -> Any:
         if isinstance(value, Placeholder) and isinstance(value, cls):
             return value
         if isinstance(value, str):
@@ -142,6 +147,7 @@ class Choice(Config):
 
 
 def plain(value: Any) -> Any:
+    """Converts a config, or any value in one, to plain dicts, lists and scalars."""
     if isinstance(value, Config):
         return value.to_tree()
     if isinstance(value, Mapping):

@@ -15,8 +15,10 @@ _WITH_UNIT = re.compile(r"(\d{1,12}(?:\.\d{0,20})?|\.\d{1,20}) ?(step|epoch|%)s?
 
 
 def _normalise(value: object) -> int | str:
+    """Returns a number of steps, or a string in the form `5 epochs` or `10%`."""
     if isinstance(value, float) and 0 < value < 1:
-        return f"{f'{value * 100:.12f}'.rstrip('0').rstrip('.')}%"
+        percent = f"{value * 100:.12f}".rstrip("0").rstrip(".")
+        return f"{percent}%"
     if isinstance(value, float) and value == 1:
         raise ValueError("1.0 is ambiguous. Write 1 for one step, or 100% for the whole run.")
     if isinstance(value, float) and value.is_integer():
@@ -28,7 +30,9 @@ def _normalise(value: object) -> int | str:
     amount, unit = match.groups()
     if unit == "step":
         return int(Fraction(amount))
-    return f"{amount}%" if unit == "%" else f"{amount} epoch{'' if amount == '1' else 's'}"
+    if unit == "%":
+        return f"{amount}%"
+    return "1 epoch" if amount == "1" else f"{amount} epochs"
 
 
 def _amount(duration: int | str) -> Fraction:
@@ -49,15 +53,17 @@ Interval = Annotated[Duration, pydantic.AfterValidator(_refuse_zero)]
 
 
 def holds_durations(field: FieldInfo) -> bool:
+    """Returns whether a field's type is a `Duration`, or contains one."""
+
     def mentions(annotation: Any) -> bool:
-        is_mark = getattr(annotation, "func", None) is _normalise
-        return is_mark or any(map(mentions, get_args(annotation)))
+        is_validator = getattr(annotation, "func", None) is _normalise
+        return is_validator or any(map(mentions, get_args(annotation)))
 
     return any(map(mentions, (field.annotation, *field.metadata)))
 
 
 def scaled(duration: int | str, old: "Clock", new: "Clock") -> int | str:
-    """The same share of the run, in the same unit."""
+    """Rescales a duration so that it covers the same fraction of a run of another length."""
     if isinstance(duration, int):
         return max(round(duration * new.total_steps / old.total_steps), min(duration, 1))
     if duration.endswith("%"):
@@ -75,10 +81,13 @@ class Clock:
 
     total_steps: int
     steps_per_epoch: int | None = None
-    """None when the size of the training split is not known."""
+    """It is None when the size of the training split is not known."""
 
     def steps(self, duration: int | str) -> int:
-        """Rounds to the nearest step, but never rounds a positive duration down to 0."""
+        """Converts a duration to the nearest number of steps.
+
+        A positive duration never becomes 0.
+        """
         if isinstance(duration, int):
             return duration
         if duration.endswith("%"):
@@ -93,4 +102,5 @@ class Clock:
         return max(round(exact), 1 if exact else 0)
 
     def is_due(self, interval: int | str | None, step: int) -> bool:
+        """Returns whether something that happens every `interval` happens at this step."""
         return interval is not None and step % self.steps(interval) == 0

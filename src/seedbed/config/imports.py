@@ -12,7 +12,7 @@ from seedbed.config.modules import is_seedbed
 _REFERENCE = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 
 fallback_folders: list[str] = []
-"""Searched after `sys.path` for the user's modules. The CLI puts the working directory here.
+"""These are searched for the user's modules after `sys.path`. The CLI adds the working directory.
 
 They join `sys.path` only when such a module is imported. Libraries probe for optional packages,
 and would otherwise run a `tensorflow.py` that came with a received run.
@@ -20,17 +20,20 @@ and would otherwise run a `tensorflow.py` that came with a received run.
 
 
 def is_reference(text: str) -> bool:
-    """Whether the text has the form `module:name`."""
+    """Returns whether the text has the form `module:name`."""
     return _REFERENCE.fullmatch(text) is not None
 
 
 def search_working_directory() -> None:
-    """Lets the user's modules come from the working directory, where they shadow nothing."""
+    """Allows the user's modules to be imported from the working directory, as a last resort."""
     fallback_folders[:] = [os.getcwd()]
 
 
 def import_object(reference: str, use_fallback: bool = True) -> object:
-    """Imports the module, which runs its code. Raises ValueError with the cause and the fix."""
+    """Returns the object that `module:name` names. Importing the module runs its code.
+
+    Raises ValueError with the cause and the fix.
+    """
     module_name, _, name = reference.partition(":")
     if use_fallback and not is_seedbed(module_name):
         sys.path.extend(folder for folder in fallback_folders if folder not in sys.path)
@@ -51,7 +54,7 @@ def import_object(reference: str, use_fallback: bool = True) -> object:
 
 
 def imported_object(reference: str) -> object:
-    """The object, from a module that is already imported. Raises ValueError if there is none.
+    """Returns an object from a module that is already imported, or raises ValueError.
 
     This runs no code, not even the `__getattr__` with which a package imports its parts lazily.
     """

@@ -1,4 +1,4 @@
-"""Questions about configs that are already valid."""
+"""Compares valid configs, and finds their settings that have no effect."""
 
 import json
 from collections.abc import Iterator
@@ -9,24 +9,27 @@ from seedbed.credentials import redact_tree
 
 
 class Difference(NamedTuple):
+    """A setting that differs between two configs, under its dotted key."""
+
     key: str
     old: Any
     new: Any
 
     def __str__(self) -> str:
-        return f"{self.key}: {_brief(self.old)} -> {_brief(self.new)}"
+        return f"{self.key}: {_abbreviated(self.old)} -> {_abbreviated(self.new)}"
 
     def is_under(self, *keys: str) -> bool:
+        """Returns whether the setting is one of `keys`, or is nested inside one."""
         return any(f"{self.key}.".startswith(f"{key}.") for key in keys)
 
 
 def differences(old: Config, new: Config) -> list[Difference]:
-    """The settings that differ. Credentials are neither compared nor shown."""
+    """Returns the settings that differ. Credentials are neither compared nor shown."""
     return list(_differences(redact_tree(old.to_tree()), redact_tree(new.to_tree()), ""))
 
 
 def inert_settings(config: Any, prefix: str = "") -> Iterator[str]:
-    """A sentence for each setting that was changed from its default, yet has no effect."""
+    """Yields a warning for each setting that differs from its default but has no effect."""
     if isinstance(config, Config):
         for name, reason in config.inert_settings().items():
             if getattr(config, name) != type(config).model_fields[name].default:
@@ -34,8 +37,9 @@ def inert_settings(config: Any, prefix: str = "") -> Iterator[str]:
         config = dict(config)
     if isinstance(config, list | tuple):
         config = dict(enumerate(config))
-    for name, child in config.items() if isinstance(config, dict) else ():
-        yield from inert_settings(child, f"{prefix}{name}.")
+    if isinstance(config, dict):
+        for name, child in config.items():
+            yield from inert_settings(child, f"{prefix}{name}.")
 
 
 def _differences(old: Any, new: Any, key: str) -> Iterator[Difference]:
@@ -48,6 +52,6 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[Difference]:
         yield Difference(key, old, new)
 
 
-def _brief(value: Any) -> str:
+def _abbreviated(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 200 else f"{text[:200]}..."

@@ -25,21 +25,28 @@ class ModuleSource(NamedTuple):
     @property
     def root(self) -> Path:
         """The folder in which Python finds the module's top-level package."""
-        return self.file.parents[self.name.count(".") + self.is_package]
+        depth = self.name.count(".")
+        return self.file.parents[depth + 1 if self.is_package else depth]
 
     def imported_from(self, statement: ast.ImportFrom) -> str:
-        """The absolute name of the module in a `from ... import` statement of this one."""
+        """Returns the absolute name of the module that a `from ... import` statement names."""
+        if not statement.level:
+            return statement.module or ""
         parts = self.name.split(".")
-        kept = len(parts) + self.is_package - statement.level if statement.level else 0
-        return ".".join([*parts[: max(kept, 0)], *filter(None, [statement.module])])
+        levels_up = statement.level - 1 if self.is_package else statement.level
+        parts = parts[: max(len(parts) - levels_up, 0)]
+        if statement.module:
+            parts.append(statement.module)
+        return ".".join(parts)
 
     def imports(self) -> Iterator[str]:
-        """Every name that the module imports and that may itself be a module."""
+        """Yields every name that the module imports and that may itself be a module."""
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield (parent := self.imported_from(node))
+                parent = self.imported_from(node)
+                yield parent
                 yield from (f"{parent}.{alias.name}" for alias in node.names)
 
 
@@ -58,7 +65,7 @@ def find_module(name: str, fallback: Sequence[str] = ()) -> ModuleSpec | None:
     package = find_module(parent, fallback)
     if package is None or package.submodule_search_locations is None:
         return None
-    # By its last part alone, since a nested namespace package would look for its imported parent.
+    # Search by the last part alone: a nested namespace package would look for an imported parent.
     folders = list(package.submodule_search_locations)
     spec = PathFinder.find_spec(last, folders)
     if spec and spec.origin is None:
@@ -77,5 +84,5 @@ def read_module(name: str, file: str | None) -> ModuleSource | None:
 
 
 def is_seedbed(name: str) -> bool:
-    """Whether a module, or a `module:name` reference, is part of Seedbed."""
+    """Returns whether a module, or a `module:name` reference, is part of Seedbed."""
     return name.partition(":")[0].partition(".")[0] == "seedbed"

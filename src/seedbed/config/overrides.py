@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def apply_overrides(document: Document, root: type[Config], overrides: Sequence[str]) -> None:
-    """Changes the document, and adds the overrides that cannot be applied to its mistakes."""
+    """Applies the overrides in place. Those that fail are added to the document's `mistakes`."""
     keys = {override: key_of(override) for override in overrides}
     # Outer keys and types go first, so that neither undoes a setting given before it.
     for override in sorted(overrides, key=lambda o: (len(keys[o]), keys[o][-1] != "type")):
@@ -26,19 +26,21 @@ def apply_overrides(document: Document, root: type[Config], overrides: Sequence[
 
 
 def key_of(override: str) -> tuple[str, ...]:
-    """The parts of the key in `a.b=1`, `a.0.b=1` or `a[0].b=1`."""
+    """Returns the parts of the key in `a.b=1`, `a.0.b=1` or `a[0].b=1`."""
     key = override.partition("=")[0].strip()
     return tuple(re.sub(r"\[(-?\d+)\]", r".\1", key).split("."))
 
 
 def _apply(document: Document, root: type[Config], override: str) -> None:
     place = f"override {redact_override(override)}"
-    parts, text = key_of(override), override.partition("=")[2].strip()
+    parts = key_of(override)
+    text = override.partition("=")[2].strip()
     if not text or not all(parts) or len(parts) > MAX_DEPTH:
         raise ConfigError(f"{place}: write key=value, such as train.steps=100. Unset with null.")
 
     path: KeyPath = ()
-    node, annotation = document.tree, root
+    node = document.tree
+    annotation = root
     for part in parts[:-1]:
         key = _key_in(node, part, path, place)
         if isinstance(node, dict) and key not in node:
@@ -50,7 +52,8 @@ def _apply(document: Document, root: type[Config], override: str) -> None:
             document.places[(*path, key)] = place
         elif isinstance(node[key], str) and config_class(annotation, node[key]):
             node[key] = {"type": node[key]}
-        node, path = node[key], (*path, key)
+        node = node[key]
+        path = (*path, key)
 
     key = _key_in(node, parts[-1], path, place)
     value = _parse(text, child_annotation(annotation, node, key), place)
@@ -59,13 +62,16 @@ def _apply(document: Document, root: type[Config], override: str) -> None:
         node.update(dict.fromkeys(owner.alternatives))
     node[key] = value
     if key == "type" and owner and (new_owner := config_class(annotation, node)):
-        _drop_foreign_settings(node, owner, new_owner, path)
+        _drop_settings_of_old_type(node, owner, new_owner, path)
     here = (*path, key)
-    document.places = {p: at for p, at in document.places.items() if p[: len(here)] != here}
+    document.places = {
+        other: at for other, at in document.places.items() if other[: len(here)] != here
+    }
     document.places[here] = place
 
 
 def _key_in(node: Any, part: str, path: KeyPath, place: str) -> str | int:
+    """Returns the dict key or list index that one part of an override's key selects in `node`."""
     if isinstance(node, dict):
         return part
     if not isinstance(node, list):
@@ -95,11 +101,14 @@ def _parse(text: str, annotation: Any, place: str) -> Any:
     return document.tree
 
 
-def _drop_foreign_settings(
+def _drop_settings_of_old_type(
     node: dict[str, Any], old: type[Config], new: type[Config], path: KeyPath
 ) -> None:
-    """A new type keeps the settings that it shares with the old one, such as the learning rate."""
+    """Drops the old type's settings, except those that the new type shares with it."""
     for name, field in old.model_fields.items():
         shared = name in new.model_fields and new.model_fields[name].annotation == field.annotation
-        if name in node and not shared and node.pop(name) != _default(old, name):
+        if shared or name not in node:
+            continue
+        dropped = node.pop(name)
+        if dropped != _default(old, name):
             logger.info("%s is dropped: the type is now %s.", dotted((*path, name)), node["type"])

@@ -1,4 +1,4 @@
-"""Rules that pick parameters by their path."""
+"""Rules that select parameters by their path."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ import pydantic
 from seedbed.config.base import Config, setting
 
 
-def _compiles(pattern: str) -> str:
+def _validate_regex(pattern: str) -> str:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
@@ -17,19 +17,24 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Pattern = Annotated[str, pydantic.AfterValidator(_compiles)]
+Pattern = Annotated[str, pydantic.AfterValidator(_validate_regex)]
 
 
 class PathRule(Config):
+    """A rule that applies to the parameters whose whole path matches a pattern."""
+
     pattern: Pattern = setting("A regular expression that must match a parameter's whole path.")
 
     def matches(self, path: str) -> bool:
+        """Returns whether the rule applies to the parameter at this path."""
         return re.fullmatch(self.pattern, path) is not None
 
 
 class PartRule(PathRule):
+    """A rule that applies to matching parameters, and to all those inside a matching module."""
+
     pattern: Pattern = setting(
-        "A regular expression for a parameter's path, or for a part such as backbone/stage0."
+        "A regular expression for a parameter's path, or for a module such as backbone/stage0."
     )
 
     def matches(self, path: str) -> bool:
@@ -42,10 +47,11 @@ Rule = TypeVar("Rule", bound=PathRule)
 
 
 def first_match(rules: Sequence[Rule], path: str) -> Rule | None:
+    """Returns the first rule that applies to the path, or None."""
     return next((rule for rule in rules if rule.matches(path)), None)
 
 
 def idle_rules(rules: Sequence[PathRule], paths: Iterable[str]) -> list[int]:
-    """The places of the rules that decide nothing."""
-    deciding = {id(first_match(rules, path)) for path in paths}
-    return [index for index, rule in enumerate(rules) if id(rule) not in deciding]
+    """Returns the indices of the rules that are not the first match for any path."""
+    used = {id(first_match(rules, path)) for path in paths}
+    return [index for index, rule in enumerate(rules) if id(rule) not in used]

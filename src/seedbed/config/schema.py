@@ -8,7 +8,7 @@ from seedbed.config.base import Choice, Config
 
 
 def options(annotation: Any) -> Iterator[Any]:
-    """The members of a union, without their constraints."""
+    """Yields the members of a union, without their constraints."""
     origin = get_origin(annotation)
     if origin is Annotated:
         yield from options(get_args(annotation)[0])
@@ -20,7 +20,7 @@ def options(annotation: Any) -> Iterator[Any]:
 
 
 def config_class(annotation: Any, node: Any) -> type[Config] | None:
-    """The class that `node` would become, if it is a config and its `type` is sound."""
+    """Returns the config class of `node`, or None if it is not one or its `type` is invalid."""
     for option in options(annotation):
         if get_origin(option) or not (isinstance(option, type) and issubclass(option, Config)):
             continue
@@ -34,7 +34,7 @@ def config_class(annotation: Any, node: Any) -> type[Config] | None:
 
 
 def child_annotation(annotation: Any, node: Any, key: str | int) -> Any:
-    """The annotation of `node[key]`; None where the schema has no such place."""
+    """Returns the annotation of `node[key]`, or None if the schema has no such key."""
     if owner := config_class(annotation, node):
         field = owner.model_fields.get(str(key))
         return field.annotation if field else None

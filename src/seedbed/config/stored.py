@@ -16,8 +16,7 @@ from seedbed.config.trust import has_consent, import_stored
 from seedbed.errors import InputError
 
 Need = Literal["required", "optional", "unused"]
-"""A required type must be imported. An optional one is imported if it can be; an unused one, never.
-"""
+"""A required type must be imported, an optional one is if possible, and an unused one is not."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class StoredName(str):
         return str(self), self.policy
 
     def load(self, family: type[pydantic.BaseModel]) -> object:
-        """The class that it names, or a placeholder for one that is not required."""
+        """Returns the named class, or a placeholder if it is neither available nor required."""
         policy = self.policy
         if policy.need == "required":
             return import_stored(str(self), policy.run, policy.trusted)
@@ -62,31 +61,32 @@ class StoredName(str):
         return self.placeholder(family, reason)
 
     def placeholder(self, family: type[pydantic.BaseModel], reason: str) -> type["Placeholder"]:
-        """A member of the family whose abstract methods raise an error with this reason."""
+        """Returns a member of the family whose abstract methods raise an error with `reason`."""
 
         def refuse(*_: Any, **__: Any) -> NoReturn:
             raise InputError(f"The type {self} cannot be used: {reason}")
 
         members = dict.fromkeys(family.__abstractmethods__, refuse) | {"__module__": __name__}
         placeholder: Any = type("NotImported", (Placeholder, family), members)
-        placeholder.stored_name, placeholder.family = self, family
+        placeholder.stored_name = self
+        placeholder.family = family
         return placeholder
 
 
 class Placeholder:
-    """Stands for a config whose class was not imported. It keeps the settings as stored."""
+    """Stands in for a config whose class was not imported. It keeps the settings as stored."""
 
     stored_name: ClassVar[StoredName]
     family: ClassVar[type[pydantic.BaseModel]]
 
     @classmethod
     def type_name(cls) -> str:
-        """The name that the stored config gives."""
+        """Returns the name that the stored config gives."""
         return cls.stored_name
 
     @classmethod
     def holding(cls, settings: dict[str, Any]) -> Self:
-        """An instance, on which the fields of the family's base class have their usual types."""
+        """Returns an instance with these settings. Fields of the family's base class are parsed."""
         model: Any = cls
         known = {}
         for name in cls.family.model_fields.keys() & settings.keys():
@@ -98,7 +98,7 @@ class Placeholder:
         return placeholder
 
     def to_tree(self) -> dict[str, Any]:
-        """The settings exactly as they were stored."""
+        """Returns the settings exactly as they were stored."""
         return {"type": self.stored_name, **copy.deepcopy(vars(self)["_settings"])}
 
     def __eq__(self, other: object) -> bool:
@@ -109,7 +109,7 @@ class Placeholder:
 
 
 def marked(tree: Any, policy: ImportPolicy) -> Any:
-    """A copy in which every text of the form `module:name` is a `StoredName`."""
+    """Returns a copy in which every string of the form `module:name` is a `StoredName`."""
     if isinstance(tree, dict):
         return {key: marked(value, policy) for key, value in tree.items()}
     if isinstance(tree, list):
@@ -118,9 +118,11 @@ def marked(tree: Any, policy: ImportPolicy) -> Any:
 
 
 def stored_names(tree: Any) -> Iterator[StoredName]:
-    """The marked names in a tree."""
+    """Yields every `StoredName` in a tree."""
     if isinstance(tree, StoredName):
         yield tree
-    elif isinstance(tree, Mapping | list):
-        for value in tree.values() if isinstance(tree, Mapping) else tree:
+    elif isinstance(tree, Mapping):
+        yield from stored_names(list(tree.values()))
+    elif isinstance(tree, list):
+        for value in tree:
             yield from stored_names(value)

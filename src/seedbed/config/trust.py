@@ -41,12 +41,12 @@ def trusting(trust_code: bool) -> Iterator[None]:
 
 
 def has_consent() -> bool:
-    """Whether the user gave `--trust-code` for what is being read."""
+    """Returns whether the user gave `--trust-code` for what is being read."""
     return _consent.get()
 
 
 def is_run_folder(folder: Path) -> bool:
-    """Whether the folder has a config and another of the files that training writes."""
+    """Returns whether the folder has a config and another of the files that training writes."""
     others = ("status.json", "environment.json", "metrics.jsonl", "checkpoints")
     has_config = os.path.isfile(folder / "config.yaml")
     return has_config and any(os.path.exists(folder / name) for name in others)
@@ -93,6 +93,7 @@ def remember_module(file: str) -> None:
 
 
 def _record_of(file: str) -> Path:
+    """Returns the file whose existence shows that the user has trained with this module."""
     digest = hashlib.sha256(os.fsencode(os.path.realpath(file))).hexdigest()
     return platformdirs.user_state_path("seedbed", appauthor=False) / "modules" / digest
 
@@ -100,7 +101,8 @@ def _record_of(file: str) -> Path:
 @contextlib.contextmanager
 def _without_bytecode_files() -> Iterator[None]:
     """Consent holds for one command, so it must leave nothing that `_was_compiled_here` finds."""
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         yield
     finally:
@@ -108,11 +110,12 @@ def _without_bytecode_files() -> Iterator[None]:
 
 
 def _defines_a_type(source: ModuleSource, name: str) -> bool:
-    """Whether the module has such a class and builds on Seedbed, unlike `this` or `pip`."""
+    """Returns whether the module has such a class and imports Seedbed, unlike `this` or `pip`."""
     classes = {node.name for node in ast.walk(source.tree) if isinstance(node, ast.ClassDef)}
     if "__main__" in source.name.split(".") or not classes >= set(name.split(".")):
         return False
-    pending, seen = collections.deque([source]), {source.name}
+    pending = collections.deque([source])
+    seen = {source.name}
     while pending:
         imports = list(pending.popleft().imports())
         if any(map(is_seedbed, imports)):
@@ -122,14 +125,15 @@ def _defines_a_type(source: ModuleSource, name: str) -> bool:
             if is_standard or module in seen or len(seen) >= _MAX_MODULES_FOLLOWED:
                 continue
             spec = find_module(module, fallback_folders)
-            if found := spec and read_module(module, spec.origin):
+            found = read_module(module, spec.origin) if spec else None
+            if found:
                 seen.add(module)
                 pending.append(found)
     return False
 
 
 def _may_have_come_with_a_run(source: ModuleSource) -> bool:
-    """Whether the module is inside a run folder, or reached only through the working directory."""
+    """Returns whether the module is in a run folder, or found only in the working directory."""
     folders = [folder for folder in source.file.parents if folder.is_relative_to(source.root)]
     if any(map(is_run_folder, folders)):
         return True
@@ -141,7 +145,7 @@ def _may_have_come_with_a_run(source: ModuleSource) -> bool:
 
 
 def _is_installed(project: Path) -> bool:
-    """Whether the user ran `pip install -e` on this folder."""
+    """Returns whether the user ran `pip install -e` on this folder."""
     elsewhere = [entry for entry in sys.path if Path(entry).resolve() != project]
     for distribution in importlib.metadata.distributions(path=elsewhere):
         with contextlib.suppress(ValueError, KeyError, TypeError):
@@ -152,7 +156,7 @@ def _is_installed(project: Path) -> bool:
 
 
 def _was_used_here(source: ModuleSource, run: Path | None) -> bool:
-    """For a module without a record, such as one that an earlier release trained with.
+    """Looks for other evidence of use, since earlier releases kept no record of a module.
 
     Both tests compare a time that a file states with an inode's change time. The operating system
     sets the latter when a file arrives, so a sender would have to predict that moment.
@@ -161,16 +165,17 @@ def _was_used_here(source: ModuleSource, run: Path | None) -> bool:
 
 
 def _was_compiled_here(file: Path) -> bool:
-    """Whether Python has imported this very file: its bytecode states when the source changed."""
+    """Returns whether Python has imported this very file, judging by the time in its bytecode."""
     with contextlib.suppress(OSError, NotImplementedError):
         header = Path(importlib.util.cache_from_source(str(file))).read_bytes()[:12]
-        stated, status = int.from_bytes(header[8:], "little"), file.stat()
+        stated = int.from_bytes(header[8:], "little")
+        status = file.stat()
         return stated == int(status.st_mtime) and abs(status.st_ctime - status.st_mtime) < 1
     return False
 
 
 def _was_trained_here(source: ModuleSource, run: Path) -> bool:
-    """Whether the run's config, or else the module, was on this disk before training ended."""
+    """Returns whether the run's config, or the module, was on this disk before training ended."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         status_file = run / "status.json"
         status = json.loads(status_file.read_bytes())

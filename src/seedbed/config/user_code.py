@@ -19,19 +19,20 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _EVERYTHING = "*"
 
 _sources: dict[str, tuple[object, ModuleSource | None]] = {}
-"""By module name, with the spec of the import that was read. Reloading makes a new spec."""
+"""Maps a module's name to its import spec and its source. Reloading makes a new spec."""
 
 
 def user_types(config: Any) -> Iterator[type[Choice]]:
-    """The imported types in a config, or in a list of configs, that are not Seedbed's."""
+    """Yields the imported types in a config, or in a list of configs, that are not Seedbed's."""
     if isinstance(config, Placeholder):
         return
     if isinstance(config, Choice) and not is_seedbed(type(config).__module__):
         yield type(config)
     if isinstance(config, Config | Mapping):
         config = list(dict(config).values())
-    for child in config if isinstance(config, list | tuple) else ():
-        yield from user_types(child)
+    if isinstance(config, list | tuple):
+        for child in config:
+            yield from user_types(child)
 
 
 def remember_user_modules(config: Config) -> None:
@@ -42,7 +43,7 @@ def remember_user_modules(config: Config) -> None:
 
 
 def code_hashes(config: Any) -> dict[str, str]:
-    """A hash for each of the user's types, by its `module:Class`.
+    """Returns a hash of the code of each of the user's types, keyed by its `module:Class`.
 
     It covers the class and the user's code that the class refers to, also in other modules.
     Comments, docstrings, formatting and unrelated definitions do not count.
@@ -60,14 +61,18 @@ def code_hashes(config: Any) -> dict[str, str]:
 
 
 def changed_types(recorded: Any, current: Mapping[str, str]) -> list[str]:
-    """The types whose code differs from the record. Runs of Seedbed 0.1.0 have no record."""
+    """Returns the types whose code differs from the record.
+
+    Runs of Seedbed 0.1.0 have no record.
+    """
     known = recorded if isinstance(recorded, dict) else {}
     return [name for name, digest in current.items() if known.get(name, digest) != digest]
 
 
 def _source_of(name: str) -> ModuleSource | None:
-    """Read once for each import, because a later edit does not change the code that is running."""
-    if (module := sys.modules.get(name)) is None:
+    """Reads a module once per import, because a later edit does not change the running code."""
+    module = sys.modules.get(name)
+    if module is None:
         spec = find_module(name)
         return read_module(name, spec.origin) if spec else None
     identity = getattr(module, "__spec__", None) or module
@@ -77,23 +82,27 @@ def _source_of(name: str) -> ModuleSource | None:
 
 
 def _used_statements(module: str, name: str) -> Iterator[ast.stmt]:
-    """The top-level statements that a name depends on, followed through the user's modules."""
-    wanted, used = {module: {name}}, {}
+    """Yields the top-level statements that a name depends on, across the user's modules."""
+    wanted = {module: {name}}
+    used = {}
     pending = [module]
     while pending:
-        if (source := _source_of(current := pending.pop())) is None:
+        current = pending.pop()
+        source = _source_of(current)
+        if source is None:
             continue
         used[current] = _statements_for(source, wanted[current])
         for other, names in _imports_in(source, used[current]):
-            if _is_users(other, module) and not names <= wanted.setdefault(other, set()):
+            if _is_user_module(other, module) and not names <= wanted.setdefault(other, set()):
                 wanted[other] |= names
                 pending.append(other)
     for current in sorted(used):
         yield from (each for each in used[current] if not _is_import(each))
-        yield from _import_aliases(used[current])
+        yield from _sorted_imports(used[current])
 
 
 def _statements_for(source: ModuleSource, names: set[str]) -> list[ast.stmt]:
+    """Returns the statements of one module that define `names`, and those that they depend on."""
     body = [each for each in _with_single_imports(source.tree.body) if not _is_main_guard(each)]
     if _EVERYTHING in names:
         return body
@@ -102,7 +111,9 @@ def _statements_for(source: ModuleSource, names: set[str]) -> list[ast.stmt]:
     kept = {index for index, each in enumerate(body) if _has_effects(each) and not is_script}
     targets = [set(_targets(each)) for each in body]
     while True:
-        needed = {*names, _EVERYTHING, *(x for index in kept for x in _names_in(body[index]))}
+        needed = {*names, _EVERYTHING}
+        for index in kept:
+            needed.update(_names_in(body[index]))
         more = {index for index, bound in enumerate(targets) if bound & needed} - kept
         if not more:
             return [body[index] for index in sorted(kept)]
@@ -120,13 +131,13 @@ def _with_single_imports(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
             yield statement
 
 
-def _import_aliases(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
-    """The imports in a fixed order, since sorting them changes nothing."""
+def _sorted_imports(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
+    """Returns the imports in a fixed order, so that reordering them does not change the hash."""
     return sorted(filter(_is_import, statements), key=_canonical)
 
 
 def _targets(statement: ast.AST) -> Iterator[str]:
-    """The module-level names that a statement binds, or whose objects it may change."""
+    """Yields the module-level names that a statement binds, or whose objects it may change."""
     if isinstance(statement, _DEFINITIONS):
         yield statement.name
     elif isinstance(statement, ast.alias):
@@ -145,7 +156,7 @@ def _names_in(node: ast.AST) -> Iterator[str]:
 
 
 def _imports_in(source: ModuleSource, used: list[ast.stmt]) -> Iterator[tuple[str, set[str]]]:
-    """Each imported module, with the names that are taken from it."""
+    """Yields each imported module, with the names that are taken from it."""
     for node in (node for statement in used for node in ast.walk(statement)):
         if isinstance(node, ast.Import):
             for alias in node.names:
@@ -157,8 +168,8 @@ def _imports_in(source: ModuleSource, used: list[ast.stmt]) -> Iterator[tuple[st
                 yield f"{parent}.{alias.name}", {_EVERYTHING}
 
 
-def _is_users(module: str, home: str) -> bool:
-    """Whether a module is in the type's own package, or else is no installed library."""
+def _is_user_module(module: str, home: str) -> bool:
+    """Returns whether a module is in the type's own package, or is not an installed library."""
     package = module.partition(".")[0]
     if package == home.partition(".")[0]:
         return True
@@ -169,7 +180,7 @@ def _is_users(module: str, home: str) -> bool:
 
 
 def _notebook_statements(kind: type) -> Iterator[ast.stmt]:
-    """A notebook has no file, but keeps the source of each function that a cell has defined."""
+    """Yields the code of a type from a notebook, which keeps the source of functions only."""
     scope = vars(sys.modules.get(kind.__module__) or ModuleType(""))
     pending: list[Any] = [kind]
     seen: set[str] = set()
@@ -177,7 +188,8 @@ def _notebook_statements(kind: type) -> Iterator[ast.stmt]:
         item = pending.pop(0)
         if inspect.isclass(item):
             own = [base for base in item.__mro__ if base.__module__ == kind.__module__]
-            pending += [x for base in own for x in vars(base).values() if inspect.isfunction(x)]
+            for base in own:
+                pending += filter(inspect.isfunction, vars(base).values())
         elif item.__module__ == kind.__module__:
             with contextlib.suppress(OSError, SyntaxError, TypeError):
                 yield from ast.parse(textwrap.dedent(inspect.getsource(item))).body
@@ -193,7 +205,7 @@ def _globals_read(code: CodeType) -> list[str]:
 
 
 def _canonical(node: Any) -> str:
-    """Like `ast.dump`, but without docstrings, and the same in every version of Python."""
+    """Serialises a node like `ast.dump`, but without docstrings, and alike in every Python."""
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.AST):

@@ -1,7 +1,7 @@
 """Turns a document into a config, or into one message that lists all of its mistakes."""
 
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, TypeVar
 
 import pydantic
@@ -17,6 +17,7 @@ from seedbed.errors import ConfigError, did_you_mean, some_of
 C = TypeVar("C", bound=Config)
 
 _MAX_MISTAKES = 50
+_MAX_HINT_DEPTH = 4
 _PLAIN_EXPECTATIONS = {
     "model_type": "a group of settings",
     "dict_type": "a group of `name: value` lines",
@@ -33,6 +34,7 @@ _PLAIN_EXPECTATIONS = {
 
 
 def validate(document: Document, root: type[C], overrides: Sequence[str] = ()) -> C:
+    """Applies the overrides and builds the config. Raises one ConfigError for all the mistakes."""
     if not isinstance(document.tree, dict):
         raise ConfigError(
             f"{document.places[()]}: is not a Seedbed config, which is a YAML mapping. "
@@ -50,12 +52,14 @@ def validate(document: Document, root: type[C], overrides: Sequence[str] = ()) -
 
 
 def overridden(config: C, overrides: Sequence[str], source: str = "config") -> C:
+    """Returns a copy of a config with `key=value` overrides applied."""
     if not overrides:
         return config
     return validate(Document(config.to_tree(), {(): source}), type(config), overrides)
 
 
 def _explain(errors: list[ErrorDetails], document: Document, root: type[Config]) -> Iterator[str]:
+    """Yields one message for each setting that pydantic rejected."""
     # A value that fits no member of a union gives one error for each member.
     by_path: dict[KeyPath, list[tuple[ErrorDetails, type[Config] | None]]] = {}
     for error in errors[: 20 * _MAX_MISTAKES]:
@@ -71,42 +75,52 @@ def _explain(errors: list[ErrorDetails], document: Document, root: type[Config])
             yield f"{place}: {_unknown_key(path, owner, document.tree, root)}"
         elif error["type"] == "missing":
             field = owner.model_fields.get(str(path[-1])) if owner else None
-            yield f"{place}: {key} is missing. {(field and field.description) or ''}".rstrip()
+            description = field.description if field else None
+            yield f"{place}: {key} is missing. {description or ''}".rstrip()
         elif error["type"] in ("value_error", "bad_type"):
             cause = error["msg"].removeprefix("Value error, ")
             yield f"{place}: {key}: {cause}" if key else f"{place}: {cause}"
         else:
             wanted = " or ".join(dict.fromkeys(_expectation(error) for error, _ in found))
-            yield f"{place}: {key} must be {wanted}, not {_spelt(error['input'])}."
+            yield f"{place}: {key} must be {wanted}, not {_shown(error['input'])}."
 
 
 def _locate(error: ErrorDetails, node: Any, annotation: Any) -> tuple[KeyPath, type[Config] | None]:
-    """The error's path without pydantic's union labels, and the class that holds its last key."""
+    """Returns the error's path without pydantic's union labels, and the class of its last key."""
     path: KeyPath = ()
     owner = None
     for position, key in enumerate(error["loc"], 1):
         absent = error["type"] in ("missing", "bad_type") and position == len(error["loc"])
-        keys = node if isinstance(node, dict) else range(len(node) if type(node) is list else 0)
+        keys = _keys_of(node)
         if key in keys or absent:
-            path, owner = (*path, key), config_class(annotation, node)
+            path = (*path, key)
+            owner = config_class(annotation, node)
             annotation = child_annotation(annotation, node, key)
             node = node[key] if key in keys else None
     return path, owner
 
 
+def _keys_of(node: Any) -> Container[str | int]:
+    if isinstance(node, dict):
+        return node
+    return range(len(node)) if type(node) is list else ()
+
+
 def _unknown_key(path: KeyPath, owner: type[Config], tree: Any, root: type[Config]) -> str:
     name = owner.type_name() if issubclass(owner, Choice) else dotted(path[:-1]) or "an experiment"
-    homes = [dotted(known) for known in _settings(tree, root, ()) if known[-1] == path[-1]]
+    elsewhere = [dotted(known) for known in _settings(tree, root, ()) if known[-1] == path[-1]]
     hint = did_you_mean(str(path[-1]), owner.model_fields)
-    if homes and not hint.startswith("Did"):
-        hint = f"Did you mean {' or '.join(homes)}?"
+    if elsewhere and not hint.startswith("Did"):
+        hint = f"Did you mean {' or '.join(elsewhere)}?"
     return f"{dotted(path)} is not a setting of {name}. {hint}"
 
 
 def _settings(node: Any, annotation: Any, path: KeyPath) -> Iterator[KeyPath]:
-    """Every valid key, so that one written in the wrong section can be sent to its own."""
+    """Yields every valid key, so that the error for a misplaced one can name its section."""
     owner = config_class(annotation, node)
-    for name, field in owner.model_fields.items() if owner and len(path) < 4 else ():
+    if owner is None or len(path) >= _MAX_HINT_DEPTH:
+        return
+    for name, field in owner.model_fields.items():
         yield (*path, name)
         default = field.default.to_tree() if isinstance(field.default, Config) else None
         child = node.get(name, default) if isinstance(node, dict) else default
@@ -122,5 +136,5 @@ def _expectation(error: ErrorDetails) -> str:
     return _PLAIN_EXPECTATIONS.get(error["type"], error["msg"].removeprefix("Input should be "))
 
 
-def _spelt(value: Any) -> str:
+def _shown(value: Any) -> str:
     return "null" if value is None else reprlib.repr(redact_tree(value))

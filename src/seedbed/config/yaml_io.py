@@ -1,4 +1,4 @@
-"""YAML to plain data with the line of every key, and back.
+"""Reads YAML as plain data, keeping the line of every key, and writes it back.
 
 Scalars follow YAML 1.2: `3e-4` is a number, while `no`, `007` and `2024-01-01` stay text.
 """
@@ -20,7 +20,7 @@ from seedbed.errors import ConfigError, InputError, LimitError
 
 MAX_MIB = 4
 MAX_STORED_MIB = 2048
-"""For a config that Seedbed wrote, which lists classes and files however many there are."""
+"""The limit for a config that Seedbed wrote, which may list any number of classes and files."""
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
@@ -30,7 +30,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
 _TUPLE = "tag:yaml.org,2002:python/tuple"
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels."
-_CURE_BY_MARK = {
+_HINT_BY_TEXT = {
     "\t": "Indent with spaces, not tabs.",
     "\xa0": "Replace the no-break spaces, which come from web pages, with plain ones.",
     "```": "Remove the ``` lines around the config.",
@@ -40,7 +40,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 @dataclasses.dataclass
 class Document:
-    """A config before validation, with where each part of it was written."""
+    """A config before validation, with the file and line of each of its keys."""
 
     tree: Any
     places: dict[KeyPath, str]
@@ -48,23 +48,27 @@ class Document:
     replaced: list[tuple[KeyPath, Any, dict[KeyPath, str]]] = dataclasses.field(
         default_factory=list
     )
-    """In a foreign file, each value that a later one of the same key replaces, with its places."""
+    """The values of a foreign file that a repeated key replaced, each with its places."""
 
     def place_of(self, path: KeyPath) -> str:
+        """Returns where the key was written or, if it is absent, where its nearest parent was."""
         while path and path not in self.places:
             path = path[:-1]
         return self.places[path]
 
 
 def read_yaml(path: Path) -> Document:
-    """A config file. A run's may be of any size, and its types are imported only after a check."""
+    """Reads a config file.
+
+    A run's config may be of any size, and its types are imported only after a check.
+    """
     if not is_run_config(path):
         return parse_yaml(read_text(path, MAX_MIB), str(path))
     return parse_stored(read_text(path, MAX_STORED_MIB), str(path), path.parent)
 
 
 def parse_stored(text: str, source: str, run: Path | None = None) -> Document:
-    """The config of an export, or of a run whose local folder is `run`.
+    """Parses the config of an export, or of a run whose local folder is `run`.
 
     Wherever a part of its tree is validated, a type is imported only if its module is trusted.
     """
@@ -74,14 +78,15 @@ def parse_stored(text: str, source: str, run: Path | None = None) -> Document:
 
 
 def is_run_config(path: Path) -> bool:
-    """Whether this is the config that training stored in a run folder."""
+    """Returns whether this is the config that training stored in a run folder."""
     return path.name == "config.yaml" and is_run_folder(path.parent)
 
 
 def parse_yaml(text: str, source: str, foreign: bool = False, stored: bool = False) -> Document:
-    """A foreign file may repeat a key, and may tag a list as a tuple.
+    """Parses YAML text. `source` names it in error messages.
 
-    A stored config may hold any number of values, as long as aliases do not multiply them.
+    A `foreign` file, which another tool wrote, may repeat a key and may tag a list as a tuple. A
+    `stored` config may hold any number of values, as long as aliases do not multiply them.
     """
     max_values = max(MAX_VALUES, len(text)) if stored else MAX_VALUES
     try:
@@ -91,15 +96,15 @@ def parse_yaml(text: str, source: str, foreign: bool = False, stored: bool = Fal
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit.
             raise LimitError(f"{source}:{line + 1}: {_TOO_DEEP}") from None
         nearby = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
-        cures = [cure for mark, cure in _CURE_BY_MARK.items() if mark in nearby]
-        cure = cures[0] if cures else "Check the indentation and quotes."
-        raise ConfigError(f"{source}:{line + 1}: invalid YAML: {error.problem}. {cure}") from None
+        hints = [hint for culprit, hint in _HINT_BY_TEXT.items() if culprit in nearby]
+        hint = hints[0] if hints else "Check the indentation and quotes."
+        raise ConfigError(f"{source}:{line + 1}: invalid YAML: {error.problem}. {hint}") from None
     except (yaml.YAMLError, UnicodeError):
         raise ConfigError(f"{source}: invalid YAML: remove its control characters.") from None
 
 
 def refuse_past_limits(path: Path) -> None:
-    """For any config file. Its other faults are left to its own reader."""
+    """Raises a LimitError if a config file is too large or too deep. Other errors are ignored."""
     if is_run_config(path):
         return
     try:
@@ -110,12 +115,13 @@ def refuse_past_limits(path: Path) -> None:
 
 
 def dump_yaml(tree: Any) -> str:
-    """The tree as YAML, with its credentials masked."""
+    """Returns the tree as YAML, with its credentials masked."""
     tree = redact_tree(tree)
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
 def dotted(path: KeyPath) -> str:
+    """Returns a key path in the form `optimizer.decay_scales.0`."""
     return ".".join(map(str, path))
 
 
@@ -128,22 +134,24 @@ def _scalar(text: str) -> Any:
 
 
 class _Builder:
-    """Works on the parser's events, so that a limit stops it before a bomb has unfolded."""
+    """Builds a document from parser events, so that the limits apply before aliases expand."""
 
     def __init__(self, text: str, source: str, foreign: bool, max_values: int) -> None:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
-        self._source, self._foreign = source, foreign
+        self._source = source
+        self._foreign = foreign
         self._result = Document(None, {(): source})
         self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values, self._max_values = 0, max_values
+        self._values = 0
+        self._max_values = max_values
 
     def document(self) -> Document:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 tree = self._value(next(self._events), ())
                 if tree is not None and self._result.tree is not None:
-                    self._refuse(event, "a second document starts here. Keep one config a file.")
+                    self._refuse(event, "a second document starts here. Keep one config per file.")
                 if tree is not None:
                     self._result.tree = tree
         return self._result
@@ -207,7 +215,9 @@ class _Builder:
             self._result.places[here] = self._place(event)
             items[event.value] = self._value(next(self._events), here)
         merged = items.pop("<<") if merges else []
-        for defaults in merged if isinstance(merged, list) else [merged]:
+        if not isinstance(merged, list):
+            merged = [merged]
+        for defaults in merged:
             if not isinstance(defaults, dict):
                 self._refuse(event, "<< takes a mapping, or a list of them.")
             items = defaults | items
@@ -228,8 +238,9 @@ class _Builder:
 
 def _paths(value: Any, path: KeyPath) -> Iterator[KeyPath]:
     yield path
-    for name, child in value.items() if isinstance(value, dict) else ():
-        yield from _paths(child, (*path, name))
+    if isinstance(value, dict):
+        for name, child in value.items():
+            yield from _paths(child, (*path, name))
 
 
 def _depth(value: Any) -> int:

@@ -1,4 +1,4 @@
-"""What every detection format is read into, and the one rule for bad boxes."""
+"""The types that every detection format is read into, and the one rule for bad boxes."""
 
 import abc
 import collections
@@ -29,19 +29,20 @@ _NOMINAL_SIZE = 1000  # Boxes in fractions are judged before any image is decode
 
 
 class Objects(NamedTuple):
-    """Those of one image."""
+    """The annotated objects of one image."""
 
     boxes: Float[np.ndarray, "n 4"]
-    """(y0, x0, y1, x1) in pixels of the upright image."""
+    """The corners (y0, x0, y1, x1), in pixels of the upright image."""
     categories: Sequence[Category]
     is_crowd: Bool[np.ndarray, " n"]
     areas: Float[np.ndarray, " n"]
-    """As stated, for the scores by size. NaN where the box stands in."""
+    """The stated areas, for the scores by size. NaN means that the box's area is used."""
     masks: Sequence[Any]
-    """What `masks.decode` takes, or None. An index of records holds each mask's hash instead."""
+    """Each is an input of `masks.decode`, or None. An index of records holds hashes instead."""
 
     @classmethod
     def of(cls, found: Sequence["Annotation"]) -> Self:
+        """Stacks single annotations into arrays."""
         return cls(
             np.array([each.box for each in found], np.float64).reshape(-1, 4),
             [each.category for each in found],
@@ -51,8 +52,10 @@ class Objects(NamedTuple):
         )
 
     def where(self, kept: Bool[np.ndarray, " n"]) -> "Objects":
+        """Returns the objects that a boolean mask selects."""
         rows = np.flatnonzero(kept).tolist()
-        categories, masks = ([each[row] for row in rows] for each in (self.categories, self.masks))
+        categories = [self.categories[row] for row in rows]
+        masks = [self.masks[row] for row in rows]
         return Objects(self.boxes[rows], categories, self.is_crowd[rows], self.areas[rows], masks)
 
     def within(self, size: Size | None) -> "Objects":
@@ -69,6 +72,8 @@ class Objects(NamedTuple):
 
 
 class Annotation(NamedTuple):
+    """One object, with the same fields as a row of `Objects`."""
+
     box: Sequence[float]
     category: Category
     is_crowd: bool = False
@@ -77,7 +82,7 @@ class Annotation(NamedTuple):
 
 
 class BadBoxes:
-    """Counts what `Objects.within` does to a split, for one warning."""
+    """Collects the boxes that `Objects.within` drops or clips, to warn once per split."""
 
     def __init__(self) -> None:
         self._places: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
@@ -85,34 +90,41 @@ class BadBoxes:
     def add(
         self, boxes: np.ndarray, size: Size | None, places: Sequence[str], image: str = ""
     ) -> None:
-        """`image` is for a format whose places do not name it."""
+        """Checks one image's boxes, in pixels. `image` names it if `places` do not."""
         clipped, kept = _clipped(boxes, size)
         has_area = np.isfinite(boxes).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-        fates = {
+        outcomes = {
             "dropped as empty or inverted": ~has_area,
             "dropped as outside the image": has_area & ~kept,
             "clipped to the image": kept & (np.abs(clipped - boxes) > _ROUNDING).any(1),
         }
-        for fate, rows in fates.items():
-            self._places[fate] += [(places[row], image) for row in np.flatnonzero(rows).tolist()]
+        for outcome, rows in outcomes.items():
+            self._places[outcome] += [(places[row], image) for row in np.flatnonzero(rows).tolist()]
 
     def add_fractions(self, boxes: np.ndarray, places: Sequence[str]) -> None:
+        """Checks one image's boxes, given as fractions of its size."""
         self.add(boxes * _NOMINAL_SIZE, (_NOMINAL_SIZE, _NOMINAL_SIZE), places)
 
     def report(self, source: object) -> None:
-        for fate, found in self._places.items():
+        """Logs a warning and records a finding for each kind of bad box."""
+        for outcome, found in self._places.items():
             if places := [place for place, _ in found]:
-                whole = (f"{source}: {place}" + f", of {x}" * bool(x) for place, x in found)
-                findings.note("bad_box", whole, f"the box is {fate}")
+                described = (
+                    f"{source}: {place}, of {image}" if image else f"{source}: {place}"
+                    for place, image in found
+                )
+                findings.note("bad_box", described, f"the box is {outcome}")
                 count = "1 box is" if len(places) == 1 else f"{len(places):,} boxes are"
-                logger.warning("%s: %s %s: %s.", source, count, fate, some_of(places))
+                logger.warning("%s: %s %s: %s.", source, count, outcome, some_of(places))
 
 
 class AnnotatedImage(NamedTuple):
+    """An image file with its annotations."""
+
     key: str
     path: str
     size: Size | None
-    """As the annotations state it."""
+    """The size that the annotations state."""
     objects: Objects
     video: Hashable | None = None
     """The recording that the annotations say it is a frame of."""
@@ -122,8 +134,9 @@ class ObjectSource(Source):
     """A source whose objects are all known when it is opened."""
 
     def __init__(self, objects: Sequence[Objects], listed: Iterable[Category] | None) -> None:
-        """`listed` are the categories of a format that lists them."""
-        self._objects, order = objects, tuple(listed or ())
+        """`listed` holds the categories, if the format lists them."""
+        self._objects = objects
+        order = tuple(listed or ())
         used = {category for each in objects for category in each.categories}
         self.catalogue = Catalogue(
             categories=frozenset(used if listed is None else order),
@@ -178,7 +191,7 @@ class ObjectSource(Source):
 
 
 class AnnotatedFiles(ObjectSource):
-    """The source behind the formats that store one image a file."""
+    """The source for the formats that store one image per file."""
 
     def __init__(self, images: Sequence[AnnotatedImage], listed: Iterable[Category] | None) -> None:
         super().__init__([each.objects.within(each.size) for each in images], listed)
@@ -204,18 +217,19 @@ class AnnotatedFiles(ObjectSource):
 
 
 def refuse_no_labels(objects: Sequence[Objects], where: object, hint: str) -> None:
-    """Refuses a split in which no image has an object, since its labels must have gone astray."""
+    """Raises a DataError if no image has an object, since the labels must then be misplaced."""
     if objects and not any(len(each.boxes) for each in objects):
         raise DataError(f"{where}: none of its images has a labelled object. {hint}")
 
 
 def refuse_another_size(image: np.ndarray, stated: Size | None) -> None:
+    """Raises UnreadableRecordError if an image is not of the size that its annotations state."""
     height, width = image.shape[:2]
     if stated and stated != (height, width):
-        is_turned = stated == (width, height)
-        cure = "remove its EXIF orientation, which they ignore" if is_turned else "correct them"
+        is_rotated = stated == (width, height)
+        hint = "remove its EXIF orientation, which they ignore" if is_rotated else "correct them"
         raise UnreadableRecordError(
-            f"is {width}x{height}, but its annotations are for {stated[1]}x{stated[0]}; {cure}"
+            f"is {width}x{height}, but its annotations are for {stated[1]}x{stated[0]}; {hint}"
         )
 
 

@@ -1,4 +1,4 @@
-"""COCO's JSON: polygons, both kinds of run lengths, crowds, and any ids."""
+"""Reads COCO's JSON format, with polygons, both kinds of RLE masks, crowds and any ids."""
 
 import contextlib
 import json
@@ -35,12 +35,14 @@ _VIDEO_KEYS = ("video_id", "sequence_id", "seq_id")
 
 
 class Coco(SourceConfig):
+    """Boxes and masks in COCO's JSON format."""
+
     data_kind: ClassVar[str] = "boxes"
     default_recipe: ClassVar[str] = "quick_retinanet"
 
     annotations: PathOrUrl = setting("The JSON file.")
     images: PathOrUrl | None = setting(
-        "The folder that its file names start from. Unset: it is looked for near the file.",
+        "The folder that file names are relative to. Unset: it is searched for near the file.",
         default=None,
     )
 
@@ -49,7 +51,8 @@ class Coco(SourceConfig):
         refuse_a_bucket(self.images or "")
         file = Path(self.annotations)
         tree = read_json(file)
-        categories, images = _categories(file, tree), images_in(file, tree)
+        categories = _categories(file, tree)
+        images = images_in(file, tree)
         found: dict[Any, list[Annotation]] = {key: [] for key in images}
         places: dict[Any, list[str]] = {key: [] for key in images}
         for number, entry in enumerate(_section(file, tree, "annotations")):
@@ -63,7 +66,9 @@ class Coco(SourceConfig):
                 places[owner].append(place)
 
         names = [name for name, _ in images.values()]
-        root, bad, listed = self._root(file, names), BadBoxes(), []
+        root = self._root(file, names)
+        bad = BadBoxes()
+        listed = []
         for entry, (key, (name, size)) in zip(tree["images"], images.items(), strict=True):
             objects = Objects.of(found[key])
             bad.add(objects.boxes, size, places[key], name)
@@ -79,15 +84,16 @@ class Coco(SourceConfig):
         tried = names[:: max(len(names) // _FILES_TO_TRY, 1)]
         hits = [sum(os.path.isfile(folder / name) for name in tried) for folder in folders]
         if names and not max(hits):
+            searched = [str(folder) for folder in folders if folder.is_dir()] or ["it"]
             raise DataError(
-                f"{file}: its images, such as {names[0]}, are not in "
-                f"{some_of([str(folder) for folder in folders if folder.is_dir()] or ['it'], 8)}. "
+                f"{file}: its images, such as {names[0]}, are not in {some_of(searched, 8)}. "
                 "Move them there, or set the source's images to their folder."
             )
         return folders[hits.index(max(hits))]
 
 
 def read_json(file: Path) -> Any:
+    """Parses a JSON file. Raises a DataError with the line and column of a syntax error."""
     try:
         return json.loads(read_text(file, MAX_MIB))
     except json.JSONDecodeError as error:
@@ -98,15 +104,17 @@ def read_json(file: Path) -> Any:
 
 
 def images_in(file: Path, tree: Any) -> dict[int | str, tuple[str, Size | None]]:
-    """Each image's file name and stated size, by its id."""
+    """Returns each image's file name and stated size, keyed by its id."""
     images: dict[int | str, tuple[str, Size | None]] = {}
     for number, entry in enumerate(_section(file, tree, "images")):
         with _explained(file, f"images[{number}]"):
             height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
-            if (key := _id(entry["id"])) in images:
+            key = _id(entry["id"])
+            if key in images:
                 raise ValueError(f"another image has the id {key!r} too")
-            if not isinstance(name := entry["file_name"], str) or "\0" in name:
-                raise ValueError("its file_name is no file's name")
+            name = entry["file_name"]
+            if not isinstance(name, str) or "\0" in name:
+                raise ValueError("its file_name is not a valid file name")
             size = (height, width) if min(height, width) > 0 else None
             images[key] = name.replace("\\", "/"), size
     return images
@@ -122,7 +130,8 @@ def _categories(file: Path, tree: Any) -> dict[int | str, Category]:
     categories: dict[int | str, Category] = {}
     for number, entry in enumerate(_section(file, tree, "categories")):
         with _explained(file, f"categories[{number}]"):
-            if not isinstance(key := _id(entry["id"]), int):
+            key = _id(entry["id"])
+            if not isinstance(key, int):
                 raise ValueError("its id must be a whole number")
             name = "" if entry.get("name") is None else str(entry["name"]).strip()
             category = Category(key, unicodedata.normalize("NFC", name) or None)
@@ -146,7 +155,8 @@ def _mask(stated: Any, size: Size | None) -> Any:
     if isinstance(stated, dict):
         return _run_lengths(stated["counts"], tuple(map(_id, stated["size"])), size)
     try:
-        parts = [np.array(x, np.float64) for x in (stated if type(stated[0]) is list else [stated])]
+        polygons = stated if type(stated[0]) is list else [stated]
+        parts = [np.array(polygon, np.float64) for polygon in polygons]
     except (TypeError, ValueError):
         raise ValueError("its segmentation is neither polygons nor run lengths") from None
     if any(x.ndim != 1 or x.size % 2 or not (abs(x) <= _MAX_COORDINATE).all() for x in parts):
@@ -154,9 +164,9 @@ def _mask(stated: Any, size: Size | None) -> Any:
     return [part for part in parts if part.size >= 6] or None
 
 
-def _run_lengths(counts: Any, own: Any, size: Size | None) -> masks.Rle:
-    if own != size or size is None or size[0] * size[1] > MAX_PIXELS:
-        raise ValueError(f"its mask's size {list(own)} is not its image's height and width")
+def _run_lengths(counts: Any, mask_size: Any, size: Size | None) -> masks.Rle:
+    if mask_size != size or size is None or size[0] * size[1] > MAX_PIXELS:
+        raise ValueError(f"its mask's size {list(mask_size)} is not its image's height and width")
     try:
         if not isinstance(counts, str):
             counts = [_id(count) for count in counts]
@@ -170,7 +180,7 @@ def _run_lengths(counts: Any, own: Any, size: Size | None) -> masks.Rle:
 
 
 def _id(value: Any) -> int | str:
-    """7, 7.0 and "7" are the same."""
+    """Normalises an id, so that 7, 7.0 and "7" are equal."""
     text = str(value)
     return int(text.partition(".")[0]) if re.fullmatch(r"-?[0-9]{1,18}(\.0)?", text) else text
 
@@ -186,6 +196,7 @@ def _section(file: Path, tree: Any, name: str) -> list[dict[str, Any]]:
 
 @contextlib.contextmanager
 def _explained(file: Path, place: str) -> Iterator[None]:
+    """Turns an error in one entry of the file into a DataError that names the entry."""
     try:
         yield
     except KeyError as error:
@@ -195,7 +206,7 @@ def _explained(file: Path, place: str) -> Iterator[None]:
 
 
 def _likely_folders(file: Path) -> list[Path]:
-    """Such as train2017 for annotations/instances_train2017.json."""
+    """Returns where the images may be, such as train2017 for instances_train2017.json."""
     names = [file.stem, *re.split("[_.-]", file.stem)[::-1], "images", "data", "JPEGImages", ""]
     roots = [root / part for root in (file.parent, file.parent.parent) for part in ("", "images")]
     return list(dict.fromkeys(root / name for name in names for root in roots))

@@ -1,4 +1,4 @@
-"""Instance masks, from any form that a data set stores to pixels and to COCO's run lengths."""
+"""Converts instance masks, in any form that a data set stores, to pixels and to COCO's RLE."""
 
 import io
 from typing import Any
@@ -16,11 +16,12 @@ Rle = dict[str, Any]
 
 
 def decode(mask: Any, size: Size) -> UInt8[np.ndarray, "height width"]:
-    """0 or 1, from an array, run lengths or a list of polygons."""
+    """Returns a mask of zeros and ones from an array, run lengths or a list of polygons."""
     return mask if isinstance(mask, np.ndarray) else coco_masks.decode(run_lengths(mask, size))
 
 
 def run_lengths(mask: Any, size: Size) -> Rle:
+    """Returns compressed run lengths from an array, run lengths or a list of polygons."""
     if isinstance(mask, np.ndarray):
         rle = coco_masks.encode(np.asfortranarray(mask, np.uint8))
     elif isinstance(mask, dict):
@@ -33,16 +34,17 @@ def run_lengths(mask: Any, size: Size) -> Rle:
 
 
 def area(rle: Rle) -> float:
+    """Returns the number of pixels inside a mask."""
     return float(coco_masks.area([rle])[0])
 
 
 def of_box(box: np.ndarray) -> list[np.ndarray]:
-    """The polygon that fills a box given as (y0, x0, y1, x1)."""
+    """Returns the polygon that fills a box given as (y0, x0, y1, x1)."""
     return [box[[1, 0, 3, 0, 3, 2, 1, 2]]]
 
 
 def from_png(encoded: bytes, size: Size) -> Rle:
-    """Any value above 0 is inside, since some writers store 1 and others 255."""
+    """Reads a PNG mask. Any value above 0 is inside, since some writers store 1 and others 255."""
     try:
         with Image.open(io.BytesIO(encoded), formats=["PNG"]) as image:
             fits = (image.height, image.width) == size

@@ -36,7 +36,8 @@ def evident_groups(
     as `walk_frame0012.jpg`, or the photo of which Roboflow made it as an augmented copy.
     """
     places = [path.replace(os.sep, "/").rpartition("/") for path in paths]
-    folders, names = [place[0] for place in places], [place[2] for place in places]
+    folders = [folder for folder, _, _ in places]
+    names = [name for _, _, name in places]
     found: list[Hashable | None] = [None] * len(paths)
     all_clues = (
         videos or (),
@@ -63,8 +64,10 @@ def frame_numbers(paths: Sequence[str], videos: Clues | None) -> np.ndarray | No
     stated = set(videos or [None])
     if len(stated) > 1:
         return None
-    for pattern in (_FRAME,) if stated == {None} else (_FRAME, _NUMBERED):
-        recordings, numbers = set(), []
+    patterns = (_FRAME,) if stated == {None} else (_FRAME, _NUMBERED)
+    for pattern in patterns:
+        recordings = set()
+        numbers = []
         for folder, name in map(os.path.split, paths):
             if not (match := pattern.match(name)):
                 break
@@ -76,7 +79,8 @@ def frame_numbers(paths: Sequence[str], videos: Clues | None) -> np.ndarray | No
 
 
 def _first_captures(pattern: re.Pattern[str], names: Sequence[str]) -> Clues:
-    return [(match and match[1]) or None for match in map(pattern.match, names)]
+    matches = map(pattern.match, names)
+    return [match[1] if match and match[1] else None for match in matches]
 
 
 def _recording_folders(

@@ -52,13 +52,13 @@ _GARDEN = _Keys(
 
 
 class ObjectRecords(SourceConfig):
-    """The keys are `image/encoded` and `image/object/*`."""
+    """Boxes and masks in TFRecord files, under the keys `image/encoded` and `image/object/*`."""
 
     data_kind: ClassVar[str] = "boxes"
     default_recipe: ClassVar[str] = "quick_retinanet"
 
     files: tuple[PathOrUrl, ...] = setting(
-        "Files or patterns, such as /data/train-*. Plain or gzip.", min_length=1
+        "Files or patterns, such as /data/train-*. They may be in gzip.", min_length=1
     )
 
     def open(self) -> Source:
@@ -73,7 +73,8 @@ class TfdsObjects(Tfds):
     default_recipe: ClassVar[str] = "quick_retinanet"
 
     label_key: str = setting(
-        "Holds the classes, beside bbox, is_crowd and area.", default="objects/label"
+        "The feature that holds the classes. Its group also has bbox, is_crowd and area.",
+        default="objects/label",
     )
 
     def open(self) -> Source:
@@ -92,16 +93,20 @@ class _Records(ObjectSource):
     def __init__(
         self, records: Concatenation, rows: np.ndarray, keys: _Keys, names: Sequence[str] | None
     ) -> None:
-        """`names` are by label, where the labels are mere positions in a list."""
-        self._records, self._rows, self._keys = records, rows, keys
+        """`names` maps each label to its class name, where labels are indices into a list."""
+        self._records = records
+        self._rows = rows
+        self._keys = keys
         category = functools.cache(functools.partial(_category, names))
         indexes = [_index_of(file, keys) for file in records.files]
         indexed = [each for index in indexes for each in _objects_in(index, category)]
-        self._stored, bad = [indexed[row] for row in rows], BadBoxes()
+        self._stored = [indexed[row] for row in rows]
+        bad = BadBoxes()
         for index, each in enumerate(self._stored):
             places = [f"{self.key(index)}, object {n + 1}" for n in range(len(each.boxes))]
             bad.add_fractions(each.boxes, places)
-        if not (files := records.files) or not any(len(each.boxes) for each in indexed):
+        files = records.files
+        if not files or not any(len(each.boxes) for each in indexed):
             raise DataError(
                 f"{files[0].path if files else 'The split'}: no record has boxes under "
                 f"{keys.corners[0]}. Use records that were written for detection."
@@ -119,7 +124,7 @@ class _Records(ObjectSource):
             raise UnreadableRecordError("was unreadable when its file was indexed")
         image = read_image(features[self._keys.image][0])
         size = height, width = image.shape[:2]
-        # Fractions fit any size, so only a turned image is wrong.
+        # Fractions fit any size, so only a rotated image is wrong.
         if (features.get("image/height"), features.get("image/width")) == ([width], [height]):
             refuse_another_size(image, (width, height))
         drawn = [masks.from_png(png, size) for png in features.get(self._keys.mask, [])]
@@ -153,7 +158,7 @@ def _index_of(file: RecordFile, keys: _Keys) -> Columns:
 
 
 def _objects_in(found: Columns, category: Callable[[int, str], Category]) -> list[Objects]:
-    """Each record's objects, with boxes as fractions and each mask's hash in place of the mask."""
+    """Returns each record's objects, with boxes as fractions and hashes in place of masks."""
     categories = list(map(category, found["labels"].tolist(), found["names"].tolist()))
     present = [digest or None for digest in found["mask_digests"].tolist()]
     columns = (found["boxes"], categories, found["is_crowd"], found["areas"], present)
@@ -162,21 +167,24 @@ def _objects_in(found: Columns, category: Callable[[int, str], Category]) -> lis
 
 
 def _scan(file: RecordFile, keys: _Keys) -> Columns:
+    """Reads every record once, to build the index of its objects."""
     require_key(file, keys.image, "image_key")
-    none = _columns({keys.image: [b""]}, keys)
-    rows, digests, file_names = [], np.zeros(len(file), np.uint64), [b""] * len(file)
+    empty = _columns({keys.image: [b""]}, keys)
+    rows = []
+    digests = np.zeros(len(file), np.uint64)
+    file_names = [b""] * len(file)
     with file.reading() as read:
         for index in range(len(file)):
             try:
                 features = parse_example(read(index))
                 rows.append(_columns(features, keys))
             except UnreadableRecordError:
-                rows.append(none)
+                rows.append(empty)
                 digests[index] = unreadable_digest(file, index)
             else:
                 digests[index] = digest_of(features[keys.image][0])
                 file_names[index] = _file_name(features)
-    columns = {name: np.concatenate([row[name] for row in (none, *rows)]) for name in none}
+    columns = {name: np.concatenate([row[name] for row in (empty, *rows)]) for name in empty}
     counts = np.array([len(row["boxes"]) for row in rows], np.int64)
     return columns | {"counts": counts, "digests": digests, "file_names": np.array(file_names, "S")}
 
@@ -189,7 +197,8 @@ def _file_name(features: Features) -> bytes:
 def _columns(features: Features, keys: _Keys) -> Columns:
     def values(key: str, kind: type, count: int, default: Any) -> list[Any]:
         stored = features.get(key, [])
-        if len(stored) not in (count, count if default is None else 0):
+        takes_default = not stored and default is not None
+        if len(stored) != count and not takes_default:
             raise UnreadableRecordError(f"has {len(stored)} values under {key}, not {count}")
         if not all(isinstance(value, kind) for value in stored):
             raise UnreadableRecordError(f"holds another kind of value under {key}")

@@ -24,7 +24,8 @@ class DigitScenes(SourceConfig):
     default_recipe: ClassVar[str] = "quick_retinanet"
 
     split: Literal["train", "validation", "test"] = setting(
-        "The split of `digits` that they are made from, one picture a digit.", default="train"
+        "The split of `digits` that they are made from, with one picture per digit.",
+        default="train",
     )
 
     def open(self) -> Source:
@@ -33,14 +34,16 @@ class DigitScenes(SourceConfig):
 
 @functools.cache
 def _scenes_of(digits: Source, split: str) -> Source:
-    """Opening draws every scene, to count its objects."""
+    """Caches the source, because opening it draws every scene to count its objects."""
     return _Scenes(digits, split)
 
 
 class _Scenes(ObjectSource):
     def __init__(self, digits: Source, split: str) -> None:
-        self._digits, self._split = digits, split
-        self._digests, kept = np.zeros(len(digits), np.uint64), []
+        self._digits = digits
+        self._split = split
+        self._digests = np.zeros(len(digits), np.uint64)
+        kept = []
         for index in range(len(digits)):
             scene = self.read(index)
             self._digests[index] = digest_of(scene["image"].tobytes())
@@ -51,13 +54,15 @@ class _Scenes(ObjectSource):
 
     def read(self, index: int) -> Record:
         rng = generator(0, "scene", self._split, index)
-        image, found = np.full((_SIDE, _SIDE, 3), rng.uniform(0, 80, 3), np.float32), []
+        image = np.full((_SIDE, _SIDE, 3), rng.uniform(0, 80, 3), np.float32)
+        found = []
         for cell in rng.permutation(4)[: rng.integers(1, 5)]:
             digit = self._digits.read(int(rng.integers(len(self._digits))))
             side = int(rng.integers(_CELL // 2, _CELL + 1))
             top, left = _CELL * np.array(divmod(cell, 2)) + rng.integers(_CELL - side + 1, size=2)
-            ink, place = np.zeros((_SIDE, _SIDE), np.float32), np.s_[top : top + side]
-            ink[place, left : left + side] = cv2.resize(digit["image"][..., 0] / 255, (side, side))
+            resized = cv2.resize(digit["image"][..., 0] / 255, (side, side))
+            ink = np.zeros((_SIDE, _SIDE), np.float32)
+            ink[top : top + side, left : left + side] = resized
             image += ink[..., None] * (rng.uniform(140, 255, 3).astype(np.float32) - image)
             mask = (ink > 0.3).astype(np.uint8)
             x, y, width, height = cv2.boundingRect(mask)

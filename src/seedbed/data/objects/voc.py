@@ -1,4 +1,4 @@
-"""Pascal VOC: one XML file an image."""
+"""Reads the Pascal VOC format, which has one XML file per image."""
 
 import os
 import unicodedata
@@ -29,13 +29,15 @@ _CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
 
 class Voc(SourceConfig):
+    """Boxes in Pascal VOC's XML files."""
+
     data_kind: ClassVar[str] = "boxes"
     default_recipe: ClassVar[str] = "quick_retinanet"
 
     annotations: LocalPath = setting("The folder of XML files.")
     images: LocalPath = setting("The folder of images. It may be the same one.")
     listed: LocalPath | None = setting(
-        "A text file with one image's name a line. Unset: every XML file.", default=None
+        "A text file with one image name per line. Unset: every XML file.", default=None
     )
 
     def open(self) -> Source:
@@ -45,7 +47,8 @@ class Voc(SourceConfig):
             for entry in visible_entries(self.images)
             if not entry.name.lower().endswith(".xml") and is_image(entry.path)
         }
-        images, bad = [], BadBoxes()
+        images = []
+        bad = BadBoxes()
         read = findings.sound("bad_label", self._stems(files), lambda stem: _read(files[stem]))
         for stem, (named, size, objects) in read.items():
             places = [f"{files[stem].name}, object {n + 1}" for n in range(len(objects.boxes))]
@@ -54,29 +57,33 @@ class Voc(SourceConfig):
             path = os.path.join(self.images, pictures.get(stem) or named or f"{stem}.jpg")
             images.append(AnnotatedImage(stem, path, size, objects))
         bad.report(self.annotations)
-        hint = "A VOC file has an <object> for each. Annotate some, or leave this split out."
+        hint = (
+            "A VOC file has an <object> element per object. Annotate some, or leave this split out."
+        )
         refuse_no_labels([each.objects for each in images], self.listed or self.annotations, hint)
         return AnnotatedFiles(images, None)
 
     def _stems(self, files: dict[str, Path]) -> list[str]:
         if not self.listed:
             return list(files)
-        stems, cure = [], "Add it, or remove the line."
+        stems = []
+        hint = "Add it, or remove the line."
         for number, line in enumerate(read_text(Path(self.listed), _MAX_MIB).split("\n"), 1):
             if name := line.strip():
                 stems.append(name if name in files else Path(name.replace("\\", "/")).stem)
                 if stems[-1] not in files:
                     fault = f"there is no {name[:200]}.xml in {self.annotations}"
-                    findings.refuse("unreadable", [f"{self.listed}:{number}: {fault}. {cure}"])
+                    findings.refuse("unreadable", [f"{self.listed}:{number}: {fault}. {hint}"])
         return [stem for stem in dict.fromkeys(stems) if stem in files]
 
 
 def xml_files(folder: Path) -> list[Path]:
+    """Returns the XML files directly inside a folder."""
     return [Path(x.path) for x in visible_entries(folder) if x.name.lower().endswith(".xml")]
 
 
 def _read(file: Path) -> tuple[str, Size | None, Objects]:
-    """The image's stated name and size, and its objects."""
+    """Returns the image's stated name and size, and its objects."""
     root = _parse(file)
     stated = root.find("size")
     height, width = (
@@ -86,7 +93,8 @@ def _read(file: Path) -> tuple[str, Size | None, Objects]:
     found = []
     for number, element in enumerate(root.findall("object"), 1):
         box = [_number(file, f"object {number}", element.find("bndbox"), x) for x in _CORNERS]
-        if not (name := unicodedata.normalize("NFC", _text(element, "name"))):
+        name = unicodedata.normalize("NFC", _text(element, "name"))
+        if not name:
             raise DataError(f"{file}: object {number} has no name. Give it its class.")
         is_difficult = _text(element, "difficult").lower() in ("1", "true")
         found.append(Annotation(box, Category(None, name), is_difficult))

@@ -1,4 +1,4 @@
-"""YOLO's text layout: for each image a file with lines of `class x y width height`."""
+"""Reads YOLO's text format, in which each image has a file of `class x y width height` lines."""
 
 import logging
 import math
@@ -29,22 +29,26 @@ logger = logging.getLogger(__name__)
 
 MAX_CLASSES = 2**16
 NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
-_MAX_MIB, _MAX_LIST_MIB = 16, 256
+_MAX_MIB = 16
+_MAX_LIST_MIB = 256
 _LARGEST_FRACTION = 1.5  # A box may stick out, but past this its numbers are pixels.
-_FORM = "Write the class's number, then x, y, width and height as fractions of the image."
+_FORMAT_HINT = "Write the class's number, then x, y, width and height as fractions of the image."
 
 
 class YoloLabels(SourceConfig):
-    """`images/a.jpg` has its objects in `labels/a.txt`, or else in `images/a.txt`."""
+    """Boxes in YOLO's text format.
+
+    The objects of `images/a.jpg` are in `labels/a.txt`, or else in `images/a.txt`.
+    """
 
     data_kind: ClassVar[str] = "boxes"
     default_recipe: ClassVar[str] = "quick_yolo"
 
     images: tuple[LocalPath, ...] = setting(
-        "Folders of images, or text files with one image's path a line.", min_length=1
+        "Folders of images, or text files with one image path per line.", min_length=1
     )
     names: tuple[str, ...] | None = setting(
-        "The classes, from number 0. Unset: they are known by number.",
+        "The class names, starting with class 0. Unset: classes are known by their numbers.",
         default=None,
         min_length=1,
         max_length=MAX_CLASSES,
@@ -52,9 +56,11 @@ class YoloLabels(SourceConfig):
 
     def open(self) -> Source:
         images = list(dict.fromkeys(x for place in self.images for x in _images_in(Path(place))))
-        finder, bad, objects = _LabelFinder(), BadBoxes(), []
+        finder = _LabelFinder()
+        bad = BadBoxes()
+        objects = []
         for image in images:
-            file = finder.of(image)
+            file = finder.label_file(image)
             lines = {}
             with findings.passing("unreadable"):
                 lines = _read(file, self.names) if file else {}
@@ -78,10 +84,12 @@ class _Labelled(ObjectSource):
     ) -> None:
         listed = [Category(None, name) for name in names] if names else None
         super().__init__([each.within((1, 1)) for each in objects], listed)
-        self._images, self._root = images, os.path.commonpath(list(map(os.path.dirname, images)))
+        self._images = images
+        self._root = os.path.commonpath(list(map(os.path.dirname, images)))
 
     def read(self, index: int) -> Record:
-        image, objects = read_image(self._images[index]), self._objects[index]
+        image = read_image(self._images[index])
+        objects = self._objects[index]
         pixels = objects.boxes * np.tile(image.shape[:2], 2)
         return {"image": image, "objects": objects._replace(boxes=pixels)}
 
@@ -96,17 +104,17 @@ class _Labelled(ObjectSource):
 
 
 class _LabelFinder:
-    """Lists each folder once."""
+    """Finds the label file of each image, listing each folder only once."""
 
     def __init__(self) -> None:
         self.used: set[str] = set()
         self._by_folder: dict[str, dict[str, str]] = {}
 
-    def of(self, image: str) -> str | None:
+    def label_file(self, image: str) -> str | None:
         folder, name = os.path.split(image)
         if folder not in self._by_folder:
-            texts = (x for each in (folder, labels_for(Path(folder))) for x in _texts_in(each))
-            self._by_folder[folder] = {Path(x).stem: x for x in texts}
+            texts = _texts_in(folder) + _texts_in(labels_for(Path(folder)))
+            self._by_folder[folder] = {Path(text).stem: text for text in texts}
         if file := self._by_folder[folder].get(os.path.splitext(name)[0]):
             self.used.add(file)
         return file
@@ -117,7 +125,7 @@ class _LabelFinder:
 
 
 def labels_for(images: Path) -> Path | None:
-    """The path with `labels` in place of its last `images`, in any letter case."""
+    """Returns the path with `labels` in place of its last `images`, in any letter case."""
     for folder in (images, *images.parents):
         if folder.name.lower() == "images" and folder.parent.is_dir():
             beside = (x.path for x in visible_entries(folder.parent) if x.name.lower() == "labels")
@@ -151,7 +159,7 @@ def _listed_in(file: Path) -> Iterator[str]:
 
 
 def _read(file: str, names: Sequence[str] | None) -> dict[int, Annotation]:
-    """By line number, with boxes as fractions."""
+    """Returns the annotations by line number, with boxes as fractions."""
     lines = read_text(Path(file), _MAX_MIB).split("\n")
     filled = (n for n, line in enumerate(lines, 1) if line.strip(" \t\xa0,;"))
     return findings.sound(
@@ -160,13 +168,13 @@ def _read(file: str, names: Sequence[str] | None) -> dict[int, Annotation]:
 
 
 def _parsed(line: str, names: Sequence[str] | None, place: str) -> Annotation:
-    # A comma parts the fields, unless it is their decimal mark.
+    # A comma separates the fields, unless it is their decimal mark.
     fields = [x.strip(",").replace(",", ".") for x in line.replace(";", " ").split()]
     if len(fields) == 1:
         fields = re.findall(r"[^\s;,]+", line)
     if len(fields) != 5:
-        hint = " StepInputs outlines into boxes." if len(fields) > 6 else ""
-        raise DataError(f"{place}: has {len(fields)} fields, not 5. {_FORM}{hint}")
+        hint = " Turn outlines into boxes." if len(fields) > 6 else ""
+        raise DataError(f"{place}: has {len(fields)} fields, not 5. {_FORMAT_HINT}{hint}")
     number, x, y, width, height = (_number(field, place) for field in fields)
     count = len(names) if names else MAX_CLASSES
     if not (number.is_integer() and 0 <= number < count):
@@ -182,8 +190,9 @@ def _parsed(line: str, names: Sequence[str] | None, place: str) -> Annotation:
 
 def _number(field: str, place: str) -> float:
     try:
-        if math.isfinite(value := float(field)):
+        value = float(field)
+        if math.isfinite(value):
             return value
     except ValueError:
         pass
-    raise DataError(f"{place}: {field[:40]!r} is not a number. {_FORM}")
+    raise DataError(f"{place}: {field[:40]!r} is not a number. {_FORMAT_HINT}")

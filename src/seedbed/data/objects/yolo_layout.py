@@ -24,15 +24,18 @@ _CLASSES_KEY = re.compile(r"^(names|nc) *:", re.IGNORECASE | re.MULTILINE)
 
 
 def described_at(path: Path) -> Found:
-    """By a data.yaml, which `path` is or holds."""
+    """Returns the splits that a data.yaml describes. `path` is that file or its folder."""
     if not (file := _description_in(path)):
         return {}
-    document, found = _parsed(file), {}
+    document = _parsed(file)
+    found = {}
     for key, value in document.tree.items():
-        if not (value and (split := split_named(key))):
+        split = split_named(key)
+        if not value or not split:
             continue
         places = [_located(file, document, key, x) for x in _as_list(value)]
-        missing, line = [x for x in places if not x.exists()], _line(document, key)
+        missing = [place for place in places if not place.exists()]
+        line = _line(document, key)
         if split == "test" and (missing or not _has_labels(places[0])):
             logger.warning("%s: the test split is left out, as it has no labelled images.", line)
         elif missing:
@@ -45,16 +48,21 @@ def described_at(path: Path) -> Found:
 
 
 def laid_out_at(path: Path) -> Found:
-    """By its folders: images/train or train/images, or one split alone."""
+    """Returns the splits that the folders show: images/train, train/images, or one split alone."""
     if not path.is_dir():
         return {}
-    own, found = _images_of(path), {}
+    own = _images_of(path)
+    found = {}
     for parent in (path, own):
         for folder in (Path(x.path) for x in visible_entries(parent) if x.is_dir()):
             if (split := split_named(folder.name)) and _has_labels(_images_of(folder)):
                 found[split] = _images_of(folder)
-    found = found or ({"": own} if _has_labels(own) else {})
-    return {k: YoloLabels(images=(str(x),), names=_names_near(x)) for k, x in found.items()}
+    if not found and _has_labels(own):
+        found[""] = own
+    return {
+        split: YoloLabels(images=(str(images),), names=_names_near(images))
+        for split, images in found.items()
+    }
 
 
 def _images_of(folder: Path) -> Path:
@@ -63,8 +71,11 @@ def _images_of(folder: Path) -> Path:
 
 
 def _has_labels(images: Path) -> bool:
-    if not images.is_dir() or ((labels := labels_for(images)) and labels.is_dir()):
-        return True  # A list is taken on trust.
+    if not images.is_dir():
+        return True  # A list of images is checked when it is opened.
+    labels = labels_for(images)
+    if labels and labels.is_dir():
+        return True
     files = [Path(entry.path) for entry in visible_entries(images)]
     stems = {file.stem for file in files if file.suffix.lower() == ".txt"}
     return any(x.stem in stems and x.suffix.lower() != ".txt" and is_image(str(x)) for x in files)
@@ -83,9 +94,10 @@ def _refuse_folders_without_labels(places: list[Path], line: str) -> None:
 def _description_in(path: Path) -> Path | None:
     files = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
     files = [file for file in files if file.suffix.lower() in (".yaml", ".yml")]
-    files = [file for file in files if file.stem.lower() == "data"] or [
-        file for file in files if _CLASSES_KEY.search(read_text(file, MAX_MIB))
-    ]
+    if named_data := [file for file in files if file.stem.lower() == "data"]:
+        files = named_data
+    else:
+        files = [file for file in files if _CLASSES_KEY.search(read_text(file, MAX_MIB))]
     if len(files) > 1:
         raise DataError(f"{path}: has {files[0].name} and {files[1].name}. Give one as --data.")
     return files[0] if files else None
@@ -111,7 +123,10 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _located(file: Path, document: Document, key: str, written: Any) -> Path:
-    """`path` is often that of another machine, and Roboflow writes a ../ too many."""
+    """Resolves a split's path.
+
+    `path` is often that of another machine, and Roboflow writes one `../` too many.
+    """
     name, root = (str(x).replace("\\", "/") for x in (written, document.tree.get("path") or "."))
     if isinstance(written, dict | list) or "\0" in name + root or "://" in name + root:
         raise DataError(f"{_line(document, key)}: {key} must name local folders or lists.")
@@ -120,7 +135,9 @@ def _located(file: Path, document: Document, key: str, written: Any) -> Path:
 
 
 def _names(file: Path, document: Document) -> Names | None:
-    names, count, place = document.tree.get("names"), _count(document), _line(document, "names")
+    names = document.tree.get("names")
+    count = _count(document)
+    place = _line(document, "names")
     if names is None:
         return tuple(map(str, range(count))) if count else None
     if isinstance(names, dict):
@@ -138,7 +155,8 @@ def _names(file: Path, document: Document) -> Names | None:
 
 
 def _count(document: Document) -> int | None:
-    if (stated := document.tree.get("nc")) is None:
+    stated = document.tree.get("nc")
+    if stated is None:
         return None
     if not (re.fullmatch("[0-9]{1,5}", str(stated)) and 0 < int(stated) <= MAX_CLASSES):
         raise DataError(f"{_line(document, 'nc')}: nc must be the number of classes.")
@@ -146,7 +164,7 @@ def _count(document: Document) -> int | None:
 
 
 def _names_near(images: Path) -> Names | None:
-    """From the nearest file that has them, up to two folders above."""
+    """Returns the class names from the nearest file that has them, up to two folders above."""
     for folder in filter(None, (labels_for(images), images, *images.parents[:2])):
         if not folder.is_dir():
             continue

@@ -19,11 +19,13 @@ from seedbed.errors import DataError
 
 
 class TokenArrays(SourceConfig):
+    """Token ids in NumPy files. Each row of an array is one document."""
+
     data_kind: ClassVar[str] = "tokens"
     default_recipe: ClassVar[str] = "quick_reformer"
 
     files: tuple[PathOrUrl, ...] = setting(
-        ".npy files or patterns. Each holds one run of integers, or one in each row.", min_length=1
+        ".npy files or patterns. Each holds one sequence of integers, or one per row.", min_length=1
     )
 
     def open(self) -> Documents:
@@ -33,6 +35,8 @@ class TokenArrays(SourceConfig):
 
 
 class Arrays(StoredDocuments):
+    """The rows of memory-mapped arrays, as documents."""
+
     def __init__(self, paths: Sequence[Path]) -> None:
         if not (mapped := findings.sound("unreadable", paths, _mapped)):
             raise DataError(f"{paths[0].parent}: no array of the split can be read.")
@@ -63,14 +67,16 @@ class Arrays(StoredDocuments):
 
 
 def _mapped(path: Path) -> np.ndarray:
-    """Mapping reads no pickle."""
-    cure = "Save integers of one or two dimensions with numpy.save."
+    """Memory-maps an array, which never loads a pickle."""
+    hint = "Save integers of one or two dimensions with numpy.save."
     try:
         array = np.lib.format.open_memmap(path, "r")
     except (ValueError, OSError, EOFError, OverflowError, tokenize.TokenError) as error:
-        raise DataError(f"{path}: is no whole .npy file of numbers ({error}). {cure}") from None
+        raise DataError(
+            f"{path}: is not a complete .npy file of numbers ({error}). {hint}"
+        ) from None
     if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
-        raise DataError(f"{path}: holds {array.dtype} of shape {array.shape}. {cure}")
+        raise DataError(f"{path}: holds {array.dtype} of shape {array.shape}. {hint}")
     return np.atleast_2d(array)
 
 

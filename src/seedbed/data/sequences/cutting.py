@@ -1,4 +1,4 @@
-"""Cuts a run of tokens at places that follow from the tokens nearby, and not from their offset.
+"""Cuts a token sequence at positions that depend on the nearby tokens, and not on their offset.
 
 Each position is scored by a rolling hash of the tokens before it, and is cut if it has the lowest
 score in its neighbourhood. An edit therefore moves only the cuts that lie close to it.

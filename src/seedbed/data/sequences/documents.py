@@ -1,4 +1,4 @@
-"""Documents, which are runs of tokens of any length, and the spans that are cut from them."""
+"""Documents, which are token sequences of any length, and the spans that are cut from them."""
 
 import abc
 import functools
@@ -14,7 +14,10 @@ from seedbed.data.source import Record, Source
 
 
 class Documents(Source):
-    """Its records hold `bytes` (of text) or `tokens` (ids), as one-dimensional arrays."""
+    """A source of token sequences.
+
+    Its records hold `bytes` (of text) or `tokens` (ids), as one-dimensional arrays.
+    """
 
     lengths: np.ndarray
 
@@ -28,16 +31,17 @@ class Documents(Source):
         return self.span(index, 0, int(self.lengths[index]))
 
     def place_at(self, index: int, start: int) -> str:
-        """Returns where a person finds a position in a document."""
+        """Describes a position in a document, for a message."""
         return self.place(index) + (f", from token {start:,}" if start else "")
 
 
 class StoredDocuments(Documents):
-    """Documents that follow from the bytes of files, so that work on them can be cached."""
+    """Documents that depend only on the bytes of files, so that work on them can be cached."""
 
     def __init__(self, paths: Sequence[Path], reading: str) -> None:
         """`reading` names the format, and any setting that changes which tokens are read."""
-        self._stored_paths, self._reading = paths, reading
+        self._stored_paths = paths
+        self._reading = reading
 
     def content_fingerprint(self) -> str:
         return self._files_fingerprint
@@ -67,6 +71,7 @@ class Spans(NamedTuple):
 
     @property
     def lengths(self) -> np.ndarray:
+        """The number of tokens in each span."""
         return self.stops - self.starts
 
     def at(self, index: int) -> tuple[int, int, int]:

@@ -57,9 +57,12 @@ def _cached(documents: Documents, purpose: str, make: Callable[[], Columns]) -> 
 
 
 def _scan(documents: Documents) -> Columns:
-    if (total := int(np.sum(documents.lengths))) >= _TOKENS_WORTH_A_MESSAGE:
+    total = int(np.sum(documents.lengths))
+    if total >= _TOKENS_WORTH_A_MESSAGE:
         logger.info("Hashing %s tokens.", f"{total:,}")
-    reader, places, digests = _Reader(documents), array.array("q"), array.array("Q")
+    reader = _Reader(documents)
+    places = array.array("q")
+    digests = array.array("Q")
     for document in np.flatnonzero(documents.lengths).tolist():
         for start, stop in reader.passages(document):
             places.extend((document, start, stop))
@@ -73,7 +76,9 @@ class _Reader:
 
     def __init__(self, documents: Documents) -> None:
         self._documents = documents
-        self._document, self._start, self._block = -1, 0, np.zeros(0, np.uint8)
+        self._document = -1
+        self._start = 0
+        self._block = np.zeros(0, np.uint8)
 
     def passages(self, document: int) -> Iterable[tuple[int, int]]:
         length = int(self._documents.lengths[document])
@@ -84,7 +89,7 @@ class _Reader:
         return zip([0, *cuts], [*cuts, length], strict=True)
 
     def digest(self, document: int, start: int, stop: int) -> int:
-        """A document that cannot be read is hashed by its name, and reported when it is used."""
+        """Hashes a span. An unreadable document is hashed by its name, and reported when used."""
         hasher = hashlib.sha256()
         try:
             for first in range(start, stop, _READ_TOKENS):

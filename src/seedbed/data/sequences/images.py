@@ -16,16 +16,20 @@ logger = logging.getLogger(__name__)
 
 
 class Images(SourceConfig):
+    """A folder of images that need no labels."""
+
     default_recipe: ClassVar[str] = "quick_reformer"
 
-    path: LocalPath = setting("Holds images at any depth. They have no labels.")
+    path: LocalPath = setting("The folder, which may hold images at any depth.")
 
     def open(self) -> Source:
         found = files_under(self.path) if os.path.isdir(self.path) else ()
-        kinds = {os.path.relpath(file, self.path): is_image(file) for file in found}
-        if not any(kinds.values()):
-            raise DataError(f"{self.path}: is no folder of images. --data PATH gives another.")
-        if others := [name for name, is_one in kinds.items() if not is_one]:
+        is_image_by_name = {os.path.relpath(file, self.path): is_image(file) for file in found}
+        if not any(is_image_by_name.values()):
+            raise DataError(f"{self.path}: is not a folder of images. Give another with --data.")
+        if others := [name for name, is_an_image in is_image_by_name.items() if not is_an_image]:
             findings.note("left_out", (os.path.join(self.path, x) for x in others), "is no image")
             logger.warning("%s: left out, as they are not images: %s.", self.path, some_of(others))
-        return ImageFiles(self.path, [name for name, is_one in kinds.items() if is_one], None)
+        return ImageFiles(
+            self.path, [name for name, is_an_image in is_image_by_name.items() if is_an_image], None
+        )

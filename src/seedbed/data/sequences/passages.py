@@ -1,4 +1,4 @@
-"""Passages: the pieces by which a run recognises its text, and in which it holds some out."""
+"""Passages, the pieces of text by which a run recognises its corpus and holds part of it out."""
 
 import math
 
@@ -12,16 +12,20 @@ from seedbed.data.source import Record, Source
 _LARGEST_WHOLE_SHARE = 0.15
 """A document with more of the corpus than this is too large to be held out whole."""
 
-_FEWEST_SECTIONS, _MOST_SECTIONS, _SECTION_TOKENS = 20, 500, 2**14
+_MIN_SECTIONS = 20
+_MAX_SECTIONS = 500
+_SECTION_TOKENS = 2**14
 _LARGEST_JOINED_SHARE = 0.5
 _LARGEST_JOINED_SHARE_OF_STATED_GROUPS = 0.9
 
 
 class Passages(Source):
-    """Stretches of documents whose ends follow from their content, whatever the window length."""
+    """Stretches of documents whose boundaries depend on their content, not on the window length."""
 
     def __init__(self, documents: Documents, spans: Spans, digests: np.ndarray) -> None:
-        self._documents, self.spans, self._digests = documents, spans, digests
+        self._documents = documents
+        self.spans = spans
+        self._digests = digests
         self.vocabulary = documents.vocabulary
 
     def __len__(self) -> int:
@@ -56,7 +60,8 @@ class Passages(Source):
         distinct_tokens = np.zeros(len(self), np.int64)
         distinct_tokens[first] = self.spans.lengths[first]
         if by is None:
-            groups, limit = self._sections(int(distinct_tokens.sum())), _LARGEST_JOINED_SHARE
+            groups = self._sections(int(distinct_tokens.sum()))
+            limit = _LARGEST_JOINED_SHARE
         else:
             documents, within = np.unique(self.spans.documents, return_inverse=True)
             names = [self._documents.key(document) for document in documents.tolist()]
@@ -73,7 +78,7 @@ class Passages(Source):
         Every held-out section costs training one short window, so sections are as long as they
         can be while the corpus still has enough of them to choose from.
         """
-        count = min(max(corpus_tokens / _SECTION_TOKENS, _FEWEST_SECTIONS), _MOST_SECTIONS)
+        count = min(max(corpus_tokens / _SECTION_TOKENS, _MIN_SECTIONS), _MAX_SECTIONS)
         passages_in_section = corpus_tokens / count / self.spans.lengths.mean()
         # Rounded to a power of two, so that a small edit leaves the other sections as they were.
         radius = 2 ** round(math.log2(passages_in_section / 2))

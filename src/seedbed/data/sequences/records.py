@@ -15,13 +15,15 @@ from seedbed.errors import UnreadableRecordError
 
 
 class TokenRecords(SourceConfig):
+    """Token ids in TFRecord files. Each record is one document."""
+
     data_kind: ClassVar[str] = "tokens"
     default_recipe: ClassVar[str] = "quick_reformer"
 
     files: tuple[PathOrUrl, ...] = setting(
-        "Files or patterns, such as /data/enwik8_l65k-train-*. Plain or gzip.", min_length=1
+        "Files or patterns, such as /data/enwik8_l65k-train-*. They may be in gzip.", min_length=1
     )
-    tokens_key: str = setting("Holds a record's ids.", default="targets")
+    tokens_key: str = setting("The feature that holds a record's token ids.", default="targets")
 
     def open(self) -> Documents:
         return _Records(Concatenation(open_record_files(self.files)), self.tokens_key)
@@ -30,7 +32,8 @@ class TokenRecords(SourceConfig):
 class _Records(StoredDocuments):
     def __init__(self, records: Concatenation, key: str) -> None:
         super().__init__([file.path for file in records.files], f"records {key}")
-        self._records, self._key = records, key
+        self._records = records
+        self._key = key
         scanned = [
             cached(file.path, ("tokens", key), functools.partial(_scan, file, key))
             for file in records.files
@@ -50,14 +53,16 @@ class _Records(StoredDocuments):
 
 def _scan(file: RecordFile, key: str) -> Columns:
     require_key(file, key, "tokens_key")
-    lengths, largest = np.ones(len(file), np.int64), 0  # An unreadable record keeps one window.
+    lengths = np.ones(len(file), np.int64)  # An unreadable record keeps one window.
+    largest = 0
     with file.reading() as read:
         for index in range(len(file)):
             try:
                 tokens = _tokens(read(index), key)
             except UnreadableRecordError:
                 continue
-            lengths[index], largest = len(tokens), max(largest, int(tokens.max(initial=0)))
+            lengths[index] = len(tokens)
+            largest = max(largest, int(tokens.max(initial=0)))
     return {"lengths": lengths, "largest": np.array(largest)}
 
 

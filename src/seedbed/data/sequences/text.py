@@ -24,7 +24,7 @@ _BYTES_TO_SNIFF = 4096
 
 
 class TextFiles(SourceConfig):
-    """Each file is one document."""
+    """Text files, read as bytes. Each file is one document."""
 
     data_kind: ClassVar[str] = "text"
     default_recipe: ClassVar[str] = "quick_reformer"
@@ -42,7 +42,7 @@ class TextFiles(SourceConfig):
     def _without_binary(self, paths: list[Path]) -> list[Path]:
         is_kept = {path: is_text(path) for path in paths}
         if not any(is_kept.values()):
-            raise DataError(f"{self.files[0]}: holds no text file. --data PATH gives others.")
+            raise DataError(f"{self.files[0]}: holds no text file. Give another path with --data.")
         if others := [str(path) for path in paths if not is_kept[path]]:
             findings.note("left_out", others, "is not text")
             logger.warning("Left out, as they are not text: %s.", some_of(others))
@@ -50,7 +50,7 @@ class TextFiles(SourceConfig):
 
 
 class Texts(StoredDocuments):
-    """Files as they are stored, without a byte-order mark. UTF-16 and UTF-32 become UTF-8."""
+    """Text files as they are stored, less any byte-order mark. UTF-16 and UTF-32 become UTF-8."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         if not (files := findings.sound("unreadable", paths, _inspect)):
@@ -86,7 +86,7 @@ class Texts(StoredDocuments):
 
 
 def is_text(path: Path) -> bool:
-    """Tells text from other files by the name and the first few kilobytes."""
+    """Returns whether a file is text, judging by its name and its first few kilobytes."""
     if is_image_name(path.name):
         return False
     head = _read(path, _BYTES_TO_SNIFF)

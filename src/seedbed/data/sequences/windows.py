@@ -12,14 +12,16 @@ from seedbed.data.source import Record, Source
 
 
 class Windows(Source):
-    """Has every token of the documents once, or every token of some of their `passages`.
+    """Windows that cover every token of the documents, or of some `passages`, exactly once.
 
-    A window never spans two documents, nor a passage that is left out, so the window before such
-    an end may be short.
+    A window never spans two documents, nor a passage that is left out, so the window before such an
+    end may be short.
     """
 
     def __init__(self, documents: Documents, length: int, passages: Passages | None = None) -> None:
-        self._documents, self._length, self._kept = documents, length, passages
+        self._documents = documents
+        self._length = length
+        self._kept = passages
         self._runs = Spans.whole(documents.lengths) if passages is None else passages.spans.joined()
         self._firsts = np.concatenate([[0], np.cumsum(-(-self._runs.lengths // length))])
         self.vocabulary = documents.vocabulary
@@ -45,7 +47,7 @@ class Windows(Source):
         return self._weight_digests
 
     def content_fingerprint(self) -> str:
-        """Whole files are known by their bytes, which saves cutting them into passages."""
+        """Identifies whole files by their bytes, which saves cutting them into passages."""
         if self._kept is None and isinstance(self._documents, StoredDocuments):
             content = self._documents.content_fingerprint().encode()
         else:

@@ -20,18 +20,19 @@ from seedbed.storage.durable import creating
 _FORMAT = 3
 """The version of what a cached table holds."""
 _MAX_HASHED_BYTES = 2**26
-_WAITS, _WAIT_SECONDS = 25, 0.1
+_WAITS = 25
+_WAIT_SECONDS = 0.1
 
 
 class CacheKey(NamedTuple):
     """Names one conversion of a split's files."""
 
     files: str
-    """Their paths."""
+    """A hash of the paths of the files."""
     version: str
-    """Their content. The conversions of all other versions are out of date."""
+    """A hash of their content. The conversions of all other versions are out of date."""
     variant: str = ""
-    """The columns and rows that were taken."""
+    """A hash of the columns and rows that were selected."""
 
     def narrowed(self, variant: str) -> "CacheKey":
         """Returns the key of something that is derived from this conversion."""
@@ -41,8 +42,8 @@ class CacheKey(NamedTuple):
 def key_of(paths: Sequence[Path]) -> CacheKey | None:
     """Returns the key of the files as they are now, or None if they must not be cached.
 
-    Small tables are known by their bytes, so that one that was just written is cached too. To hash
-    a large one would double the time to read it, so it is known by its status.
+    Small tables are known by their bytes, so that one that was just written is cached too. Hashing
+    a large one would double the time to read it, so it is known by its file metadata.
     """
     names = [str(path.resolve()) for path in paths]
     try:
@@ -60,7 +61,7 @@ def key_of(paths: Sequence[Path]) -> CacheKey | None:
 def stored(
     make: Callable[[], Iterable[np.ndarray]], schema: Schema, key: CacheKey | None, afresh: bool
 ) -> RowFile:
-    """Returns the rows of `make`, which is called if the cache lacks them or if `afresh`.
+    """Returns the rows of `make`, which is called if the cache lacks them or `afresh` is set.
 
     A cache that is damaged, or cannot be written, costs only time.
     """
@@ -92,9 +93,10 @@ def _cached(
 
 
 def _settled_stamps(names: Sequence[str]) -> list[str | None]:
-    """A file that was just written has no stamp yet. To wait is cheaper than to convert twice."""
+    """Waits until freshly written files have a stamp, which is cheaper than converting twice."""
     for _ in range(_WAITS):
-        if None not in (stamps := [stamp(name) for name in names]):
+        stamps = [stamp(name) for name in names]
+        if None not in stamps:
             break
         time.sleep(_WAIT_SECONDS)
     return stamps

@@ -1,4 +1,4 @@
-"""From a column of Arrow's to NumPy, a whole batch at a time."""
+"""Converts Arrow columns to NumPy arrays, a whole batch at a time."""
 
 import contextlib
 import reprlib
@@ -14,67 +14,78 @@ from seedbed.data.tables.spelling import FLAGS, GAP, MISSING, NUMBER, SPACED
 _HEX_DIGITS = np.full(256, 255, np.uint8)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 _MAX_ID = 2**31 - 2
+_NUMBER_HINT = "Fix it, or list the column in task.columns.categorical."
 
-NO_TIME = "is no time. Write numbers, or dates as 2024-12-31 23:59:59."
+NO_TIME = "is not a time. Write numbers, or dates as 2024-12-31 23:59:59."
 
 
 class BadCellError(ValueError):
-    """All the cells of a column that have one fault. As text, it tells of the first."""
+    """Lists all the cells of a column that share one error. Its message describes the first."""
 
-    def __init__(self, column: pa.Array, rows: list[int], complaint: str) -> None:
-        self.rows, self._text, self._complaint = rows, as_text(column), complaint
+    def __init__(self, column: pa.Array, rows: list[int], problem: str) -> None:
+        self.rows = rows
+        self._text = as_text(column)
+        self._problem = problem
         super().__init__(self.about(rows[0]))
 
     def about(self, row: int) -> str:
+        """Returns the message for the cell in one row."""
         cell = self._text[row].as_py()
-        return f"{reprlib.repr(cell) if cell else 'an empty cell'} {self._complaint}"
+        return f"{reprlib.repr(cell) if cell else 'an empty cell'} {self._problem}"
 
 
 def as_text(column: pa.Array) -> pa.Array:
+    """Returns the cells as strings without surrounding spaces or quotes. Null becomes empty."""
     return pc.utf8_trim(pc.fill_null(column.cast(pa.string()), ""), ' \t\r\n\xa0"\x1a')
 
 
 def numbers(column: pa.Array, decimal_commas: bool, prepared: bool = False) -> np.ndarray:
-    """NaN where there is none. A prepared table also writes that as -1."""
+    """Returns the cells as floats, with NaN for a missing one.
+
+    A prepared table writes that as -1.
+    """
     values = _floats(column, decimal_commas)
-    cure = "Mend it, or list the column in task.columns.categorical."
-    refuse(column, np.isinf(values), f"is no finite number. {cure}")
-    refuse(column, np.abs(values) > np.finfo(np.float32).max, f"is too large for float32. {cure}")
+    refuse(column, np.isinf(values), f"is not a finite number. {_NUMBER_HINT}")
+    is_too_large = np.abs(values) > np.finfo(np.float32).max
+    refuse(column, is_too_large, f"is too large for float32. {_NUMBER_HINT}")
     if prepared:
-        values = np.where(_flags(pc.equal(as_text(column), "-1")), np.nan, values)
+        values = np.where(_to_numpy(pc.equal(as_text(column), "-1")), np.nan, values)
     return values
 
 
 def numbers_or_nan(column: pa.Array, decimal_commas: bool) -> np.ndarray:
-    """Returns NaN for every cell that is no finite number, and refuses none."""
+    """Returns NaN for every cell that is not a finite number, and refuses none."""
     values = _floats(column, decimal_commas, strict=False)
     return np.where(np.isfinite(values), values, np.nan)
 
 
 def labels(column: pa.Array, decimal_commas: bool) -> np.ndarray:
-    words = pc.index_in(pc.utf8_lower(text := as_text(column)), pa.array(list(FLAGS)))
+    """Returns binary labels as 0 and 1, and refuses any other cell."""
+    text = as_text(column)
+    words = pc.index_in(pc.utf8_lower(text), pa.array(list(FLAGS)))
     digits = pa.array([str(value) for value in FLAGS.values()]).take(words)
     values = _floats(pc.coalesce(digits, text), decimal_commas, strict=False)
-    refuse(column, (values != 0) & (values != 1), "is no label. Write 0 or 1, or true or false.")
+    refuse(column, (values != 0) & (values != 1), "is not a label. Write 0 or 1, or true or false.")
     return values
 
 
 def ids(column: pa.Array) -> np.ndarray:
-    """Of a prepared table, where an empty cell and -1 stand for 0."""
+    """Returns the ids of a prepared table, where an empty cell and -1 stand for 0."""
     values = _floats(column, decimal_commas=False, strict=False)
     values = np.where(np.isnan(values) | (values == -1), 0, values)
     is_id = (values >= 0) & (values <= _MAX_ID) & (values == np.floor(values))
-    cure = "For a table that is not prepared, set task.columns.prepared=false."
-    refuse(column, ~is_id, f"is no id from 0 to {_MAX_ID:,}. {cure}")
+    hint = "For a table that is not prepared, set task.columns.prepared=false."
+    refuse(column, ~is_id, f"is not an id from 0 to {_MAX_ID:,}. {hint}")
     return values.astype(np.uint32)
 
 
 def codes(column: pa.Array) -> np.ndarray:
-    """0 for an empty cell, the value of eight hex digits, and a hash of any other text.
+    """Returns each category's code: 0 if empty, the value of eight hex digits, or else a hash.
 
     Stored runs depend on this rule.
     """
-    values, is_other = _hex_values(text := as_text(column))
+    text = as_text(column)
+    values, is_other = _hex_values(text)
     if is_other.any():
         distinct = text.filter(is_other).dictionary_encode()
         # pandas writes whole numbers as 3.0 if any is missing, and True where Arrow has true.
@@ -87,15 +98,17 @@ def codes(column: pa.Array) -> np.ndarray:
 
 
 def times(column: pa.Array, decimal_commas: bool) -> np.ndarray:
-    """Numbers as they are, and dates as seconds."""
+    """Returns event times: numbers as they are, and dates as seconds."""
     if not pa.types.is_timestamp(column.type):
-        if np.isfinite(values := _floats(column, decimal_commas, strict=False)).all():
+        values = _floats(column, decimal_commas, strict=False)
+        if np.isfinite(values).all():
             return values
         text = as_text(column)
         has_zone = pc.match_substring_regex(text, r"[T ][0-9:.]+(Z|[-+][0-9:]+)$")
         has_hour = pc.match_substring_regex(text, "[T ]")
         ending = pc.if_else(has_zone, "", pc.if_else(has_hour, "Z", "T00Z"))
-        zoned, kind = pc.binary_join_element_wise(text, ending, ""), pa.timestamp("ns", "UTC")
+        zoned = pc.binary_join_element_wise(text, ending, "")
+        kind = pa.timestamp("ns", "UTC")
         try:
             column = zoned.cast(kind)
         except pa.ArrowInvalid:
@@ -103,13 +116,13 @@ def times(column: pa.Array, decimal_commas: bool) -> np.ndarray:
             if 2 * is_bad.sum() > len(is_bad):
                 is_bad = np.array([not _casts(cell, kind) for cell in zoned])
             refuse(column, is_bad, NO_TIME)
-    refuse(column, _flags(column.is_null()), "is no time. Fill it in, or remove the row.")
+    refuse(column, _to_numpy(column.is_null()), "is not a time. Fill it in, or remove the row.")
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
     return column.cast(pa.int64()).to_numpy() / per_second
 
 
 def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.ndarray:
-    """NaN for a missing value. A word is refused, or is infinity if not `strict`."""
+    """Parses floats, with NaN for a missing value. A word is refused, or is inf unless `strict`."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
@@ -122,31 +135,31 @@ def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.n
 
     if strict and not decimal_commas:
         is_unclear = pc.match_substring_regex(text, "^[-+]?[1-9][0-9]{0,2},[0-9]{3}$")
-        complaint = "has a comma that may mark decimals or thousands. Write 1.234 or 1234."
-        refuse(column, _flags(is_unclear), complaint)
+        problem = "has a comma that may mark decimals or thousands. Write 1.234 or 1234."
+        refuse(column, _to_numpy(is_unclear), problem)
     is_spaced = pc.match_substring_regex(text, f"^{SPACED}$")
     text = pc.if_else(is_spaced, pc.replace_substring_regex(text, GAP, ""), text)
     text = pc.replace_substring(pc.utf8_ltrim(text, "+"), ",", ".")
     is_number = pc.match_substring_regex(text, f"^{NUMBER}$")
     values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    is_word = ~_flags(is_number) & ~_flags(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)))
+    is_word = ~_to_numpy(is_number) & ~_to_numpy(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)))
     if strict:
-        cure = "Mend it, or list the column in task.columns.categorical."
-        refuse(column, is_word, f"is no number. {cure}")
+        refuse(column, is_word, f"is not a number. {_NUMBER_HINT}")
     return np.where(is_word, np.inf, values)
 
 
 def _composed(text: pa.Array) -> pa.Array:
-    """macOS writes an accent as a character of its own."""
+    """Normalises text to NFC, since macOS writes an accent as a separate character."""
     if not pc.string_is_ascii(text).false_count:
         return text
     return pa.array([unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], text.type)
 
 
 def _hex_values(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """0 for the cells that are no eight hex digits, and which of those are not empty."""
+    """Returns the value of each cell of eight hex digits, and a mask of the other filled cells."""
     offsets, content = _buffers(text)
-    lengths, values = np.diff(offsets), np.zeros(len(text), np.uint32)
+    lengths = np.diff(offsets)
+    values = np.zeros(len(text), np.uint32)
     rows = np.flatnonzero(lengths == 8)
     if (offsets[-1] - offsets[0]) == 8 * len(rows):
         digits = _HEX_DIGITS[content[offsets[0] : offsets[-1]]].reshape(-1, 8)
@@ -160,7 +173,7 @@ def _hex_values(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _hashes(text: pa.Array) -> np.ndarray:
-    """The low 32 bits of mixed(sum of mixed(256 * place + byte + 1)), over the UTF-8 bytes."""
+    """Returns the low 32 bits of mixed(sum of mixed(256 * index + byte + 1)), over UTF-8 bytes."""
     offsets, content = _buffers(text)
     content, offsets = content[offsets[0] : offsets[-1]], offsets - offsets[0]
     places = np.arange(len(content)) - np.repeat(offsets[:-1], np.diff(offsets))
@@ -175,7 +188,7 @@ def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return own, np.frombuffer(content or b"", np.uint8)
 
 
-def _flags(column: pa.Array) -> np.ndarray:
+def _to_numpy(column: pa.Array) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
@@ -185,7 +198,7 @@ def _casts(cell: pa.Scalar, kind: pa.DataType) -> bool:
     return False
 
 
-def refuse(column: pa.Array, is_bad: np.ndarray, complaint: str) -> None:
+def refuse(column: pa.Array, is_bad: np.ndarray, problem: str) -> None:
     """Raises BadCellError if any cell is bad."""
     if is_bad.any():
-        raise BadCellError(column, np.flatnonzero(is_bad).tolist(), complaint)
+        raise BadCellError(column, np.flatnonzero(is_bad).tolist(), problem)

@@ -21,15 +21,16 @@ from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
 
-_ROWS_A_FILE = 2**40
+_ROWS_PER_FILE = 2**40
 """A row's origin is its file's number times this, plus its own."""
 
 
 class Tables(Source):
-    """Files that become examples once a task has said which column is what."""
+    """Table files, which become examples once a task has given each column its role."""
 
     def __init__(self, paths: Sequence[Path], limit: int | None = None) -> None:
-        self._paths, self._file = paths, functools.lru_cache(maxsize=1)(self._open)
+        self._paths = paths
+        self._file = functools.lru_cache(maxsize=1)(self._open)
         self._limit = limit
 
     def __len__(self) -> int:
@@ -40,6 +41,7 @@ class Tables(Source):
         raise DataError(f"{self._paths[0]}: is a table, which only the ranking task reads.")
 
     def schema(self, stated: Columns, layout: Schema) -> Schema:
+        """Infers the schema from the first file. `layout` is tried for a file without a header."""
         return infer(self._file(0), stated, layout)
 
     def columns(self) -> frozenset[str] | int:
@@ -48,17 +50,18 @@ class Tables(Source):
         return frozenset(map(column_key, file.header)) if file.header else len(file.samples)
 
     def has(self, schema: Schema) -> bool:
+        """Returns whether the first file has the columns of the schema."""
         try:
             return bool(positions(self._file(0), schema))
         except DataError:
             return False
 
     def first(self, count: int) -> "Tables":
-        """The same files, of which `rows` converts only so many rows."""
+        """Returns the same files, limited to their first `count` rows."""
         return Tables(self._paths, count)
 
     def first_cells(self, schema: Schema) -> dict[str, list[str]]:
-        """By column, the text of the rows whose origins are 0, 1 and so on."""
+        """Returns the text of the first rows of the first file, keyed by column."""
         file = self._file(0)
         return {name: file.samples[place] for name, place in positions(file, schema).items()}
 
@@ -72,13 +75,14 @@ class Tables(Source):
             return self.rows(schema.of_one_column(name), cached)
 
         make = functools.partial(self._converted, schema, key)
-        return Rows(schema, make, self._locate, key and key.narrowed(schema.as_text()), read_column)
+        schema_key = key.narrowed(schema.as_text()) if key else None
+        return Rows(schema, make, self._locate, schema_key, read_column)
 
     def _open(self, number: int) -> TableFile:
         return open_table(self._paths[number])
 
     def _locate(self, origin: int, exactly: bool) -> str:
-        number, row = divmod(origin, _ROWS_A_FILE)
+        number, row = divmod(origin, _ROWS_PER_FILE)
         return self._file(number).place(row) if exactly else f"{self._paths[number]}: row {row + 1}"
 
     def _converted(self, schema: Schema, key: CacheKey | None) -> Iterator[np.ndarray]:
@@ -88,10 +92,12 @@ class Tables(Source):
         for number in range(len(self._paths)):
             with findings.passing("unreadable"):
                 for rows in _rows_in(self._file(number), schema):
-                    rows["origin"] += number * _ROWS_A_FILE
+                    rows["origin"] += number * _ROWS_PER_FILE
                     yield rows[:left]
-                    if left and (left := left - len(rows)) <= 0:
-                        return
+                    if left:
+                        left -= len(rows)
+                        if left <= 0:
+                            return
         if key and key != key_of(self._paths):
             raise DataError(
                 f"{some_of(list(map(str, self._paths)), 3)}: changed while it was in use. "
@@ -100,14 +106,18 @@ class Tables(Source):
 
 
 def _rows_in(file: TableFile, schema: Schema) -> Iterator[np.ndarray]:
-    found, done = positions(file, schema), 0
+    found = positions(file, schema)
+    done = 0
     for batch in file.batches(list(found.values())):
-        yield _sound_rows(dict(zip(found, batch, strict=True)), schema, file, done)
+        yield _valid_rows(dict(zip(found, batch, strict=True)), schema, file, done)
         done += len(batch[0])
 
 
-def _sound_rows(columns: dict[str, Any], schema: Schema, file: TableFile, first: int) -> np.ndarray:
-    """A column tells of one kind of fault at a time, so what is left is converted again."""
+def _valid_rows(columns: dict[str, Any], schema: Schema, file: TableFile, first: int) -> np.ndarray:
+    """Converts a batch, and reports and drops its bad rows.
+
+    A column reports one kind of error at a time, so the remaining rows are converted again.
+    """
     origins = first + np.arange(len(next(iter(columns.values()))))
     while len(origins):
         rows, errors = _as_rows(columns, schema, file)
@@ -119,7 +129,8 @@ def _sound_rows(columns: dict[str, Any], schema: Schema, file: TableFile, first:
             message = f"{file.place(int(origins[row]))}: column {name}: {errors[name].about(row)}"
             findings.refuse("bad_label" if name == schema.label else "bad_row", [message])
         kept = np.delete(np.arange(len(origins)), [row for row, _ in faults])
-        origins, columns = origins[kept], {name: x.take(kept) for name, x in columns.items()}
+        origins = origins[kept]
+        columns = {name: column.take(kept) for name, column in columns.items()}
     return np.zeros(0, schema.dtype)
 
 

@@ -24,7 +24,7 @@ def has_date_type(column: pa.Array) -> bool:
 
 
 def instants(column: pa.Array, day_first: bool = False) -> pa.Array:
-    """Returns timestamps in UTC, with null where a cell of trimmed text is no date.
+    """Returns timestamps in UTC, with null where a cell of trimmed text is not a date.
 
     Text has the year first, or last as in 31.12.2024, 12/31/2024 and 31 Dec 2024, and may have a
     time and a zone. A time without a zone is taken for UTC.
@@ -34,7 +34,7 @@ def instants(column: pa.Array, day_first: bool = False) -> pa.Array:
     filled = pc.if_else(pc.equal(column, ""), None, column)
     for kind in (_MICROSECONDS, pa.timestamp("us", "UTC")):
         with contextlib.suppress(pa.ArrowInvalid):
-            filled[:1].cast(kind)  # To fail on a whole column is slow.
+            filled[:1].cast(kind)  # Failing on a whole column is slow.
             return filled.cast(kind).cast(_MICROSECONDS)
     distinct = column.dictionary_encode()
     return _parsed(distinct.dictionary, day_first).take(distinct.indices)
@@ -49,7 +49,9 @@ def _without_month_names(text: pa.Array, day_first: bool) -> pa.Array:
     """Rewrites 31-Dec-24 and December 31, 2024 with slashes, in the order that is being read."""
     if not pc.match_substring_regex(text, "|".join(_MONTHS), ignore_case=True).true_count:
         return text
-    day, gap, year = "([0-9]{1,2})", "[-/., ]+", "([0-9]{2,4})"
+    day = "([0-9]{1,2})"
+    gap = "[-/., ]+"
+    year = "([0-9]{2,4})"
     for number, name in enumerate(_MONTHS, 1):
         month = f"(?i:{name}[a-z]*)"
         rewritten = rf"\1/{number}/\2" if day_first else rf"{number}/\1/\2"

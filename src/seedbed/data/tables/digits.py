@@ -14,19 +14,26 @@ _SCHEMA = Schema("odd", tuple(f"ink{n}" for n in range(8)), tuple(f"shape{n}" fo
 
 
 class DigitRows(SourceConfig):
-    """Generated: whether a digit is odd, from the ink in its columns and the shapes of its rows."""
+    """A generated table for predicting whether a digit is odd.
+
+    The numeric columns are the ink in each pixel column, and the categories are the shapes of the
+    pixel rows.
+    """
 
     data_kind: ClassVar[str] = "table"
     default_recipe: ClassVar[str] = "quick_dlrm"
 
-    split: Literal["train", "validation", "test"] = setting("Of the digits.", default="train")
+    split: Literal["train", "validation", "test"] = setting(
+        "The split of `digits` to use.", default="train"
+    )
 
     def open(self) -> Rows:
         digits = Digits(split=self.split).open()
         records = [digits.read(index) for index in range(len(digits))]
         grey = np.stack([record["image"][..., 0] for record in records])
         rows = np.zeros(len(grey), _SCHEMA.dtype)
-        rows["origin"], rows["numbers"] = np.arange(len(grey)), grey.sum(1)
+        rows["origin"] = np.arange(len(grey))
+        rows["numbers"] = grey.sum(1)
         rows["codes"] = np.packbits(grey > 127, axis=2)[..., 0]
         rows["label"] = [int(record["label"]) % 2 for record in records]
         return Rows(_SCHEMA, lambda: [rows], lambda origin, _: f"generated row {origin + 1}")

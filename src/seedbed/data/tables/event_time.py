@@ -35,11 +35,11 @@ _OTHER_SUBJECTS = _words(
     "update modified deleted cancel cancelled canceled churn attributed conversion converted "
     "export exported load loaded duration elapsed spent latency response wait dwell"
 )
-"""Dates of a person or a thing, dates that follow the event, and lengths of time."""
+"""These words mark dates of a person or a thing, dates after the event, and durations."""
 
-_LEAST_SHARE_FILLED = 0.9
+_MIN_SHARE_FILLED = 0.9
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
-"""From 1990 to 2100."""
+"""The range of plausible Unix times, from 1990 to 2100."""
 _DIGIT_DATE = (
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])"
     r"(([01][0-9]|2[0-3])([0-5][0-9]){0,2})?"
@@ -79,16 +79,17 @@ def _unfamiliarity(words: frozenset[str]) -> int:
 
 
 def _holds_event_times(file: TableFile, column: int, words: frozenset[str]) -> bool:
-    sample, unfamiliarity = pa.array(file.samples[column], pa.string()), _unfamiliarity(words)
+    sample = pa.array(file.samples[column], pa.string())
+    unfamiliarity = _unfamiliarity(words)
     if format_ := date_format_of(file, column):
         instants = dates.instants(sample, format_ == "date_day_first").drop_null().to_numpy()
-        is_filled = len(instants) >= _LEAST_SHARE_FILLED * len(sample)
+        is_filled = len(instants) >= _MIN_SHARE_FILLED * len(sample)
         return is_filled and (unfamiliarity < 2 or _are_like_a_log(instants, unfamiliarity == 2))
     if unfamiliarity == 3:
         return False
     numbers = cells.numbers_or_nan(sample, file.has_decimal_commas)
     numbers = numbers[~np.isnan(numbers)]
-    if len(numbers) < _LEAST_SHARE_FILLED * len(sample) or not len(numbers):
+    if len(numbers) < _MIN_SHARE_FILLED * len(sample) or not len(numbers):
         return False
     if _are_epochs(numbers) or _are_dates_in_digits(numbers):
         return True
@@ -99,6 +100,7 @@ def _holds_event_times(file: TableFile, column: int, words: frozenset[str]) -> b
 
 
 def _are_like_a_log(instants: np.ndarray, is_named_as_a_time: bool) -> bool:
+    """Returns whether dates look like those of events: sorted, or within a limited span."""
     if (instants[1:] >= instants[:-1]).all() or (instants[1:] <= instants[:-1]).all():
         return True
     has_time_of_day = (instants != instants.astype("datetime64[D]")).any()
@@ -107,13 +109,13 @@ def _are_like_a_log(instants: np.ndarray, is_named_as_a_time: bool) -> bool:
 
 
 def _are_epochs(numbers: np.ndarray) -> bool:
-    """In seconds, milliseconds, microseconds or nanoseconds. A few may be placeholders."""
+    """Returns whether most numbers are Unix times, in any unit from seconds to nanoseconds."""
     low, high = _EPOCH_SECONDS
     shares = [((numbers >= low * x) & (numbers <= high * x)).mean() for x in (1, 1e3, 1e6, 1e9)]
-    return bool(max(shares) >= _LEAST_SHARE_FILLED)
+    return bool(max(shares) >= _MIN_SHARE_FILLED)
 
 
 def _are_dates_in_digits(numbers: np.ndarray) -> bool:
-    """Such as 20241231 and 2024123123, which are in the order of their times as they stand."""
+    """Returns whether all are dates such as 20241231 or 2024123123, which sort as numbers."""
     texts = [f"{number:.15g}" for number in np.unique(numbers)]
     return any(all(re.fullmatch(form, x) for x in texts) for form in (_DIGIT_DATE, _AVAZU_HOUR))

@@ -22,24 +22,29 @@ _PARQUET_ROWS = 2**14
 
 
 class TableFile(abc.ABC):
+    """One table, with a sample of its cells, whose columns can be streamed."""
+
     path: Path
     header: list[str] | None
     samples: list[list[str]]
     """The first cells of each column, as text."""
     declared_text: frozenset[int] = frozenset()
-    """The columns that are no numbers, whatever they look like."""
+    """The columns whose stored type is not numeric, whatever their cells look like."""
     nested: frozenset[int] = frozenset()
+    """The columns that hold lists, structs or bytes."""
     has_decimal_commas = False
 
     @abc.abstractmethod
-    def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]: ...
+    def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """Yields the columns at these indices, one batch of rows at a time."""
 
     @abc.abstractmethod
     def place(self, row: int) -> str:
-        """For a fault. It may read the file up to there."""
+        """Describes where a row is, for an error message. This may read the file up to that row."""
 
 
 def open_table(path: Path) -> TableFile:
+    """Opens a Parquet or CSV file, telling them apart by content."""
     with contextlib.suppress(OSError), path.open("rb") as file:  # `_Text` reports the error.
         if file.read(4) == b"PAR1":
             return _Parquet(path)
@@ -58,7 +63,7 @@ class _Text(TableFile):
         self._csv.stream.refuse_mixed_encodings()
         last_cell = ""
         try:
-            for batch in filter(len, self._whole_rows()):
+            for batch in filter(len, self._complete_rows()):
                 last_cell = batch.columns[-1][-1].as_py()
                 batch = _without_blank_rows(batch)
                 yield [batch.column(n) for n in columns]
@@ -72,25 +77,29 @@ class _Text(TableFile):
     def place(self, row: int) -> str:
         return f"{self.path}:{self._csv.line_of(row)}"
 
-    def _whole_rows(self) -> Iterator[pa.RecordBatch]:
-        """A row of another width is an error, unless it is blank or findings are collected."""
-        goes_on, faults = findings.are_collected(), self._csv.ragged_rows()
-        unnamed: list[int | None] = []
+    def _complete_rows(self) -> Iterator[pa.RecordBatch]:
+        """Yields batches.
 
-        def judge(row: pyarrow.csv.InvalidRow) -> str:
+        A ragged row is an error, unless it is blank or findings are collected.
+        """
+        is_collecting = findings.are_collected()
+        faults = self._csv.ragged_rows()
+        unreported: list[int | None] = []
+
+        def on_invalid_row(row: pyarrow.csv.InvalidRow) -> str:
             if not row.text.strip(f' \t"\x1a{self._csv.separator}'):
                 return "skip"
-            unnamed.append(row.number)
-            return "skip" if goes_on else "error"
+            unreported.append(row.number)
+            return "skip" if is_collecting else "error"
 
-        with self._reader(judge) as reader:
+        with self._reader(on_invalid_row) as reader:
             for batch in itertools.chain(reader, [()]):  # The last rows may make no batch.
-                while goes_on and unnamed:
-                    unnamed.pop()
+                while is_collecting and unreported:
+                    unreported.pop()
                     findings.refuse("bad_row", list(itertools.islice(faults, 1)))
                 yield batch
 
-    def _reader(self, judge: Callable[[Any], str]) -> pyarrow.csv.CSVStreamingReader:
+    def _reader(self, on_invalid_row: Callable[[Any], str]) -> pyarrow.csv.CSVStreamingReader:
         stream = self._csv.stream
         names = [str(n) for n in range(self._csv.width)]
         return pyarrow.csv.open_csv(
@@ -105,7 +114,7 @@ class _Text(TableFile):
             pyarrow.csv.ParseOptions(
                 delimiter=self._csv.separator,
                 newlines_in_values=True,
-                invalid_row_handler=judge,
+                invalid_row_handler=on_invalid_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -115,7 +124,8 @@ class _Parquet(TableFile):
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as file:
-            self.header, types = file.schema_arrow.names, file.schema_arrow.types
+            self.header = file.schema_arrow.names
+            types = file.schema_arrow.types
             if len(types) > MAX_COLUMNS:
                 raise DataError(f"{path}: has more than the limit of {MAX_COLUMNS:,} columns.")
             first = next(file.iter_batches(SAMPLE_ROWS), None)

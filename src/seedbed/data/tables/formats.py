@@ -25,7 +25,7 @@ _DECIMAL = r"[-+]?[0-9]+(\.[0-9]*)?"
 _START_OF_A_DATE = re.compile(
     r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]|([0-9]{1,2}\W+)?[A-Za-z]{3,9}\W+[0-9]"
 )
-_LEAST_SHARE_OF_DATES = 0.95
+_MIN_SHARE_OF_DATES = 0.95
 _MAX_BATCHES_FOR_DATE_ORDER = 200
 _ISO_SPELLINGS = (
     *("%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S+00:00", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M"),
@@ -58,7 +58,7 @@ def date_format_of(file: TableFile, column: int) -> Format | None:
     sample = pa.array([cell for cell in file.samples[column] if not is_missing(cell)])
     month_first, day_first = (dates.instants(sample, order) for order in (False, True))
     failures = min(month_first.null_count, day_first.null_count)
-    if failures > (1 - _LEAST_SHARE_OF_DATES) * len(sample):
+    if failures > (1 - _MIN_SHARE_OF_DATES) * len(sample):
         return None
     if month_first.equals(day_first) and not re.match(r"[0-9]{1,2}[-/.][0-9]", sample[0].as_py()):
         return "date"
@@ -84,7 +84,8 @@ def codes_in(column: pa.Array, name: str, schema: Schema) -> np.ndarray:
         column = column.dictionary_decode()
     if schema.formats is None:
         return _codes_without_formats(column, schema.known_codes.get(name))
-    if (format_ := schema.formats.get(name)) is None:
+    format_ = schema.formats.get(name)
+    if format_ is None:
         return cells.codes(_as_text(column))
     distinct = cells.as_text(_as_text(column)).dictionary_encode()
     return cells.codes(_standard(distinct.dictionary, format_))[distinct.indices.to_numpy()]
@@ -93,7 +94,7 @@ def codes_in(column: pa.Array, name: str, schema: Schema) -> np.ndarray:
 def times_in(column: pa.Array, schema: Schema, decimal_commas: bool) -> np.ndarray:
     """Returns the event times: numbers as they are, and dates as seconds.
 
-    A cell that is no time is refused if the user named the column, and is otherwise NaN.
+    A cell that is not a time is refused if the user named the column, and is otherwise NaN.
     """
     if schema.formats is None:
         return cells.times(column, decimal_commas)
@@ -103,13 +104,17 @@ def times_in(column: pa.Array, schema: Schema, decimal_commas: bool) -> np.ndarr
         times = _seconds(dates.instants(column))
     else:
         format_ = schema.formats.get(schema.time or "")
-        readers = [
-            lambda: cells.numbers_or_nan(column, decimal_commas),
-            lambda: _seconds(dates.instants(cells.as_text(column), format_ == "date_day_first")),
-        ]
-        usual, other = readers[::-1] if format_ in ("date", "date_day_first") else readers
-        if np.isnan(times := usual()).all():
-            times = other()
+
+        def as_numbers() -> np.ndarray:
+            return cells.numbers_or_nan(column, decimal_commas)
+
+        def as_dates() -> np.ndarray:
+            return _seconds(dates.instants(cells.as_text(column), format_ == "date_day_first"))
+
+        expects_dates = format_ in ("date", "date_day_first")
+        times = as_dates() if expects_dates else as_numbers()
+        if np.isnan(times).all():
+            times = as_numbers() if expects_dates else as_dates()
     if not schema.time_is_inferred:
         cells.refuse(column, np.isnan(times), cells.NO_TIME)
     return times
@@ -124,7 +129,7 @@ def _format_that_dates_show(file: TableFile, column: int, sample: pa.Array) -> F
 
 
 def _sample_and_then_all(file: TableFile, column: int, sample: pa.Array) -> Iterator[pa.Array]:
-    """The first rows of a sorted log may all be of 1/2/2024, which does not show the order."""
+    """Yields the sample and then the file: a sorted log may begin with only 1/2/2024."""
     yield sample
     with contextlib.suppress(DataError):  # Converting the file reports its faults.
         for (batch,) in itertools.islice(file.batches([column]), _MAX_BATCHES_FOR_DATE_ORDER):
@@ -175,7 +180,7 @@ def _translated(text: pa.Array, words: dict[str, str]) -> pa.Array:
 
 
 def _codes_without_formats(column: pa.Array, frequent: str | None) -> np.ndarray:
-    """For a run that was stored without formats, whose codes must stay what they were.
+    """Returns the codes for a run that was stored without formats, which must not change.
 
     A typed value that the run does not know gets the code of another spelling that it does know.
     """
@@ -183,7 +188,8 @@ def _codes_without_formats(column: pa.Array, frequent: str | None) -> np.ndarray
     if frequent:
         known = np.frombuffer(base64.b64decode(frequent), "<u4")
         for spelling in _other_spellings(column):
-            if not (is_unknown := ~np.isin(codes, known)).any():
+            is_unknown = ~np.isin(codes, known)
+            if not is_unknown.any():
                 break
             others = cells.codes(spelling)
             codes = np.where(is_unknown & np.isin(others, known) & (others != 0), others, codes)

@@ -14,7 +14,7 @@ _NAME = Path("The table")
 
 
 class TableInMemory(Tables):
-    """From a data frame, an Arrow table, a dict of columns, or dicts of single rows."""
+    """A table made from a data frame, an Arrow table, a dict of columns, or dicts of rows."""
 
     def __init__(self, values: Any) -> None:
         super().__init__([_NAME])
@@ -23,7 +23,7 @@ class TableInMemory(Tables):
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot read this {type(values).__name__} as a table ({str(error)[:120]}). Give a "
-                "data frame, a dict of columns or a list of dicts, with one type in a column."
+                "data frame, a dict of columns or a list of dicts, with one type per column."
             ) from None
 
     def _open(self, number: int) -> TableFile:
@@ -32,7 +32,9 @@ class TableInMemory(Tables):
 
 class _Columns(TableFile):
     def __init__(self, table: pa.Table) -> None:
-        self.path, self.header, self._table = _NAME, table.column_names, table
+        self.path = _NAME
+        self.header = table.column_names
+        self._table = table
         self.samples = [[] for _ in table.column_names]
         kinds = enumerate(table.schema.types)
         self.nested = frozenset(n for n, kind in kinds if pa.types.is_nested(kind))
@@ -54,7 +56,8 @@ def _as_arrow(values: Any) -> pa.Table:
         values = {name: [row.get(name) for row in values] for name in names}
     if isinstance(values, Mapping):  # As in pandas, NaN is an empty cell.
         values = {name: pa.array(x, from_pandas=True) for name, x in values.items()}
-    if not (table := pa.table(values)).num_columns:
+    table = pa.table(values)
+    if not table.num_columns:
         raise ValueError("it has no columns")
     return table
 

@@ -16,7 +16,10 @@ _IDS = r"C[0-9]+|.*([-_ .](?i:id)|[a-z]I[dD])"
 
 
 def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
-    """`layout` is what a file without a header is first taken for."""
+    """Returns the schema of a training file, filling in what `stated` leaves open.
+
+    A file without a header is first tried against `layout`.
+    """
     names, is_in_layout = _names(file, layout)
     if stated.label:
         label = names[_position(file, names, stated.label)]
@@ -42,7 +45,7 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
     )
     if not numeric and not categorical:
         others = f"the label {label} and the time {time}" if time else f"the label {label}"
-        raise DataError(f"{file.path}: has no column to learn from, beside {others}.")
+        raise DataError(f"{file.path}: has no column to learn from, besides {others}.")
     prepared = stated.prepared
     if prepared is None:
         prepared = is_in_layout and _are_ids(file, names, layout)
@@ -72,9 +75,11 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
 
 
 def positions(file: TableFile, schema: Schema) -> dict[str, int]:
-    """Of the schema's columns. Only the time may be absent."""
+    """Returns the index of each of the schema's columns in a file. Only the time may be absent."""
     names = file.header or _borrowed_names(file, schema)
-    wanted = [*[schema.label] * schema.is_labelled, *schema.numeric, *schema.categorical]
+    wanted = [*schema.numeric, *schema.categorical]
+    if schema.is_labelled:
+        wanted.insert(0, schema.label)
     if schema.time and column_key(schema.time) in map(column_key, names):
         wanted.append(schema.time)
     found = {name: _position(file, names, name, name == schema.label) for name in wanted}
@@ -84,9 +89,10 @@ def positions(file: TableFile, schema: Schema) -> dict[str, int]:
 
 
 def _names(file: TableFile, layout: Schema) -> tuple[list[str], bool]:
+    """Returns the column names, and whether they were taken from `layout`."""
     if len(file.samples) == 1:
         raise DataError(
-            f"{file.path}: has a single column. Part the cells with commas, semicolons or tabs."
+            f"{file.path}: has a single column. Separate the cells with commas, semicolons or tabs."
         )
     if file.header:
         return file.header, False
@@ -98,9 +104,10 @@ def _names(file: TableFile, layout: Schema) -> tuple[list[str], bool]:
 
 
 def _borrowed_names(file: TableFile, schema: Schema) -> list[str]:
-    """For a file without a header: the training file's, with its label or without."""
+    """Names the columns of a headerless file after the training file's, with or without a label."""
     inputs = {*schema.numeric, *schema.categorical}
-    criteo, order = criteo_schema(), list(schema.order)
+    criteo = criteo_schema()
+    order = list(schema.order)
     choices = [order]
     if inputs <= set(criteo.order):  # Its files lack the Id of the contest's CSV form.
         choices = [[schema.label, *criteo.order[1:]], order, list(criteo.order[1:])]
@@ -115,15 +122,16 @@ def _borrowed_names(file: TableFile, schema: Schema) -> list[str]:
     )
 
 
-def _position(file: TableFile, names: list[str], name: str, of_label: bool = False) -> int:
+def _position(file: TableFile, names: list[str], name: str, is_label_column: bool = False) -> int:
     found = [n for n, x in enumerate(names) if x == name]
     found = found or [n for n, x in enumerate(names) if x and column_key(x) == column_key(name)]
     if len(found) > 1:
         raise DataError(f"{file.path}: has {len(found)} columns called {name}. Rename one.")
     if not found:
-        cure = " A split without labels is left out with data.test=null, say." * of_label
         hint = did_you_mean(name, filter(None, names))
-        raise DataError(f"{file.path}: has no column {name}. {hint}{cure}")
+        if is_label_column:
+            hint += " To leave out a split without labels, set it to null, as in data.test=null."
+        raise DataError(f"{file.path}: has no column {name}. {hint}")
     return found[0]
 
 
@@ -137,12 +145,14 @@ def _usual_label(file: TableFile, names: list[str]) -> str:
     found = [name for name in found if name in binary] or found
     if len(found) == 1:
         return found[0]
-    fault = (
-        f"{' and '.join(found)} could each be the label" if found else "no column is called label"
-    )
-    choices = (
-        f"These hold 0 and 1: {some_of(binary, 8)}" if binary else f"It has: {some_of(names, 8)}"
-    )
+    if found:
+        fault = f"{' and '.join(found)} could each be the label"
+    else:
+        fault = "no column is called label"
+    if binary:
+        choices = f"These hold 0 and 1: {some_of(binary, 8)}"
+    else:
+        choices = f"It has: {some_of(names, 8)}"
     raise DataError(f"{file.path}: {fault}. Set task.columns.label=NAME. {choices}.")
 
 
@@ -154,19 +164,20 @@ def _usual_role(file: TableFile, name: str, number: int) -> str:
 
 
 def _holds_labels(cells: list[str]) -> bool:
-    """A few bad ones are faults to name, and no reason to look elsewhere."""
-    return len(cells) - sum(map(is_label, cells)) <= min(
-        len(cells) // 10 + 1, (len(cells) - 1) // 2
-    )
+    """Returns whether nearly all cells are binary labels. The few others are reported later."""
+    others = len(cells) - sum(map(is_label, cells))
+    return others <= min(len(cells) // 10 + 1, (len(cells) - 1) // 2)
 
 
 def _has_width(file: TableFile, width: int) -> bool:
-    """Or one more, from a separator that ends each line."""
+    """Returns whether the file has `width` columns, ignoring an empty one at the end."""
     return len(file.samples) in (width, width + 1) and not any(map(any, file.samples[width:]))
 
 
 def _share_matching(file: TableFile, names: list[str], layout: Schema, pattern: str) -> float:
-    cells = [x for name in layout.categorical for x in file.samples[names.index(name)][:200] if x]
+    cells: list[str] = []
+    for name in layout.categorical:
+        cells += filter(None, file.samples[names.index(name)][:200])
     return sum(re.fullmatch(pattern, cell) is not None for cell in cells) / max(len(cells), 1)
 
 

@@ -15,12 +15,15 @@ _ROUNDS = 6
 
 
 def permuted(indices: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Where a random permutation of range(count) sends them: a Feistel network.
+    """Returns where a random permutation of range(count) sends the indices.
 
-    It permutes a power of four, and is applied again to what lands beyond `count`.
+    A Feistel network permutes a power of four, and is applied again to what lands beyond `count`.
     """
-    keys, half = rng.integers(2**64, size=_ROUNDS, dtype=np.uint64), (count.bit_length() + 1) // 2
-    mask, result, pending = (1 << half) - 1, indices.astype(np.uint64), np.arange(len(indices))
+    keys = rng.integers(2**64, size=_ROUNDS, dtype=np.uint64)
+    half = (count.bit_length() + 1) // 2
+    mask = (1 << half) - 1
+    result = indices.astype(np.uint64)
+    pending = np.arange(len(indices))
     while len(pending):
         left, right = result[pending] >> half, result[pending] & mask
         for key in keys:
@@ -31,19 +34,20 @@ def permuted(indices: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
 
 
 class BlockShuffle:
-    """Deals blocks of rows from all over a file into windows, and shuffles each window whole.
+    """Assigns blocks of rows from all over a file to windows, and shuffles within each window.
 
-    So memory does not grow with the file, and a disk reads each block once an epoch.
+    Memory therefore does not grow with the file, and each block is read from disk once per epoch.
     """
 
     def __init__(self, rows: int) -> None:
-        self._rows, blocks = rows, -(-rows // BLOCK_ROWS)
+        self._rows = rows
+        blocks = -(-rows // BLOCK_ROWS)
         windows = max(-(-blocks // WINDOW_BLOCKS), 1)
         self._starts = np.minimum(np.arange(windows + 1) * blocks // windows * BLOCK_ROWS, rows)
         self._window = functools.lru_cache(maxsize=3)(self._shuffled_window)
 
     def __call__(self, seed: int, epoch: int, offsets: np.ndarray) -> np.ndarray:
-        """`offsets` are in ascending order."""
+        """Returns the rows at these positions of an epoch. `offsets` must be ascending."""
         first, last = np.searchsorted(self._starts, offsets[[0, -1]], side="right") - 1
         cuts = itertools.pairwise(np.searchsorted(offsets, self._starts[first : last + 2]))
         return np.concatenate(
@@ -57,7 +61,7 @@ class BlockShuffle:
         start, stop = self._starts[number : number + 2]
         blocks = np.arange(start // BLOCK_ROWS, -(-stop // BLOCK_ROWS))
         whole = self._rows // BLOCK_ROWS  # A last, short block stays where it is.
-        dealer = generator(seed, "blocks", epoch)
-        blocks[blocks < whole] = permuted(blocks[blocks < whole], whole, dealer)
+        rng = generator(seed, "blocks", epoch)
+        blocks[blocks < whole] = permuted(blocks[blocks < whole], whole, rng)
         rows = (blocks[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()[: stop - start]
         return generator(seed, "shuffle", epoch, number).permutation(rows)

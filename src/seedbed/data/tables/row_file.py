@@ -37,7 +37,8 @@ class RowFile:
     """Reads what `write_rows` wrote, and owns the open file. It is not thread-safe."""
 
     def __init__(self, file: IO[bytes], schema: Schema) -> None:
-        self._file, self._row_bytes = file, schema.dtype.itemsize
+        self._file = file
+        self._row_bytes = schema.dtype.itemsize
         weakref.finalize(self, file.close)
         self.footer = self._read_footer()
         self._arrays: dict[str, np.ndarray] = {}
@@ -56,8 +57,10 @@ class RowFile:
     def array(self, name: str) -> np.ndarray:
         """Returns `digests`, `targets` or `times` as a read-only memory map."""
         if name not in self._arrays:
-            entry, dtype = self.footer["arrays"][name], np.dtype(_ARRAYS[name])
-            start, size, checksum = entry["start"], entry["size"], 0
+            entry = self.footer["arrays"][name]
+            dtype = np.dtype(_ARRAYS[name])
+            start, size = entry["start"], entry["size"]
+            checksum = 0
             for done in range(0, size, _COPY_BYTES):
                 content = self._read(start + done, min(_COPY_BYTES, size - done))
                 checksum = google_crc32c.extend(checksum, content)
@@ -101,12 +104,15 @@ def write_rows(
             name: stack.enter_context(tempfile.SpooledTemporaryFile(_COPY_BYTES, dir=folder))
             for name in _ARRAYS
         }
-        count, crc32, largest = 0, 0, None
+        count = 0
+        crc32 = 0
+        largest = None
         checksums = _BlockChecksums(BLOCK_ROWS * schema.dtype.itemsize, spools["checksums"])
         for rows in filter(len, batches):
             content = rows.tobytes()
             file.write(content)
-            count, crc32 = count + len(rows), zlib.crc32(content, crc32)
+            count += len(rows)
+            crc32 = zlib.crc32(content, crc32)
             largest = _largest_codes(rows, largest)
             checksums.update(content)
             spools["digests"].write(row_digests(rows, schema).tobytes())
@@ -137,8 +143,10 @@ class _BlockChecksums:
     """Writes a checksum for each block of a stream that arrives in pieces of any size."""
 
     def __init__(self, block_bytes: int, target: IO[bytes]) -> None:
-        self._block_bytes, self._target = block_bytes, target
-        self._checksum, self._filled = 0, 0
+        self._block_bytes = block_bytes
+        self._target = target
+        self._checksum = 0
+        self._filled = 0
 
     def update(self, content: bytes) -> None:
         done = 0
@@ -152,7 +160,8 @@ class _BlockChecksums:
     def finish(self) -> None:
         if self._filled:
             self._target.write(self._checksum.to_bytes(4, "little"))
-        self._checksum, self._filled = 0, 0
+        self._checksum = 0
+        self._filled = 0
 
 
 def _largest_codes(rows: np.ndarray, so_far: np.ndarray | None) -> np.ndarray:
@@ -169,7 +178,8 @@ def _contents(*spools: IO[bytes]) -> Iterator[bytes]:
 
 
 def _append(spool: IO[bytes], file: IO[bytes]) -> dict[str, int]:
-    start, checksum = file.tell(), 0
+    start = file.tell()
+    checksum = 0
     for content in _contents(spool):
         file.write(content)
         checksum = google_crc32c.extend(checksum, content)

@@ -22,13 +22,13 @@ from seedbed.seeding import generator
 logger = logging.getLogger(__name__)
 
 Locate = Callable[[int, bool], str]
-"""Says where a row came from; if asked to be exact, by its line, which takes longer."""
+"""Describes where a row came from. If asked to be exact it gives the line, which takes longer."""
 
 Result = TypeVar("Result")
 
 SAMPLE_BLOCKS = 1024
 
-_HELD_BLOCKS = 2 * WINDOW_BLOCKS
+_CACHED_BLOCKS = 2 * WINDOW_BLOCKS
 _STREAMED_BLOCKS = 256
 
 
@@ -47,12 +47,16 @@ class Rows(Source):
         cache_key: CacheKey | None = None,
         read_column: "Callable[[str], Rows] | None" = None,
     ) -> None:
-        self.schema, self.locate, self._dtype = schema, locate, schema.dtype
-        self._make, self._cache_key, self._read_column = make, cache_key, read_column
+        self.schema = schema
+        self.locate = locate
+        self._dtype = schema.dtype
+        self._make = make
+        self._cache_key = cache_key
+        self._read_column = read_column
         self._file = stored(make, schema, cache_key, afresh=False)
         self._footer = self._file.footer
         self.largest_codes: list[tuple[int, int]] = list(map(tuple, self._footer["largest"]))
-        """For each categorical column, with the origin of the row that has it."""
+        """The largest code of each categorical column, with the origin of the row that has it."""
         self._lock = threading.RLock()
         self._slots: collections.OrderedDict[int, int] = collections.OrderedDict()
         self._shuffle = BlockShuffle(len(self))
@@ -68,14 +72,14 @@ class Rows(Source):
         return {name: np.ascontiguousarray(rows[name]) for name in ("numbers", "codes", "label")}
 
     def sample(self) -> np.ndarray:
-        """All rows, or else blocks from all over the file."""
+        """Returns all the rows of a small table, or blocks from all over a large one."""
         blocks = -(-len(self) // BLOCK_ROWS)
         chosen = np.unique(np.arange(SAMPLE_BLOCKS) * blocks // SAMPLE_BLOCKS)
         indices = (chosen[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
         return self._take(indices[indices < len(self)])
 
     def stream(self) -> Iterator[tuple[int, np.ndarray]]:
-        """All rows in order, a part at a time, each with its first index."""
+        """Yields all the rows in order, in chunks, each with the index of its first row."""
         blocks = range(-(-len(self) // BLOCK_ROWS))
         for first in blocks[::_STREAMED_BLOCKS]:
             content = b"".join(map(self._block, blocks[first : first + _STREAMED_BLOCKS]))
@@ -127,7 +131,7 @@ class Rows(Source):
         return self._part(name, lambda first, rows: units[first : first + len(rows)])
 
     def parted(self, share: float) -> tuple[Source, Source]:
-        """Holds out the latest rows if there is a time, or else rows that no seed chooses."""
+        """Holds out the latest rows if there is a time column, or else a fixed random subset."""
         count = min(max(round(share * len(self)), 1), len(self) - 1)
         start = self._start_of_the_latest(share) if self.schema.time else None
 
@@ -152,7 +156,7 @@ class Rows(Source):
         def make() -> Iterator[np.ndarray]:
             return (rows[select(first, rows)] for first, rows in self.stream())
 
-        key = self._cache_key and self._cache_key.narrowed(name)
+        key = self._cache_key.narrowed(name) if self._cache_key else None
         part = Rows(self.schema, make, self.locate, key, self._read_column)
         part.largest_codes = self.largest_codes  # Tables are sized for all parts.
         return part
@@ -163,7 +167,9 @@ class Rows(Source):
             return self._gathered(lambda rows: rows["codes"][:, place])
         if self._read_column is None:
             choices = ", ".join(self.schema.categorical)
-            raise ConfigError(f"data.group_by: {name} is no category. Choose one of {choices}.")
+            raise ConfigError(
+                f"data.group_by: {name} is not a categorical column. Choose one of {choices}."
+            )
         column = self._read_column(name)
         ours, theirs = (each._gathered(lambda rows: rows["origin"]) for each in (self, column))
         return column._codes_in(name)[np.searchsorted(theirs, ours)]
@@ -184,7 +190,7 @@ class Rows(Source):
             )
 
     def _start_of_the_latest(self, share: float) -> float:
-        """Rows of one time stay together, so the part is as near to `share` as that allows."""
+        """Returns the time that splits off nearest to `share`. Rows of one time stay together."""
         times = self.sample()["time"][:, 0]
         self._check_times(times)
         distinct, counts = np.unique(times, return_counts=True)
@@ -192,30 +198,31 @@ class Rows(Source):
         return float(distinct[1:][np.abs(later - share).argmin()])
 
     def _take(self, indices: np.ndarray) -> np.ndarray:
-        """Through a fixed number of blocks in memory. A mapped file would grow the process."""
+        """Reads rows through a fixed-size block cache. A memory map would grow the process."""
         blocks, which = np.unique(indices // BLOCK_ROWS, return_inverse=True)
-        if len(blocks) > len(self._held):
-            is_early, rows = which < len(blocks) // 2, np.empty(len(indices), self._dtype)
+        if len(blocks) > len(self._block_cache):
+            is_early = which < len(blocks) // 2
+            rows = np.empty(len(indices), self._dtype)
             for half in (is_early, ~is_early):
                 rows[half] = self._take(indices[half])
             return rows
         with self._lock:
             slots = np.array([self._slot_of(block) for block in blocks.tolist()], np.int64)
             places = slots[which] * BLOCK_ROWS + indices % BLOCK_ROWS
-            as_bytes = self._held.reshape(-1, self._dtype.itemsize).take(places, axis=0)
+            as_bytes = self._block_cache.reshape(-1, self._dtype.itemsize).take(places, axis=0)
         return as_bytes.view(self._dtype)[:, 0]
 
     @functools.cached_property
-    def _held(self) -> np.ndarray:
-        blocks = min(-(-len(self) // BLOCK_ROWS), _HELD_BLOCKS)
+    def _block_cache(self) -> np.ndarray:
+        blocks = min(-(-len(self) // BLOCK_ROWS), _CACHED_BLOCKS)
         return np.empty((blocks, BLOCK_ROWS * self._dtype.itemsize), np.uint8)
 
     def _slot_of(self, block: int) -> int:
         if block not in self._slots:
             content = np.frombuffer(self._block(block), np.uint8)
-            is_full = len(self._slots) == len(self._held)
+            is_full = len(self._slots) == len(self._block_cache)
             slot = self._slots.popitem(last=False)[1] if is_full else len(self._slots)
-            self._held[slot, : len(content)] = content
+            self._block_cache[slot, : len(content)] = content
             self._slots[block] = slot
         self._slots.move_to_end(block)
         return self._slots[block]

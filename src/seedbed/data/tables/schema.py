@@ -1,4 +1,4 @@
-"""Which column is what: as a config states it, and as a table is then read."""
+"""The role of each column of a table, as a config states it and as the table is then read."""
 
 import json
 from collections.abc import Mapping
@@ -25,17 +25,23 @@ Format = Literal["text", "number", "boolean", "date", "date_day_first"]
 
 
 class Columns(Config):
-    """A column that is named nowhere is numeric if it mostly holds numbers, or else categorical."""
+    """The roles of a table's columns.
+
+    A column that is not named here is numeric if it mostly holds numbers, and otherwise
+    categorical.
+    """
 
     label: str | None = setting(
-        "0 or 1, or true or false. Unset: label, click, clicked, target or y.", default=None
+        "The column of labels, which are 0 or 1, or true or false. Unset: the one called label, "
+        "click, clicked, target or y.",
+        default=None,
     )
     numeric: tuple[str, ...] = setting("Columns of numbers.", default=())
     categorical: tuple[str, ...] = setting("Columns of categories or ids.", default=())
     ignored: tuple[str, ...] = setting("Columns that the model must not see.", default=())
     time: str | None = setting(
-        "The time of the event. `data.holdout` takes the latest rows, and it is an input only if "
-        "listed as one. auto: the column that evidently is one, if any. null: there is none.",
+        "The column of event times, by which `data.holdout` takes the latest rows. It is an input "
+        "only if it is also listed as one. auto: detect it. null: there is none.",
         default=AUTO,
     )
     formats: dict[str, Format | None] = setting(
@@ -59,6 +65,8 @@ class Columns(Config):
 
 
 class Schema(NamedTuple):
+    """The roles of all the columns that are read, once they have been inferred."""
+
     label: str
     numeric: tuple[str, ...]
     categorical: tuple[str, ...]
@@ -67,13 +75,13 @@ class Schema(NamedTuple):
     time: str | None = None
     prepared: bool = False
     is_labelled: bool = True
-    """False for rows that are only to be scored."""
+    """It is False for rows that are only to be scored."""
     time_is_inferred: bool = False
-    """The user did not name the time, so a row without one is no error."""
+    """Whether the time column was detected. If so, a row without a time is not an error."""
     formats: Mapping[str, Format] | None = None
-    """By column, for those that need one. None for a run that was stored without formats."""
+    """The format of each column that needs one, or None for a run stored without formats."""
     known_codes: Mapping[str, str] = {}
-    """For such a run: by column, the codes that it has learned, as its config stores them."""
+    """The codes that such a run has learned for each column, as its config stores them."""
 
     def as_text(self) -> str:
         """Returns text that is equal for equal schemas, for a cache's key."""
@@ -85,7 +93,7 @@ class Schema(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of one converted row. `origin` is its number in the files."""
+        """The type of one converted row. `origin` is the row's position in the files."""
         return np.dtype(
             [
                 ("origin", "<i8"),
@@ -98,7 +106,7 @@ class Schema(NamedTuple):
 
 
 def criteo_schema(numeric: int = 13, categorical: int = 26) -> Schema:
-    """The label, the numbers and then the categories, under the names of Criteo's contest."""
+    """Returns Criteo's layout: the label, the numeric columns, and then the categorical ones."""
     numbers = tuple(f"I{n + 1}" for n in range(numeric))
     categories = tuple(f"C{n + 1}" for n in range(categorical))
     return Schema("label", numbers, categories, ("label", *numbers, *categories))

@@ -173,9 +173,9 @@ def saved(array):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.npy", saved(np.array([{}])), "a.npy: is no whole .npy file of numbers"),
-        ("a.npy", saved(np.arange(9))[:-3], "is no whole .npy file"),
-        ("a.npy", b"", "is no whole .npy file"),
+        ("a.npy", saved(np.array([{}])), "a.npy: is not a complete .npy file of numbers"),
+        ("a.npy", saved(np.arange(9))[:-3], "is not a complete .npy file"),
+        ("a.npy", b"", "is not a complete .npy file"),
         ("a.npy", saved(np.ones(3)), r"holds float64 of shape \(3,\)"),
         ("a.npy", saved([[1, 2], [3, -100]]), "row 1: token 1 is -100"),
         ("a.npy", saved([2**40]), "the limit is 4,194,303"),

@@ -121,12 +121,12 @@ def test_parquet_reads_like_csv(tmp_path):
         ("1,2\n" + BODY, "t.csv:1: has 2 cells"),
         (
             "Title\n\n" + CLEAN + '1,1,1,"a\nb"\n\n1,cheap,3,a\n',
-            "t.csv:11: column price: 'cheap' is no",
+            "t.csv:11: column price: 'cheap' is not",
         ),
-        ("1,cheap,3,a\n" + BODY, "t.csv:1: column column2: 'cheap' is no number"),
-        (CLEAN + "2,1,3,a\n", "t.csv:6: column label: '2' is no label"),
-        (CLEAN + ",1,3,a\n", "t.csv:6: column label: an empty cell is no label"),
-        (CLEAN + "1,inf,3,a\n", "t.csv:6: column price: 'inf' is no finite number"),
+        ("1,cheap,3,a\n" + BODY, "t.csv:1: column column2: 'cheap' is not a number"),
+        (CLEAN + "2,1,3,a\n", "t.csv:6: column label: '2' is not a label"),
+        (CLEAN + ",1,3,a\n", "t.csv:6: column label: an empty cell is not a label"),
+        (CLEAN + "1,inf,3,a\n", "t.csv:6: column price: 'inf' is not a finite number"),
         (CLEAN + "1,1e39,3,a\n", "t.csv:6: column price: '1e39' is too large"),
         (CLEAN + '1,"1,234",3,a\n', "t.csv:6: column price: '1,234' has a comma that may mark"),
         (CLEAN + '1,1,3,"a\n0,1,3,b\n', "t.csv:6: .*Is a quote left open"),
@@ -151,7 +151,7 @@ def test_a_fault_is_named(read, saved, message):
 
 
 def test_a_fault_far_down_is_named_too(read):
-    with pytest.raises(DataError, match=r"t.csv:200002: column size: '\?x' is no number"):
+    with pytest.raises(DataError, match=r"t.csv:200002: column size: '\?x' is not a number"):
         read(CLEAN + BODY * 49_999 + "1,1,?x,a\n")
 
 
@@ -249,7 +249,7 @@ def test_a_part_is_held_out_at_random_or_by_time(tmp_path):
 def test_times():
     stated = ["1970-01-02", "1970-01-01 00:01", "1970-01-01T02:00:01.5+02:00"]
     assert cells.times(pa.array(stated), False).tolist() == [86_400, 60, 1.5]
-    with pytest.raises(cells.BadCellError, match="'01/02/2024' is no time"):
+    with pytest.raises(cells.BadCellError, match="'01/02/2024' is not a time"):
         cells.times(pa.array([*stated, "01/02/2024"]), False)
 
 
@@ -274,7 +274,7 @@ def test_an_epoch_has_every_row_once_and_a_batch_draws_from_the_whole_file(count
 def test_rows_are_right_when_few_blocks_are_held(tmp_path, monkeypatch):
     file = write_shop(tmp_path / "shop.csv", 9 * order.BLOCK_ROWS + 7)
     expected = opened(file).sample()["numbers"]
-    monkeypatch.setattr(rows, "_HELD_BLOCKS", 3)
+    monkeypatch.setattr(rows, "_CACHED_BLOCKS", 3)
     table, rng = opened(file), np.random.default_rng(0)
     for size in (1, 3, 3, 3, 500, 2, 3, 3):
         indices = rng.integers(len(table), size=size)

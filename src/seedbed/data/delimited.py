@@ -143,7 +143,7 @@ class DelimitedFile:
         return is_wide and is_filled and not any(cells[self.width :])
 
     def _is_title(self, row: Row) -> bool:
-        """With no header below it, only a mostly empty row without numbers can be a title."""
+        """Returns whether a row of a file without a header is mostly empty, and has no numbers."""
         is_mostly_empty = sum(map(bool, row.cells)) <= self.width // 2
         return is_mostly_empty and not any(map(looks_numeric, row.cells))
 

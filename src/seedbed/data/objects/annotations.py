@@ -12,11 +12,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from seedbed.data import findings
+from seedbed.data.catalogue import Catalogue, Category
 from seedbed.data.digests import digest_of
 from seedbed.data.groups import groups_by_pattern
 from seedbed.data.images import read_image
 from seedbed.data.objects.recordings import evident_groups, frame_numbers
-from seedbed.data.source import Catalogue, Category, Record, Source
+from seedbed.data.source import Record, Source
 from seedbed.errors import DataError, UnreadableRecordError, some_of
 
 logger = logging.getLogger(__name__)

@@ -14,6 +14,7 @@ import numpy as np
 from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import findings
+from seedbed.data.catalogue import Category
 from seedbed.data.images import MAX_PIXELS
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import (
@@ -25,7 +26,8 @@ from seedbed.data.objects.annotations import (
     Size,
     refuse_no_labels,
 )
-from seedbed.data.source import Category, PathOrUrl, Source, SourceConfig, refuse_a_bucket
+from seedbed.data.paths import PathOrUrl, refuse_a_bucket
+from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
 MAX_MIB = 2048

@@ -8,13 +8,14 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from seedbed.data.groups import numbered
+from seedbed.data.split_names import SPELLINGS
 
 Clues = Sequence[Hashable | None]
 """For each image, what it has in common with the rest of its group, or None."""
 
 _STORAGE_FOLDER = re.compile(
     r"(parts?|shard|chunk|batch|fold|split|set|subset|data|images?|imgs?|jpegimages|frames|"
-    r"train(ing)?|val(id(ation)?)?|test(ing)?|backgrounds?|negatives?|positives?)[ _.-]*[0-9]*"
+    rf"{'|'.join(SPELLINGS)}|backgrounds?|negatives?|positives?)[ _.-]*[0-9]*"
 )
 _RECORDING_FOLDER = re.compile(
     r"(?<![a-z])(vid(eo)?|seq(uence)?|clip|cam(era)?|scene|rec(ording)?|drive|flight)(?![a-z])"

@@ -3,12 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.catalogue import Category
 from seedbed.data.digests import digest_of
 from seedbed.data.images import read_image
 from seedbed.data.objects import masks
@@ -18,6 +18,7 @@ from seedbed.data.objects.annotations import (
     ObjectSource,
     refuse_another_size,
 )
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.example import Features, parse_example
 from seedbed.data.records.files import (
@@ -28,7 +29,7 @@ from seedbed.data.records.files import (
     unreadable_digest,
 )
 from seedbed.data.records.tfds import Tfds
-from seedbed.data.source import Category, PathOrUrl, Record, Source, SourceConfig
+from seedbed.data.source import Record, Source, SourceConfig
 from seedbed.errors import DataError, UnreadableRecordError
 
 
@@ -83,10 +84,6 @@ class TfdsObjects(Tfds):
         flags = (f"{group}/is_crowd", f"{group}/area")
         keys = _Keys(self.image_key, (f"{group}/bbox",), self.label_key, "", *flags, "")
         return _Records(Concatenation(files), rows, keys, prepared.classes(self.label_key, 0))
-
-    @classmethod
-    def recognise(cls, path: Path, needs_labels: bool = True) -> dict[str, Self]:
-        return {}  # Only a detector looks for it.
 
 
 class _Records(ObjectSource):

@@ -1,16 +1,18 @@
 """Generated scenes, so that a detector trains without any data."""
 
 import functools
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import cv2
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.catalogue import Category
 from seedbed.data.digests import digest_of
 from seedbed.data.digits import Digits
 from seedbed.data.objects.annotations import Annotation, Objects, ObjectSource
-from seedbed.data.source import Category, Record, Source, SourceConfig
+from seedbed.data.source import Record, Source, SourceConfig
+from seedbed.data.split_names import SplitName
 from seedbed.seeding import generator
 
 _SIDE = 96
@@ -23,7 +25,7 @@ class DigitScenes(SourceConfig):
     data_kind: ClassVar[str] = "boxes"
     default_recipe: ClassVar[str] = "quick_retinanet"
 
-    split: Literal["train", "validation", "test"] = setting(
+    split: SplitName = setting(
         "The split of `digits` that they are made from, with one picture per digit.",
         default="train",
     )

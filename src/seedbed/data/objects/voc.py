@@ -10,6 +10,7 @@ from xml.parsers import expat
 from seedbed.config import setting
 from seedbed.config.text import read_bytes, read_text
 from seedbed.data import findings
+from seedbed.data.catalogue import Category
 from seedbed.data.images import is_image
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.annotations import (
@@ -21,7 +22,8 @@ from seedbed.data.objects.annotations import (
     Size,
     refuse_no_labels,
 )
-from seedbed.data.source import Category, LocalPath, Source, SourceConfig
+from seedbed.data.paths import LocalPath
+from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError
 
 _MAX_MIB = 16

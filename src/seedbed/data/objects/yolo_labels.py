@@ -13,6 +13,7 @@ import numpy as np
 from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import findings
+from seedbed.data.catalogue import Category
 from seedbed.data.images import is_image, read_image
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.annotations import (
@@ -22,7 +23,8 @@ from seedbed.data.objects.annotations import (
     ObjectSource,
     refuse_no_labels,
 )
-from seedbed.data.source import Category, LocalPath, Record, Source, SourceConfig
+from seedbed.data.paths import LocalPath
+from seedbed.data.source import Record, Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from seedbed.config.yaml_io import MAX_MIB, Document, parse_yaml
 from seedbed.data.images import is_image
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.yolo_labels import MAX_CLASSES, NAME_FILES, YoloLabels, labels_for
-from seedbed.data.source import SourceConfig, split_named
+from seedbed.data.source import SourceConfig
+from seedbed.data.split_names import split_named
 from seedbed.errors import DataError
 
 logger = logging.getLogger(__name__)

@@ -11,10 +11,11 @@ import numpy as np
 from seedbed.config import setting
 from seedbed.data import findings
 from seedbed.data.listing import files_matching
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.shards import require_all_shards
 from seedbed.data.sequences.documents import Documents, StoredDocuments
-from seedbed.data.source import PathOrUrl, Record, SourceConfig
+from seedbed.data.source import Record, SourceConfig
 from seedbed.errors import DataError
 
 

@@ -22,7 +22,8 @@ class Documents(Source):
     lengths: np.ndarray
 
     @abc.abstractmethod
-    def span(self, index: int, start: int, stop: int) -> Record: ...
+    def span(self, index: int, start: int, stop: int) -> Record:
+        """Returns the record for tokens `start` to `stop` of a document."""
 
     def __len__(self) -> int:
         return len(self.lengths)

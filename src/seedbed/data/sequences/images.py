@@ -9,7 +9,8 @@ from seedbed.data import findings
 from seedbed.data.image_files import ImageFiles
 from seedbed.data.images import is_image
 from seedbed.data.listing import files_under
-from seedbed.data.source import LocalPath, Source, SourceConfig
+from seedbed.data.paths import LocalPath
+from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)

@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from seedbed.config import setting
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.example import parse_example
 from seedbed.data.records.files import Concatenation, RecordFile, open_record_files, require_key
 from seedbed.data.sequences.documents import Documents, StoredDocuments
-from seedbed.data.source import PathOrUrl, Record, SourceConfig
+from seedbed.data.source import Record, SourceConfig
 from seedbed.errors import UnreadableRecordError
 
 

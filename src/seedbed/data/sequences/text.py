@@ -13,8 +13,9 @@ from seedbed.config.text import byte_order_mark
 from seedbed.data import findings
 from seedbed.data.images import is_image_name
 from seedbed.data.listing import files_matching
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.sequences.documents import Documents, StoredDocuments
-from seedbed.data.source import PathOrUrl, Record, SourceConfig
+from seedbed.data.source import Record, SourceConfig
 from seedbed.errors import DataError, UnreadableRecordError, some_of
 
 logger = logging.getLogger(__name__)

@@ -1,12 +1,13 @@
 """Rows generated from the built-in digits, for trying a ranking model without data."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
 from seedbed.config import setting
 from seedbed.data.digits import Digits
 from seedbed.data.source import SourceConfig
+from seedbed.data.split_names import SplitName
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Schema
 
@@ -23,9 +24,7 @@ class DigitRows(SourceConfig):
     data_kind: ClassVar[str] = "table"
     default_recipe: ClassVar[str] = "quick_dlrm"
 
-    split: Literal["train", "validation", "test"] = setting(
-        "The split of `digits` to use.", default="train"
-    )
+    split: SplitName = setting("The split of `digits` to use.", default="train")
 
     def open(self) -> Rows:
         digits = Digits(split=self.split).open()

@@ -13,9 +13,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import seedbed
+from seedbed.data.catalogue import Category
 from seedbed.data.objects.annotations import Annotation, Objects
 from seedbed.data.objects.coco import Coco
-from seedbed.data.source import Category
 from seedbed.errors import ConfigError
 from seedbed.recipes import RECIPES
 from seedbed.resolve.experiment import load_config

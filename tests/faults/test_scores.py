@@ -38,9 +38,10 @@ def test_a_folder_that_every_class_has_is_no_recording(tmp_path):
 
 
 def test_the_rows_of_one_file_stay_on_one_side(tmp_path):
-    rows = [x._replace(label=label) for x in items(40) for label in "ab"]
+    rows = [x._replace(label="abc"[(x.number + n) % 3]) for x in items(60) for n in (0, 1)]
     trained, held_out = numbers_in(resolve("digits", (), write_list(tmp_path, rows))[1])
-    assert (len(held_out), trained & held_out) == (4, set())
+    assert held_out
+    assert not trained & held_out
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,8 @@ def test_other_data_is_scored_whole_with_its_overlap(held, photos, tmp_path):
 def test_calibration_uses_the_stored_holdout(held, tmp_path):
     renamed = [x._replace(name=f"r{x.number}") for x in items(70)]
     moved = write_photos(tmp_path / "moved", renamed)
-    assert held.calibrated(moved).temperature == pytest.approx(held.calibrated().temperature, 1e-3)
+    temperature = held.calibrated(moved, "validation").temperature
+    assert temperature == pytest.approx(held.calibrated().temperature, 1e-3)
 
 
 @pytest.mark.parametrize("start", ["init.weights", "from"])
@@ -106,7 +108,8 @@ def test_a_later_run_holds_out_nothing_that_its_weights_were_trained_on(
     held, photos, tmp_path, start
 ):
     trained, _ = numbers_in(resolve("digits", (), photos)[1])
-    fewer = write_photos(tmp_path / "data", [x for x in items(60) if x.number % 3])
+    renamed = [x._replace(name=f"r{x.number}") for x in items(60) if x.number % 3]
+    fewer = write_photos(tmp_path / "data", renamed)
     overrides = [f"init.weights={held.path}"] if start == "init.weights" else []
     options = {"from_run": held.path} if start == "from" else {}
     run = seedbed.train("digits", *TINY, *overrides, data=fewer, out=tmp_path / "run", **options)

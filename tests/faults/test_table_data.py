@@ -17,8 +17,9 @@ import seedbed
 from seedbed.data.discovery import discover
 from seedbed.data.source import Source
 from seedbed.data.tables.digits import DigitRows
+from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.schema import Columns, criteo_schema
-from seedbed.data.tables.source import TABLES, Table, open_tables
+from seedbed.data.tables.source import Table, open_tables
 from seedbed.errors import ConfigError, DataError
 from seedbed.resolve.experiment import load_config, resolve
 from seedbed.training.job import fill_in_from_data

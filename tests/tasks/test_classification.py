@@ -38,9 +38,11 @@ def test_class_counts_that_do_not_fit(labels, message):
         ClassificationConfig(num_classes=2).for_data(source(list(labels)))
 
 
-def test_labels_that_differ_in_case_are_pointed_out(caplog):
-    ClassificationConfig().for_data(source(["Cat", "cat", "dog"]))
-    assert "separate classes: Cat, cat." in caplog.text
+def test_labels_that_differ_in_case_are_refused_unless_listed():
+    labels = ("Cat", "cat", "dog")
+    with pytest.raises(DataError, match="'Cat' differs only in letter case from 'cat'"):
+        ClassificationConfig().for_data(source(labels))
+    assert ClassificationConfig(classes=labels).for_data(source(labels)).classes == labels
 
 
 def test_class_weights_are_resolved_from_the_data():

@@ -6,7 +6,7 @@ import outside
 import pytest
 from jax import lax
 
-from seedbed.nn.conv import convolve_natively
+from seedbed.nn.ops.convolution import convolve_reference
 from seedbed.training import throughput
 from seedbed.training.flops import in_products
 
@@ -52,7 +52,7 @@ def test_a_strided_convolution_and_each_of_its_gradients_count_alike_in_every_it
     x, kernel = np.ones((2, 8, 8, 3), np.float32), np.ones((3, 3, 3, 5), np.float32)
 
     def total(x, kernel):
-        return convolve_natively(x, kernel, (2, 2), ((1, 1), (1, 1))).sum()
+        return convolve_reference(x, kernel, (2, 2), ((1, 1), (1, 1))).sum()
 
     def seven(x, kernel):
         return lax.scan(lambda *_: (None, jax.grad(total, (0, 1))(x, kernel)), None, length=7)

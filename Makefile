@@ -4,13 +4,15 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # Work stealing keeps a module on one worker where it can, so its fixtures are made once.
 WORKERS := --numprocesses 2 --dist worksteal
+# Without cached bytecode, every process that a test starts compiles JAX's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow lint bench pins
 
 setup: $(INSTALLED)
 
 # The pins were resolved on Python 3.11; a newer one gets the newest releases that fit.
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt hatch_build.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seedbed needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]' \

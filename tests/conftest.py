@@ -1,17 +1,33 @@
 import gc
 import logging
 import os
+import shutil
 from pathlib import Path
 
+import filelock
 import hypothesis
 import jax
 import pytest
-from support import TINY, write_class_folders
+from support import CPU_DEVICES, TINY, visible_devices, write_class_folders
 
 import seedbed
 
-os.environ["JAX_PLATFORMS"] = "cpu"
-jax.config.update("jax_platforms", "cpu")  # JAX read the variable when it was imported.
+
+def _set_jax_option(name, value):
+    """Sets an option in this process and in the processes that tests start."""
+    os.environ[name.upper()] = str(value)
+    jax.config.update(name, value)
+
+
+_set_jax_option("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", CPU_DEVICES)
+# Compiled code is shared by the workers and kept between runs. Most programs here compile in less
+# than JAX's minimum time, and together those take longer than the large ones.
+_KEPT_CACHE = Path(__file__).parents[1] / ".pytest_cache" / "jax"
+_set_jax_option(
+    "jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(_KEPT_CACHE)
+)
+_set_jax_option("jax_persistent_cache_min_compile_time_secs", 0.0)
 # Code compiles faster in one piece when no core is idle, and with the older emitters. An unknown
 # flag is fatal, so each is only for the releases that are known to have it.
 _FLAGS = {
@@ -28,12 +44,19 @@ hypothesis.settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_compilation_cache(tmp_path_factory):
-    """The workers share it, so that neither compiles what the other has."""
+def session_folder(tmp_path_factory):
+    """A temporary folder that the workers share. It holds the data caches and the trust records."""
     own = tmp_path_factory.getbasetemp()
     session = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     os.environ["XDG_CACHE_HOME"] = str(session / "cache")
     os.environ["XDG_STATE_HOME"] = str(session / "state")
+    return session
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_device_by_default():
+    with visible_devices(1):
+        yield
 
 
 def pytest_collection_finish():
@@ -43,9 +66,7 @@ def pytest_collection_finish():
 
 
 def _compile_quickly(quickly):
-    """Here and in the processes that tests start."""
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quickly)
-    jax.config.update("jax_disable_most_optimizations", quickly)
+    _set_jax_option("jax_disable_most_optimizations", quickly)
 
 
 def pytest_configure():
@@ -93,16 +114,41 @@ def seeds(shared):
 
 
 @pytest.fixture(scope="session")
-def colours(tmp_path_factory):
-    """Red, green and blue pictures: 24 to train on, 9 for validation and 6 for test."""
-    root = tmp_path_factory.mktemp("colours")
-    for split, count in {"train": 8, "val": 3, "test": 2}.items():
-        write_class_folders(root / split, count)
-    return root
+def made_once(session_folder):
+    """Returns a function that has `make(folder)` fill a named folder, once for all the workers."""
+
+    def made_once(name, make):
+        folder = session_folder / "made" / name
+        folder.parent.mkdir(exist_ok=True)
+        finished = folder.with_name(f"{name}.finished")
+        with filelock.FileLock(folder.with_name(f"{name}.lock")):
+            if not finished.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # An earlier attempt may have failed.
+                make(folder)
+                finished.touch()
+        return folder
+
+    return made_once
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, colours):
+def colours(made_once):
+    """Red, green and blue pictures: 24 to train on, 9 for validation and 6 for test."""
+
+    def write(root):
+        for split, count in {"train": 8, "val": 3, "test": 2}.items():
+            write_class_folders(root / split, count)
+
+    return made_once("colours", write)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, made_once, colours):
     """A finished run on `colours`. Copy it before changing it."""
-    out = tmp_path_factory.mktemp("trained") / "run"
-    return seedbed.train("digits", *TINY, "train.steps=60", data=colours, out=out)
+
+    def train(out):
+        seedbed.train("digits", *TINY, "train.steps=60", data=colours, out=out)
+
+    # Commands such as `report` write into a run's folder, so each worker gets its own copy.
+    own = tmp_path_factory.mktemp("trained") / "run"
+    return seedbed.Run(shutil.copytree(made_once("trained", train), own))

@@ -2,20 +2,27 @@
 
 import contextlib
 import gc
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
+from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import seedbed
 from seedbed.checkpoints import open_store
+from seedbed.cli import main
+from seedbed.config.imports import fallback_folders
 from seedbed.devices.mesh import Layout
 from seedbed.nn import Blueprint
 from seedbed.seeding import key_data
@@ -28,6 +35,9 @@ DOCS = TESTS.parent / "docs"
 HUB = TESTS / "parity" / "reference" / "hub"
 _CHILD_PATH = os.pathsep.join([str(TESTS), str(Path(seedbed.__file__).parents[1])])
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
+CPU_DEVICES = 4
+"""The test process has this many. A test sees one, unless it uses `visible_devices`."""
+_all_devices = jax.devices
 
 TINY = (
     "task.backbone.blocks=[1]",
@@ -149,21 +159,93 @@ def start_cli(*arguments, **options):
     return subprocess.Popen(command, env=environment, text=True, **options)
 
 
-def run_cli(*arguments, **options):
+def run_cli_process(*arguments, **options):
+    """Runs a command in a new interpreter, which costs seconds. Prefer `run_cli`."""
     with start_cli(*arguments, **options) as process:
         stdout, stderr = process.communicate(timeout=600)
     assert "Traceback" not in stderr, stderr
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
 
-def train_on_devices(count, runs):
-    """Each run is the arguments of `seedbed.train`, then its keywords. They share one process."""
-    script = (
-        "import json, sys, seedbed\n"
-        "for *arguments, options in json.load(sys.stdin): seedbed.train(*arguments, **options)"
-    )
-    environment = os.environ | {"PYTHONPATH": _CHILD_PATH, "JAX_NUM_CPU_DEVICES": str(count)}
-    request = json.dumps(runs, default=str)
-    subprocess.run(
-        [sys.executable, "-c", script], input=request, env=environment, text=True, check=True
-    )
+def run_cli(*arguments, cwd=".", env=None):
+    """Runs a command in this process, and returns what `subprocess.run` would.
+
+    A command with `env` gets a process of its own, because libraries read their variables on
+    import. So does one with `--processes`, whose workers write to the real standard streams.
+    """
+    if env or "--processes" in arguments:
+        return run_cli_process(*arguments, cwd=cwd, env=env or {})
+    stdout, stderr = io.StringIO(), io.StringIO()
+    code = 0
+    with (
+        contextlib.chdir(cwd),
+        _restoring_imports(),
+        restoring_logging(),
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        mock.patch.object(sys, "argv", ["seedbed", *map(str, arguments)]),
+        mock.patch.object(sys, "excepthook", sys.excepthook),  # Typer replaces it.
+    ):
+        warnings.showwarning = _print_warning
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code or 0
+    assert "Traceback" not in stderr.getvalue(), stderr.getvalue()
+    return subprocess.CompletedProcess(arguments, code, stdout.getvalue(), stderr.getvalue())
+
+
+def _print_warning(message, category, filename, lineno, file=None, line=None):
+    """Shows the warnings that a user would see, which pytest would otherwise keep to itself."""
+    if not issubclass(category, DeprecationWarning | PendingDeprecationWarning | ResourceWarning):
+        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno, line))
+
+
+@contextlib.contextmanager
+def restoring_logging():
+    """Undoes the command line's changes to Seedbed's logger."""
+    logger = logging.getLogger("seedbed")
+    handlers, propagate, level = logger.handlers[:], logger.propagate, logger.level
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def _restoring_imports():
+    """Forgets the working directory, and the user's modules that a command imported from it."""
+    path, folders, modules = sys.path[:], fallback_folders[:], set(sys.modules)
+    try:
+        yield
+    finally:
+        added_folders = set(sys.path) - set(path)
+        for name in set(sys.modules) - modules:
+            file = getattr(sys.modules[name], "__file__", None) or ""
+            stem = name.partition(".")[0]
+            if any(file.startswith(os.path.join(folder, stem)) for folder in added_folders):
+                del sys.modules[name]
+        sys.path[:], fallback_folders[:] = path, folders
+
+
+@contextlib.contextmanager
+def visible_devices(count):
+    """Shows the code in the block only the first `count` of this process's CPU devices."""
+    assert count <= CPU_DEVICES
+
+    def devices(*args, **kwargs):
+        return _all_devices()[:count]
+
+    def device_count(*args, **kwargs):
+        return count
+
+    with mock.patch.multiple(
+        jax,
+        devices=devices,
+        local_devices=devices,
+        device_count=device_count,
+        local_device_count=device_count,
+    ):
+        yield

@@ -67,9 +67,10 @@ def test_from_show_to_predict_with_names_that_look_like_markup(tmp_path):
     assert "at step 60" in predicted.stderr
 
 
-def test_a_terminal_gets_a_progress_bar(tmp_path):
+def test_a_terminal_gets_a_progress_bar_and_compiled_code_gets_a_cache(tmp_path):
     screen, terminal = pty.openpty()
     environment = {"TERM": "xterm", "TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "COLUMNS": "120"}
+    environment |= {"JAX_COMPILATION_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     with start_cli(
         "train", "outside:ratings", cwd=tmp_path, stderr=terminal, env=environment
     ) as process:
@@ -83,6 +84,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     os.close(screen)
     assert process.returncode == 0
     assert (tmp_path / "runs" / "ratings" / "checkpoints" / "12").is_dir()
+    assert (tmp_path / "cache" / "seedbed" / "jax").is_dir()
     assert all(part in shown.decode() for part in ("━", "12/12", "loss ", "examples/s", " left"))
 
 

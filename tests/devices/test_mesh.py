@@ -1,27 +1,13 @@
-import json
-import os
-import subprocess
-import sys
-
 import pytest
-from support import TINY
+from support import TINY, visible_devices
 
 import seedbed
-from seedbed.errors import ConfigError
-
-SHARDS = """
-import json, sys
-from seedbed.devices.mesh import Layout
-from seedbed.resolve.experiment import load_config
 from seedbed.checkpoints.state import named_arrays
+from seedbed.devices.mesh import Layout
+from seedbed.errors import ConfigError
+from seedbed.resolve.experiment import load_config
 from seedbed.training.step import TrainStep
 
-for overrides in json.load(sys.stdin):
-    experiment = load_config("digits", ["task.num_classes=3", "ema.decay=0.9", *overrides])
-    state = TrainStep(experiment, Layout(experiment.mesh)).initial_state(0)
-    arrays = named_arrays(state)
-    print(json.dumps({name: x.addressable_shards[0].data.shape for name, x in arrays.items()}))
-"""
 KERNEL = "backbone/stage1/block0/conv1/kernel"
 
 
@@ -34,16 +20,12 @@ def test_each_device_holds_its_share_of_weights_slots_and_averages():
         (["mesh={model: 2, fully_sharded: true}"], [3, 3, 8, 16], [16, 3]),
         (["mesh={model: 4, rules: [{pattern: head/k.*, dimension: 0}]}"], [3, 3, 16, 32], [8, 3]),
     ]
-    printed = subprocess.run(
-        [sys.executable, "-c", SHARDS],
-        input=json.dumps([overrides for overrides, *_ in cases]),
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"},
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    ).stdout
-    for line, (_, kernel, head) in zip(printed.splitlines(), cases, strict=True):
-        shards = json.loads(line)
+    for overrides, kernel, head in cases:
+        experiment = load_config("digits", ["task.num_classes=3", "ema.decay=0.9", *overrides])
+        with visible_devices(4):
+            state = TrainStep(experiment, Layout(experiment.mesh)).initial_state(0)
+        arrays = named_arrays(state)
+        shards = {name: list(x.addressable_shards[0].data.shape) for name, x in arrays.items()}
         for part in ("params", "optimizer/trace", "ema"):
             assert (shards[f"{part}/{KERNEL}"], shards[f"{part}/head/kernel"]) == (kernel, head)
 

@@ -13,6 +13,7 @@ from support import (
     has_logged,
     logged,
     run_cli,
+    run_cli_process,
     saved_bytes,
     saved_steps,
     start_cli,
@@ -53,7 +54,7 @@ def test_a_flipped_bit_a_cut_file_and_a_full_disk_lose_nothing(tmp_path):
     assert run_cli(*command, "--out", run, "--stop-at", 20).returncode == 0
     for harm, full_at, kept in (("flip", 38, [20, 30]), ("cut", 58, [40, 50])):
         complaint = harm_newest(harm)
-        result = run_cli(*command, mishap("full disk", full_at), "--out", run)
+        result = run_cli_process(*command, mishap("full disk", full_at), "--out", run)
         assert complaint in result.stderr
         assert f"{full_at + 2}: could not be saved" in result.stderr
         assert (result.returncode, saved_steps(run)) == (1, kept)
@@ -69,7 +70,8 @@ def test_a_float16_overflow_survives_a_kill(tmp_path):
     run = tmp_path / "run"
     assert run_cli(*command, "--out", run, "--stop-at", 5).returncode == 0
     assert logged(run)[-1]["overflows"] == 4
-    assert run_cli(*command, mishap("kill", 8), "--out", run).returncode == -signal.SIGKILL
+    killed = run_cli_process(*command, mishap("kill", 8), "--out", run)
+    assert killed.returncode == -signal.SIGKILL
     assert "Resuming at step 5" in run_cli(*command, "--out", run).stderr
     assert outcome(run) == outcome(tmp_path / "unbroken")
     last = logged(run, "train")[-1]
@@ -136,7 +138,7 @@ def test_killed_peers_are_restarted_and_a_signal_stops_all(pair, tmp_path):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     assert status(tmp_path)["state"] == "running"
-    assert run_cli(*command).returncode == 0
+    assert run_cli_process(*command).returncode == 0
     assert outcome(tmp_path) == unbroken
 
 

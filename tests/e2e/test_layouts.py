@@ -1,10 +1,11 @@
 """One config on one device, in two processes, and on four devices as 4x1 and 2x2."""
 
+import itertools
 import json
 import shutil
 
 import pytest
-from support import logged, run_cli, train_on_devices
+from support import logged, run_cli, visible_devices
 
 import seedbed
 
@@ -19,16 +20,15 @@ LAYOUTS = ("one", "processes", *SIMULATED)
 
 def train(runs):
     """Each run is a layout and a folder."""
-    simulated = [
-        (*SETTINGS, SIMULATED[name], {"out": out}) for name, out in runs if name in SIMULATED
-    ]
-    train_on_devices(4, simulated)
     for layout, out in runs:
         if layout == "one":
             seedbed.train(*SETTINGS, out=out)
         elif layout == "processes":
             result = run_cli("train", *SETTINGS, SIMULATED["4x1"], "--out", out, "--processes", 2)
             assert result.stdout.startswith("Finished at step 10"), result.stderr
+        else:
+            with visible_devices(4):
+                seedbed.train(*SETTINGS, SIMULATED[layout], out=out)
         environment = json.loads((out / "environment.json").read_text())
         assert environment["mesh"] == {"one": "1x1", "processes": "2x1"}.get(layout, layout)
 
@@ -47,9 +47,7 @@ def test_all_give_the_same_losses_and_resume_each_others_checkpoints(tmp_path):
         assert_alike(tmp_path / layout, tmp_path / "one")
 
     resumed = []
-    # Processes are slow to start, so they resume only the layout that differs most from theirs.
-    pairs = [(a, b) for a in LAYOUTS for b in LAYOUTS if b not in (a, "processes")]
-    for first, second in (*pairs, ("2x2", "processes")):
+    for first, second in itertools.permutations(LAYOUTS, 2):
         run = shutil.copytree(tmp_path / first, tmp_path / f"{first} then {second}")
         shutil.rmtree(run / "checkpoints" / "10")
         resumed.append((second, run))

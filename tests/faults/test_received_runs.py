@@ -15,7 +15,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 import yaml
-from support import TINY, run_cli
+from support import TINY, run_cli_process
 
 import seedbed
 from seedbed.errors import InputError
@@ -268,10 +268,10 @@ def test_the_command_line_imports_nothing_from_inside_a_received_run(home, origi
     receive(original, {"task.backbone.type": "hook:Net"})
     for library in ("tensorflow", "torch", "simplejson", "cloudpickle", "jax_plugins"):
         (home / "theirs" / f"{library}.py").write_text("open('imported', 'w')")
-    result = run_cli("export", ".", "-o", "../new.safetensors", cwd="theirs")
+    result = run_cli_process("export", ".", "-o", "../new.safetensors", cwd="theirs")
     assert (result.returncode, REFUSAL in result.stderr) == (2, True)
     assert not (home / "theirs" / "imported").exists()
-    result = run_cli("export", ".", "-o", "../new.safetensors", REFUSAL, cwd="theirs")
+    result = run_cli_process("export", ".", "-o", "../new.safetensors", REFUSAL, cwd="theirs")
     assert result.returncode == 0, result.stderr
 
 

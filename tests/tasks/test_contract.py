@@ -1,10 +1,12 @@
 """What every task must do. A new one gets all of it by being listed."""
 
+import json
+
 import pytest
 from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
-from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, train_on_devices
+from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
 from videos import TINY_VIDEO
 
 import seedbed
@@ -88,20 +90,21 @@ def test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path):
     assert saved_bytes(tmp_path / "parts") == saved_bytes(tmp_path / "whole")
     assert logged(tmp_path / "parts") == logged(tmp_path / "whole")
 
-    whole, padded = (
+    whole, *padded = (
         seedbed.evaluate(run.path, "eval.max_examples=37", f"eval.batch_size={size}")[0]
-        for size in (37, 8)
+        for size in (37, 8, 16)
     )
     assert whole["examples"] == 37
-    assert [padded] == approximately([whole], 1e-5)
+    assert padded == approximately([whole, whole], 1e-5)
 
 
 @pytest.mark.slow
 def test_two_devices_give_what_one_does(experiment, tmp_path):
-    (tmp_path / "run.yaml").write_text(experiment.to_yaml())
     settings = ("train.steps=5", "train.batch_size=9", "mesh.fully_sharded=true")
     seedbed.train(experiment, *settings, out=tmp_path / "one")
-    train_on_devices(2, [(tmp_path / "run.yaml", *settings, {"out": tmp_path / "two"})])
+    with visible_devices(2):
+        seedbed.train(experiment, *settings, out=tmp_path / "two")
+    assert json.loads((tmp_path / "two" / "environment.json").read_text())["mesh"] == "2x1"
     assert logged(tmp_path / "two") == approximately(logged(tmp_path / "one"), 1e-3)
 
 

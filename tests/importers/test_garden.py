@@ -11,7 +11,7 @@ from seedbed.errors import ConfigError, DataError, InputError, SeedbedError, Uns
 from seedbed.importers.garden import parse
 from seedbed.importers.garden.bases import BASES, restrictions_of
 from seedbed.importers.garden.parse import leaves
-from seedbed.importers.garden.restrictions import fault_in
+from seedbed.importers.garden.restrictions import restriction_error
 from seedbed.resolve.experiment import load_config
 
 FILE = """\
@@ -109,7 +109,11 @@ def test_overrides_in_either_spelling(load):
             "(trainer.train_steps): train.steps must be greater",
         ),
         ("restrictions=[trainer.train_steps < 5]", ConfigError, "does not hold: the values are"),
-        ("runtime.mixed_precision_dtype=float17", UnsupportedError, "It has: float32, bfloat16"),
+        (
+            "runtime.mixed_precision_dtype=float17",
+            UnsupportedError,
+            "It supports: float32, bfloat16",
+        ),
         ("task.model.backbone.type=mobilenet", UnsupportedError, "MobileNet"),
         ("task.model.backbone.resnet.bn_trainable=false", UnsupportedError, "--allow KEY"),
         (
@@ -176,7 +180,9 @@ def test_augmentation_and_the_best_checkpoint_are_carried_over():
 def test_restrictions_hold_where_upstreams_do():
     stored = reference("garden_behaviour")["restrictions"]
     root = parse(json.dumps(stored["params"]), "file", [], False)[""]
-    assert {text: fault_in(text, root) is None for text in stored["cases"]} == stored["cases"]
+    assert {text: restriction_error(text, root) is None for text in stored["cases"]} == stored[
+        "cases"
+    ]
 
 
 @pytest.mark.parametrize(

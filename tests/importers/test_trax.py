@@ -15,7 +15,7 @@ from support import blueprint_of, logged, reference, run_cli
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, LimitError, SeedbedError, UnsupportedError
-from seedbed.importers.trax.debris import debris_lines
+from seedbed.importers.trax.web_header import count_header_lines
 from seedbed.resolve.experiment import load_config
 
 SHORTEN, FAVOR = "train.model=@trax.models.ReformerShortenLM", "attn_type=@CausalFavor"
@@ -225,7 +225,7 @@ def test_a_file_as_people_save_it(load):
         ("train.optimizer = 'Adam'", ConfigError, "must be a reference"),
         ("1\n2\n3\n", ConfigError, "gin:11: Unexpected token"),
         ("include 'absent.gin'", ConfigError, "gin:11: cannot find 'absent.gin'"),
-        ("include 'run.gin'", ConfigError, "in a circle"),
+        ("include 'run.gin'", ConfigError, "in a cycle"),
         ("a = [%a]", LimitError, "refer to itself"),
         (
             "".join(f"m{n} = [{f'%m{n + 1},' * 9}]\n" for n in range(9)) + "m9 = 1",
@@ -249,7 +249,7 @@ def test_mistakes_are_named(load, more, error, message):
 
 @given(st.lists(st.sampled_from(["a.b = 1", "# 1", "1", "2", "3", "", "Raw", "import x"])))
 def test_debris_never_takes_a_line_of_gin(lines):
-    assert {*lines[: debris_lines(lines)]} <= {"1", "2", "3", "", "Raw"}
+    assert {*lines[: count_header_lines(lines)]} <= {"1", "2", "3", "", "Raw"}
 
 
 @given(st.data())

@@ -1,4 +1,4 @@
-"""The names that TensorFlow's stacks give RandAugment's operations."""
+"""Translates the names that TensorFlow libraries give to RandAugment's operations."""
 
 from typing import get_args
 
@@ -6,6 +6,9 @@ from seedbed.data.distortions import Operation
 
 
 def operations_named(names: list[str]) -> list[str]:
-    """From AutoContrast to auto_contrast. An unknown name stays, for validation to refuse."""
+    """Returns Seedbed's names for the operations, such as `auto_contrast` for `AutoContrast`.
+
+    An unknown name is returned unchanged, so that validation rejects it.
+    """
     ours = {name.replace("_", ""): name for name in get_args(Operation)}
     return [ours.get(name.lower(), name) for name in names]

@@ -1,4 +1,16 @@
-"""The account of an import: a foreign config's keys, what became of each, and the new settings."""
+"""Tracks what happens to every key of a foreign config while it is translated.
+
+A dialect's parser flattens the file into `Entry` leaves and puts them in a `Ledger`. Its readers
+then go through the keys with `Section` views, write Seedbed settings into `Ledger.draft`, and give
+each key one status:
+
+- `mapped`: it goes into a Seedbed setting.
+- `inert`: it cannot affect the results.
+- `changed`: Seedbed deliberately behaves differently.
+- `unsupported`: it stops the import. This is also the status of a key that no reader handles.
+
+"Upstream" always means the framework that the file was written for.
+"""
 
 import contextlib
 import difflib
@@ -11,12 +23,13 @@ import pydantic
 
 from seedbed.config.yaml_io import Document
 from seedbed.errors import ConfigError
+from seedbed.importers.reasons import STANDARD_VALUE
 
 Status = Literal["unsupported", "changed", "mapped", "inert"]
 
 
 class Entry(NamedTuple):
-    """One leaf of a foreign config."""
+    """One leaf of a foreign config. `place` is its location in messages, such as `run.yaml:14`."""
 
     key: str
     value: Any
@@ -25,56 +38,84 @@ class Entry(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """The status of one key, with a note that names its Seedbed setting or gives the reason."""
+
     key: str
     line: int | None
     value: Any
     status: Status
     note: str
     place: str
-    is_misspelt: bool = False
+    is_typo: bool = False
 
 
 def is_under(key: str, prefix: str) -> bool:
+    """Returns whether `key` is `prefix` itself or is nested inside it."""
     return key == prefix or key.startswith((f"{prefix}.", f"{prefix}["))
 
 
 class Ledger:
-    """`defaults` are the leaves that upstream has where the file is silent."""
+    """The state of one import: the file's keys, their statuses and the Seedbed config so far.
+
+    Attributes:
+        source: The name of the file, for messages.
+        as_upstream: Whether to reproduce upstream's quirks instead of correcting them.
+        entries: The file's leaves, by the canonical key that readers use. `Entry.key` keeps the
+            file's own spelling.
+        defaults: Upstream's values for the keys that the file omits.
+        allowed: The keys and sections given to `--allow`.
+        min_devices: A lower bound on the number of devices that the run will have.
+        draft: The Seedbed config being built, with the origin of each setting.
+        errors: Error messages, collected so that they can be reported together.
+        findings: The status of each key, by canonical key.
+        extra_findings: Findings for text that is not in `entries`, such as an overwritten
+            duplicate.
+        assumed: The upstream defaults that were used, each with its value and a note.
+    """
 
     def __init__(self, source: str, entries: list[Entry], as_upstream: bool) -> None:
-        self.source, self.as_upstream = source, as_upstream
+        self.source = source
+        self.as_upstream = as_upstream
         self.entries = {entry.key: entry for entry in entries}
-        """By the name that the tables use. An entry's own key is the file's spelling."""
         self.defaults: Mapping[str, Any] = {}
         self.allowed: Sequence[str] = ()
         self.min_devices = 1
         self.draft = Document({}, {(): source})
-        self.mistakes: list[str] = []
+        self.errors: list[str] = []
         self.findings: dict[str, Finding] = {}
-        self.repeated: list[Finding] = []
+        self.extra_findings: list[Finding] = []
         self.assumed: dict[str, tuple[Any, str]] = {}
         self._known: set[str] = set()
-        self._last_words: list[tuple[str, Status, str]] = []
+        self._mapped_overrides: list[tuple[str, Status, str]] = []
 
     def __getitem__(self, prefix: str) -> "Section":
         return Section(self, prefix)
 
     def value_of(self, key: str, default: Any) -> Any:
+        """Returns the file's value, or else upstream's default, or else `default`."""
         self._known.add(key)
         return self.entries[key].value if key in self.entries else self.defaults.get(key, default)
 
     def place_of(self, key: str) -> str:
+        """Returns a key's location for messages, or the file name if the file omits the key."""
         return self.entries[key].place if key in self.entries else self.source
 
     def misspelling_of(self, key: str) -> Entry | None:
-        """What the file has in place of a key that it lacks, if that is nearly the same."""
+        """Returns the entry that looks like a typo for a missing `key`, if there is one."""
         if key in self.entries:
             return None
-        strange = (x for x in self.entries if x not in self._known and x not in self.defaults)
-        return next((self.entries[x] for x in strange if _nearest(x, [key]) == key), None)
+        for name, entry in self.entries.items():
+            is_unknown = name not in self._known and name not in self.defaults
+            if is_unknown and _closest_key(name, [key]) == key:
+                return entry
+        return None
 
-    def settle(self, key: str, status: Status, note: str, value: Any = None) -> None:
-        """A later word replaces an earlier one, unless that was `unsupported`."""
+    def record(self, key: str, status: Status, note: str, value: Any = None) -> None:
+        """Sets the status of a key, replacing any earlier status except `unsupported`.
+
+        If the file omits the key, `value` is the default that applies, and it is listed in
+        `assumed` when it affects the run.
+        """
         self._known.add(key)
         if key in self.findings and self.findings[key].status == "unsupported":
             return
@@ -87,69 +128,82 @@ class Ledger:
         elif status != "inert" and value is not None:
             self.assumed[key] = value, note
 
-    def last_word(self, prefix: str, status: Status, note: str) -> None:
-        """For the keys under a prefix that are `mapped` when all have been read."""
-        self._last_words.append((prefix, status, note))
+    def override_mapped(self, prefix: str, status: Status, note: str) -> None:
+        """Replaces the status of the keys under `prefix` that are `mapped` when `close` runs."""
+        self._mapped_overrides.append((prefix, status, note))
 
-    def set_again(self, entry: Entry) -> None:
-        note = "It is set again further down, and the later one counts."
-        self.repeated.append(
+    def record_overwritten(self, entry: Entry) -> None:
+        """Reports an entry as inert because the file sets the same key again later."""
+        note = "It is set again further down, and the later value is used."
+        self.extra_findings.append(
             Finding(entry.key, entry.line, entry.value, "inert", note, entry.place)
         )
 
     @contextlib.contextmanager
-    def collecting_mistakes(self) -> Iterator[None]:
+    def collecting_errors(self) -> Iterator[None]:
+        """Catches a `ConfigError` and adds it to `errors`, so that the import can continue."""
         try:
             yield
         except ConfigError as error:
-            self.mistakes.append(str(error))
+            self.errors.append(str(error))
 
     def close(self) -> None:
-        """Accounts for the keys that nothing has asked for."""
-        for prefix, status, note in self._last_words:
+        """Applies `override_mapped`, then gives a status to every key that no reader handled."""
+        for prefix, status, note in self._mapped_overrides:
             for key in self[prefix].stated():
                 if key in self.findings and self.findings[key].status == "mapped":
-                    self.settle(key, status, note)
+                    self.record(key, status, note)
         known = sorted({*self._known, *self.defaults})
         for key, entry in self.entries.items():
             if key in self.findings:
                 continue
             if entry.value in (None, {}) and any(is_under(other, key) for other in known):
-                self.settle(key, "inert", "It is an empty section.")
+                self.record(key, "inert", "It is an empty section.")
                 continue
-            nearest = _nearest(key, known)
-            spelt = self.entries[nearest].key if nearest in self.entries else nearest
-            hint = f" Did you mean {spelt}?" if nearest else ""
-            self.settle(key, "unsupported", f"Seedbed does not know this key.{hint}")
-            self.findings[key] = self.findings[key]._replace(is_misspelt=bool(nearest))
+            nearest = _closest_key(key, known)
+            hint = ""
+            if nearest:
+                spelling = self.entries[nearest].key if nearest in self.entries else nearest
+                hint = f" Did you mean {spelling}?"
+            self.record(key, "unsupported", f"Seedbed does not know this key.{hint}")
+            self.findings[key] = self.findings[key]._replace(is_typo=bool(nearest))
 
 
 class Section:
-    """The keys under a prefix. `target` is the Seedbed key that one of them goes into."""
+    """A view of the keys under one prefix, through which readers translate them.
+
+    In its methods, `name` is a foreign key relative to the prefix, `target` is the dotted Seedbed
+    setting that it goes into, and `kind` is a type annotation that the value must match. For
+    example, this copies `trainer.train_steps` to `train.steps` and marks it as `mapped`:
+
+    `ledger["trainer"].copy("train_steps", "train.steps", int)`
+    """
 
     def __init__(self, ledger: Ledger, prefix: str) -> None:
-        self.ledger, self.prefix = ledger, prefix
+        self.ledger = ledger
+        self.prefix = prefix
 
     def __getitem__(self, name: str) -> "Section":
         return Section(self.ledger, self.key(name))
 
     def key(self, name: str) -> str:
-        joint = "." if self.prefix and name and name[0] != "[" else ""
-        return f"{self.prefix}{joint}{name}"
+        """Returns the full key for `name`. An empty name stands for the section itself."""
+        separator = "." if self.prefix and name and name[0] != "[" else ""
+        return f"{self.prefix}{separator}{name}"
 
     def stated(self, name: str = "") -> list[str]:
-        """The file's own keys, at or under a name."""
+        """Returns the keys that the file itself sets at or under `name`."""
         return [key for key in self.ledger.entries if is_under(key, self.key(name))]
 
     @property
     def is_set(self) -> bool:
-        """Whether an optional section is there, in the file or else by default."""
+        """Returns whether an optional section is present, in the file or else by default."""
         if stated := self.stated():
             return stated != [self.prefix] or self.get("") is not None
         return any(key.startswith(f"{self.prefix}.") for key in self.ledger.defaults)
 
     def get(self, name: str, kind: Any = Any, default: Any = None) -> Any:
-        """The value, checked against the annotation `kind`. It settles nothing."""
+        """Returns the value, checked against `kind`, without giving the key a status."""
         key = self.key(name)
         value = self.ledger.value_of(key, default)
         try:
@@ -161,83 +215,111 @@ class Section:
                 raise ConfigError(
                     f"{typo.place}: {typo.key} is set, but {key} is not. Did you mean {key}?"
                 ) from None
-            wanted = error.errors()[0]["msg"].removeprefix("Input should be ").partition(",")[0]
-            fault = (
-                "is not set" if value is None else f"must be {wanted}, not {reprlib.repr(value)}"
-            )
-            raise ConfigError(f"{self.ledger.place_of(key)}: {key} {fault}.") from None
+            if value is None:
+                problem = "is not set"
+            else:
+                wanted = error.errors()[0]["msg"].removeprefix("Input should be ").partition(",")[0]
+                problem = f"must be {wanted}, not {reprlib.repr(value)}"
+            raise ConfigError(f"{self.ledger.place_of(key)}: {key} {problem}.") from None
 
     def put(self, target: str, value: Any, name: str = "") -> None:
-        """Sets a Seedbed key. A fault in it is then reported at the key `name`."""
-        *parents, last = path = tuple(target.split("."))
+        """Writes a Seedbed setting.
+
+        If it is invalid, the error points at the foreign key `name`.
+        """
+        path = tuple(target.split("."))
+        *parents, last = path
         node = self.ledger.draft.tree
         for parent in parents:
             node = node.setdefault(parent, {})
         node[last] = value
-        self.ledger.draft.places[path] = (
-            f"{self.ledger.place_of(self.key(name))} ({self.key(name)})"
-        )
+        key = self.key(name)
+        self.ledger.draft.places[path] = f"{self.ledger.place_of(key)} ({key})"
 
     def map(self, name: str, target: str, kind: Any = Any, default: Any = None) -> Any:
-        """The value, which the caller works into `target`."""
+        """Marks a key as `mapped` and returns its value.
+
+        The caller converts it and writes `target`.
+        """
         value = self.get(name, kind, default)
-        self.ledger.settle(self.key(name), "mapped", target, value)
+        self.ledger.record(self.key(name), "mapped", target, value)
         return value
 
     def copy(self, name: str, target: str, kind: Any, default: Any = None) -> Any:
-        self.put(target, value := self.map(name, target, kind, default), name)
+        """Marks a key as `mapped`, writes its value to `target` unchanged, and returns it."""
+        value = self.map(name, target, kind, default)
+        self.put(target, value, name)
         return value
 
     def choose(self, name: str, target: str, table: Mapping[Any, Any], default: Any = None) -> Any:
-        """What the table has for the value. For any other, its first entry stands in."""
+        """Marks a key as `mapped` and returns the entry of `table` for its value.
+
+        A value that is not in the table is `unsupported`. The first entry is then returned, so that
+        the rest of the file can still be checked.
+        """
         value = self.map(name, target, Any, default)
         if any(value == choice for choice in table):
             return table[value]
         choices = ", ".join(str(choice) for choice in table if choice is not None)
-        self.unsupported(name, f"Seedbed has no {reprlib.repr(value)} here. It has: {choices}.")
+        self.unsupported(
+            name, f"Seedbed has no {reprlib.repr(value)} here. It supports: {choices}."
+        )
         return next(iter(table.values()))
 
-    def only(self, name: str, *accepted: Any, lacking: str = "") -> None:
-        """A key that is either off, or at the one value that upstream's own models have."""
+    def require(self, name: str, *accepted: Any, feature: str = "") -> None:
+        """Marks a key as `inert` if it has an accepted value, and as `unsupported` otherwise.
+
+        The first accepted value is the default. If the key turns on something that Seedbed lacks,
+        `feature` names it for the note.
+        """
         value = self.get(name, Any, accepted[0])
         if value in accepted and self.stated(name) in ([], [self.key(name)]):
-            self.inert(
-                "It is off." if lacking else "It is the standard form, the only one here.", name
-            )
-        elif lacking:
-            self.unsupported(name, f"Seedbed has no {lacking}.")
+            self.inert("It is off." if feature else STANDARD_VALUE, name)
+        elif feature:
+            self.unsupported(name, f"Seedbed has no {feature}.")
         else:
-            self.unsupported(name, f"Seedbed has only {accepted[0]!r} here.")
+            self.unsupported(name, f"Seedbed supports only {accepted[0]!r} here.")
 
-    def despite_upstream(self, name: str, target: str, kind: Any, neutral: Any) -> Any:
-        """For a setting that upstream accepts and ignores: the value to act on."""
+    def ignored_upstream(self, name: str, target: str, kind: Any, neutral: Any) -> Any:
+        """Returns the value to use for a setting that upstream accepts but ignores.
+
+        Seedbed applies the file's value and reports the key as `changed`. With `--as-upstream` it
+        returns `neutral`, the value that has no effect.
+        """
         value = self.get(name, kind, neutral)
         if value == neutral:
-            self.inert("Upstream ignores it, and at this value it asks for nothing.", name)
+            self.inert("Upstream ignores it, and this value has no effect anyway.", name)
         elif self.ledger.as_upstream:
             self.inert("Upstream ignores it.", name)
         else:
-            self.changed(name, f"Upstream ignores it. Seedbed applies it, as {target}.")
+            self.changed(name, f"Upstream ignores it. Seedbed applies it as {target}.")
             return value
         return neutral
 
     def inert(self, reason: str, *names: str) -> None:
-        self._settle_all("inert", reason, names or ("",))
+        """Marks the keys at or under each name as `inert`.
+
+        Without names, it marks the whole section.
+        """
+        self._record_all("inert", reason, names or ("",))
 
     def inert_by_table(self, names_by_reason: Mapping[str, str]) -> None:
+        """Marks keys as `inert`, given a mapping from each reason to space-separated names."""
         for reason, names in names_by_reason.items():
             self.inert(reason, *names.split())
 
     def changed(self, name: str, note: str) -> None:
-        self._settle_all("changed", note, [name])
+        """Marks the keys at or under `name` as `changed`."""
+        self._record_all("changed", note, [name])
 
     def unsupported(self, name: str, note: str) -> None:
-        self._settle_all("unsupported", note, [name])
+        """Marks the keys at or under `name` as `unsupported`."""
+        self._record_all("unsupported", note, [name])
 
-    def _settle_all(self, status: Status, note: str, names: Any) -> None:
+    def _record_all(self, status: Status, note: str, names: Any) -> None:
         for name in names:
             for key in self.stated(name) or [self.key(name)]:
-                self.ledger.settle(key, status, note, self.ledger.value_of(key, None))
+                self.ledger.record(key, status, note, self.ledger.value_of(key, None))
 
 
 @functools.cache
@@ -245,15 +327,21 @@ def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
     return pydantic.TypeAdapter(kind, config=pydantic.ConfigDict(allow_inf_nan=False))
 
 
-def _nearest(key: str, known: list[str]) -> str | None:
-    """A known key that differs in one part, and there only a little."""
+def _closest_key(key: str, known: list[str]) -> str | None:
+    """Returns `key` with its first unknown part corrected, if a known name is close enough."""
     parts = key.split(".")
-    for place, part in enumerate(parts):
-        before = "".join(f"{each}." for each in parts[:place])
-        names = {x.removeprefix(before).partition(".")[0] for x in known if x.startswith(before)}
-        if part not in names:
-            by_folded = {name.lower(): name for name in sorted(names)}
-            folded = difflib.get_close_matches(part.lower()[:200], by_folded, 1, 0.8)
-            close = [by_folded[name] for name in folded]
-            return ".".join([*parts[:place], *close, *parts[place + 1 :]]) if close else None
+    for index, part in enumerate(parts):
+        parent = "".join(f"{each}." for each in parts[:index])
+        siblings = {
+            other.removeprefix(parent).partition(".")[0]
+            for other in known
+            if other.startswith(parent)
+        }
+        if part in siblings:
+            continue
+        by_lowercase = {name.lower(): name for name in sorted(siblings)}
+        matches = difflib.get_close_matches(part.lower()[:200], by_lowercase, n=1, cutoff=0.8)
+        if not matches:
+            return None
+        return ".".join([*parts[:index], by_lowercase[matches[0]], *parts[index + 1 :]])
     return None

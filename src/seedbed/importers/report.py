@@ -1,4 +1,4 @@
-"""The outcome of an import."""
+"""Reports the outcome of an import: the status of each key, and the experiment or the error."""
 
 import collections
 import dataclasses
@@ -14,57 +14,80 @@ from seedbed.importers.ledger import Finding, Status
 
 @dataclasses.dataclass(frozen=True)
 class ImportReport:
+    """The result of importing one foreign config.
+
+    Attributes:
+        dialect: The format of the file: `axlearn`, `model_garden` or `trax`.
+        base: The Model Garden experiment that the file overrides, if any.
+        findings: One finding per key, in the order of the file.
+        assumed: The upstream defaults that were used, each with its value and a note.
+        result: The translated experiment, or the error that stopped the import.
+    """
+
     dialect: str
     base: str | None
     findings: list[Finding]
-    """One for each key of the file, in its order."""
     assumed: dict[str, tuple[Any, str]]
-    """Upstream's defaults that count, each with where it went."""
     result: Experiment | SeedbedError
 
     @property
     def experiment(self) -> Experiment:
-        """Raises the refusal, if the import was refused."""
+        """Returns the translated experiment, or raises the error that stopped the import."""
         if isinstance(self.result, SeedbedError):
             raise self.result
         return self.result
 
     def summary(self) -> str:
+        """Returns one line with the dialect and the number of keys that have each status."""
         counts = collections.Counter(finding.status for finding in self.findings)
         listed = ", ".join(f"{counts[status]} {status}" for status in get_args(Status))
-        return f"{self.dialect}{f', on {self.base}' if self.base else ''}: {listed}"
+        if self.base:
+            return f"{self.dialect}, on {self.base}: {listed}"
+        return f"{self.dialect}: {listed}"
 
     def to_tree(self) -> dict[str, Any]:
+        """Returns the report, without its result, as plain data for JSON."""
         fields = ("key", "line", "value", "status", "note")
         return {
             "dialect": self.dialect,
             "base": self.base,
-            "findings": [{name: getattr(x, name) for name in fields} for x in self.findings],
-            "assumed": [{"key": k, "value": x, "note": n} for k, (x, n) in self.assumed.items()],
+            "findings": [
+                {name: getattr(finding, name) for name in fields} for finding in self.findings
+            ],
+            "assumed": [
+                {"key": key, "value": value, "note": note}
+                for key, (value, note) in self.assumed.items()
+            ],
         }
 
     def to_yaml(self) -> str:
-        """Without the settings that are at their defaults."""
+        """Returns the experiment as YAML, omitting the settings that have their default values."""
         return dump_yaml({"version": self.experiment.version} | _without_defaults(self.experiment))
 
 
-def refusal(findings: list[Finding]) -> SeedbedError | None:
-    refused = [finding for finding in findings if finding.status == "unsupported"]
-    if not refused:
+def unsupported_keys_error(findings: list[Finding]) -> SeedbedError | None:
+    """Returns an error that lists every unsupported key, or None if there are none."""
+    unsupported = [finding for finding in findings if finding.status == "unsupported"]
+    if not unsupported:
         return None
-    listed = some_of([f"{x.place}: {x.key}: {x.note}" for x in refused], 200, "\n")
-    if all(finding.is_misspelt for finding in refused):
+    lines = [f"{finding.place}: {finding.key}: {finding.note}" for finding in unsupported]
+    listed = some_of(lines, 200, "\n")
+    if all(finding.is_typo for finding in unsupported):
         return ConfigError(listed)
-    return UnsupportedError(f"{listed}\nChange these, or go on without one: --allow KEY.")
+    return UnsupportedError(f"{listed}\nChange these keys, or ignore one with --allow KEY.")
 
 
 def _without_defaults(value: Any) -> Any:
     if isinstance(value, Config):
         fields = type(value).model_fields
-        own = {name: _without_defaults(x) for name, x in value if x != fields[name].default}
+        changed = {
+            name: _without_defaults(item) for name, item in value if item != fields[name].default
+        }
         if not isinstance(value, Choice):
-            return own
-        return {"type": value.type_name(), **own} if own else value.type_name()
+            return changed
+        return {"type": value.type_name(), **changed} if changed else value.type_name()
     if isinstance(value, dict):
         return {name: _without_defaults(item) for name, item in value.items()}
-    return [_without_defaults(item) for item in value] if isinstance(value, tuple) else plain(value)
+    if isinstance(value, tuple):
+        return [_without_defaults(item) for item in value]
+    return plain(value)

@@ -1,5 +1,15 @@
-"""Finds a file's dialect by its content, and turns it into an `Experiment`."""
+"""Detects a config file's dialect from its content, and translates it into an `Experiment`.
 
+Each dialect is a package with the same members:
+
+- `NAME` is its name in reports.
+- `recognises(text, source)` returns whether a file is in this dialect.
+- `owns(override)` returns whether an override uses the dialect's keys instead of Seedbed's.
+- `parse(text, source, overrides, as_upstream)` flattens the file into a `Ledger`.
+- `read(ledger, base, text)` translates the keys, and returns the base experiment's name if any.
+"""
+
+import math
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,12 +22,13 @@ from seedbed.errors import ConfigError, InputError, UnsupportedError, did_you_me
 from seedbed.experiment.config import Experiment
 from seedbed.importers import axlearn, garden, trax
 from seedbed.importers.ledger import Ledger, is_under
-from seedbed.importers.report import ImportReport, refusal
+from seedbed.importers.report import ImportReport, unsupported_keys_error
 
 _PYTHON = re.compile(
     r"^(?:(?:def|class) (\w+)[(:]|import [\w.]+|from [\w.]+ import )", re.MULTILINE
 )
-_RECIPE_BY_MARK = (  # For programs that do not name their experiment as a recipe does.
+# Text that identifies a recipe in a Python config that does not mention the recipe's name.
+_RECIPE_MARKERS = (
     ("sigmoid_xent", "vit_b16_imagenet21k"),
     ("sigmoid_xent", "vit_b16_finetune"),
     ("diag_noise_samples", "vit_b16_imagenet21k_heteroscedastic"),
@@ -28,55 +39,69 @@ _RECIPE_BY_MARK = (  # For programs that do not name their experiment as a recip
 
 
 class ImportOptions(NamedTuple):
+    """The options of an import, which correspond to `--base`, `--allow` and `--as-upstream`."""
+
     base: str | None = None
     allow: Sequence[str] = ()
     as_upstream: bool = False
     min_devices: int = 1
-    """The processes that will be started, each with a device or more."""
+    """The number of processes that will be started, each of which has at least one device."""
 
 
 class Imported(NamedTuple):
+    """An import's report, together with the overrides that the dialect did not consume."""
+
     report: ImportReport
     overrides: list[str]
-    """Those in Seedbed's spelling, which are still to be applied."""
+    """The overrides that use Seedbed's keys, which the caller still has to apply."""
 
 
 def translate(
     path: Path, overrides: Sequence[str], options: ImportOptions, recipes: Collection[str]
 ) -> Imported | None:
-    """None for a file that is in no foreign dialect."""
+    """Imports a foreign config, or returns None if the file is in no foreign dialect.
+
+    Unsupported keys and models do not raise here: the error is stored in the report. `recipes` are
+    the names to suggest if the file turns out to be Python source.
+    """
     text = read_text(path, MAX_MIB)
     if not trax.recognises(text, str(path)):
-        _refuse_programs(path, text, recipes)
+        _reject_python_source(path, text, recipes)
     dialects = (trax, axlearn, garden)
     dialect = next((each for each in dialects if each.recognises(text, str(path))), None)
     if dialect is None:
         return None
-    own = [each for each in overrides if dialect.owns(each)]
-    rest = [each for each in overrides if not dialect.owns(each)]
-    ledger = dialect.parse(text, str(path), own, options.as_upstream)
+    foreign_overrides = [each for each in overrides if dialect.owns(each)]
+    seedbed_overrides = [each for each in overrides if not dialect.owns(each)]
+    ledger = dialect.parse(text, str(path), foreign_overrides, options.as_upstream)
     ledger.allowed, ledger.min_devices = options.allow, options.min_devices
     try:
         base = dialect.read(ledger, options.base, text)
     except UnsupportedError as error:
         for key in ledger.entries:
-            ledger.settle(key, "unsupported", "It belongs to a model that Seedbed does not have.")
-        return Imported(
-            ImportReport(dialect.NAME, None, [*ledger.findings.values()], {}, error), rest
-        )
-    if ledger.mistakes:
-        raise ConfigError("\n".join(dict.fromkeys(ledger.mistakes)))
+            ledger.record(key, "unsupported", "It belongs to a model that Seedbed does not have.")
+        report = ImportReport(dialect.NAME, None, list(ledger.findings.values()), {}, error)
+        return Imported(report, seedbed_overrides)
+    if ledger.errors:
+        raise ConfigError("\n".join(dict.fromkeys(ledger.errors)))
     ledger.close()
 
     waived = _waive(ledger, options.allow)
-    findings = sorted([*ledger.repeated, *ledger.findings.values()], key=lambda x: x.line or 10**9)
-    record = {"dialect": dialect.NAME, "base": base, "as_upstream": options.as_upstream}
-    ledger.draft.tree["imported"] = record | {"waived": waived}
-    result = refusal(findings) or _validated(ledger, rest)
-    return Imported(ImportReport(dialect.NAME, base, findings, ledger.assumed, result), rest)
+    findings = [*ledger.extra_findings, *ledger.findings.values()]
+    findings.sort(key=lambda finding: finding.line or math.inf)  # Overrides have no line: last.
+    ledger.draft.tree["imported"] = {
+        "dialect": dialect.NAME,
+        "base": base,
+        "as_upstream": options.as_upstream,
+        "waived": waived,
+    }
+    result = unsupported_keys_error(findings) or _validated(ledger, seedbed_overrides)
+    report = ImportReport(dialect.NAME, base, findings, ledger.assumed, result)
+    return Imported(report, seedbed_overrides)
 
 
 def _validated(ledger: Ledger, overrides: Sequence[str]) -> Experiment:
+    """Validates the draft, applying the overrides only if it is invalid without them."""
     try:
         return validate(ledger.draft, Experiment)
     except ConfigError:
@@ -86,24 +111,31 @@ def _validated(ledger: Ledger, overrides: Sequence[str]) -> Experiment:
 
 
 def _waive(ledger: Ledger, allowed: Sequence[str]) -> list[str]:
-    names = {x.key: name for name, x in ledger.findings.items() if x.status == "unsupported"}
-    refused = list(names)
+    """Turns the unsupported keys that `--allow` covers into `changed` ones, and returns them."""
+    canonical_keys = {
+        finding.key: name
+        for name, finding in ledger.findings.items()
+        if finding.status == "unsupported"
+    }
+    unsupported = list(canonical_keys)
     for prefix in allowed:
-        if not any(is_under(key, prefix) for key in refused):
-            hint = did_you_mean(prefix, refused) if refused else "Leave the flag out."
+        if not any(is_under(key, prefix) for key in unsupported):
+            hint = did_you_mean(prefix, unsupported) if unsupported else "Remove the flag."
             raise InputError(f"--allow {prefix}: no such key is unsupported. {hint}")
-    waived = [key for key in refused if any(is_under(key, prefix) for prefix in allowed)]
-    for finding in (ledger.findings[names[key]] for key in waived):
-        note = f"Waived, so Seedbed goes on without it. {finding.note}"
-        ledger.findings[names[finding.key]] = finding._replace(status="changed", note=note)
+    waived = [key for key in unsupported if any(is_under(key, prefix) for prefix in allowed)]
+    for key in waived:
+        finding = ledger.findings[canonical_keys[key]]
+        note = f"Waived, so Seedbed ignores it. {finding.note}"
+        ledger.findings[canonical_keys[key]] = finding._replace(status="changed", note=note)
     return waived
 
 
-def _refuse_programs(path: Path, text: str, recipes: Collection[str]) -> None:
+def _reject_python_source(path: Path, text: str, recipes: Collection[str]) -> None:
+    """Raises `UnsupportedError`, naming any matching recipes, if the text is Python source."""
     if _PYTHON.search(text):
         defined = [name for name in _PYTHON.findall(text) if name]
         named = {*defined, *re.findall(r"""['"](\w+)['"]""", text)}
-        named |= {recipe for mark, recipe in _RECIPE_BY_MARK if mark in text}
+        named |= {recipe for marker, recipe in _RECIPE_MARKERS if marker in text}
         if matching := [name for name in recipes if name in named]:
             advice = f"These recipes match it: {', '.join(matching)}."
         else:

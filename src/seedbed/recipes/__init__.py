@@ -1,13 +1,18 @@
-"""Named experiments. The table holds only text, so that listing it imports no JAX."""
+"""Lists the built-in recipes, which are named experiments.
+
+The table holds only strings, so that listing the recipes does not import JAX.
+"""
 
 from typing import NamedTuple
 
 
 class Recipe(NamedTuple):
+    """A named experiment. `function` is the `module:function` that builds it."""
+
     function: str
     description: str
     with_data: str | None = None
-    """The function that takes its place when `--data` is given."""
+    """The function to use instead when `--data` is given."""
 
 
 RECIPES = {
@@ -37,7 +42,8 @@ RECIPES = {
     ),
     "quick_heteroscedastic": Recipe(
         "seedbed.recipes.uncertainty:quick_heteroscedastic",
-        "quick_vit with a heteroscedastic head, for noisy labels; minutes on a CPU.",
+        "A small Vision Transformer with a heteroscedastic head, for noisy labels; "
+        "minutes on a CPU.",
     ),
     "vit_b16_imagenet21k": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_imagenet21k",
@@ -45,102 +51,109 @@ RECIPES = {
     ),
     "vit_b16_imagenet21k_heteroscedastic": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_imagenet21k_heteroscedastic",
-        "The same with a heteroscedastic head of 50 factors.",
+        "Uncertainty Baselines' ViT-B/16 for ImageNet-21k, with a 50-factor heteroscedastic head.",
     ),
     "vit_b16_finetune": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_finetune",
-        "Its fine-tuning on TFDS ImageNet at 512 px, here from Google's ImageNet-21k weights.",
+        "ViT-B/16 fine-tuned on TFDS ImageNet at 512 px, from Google's ImageNet-21k weights.",
     ),
     "quick_retinanet": Recipe(
         "seedbed.recipes.detection:quick_retinanet",
-        "A small RetinaNet on generated scenes, or with --data from timm's ResNet-18.",
+        "A small RetinaNet on generated scenes; with --data, it starts from timm's ResNet-18.",
         "seedbed.recipes.detection:quick_retinanet_on_photos",
     ),
     "quick_maskrcnn": Recipe(
         "seedbed.recipes.detection:quick_maskrcnn",
-        "The same for Mask R-CNN.",
+        "A small Mask R-CNN on generated scenes; with --data, it starts from timm's ResNet-18.",
         "seedbed.recipes.detection:quick_maskrcnn_on_photos",
     ),
     "quick_yolo": Recipe(
         "seedbed.recipes.detection:quick_yolo",
-        "The same for YOLOv4, with anchors fitted to the data.",
+        "A small YOLOv4 with fitted anchors, on generated scenes; with --data, it starts "
+        "from timm's ResNet-18.",
         "seedbed.recipes.detection:quick_yolo_on_photos",
     ),
     "retinanet_resnetfpn_coco": Recipe(
         "seedbed.recipes.detection:retinanet_resnetfpn_coco",
-        "Model Garden's RetinaNet on COCO; from timm's ResNet-50, not its own checkpoint.",
+        "Model Garden's RetinaNet on COCO, from timm's ResNet-50 instead of upstream's checkpoint.",
         "seedbed.recipes.detection:retinanet_resnetfpn_on_photos",
     ),
     "retinanet_spinenet_coco": Recipe(
         "seedbed.recipes.detection:retinanet_spinenet_coco",
-        "Its RetinaNet on SpineNet-49, from scratch: 350 epochs at batch 256.",
+        "Model Garden's SpineNet-49 RetinaNet on COCO, from scratch: 350 epochs at batch 256.",
         "seedbed.recipes.detection:retinanet_spinenet_on_photos",
     ),
     "maskrcnn_resnetfpn_coco": Recipe(
         "seedbed.recipes.detection:maskrcnn_resnetfpn_coco",
-        "Its Mask R-CNN at 1,024 px; from timm's ResNet-50, not its own checkpoint.",
+        "Model Garden's Mask R-CNN on COCO at 1,024 px, from timm's ResNet-50 instead of "
+        "upstream's checkpoint.",
         "seedbed.recipes.detection:maskrcnn_resnetfpn_on_photos",
     ),
     "maskrcnn_spinenet_coco": Recipe(
         "seedbed.recipes.detection:maskrcnn_spinenet_coco",
-        "Its Mask R-CNN on SpineNet-49, from scratch: 350 epochs at batch 256.",
+        "Model Garden's SpineNet-49 Mask R-CNN on COCO, from scratch: 350 epochs at batch 256.",
         "seedbed.recipes.detection:maskrcnn_spinenet_on_photos",
     ),
     "yolo_v4_coco": Recipe(
         "seedbed.recipes.detection:yolo_v4_coco",
-        "The Purdue fork's YOLOv4 at 416 px, from scratch. Unlike there, the steps are an integer, "
-        "the warm-up has 64,000 and not 0, and the batch of 1 is not split over two GPUs.",
+        "The Purdue fork's YOLOv4 on COCO at 416 px, from scratch. Unlike in the fork, the step "
+        "count is an integer, the warm-up is 64,000 steps instead of 0, and the batch of 1 is "
+        "not split over two GPUs.",
         "seedbed.recipes.detection:yolo_v4_on_photos",
     ),
     "yolo_v4_tiny_coco": Recipe(
         "seedbed.recipes.detection:yolo_v4_tiny_coco",
-        "Its YOLOv4-tiny, from scratch: 500,200 steps at batch 64.",
+        "The Purdue fork's YOLOv4-tiny on COCO, from scratch: 500,200 steps at batch 64.",
         "seedbed.recipes.detection:yolo_v4_tiny_on_photos",
     ),
     "quick_reformer": Recipe(
         "seedbed.recipes.sequence:quick_reformer",
-        "A small Reformer for 32 px pictures, text or token ids; minutes on a CPU.",
+        "A small Reformer for 32 px images, text or token ids; minutes on a CPU.",
     ),
     "reformer_imagenet64": Recipe(
         "seedbed.recipes.sequence:reformer_imagenet64",
-        "Trax's Reformer on ImageNet64, at 12,288 tokens an image, with causal LSH.",
+        "Trax's Reformer on ImageNet64, at 12,288 tokens per image, with causal LSH.",
     ),
     "quick_video": Recipe(
         "seedbed.recipes.video:quick_video",
-        "A small ResNet3D on generated clips, or with --data from timm's ResNet-18; minutes.",
+        "A small ResNet3D on generated clips; with --data, it starts from timm's ResNet-18.",
         "seedbed.recipes.video:quick_video_on_files",
     ),
     "video_classification": Recipe(
         "seedbed.recipes.video:video_classification",
-        "Model Garden's ResNet3D-50 for your own videos, with the optimizer that it lacks there.",
+        "Model Garden's ResNet3D-50 for your own videos, with the Kinetics recipes' optimizer.",
     ),
     "video_classification_kinetics400": Recipe(
         "seedbed.recipes.video:video_classification_kinetics400",
-        "Its ResNet3D-50 for Kinetics-400, on 64 frames: 44 epochs at batch 1,024.",
+        "Model Garden's ResNet3D-50 for Kinetics-400, on 64 frames: 44 epochs at batch 1,024.",
     ),
     "video_classification_kinetics600": Recipe(
-        "seedbed.recipes.video:video_classification_kinetics600", "The same for Kinetics-600."
+        "seedbed.recipes.video:video_classification_kinetics600",
+        "Model Garden's ResNet3D-50 for Kinetics-600, on 64 frames: 44 epochs at batch 1,024.",
     ),
     "quick_dlrm": Recipe(
         "seedbed.recipes.ranking:quick_dlrm",
         "A small DLRM for click logs, or any table with a label of 0 or 1; seconds on a CPU.",
     ),
     "quick_dcn": Recipe(
-        "seedbed.recipes.ranking:quick_dcn", "The same with two low-rank cross layers."
+        "seedbed.recipes.ranking:quick_dcn",
+        "A small DCN with two low-rank cross layers, for click logs or any table with a 0/1 label.",
     ),
     "dlrm_criteo": Recipe(
         "seedbed.recipes.ranking:dlrm_criteo",
         "Model Garden's DLRM for Criteo's terabyte of logs, with 48 GB of embeddings.",
     ),
     "dcn_criteo": Recipe(
-        "seedbed.recipes.ranking:dcn_criteo", "The same with a full-rank cross layer."
+        "seedbed.recipes.ranking:dcn_criteo",
+        "Model Garden's DCN for Criteo's terabyte of logs, with a full-rank cross layer.",
     ),
     "dlrm_criteo_small": Recipe(
-        "seedbed.recipes.ranking:dlrm_criteo_small", "Its DLRM at width 8, with 6 GB of embeddings."
+        "seedbed.recipes.ranking:dlrm_criteo_small",
+        "Model Garden's DLRM for Criteo at embedding width 8, with 6 GB of embeddings.",
     ),
 }
 
 
 def list_recipes() -> dict[str, str]:
-    """Each recipe's description, by name."""
+    """Returns the description of every built-in recipe, by name."""
     return {name: recipe.description for name, recipe in RECIPES.items()}

@@ -1,4 +1,4 @@
-"""Image classifiers."""
+"""Defines the recipes for convolutional image classifiers."""
 
 import math
 
@@ -26,7 +26,7 @@ from seedbed.optim.schedules import Cosine, Polynomial
 from seedbed.tasks.classification import ClassificationConfig
 from seedbed.tasks.classification.losses import SoftmaxCrossEntropy
 
-_SPARE_NORMS = (DecayScale(pattern=".*norm.*", scale=0),)
+_NO_DECAY_ON_NORMS = (DecayScale(pattern=".*norm.*", scale=0),)
 DIGITS = DataConfig(
     train=Digits(split="train"), validation=Digits(split="validation"), test=Digits(split="test")
 )
@@ -38,6 +38,7 @@ IMAGENET = DataConfig(
 
 
 def digits() -> Experiment:
+    """Returns a tiny ResNet that trains on the built-in 8 x 8 handwritten digits in seconds."""
     return Experiment(
         task=ClassificationConfig(
             backbone=ResNetConfig(blocks=(1, 1), width=16, stem="small"),
@@ -48,7 +49,7 @@ def digits() -> Experiment:
         ),
         data=DIGITS,
         train=TrainConfig(epochs=30, batch_size=32),
-        optimizer=Sgd(nesterov=True, weight_decay=5e-4, decay_scales=_SPARE_NORMS),
+        optimizer=Sgd(nesterov=True, weight_decay=5e-4, decay_scales=_NO_DECAY_ON_NORMS),
         schedule=Cosine(learning_rate=0.1, warmup="10%"),
         eval=EvalConfig(every="20%"),
         checkpoint=CheckpointConfig(every="20%"),
@@ -56,6 +57,7 @@ def digits() -> Experiment:
 
 
 def quick_resnet() -> Experiment:
+    """Returns a small ResNet that trains from scratch on 32 px images in minutes on a CPU."""
     square = CenterCrop(fraction=1.0)
     return Experiment(
         task=ClassificationConfig(
@@ -65,7 +67,8 @@ def quick_resnet() -> Experiment:
                 stem="v1",
                 stem_pool="none",
                 shortcut="average_pool",
-                # At this rate, ReLU's kink turns rounding into 1e-2 of loss within ten steps.
+                # At this learning rate, ReLU's kink amplifies rounding errors into a loss
+                # difference of 1e-2 within ten steps.
                 activation="gelu",
             ),
             head_init=VarianceScaling(scale=0.1, fan="in"),
@@ -76,13 +79,14 @@ def quick_resnet() -> Experiment:
         ),
         data=DIGITS,
         train=TrainConfig(epochs=22, batch_size=64),
-        optimizer=Sgd(nesterov=True, weight_decay=2e-3, decay_scales=_SPARE_NORMS),
+        optimizer=Sgd(nesterov=True, weight_decay=2e-3, decay_scales=_NO_DECAY_ON_NORMS),
         schedule=Polynomial(learning_rate=0.1, warmup="20%"),
         checkpoint=CheckpointConfig(best="top1"),
     )
 
 
 def finetune_resnet18() -> Experiment:
+    """Returns an experiment that fine-tunes timm's ImageNet ResNet-18 on 128 px images."""
     return Experiment(
         task=ClassificationConfig(
             backbone=ResNetConfig(depth=18, norm=BatchNormConfig(unbiased_moving_variance=True)),
@@ -96,9 +100,9 @@ def finetune_resnet18() -> Experiment:
         train=TrainConfig(steps=750, batch_size=32),
         optimizer=AdamW(
             weight_decay=0.01,
-            decay_scales=_SPARE_NORMS,
+            decay_scales=_NO_DECAY_ON_NORMS,
             rate_scales=(RateScale(pattern="head", scale=5),),
-            # Statistics of small, enlarged photos cost these weights much of their accuracy.
+            # Updating the batch-norm statistics on small, upscaled photos costs much accuracy.
             frozen=(".*/(mean|variance)", "backbone/stem"),
             clip_global_norm=1.0,
         ),
@@ -108,6 +112,7 @@ def finetune_resnet18() -> Experiment:
 
 
 def resnet50_imagenet() -> Experiment:
+    """Returns AXLearn's ResNet-50 experiment on ImageNet."""
     # AXLearn's scale multiplies the variance, so these weights are 0.84 times He's.
     init = VarianceScaling(scale=math.sqrt(2), fan="out", distribution="normal")
     return Experiment(
@@ -122,7 +127,7 @@ def resnet50_imagenet() -> Experiment:
         ),
         data=IMAGENET,
         train=TrainConfig(epochs=90, batch_size=1024, precision="bfloat16"),
-        optimizer=Sgd(momentum=0.9, weight_decay=1e-4, decay_scales=_SPARE_NORMS),
+        optimizer=Sgd(momentum=0.9, weight_decay=1e-4, decay_scales=_NO_DECAY_ON_NORMS),
         schedule=Cosine(learning_rate=0.4, warmup="5 epochs"),
         eval=EvalConfig(
             every="10 epochs",
@@ -138,6 +143,7 @@ def resnet50_imagenet() -> Experiment:
 
 
 def darknet53_imagenet() -> Experiment:
+    """Returns Model Garden's Darknet53 experiment on ImageNet."""
     return Experiment(
         task=ClassificationConfig(
             backbone=DarknetConfig(),

@@ -1,4 +1,4 @@
-"""Detectors."""
+"""Defines the RetinaNet, Mask R-CNN and YOLOv4 recipes."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ from seedbed.tasks.detection.yolo.loss import YoloLoss
 from seedbed.tasks.detection.yolo.neck import NeckConfig
 
 _COCO_EXAMPLES = 118_287
-_EPOCH = _COCO_EXAMPLES // 256
+_STEPS_PER_EPOCH = _COCO_EXAMPLES // 256
 _WIDE_JITTER = JitterConfig(scale=(0.5, 2.0))
 _RESNET50 = InitConfig(weights="hf:timm/resnet50.a1_in1k", part="backbone")
 _YOLO_ANCHORS = (
@@ -59,19 +59,28 @@ _ON_SPINENET: dict[str, Any] = {
 
 
 def retinanet_resnetfpn_coco() -> Experiment:
+    """Returns Model Garden's ResNet-50 FPN RetinaNet on COCO, starting from timm's weights."""
     task = RetinaNetConfig(backbone=_resnet50(0.99), augment=_WIDE_JITTER, **_COCO_LIMITS)
-    train = TrainConfig(steps=72 * _EPOCH, batch_size=256, precision="bfloat16")
-    schedule = _stepwise(0.28, 500, 57 * _EPOCH, 67 * _EPOCH)
-    return _on_coco(task, train, schedule, 1e-4, _EPOCH).replace(init=_RESNET50)
+    train = TrainConfig(steps=72 * _STEPS_PER_EPOCH, batch_size=256, precision="bfloat16")
+    schedule = _stepwise(0.28, 500, 57 * _STEPS_PER_EPOCH, 67 * _STEPS_PER_EPOCH)
+    return _on_coco(task, train, schedule, 1e-4, _STEPS_PER_EPOCH).replace(init=_RESNET50)
 
 
 def retinanet_spinenet_coco() -> Experiment:
+    """Returns Model Garden's SpineNet-49 RetinaNet on COCO, trained from scratch."""
     task = RetinaNetConfig(anchors=AnchorConfig(size=3), **_ON_SPINENET)
-    train = TrainConfig(steps=350 * _EPOCH, batch_size=256)
-    return _on_coco(task, train, _stepwise(0.28, 2000, 320 * _EPOCH, 340 * _EPOCH), 4e-5, _EPOCH)
+    train = TrainConfig(steps=350 * _STEPS_PER_EPOCH, batch_size=256)
+    return _on_coco(
+        task,
+        train,
+        _stepwise(0.28, 2000, 320 * _STEPS_PER_EPOCH, 340 * _STEPS_PER_EPOCH),
+        4e-5,
+        _STEPS_PER_EPOCH,
+    )
 
 
 def maskrcnn_resnetfpn_coco() -> Experiment:
+    """Returns Model Garden's ResNet-50 FPN Mask R-CNN on COCO, starting from timm's weights."""
     task = MaskRcnnConfig(
         backbone=_resnet50(0.997),
         norm=BatchNormConfig(momentum=0.997, epsilon=1e-4),
@@ -85,13 +94,19 @@ def maskrcnn_resnetfpn_coco() -> Experiment:
 
 
 def maskrcnn_spinenet_coco() -> Experiment:
-    task, epoch = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), **_ON_SPINENET), _EPOCH + 1
+    """Returns Model Garden's SpineNet-49 Mask R-CNN on COCO, trained from scratch."""
+    task = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), **_ON_SPINENET)
+    epoch = _STEPS_PER_EPOCH + 1
     train = TrainConfig(steps=350 * epoch, batch_size=256, precision="bfloat16")
     return _on_coco(task, train, _stepwise(0.28, 2000, 320 * epoch, 340 * epoch), 4e-5, epoch)
 
 
 def yolo_v4_coco() -> Experiment:
-    """Every length counts images, so `train.batch_size=64 --rescale` gives Darknet's steps."""
+    """Returns the Purdue fork's YOLOv4 on COCO, trained from scratch.
+
+    The batch size is 1, so every duration counts images, and `train.batch_size=64 --rescale` gives
+    Darknet's step counts.
+    """
     norm = BatchNormConfig(momentum=0.99, epsilon=1e-3, unbiased_moving_variance=True)
     task = YoloConfig(
         backbone=DarknetConfig(csp=True, norm=norm),
@@ -120,6 +135,7 @@ def yolo_v4_coco() -> Experiment:
 
 
 def yolo_v4_tiny_coco() -> Experiment:
+    """Returns the Purdue fork's YOLOv4-tiny on COCO, trained from scratch."""
     full = yolo_v4_coco()
     assert isinstance(full.task, YoloConfig)
     task = full.task.replace(
@@ -139,36 +155,37 @@ def yolo_v4_tiny_coco() -> Experiment:
 
 
 def retinanet_resnetfpn_on_photos() -> Experiment:
-    """`retinanet_resnetfpn_coco` as `--data` makes it."""
+    """Returns `retinanet_resnetfpn_coco` for `--data`, without COCO's limits on objects."""
     return _with_limits_from_the_data(retinanet_resnetfpn_coco())
 
 
 def retinanet_spinenet_on_photos() -> Experiment:
-    """`retinanet_spinenet_coco` as `--data` makes it."""
+    """Returns `retinanet_spinenet_coco` for `--data`, without COCO's limits on objects."""
     return _with_limits_from_the_data(retinanet_spinenet_coco())
 
 
 def maskrcnn_resnetfpn_on_photos() -> Experiment:
-    """`maskrcnn_resnetfpn_coco` as `--data` makes it."""
+    """Returns `maskrcnn_resnetfpn_coco` for `--data`, without COCO's limits on objects."""
     return _with_limits_from_the_data(maskrcnn_resnetfpn_coco())
 
 
 def maskrcnn_spinenet_on_photos() -> Experiment:
-    """`maskrcnn_spinenet_coco` as `--data` makes it."""
+    """Returns `maskrcnn_spinenet_coco` for `--data`, without COCO's limits on objects."""
     return _with_limits_from_the_data(maskrcnn_spinenet_coco())
 
 
 def yolo_v4_on_photos() -> Experiment:
-    """`yolo_v4_coco` as `--data` makes it."""
+    """Returns `yolo_v4_coco` for `--data`, without COCO's limits on objects."""
     return _with_limits_from_the_data(yolo_v4_coco())
 
 
 def yolo_v4_tiny_on_photos() -> Experiment:
-    """`yolo_v4_tiny_coco` as `--data` makes it."""
+    """Returns `yolo_v4_tiny_coco` for `--data`, without COCO's limits on objects."""
     return _with_limits_from_the_data(yolo_v4_tiny_coco())
 
 
 def quick_retinanet() -> Experiment:
+    """Returns a small RetinaNet that trains on generated scenes of digits."""
     return _quick(
         RetinaNetConfig(
             head=TowerConfig(depth=2, width=64),
@@ -181,6 +198,7 @@ def quick_retinanet() -> Experiment:
 
 
 def quick_maskrcnn() -> Experiment:
+    """Returns a small Mask R-CNN that trains on generated scenes of digits."""
     return _quick(
         MaskRcnnConfig(
             anchors=AnchorConfig(size=2, scales=2),
@@ -204,6 +222,7 @@ def quick_maskrcnn() -> Experiment:
 
 
 def quick_yolo() -> Experiment:
+    """Returns a small YOLOv4 that trains on generated scenes of digits."""
     task = YoloConfig(
         backbone=TinyDarknetConfig(stages=2, width=16, norm=BatchNormConfig()),
         levels=(3, 4),
@@ -220,6 +239,7 @@ def quick_yolo() -> Experiment:
 
 
 def quick_yolo_on_photos() -> Experiment:
+    """Returns the variant of `quick_yolo` for `--data`, which starts from timm's ResNet-18."""
     quick = quick_yolo()
     augment = AugmentConfig(
         jitter=0.1,
@@ -242,10 +262,12 @@ def quick_yolo_on_photos() -> Experiment:
 
 
 def quick_retinanet_on_photos() -> Experiment:
+    """Returns the variant of `quick_retinanet` for `--data`, which starts from timm's ResNet-18."""
     return _pretrained(quick_retinanet(), side=256, anchor_size=2)
 
 
 def quick_maskrcnn_on_photos() -> Experiment:
+    """Returns the variant of `quick_maskrcnn` for `--data`, which starts from timm's ResNet-18."""
     return _pretrained(quick_maskrcnn(), side=384, anchor_size=1.5)
 
 
@@ -274,7 +296,7 @@ def _quick(task: DetectionConfig, steps: int) -> Experiment:
             clip_global_norm=5.0,
         ),
         schedule=Cosine(learning_rate=2e-3, warmup="10%"),
-        # The sample keeps ten evaluations short beside 4,000 training examples.
+        # Scoring a sample keeps ten evaluations cheap next to training on 4,000 examples.
         eval=EvalConfig(every="10%", max_examples=250),
         checkpoint=CheckpointConfig(best="ap"),
     )
@@ -296,14 +318,14 @@ def _from_resnet18(quick: Experiment) -> Experiment:
         init=InitConfig(weights="hf:timm/resnet18.a1_in1k", part="backbone"),
         optimizer=quick.optimizer.replace(
             rate_scales=(RateScale(pattern="backbone", scale=0.2),),
-            # Four images are too few for statistics, and the early layers cost the most.
+            # Four images are too few for batch statistics, and the early layers are the slowest.
             frozen=("backbone/.*/(mean|variance)", "backbone/(stem|stage0)"),
         ),
     )
 
 
 def _with_limits_from_the_data(experiment: Experiment) -> Experiment:
-    """Unsets the limits that were chosen for COCO, and keeps the detections that a scorer needs."""
+    """Unsets the limits chosen for COCO, and keeps all the detections that AP needs."""
     task = experiment.task
     assert isinstance(task, DetectionConfig)
     detections = task.detections.replace(count=None, min_score=task.ap_min_score)
@@ -311,7 +333,7 @@ def _with_limits_from_the_data(experiment: Experiment) -> Experiment:
 
 
 def _resnet50(momentum: float) -> ResNetConfig:
-    """With the padding and the epsilon that the public weights were trained with."""
+    """Returns a ResNet-50 with the padding and epsilon that timm's weights were trained with."""
     return ResNetConfig(depth=50, norm=BatchNormConfig(momentum=momentum))
 
 

@@ -1,4 +1,4 @@
-"""Reformers on images as sequences of pixels."""
+"""Defines the Reformer recipes, which model images, text or token ids as sequences."""
 
 import math
 
@@ -19,7 +19,10 @@ from seedbed.tasks.sequence.tokens import Pixels
 
 
 def quick_reformer() -> Experiment:
-    """A small model for your own text, ids or pictures. Training scores a sample of each set."""
+    """Returns a small Reformer for your own text, token ids or images.
+
+    Evaluations during training score only a sample of each set.
+    """
     return Experiment(
         task=SequenceConfig(
             tokens=Pixels(size=(32, 32)),
@@ -42,6 +45,8 @@ def quick_reformer() -> Experiment:
 
 
 def reformer_imagenet64() -> Experiment:
+    """Returns Trax's Reformer experiment on 64 px ImageNet, with causal LSH attention."""
+
     def images(split: str) -> Tfds:
         return Tfds(name="downsampled_imagenet/64x64", split=split, label_key=None)
 

@@ -1,4 +1,4 @@
-"""Vision Transformers, with the plain and the heteroscedastic head of Uncertainty Baselines."""
+"""Defines the Vision Transformer recipes, with plain and heteroscedastic heads."""
 
 from seedbed.backbones.vit import VitConfig
 from seedbed.checkpoints import CheckpointConfig
@@ -31,6 +31,7 @@ _INCEPTION_CROP = RandomResizedCrop(
 
 
 def quick_vit() -> Experiment:
+    """Returns a small Vision Transformer that trains on 32 px images in minutes on a CPU."""
     square = CenterCrop(fraction=1.0)
     return Experiment(
         task=ClassificationConfig(
@@ -52,11 +53,14 @@ def quick_vit() -> Experiment:
 
 
 def quick_heteroscedastic() -> Experiment:
-    plain, head = quick_vit(), HeteroscedasticConfig(factors=3, samples=100, eval_samples=1000)
+    """Returns `quick_vit` with a heteroscedastic head, which models label noise."""
+    plain = quick_vit()
+    head = HeteroscedasticConfig(factors=3, samples=100, eval_samples=1000)
     return plain.replace(task=plain.task.replace(heteroscedastic=head))
 
 
 def vit_b16_imagenet21k() -> Experiment:
+    """Returns Uncertainty Baselines' ViT-B/16 pretraining experiment on ImageNet-21k."""
     return Experiment(
         task=ClassificationConfig(
             backbone=VitConfig(size="B", patch=16, representation=768, dropout=0.1),
@@ -69,7 +73,7 @@ def vit_b16_imagenet21k() -> Experiment:
             augment=(_INCEPTION_CROP, Flip()),
             eval_transforms=(ResizeAndCrop(fraction=0.875),),
         ),
-        data=DataConfig(train_examples=14_197_122 - 102_400),  # Upstream holds those out.
+        data=DataConfig(train_examples=14_197_122 - 102_400),  # Upstream holds out 102,400.
         train=TrainConfig(epochs=90, batch_size=1024),
         optimizer=AdamW(weight_decay=0.03),
         schedule=Polynomial(learning_rate=1e-3, warmup=10_000, final_factor=0.01),
@@ -77,6 +81,7 @@ def vit_b16_imagenet21k() -> Experiment:
 
 
 def vit_b16_imagenet21k_heteroscedastic() -> Experiment:
+    """Returns `vit_b16_imagenet21k` with a heteroscedastic head of 50 factors."""
     plain = vit_b16_imagenet21k()
     head = HeteroscedasticConfig(factors=50, temperature=0.4, samples=1000)
     task = plain.task.replace(heteroscedastic=head, head_init=LECUN, head_bias=0)
@@ -84,6 +89,7 @@ def vit_b16_imagenet21k_heteroscedastic() -> Experiment:
 
 
 def vit_b16_finetune() -> Experiment:
+    """Returns an experiment that fine-tunes Google's ImageNet-21k ViT-B/16 on ImageNet."""
     return Experiment(
         task=ClassificationConfig(
             backbone=VitConfig(size="B", patch=16, activation="exact_gelu", norm_epsilon=1e-12),

@@ -1,4 +1,4 @@
-"""ResNet3D, for video."""
+"""Defines the ResNet3D recipes for video classification."""
 
 from seedbed.backbones.resnet3d import ResNet3dConfig
 from seedbed.checkpoints import CheckpointConfig
@@ -14,10 +14,12 @@ from seedbed.optim.schedules import Cosine
 from seedbed.tasks.classification.video.config import VideoConfig
 from seedbed.tasks.classification.video.sampling import Clip, Views
 
-_KINETICS_BATCH, _KINETICS_EPOCHS = 1024, 44
+_KINETICS_BATCH = 1024
+_KINETICS_EPOCHS = 44
 
 
 def quick_video() -> Experiment:
+    """Returns a small ResNet3D that trains on generated clips of moving digits."""
     backbone = ResNet3dConfig(
         blocks=(1, 1), width=16, stem="small", stem_pool="max", stem_temporal_kernel=3
     )
@@ -33,7 +35,10 @@ def quick_video() -> Experiment:
 
 
 def quick_video_on_files() -> Experiment:
-    """It does not flip, since left and right may be classes."""
+    """Returns the variant of `quick_video` for `--data`, which starts from timm's ResNet-18.
+
+    It does not flip the clips, because direction may distinguish the classes.
+    """
     backbone = ResNet3dConfig(
         depth=18,
         norm=BatchNormConfig(unbiased_moving_variance=True),
@@ -64,7 +69,11 @@ def quick_video_on_files() -> Experiment:
 
 
 def video_classification() -> Experiment:
-    """Upstream's has no length or optimizer. These are Kinetics', scaled to its batch."""
+    """Returns Model Garden's generic ResNet3D-50 experiment, for your own videos.
+
+    Upstream defines no training length or optimizer for it, so these come from the Kinetics
+    experiments, scaled to this batch size.
+    """
     norm = BatchNormConfig(momentum=0.99, epsilon=1e-3, unbiased_moving_variance=True)
     return Experiment(
         task=_resnet3d50(norm, None, Views(short_side=256)),
@@ -75,20 +84,24 @@ def video_classification() -> Experiment:
 
 
 def video_classification_kinetics400() -> Experiment:
+    """Returns Model Garden's ResNet3D-50 experiment on Kinetics-400."""
     return _kinetics(400, 215_570, BatchNormConfig(unbiased_moving_variance=True))
 
 
 def video_classification_kinetics600() -> Experiment:
+    """Returns Model Garden's ResNet3D-50 experiment on Kinetics-600."""
     return _kinetics(600, 366_016, BatchNormConfig())
 
 
 def _kinetics(classes: int, videos: int, norm: BatchNormConfig) -> Experiment:
-    epoch = videos // _KINETICS_BATCH
+    steps_per_epoch = videos // _KINETICS_BATCH
     return Experiment(
         task=_resnet3d50(norm, classes, Views(frames=250, short_side=256)),
         data=DataConfig(train_examples=videos),
         train=TrainConfig(
-            steps=_KINETICS_EPOCHS * epoch, batch_size=_KINETICS_BATCH, precision="bfloat16"
+            steps=_KINETICS_EPOCHS * steps_per_epoch,
+            batch_size=_KINETICS_BATCH,
+            precision="bfloat16",
         ),
         optimizer=Sgd(
             nesterov=True,
@@ -96,10 +109,10 @@ def _kinetics(classes: int, videos: int, norm: BatchNormConfig) -> Experiment:
             kernel_l2_loss=1e-4,
             kernel_l2_exempt=(".*/self_gate/kernel",),
         ),
-        schedule=Cosine(learning_rate=1.6, warmup=5 * epoch, decay_start=0),
-        eval=EvalConfig(every=epoch, batch_size=64),
-        checkpoint=CheckpointConfig(every=epoch, keep_last=5),
-        log=LogConfig(every=epoch),
+        schedule=Cosine(learning_rate=1.6, warmup=5 * steps_per_epoch, decay_start=0),
+        eval=EvalConfig(every=steps_per_epoch, batch_size=64),
+        checkpoint=CheckpointConfig(every=steps_per_epoch, keep_last=5),
+        log=LogConfig(every=steps_per_epoch),
     )
 
 

@@ -1,4 +1,4 @@
-"""`input.*` and `evalers[...]`: TFDS images, their preparation, and when they are scored."""
+"""Reads `input.*` and `evalers[...]`: the TFDS images, their preprocessing and the evaluations."""
 
 import re
 from typing import Any
@@ -22,18 +22,19 @@ _SHUFFLING = (
     "shuffle_files",
 )
 _AUGMENTING = ("augment_name", "randaug_num_layers", "randaug_magnitude", "randaug_exclude_ops")
-_PLUMBING = {
-    "It only sets how fast input is read.": "processor.num_parallel_calls source.read_config "
+_INERT_KEYS = {
+    "It only affects how fast input is read.": "processor.num_parallel_calls source.read_config "
     "batcher.prefetch_buffer_size",
     NO_DOWNLOADS: "source.download",
-    "The place of the input says whether it trains.": "is_training source.is_training "
-    "processor.is_training batcher.is_training",
+    "Whether an input is used for training follows from where it appears "
+    "in the config.": "is_training source.is_training processor.is_training batcher.is_training",
     "Seedbed masks the padding of the last batch itself.": "batcher.pad_example_fn",
     SHARDING: "partition_spec input_dispatcher.klass input_dispatcher.partition_spec",
 }
 
 
 def read_inputs(root: Section) -> None:
+    """Translates the training input and every evaler."""
     train = root["input"]
     source, image = _read_input(train, "data.train")
     train.put("data.train", source, "source.dataset_name")
@@ -46,13 +47,15 @@ def read_inputs(root: Section) -> None:
 
     prefixes = (re.match(r"evalers\['([^']*)'\]", key) for key in root.ledger.entries)
     evalers = {match[1]: root[match[0]] for match in prefixes if match}
-    sets, data = {}, root.ledger.draft.tree["data"]
+    sets = {}
+    data = root.ledger.draft.tree["data"]
     for name, evaler in evalers.items():
-        source, own_image = _read_input(evaler["input"], "data")
+        source, eval_image = _read_input(evaler["input"], "data")
         for key, setting in (("image_size", "size"), ("use_whitening", "std")):
-            if own_image.get(setting) != image.get(setting):
+            if eval_image.get(setting) != image.get(setting):
                 evaler.unsupported(
-                    f"input.processor.{key}", "Seedbed evaluates in training's form."
+                    f"input.processor.{key}",
+                    "Seedbed evaluates with the same image format as in training.",
                 )
         if source["split"] in ("validation", "test") and source["split"] not in data:
             name = source["split"]
@@ -65,14 +68,15 @@ def read_inputs(root: Section) -> None:
 
 
 def _read_input(section: Section, target: str) -> tuple[dict[str, Any], ...]:
+    """Returns the settings of an input's data source and of its image format."""
     expect(section, "ImagenetInput", "Input")
     expect(section["batcher"], "batch", "per_feed_batch")
-    section.inert_by_table(_PLUMBING)
+    section.inert_by_table(_INERT_KEYS)
     source, processor = section["source"], section["processor"]
     expect(source, "tfds_dataset", target=target)
     expect(processor, "_process_example")
-    processor.only("mask_window_size", None, lacking="masked-image training")
-    found = {
+    processor.require("mask_window_size", None, feature="masked-image training")
+    settings = {
         "type": "tfds",
         "name": source.map("dataset_name", target, str),
         "split": source.map("split", target, str),
@@ -80,8 +84,10 @@ def _read_input(section: Section, target: str) -> tuple[dict[str, Any], ...]:
         "image_key": processor.map("input_key", target, str, "image"),
     }
     size = [processor.map(f"image_size[{axis}]", "task.image.size", int, 224) for axis in (0, 1)]
-    whitens = processor.map("use_whitening", "task.image.std", bool, True)
-    return found, {"size": size} | ({} if whitens else {"mean": [0] * 3, "std": [1 / 255] * 3})
+    image: dict[str, Any] = {"size": size}
+    if not processor.map("use_whitening", "task.image.std", bool, True):
+        image |= {"mean": [0] * 3, "std": [1 / 255] * 3}
+    return settings, image
 
 
 def _batch_size_key(section: Section) -> str:
@@ -100,15 +106,22 @@ def _augmentation(processor: Section) -> list[Any]:
                 "layers": processor.map("randaug_num_layers", target, int, 2),
                 "magnitude": processor.map("randaug_magnitude", target, float, 10),
                 "fill": "reflect",
-                "exclude": operations_named([processor.map(x, target, str) for x in excluded]),
+                "exclude": operations_named(
+                    [processor.map(item, target, str) for item in excluded]
+                ),
             }
         )
-        note = "Upstream's Contrast pulls towards the pixel count / 256. Seedbed's uses the mean."
+        note = (
+            "Upstream's Contrast blends towards the pixel count / 256, and Seedbed's "
+            "towards the mean."
+        )
         processor.changed("augment_name", note)
     else:
-        processor.inert("RandAugment is off: there is no augment_name.", *_AUGMENTING[1:])
-    if chance := processor.map("erasing_probability", target, float | None):
-        steps.append({"type": "random_erasing", "probability": chance, "centred_on_corner": True})
+        processor.inert("RandAugment is off, because augment_name is not set.", *_AUGMENTING[1:])
+    if probability := processor.map("erasing_probability", target, float | None):
+        steps.append(
+            {"type": "random_erasing", "probability": probability, "centred_on_corner": True}
+        )
     return steps
 
 
@@ -116,21 +129,25 @@ def _read_evaler(evaler: Section) -> dict[str, Any]:
     expect(evaler, "SpmdEvaler")
     expect(evaler["metric_calculator"], "ModelSummaryAccumulator")
     expect(evaler["metric_calculator.metric_accumulator"], "MetricAccumulator")
-    evaler["metric_calculator"].only("model_method", "forward")
+    evaler["metric_calculator"].require("model_method", "forward")
     evaler.inert("Every evaluation is logged.", "summary_writer")
-    evaler.inert("It only concerns profiling.", "trace_at_iters")
+    evaler.inert("It only affects profiling.", "trace_at_iters")
     source, processor = evaler["input.source"], evaler["input.processor"]
     source.inert(ANY_ORDER, *_SHUFFLING)
     processor.inert(NOT_AUGMENTED, *_AUGMENTING, "erasing_probability")
-    processor.only("eval_resize", None, lacking="resizing before the centre crop")
+    processor.require("eval_resize", None, feature="resizing before the centre crop")
     size = evaler["input"].map(_batch_size_key(evaler["input"]), "eval.batch_size", int)
     return {"every": read_interval(evaler["eval_policy"], "eval.every"), "batch_size": size}
 
 
 def _put_sets(root: Section, sets: dict[str, dict[str, Any]], evalers: list[Section]) -> None:
-    """What all sets share is stated once, so that one override changes it."""
+    """Writes the evaluation sets.
+
+    Settings that all of them share are written once, so that one override changes them.
+    """
     for setting in ("every", "batch_size"):
-        if len(values := {each[setting] for each in sets.values()}) == 1:
+        values = {each[setting] for each in sets.values()}
+        if len(values) == 1:
             root.put(f"eval.{setting}", values.pop())
             for each in sets.values():
                 del each[setting]

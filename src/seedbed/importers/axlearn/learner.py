@@ -1,4 +1,4 @@
-"""`learner.*`: the optimizer, its schedule, its decay and the average."""
+"""Reads `learner.*`: the optimizer, the learning-rate schedule, weight decay and the EMA."""
 
 import re
 
@@ -11,10 +11,11 @@ from seedbed.importers.reasons import LABEL
 from seedbed.nn import Blueprint
 from seedbed.tasks.classification import ClassificationConfig
 
-_THEIR_WORDS = {"kernel": "weight", "shortcut": "downsample", "head": "classifier"}
+_UPSTREAM_NAMES = {"kernel": "weight", "shortcut": "downsample", "head": "classifier"}
 
 
 def read_learner(root: Section) -> None:
+    """Translates the optimizer, its schedule and the moving average of the weights."""
     learner = root["learner"]
     expect(learner, "Learner")
     learner.inert("It only adds summaries.", "enable_per_variable_summaries")
@@ -24,24 +25,25 @@ def read_learner(root: Section) -> None:
     optimizer = learner["optimizer"]
     if class_of(optimizer) == "chain":
         expect(optimizer, "chain")
-        *before, optimizer = [optimizer[x] for x in items(optimizer, "args")] or [optimizer]
-        for clip in before[:1]:
+        *before, optimizer = [optimizer[item] for item in items(optimizer, "args")] or [optimizer]
+        if before:
+            clip = before[0]
             expect(clip, "clip_by_global_norm", target="optimizer.clip_global_norm")
             clip.copy("max_norm", "optimizer.clip_global_norm", float | None)
-            clip.changed("eps", "Seedbed adds nothing to the norm.")
+            clip.changed("eps", "Seedbed adds no epsilon to the gradient norm.")
     _read_optimizer(optimizer)
     _read_schedule(optimizer["learning_rate"])
     if learner.stated("ignore_undefined_loss"):
         root.put("schedule.first_step", 1)
-        note = "schedule.first_step: the AXLearn that writes ignore_undefined_loss counts from 1"
+        note = "schedule.first_step: AXLearn versions with ignore_undefined_loss count from 1"
         root.ledger.assumed["the first update's step"] = 1, note
 
 
 def upstream_path(path: str, has_v1_stem: bool = False) -> str:
-    """AXLearn's name for one of the model's parameters."""
+    """Returns AXLearn's name for the parameter at a Seedbed path."""
     if has_v1_stem:
-        path = re.sub(r"(?<=stem/....)[1-4]", lambda m: f"1_{'abcd'[int(m[0]) - 1]}", path)
-    words = _THEIR_WORDS | {"gate": "squeeze_excitation"}
+        path = re.sub(r"(?<=stem/....)[1-4]", lambda match: f"1_{'abcd'[int(match[0]) - 1]}", path)
+    words = _UPSTREAM_NAMES | {"gate": "squeeze_excitation"}
     return "/".join(words.get(part, part) for part in path.split("/"))
 
 
@@ -56,7 +58,7 @@ def _read_optimizer(optimizer: Section) -> None:
     else:
         for name, ours in {"b1": "beta1", "b2": "beta2", "eps": "epsilon"}.items():
             optimizer.copy(name, f"optimizer.{ours}", float)
-        optimizer.only("mu_dtype", "jax.numpy.float32", None)
+        optimizer.require("mu_dtype", "jax.numpy.float32", None)
     scales = optimizer["weight_decay_per_param_scale"]
     if not decay:
         optimizer.inert(
@@ -74,17 +76,24 @@ def _read_decay_scales(scales: Section) -> None:
         (scales.map(f"{rule}[0]", target, Pattern), scales.map(f"{rule}[1]", target, float))
         for rule in items(scales, "scale_by_path")
     ]
-    if (default := scales.map("default_scale", target, float, 1.0)) != 1:
+    default = scales.map("default_scale", target, float, 1.0)
+    if default != 1:
         rules.append((".*", default))
-    theirs = _upstream_paths(scales.ledger) if rules else {}
-    scales.put(target, [{"pattern": _our_pattern(x, theirs), "scale": scale} for x, scale in rules])
+    upstream_paths = _upstream_paths(scales.ledger) if rules else {}
+    translated = [
+        {"pattern": _our_pattern(pattern, upstream_paths), "scale": scale}
+        for pattern, scale in rules
+    ]
+    scales.put(target, translated)
 
 
 def _upstream_paths(ledger: Ledger) -> dict[str, str]:
-    """By Seedbed's."""
-    if ledger.mistakes:
+    """Returns AXLearn's name for each of the model's parameters, keyed by Seedbed's path."""
+    if ledger.errors:
         return {}
-    places = {path[1:]: at for path, at in ledger.draft.places.items() if path[:1] == ("task",)}
+    places = {
+        path[1:]: place for path, place in ledger.draft.places.items() if path[:1] == ("task",)
+    }
     task = validate(
         Document(ledger.draft.tree["task"], {(): ledger.source} | places), ClassificationConfig
     )
@@ -93,14 +102,16 @@ def _upstream_paths(ledger: Ledger) -> dict[str, str]:
     return {path: upstream_path(path, has_v1_stem) for path in paths}
 
 
-def _our_pattern(pattern: str, theirs: dict[str, str]) -> str:
-    """The plainest pattern that selects the same tensors here."""
-    selected = [path for path, their in theirs.items() if re.fullmatch(pattern, their)]
+def _our_pattern(pattern: str, upstream_paths: dict[str, str]) -> str:
+    """Returns the simplest pattern that selects the same parameters under Seedbed's names."""
+    selected = [
+        path for path, upstream in upstream_paths.items() if re.fullmatch(pattern, upstream)
+    ]
     renamed = pattern
-    for ours, their in _THEIR_WORDS.items():
-        renamed = renamed.replace(their, ours)
+    for ours, upstream in _UPSTREAM_NAMES.items():
+        renamed = renamed.replace(upstream, ours)
     for candidate in (pattern, renamed):
-        if [path for path in theirs if re.fullmatch(candidate, path)] == selected:
+        if [path for path in upstream_paths if re.fullmatch(candidate, path)] == selected:
             return candidate
     return "|".join(selected)
 
@@ -119,17 +130,18 @@ def _read_schedule(rate: Section) -> None:
     rate.copy("begin_value", "schedule.warmup_from", float, 0.0)
     rate.copy("alpha", "schedule.final_factor", float, 0.0)
     start = rate.copy("warmup_steps", "schedule.warmup", int, 500)
-    if (later := rate.map("decay_begin_step", "schedule.decay_start", int | None) or 0) > start:
-        rate.put("schedule.decay_start", start := later)
+    decay_start = rate.map("decay_begin_step", "schedule.decay_start", int | None) or 0
+    if decay_start > start:
+        start = decay_start
+        rate.put("schedule.decay_start", start)
     length = rate.map("max_step", "schedule.decay_length", int) - start
     rate.put("schedule.decay_length", length, "max_step")
 
 
 def _read_ema(ema: Section) -> None:
-    if not ema.stated("decay") or (
-        ema.stated("decay") == [ema.key("decay")] and ema.get("decay") is None
-    ):
-        ema.inert("Without a decay, no average is kept.")
+    decay_keys = ema.stated("decay")
+    if not decay_keys or (decay_keys == [ema.key("decay")] and ema.get("decay") is None):
+        ema.inert("No moving average is kept, because decay is not set.")
         return
     expect(ema, "param_ema")
     ema.put("ema", {"ramp": False, "starts_from": "zero"})

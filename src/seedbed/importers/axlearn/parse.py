@@ -1,4 +1,4 @@
-"""One `key: value` a line, where a value is a Python literal."""
+"""Parses AXLearn's format: one `key: value` per line, where the value is a Python literal."""
 
 import ast
 import re
@@ -18,14 +18,17 @@ _CLASS_LINE = re.compile(r"""^[ \t]*\S{0,500}(klass|cls|fn): *['"]?axlearn\.""",
 
 
 def recognises(text: str, source: str) -> bool:
+    """Returns whether the text names an AXLearn class or function."""
     return bool(_CLASS_LINE.search(text))
 
 
 def owns(override: str) -> bool:
+    """Returns whether an override uses AXLearn's keys instead of Seedbed's."""
     return key_of(override)[0] not in Experiment.model_fields
 
 
 def parse(text: str, source: str, overrides: Sequence[str], as_upstream: bool) -> Ledger:
+    """Returns a ledger with one entry per line of the file, after applying the overrides."""
     lines = text.split("\n")
     if len(lines) > MAX_LINES:
         raise ConfigError(f"{source}: has more than the limit of {MAX_LINES:,} lines.")
@@ -38,46 +41,58 @@ def parse(text: str, source: str, overrides: Sequence[str], as_upstream: bool) -
     ledger = Ledger(source, entries + changes, as_upstream)
     for entry in entries:
         if ledger.entries[entry.key].line not in (entry.line, None):
-            ledger.set_again(entry)
+            ledger.record_overwritten(entry)
     return ledger
 
 
 def items(section: Section, name: str) -> list[str]:
-    """The names of a list's items, which the text spells as name[0], name[1] and so on."""
+    """Returns the names of a list's items, which are `name[0]`, `name[1]` and so on."""
     names: list[str] = []
-    while section.stated(item := f"{name}[{len(names)}]"):
-        names.append(item)
+    while section.stated(f"{name}[{len(names)}]"):
+        names.append(f"{name}[{len(names)}]")
     return names
 
 
 def class_of(section: Section) -> str:
-    """Classes have moved between modules, so only the last part of a name counts."""
+    """Returns the name of a section's class or function, or "" if the file gives none.
+
+    The module is dropped, because classes have moved between AXLearn's versions.
+    """
     written = section.get("klass") or section.get("cls") or section.get("fn") or ""
     return str(written).rpartition(".")[2]
 
 
 def expect(section: Section, *classes: str, target: str | None = None) -> str:
-    """Settles the key that names a section's class or function, and returns which one it is."""
+    """Checks that a section's class or function is one of `classes`, and returns its name.
+
+    Any other is marked `unsupported`. The first of `classes` is the default and the fallback.
+    """
     found = class_of(section) or classes[0]
     for name in filter(section.stated, ("klass", "cls", "fn")):
         if found not in classes:
-            section.unsupported(name, f"Seedbed has no {found} here. It has: {', '.join(classes)}.")
+            section.unsupported(
+                name, f"Seedbed has no {found} here. It supports: {', '.join(classes)}."
+            )
         elif target:
             section.map(name, target)
         else:
-            section.inert("It names the standard class or function, the only one here.", name)
+            section.inert(
+                "It names the standard class or function, the only one that Seedbed supports.", name
+            )
     return found if found in classes else classes[0]
 
 
 def _entry(text: str, separator: str, place: str, line: int | None) -> Entry:
     if len(text) > _MAX_LINE_LENGTH:
         raise ConfigError(f"{place}: is longer than the limit of {_MAX_LINE_LENGTH:,} characters.")
-    if not (match := re.fullmatch(rf"({_KEY})\s*{separator}\s*(.+)", text)):
-        raise ConfigError(f"{place}: expected key{separator} value. Mend the line, or remove it.")
+    match = re.fullmatch(rf"({_KEY})\s*{separator}\s*(.+)", text)
+    if not match:
+        raise ConfigError(f"{place}: expected key{separator} value. Fix the line or remove it.")
     return Entry(match[1], _literal(match[2]), place, line)
 
 
 def _literal(text: str) -> Any:
+    """Parses a scalar. Anything else is returned as text, without being evaluated."""
     try:
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(text)

@@ -1,4 +1,4 @@
-"""TensorFlow Model Garden's YAML: a full dump, or the overrides of a named experiment."""
+"""Imports TensorFlow Model Garden's YAML: a full dump, or the overrides of a named experiment."""
 
 from seedbed.importers.garden.bases import BASES, DETECTORS, RANKERS, VIDEOS
 from seedbed.importers.garden.classification import read_classification
@@ -35,14 +35,16 @@ __all__ = ["NAME", "owns", "parse", "read", "recognises"]
 
 
 def read(ledger: Ledger, base: str | None, text: str) -> str:
-    """Returns the experiment that the file was read over."""
+    """Translates the ledger's keys, and returns the name of the experiment that they override."""
     base = choose_base(ledger, base, text)
     ledger.defaults = {".".join(path): value for path, value in leaves(BASES[base])}
-    task = _TASK_READERS.get(base, (read_classification, read_inputs))
-    updates = (read_ranking_optimizers,) if base in RANKERS else (read_schedule, read_optimizer)
-    for step in (read_runtime, *task, read_trainer, *updates):
-        with ledger.collecting_mistakes():
+    task_readers = _TASK_READERS.get(base, (read_classification, read_inputs))
+    optimizer_readers = (
+        (read_ranking_optimizers,) if base in RANKERS else (read_schedule, read_optimizer)
+    )
+    for step in (read_runtime, *task_readers, read_trainer, *optimizer_readers):
+        with ledger.collecting_errors():
             step(ledger[""])
-    with ledger.collecting_mistakes():
+    with ledger.collecting_errors():
         check_restrictions(ledger[""], base)
     return base

@@ -1,16 +1,12 @@
-"""The backbone, `input_size` and `norm_activation`, which classifiers and detectors share.
-
-Two readers of `task_keys` were released under this module, and stay importable from it.
-"""
+"""Reads the backbone, `input_size` and `norm_activation`, which classifiers and detectors share."""
 
 from typing import Any
 
 from seedbed.importers.garden.bases import RESNET
-from seedbed.importers.garden.parse import selected
-from seedbed.importers.garden.task_keys import read_freezing, read_initial_weights  # noqa: F401
+from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.ledger import Section
 
-_KINDS = (
+_BACKBONE_TYPES = (
     "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
     "mobiledet"
 )
@@ -32,12 +28,14 @@ INITIALIZERS: dict[str, dict[str, Any]] = {
 }
 
 
-def read_kind(model: Section, *supported: str) -> str:
-    others = " ".join(kind for kind in _KINDS.split() if kind not in supported)
-    return selected(model["backbone"], "task.backbone.type", supported, others)
+def read_backbone_type(model: Section, *supported: str) -> str:
+    """Returns the backbone's type, and marks it `unsupported` if it is not one of `supported`."""
+    others = " ".join(kind for kind in _BACKBONE_TYPES.split() if kind not in supported)
+    return selected_type(model["backbone"], "task.backbone.type", supported, others)
 
 
 def read_input_size(model: Section) -> None:
+    """Translates `input_size`, which must describe RGB images."""
     size = model.map("input_size", "task.image.size", list[int])
     model.put("task.image.size", size[:2], "input_size")
     if size[2:] not in ([], [3]):
@@ -45,14 +43,20 @@ def read_input_size(model: Section) -> None:
 
 
 def read_norm(root: Section, target: str) -> dict[str, Any]:
-    stated, runtime = root["task.model.norm_activation"], root["runtime"]
+    """Returns the batch-norm settings, which the caller writes to `target`.
+
+    Without synchronised batch norm, upstream computes statistics per replica. That becomes a
+    `group_size` if the file gives the number of GPUs.
+    """
+    section = root["task.model.norm_activation"]
+    runtime = root["runtime"]
     norm = {
-        "momentum": stated.map("norm_momentum", f"{target}.momentum", float),
-        "epsilon": stated.map("norm_epsilon", f"{target}.epsilon", float),
+        "momentum": section.map("norm_momentum", f"{target}.momentum", float),
+        "epsilon": section.map("norm_epsilon", f"{target}.epsilon", float),
     }
-    if stated.map("use_sync_bn", f"{target}.group_size", bool):
+    if section.map("use_sync_bn", f"{target}.group_size", bool):
         runtime.inert(
-            "Batch norm is synchronised, so devices change no result.",
+            "Batch norm is synchronised, so the devices do not affect results.",
             "num_gpus",
             "distribution_strategy",
         )
@@ -62,9 +66,8 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
     if strategy in ("mirrored", "one_device", "off"):
         replicas = runtime.map("num_gpus", f"{target}.group_size", int)
         if replicas > 1:
-            norm["group_size"] = max(
-                root.get("task.train_data.global_batch_size", int) // replicas, 1
-            )
+            batch_size = root.get("task.train_data.global_batch_size", int)
+            norm["group_size"] = max(batch_size // replicas, 1)
     else:
         note = (
             "Upstream takes batch-norm statistics on each replica, and the file does not say how "
@@ -75,6 +78,7 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
 
 
 def read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
+    """Translates a ResNet, Darknet or SpineNet backbone, as `kind` says."""
     model.put("task.backbone", {"type": kind, "norm": norm})
     activations = DARKNET_ACTIVATIONS if kind == "darknet" else ACTIVATIONS
     activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
@@ -90,22 +94,26 @@ def _read_resnet(resnet: Section) -> None:
     def put(target: str, value: Any, name: str = "") -> None:
         resnet.put(f"task.backbone.{target}", value, name)
 
-    put("depth", depth := mapped("model_id", "depth", int), "model_id")
-    put("width", width := _scaled_width(resnet, "depth_multiplier", 64, 4), "depth_multiplier")
+    depth = mapped("model_id", "depth", int)
+    put("depth", depth, "model_id")
+    width = _scaled_width(resnet, "depth_multiplier", 64, 4)
+    put("width", width, "depth_multiplier")
     if not mapped("scale_stem", "stem_width", bool) and width != 64:
         put("stem_width", 64)
     put("stem", resnet.choose("stem_type", "task.backbone.stem", {"v0": "v0", "v1": "v1"}, "v0"))
     if mapped("replace_stem_max_pool", "stem_pool", bool):
         put("stem_pool", "conv")
     if depth >= 50:
-        pools = mapped("resnetd_shortcut", "shortcut", bool)
+        has_pooling = mapped("resnetd_shortcut", "shortcut", bool)
     else:
-        pools = resnet.despite_upstream("resnetd_shortcut", "task.backbone.shortcut", bool, False)
-    put("shortcut", "average_pool" if pools else "strided")
+        has_pooling = resnet.ignored_upstream(
+            "resnetd_shortcut", "task.backbone.shortcut", bool, False
+        )
+    put("shortcut", "average_pool" if has_pooling else "strided")
     put("se_ratio", mapped("se_ratio", "se_ratio", float | None) or 0, "se_ratio")
     rate = "stochastic_depth_drop_rate"
     put("stochastic_depth", mapped(rate, "stochastic_depth", float | None) or 0, rate)
-    resnet.only("bn_trainable", True)
+    resnet.require("bn_trainable", True)
     put("uniform_stages", True)
     put("padding", "same")
     put("init", LECUN)
@@ -113,15 +121,15 @@ def _read_resnet(resnet: Section) -> None:
 
 def _read_darknet(darknet: Section) -> None:
     darknet.inert("A classifier reads only the top level.", "min_level")
-    darknet.only("dilate", False, lacking="dilated Darknet")
-    darknet.only("use_separable_conv", False, lacking="separable Darknet")
-    darknet.only("use_reorg_input", False, lacking="reorganised input")
+    darknet.require("dilate", False, feature="dilated Darknet")
+    darknet.require("use_separable_conv", False, feature="separable Darknet")
+    darknet.require("use_reorg_input", False, feature="space-to-depth (reorg) input")
     darknet.put("task.backbone.width", _scaled_width(darknet, "width_scale", 32, 6), "width_scale")
     if darknet.get("model_id") == "cspdarknettiny":
         darknet.map("model_id", "task.backbone.type")
         darknet.put("task.backbone.type", "darknet_tiny")
-        darknet.only("depth_scale", 1.0)
-        darknet.only("max_level", 5)
+        darknet.require("depth_scale", 1.0)
+        darknet.require("max_level", 5)
         return
     kinds = {"darknet53": False, "cspdarknet53": True, "cspdarknettiny": True}
     darknet.put(
@@ -129,14 +137,13 @@ def _read_darknet(darknet: Section) -> None:
     )
     depth = darknet.map("depth_scale", "task.backbone.blocks", float, 1.0)
     if not 1 <= depth < 2:
-        darknet.unsupported("depth_scale", "Outside 1 to 2, upstream drops or repeats the stem.")
+        darknet.unsupported(
+            "depth_scale", "Outside the range 1 to 2, upstream drops or repeats the stem."
+        )
         depth = 1
-    top = darknet.map("max_level", "task.backbone.blocks", int, 5)
-    darknet.put(
-        "task.backbone.blocks",
-        [int(n * depth) for n in (1, 2, 8, 8, 4)[: max(top, 0)]],
-        "max_level",
-    )
+    max_level = darknet.map("max_level", "task.backbone.blocks", int, 5)
+    blocks = [int(count * depth) for count in (1, 2, 8, 8, 4)]
+    darknet.put("task.backbone.blocks", blocks[: max(max_level, 0)], "max_level")
 
 
 def _read_spinenet(spinenet: Section) -> None:
@@ -150,14 +157,18 @@ def _read_spinenet(spinenet: Section) -> None:
     spinenet.put("task.backbone.stochastic_depth", rate or 0, "stochastic_depth_drop_rate")
     ends = {"min_level": 3, "max_level": 7}
     levels = [
-        spinenet.map(name, "task.backbone.levels", int, usual) for name, usual in ends.items()
+        spinenet.map(name, "task.backbone.levels", int, default) for name, default in ends.items()
     ]
     spinenet.put("task.backbone.levels", levels, "min_level")
 
 
 def _scaled_width(section: Section, name: str, base: int, levels: int) -> int:
+    """Returns `base` times the multiplier `name`, checking that it doubles exactly per level."""
     scale = section.map(name, "task.backbone.width", float, 1.0)
     width = int(base * min(scale, 1000))
     if any(int(base * 2**level * min(scale, 1000)) != width * 2**level for level in range(levels)):
-        section.unsupported(name, f"Seedbed's widths double exactly. Use a multiple of 1/{base}.")
+        section.unsupported(
+            name,
+            f"Seedbed's widths double exactly from stage to stage. Use a multiple of 1/{base}.",
+        )
     return width

@@ -1,34 +1,36 @@
-"""`task.model`, `task.losses` and the other keys of an image classifier."""
+"""Reads `task.model`, `task.losses` and the other keys of an image classifier."""
 
 from typing import Any
 
 from seedbed.importers.garden.backbones import (
     INITIALIZERS,
+    read_backbone_type,
     read_convolutional,
     read_input_size,
-    read_kind,
     read_norm,
 )
 from seedbed.importers.garden.inputs import is_darknet_task
-from seedbed.importers.garden.task_keys import read_basics, read_freezing, read_initial_weights
+from seedbed.importers.garden.task_keys import read_common_keys, read_freezing, read_initial_weights
 from seedbed.importers.garden.vit import read_vit
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL, SHARDING
 
-_PLUMBING = {
+_INERT_KEYS = {
     LABEL: "logging_dir",
     SHARDING: "train_input_partition_dims eval_input_partition_dims",
-    "It only concerns an exported model.": "model_output_keys",
-    "A softmax changes no ranking, and predict always gives probabilities.": "model.output_softmax",
+    "It only affects an exported model.": "model_output_keys",
+    "A softmax does not change the ranking of classes, and predict always gives "
+    "probabilities.": "model.output_softmax",
 }
 
 
 def read_classification(root: Section) -> None:
+    """Translates an image classifier's model, loss and metrics."""
     task, model = root["task"], root["task.model"]
     task.put("task.type", "classification")
-    task.inert_by_table(_PLUMBING)
+    task.inert_by_table(_INERT_KEYS)
     read_freezing(task)
-    read_basics(task)
+    read_common_keys(task)
     read_initial_weights(task)
 
     model.put("task.num_classes", model.map("num_classes", "task.num_classes", int) or None)
@@ -36,12 +38,12 @@ def read_classification(root: Section) -> None:
     read_input_size(model)
     model.copy("dropout_rate", "task.dropout", float)
     model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", INITIALIZERS))
-    kind = read_kind(model, "resnet", "darknet", "vit")
+    kind = read_backbone_type(model, "resnet", "darknet", "vit")
     if kind == "vit":
         read_vit(model["backbone.vit"])
-        model.inert("A ViT has layer norms and GELU, whatever this says.", "norm_activation")
+        model.inert("A ViT always uses layer norm and GELU.", "norm_activation")
         devices = ("num_gpus", "distribution_strategy")
-        root["runtime"].inert("With no batch norm, devices change no result.", *devices)
+        root["runtime"].inert("Without batch norm, the devices do not affect results.", *devices)
     else:
         read_convolutional(model, kind, read_norm(root, "task.backbone.norm"))
     if model.map("add_head_batch_norm", "task.head_norm", bool):
@@ -57,8 +59,9 @@ def _read_losses(task: Section) -> None:
     l2 = losses.map("l2_weight_decay", "optimizer.kernel_l2_loss", float | None) or 0
     losses.put("optimizer.kernel_l2_loss", weight * l2, "l2_weight_decay")
     if l2 and task.get("model.backbone.type") == "vit":
-        losses.put("optimizer.kernel_l2_exempt", ["backbone/block.*"])  # As upstream, in effect.
-    mix, target = task["train_data.mixup_and_cutmix"], "task.loss.label_smoothing"
+        losses.put("optimizer.kernel_l2_exempt", ["backbone/block.*"])  # Matches upstream's effect.
+    mix = task["train_data.mixup_and_cutmix"]
+    target = "task.loss.label_smoothing"
     is_multi_label = task["train_data"].copy("is_multilabel", "task.multi_label", bool)
     is_binary = losses.map("use_binary_cross_entropy", "task.loss.type", bool)
     loss: dict[str, Any] = {"type": "softmax_cross_entropy"}
@@ -73,11 +76,14 @@ def _read_losses(task: Section) -> None:
         if is_multi_label or is_binary:
             mix.unsupported("", "Seedbed imports mixing only with the softmax loss.")
         loss["label_smoothing"] = mix.map("label_smoothing", target, float, 0.1)
-        losses.inert("With mixing, upstream reads the smoothing there.", "label_smoothing")
+        losses.inert(
+            "With mixing, upstream uses mixup_and_cutmix.label_smoothing instead.",
+            "label_smoothing",
+        )
     elif is_multi_label or (losses.get("one_hot", bool) and not is_binary):
         loss["label_smoothing"] = losses.map("label_smoothing", target, float)
     else:
-        loss["label_smoothing"] = losses.despite_upstream("label_smoothing", target, float, 0.0)
+        loss["label_smoothing"] = losses.ignored_upstream("label_smoothing", target, float, 0.0)
     losses.put("task.loss", loss, "label_smoothing")
 
 

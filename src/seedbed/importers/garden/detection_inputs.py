@@ -1,4 +1,4 @@
-"""`task.train_data` and `task.validation_data` of a detector."""
+"""Reads `task.train_data` and `task.validation_data` of RetinaNet and Mask R-CNN."""
 
 from seedbed.importers.garden.detection import copy_all, is_mask_rcnn
 from seedbed.importers.garden.sources import read_batches, read_simple_decoder, read_source
@@ -12,17 +12,21 @@ _RPN |= {"rpn_batch_size_per_im": "sample.count", "rpn_fg_fraction": "sample.pos
 
 
 def read_detection_inputs(root: Section) -> None:
+    """Translates a detector's data sources, augmentation and anchor matching."""
     train, validation = root["task.train_data"], root["task.validation_data"]
     for data, target in ((train, "data.train"), (validation, "data.validation")):
         _read_records(data, target)
-        data.only("parser.num_channels", 3)
-        data.only("parser.pad", True)
-        data.only("parser.keep_aspect_ratio", True)
+        data.require("parser.num_channels", 3)
+        data.require("parser.pad", True)
+        data.require("parser.keep_aspect_ratio", True)
     read_batches(root)
     _read_augmentation(train["parser"])
-    (_read_for_mask_rcnn if is_mask_rcnn(root) else _read_for_retinanet)(train, validation)
+    if is_mask_rcnn(root):
+        _read_for_mask_rcnn(train, validation)
+    else:
+        _read_for_retinanet(train, validation)
 
-    validation.only("is_training", False)
+    validation.require("is_training", False)
     parser = validation["parser"]
     parser.inert(NOT_AUGMENTED, *_known(parser, f"{_AUGMENTING} aug_policy"))
     parser.inert("Only training reads it.", "skip_crowd_during_training")
@@ -43,42 +47,44 @@ def _read_records(data: Section, target: str) -> None:
     if source and source["files"]:
         data.put(target, source, "input_path")
     decoder = read_simple_decoder(data, target)
-    decoder.only("attribute_names", [], lacking="attribute heads")
-    decoder.only("mask_binarize_threshold", None, 0, lacking="threshold for masks but 0")
+    decoder.require("attribute_names", [], feature="attribute heads")
+    decoder.require("mask_binarize_threshold", None, 0, feature="mask threshold other than 0")
 
 
 def _read_augmentation(parser: Section) -> None:
     parser.copy("aug_rand_hflip", "task.augment.flip", bool)
     scale = [parser.map(f"aug_scale_{end}", "task.augment.scale", float) for end in ("min", "max")]
     parser.put("task.augment.scale", scale, "aug_scale_min")
-    if parser.stated("aug_type") == [parser.key("aug_type.type")] and not parser.get(
-        "aug_type.type"
-    ):
+    has_only_a_type = parser.stated("aug_type") == [parser.key("aug_type.type")]
+    if has_only_a_type and not parser.get("aug_type.type"):
         parser.inert("It is off.", "aug_type")
     else:
-        parser.only("aug_type", None, lacking="augmentation policies for detectors")
-    parser.only("skip_crowd_during_training", True)
+        parser.require("aug_type", None, feature="augmentation policies for detectors")
+    parser.require("skip_crowd_during_training", True)
     parser.copy("max_num_instances", "task.max_objects", int)
 
 
 def _read_for_retinanet(train: Section, validation: Section) -> None:
     parser = train["parser"]
     copy_all(parser, "task", _MATCHING)
-    parser.only("aug_rand_jpeg", None, lacking="random JPEG quality")
-    parser.only("aug_policy", None, lacking="augmentation policies for detectors")
+    parser.require("aug_rand_jpeg", None, feature="random JPEG quality")
+    parser.require("aug_policy", None, feature="augmentation policies for detectors")
     for name in _MATCHING:
-        validation.inert("It is as for training.", f"parser.{name}")
+        validation.inert("It has the same value as in training.", f"parser.{name}")
         if validation.get(f"parser.{name}") != parser.get(name):
-            validation.changed(f"parser.{name}", "The validation loss matches as training does.")
+            validation.changed(
+                f"parser.{name}",
+                "Seedbed's validation loss matches anchors with the training thresholds.",
+            )
     note = (
-        "Upstream's loss sees all objects. Seedbed's sees this many, as task.max_objects, and "
-        "refuses an image with more."
+        "Upstream's loss sees all objects. Seedbed's sees at most task.max_objects, and "
+        "rejects an image with more."
     )
     parser.changed("max_num_instances", note)
     if not _has_one_replica(train.ledger["runtime"]):
         note = (
-            "It is train.batch_size. Upstream divides each replica's loss by its own count of "
-            "positive anchors. Seedbed counts over the batch, so that devices change no result."
+            "It sets train.batch_size. Upstream divides each replica's loss by its own count of "
+            "positive anchors. Seedbed counts over the batch, so the devices do not affect results."
         )
         train.changed("global_batch_size", note)
 
@@ -90,7 +96,7 @@ def _read_for_mask_rcnn(train: Section, validation: Section) -> None:
     if train.ledger["task.model"].get("include_mask", bool):
         parser.copy("mask_crop_size", "task.masks.stored_size", int)
     else:
-        parser.inert("There are no masks.", "mask_crop_size")
+        parser.inert("The model predicts no masks.", "mask_crop_size")
     validation["parser"].inert("Only training reads it.", *_RPN, "mask_crop_size")
     for data in (train, validation):
         data["parser"].inert("Upstream's Mask R-CNN does not read it.", *_MATCHING)
@@ -103,5 +109,5 @@ def _has_one_replica(runtime: Section) -> bool:
 
 
 def _known(section: Section, names: str) -> list[str]:
-    """Those that this model's parser has."""
+    """Returns those of the space-separated names that this model's parser has."""
     return [name for name in names.split() if section.key(name) in section.ledger.defaults]

@@ -1,4 +1,4 @@
-"""Which experiment a file belongs to. The file itself need not say."""
+"""Works out which base experiment a file overrides, since the file need not say."""
 
 import difflib
 import re
@@ -11,7 +11,7 @@ _A_DETECTOR = "a detector (RetinaNet or Mask R-CNN)"
 _RANKER = "a ranking model (DLRM or DCN)"
 _VIDEO = "a video model"
 _DETECTORS = {"RetinaNet": "retinanet", "Mask R-CNN": "maskrcnn", _A_DETECTOR: ""}
-# A pattern for the keys that only this kind of model has. The first to match names it.
+# Each pattern matches keys that only this kind of model has. The first match wins.
 _MODELS = {
     "a ResNet with quantisation-aware training (QAT)": r"task\.quantization",
     "a model in the legacy classifier_trainer schema": r"^train_dataset\.",
@@ -26,7 +26,7 @@ _MODELS = {
     _VIDEO: r"_data\.(feature_shape|temporal_stride|num_test_c)|resnet_3d",
 }
 _BACKBONES = ("resnet", "darknet", "vit", "spinenet", "resnet_3d", "resnet_3d_rs")
-_SPELT = {
+_DISPLAY_NAMES = {
     "mobilenet": "MobileNet",
     "spinenet": "SpineNet",
     "spinenet_mobile": "SpineNet-Mobile",
@@ -37,23 +37,34 @@ _SPELT = {
 
 
 def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
-    """Raises UnsupportedError for a model that Seedbed does not have."""
+    """Returns the name of the base experiment: `base`, one named in a comment, or an inferred one.
+
+    Raises `UnsupportedError` for a model that Seedbed does not have, and `InputError` if the
+    experiment cannot be determined.
+    """
     comment = re.search(r"#.{0,200}--experiment(?:_type)?[= ]([\w/]+)", text)
-    named = base or (comment[1] if comment else None)
-    if base and base not in BASES and (close := difflib.get_close_matches(base, BASES, 1, 0.9)):
-        raise InputError(f"--base {base}: there is no such experiment. Did you mean {close[0]}?")
+    named = base or None
+    if comment and not named:
+        named = comment[1]
+    if base and base not in BASES:
+        close = difflib.get_close_matches(base, BASES, n=1, cutoff=0.9)
+        if close:
+            raise InputError(
+                f"--base {base}: there is no such experiment. Did you mean {close[0]}?"
+            )
     backbone = _backbone(ledger)
-    model, key = _marked_model(ledger)
+    model, key = _identify_model(ledger)
     if model == _A_DETECTOR and backbone == "darknet":
         model = None  # The YOLO fork's classifiers have levels and a parser too.
     family = _yolo_experiment(ledger) if model == "YOLO" else None
-    named = named or (None if family in BASES else family)
+    if not named and family not in BASES:
+        named = family
     if (
         model not in (None, "YOLO", _RANKER, _VIDEO, *_DETECTORS)
         or backbone not in (None, *_BACKBONES)
         or named not in (None, *BASES)
     ):
-        raise _refusal(ledger.place_of(key), model, backbone, named)
+        raise _unsupported_model_error(ledger.place_of(key), model, backbone, named)
     if base:
         return base
     if family:
@@ -64,52 +75,62 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     elif model == _VIDEO or str(backbone).startswith("resnet_3d"):
         chosen = named or f"video_classification_{ledger['task.train_data'].get('name')}"
         if chosen not in BASES:
-            raise _no_base(ledger, list(VIDEOS))
+            raise _unknown_base_error(ledger, list(VIDEOS))
     elif model is not None or backbone == "spinenet":
         chosen = named or _inferred_detector(ledger, model, backbone)
     else:
-        chosen = named or _inferred(ledger, backbone)
-    reason = "a comment in the file names it" if named else "the file's model points to it"
-    ledger.assumed["--base"] = chosen, f"The experiment under the file: {reason}."
+        chosen = named or _inferred_classifier(ledger, backbone)
+    reason = "a comment in the file names it" if named else "it was inferred from the file's model"
+    ledger.assumed["--base"] = chosen, f"The experiment that the file overrides: {reason}."
     return chosen
 
 
 def _yolo_experiment(ledger: Ledger) -> str:
-    """In the fork's later schema, which Seedbed does not read, `base` is no longer a name."""
+    """Returns the experiment whose schema a YOLO config follows.
+
+    In the fork's later schema, `yolo_custom`, which Seedbed does not read, `base` is not a string.
+    """
     model = ledger["task.model"]
     if model.stated("base") and not isinstance(model.get("base"), str):
         return "yolo_custom"
-    return "yolo_v4_coco" if model.stated("base") or model.stated("filter") else "yolo_darknet"
+    if model.stated("base") or model.stated("filter"):
+        return "yolo_v4_coco"
+    return "yolo_darknet"
 
 
 def _backbone(ledger: Ledger) -> str | None:
+    """Returns the backbone's `type`, or else the name of its only subsection."""
     section = ledger["task.model.backbone"]
     below = (key.removeprefix(f"{section.prefix}.") for key in section.stated())
     branches = {key.partition(".")[0] for key in below if key != section.prefix}
-    kind = section.get("type") or (branches.pop() if len(branches) == 1 else None)
+    kind = section.get("type") or None
+    if kind is None and len(branches) == 1:
+        kind = branches.pop()
     return None if kind in (None, "type") else str(kind)
 
 
-def _marked_model(ledger: Ledger) -> tuple[str | None, str]:
-    """With the key that gives it away."""
-    marks = (
-        (model, key)
-        for model, pattern in _MODELS.items()
-        for key, entry in ledger.entries.items()
-        if re.search(pattern, key) and entry.value not in (None, False)
-    )
-    return next(marks, (None, "task.model.backbone.type"))
+def _identify_model(ledger: Ledger) -> tuple[str | None, str]:
+    """Returns the kind of model that the file's keys reveal, and the key that reveals it."""
+    for model, pattern in _MODELS.items():
+        for key, entry in ledger.entries.items():
+            if re.search(pattern, key) and entry.value not in (None, False):
+                return model, key
+    return None, "task.model.backbone.type"
 
 
-def _refusal(
+def _unsupported_model_error(
     place: str, model: str | None, backbone: str | None, named: str | None
 ) -> UnsupportedError:
-    on = f" with the backbone {backbone}" if backbone else ""
-    on += f" ({_SPELT[backbone]})" if backbone in _SPELT else ""
+    description = model or "a model"
+    if backbone:
+        description += f" with the backbone {backbone}"
+    if backbone in _DISPLAY_NAMES:
+        description += f" ({_DISPLAY_NAMES[backbone]})"
+    if named:
+        description += f" of the experiment {named}"
     return UnsupportedError(
-        f"{place}: Seedbed does not have {model or 'a model'}{on}"
-        f"{f' of the experiment {named}' if named else ''}. Of Model Garden's it reads these: "
-        f"{', '.join(BASES)}."
+        f"{place}: Seedbed does not have {description}. "
+        f"From Model Garden, it imports these experiments: {', '.join(BASES)}."
     )
 
 
@@ -117,29 +138,29 @@ def _inferred_detector(ledger: Ledger, model: str | None, backbone: str | None) 
     body = "spinenet" if backbone == "spinenet" else "resnetfpn"
     if family := _DETECTORS.get(model or ""):
         return f"{family}_{body}_coco"
-    raise _no_base(ledger, [name for name in DETECTORS if body in name])
+    raise _unknown_base_error(ledger, [name for name in DETECTORS if body in name])
 
 
-def _no_base(ledger: Ledger, names: list[str]) -> InputError:
+def _unknown_base_error(ledger: Ledger, names: list[str]) -> InputError:
     return InputError(
-        f"{ledger.source}: does not tell which experiment it overrides. Add --base with what "
-        f"upstream had as --experiment: {', '.join(names)}."
+        f"{ledger.source}: does not say which experiment it overrides. Add --base with the "
+        f"value of upstream's --experiment: {', '.join(names)}."
     )
 
 
-def _inferred(ledger: Ledger, backbone: str | None) -> str:
+def _inferred_classifier(ledger: Ledger, backbone: str | None) -> str:
     if backbone == "darknet" or (backbone is None and ledger["task"].stated("logging_dir")):
         return "darknet_classification"
     resnet = ledger["task.model.backbone.resnet"]
-    marks = [resnet.get(name) == value for name, value in RESNET_RS.items()]
-    # A full dump states everything, and so means the same over any of them.
+    rs_matches = [resnet.get(name) == value for name, value in RESNET_RS.items()]
+    # A full dump sets every key, so it means the same whichever experiment is its base.
     is_dump = ledger["trainer"].stated("max_to_keep") and all(map(resnet.stated, RESNET_RS))
-    if backbone == "resnet" and (all(marks) or not any(marks) or is_dump):
-        return "resnet_rs_imagenet" if all(marks) else "resnet_imagenet"
+    if backbone == "resnet" and (all(rs_matches) or not any(rs_matches) or is_dump):
+        return "resnet_rs_imagenet" if all(rs_matches) else "resnet_imagenet"
     if (
         backbone == "vit"
         and ledger["trainer"].stated("max_to_keep")
         and ledger["task.model.backbone.vit"].stated("output_encoded_tokens")
     ):
         return "vit_imagenet_pretrain"
-    raise _no_base(ledger, list(BASES))
+    raise _unknown_base_error(ledger, list(BASES))

@@ -1,10 +1,10 @@
-"""`task.train_data` and `task.validation_data` of an image classifier."""
+"""Reads `task.train_data` and `task.validation_data` of an image classifier."""
 
 from typing import Any
 
 from seedbed.importers.augmentation import operations_named
 from seedbed.importers.garden.bases import RAND_AUGMENT
-from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.sources import SAME_PIXELS, read_batches, read_source
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import NOT_AUGMENTED
@@ -18,11 +18,15 @@ _AUGMENT = "task.augment"
 
 
 def is_darknet_task(section: Section) -> bool:
-    """It has a parser of its own, which reads fewer settings and only divides by 255."""
+    """Returns whether the base experiment is the Darknet classifier.
+
+    That task has its own parser, which reads fewer settings and only divides pixels by 255.
+    """
     return "task.logging_dir" in section.ledger.defaults
 
 
 def read_inputs(root: Section) -> None:
+    """Translates a classifier's data sources, augmentation and evaluation crops."""
     train, validation = root["task.train_data"], root["task.validation_data"]
     if is_darknet_task(root):
         root.put("task.image.mean", [0, 0, 0])
@@ -30,7 +34,7 @@ def read_inputs(root: Section) -> None:
     for data, target in ((train, "data.train"), (validation, "data.validation")):
         data.inert(SAME_PIXELS, "decode_jpeg_only")
         data.inert("Only detectors read it.", "decoder")
-        data.only("tf_resize_method", "bilinear")
+        data.require("tf_resize_method", "bilinear")
         if source := read_source(data, target, "tfds", "image_records"):
             _put_source(data, target, source, train)
     read_batches(root)
@@ -46,7 +50,7 @@ def _put_source(data: Section, target: str, source: dict[str, Any], train: Secti
     for name, ours in _KEYS.items():
         source[ours] = train.map(name, "data", str)
         if data is not train and data.stated(name):
-            source[ours] = data.despite_upstream(name, f"{target}.{ours}", str, source[ours])
+            source[ours] = data.ignored_upstream(name, f"{target}.{ours}", str, source[ours])
     if source["files"]:
         data.put(target, source, "input_path")
 
@@ -54,19 +58,20 @@ def _put_source(data: Section, target: str, source: dict[str, Any], train: Secti
 def _read_training(data: Section) -> None:
     data.inert("Only evaluation reads it.", "center_crop_fraction")
     data.put(_AUGMENT, _augmentation(data, _AUGMENT))
-    mix, target = data["mixup_and_cutmix"], "task.mix"
+    mix = data["mixup_and_cutmix"]
+    target = "task.mix"
     if _is_applied(data, "mixup_and_cutmix", target):
         mix.copy("mixup_alpha", f"{target}.mixup_alpha", float, 0.8)
         if mix.copy("cutmix_alpha", f"{target}.cutmix_alpha", float, 1.0):
             mix.put(f"{target}.cutmix_area", "drawn")
         mix.copy("prob", f"{target}.probability", float, 1.0)
-        share = mix.despite_upstream("switch_prob", f"{target}.cutmix_share", float, 0.5)
+        share = mix.ignored_upstream("switch_prob", f"{target}.cutmix_share", float, 0.5)
         mix.put(f"{target}.cutmix_share", share, "switch_prob")
 
 
 def _read_validation(data: Section) -> None:
     data.inert("Upstream reads it from train_data.", "is_multilabel")
-    data.only("mixup_and_cutmix", None, lacking="mixing in evaluation")
+    data.require("mixup_and_cutmix", None, feature="mixing in evaluation")
     target = "task.eval_transforms"
     if data.map("is_training", target, bool) and data.ledger.as_upstream:
         data.inert("Upstream evaluates on training crops here.", "center_crop_fraction")
@@ -78,8 +83,8 @@ def _read_validation(data: Section) -> None:
         )
         data.changed("is_training", note)
     data.inert(NOT_AUGMENTED, *_AUGMENTING)
-    if _setting(data, "aug_crop", target, bool, True):
-        fraction = _setting(data, "center_crop_fraction", target, float, 0.875)
+    if _parser_setting(data, "aug_crop", target, bool, True):
+        fraction = _parser_setting(data, "center_crop_fraction", target, float, 0.875)
         data.put(target, [{"type": "center_crop", "fraction": fraction}], "center_crop_fraction")
     else:
         data.inert("Nothing is cropped.", "center_crop_fraction")
@@ -87,12 +92,12 @@ def _read_validation(data: Section) -> None:
 
 
 def _augmentation(data: Section, target: str) -> list[Any]:
-    data.only("three_augment", False, lacking="3-Augment")
-    data.only("repeated_augment", None, lacking="repeated augmentation")
+    data.require("three_augment", False, feature="3-Augment")
+    data.require("repeated_augment", None, feature="repeated augmentation")
     steps: list[Any] = []
-    jitter = _setting(data, "color_jitter", target, float, 0.0)
-    if _setting(data, "aug_crop", target, bool, True):
-        area = data.despite_upstream("crop_area_range", target, list[float], [0.08, 1.0])
+    jitter = _parser_setting(data, "color_jitter", target, float, 0.0)
+    if _parser_setting(data, "aug_crop", target, bool, True):
+        area = data.ignored_upstream("crop_area_range", target, list[float], [0.08, 1.0])
         crop = {"type": "random_resized_crop", "area": area, "uniform_in": "height"}
         steps.append(crop | {"resize": not jitter})
     else:
@@ -109,59 +114,63 @@ def _augmentation(data: Section, target: str) -> list[Any]:
 
 
 def _rand_augment(data: Section, target: str) -> list[Any]:
-    step = {"type": "rand_augment", "fill": "reflect"}
+    step: dict[str, Any] = {"type": "rand_augment", "fill": "reflect"}
     if not data["aug_type"].is_set:
         data.map("aug_type", target)
-    elif selected(data["aug_type"], target, (None, "randaug"), "autoaug ssd_random_crop"):
-        data.inert("aug_type has replaced it.", "aug_policy", "randaug_magnitude")
-        stated = data["aug_type.randaug"]
+    elif selected_type(data["aug_type"], target, (None, "randaug"), "autoaug ssd_random_crop"):
+        data.inert("aug_type takes precedence over it.", "aug_policy", "randaug_magnitude")
+        randaug = data["aug_type.randaug"]
         names = {"num_layers": "layers", "magnitude": "magnitude"}
         names |= {"cutout_const": "cutout", "translate_const": "translate"}
         step |= {
-            ours: stated.map(name, target, float, RAND_AUGMENT[name])
+            ours: randaug.map(name, target, float, RAND_AUGMENT[name])
             for name, ours in names.items()
         }
-        chance = stated.map("prob_to_apply", target, float | None)
-        excluded = stated.map("exclude_ops", target, list[str] | None) or []
-        spread = stated.despite_upstream("magnitude_std", target, float, 0.0)
-        more = {"probability": 1 if chance is None else chance, "magnitude_std": spread}
-        return [step | more | {"exclude": operations_named(excluded)}]
+        probability = randaug.map("prob_to_apply", target, float | None)
+        excluded = randaug.map("exclude_ops", target, list[str] | None) or []
+        step["probability"] = 1 if probability is None else probability
+        step["magnitude_std"] = randaug.ignored_upstream("magnitude_std", target, float, 0.0)
+        step["exclude"] = operations_named(excluded)
+        return [step]
 
-    # The spelling of 2021, which upstream still accepts.
-    policy = data.despite_upstream("aug_policy", target, str | None, None)
+    # These are the keys from 2021, which upstream still accepts.
+    policy = data.ignored_upstream("aug_policy", target, str | None, None)
     if policy == "randaug":
         return [step | {"magnitude": data.map("randaug_magnitude", target, float)}]
     if policy:
-        data.unsupported("aug_policy", f"Seedbed has no {policy}. It has: randaug.")
+        data.unsupported("aug_policy", f"Seedbed has no {policy}. It supports: randaug.")
     data.inert("There is no aug_policy.", "randaug_magnitude")
     return []
 
 
-def _erasing(stated: Section, target: str) -> dict[str, Any]:
-    for name, usual in {"min_count": 1, "max_count": 1, "trials": 10}.items():
-        stated.only(name, usual)
-    least = stated.map("min_aspect", target, float, 0.3)
+def _erasing(erasing: Section, target: str) -> dict[str, Any]:
+    for name, default in {"min_count": 1, "max_count": 1, "trials": 10}.items():
+        erasing.require(name, default)
+    min_aspect = erasing.map("min_aspect", target, float, 0.3)
     return {
         "type": "random_erasing",
-        "probability": stated.map("probability", target, float, 0.25),
+        "probability": erasing.map("probability", target, float, 0.25),
         "area": [
-            stated.map("min_area", target, float, 0.02),
-            stated.map("max_area", target, float, 1 / 3),
+            erasing.map("min_area", target, float, 0.02),
+            erasing.map("max_area", target, float, 1 / 3),
         ],
-        "aspect": [least, stated.map("max_aspect", target, float | None) or 1 / (least or 1)],
+        "aspect": [
+            min_aspect,
+            erasing.map("max_aspect", target, float | None) or 1 / (min_aspect or 1),
+        ],
         "centred_on_corner": True,
     }
 
 
-def _setting(data: Section, name: str, target: str, kind: Any, neutral: Any) -> Any:
-    """One that the Darknet task accepts, but does not hand to its parser."""
+def _parser_setting(data: Section, name: str, target: str, kind: Any, neutral: Any) -> Any:
+    """Returns a setting that the Darknet task accepts but does not pass to its parser."""
     if is_darknet_task(data):
-        return data.despite_upstream(name, target, kind, neutral)
+        return data.ignored_upstream(name, target, kind, neutral)
     return data.map(name, target, kind)
 
 
 def _is_applied(data: Section, name: str, target: str) -> bool:
-    """The same for an optional section."""
+    """Returns whether to apply an optional section that the Darknet task accepts but ignores."""
     if not data[name].is_set:
         data.map(name, target)
         return False
@@ -169,7 +178,7 @@ def _is_applied(data: Section, name: str, target: str) -> bool:
         data.inert("Upstream ignores it.", name)
         return False
     if is_darknet_task(data):
-        data.ledger.last_word(
-            data.key(name), "changed", f"Upstream ignores it. Seedbed applies it, as {target}."
+        data.ledger.override_mapped(
+            data.key(name), "changed", f"Upstream ignores it. Seedbed applies it as {target}."
         )
     return True

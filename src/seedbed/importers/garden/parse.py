@@ -1,4 +1,4 @@
-"""YAML to a list of leaves. As upstream, the later of two equal keys counts."""
+"""Flattens Model Garden's YAML into entries. As upstream, the later of two equal keys is used."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,41 +15,45 @@ from seedbed.tasks.detection.yolo.config import YoloConfig
 from seedbed.tasks.ranking.config import RankingConfig
 
 MAX_KEYS = 5000
-_OWN_SECTIONS = {"runtime", "trainer", "restrictions", "train_dataset"}
-_OWN_TASK_KEYS = {"model", "train_data", "validation_data", "losses", "init_checkpoint"}
+_GARDEN_SECTIONS = {"runtime", "trainer", "restrictions", "train_dataset"}
+_GARDEN_TASK_KEYS = {"model", "train_data", "validation_data", "losses", "init_checkpoint"}
 
 
 def recognises(text: str, source: str) -> bool:
+    """Returns whether the text is YAML with Model Garden's sections instead of Seedbed's."""
     tree = parse_yaml(text, source, foreign=True).tree
     if not isinstance(tree, dict):
         return False
     task = tree["task"] if isinstance(tree.get("task"), dict) else {}
-    is_ours = "type" in task or isinstance(tree.get("task"), str)
-    return not is_ours and bool(tree.keys() & _OWN_SECTIONS or task.keys() & _OWN_TASK_KEYS)
+    if "type" in task or isinstance(tree.get("task"), str):  # Only Seedbed names a task this way.
+        return False
+    return bool(tree.keys() & _GARDEN_SECTIONS or task.keys() & _GARDEN_TASK_KEYS)
 
 
 def owns(override: str) -> bool:
+    """Returns whether an override uses Model Garden's keys instead of Seedbed's."""
     first, *rest = key_of(override)
     if first == "task" and rest:
         tasks = (VideoConfig, RetinaNetConfig, MaskRcnnConfig, YoloConfig, RankingConfig)
         return rest[0] != "type" and not any(rest[0] in task.model_fields for task in tasks)
-    return first in _OWN_SECTIONS
+    return first in _GARDEN_SECTIONS
 
 
 def parse(text: str, source: str, overrides: Sequence[str], as_upstream: bool) -> Ledger:
+    """Returns a ledger with one entry per leaf of the YAML, after applying the overrides."""
     document = parse_yaml(text, source, foreign=True)
 
     def entries(tree: Any, path: KeyPath, places: dict[KeyPath, str]) -> Iterator[Entry]:
         for leaf, value in leaves(tree, path):
             place = next(places[leaf[:n]] for n in range(len(leaf), -1, -1) if leaf[:n] in places)
-            line = place.rpartition(":")[2] if place != source else None
-            yield Entry(dotted(leaf), value, place, (line and int(line)) or None)
+            number = place.rpartition(":")[2] if place != source else ""
+            line = int(number) if number else 0
+            yield Entry(dotted(leaf), value, place, line or None)
 
     found = list(entries(document.tree, (), document.places))
     if len(found) > MAX_KEYS:
         raise ConfigError(f"{source}: has more than the limit of {MAX_KEYS:,} keys.")
-    # Upstream's flag takes several, parted by commas.
-    for override in (x for each in overrides for x in re.split(r",\s*(?=[\w.]+=)", each)):
+    for override in _split_overrides(overrides):
         key, _, written = (part.strip() for part in override.partition("="))
         place = f"override {override}"
         if "=" not in override:
@@ -57,18 +61,28 @@ def parse(text: str, source: str, overrides: Sequence[str], as_upstream: bool) -
         value = parse_yaml(written, place).tree if written else ""
         for leaf, item in leaves(value, (key,)):
             new = Entry(dotted(leaf), item, place)
-            found = [x for x in found if not (is_under(x.key, new.key) or is_under(new.key, x.key))]
+            found = [
+                old
+                for old in found
+                if not (is_under(old.key, new.key) or is_under(new.key, old.key))
+            ]
             found.append(new)
 
     ledger = Ledger(source, found, as_upstream)
     for path, tree, places in document.replaced:
         for entry in entries(tree, path, places):
-            ledger.set_again(entry)
+            ledger.record_overwritten(entry)
     return ledger
 
 
+def _split_overrides(overrides: Sequence[str]) -> Iterator[str]:
+    """Yields single overrides, since upstream's flag takes several separated by commas."""
+    for text in overrides:
+        yield from re.split(r",\s*(?=[\w.]+=)", text)
+
+
 def leaves(tree: Any, path: Any = ()) -> Iterator[tuple[Any, Any]]:
-    """A list is one leaf."""
+    """Yields the path and value of every leaf of nested dicts. A list is a single leaf."""
     if isinstance(tree, dict) and tree:
         for name, child in tree.items():
             yield from leaves(child, (*path, name))
@@ -76,13 +90,18 @@ def leaves(tree: Any, path: Any = ()) -> Iterator[tuple[Any, Any]]:
         yield path, tree
 
 
-def selected(section: Section, target: str, supported: Sequence[str | None], others: str) -> Any:
-    """The `type` of a one-of section. `others` lists upstream's types that Seedbed lacks."""
+def selected_type(
+    section: Section, target: str, supported: Sequence[str | None], others: str
+) -> Any:
+    """Returns the `type` of a one-of section, and marks its unselected branches as `inert`.
+
+    `others` lists the types that upstream has and Seedbed lacks, separated by spaces.
+    """
     kind = section.choose("type", target, {name: name for name in supported})
     written = section.get("type")
     for name in filter(None, (*supported, *others.split())):
         if name != written:
-            section.inert("Its type is not the selected one.", name)
+            section.inert("It belongs to a type that is not selected.", name)
         elif name != kind:
             section.unsupported(name, f"It belongs to {name}, which Seedbed does not have.")
     return kind

@@ -1,4 +1,4 @@
-"""DLRM and DCN: the model, its tables of clicks, and its two optimizers."""
+"""Reads the DLRM and DCN experiments: the model, the click logs and the two optimizers."""
 
 from typing import Any
 
@@ -8,19 +8,24 @@ from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import ANY_ORDER, FULL_SHUFFLE
 from seedbed.nn.initializers import truncated
 
-_MODEL_PLUMBING = {
+_MODEL_INERT_KEYS = {
     "It only says where a TPU keeps the tables.": "size_threshold use_partial_tpu_embedding "
     "initialize_tables_on_host",
-    "It only sizes a TPU's buffers. Seedbed drops no id.": "max_ids_per_chip_per_sample "
+    "It only sets the size of a TPU's buffers. Seedbed never "
+    "drops an id.": "max_ids_per_chip_per_sample "
     "max_ids_per_table max_unique_ids_per_table allow_id_dropping",
 }
-_TRAINER_PLUMBING = {
+_TRAINER_INERT_KEYS = {
     "Upstream never reads it.": "enable_metrics_in_training callbacks.enable_checkpoint_and_export "
     "callbacks.enable_backup_and_restore callbacks.enable_time_history",
-    "Every line of the log has the speed.": "time_history.log_steps",
+    "Seedbed logs the throughput on every log line.": "time_history.log_steps",
     "It only chooses between upstream's two loops.": "use_orbit",
 }
-_STACKED = ("dcn_num_layers", "dcn_low_rank_dim", "dcn_use_bias")
+_STACKED = {
+    "dcn_num_layers": ("layers", int),
+    "dcn_low_rank_dim": ("rank", int),
+    "dcn_use_bias": ("bias", bool),
+}
 _STACKED_INITIALIZERS = ("dcn_kernel_initializer", "dcn_bias_initializer")
 _DENSE_OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adam": {"type": "adam", "epsilon": 1e-7, "epsilon_before_correction": True},
@@ -28,18 +33,21 @@ _DENSE_OPTIMIZERS: dict[str, dict[str, Any]] = {
     "rmsprop": {"type": "rmsprop"},
     "sgd": {"type": "sgd", "momentum": 0},
 }
-_KERAS_RATE, _BASE_BATCH, _MIN_RATE = 0.001, 2048, 0.01
+_KERAS_RATE = 0.001
+_BASE_BATCH = 2048
+_MIN_RATE = 0.01
 
 
 def read_ranking(root: Section) -> None:
+    """Translates a ranking model, its loss and its metrics."""
     task, model = root["task"], root["task.model"]
     task.put("task.type", "ranking")
-    task.put("task.scaling", "log")  # For raw logs, what upstream's preparation does.
-    model.inert_by_table(_MODEL_PLUMBING)
-    model.only("use_multi_hot", False, lacking="columns with several ids")
+    task.put("task.scaling", "log")  # Upstream's preprocessing does this to raw logs.
+    model.inert_by_table(_MODEL_INERT_KEYS)
+    model.require("use_multi_hot", False, feature="columns with several ids")
     model.inert("use_multi_hot is off.", "multi_hot_sizes")
     task.inert("use_multi_hot is off.", "use_tf_record_reader")
-    if weights := task.despite_upstream("init_checkpoint", "init.weights", str, ""):
+    if weights := task.ignored_upstream("init_checkpoint", "init.weights", str, ""):
         task.put("init.weights", weights, "init_checkpoint")
     model.copy("num_dense_features", "task.numeric_inputs", int)
     model.copy("vocab_sizes", "task.table_rows", list[int])
@@ -48,38 +56,41 @@ def read_ranking(root: Section) -> None:
     _read_widths(model)
     _read_interaction(model)
     target = "task.loss.label_smoothing"
-    smoothing = task.despite_upstream("loss.label_smoothing", target, float, 0.0)
+    smoothing = task.ignored_upstream("loss.label_smoothing", target, float, 0.0)
     loss = {"type": "binary_cross_entropy", "label_smoothing": smoothing}
     task.put("task.loss", loss, "loss.label_smoothing")
     if root.ledger.as_upstream:
         task.put("task.auc_thresholds", 200)
     else:
-        note = "Seedbed's AUC is exact. With --as-upstream it has Keras's 200 thresholds."
+        note = "Seedbed's AUC is exact. With --as-upstream it uses Keras's 200 thresholds."
         root.ledger.assumed["AUC"] = "exact", note
 
     runtime = root["runtime"]
     runtime.inert(
-        "With no batch norm, devices change no result.", "num_gpus", "distribution_strategy"
+        "Without batch norm, the devices do not affect results.",
+        "num_gpus",
+        "distribution_strategy",
     )
-    if not runtime.despite_upstream("mixed_precision_dtype", "train.precision", str | None, None):
+    if not runtime.ignored_upstream("mixed_precision_dtype", "train.precision", str | None, None):
         runtime.put("train.precision", "float32")
 
 
 def read_ranking_inputs(root: Section) -> None:
+    """Translates the click logs, or the synthetic data, and the batch sizes."""
     train, validation = root["task.train_data"], root["task.validation_data"]
-    is_fake = root.map("task.use_synthetic_data", "data.train.type", bool)
+    is_synthetic = root.map("task.use_synthetic_data", "data.train.type", bool)
     for split, data in {"train": train, "validation": validation}.items():
-        reason = "It only sets how fast, or in what order, input is read."
+        reason = "It only affects the speed or order in which input is read."
         data.inert(reason, "cycle_length", "sharding", "num_shards_per_host")
         data.inert("Upstream never reads it.", "dtype", "use_cached_data")
-        if is_fake:
+        if is_synthetic:
             data.inert("The data is synthetic.", "input_path")
             examples = 100 * max(data.get("global_batch_size", int), 1)
             data.put(f"data.{split}", {"type": "fake", "examples": examples})
         elif files := files_at(data, f"data.{split}.files"):
             data.put(f"data.{split}", {"type": "table", "files": files}, "input_path")
     train.copy("global_batch_size", "train.batch_size", int)
-    train.only("is_training", True)
+    train.require("is_training", True)
     train.changed("shuffle_buffer_size", f"Upstream never shuffles. {FULL_SHUFFLE}")
     size = validation.copy("global_batch_size", "eval.batch_size", int)
     validation.inert(ANY_ORDER, "shuffle_buffer_size", "is_training")
@@ -87,13 +98,14 @@ def read_ranking_inputs(root: Section) -> None:
 
 
 def read_ranking_optimizers(root: Section) -> None:
-    trainer, stated = root["trainer"], root["trainer.optimizer_config"]
-    trainer.inert_by_table(_TRAINER_PLUMBING)
+    """Translates the optimizers and schedules of the embeddings and of the dense layers."""
+    trainer, config = root["trainer"], root["trainer.optimizer_config"]
+    trainer.inert_by_table(_TRAINER_INERT_KEYS)
     trainer.copy("callbacks.enable_tensorboard", "log.tensorboard", bool)
-    trainer.only("pipeline_sparse_and_dense_execution", False, lacking="delayed table updates")
+    trainer.require("pipeline_sparse_and_dense_execution", False, feature="delayed table updates")
     steps, interval = (trainer.get(name) for name in ("train_steps", "validation_interval"))
-    is_cut = all(type(x) is int and x > 0 for x in (steps, interval)) and steps % interval
-    if is_cut and not trainer.get("use_orbit", bool):
+    are_valid = all(type(count) is int and count > 0 for count in (steps, interval))
+    if are_valid and steps % interval and not trainer.get("use_orbit", bool):
         note = "Upstream's Keras loop stops at the last evaluation. Seedbed takes every step."
         if root.ledger.as_upstream:
             trainer.put("train.steps", steps - steps % interval, "train_steps")
@@ -101,18 +113,18 @@ def read_ranking_optimizers(root: Section) -> None:
             trainer.changed("train_steps", note)
 
     batch = root.get("task.train_data.global_batch_size", int)
-    sparse = _by_any_case(stated, "embedding_optimizer", {"sgd": "sgd", "adagrad": "adagrad"})
-    kind = stated.choose("embedding_optimizer", "embeddings.optimizer", sparse)
-    stated.put("embeddings.optimizer", kind, "embedding_optimizer")
-    _read_schedule(stated["lr_config"], "embeddings.schedule", batch)
-    dense = _by_any_case(stated, "dense_optimizer", _DENSE_OPTIMIZERS)
-    stated.put("optimizer", dict(stated.choose("dense_optimizer", "optimizer", dense)))
-    if stated.get("dense_optimizer") == "SGD":
-        _read_schedule(stated["dense_sgd_config"], "schedule", batch)
+    sparse = _case_insensitive(config, "embedding_optimizer", {"sgd": "sgd", "adagrad": "adagrad"})
+    kind = config.choose("embedding_optimizer", "embeddings.optimizer", sparse)
+    config.put("embeddings.optimizer", kind, "embedding_optimizer")
+    _read_schedule(config["lr_config"], "embeddings.schedule", batch)
+    dense = _case_insensitive(config, "dense_optimizer", _DENSE_OPTIMIZERS)
+    config.put("optimizer", dict(config.choose("dense_optimizer", "optimizer", dense)))
+    if config.get("dense_optimizer") == "SGD":
+        _read_schedule(config["dense_sgd_config"], "schedule", batch)
     else:  # Upstream compares the name's exact spelling, so sgd keeps Keras's own rate.
-        stated.inert("The dense optimizer is not SGD.", "dense_sgd_config")
-        rate = 0.01 if str(stated.get("dense_optimizer")).lower() == "sgd" else _KERAS_RATE
-        stated.put("schedule", {"type": "constant", "learning_rate": rate})
+        config.inert("The dense optimizer is not SGD.", "dense_sgd_config")
+        rate = 0.01 if str(config.get("dense_optimizer")).lower() == "sgd" else _KERAS_RATE
+        config.put("schedule", {"type": "constant", "learning_rate": rate})
 
 
 def _read_widths(model: Section) -> None:
@@ -124,10 +136,11 @@ def _read_widths(model: Section) -> None:
     model.put("task.embedding_width", width, "embedding_dim")
     bottom = model.copy("bottom_mlp", "task.bottom_mlp", list[int])
     if model.get("interaction") == "dot" and bottom and bottom[-1] != width:
-        names = model.key("bottom_mlp"), model.key("embedding_dim")
-        place = model.ledger.place_of(names[not model.stated("bottom_mlp")])
-        model.ledger.mistakes.append(
-            f"{place}: {names[0]} ends in {bottom[-1]}, but {names[1]} is {width}. The dot "
+        mlp_key = model.key("bottom_mlp")
+        width_key = model.key("embedding_dim")
+        place = model.ledger.place_of(mlp_key if model.stated("bottom_mlp") else width_key)
+        model.ledger.errors.append(
+            f"{place}: {mlp_key} ends in {bottom[-1]}, but {width_key} is {width}. The dot "
             "interaction multiplies them: make them equal."
         )
 
@@ -143,36 +156,38 @@ def _read_interaction(model: Section) -> None:
     if model.get("interaction") != "multi_layer_dcn":
         model.inert("Only multi_layer_dcn reads it.", *_STACKED, *_STACKED_INITIALIZERS)
         return
-    for name, ours, kind in zip(
-        _STACKED, ("layers", "rank", "bias"), (int, int, bool), strict=True
-    ):
+    for name, (ours, kind) in _STACKED.items():
         model.copy(name, f"{target}.{ours}", kind)
     initializers = {"truncated_normal": truncated(0.05).to_tree()} | INITIALIZERS
     init = model.choose("dcn_kernel_initializer", f"{target}.init", initializers)
     model.put(f"{target}.init", init)
-    model.only("dcn_bias_initializer", "zeros")
+    model.require("dcn_bias_initializer", "zeros")
 
 
-def _read_schedule(stated: Section, target: str, batch: int) -> None:
-    rate = stated.map("learning_rate", f"{target}.learning_rate", float) * batch / _BASE_BATCH
-    stated.put(target, {"type": "constant", "learning_rate": rate}, "learning_rate")
+def _read_schedule(config: Section, target: str, batch: int) -> None:
+    rate = config.map("learning_rate", f"{target}.learning_rate", float) * batch / _BASE_BATCH
+    config.put(target, {"type": "constant", "learning_rate": rate}, "learning_rate")
     decay = ("decay_start_steps", "decay_exp")
-    if not (warmup := stated.copy("warmup_steps", f"{target}.warmup", int)):
-        stated.inert("Upstream decays only after a warm-up.", "decay_steps", *decay)
+    warmup = config.copy("warmup_steps", f"{target}.warmup", int)
+    if not warmup:
+        config.inert("Upstream decays only after a warm-up.", "decay_steps", *decay)
         return
-    stated.put(f"{target}.min_rate", _MIN_RATE)
-    if (length := stated.map("decay_steps", f"{target}.decay_length", int)) <= 0:
-        stated.inert("decay_steps turns the decay off.", *decay)
+    config.put(f"{target}.min_rate", _MIN_RATE)
+    length = config.map("decay_steps", f"{target}.decay_length", int)
+    if length <= 0:
+        config.inert("decay_steps turns the decay off.", *decay)
         return
-    stated.put(f"{target}.type", "polynomial")
-    stated.put(f"{target}.decay_length", length, "decay_steps")
-    stated.copy("decay_exp", f"{target}.power", float)
-    if stated.copy("decay_start_steps", f"{target}.decay_start", int) < warmup:
-        note = "The warm-up ends at the decayed rate. Upstream's passes it, and then drops to it."
-        stated.changed("decay_start_steps", note)
+    config.put(f"{target}.type", "polynomial")
+    config.put(f"{target}.decay_length", length, "decay_steps")
+    config.copy("decay_exp", f"{target}.power", float)
+    if config.copy("decay_start_steps", f"{target}.decay_start", int) < warmup:
+        note = (
+            "Seedbed's warm-up ends at the decayed rate. Upstream's overshoots it and then drops."
+        )
+        config.changed("decay_start_steps", note)
 
 
-def _by_any_case(section: Section, name: str, table: dict[str, Any]) -> dict[str, Any]:
-    """Keras finds an optimizer whatever the case of its name."""
+def _case_insensitive(section: Section, name: str, table: dict[str, Any]) -> dict[str, Any]:
+    """Returns `table` with the file's capitalisation of its key, since Keras accepts any."""
     written = str(section.get(name))
-    return {written if key == written.lower() else key: x for key, x in table.items()}
+    return {written if key == written.lower() else key: value for key, value in table.items()}

@@ -1,4 +1,4 @@
-"""`restrictions`: comparisons between keys, numbers and None that a config must meet."""
+"""Checks `restrictions`, the comparisons between keys, numbers and None that a config must meet."""
 
 import operator
 import re
@@ -20,21 +20,27 @@ _MISSING = object()
 
 
 def check_restrictions(root: Section, base: str) -> None:
+    """Records an error for each restriction of the base experiment or the file that fails."""
     place = root.ledger.place_of("restrictions")
     for text in (*restrictions_of(base), *(root.get("restrictions", list[str] | None) or ())):
-        if fault := fault_in(text, root):
-            root.ledger.mistakes.append(f"{place}: the restriction {text!r} {fault}.")
-    root.inert("They are checked on import, and hold.", "restrictions")
+        if problem := restriction_error(text, root):
+            root.ledger.errors.append(f"{place}: the restriction {text!r} {problem}.")
+    root.inert("The restrictions were checked on import, and they hold.", "restrictions")
 
 
-def fault_in(text: str, root: Section) -> str | None:
-    if not (match := re.fullmatch(f"{_OPERAND}({'|'.join(_RELATIONS)}){_OPERAND}", text)):
+def restriction_error(text: str, root: Section) -> str | None:
+    """Returns what is wrong with a restriction, or None if it holds."""
+    match = re.fullmatch(f"{_OPERAND}({'|'.join(_RELATIONS)}){_OPERAND}", text)
+    if not match:
         return "must be one comparison between keys, numbers or None"
-    left, right = (_value(match[side], root) for side in (1, 3))
+    left_name, relation, right_name = match.groups()
+    left = _value(left_name, root)
+    right = _value(right_name, root)
     if left is _MISSING or right is _MISSING:
-        return f"names {match[1 if left is _MISSING else 3]}, which is no key of this config"
+        missing = left_name if left is _MISSING else right_name
+        return f"names {missing}, which is not a key of this config"
     try:
-        holds = _RELATIONS[match[2]](left, right)
+        holds = _RELATIONS[relation](left, right)
     except TypeError:
         holds = False
     return None if holds else f"does not hold: the values are {left!r} and {right!r}"

@@ -1,18 +1,19 @@
-"""`trainer.optimizer_config.learning_rate` and `.warmup`."""
+"""Reads `trainer.optimizer_config.learning_rate` and `trainer.optimizer_config.warmup`."""
 
 from collections.abc import Callable
 
 from pydantic import PositiveFloat
 
-from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
 
 
 def read_schedule(root: Section) -> None:
+    """Translates the learning-rate schedule and its warm-up."""
     config = root["trainer.optimizer_config"]
     warmup = _read_warmup(config["warmup"])
-    kind = selected(
+    kind = selected_type(
         config["learning_rate"], "schedule.type", list(_READERS), "step_cosine_with_offset"
     )
     if config["learning_rate"].get("type") != kind:
@@ -24,22 +25,26 @@ def read_schedule(root: Section) -> None:
         rate.put("schedule.type", kind)
         if rate.copy("offset", "schedule.decay_start", int, 0) > warmup:
             rate.changed(
-                "offset", "Before it, upstream runs the decay backwards. Seedbed holds the rate."
+                "offset",
+                "Before this step, upstream extrapolates the decay backwards. Seedbed keeps "
+                "the rate constant.",
             )
     if root["trainer"].get("train_steps", int, 0) > 2**24:
         rate.put("schedule.float32_step", True)
 
 
 def _read_warmup(warmup: Section) -> int:
-    if not (kind := selected(warmup, "schedule.warmup", (None, "linear", "polynomial"), "")):
+    """Translates the warm-up, and returns its length in steps."""
+    kind = selected_type(warmup, "schedule.warmup", (None, "linear", "polynomial"), "")
+    if not kind:
         return 0
-    stated = warmup[kind]
-    stated.inert(LABEL, "name")
+    section = warmup[kind]
+    section.inert(LABEL, "name")
     if kind == "linear":
-        stated.copy("warmup_learning_rate", "schedule.warmup_from", float, 0)
+        section.copy("warmup_learning_rate", "schedule.warmup_from", float, 0)
     else:
-        stated.copy("power", "schedule.warmup_power", float, 1)
-    return int(stated.copy("warmup_steps", "schedule.warmup", int))
+        section.copy("power", "schedule.warmup_power", float, 1)
+    return int(section.copy("warmup_steps", "schedule.warmup", int))
 
 
 def _constant(rate: Section) -> None:
@@ -50,7 +55,11 @@ def _constant(rate: Section) -> None:
 def _stepwise(rate: Section) -> None:
     first, *later = rate.map("values", "schedule.factors", list[float]) or [0]
     if first <= 0:
-        rate.unsupported("values", "The first must be above 0, as the others are its multiples.")
+        rate.unsupported(
+            "values",
+            "The first value must be above 0, because Seedbed stores the others as "
+            "multiples of it.",
+        )
     offset = rate.map("offset", "schedule.boundaries", int, 0)
     boundaries = [
         step + offset for step in rate.map("boundaries", "schedule.boundaries", list[int])
@@ -94,7 +103,10 @@ def _power_linear(rate: Section) -> None:
     _power(rate)
     rate.copy("offset", "schedule.offset", int, 0)
     total = rate.map("total_decay_steps", "schedule.zero_at", int)
-    if total and (share := rate.map("linear_decay_fraction", "schedule.linear_share", float, 0.1)):
+    share = 0.0
+    if total:
+        share = rate.map("linear_decay_fraction", "schedule.linear_share", float, 0.1)
+    if share:
         rate.put("schedule.zero_at", total, "total_decay_steps")
         rate.put("schedule.linear_share", share, "linear_decay_fraction")
     else:
@@ -108,6 +120,7 @@ def _power_with_offset(rate: Section) -> None:
 
 
 def _ratio(value: float, base: float) -> float:
+    """Returns `value / base`, rounded to 12 digits to remove floating-point noise."""
     return float(f"{value / base:.12g}")
 
 

@@ -1,24 +1,27 @@
-"""The keys directly under `task` that several families read alike."""
+"""Reads the keys directly under `task` that several model families share."""
 
 from seedbed.importers.ledger import Section, is_under
 from seedbed.importers.reasons import LABEL
 
 
-def read_basics(task: Section) -> None:
+def read_common_keys(task: Section) -> None:
+    """Handles the labels and the differential-privacy section that most tasks have."""
     task.inert(LABEL, "name", "allow_image_summary")
-    task.only("differential_privacy_config", None, lacking="differential privacy")
+    task.require("differential_privacy_config", None, feature="differential privacy")
 
 
 def read_freezing(task: Section) -> None:
+    """Translates `freeze_backbone`, unless `--allow` waives it."""
     if task.map("freeze_backbone", "optimizer.frozen", bool):
         if any(is_under(task.key("freeze_backbone"), key) for key in task.ledger.allowed):
-            # Commands that waive it keep their meaning.
+            # Only an unsupported key can be waived, and a waiver must keep the backbone trainable.
             task.unsupported("freeze_backbone", "Leave out --allow to freeze the backbone.")
         else:
             task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
 
 
 def read_initial_weights(task: Section) -> None:
+    """Translates a classifier's `init_checkpoint`, for the whole model or only the backbone."""
     if weights := task.map("init_checkpoint", "init.weights", str | None):
         task.put("init.weights", weights, "init_checkpoint")
         task.put("init.reset_head", False)
@@ -28,20 +31,25 @@ def read_initial_weights(task: Section) -> None:
         task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
 
 
-def read_start(task: Section, backbone: str, lacking: str) -> None:
-    """Only a backbone of this kind can be loaded. `lacking` says so."""
-    if not (weights := task.map("init_checkpoint", "init.weights", str | None)):
+def read_backbone_checkpoint(task: Section, backbone: str, note: str) -> None:
+    """Translates a detector's `init_checkpoint`, from which only a `backbone` of this type loads.
+
+    Anything else is marked `unsupported` with `note`.
+    """
+    weights = task.map("init_checkpoint", "init.weights", str | None)
+    if not weights:
         task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
         return
     task.put("init.weights", weights, "init_checkpoint")
     task.put("init.part", "backbone")
     if task.map("init_checkpoint_modules", "init.part") not in ("backbone", ["backbone"]):
-        task.unsupported("init_checkpoint_modules", lacking)
+        task.unsupported("init_checkpoint_modules", note)
     if task.get("model.backbone.type") != backbone:
-        task.unsupported("init_checkpoint", lacking)
+        task.unsupported("init_checkpoint", note)
 
 
 def read_annotation_file(task: Section) -> None:
+    """Reports `annotation_file` as `changed`, since Seedbed scores against the validation split."""
     task.inert("Seedbed always scores each class too.", "per_category_metrics")
     task.inert("It is off.", "annotation_file")
     if task.get("annotation_file", str | None):
@@ -53,6 +61,7 @@ def read_annotation_file(task: Section) -> None:
 
 
 def read_scored_detections(task: Section, reported: int) -> None:
+    """Reports `max_num_eval_detections` as `changed` if it is below the `reported` detections."""
     task.inert("Every detection is scored.", "max_num_eval_detections")
     if task.get("max_num_eval_detections", int) < reported:
         task.changed("max_num_eval_detections", "Seedbed scores all of task.detections.count.")

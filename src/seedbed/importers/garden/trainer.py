@@ -1,24 +1,26 @@
-"""`runtime.*` and `trainer.*`, which all of Model Garden's tasks share."""
+"""Reads `runtime.*` and `trainer.*`, which all of Model Garden's tasks share."""
 
 from typing import Literal
 
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL, SHARDING
 
-_RUNTIME_PLUMBING = {
+_RUNTIME_INERT_KEYS = {
     "It only tunes TensorFlow's runtime.": "enable_xla gpu_thread_mode dataset_num_private_threads "
     "per_gpu_thread_count all_reduce_alg num_packs run_eagerly batchnorm_spatial_persistent "
     "tpu_enable_xla_dynamic_padder",
     "It only says where the job runs.": "tpu worker_hosts task_index num_hpus",
     SHARDING: "num_cores_per_replica default_shard_dim use_tpu_mp_strategy",
 }
-_TRAINER_PLUMBING = {
+_TRAINER_INERT_KEYS = {
     "It only tunes TensorFlow's runtime.": "train_tf_while_loop train_tf_function eval_tf_function "
     "eval_tf_while_loop allow_tpu_summary",
-    "It only sets how often the host looks in. Seedbed does after every step.": "steps_per_loop",
+    "It only sets how often control returns to the host, which in Seedbed is "
+    "after every step.": "steps_per_loop",
     LABEL: "validation_summary_subdir",
-    "It is the --timeout of eval --watch.": "continuous_eval_timeout",
-    "Seedbed always saves on a signal.": "preemption_on_demand_checkpoint",
+    "It corresponds to the --timeout of eval --watch.": "continuous_eval_timeout",
+    "Seedbed always saves a checkpoint when it receives a "
+    "termination signal.": "preemption_on_demand_checkpoint",
 }
 _COCO_SCORES = {"AP": "ap", "AP50": "ap50", "AP75": "ap75", "ARmax100": "ar"}
 _COCO_SCORES |= {"APs": "ap_small", "APm": "ap_medium", "APl": "ap_large"}
@@ -26,12 +28,13 @@ _PRECISIONS = {None: "float32"} | {name: name for name in ("float32", "bfloat16"
 
 
 def read_runtime(root: Section) -> None:
+    """Translates the precision and the loss scale."""
     runtime = root["runtime"]
-    runtime.inert_by_table(_RUNTIME_PLUMBING)
+    runtime.inert_by_table(_RUNTIME_INERT_KEYS)
     precision = runtime.choose("mixed_precision_dtype", "train.precision", _PRECISIONS)
     runtime.put("train.precision", precision)
     if precision != "float16":
-        runtime.inert("Only float16 is scaled.", "loss_scale")
+        runtime.inert("Only float16 training uses loss scaling.", "loss_scale")
     elif runtime.copy("loss_scale", "train.loss_scale", float | Literal["dynamic"] | None) is None:
         note = "null means off, as it did in 2020. Model Garden 2.20 scales dynamically."
         runtime.changed("loss_scale", note)
@@ -41,8 +44,9 @@ def read_runtime(root: Section) -> None:
 
 
 def read_trainer(root: Section) -> None:
+    """Translates the training length, the intervals, checkpointing and recovery."""
     trainer = root["trainer"]
-    trainer.inert_by_table(_TRAINER_PLUMBING)
+    trainer.inert_by_table(_TRAINER_INERT_KEYS)
     trainer.copy("train_steps", "train.steps", int)
     trainer.copy("summary_interval", "log.every", int)
     interval = trainer.map("validation_interval", "eval.every", int | Literal[""] | None) or 0
@@ -54,7 +58,8 @@ def read_trainer(root: Section) -> None:
         trainer.put("checkpoint.keep_every", every)
     _read_best(trainer)
 
-    if (trials := trainer.map("recovery_max_trials", "recovery.max_retries", int)) < 0:
+    trials = trainer.map("recovery_max_trials", "recovery.max_retries", int)
+    if trials < 0:
         trainer.changed("recovery_max_trials", "Seedbed still stops at a loss that is not finite.")
         trainer.inert("Recovery is off.", "loss_upper_bound", "recovery_begin_steps")
     else:
@@ -63,11 +68,12 @@ def read_trainer(root: Section) -> None:
         trainer.copy("recovery_begin_steps", "recovery.bound_from", int)
 
 
-def _scores(task: Section) -> dict[str, str]:
-    """Ours by upstream's names."""
+def _metric_names(task: Section) -> dict[str, str]:
+    """Returns Seedbed's name for each of upstream's metrics."""
     if task.key("annotation_file") in task.ledger.defaults:
-        prefixes = ("", "mask_") if task.get("model.include_mask") else ("",)
-        scores = {x + theirs: x + ours for x in prefixes for theirs, ours in _COCO_SCORES.items()}
+        scores = dict(_COCO_SCORES)
+        if task.get("model.include_mask"):
+            scores |= {f"mask_{theirs}": f"mask_{ours}" for theirs, ours in _COCO_SCORES.items()}
         return scores | {"validation_loss": "loss"}
     if task.key("model.vocab_sizes") in task.ledger.defaults:
         return {"auc": "auc", "accuracy": "accuracy", "validation_loss": "loss"}
@@ -82,8 +88,10 @@ def _read_best(trainer: Section) -> None:
     if not (trainer.get(folder) and trainer.get(metric)):
         trainer.inert("A best checkpoint needs both a folder and a metric.", *names)
         return
-    trainer.inert("The best checkpoint stays with the others: --step best.", folder)
-    scores = _scores(trainer.ledger["task"])
+    trainer.inert(
+        "The best checkpoint is stored with the others. Select it with --step best.", folder
+    )
+    scores = _metric_names(trainer.ledger["task"])
     trainer.put("checkpoint.best", trainer.choose(metric, "checkpoint.best", scores))
     directions = {"higher": "highest", "lower": "lowest"}
     trainer.put("checkpoint.best_is", trainer.choose(comparison, "checkpoint.best_is", directions))

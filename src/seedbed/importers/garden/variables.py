@@ -1,4 +1,4 @@
-"""From patterns over Keras's variable names to patterns over Seedbed's paths."""
+"""Translates patterns over Keras's variable names into patterns over Seedbed's parameter paths."""
 
 import re
 from typing import Any
@@ -6,65 +6,78 @@ from typing import Any
 from seedbed.config.pattern import Pattern
 from seedbed.importers.ledger import Section
 
-# Keras numbers its layers in the order of their making, which `#` stands for here.
+# Keras numbers its layers in order of creation. In the templates here, `#` stands for the number.
 _NORM = "batch_normalization#"
 
 
 def patterns_for(section: Section, name: str, target: str) -> list[str]:
+    """Reads the list of Keras patterns at `name`, and returns the equivalent Seedbed patterns."""
     return selected_by(section.map(name, target, list[Pattern] | None) or [], section, name)
 
 
 def selected_by(patterns: list[str], section: Section, name: str) -> list[str]:
-    """Upstream searches each name for each pattern. One that tells layers apart is refused."""
+    """Returns Seedbed's patterns for the kinds of parameter that the Keras patterns match.
+
+    As upstream, a pattern may match anywhere in a name. If the result depends on Keras's layer
+    numbers, the key `name` is marked `unsupported`.
+    """
     selected = []
-    for ours, templates in _kinds(section.ledger.draft.tree.get("task", {})).items():
-        names = [x.replace("#", number) + ":0" for x in templates for number in ("", "_7")]
-        verdicts = {any(re.search(pattern, each) for pattern in patterns) for each in names}
-        if len(verdicts) > 1 or any(re.search(r"_[0-9]", pattern) for pattern in patterns):
+    for ours, templates in _keras_names(section.ledger.draft.tree.get("task", {})).items():
+        names = [
+            template.replace("#", number) + ":0" for template in templates for number in ("", "_7")
+        ]
+        matches = {any(re.search(pattern, each) for pattern in patterns) for each in names}
+        if len(matches) > 1 or any(re.search(r"_[0-9]", pattern) for pattern in patterns):
             section.unsupported(
-                name, "It picks layers by Keras's numbering. Name kinds of variable."
+                name,
+                "It selects layers by Keras's numbering. Match kinds of variable instead, "
+                "such as bias.",
             )
-        elif True in verdicts:
+        elif True in matches:
             selected.append(ours)
     return selected
 
 
-def _kinds(task: dict[str, Any]) -> dict[str, list[str]]:
-    """Upstream's names for each kind of parameter that the model has, by our pattern for it."""
+def _keras_names(task: dict[str, Any]) -> dict[str, list[str]]:
+    """Returns Keras's name templates for each kind of parameter, keyed by Seedbed's pattern."""
     backbone = task.get("backbone", {})
     if task.get("type") == "yolo":
-        return _of_a_convnet(backbone) | _of_yolo()
+        return _convnet_names(backbone) | _yolo_names()
     if "anchors" in task:
-        return _of_a_convnet(backbone) | _of_a_detector(task)
+        return _convnet_names(backbone) | _detector_names(task)
     kinds = {"head/kernel": ["dense/kernel"], "head/bias": ["dense/bias"]}
-    kinds |= _of_a_vit(backbone) if backbone.get("type") == "vit" else _of_a_convnet(backbone)
+    kinds |= _vit_names(backbone) if backbone.get("type") == "vit" else _convnet_names(backbone)
     if task.get("head_norm"):
         kinds |= {"head_norm/scale": [f"{_NORM}/gamma"], "head_norm/bias": [f"{_NORM}/beta"]}
     return kinds
 
 
-def _of_yolo() -> dict[str, list[str]]:
+def _yolo_names() -> dict[str, list[str]]:
     blocks = ("dark_route_process#", "path_aggregation_block#")
-    owners = [f"yolo_{way}/{block}/conv_bn#/" for way in ("fpn", "pan") for block in blocks]
-    inside = _leaves({"conv": "conv2d#"}, {"norm": _NORM})
+    owners = [f"yolo_{neck}/{block}/conv_bn#/" for neck in ("fpn", "pan") for block in blocks]
+    inside = _parameter_names({"conv": "conv2d#"}, {"norm": _NORM})
     del inside["conv/bias"]
-    head = _leaves({"per_class/.*": "yolo/yolo_head/conv_bn#/conv2d#"}, {})
-    kinds = {f"neck/.*/{ours}": [x + theirs for x in owners] for ours, theirs in inside.items()}
+    head = _parameter_names({"per_class/.*": "yolo/yolo_head/conv_bn#/conv2d#"}, {})
+    kinds = {
+        f"neck/.*/{ours}": [owner + theirs for owner in owners] for ours, theirs in inside.items()
+    }
     return kinds | {ours: [theirs] for ours, theirs in head.items()}
 
 
-def _of_a_detector(task: dict[str, Any]) -> dict[str, list[str]]:
+def _detector_names(task: dict[str, Any]) -> dict[str, list[str]]:
     layers: dict[str, str] = {}
     norms: dict[str, str] = {}
     if task.get("neck"):
         layers |= {"neck/lateral.*": "lateral#", "neck/conv[0-5]": "post_hoc#"}
-        layers |= {"neck/conv([6-9]|10)": "coarser#"} if task["levels"][1] > 5 else {}
+        if task["levels"][1] > 5:
+            layers["neck/conv([6-9]|10)"] = "coarser#"
         norms["neck/norm.*"] = "norm#"
     if "head" in task:
         layers |= {"per_class/scores": "retina_net_head/scores", "boxes": "retina_net_head/boxes"}
-        for kind in ("class", "box") if task["head"]["depth"] else ():
-            layers[f"{kind}_tower/conv.*"] = f"retina_net_head/{kind}net-conv#"
-            norms[f"{kind}_tower/norm.*"] = f"retina_net_head/{kind}net-conv-norm#"
+        if task["head"]["depth"]:
+            for kind in ("class", "box"):
+                layers[f"{kind}_tower/conv.*"] = f"retina_net_head/{kind}net-conv#"
+                norms[f"{kind}_tower/norm.*"] = f"retina_net_head/{kind}net-conv-norm#"
     if "box_head" in task:
         rpn, box, mask = "rpn_head/rpn-", "detection_head/detection-", "mask_head/mask-"
         for part in ("scores", "boxes"):
@@ -82,18 +95,21 @@ def _of_a_detector(task: dict[str, Any]) -> dict[str, list[str]]:
             ),
             (masks.get("depth"), "mask_head/conv", "mask_head/norm", f"{mask}conv", "bn"),
         )
-        for _, layer, norm, theirs, suffix in (stack for stack in stacks if stack[0]):
-            layers[f"{layer}[0-9]+"], norms[f"{norm}.*"] = f"{theirs}#", f"{theirs}-{suffix}#"
+        for depth, layer, norm, theirs, suffix in stacks:
+            if depth:
+                layers[f"{layer}[0-9]+"] = f"{theirs}#"
+                norms[f"{norm}.*"] = f"{theirs}-{suffix}#"
         if masks:
             layers |= {
                 "mask_head/upsampling": f"{mask}upsampling",
                 "per_class/masks": f"{mask}logits",
             }
             norms["mask_head/upsampling_norm"] = f"{mask}deconv-bn"
-    return {ours: [theirs] for ours, theirs in _leaves(layers, norms).items()}
+    return {ours: [theirs] for ours, theirs in _parameter_names(layers, norms).items()}
 
 
-def _leaves(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:
+def _parameter_names(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:
+    """Expands pairs of Seedbed and Keras layer names into the names of their parameters."""
     names: dict[str, str] = {}
     for ours, theirs in layers.items():
         names |= {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
@@ -102,7 +118,7 @@ def _leaves(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:
     return names
 
 
-def _of_a_vit(backbone: dict[str, object]) -> dict[str, list[str]]:
+def _vit_names(backbone: dict[str, object]) -> dict[str, list[str]]:
     block = "encoder/transformer_encoder_block#/"
     layers = {
         "embedding": "conv2d",
@@ -110,20 +126,22 @@ def _of_a_vit(backbone: dict[str, object]) -> dict[str, list[str]]:
         ".*/out": f"{block}self_attention/attention_output",
         ".*/expand": f"{block}intermediate",
         ".*/reduce": f"{block}output",
-        **({"representation": "pre_logits"} if backbone.get("representation") else {}),
     }
+    if backbone.get("representation"):
+        layers["representation"] = "pre_logits"
     norms = {
         ".*/norm1": f"{block}self_attention_layer_norm",
         ".*/norm2": f"{block}output_layer_norm",
         "norm": "encoder/layer_normalization",
     }
     names = {"positions": "encoder/posembed_input/pos_embedding"}
-    names |= {"token": "cls/cls"} if backbone.get("pooling") == "token" else {}
-    names |= _leaves(layers, norms)
+    if backbone.get("pooling") == "token":
+        names["token"] = "cls/cls"
+    names |= _parameter_names(layers, norms)
     return {f"backbone/{ours}": [theirs] for ours, theirs in names.items()}
 
 
-def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
+def _convnet_names(backbone: dict[str, object]) -> dict[str, list[str]]:
     if backbone.get("type") == "darknet":
         owners = {
             "stem/": ["ConvBN_0_0/"],
@@ -137,19 +155,20 @@ def _of_a_convnet(backbone: dict[str, object]) -> dict[str, list[str]]:
     elif backbone.get("type") == "resnet3d":
         owners = {"stem/": [""], "stage.*/": ["bottleneck_block3d#/"]}
     else:
-        block = (
-            "residual_block#/"
-            if backbone.get("depth") in (10, 18, 26, 34)
-            else "bottleneck_block#/"
-        )
+        is_basic = backbone.get("depth") in (10, 18, 26, 34)
+        block = "residual_block#/" if is_basic else "bottleneck_block#/"
         owners = {"stem/": [""], "stage.*/": [block]}
-    kinds, conv = {}, "conv3d#" if backbone.get("type") == "resnet3d" else "conv2d#"
-    for leaf in ("kernel", "bias") if backbone.get("self_gating") else ():
-        kinds[f".*/self_gate/{leaf}"] = [f"bottleneck_block3d#/self_gating#/{conv}/{leaf}"]
+    conv = "conv3d#" if backbone.get("type") == "resnet3d" else "conv2d#"
+    kinds = {}
+    if backbone.get("self_gating"):
+        for leaf in ("kernel", "bias"):
+            kinds[f".*/self_gate/{leaf}"] = [f"bottleneck_block3d#/self_gating#/{conv}/{leaf}"]
     for ours, prefixes in owners.items():
-        kinds[f"backbone/{ours}conv.?/kernel"] = [f"{x}{conv}/kernel" for x in prefixes]
-        kinds[f"backbone/{ours}norm.?/scale"] = [f"{x}{_NORM}/gamma" for x in prefixes]
-        kinds[f"backbone/{ours}norm.?/bias"] = [f"{x}{_NORM}/beta" for x in prefixes]
-    for leaf in ("kernel", "bias") if backbone.get("se_ratio") else ():
-        kinds[f".*/gate/.*/{leaf}"] = [f"{owners['stage.*/'][0]}squeeze_excitation#/conv2d#/{leaf}"]
+        kinds[f"backbone/{ours}conv.?/kernel"] = [f"{prefix}{conv}/kernel" for prefix in prefixes]
+        kinds[f"backbone/{ours}norm.?/scale"] = [f"{prefix}{_NORM}/gamma" for prefix in prefixes]
+        kinds[f"backbone/{ours}norm.?/bias"] = [f"{prefix}{_NORM}/beta" for prefix in prefixes]
+    if backbone.get("se_ratio"):
+        block = owners["stage.*/"][0]
+        for leaf in ("kernel", "bias"):
+            kinds[f".*/gate/.*/{leaf}"] = [f"{block}squeeze_excitation#/conv2d#/{leaf}"]
     return kinds

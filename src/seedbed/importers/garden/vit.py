@@ -1,4 +1,4 @@
-"""`task.model.backbone.vit`."""
+"""Reads `task.model.backbone.vit`."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import SHARDING
 from seedbed.nn.initializers import TRUNCATED_NORMAL_STD
 
-_OURS = {
+_SIZE_KEYS = {
     "patch_size": "patch",
     "hidden_size": "width",
     "transformer.num_layers": "depth",
@@ -27,7 +27,7 @@ _SIZES_BY_NAME = {
     "vit-G14": (14, 1664, 48, 16, 8192),
     "vit-e14": (14, 1792, 56, 16, 15360),
 }
-_PLUMBING = {
+_INERT_KEYS = {
     SHARDING: "transformer_partition_dims",
     "A classifier reads only the pooled output.": "output_encoded_tokens output_2d_feature_maps "
     "output_attention_scores",
@@ -35,13 +35,15 @@ _PLUMBING = {
 
 
 def read_vit(vit: Section) -> None:
+    """Translates a Vision Transformer's sizes, pooling, dropout and initialisation."""
+
     def copy(name: str, target: str, kind: Any) -> Any:
         return vit.copy(name, f"task.backbone.{target}", kind, _default(name))
 
     vit.put("task.backbone.type", "vit")
-    vit.inert_by_table(_PLUMBING)
-    vit.only("layer_scale_init_value", 0, lacking="layer scale")
-    vit.only("pos_embed_shape", None, lacking="position embeddings for another image size")
+    vit.inert_by_table(_INERT_KEYS)
+    vit.require("layer_scale_init_value", 0, feature="layer scale")
+    vit.require("pos_embed_shape", None, feature="position embeddings for another image size")
     sizes = _read_sizes(vit)
     pooling = vit.choose(
         "pooler", "task.backbone.pooling", {"token": "token", "gap": "mean"}, "token"
@@ -52,7 +54,7 @@ def read_vit(vit: Section) -> None:
     copy("init_stochastic_depth_rate", "stochastic_depth", float)
     if copy("transformer.dropout_rate", "dropout", float):
         vit.put("task.backbone.hidden_dropout", 0)
-    # Upstream's one rate serves the attention's weights and its output.
+    # Upstream uses this one rate for both the attention weights and the attention's output.
     rate = copy("transformer.attention_dropout_rate", "attention_dropout", float)
     vit.put("task.backbone.projection_dropout", rate)
     is_original = vit.map("original_init", "task.backbone.init", bool, True)
@@ -60,24 +62,25 @@ def read_vit(vit: Section) -> None:
 
 
 def _read_sizes(vit: Section) -> dict[str, int]:
-    """Upstream takes them all from the model's name."""
+    """Translates and returns the model's sizes, all of which upstream derives from `model_name`."""
     named = vit.choose("model_name", "task.backbone", _SIZES_BY_NAME, "vit-b16")
     sizes = {}
-    for (name, ours), usual in zip(_OURS.items(), named, strict=True):
+    for (name, ours), named_size in zip(_SIZE_KEYS.items(), named, strict=True):
         target = f"task.backbone.{ours}"
-        if vit.get(name, int, usual) in (usual, _default(name)):
-            vit.inert(f"model_name sets it, to {usual}.", name)
-            sizes[ours] = usual
+        if vit.get(name, int, named_size) in (named_size, _default(name)):
+            vit.inert(f"model_name sets it to {named_size}.", name)
+            sizes[ours] = named_size
         else:
-            sizes[ours] = vit.despite_upstream(name, target, int, usual)
+            sizes[ours] = vit.ignored_upstream(name, target, int, named_size)
         vit.put(target, sizes[ours], name)
     return sizes
 
 
 def _original_init(sizes: dict[str, int]) -> dict[str, Any]:
-    """Glorot's, with the fans that Keras finds in kernels that have an axis for the heads."""
+    """Returns Glorot initialisation, with the fans that Keras computes for per-head kernels."""
     width, heads = (max(sizes[name], 1) for name in ("width", "heads"))
-    depth, uniform = width / heads, {"fan": "none", "distribution": "uniform"}
+    depth = width / heads
+    uniform = {"fan": "none", "distribution": "uniform"}
     return {
         "attention": {"scale": 2 / (width * (heads + depth)), **uniform},
         "projection": {"scale": 2 / (heads * (depth + width)), **uniform},
@@ -85,11 +88,12 @@ def _original_init(sizes: dict[str, int]) -> dict[str, Any]:
 
 
 def _deit_init() -> dict[str, Any]:
-    variance = (0.02 * TRUNCATED_NORMAL_STD) ** 2  # Keras states the deviation before the cut.
+    variance = (0.02 * TRUNCATED_NORMAL_STD) ** 2  # Keras's 0.02 is the std before truncation.
     small = {"scale": variance, "fan": "none", "distribution": "truncated_normal"}
     he = {"scale": 2, "fan": "in", "distribution": "uniform"}
     return {"embedding": he, **{name: dict(small) for name in ("attention", "projection", "mlp")}}
 
 
 def _default(name: str) -> Any:
+    """Returns upstream's default for a dotted key of the ViT section."""
     return functools.reduce(dict.__getitem__, name.split("."), VIT)

@@ -1,23 +1,24 @@
-"""`task.model` and the other keys of upstream's YOLO."""
+"""Reads `task.model` and the other keys of Model Garden's YOLO."""
 
 from typing import Any
 
 from seedbed.importers.garden.backbones import (
     DARKNET_ACTIVATIONS,
+    read_backbone_type,
     read_convolutional,
     read_input_size,
-    read_kind,
     read_norm,
 )
 from seedbed.importers.garden.detection import copy_all
-from seedbed.importers.garden.parse import selected
+from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.task_keys import (
     read_annotation_file,
-    read_basics,
+    read_backbone_checkpoint,
+    read_common_keys,
     read_scored_detections,
-    read_start,
 )
 from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import STANDARD_VALUE
 
 OVERLAPS = {"ciou": "ciou", "giou": "giou", "iou": "iou"}
 _ALL_LEVELS = range(1, 8)
@@ -29,11 +30,12 @@ _CLUSTERING = ("scaling_mode", "box_generation_mode", "num_samples")
 
 
 def read_yolo(root: Section) -> None:
+    """Translates YOLO's network, anchors, box decoding and loss."""
     task, model = root["task"], root["task.model"]
     read_shared(task)
-    read_start(task, "darknet", "Seedbed reads only its backbone.")
+    read_backbone_checkpoint(task, "darknet", "Seedbed reads only its backbone.")
     read_input_size(model)
-    model.only("darknet_based_model", True)
+    model.require("darknet_based_model", True)
     model.copy("head.smart_bias", "task.prior_bias", bool)
     levels = _read_network(root)
     _read_anchors(model["anchor_boxes"])
@@ -43,43 +45,45 @@ def read_yolo(root: Section) -> None:
 
 
 def read_shared(task: Section) -> None:
-    """What the fork's schema has too."""
+    """Translates the keys that Model Garden's YOLO and the Purdue fork have in common."""
     task.put("task", {"type": "yolo"})
     task.put("task.image", {"interpolation": "area", "mean": [0, 0, 0], "std": [1, 1, 1]})
-    read_basics(task)
+    read_common_keys(task)
     task.copy("model.num_classes", "task.num_classes", int)
     read_annotation_file(task)
-    # Upstream makes L2 terms of it, which its train step never adds.
-    decay = task.despite_upstream("weight_decay", "optimizer.kernel_l2_loss", float, 0.0)
+    # Upstream builds L2 terms from it, but its train step never adds them to the loss.
+    decay = task.ignored_upstream("weight_decay", "optimizer.kernel_l2_loss", float, 0.0)
     task.put("optimizer.kernel_l2_loss", decay, "weight_decay")
 
 
 def _read_network(root: Section) -> range:
+    """Translates the backbone and the neck, and returns the pyramid levels."""
     model, darknet = root["task.model"], root["task.model.backbone.darknet"]
     norm = read_norm(root, "task.backbone.norm")
-    read_convolutional(model, read_kind(model, "darknet"), norm)
+    read_convolutional(model, read_backbone_type(model, "darknet"), norm)
     low, high = (darknet.map(f"{end}_level", "task.levels", int) for end in ("min", "max"))
     darknet.put("task.levels", [low, high], "min_level")
 
-    selected(model["decoder"], "task.neck", ("yolo_decoder",), "")
-    neck, own = model["decoder.yolo_decoder"], root.ledger.draft.tree["task"]["backbone"]
-    neck.only("version", "v4")
+    selected_type(model["decoder"], "task.neck", ("yolo_decoder",), "")
+    neck = model["decoder.yolo_decoder"]
+    backbone = root.ledger.draft.tree["task"]["backbone"]
+    neck.require("version", "v4")
     kind = neck.choose("type", "task.neck.kind", {"regular": "pan", None: "pan", "tiny": "tiny"})
-    activations = {"same": own["activation"], **DARKNET_ACTIVATIONS}
+    activations = {"same": backbone["activation"], **DARKNET_ACTIVATIONS}
     activation = neck.choose("activation", "task.neck.activation", activations)
     neck.put("task.neck", {"kind": kind, "activation": activation, "norm": dict(norm)})
     for name in _NECK_OPTIONS.split():
-        neck.only(name, None)
-    neck.only("use_spatial_attention", False, lacking="spatial attention")
-    neck.only("use_separable_conv", False, lacking="separable convolutions")
+        neck.require(name, None)
+    neck.require("use_spatial_attention", False, feature="spatial attention")
+    neck.require("use_separable_conv", False, feature="separable convolutions")
     if high > 5:
-        darknet.unsupported("max_level", "Seedbed has upstream's neck only up to level 5.")
+        darknet.unsupported("max_level", "Seedbed supports upstream's neck only up to level 5.")
     return range(min(max(low, 1), 7), min(max(high, low, 1), 7) + 1)
 
 
 def _read_anchors(anchors: Section) -> None:
     anchors.copy("anchors_per_scale", "task.anchors_per_level", int)
-    anchors.only("level_limits", None, lacking="anchor-free YOLO")
+    anchors.require("level_limits", None, feature="anchor-free YOLO")
     if anchors.map("generate_anchors", "task.anchors", bool):
         anchors.inert("The anchors are fitted to the data.", "boxes")
         for name in _CLUSTERING:
@@ -93,16 +97,18 @@ def _read_anchors(anchors: Section) -> None:
 def _read_generator(generator: Section, levels: range) -> None:
     names = {"iou_thresh": "min_score", "nms_thresh": "iou", "max_boxes": "count"}
     copy_all(generator, "task.detections", names | {"pre_nms_points": "candidates"})
-    generator.only("apply_nms", True)
-    generator.only("use_class_agnostic_nms", False, None, lacking="NMS across classes")
+    generator.require("apply_nms", True)
+    generator.require("use_class_agnostic_nms", False, None, feature="NMS across classes")
     for name in ("nms_version", "nms_type"):  # The second is its older name.
-        generator.inert("It picks one of several ways to do the same NMS.", name)
+        generator.inert("It only selects one of several equivalent NMS implementations.", name)
         if generator.get(name) not in (None, "greedy", "iou", "v1", "v2"):
-            generator.unsupported(name, "Seedbed has the exact NMS of greedy, iou, v1 and v2.")
-    reach = _by_level(generator["scale_xy"], levels, "task.scale_xy", float)
-    generator.put("task.scale_xy", reach, "scale_xy")
-    _require(generator["box_type"], levels, ["original"] * len(levels))
-    _require(generator["path_scales"], levels, [2**level for level in levels])
+            generator.unsupported(
+                name, "Seedbed supports only the exact NMS of greedy, iou, v1 and v2."
+            )
+    scale_xy = _by_level(generator["scale_xy"], levels, "task.scale_xy", float)
+    generator.put("task.scale_xy", scale_xy, "scale_xy")
+    _require_by_level(generator["box_type"], levels, ["original"] * len(levels))
+    _require_by_level(generator["path_scales"], levels, [2**level for level in levels])
 
 
 def _read_loss(loss: Section, levels: range, batch_size: int) -> None:
@@ -113,11 +119,11 @@ def _read_loss(loss: Section, levels: range, batch_size: int) -> None:
         loss.put(f"task.loss.{ours}", first, name)
         return first
 
-    loss.only("use_scaled_loss", False, lacking="loss of Scaled-YOLOv4")
-    loss.only("update_on_repeat", True)
+    loss.require("use_scaled_loss", False, feature="Scaled-YOLOv4 loss")
+    loss.require("update_on_repeat", True)
     loss.copy("label_smoothing", "task.loss.label_smoothing", float)
-    _require(loss["objectness_smooth"], levels, [0] * len(levels))
-    _require(loss["truth_thresh"], levels, [1] * len(levels))
+    _require_by_level(loss["objectness_smooth"], levels, [0] * len(levels))
+    _require_by_level(loss["truth_thresh"], levels, [1] * len(levels))
     shared("iou_normalizer", "box_weight")
     shared("object_normalizer", "object_weight")
     if shared("cls_normalizer", "class_weight") > 1:
@@ -126,14 +132,13 @@ def _read_loss(loss: Section, levels: range, batch_size: int) -> None:
             loss.inert("Upstream ignores it above 1.", "cls_normalizer")
         else:
             loss.changed("cls_normalizer", "Upstream ignores it above 1. Seedbed applies it.")
-    loss.put(
-        "task.loss.ignore_from", shared("ignore_thresh", "ignore_from") or None, "ignore_thresh"
-    )
+    ignore_from = shared("ignore_thresh", "ignore_from")
+    loss.put("task.loss.ignore_from", ignore_from or None, "ignore_thresh")
     if shared("box_loss_type", "overlap", str) not in OVERLAPS:
-        loss.unsupported("box_loss_type", f"Seedbed has upstream's {', '.join(OVERLAPS)}.")
+        loss.unsupported("box_loss_type", f"Seedbed supports {', '.join(OVERLAPS)}.")
         loss.put("task.loss.overlap", "ciou")
 
-    # Upstream clips the gradient of the batch's mean, which is that of an image over the batch.
+    # Upstream clips the gradient of the batch's mean, but Seedbed's limit applies per image.
     is_infinite = str(shared("max_delta", "max_delta", Any)).lower() in ("inf", ".inf")
     limit = None if is_infinite else shared("max_delta", "max_delta") * batch_size
     loss.put("task.loss.max_delta", limit, "max_delta")
@@ -142,20 +147,21 @@ def _read_loss(loss: Section, levels: range, batch_size: int) -> None:
 
 
 def _by_level(values: Section, levels: range, target: str, kind: Any) -> list[Any]:
-    """`all` overrules the levels' own keys."""
+    """Returns one value per level. The key `all` overrides the keys of single levels."""
     values.inert("The model has no such level.", *(str(n) for n in _ALL_LEVELS if n not in levels))
     if values.get("all") is None:
         values.inert("It is not set.", "all")
         return [values.map(str(level), target, kind) for level in levels]
-    values.inert("The key `all` overrules it.", *map(str, levels))
+    values.inert("The key `all` overrides it.", *map(str, levels))
     return [values.map("all", target, kind)] * len(levels)
 
 
-def _require(values: Section, levels: range, usual: list[Any]) -> None:
-    is_usual = _by_level(values, levels, "", Any) == usual
-    for name in ("all",) if values.get("all") is not None else map(str, levels):
+def _require_by_level(values: Section, levels: range, expected: list[Any]) -> None:
+    is_expected = _by_level(values, levels, "", Any) == expected
+    names = ["all"] if values.get("all") is not None else [str(level) for level in levels]
+    for name in names:
         values.ledger.assumed.pop(values.key(name), None)
-        if is_usual:
-            values.inert("It is the standard form, the only one here.", name)
+        if is_expected:
+            values.inert(STANDARD_VALUE, name)
         else:
-            values.unsupported(name, f"Seedbed has only {usual} here, by level.")
+            values.unsupported(name, f"Seedbed supports only {expected} here, by level.")

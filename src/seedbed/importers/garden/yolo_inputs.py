@@ -1,4 +1,4 @@
-"""`task.train_data` and `task.validation_data` of upstream's YOLO."""
+"""Reads `task.train_data` and `task.validation_data` of Model Garden's YOLO."""
 
 from seedbed.importers.garden.sources import read_batches, read_simple_decoder, read_source
 from seedbed.importers.ledger import Section
@@ -12,18 +12,20 @@ _AUGMENTING = (
 
 
 def read_yolo_inputs(root: Section) -> None:
+    """Translates YOLO's data sources, anchor assignment and augmentation."""
     read_records(root)
-    parser, other = root["task.train_data.parser"], root["task.validation_data.parser"]
+    parser = root["task.train_data.parser"]
+    eval_parser = root["task.validation_data.parser"]
     parser.copy("letter_box", "task.letterbox", bool)
     _read_assignment(parser)
     _read_augmentation(parser)
     _read_mosaic(parser["mosaic"])
-    other.inert(NOT_AUGMENTED, *_AUGMENTING.split(), "mosaic")
-    read_as_in_training(other, parser, "letter_box", *_ASSIGNING)
+    eval_parser.inert(NOT_AUGMENTED, *_AUGMENTING.split(), "mosaic")
+    expect_same_as_training(eval_parser, parser, "letter_box", *_ASSIGNING)
 
 
 def read_records(root: Section) -> None:
-    """What the fork's schema has too."""
+    """Translates the data sources and batches, for both Model Garden's YOLO and the Purdue fork."""
     train, validation = root["task.train_data"], root["task.validation_data"]
     for data, target in ((train, "data.train"), (validation, "data.validation")):
         source = read_source(data, target, "tfds_objects", "object_records")
@@ -34,37 +36,43 @@ def read_records(root: Section) -> None:
             data.put(target, source if source["files"] else None, "input_path")
             _read_numbering(read_simple_decoder(data, target))
     read_batches(root)
-    validation.only("is_training", False)
+    validation.require("is_training", False)
     validation.inert("Every object of an image is scored.", "parser.max_num_instances")
     train.copy("parser.max_num_instances", "task.max_objects", int)
     note = (
-        "It is task.max_objects. Seedbed's loss sees all anchors of that many objects, and no "
-        "crowds. Upstream takes crowds for objects, and that many anchors a level."
+        "It sets task.max_objects. Seedbed's loss sees all anchors of that many objects, and no "
+        "crowds. Upstream treats crowds as objects, and keeps that many anchors per level."
     )
     train.changed("parser.max_num_instances", note)
 
 
-def read_as_in_training(validation: Section, training: Section, *names: str) -> None:
+def expect_same_as_training(validation: Section, training: Section, *names: str) -> None:
+    """Marks each validation key as `inert` if it equals training's, and `changed` otherwise."""
     for name in names:
-        validation.inert("It is as for training.", name)
+        validation.inert("It has the same value as in training.", name)
         if validation.get(name) != training.get(name):
             validation.changed(name, "Seedbed evaluates with training's value.")
 
 
-def _read_numbering(simple: Section) -> None:
+def _read_numbering(decoder: Section) -> None:
     reason = "Seedbed numbers the training split's classes in the order of their ids"
-    if simple.get("coco91_to_80", bool, True):
-        simple.inert(f"{reason}, which for COCO gives the same.", "coco91_to_80")
+    if decoder.get("coco91_to_80", bool, True):
+        decoder.inert(f"{reason}, which for COCO gives the same result.", "coco91_to_80")
     else:
-        simple.changed("coco91_to_80", f"{reason}, without gaps.")
+        decoder.changed("coco91_to_80", f"{reason}, without gaps.")
 
 
 def _read_assignment(parser: Section) -> None:
-    parser.only("best_match_only", False)
+    parser.require("best_match_only", False)
     threshold = parser.map("anchor_thresh", "task.assignment", float)
-    by, fit = ("ratio", 1 / threshold) if threshold >= 1 else ("iou", max(threshold, 1e-9))
-    takes_more = parser.map("use_tie_breaker", "task.assignment.also_from", bool)
-    parser.put("task.assignment", {"by": by, "also_from": fit if takes_more else None})
+    if threshold >= 1:
+        measure, min_fit = "ratio", 1 / threshold
+    else:
+        measure, min_fit = "iou", max(threshold, 1e-9)
+    uses_tie_breaker = parser.map("use_tie_breaker", "task.assignment.also_from", bool)
+    parser.put(
+        "task.assignment", {"by": measure, "also_from": min_fit if uses_tie_breaker else None}
+    )
 
 
 def _read_augmentation(parser: Section) -> None:
@@ -77,17 +85,17 @@ def _read_augmentation(parser: Section) -> None:
     for name in ("saturation", "brightness"):
         factor = parser.map(f"aug_rand_{name}", f"{target}.{name}", float) or 1
         parser.put(f"{target}.{name}", max(factor, 1 / factor), f"aug_rand_{name}")
-    parser.only("aug_rand_angle", 0, lacking="rotation for detectors")
-    parser.only("aug_rand_perspective", 0, lacking="perspective for detectors")
+    parser.require("aug_rand_angle", 0, feature="rotation for detectors")
+    parser.require("aug_rand_perspective", 0, feature="perspective for detectors")
     if _read_window(parser, target) != [1, 1] and parser.get("letter_box"):
         note = "With a scale, upstream does not first fit the image to the frame. Seedbed does."
         parser.changed("letter_box", note)
 
 
 def _read_window(section: Section, target: str) -> list[float]:
-    section.put(
-        f"{target}.jitter", section.map("jitter", f"{target}.jitter", float | None) or 0, "jitter"
-    )
+    """Translates the jitter and the scale range of a random crop, and returns the scale range."""
+    jitter = section.map("jitter", f"{target}.jitter", float | None)
+    section.put(f"{target}.jitter", jitter or 0, "jitter")
     scale = [section.map(f"aug_scale_{end}", f"{target}.scale", float) for end in ("min", "max")]
     section.put(f"{target}.scale", scale, "aug_scale_min")
     return scale
@@ -95,9 +103,9 @@ def _read_window(section: Section, target: str) -> list[float]:
 
 def _read_mosaic(mosaic: Section) -> None:
     target = "task.augment.mosaic"
-    mosaic.only("mixup_frequency", 0, lacking="mixup for detectors")
-    mosaic.only("mosaic9_frequency", 0, lacking="mosaic of nine")
-    mosaic.inert("There is no mosaic of nine.", "mosaic9_center")
+    mosaic.require("mixup_frequency", 0, feature="mixup for detectors")
+    mosaic.require("mosaic9_frequency", 0, feature="nine-image mosaic")
+    mosaic.inert("There is no nine-image mosaic.", "mosaic9_center")
     if not mosaic.map("mosaic_frequency", f"{target}.probability", float):
         names = ("mosaic_center", "mosaic_crop_mode", "jitter", "aug_scale_min", "aug_scale_max")
         mosaic.inert("mosaic_frequency is 0.", *names)
@@ -106,7 +114,7 @@ def _read_mosaic(mosaic: Section) -> None:
     mosaic.copy("mosaic_center", f"{target}.margin", float)
     _read_window(mosaic, target)
     if mosaic.get("mosaic_crop_mode") != "crop":
-        mosaic.unsupported("mosaic_crop_mode", "Seedbed has only 'crop' here.")
+        mosaic.unsupported("mosaic_crop_mode", "Seedbed supports only 'crop' here.")
         return
     note = (
         "Upstream moves the boxes as if every cut were in the middle, and so off their objects. "

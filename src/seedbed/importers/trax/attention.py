@@ -1,4 +1,4 @@
-"""A Reformer's `attention_type`: one kind, or a list of them."""
+"""Reads a Reformer's `attention_type`, which is one kind of attention or a list of them."""
 
 from typing import Any
 
@@ -7,25 +7,30 @@ from seedbed.importers.trax.bindings import Call
 _TARGET = "task.model.attention"
 _SET_BY_THE_MODEL = ("n_heads", "d_qk", "d_v", "d_feature", "causal", "masked", "mode")
 _NOT_CAUSAL = (
-    "Upstream's LSH lets later tokens change earlier outputs, so its scores are no likelihoods. "
-    "Here a query sees only its latest predecessors in its own bucket."
+    "Upstream's LSH lets later tokens change earlier outputs, so its scores are not likelihoods. "
+    "In Seedbed, a query sees only the most recent earlier tokens in its own bucket."
 )
 
 
 def read_attention(model: Call) -> None:
+    """Translates each attention layer that the model refers to."""
     stated = model.map("attention_type", _TARGET, Any, "@SelfAttention")
     references = stated if isinstance(stated, list) else [stated]
     layers = [model.referred_to("attention_type", each) for each in references]
     readers = {"SelfAttention": _softmax, "LSHSelfAttention": _lsh, "CausalFavor": _favor}
-    model.inert("CausalFavor's heads always share d_model.", "d_attention_key", "d_attention_value")
+    model.inert(
+        "CausalFavor always divides d_model among its heads.",
+        "d_attention_key",
+        "d_attention_value",
+    )
     kinds = []
     for layer in layers:
         if layer.name in readers:
-            layer.inert("The model passes its own.", *_SET_BY_THE_MODEL)
+            layer.inert("The model overrides it with its own value.", *_SET_BY_THE_MODEL)
             kinds.append(readers[layer.name](layer, model))
         else:
             kinds.append({"type": "full"})
-            note = f"Seedbed has no {layer.name}. It has: {', '.join(readers)}."
+            note = f"Seedbed has no {layer.name}. It supports: {', '.join(readers)}."
             model.unsupported("attention_type", note)
     model.put(_TARGET, kinds, "attention_type")
 
@@ -37,21 +42,21 @@ def _favor(layer: Call, model: Call) -> dict[str, Any]:
 
 
 def _softmax(layer: Call, model: Call) -> dict[str, Any]:
-    layer.only("share_qk", False, lacking="shared queries and keys outside LSH")
+    layer.require("share_qk", False, feature="shared queries and keys outside LSH")
     chunk = layer.map("chunk_len", f"{_TARGET}.N.chunk", int | None)
     common = _common(layer, model, parallel_heads=None, memory=None, forget=chunk)
     if chunk is None:
         layer.inert("There are no chunks.", "n_chunks_before", "n_chunks_after")
         return {"type": "full", **common}
-    layer.only("n_chunks_after", 0, lacking="view of later chunks")
+    layer.require("n_chunks_after", 0, feature="attention to later chunks")
     before = layer.map("n_chunks_before", f"{_TARGET}.N.chunks_before", int, 0)
     return {"type": "local", **common, "chunk": chunk, "chunks_before": before}
 
 
 def _lsh(layer: Call, model: Call) -> dict[str, Any]:
-    layer.inert("LSH always shares them.", "share_qk")
-    layer.inert("It only sizes a buffer.", "max_length_for_buckets")
-    layer.only("n_chunks_after", 0, lacking="view of later chunks")
+    layer.inert("LSH always shares queries and keys.", "share_qk")
+    layer.inert("It only sets the size of a buffer.", "max_length_for_buckets")
+    layer.require("n_chunks_after", 0, feature="attention to later chunks")
     kind = {
         "type": "lsh",
         **_common(layer, model, parallel_heads=1, memory=2048, forget=256),
@@ -65,25 +70,31 @@ def _lsh(layer: Call, model: Call) -> dict[str, Any]:
         model.changed("attention_type", _NOT_CAUSAL)
         if not kind["chunks_before"]:
             kind |= {"chunk": max(kind["chunk"] // 2, 1), "chunks_before": 1}
-            layer.changed("n_chunks_before", "Causal LSH looks back half a chunk, at equal cost.")
+            layer.changed(
+                "n_chunks_before",
+                "Causal LSH halves the chunks and looks back by one, which costs the same.",
+            )
     return kind
 
 
 def _common(
     layer: Call, model: Call, parallel_heads: int | None, memory: int | None, forget: int | None
 ) -> dict[str, Any]:
-    """The arguments are the layer's defaults."""
-    layer.only("bias", False, lacking="biases in this attention")
+    """Returns the settings that softmax and LSH attention share, given the layer's defaults."""
+    layer.require("bias", False, feature="biases in this attention")
     layer.inert("It only chooses an implementation.", "use_python_loop", "use_reference_code")
-    layer.only(
-        "output_dropout", 0, model.get("dropout", float, 0.1), lacking="rate of its own here"
+    layer.require(
+        "output_dropout",
+        0,
+        model.get("dropout", float, 0.1),
+        feature="separate dropout rate for the attention's output",
     )
-    at_once = layer.map(
+    head_count = layer.map(
         "n_parallel_heads", f"{_TARGET}.N.parallel_heads", int | None, parallel_heads
     )
     kind = {
         "key_width": model.map("d_attention_key", f"{_TARGET}.N.key_width", int, 64),
-        "parallel_heads": at_once or None,
+        "parallel_heads": head_count or None,
         "dropout": _dropout(layer, model),
         "memory": layer.map("predict_mem_len", f"{_TARGET}.N.memory", int | None, memory),
     }
@@ -91,25 +102,29 @@ def _common(
     kind["value_width"] = None if value_width == kind["key_width"] else value_width
     if kind["memory"]:
         dropped = layer.map("predict_drop_len", f"{_TARGET}.N.forget", int | None, forget) or 1
-        kind["forget"] = (
-            dropped if layer.stated("predict_drop_len") else min(dropped, kind["memory"])
-        )
+        if not layer.stated("predict_drop_len"):
+            dropped = min(dropped, kind["memory"])
+        kind["forget"] = dropped
     else:
-        layer.inert("Decoding remembers all that the layer can see.", "predict_drop_len")
+        layer.inert("Decoding caches everything that the layer can attend to.", "predict_drop_len")
     return kind
 
 
 def _dropout(layer: Call, model: Call) -> float | None:
-    models = model.get("dropout", float, 0.1)
-    if (own := layer.get("attention_dropout", float, models)) == models:
-        layer.inert("The model passes its own dropout, which is the same.", "attention_dropout")
+    """Returns the attention's dropout rate, or None if it should use the model's."""
+    model_rate = model.get("dropout", float, 0.1)
+    layer_rate = layer.get("attention_dropout", float, model_rate)
+    if layer_rate == model_rate:
+        layer.inert(
+            "It equals the model's dropout, which upstream uses in its place.", "attention_dropout"
+        )
     elif model.ledger.as_upstream:
         layer.inert("Upstream replaces it by the model's dropout.", "attention_dropout")
     else:
         layer.changed(
             "attention_dropout",
-            f"Upstream replaces it by the model's dropout of {models:g}. Seedbed applies it, as "
+            f"Upstream replaces it by the model's dropout of {model_rate:g}. Seedbed applies it as "
             f"{_TARGET}.N.dropout.",
         )
-        return own
+        return layer_rate
     return None

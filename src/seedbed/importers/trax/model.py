@@ -1,4 +1,4 @@
-"""`train.model`, and its sizes and positions."""
+"""Reads `train.model`: the architecture, its sizes and its position encoding."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _SIZES = {
     "n_layers": ("depth", 6),
     "n_heads": ("heads", 8),
 }
-_LACKING = {
+_MISSING_FEATURES = {
     "ff_use_sru": "recurrent feed-forward layer",
     "ff_sparsity": "sparse feed-forward layer",
     "loss_sparsity": "sparse output layer",
@@ -30,32 +30,38 @@ _OTHER_POSITIONS = ("fixed-base", "infinite", "infinite-affine", "time-bin", "no
 _POSITIONS = "task.model.positions"
 
 
-def refuse_other_models(ledger: Ledger) -> None:
-    have = f"From Trax it has {', '.join(MODELS)}."
+def reject_other_models(ledger: Ledger) -> None:
+    """Raises `UnsupportedError` unless `train.model` is one of the supported language models."""
+    supported = f"From Trax, it imports {', '.join(MODELS)}."
     if "train.model" in ledger.entries:
-        if (name := model_of(ledger).name) not in MODELS:
+        name = model_of(ledger).name
+        if name not in MODELS:
             place = ledger.place_of("train.model")
-            raise UnsupportedError(f"{place}: Seedbed has no {name}. {have}")
+            raise UnsupportedError(f"{place}: Seedbed has no {name}. {supported}")
     elif trainer := next((key for key in ledger.entries if key.startswith("train_rl.")), None):
         raise UnsupportedError(
             f"{ledger.place_of(trainer)}: train_rl is reinforcement learning (RL), which Seedbed "
-            f"does not do. {have}"
+            f"does not support. {supported}"
         )
-    elif not ledger.mistakes:
+    elif not ledger.errors:
         raise UnsupportedError(
             f"{ledger.source}: this gin file sets train.model to none of the models, so it is a "
-            f"fragment, or its model was built in Python. {have} Add train.model = @ReformerLM, "
+            f"fragment, or its model was built in Python. {supported} Add train.model = "
+            "@ReformerLM, "
             "or another, with its sizes."
         )
 
 
 def model_of(ledger: Ledger) -> Call:
+    """Returns the call that `train.model` refers to."""
     train = Call(ledger, "train")
     return train.referred_to("model", train.get("model"))
 
 
 def read_model(ledger: Ledger) -> None:
-    train, model = Call(ledger, "train"), model_of(ledger)
+    """Translates the model's type, sizes, activation and normalisation."""
+    train = Call(ledger, "train")
+    model = model_of(ledger)
     train.map("model", "task.model.type")
     train.put("task.type", "sequence")
     train.put("task.model.type", MODELS[model.name], "model")
@@ -65,15 +71,19 @@ def read_model(ledger: Ledger) -> None:
     model.copy("dropout", "task.model.dropout", float, 0.1)
     model.inert("The trainer sets the mode.", "mode")
 
-    usual = "Relu" if model.name == "TransformerLM" else "FastGelu"
-    activation = model.follow("ff_activation", "task.model.activation", _ACTIVATIONS, usual)
+    default_activation = "Relu" if model.name == "TransformerLM" else "FastGelu"
+    activation = model.follow(
+        "ff_activation", "task.model.activation", _ACTIVATIONS, default_activation
+    )
     model.put("task.model.activation", _ACTIVATIONS[activation.name])
     norm = Call(ledger, "LayerNorm", model.scopes)
     norm.copy("epsilon", "task.model.norm_epsilon", float, 1e-6)
-    norm.only("center", True)
+    norm.require("center", True)
 
     if model.name == "TransformerLM":
-        model.only("dropout_shared_axes", None, [], lacking="such sharing in a Transformer")
+        model.require(
+            "dropout_shared_axes", None, [], feature="dropout with shared axes in a Transformer"
+        )
         model.put(_POSITIONS, _learned(model), "max_len")
     else:
         _read_reformer(model)
@@ -81,49 +91,59 @@ def read_model(ledger: Ledger) -> None:
 
 def _read_reformer(model: Call) -> None:
     read_attention(model)
-    model.put(
-        "task.model.mlp_chunk", model.map("ff_chunk_size", "task.model.mlp_chunk", int, 0) or None
-    )
+    chunk = model.map("ff_chunk_size", "task.model.mlp_chunk", int, 0)
+    model.put("task.model.mlp_chunk", chunk or None)
     model.inert("It only trades memory for time. Set train.microbatches.", "attention_chunk_size")
-    for name, lacking in _LACKING.items():
-        model.only(name, 0, None, lacking=lacking)
+    for name, feature in _MISSING_FEATURES.items():
+        model.require(name, 0, None, feature=feature)
     off = ("loss_sparsity_type", "loss_sparsity_prob", "pos_start_from_zero_prob")
     model.inert("It belongs to a feature that is off.", *off)
     if model.name == "ReformerShortenLM":
         model.copy("shorten_factor", "task.model.factor", int, 1)
         model.copy("d_embedding", "task.model.embedding_width", int, 256)
 
-    # Before a rename, the shape chose the kind: axial for a tuple, or another by name.
-    is_old = any(model.get(name) for name in _AXIAL_UNTIL_2021)
-    names, others = (_AXIAL_UNTIL_2021, _AXIAL) if is_old else (_AXIAL, _AXIAL_UNTIL_2021)
-    model.inert("Other keys choose the positions.", *others, *["pos_type"] * is_old)
-    chooser = names[0] if is_old else "pos_type"
-    positions = _positions(model, chooser, *names)
-    model.put(_POSITIONS, positions, names[0] if positions["type"] == "axial" else "max_len")
+    # Before these keys were renamed, the shape also chose the kind of positions: a tuple meant
+    # axial, and a string named another kind.
+    if any(model.get(name) for name in _AXIAL_UNTIL_2021):
+        shape, widths = _AXIAL_UNTIL_2021
+        chooser = shape
+        unused = [*_AXIAL, "pos_type"]
+    else:
+        shape, widths = _AXIAL
+        chooser = "pos_type"
+        unused = [*_AXIAL_UNTIL_2021]
+    model.inert("Other keys choose the positions.", *unused)
+    positions = _positions(model, chooser, shape, widths)
+    model.put(_POSITIONS, positions, shape if positions["type"] == "axial" else "max_len")
     if positions["type"] != "learned":
         model.inert("Only a learned table of positions has this length.", "max_len")
 
 
 def _positions(model: Call, chooser: str, shape: str, widths: str) -> dict[str, Any]:
+    """Returns the position encoding's settings. The string arguments are the keys to read."""
     kind = model.map(chooser, _POSITIONS)
     is_stated = bool(model.get(shape) and model.get(widths))
     if kind in (*_OTHER_POSITIONS, "sin-cos") or not (kind or is_stated):
         model.inert("The positions are not axial.", *{shape, widths} - {chooser})
         if kind in _OTHER_POSITIONS:
-            model.unsupported(chooser, f"Seedbed has no {kind} positions. It has: axial, sin-cos.")
-        sinusoidal = {"type": "sinusoidal", "layout": "halves", "max_offset": 2048}
-        return sinusoidal if kind == "sin-cos" else _learned(model)
+            model.unsupported(
+                chooser, f"Seedbed has no {kind} positions. It supports: axial, sin-cos."
+            )
+        if kind == "sin-cos":
+            return {"type": "sinusoidal", "layout": "halves", "max_offset": 2048}
+        return _learned(model)
     if not kind and model.ledger.as_upstream:
         model.inert("Upstream ignores it, as pos_type is not set.", shape, widths)
         return _learned(model)
     stated = {"shape": shape, "widths": widths}
     axial = {key: model.map(name, f"{_POSITIONS}.{key}", list[int]) for key, name in stated.items()}
-    for key, name in () if kind else stated.items():
-        model.changed(
-            name,
-            "Upstream ignores it, as pos_type is not set, and learns a full table. Seedbed "
-            f"applies it, as {_POSITIONS}.{key}.",
-        )
+    if not kind:
+        for key, name in stated.items():
+            model.changed(
+                name,
+                "Upstream ignores it, as pos_type is not set, and learns a full table. "
+                f"Seedbed applies it as {_POSITIONS}.{key}.",
+            )
     return {"type": "axial", **axial}
 
 

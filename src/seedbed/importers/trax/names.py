@@ -1,4 +1,4 @@
-"""Trax's names, and what earlier releases called them."""
+"""Lists Trax's configurables, and maps the names of earlier releases to the current ones."""
 
 _RENAMED = {
     "MultifactorSchedule": "multifactor",
@@ -30,7 +30,7 @@ _CHOSEN_BY_REFERENCE = {
         TimeBinCausalAttention""",
     "an optimizer": "Adafactor Adam Momentum RMSProp SGD SM3",
     "a schedule": "constant multifactor warmup warmup_and_rsqrt_decay",
-    "a step of the input": """
+    "an input pipeline step": """
         AddLossWeights AppendValue Batch BucketByLength ConcatenateToLMInput ConvertToUnicode
         FilterByLength FilterEmptyExamples PadToLength Shuffle TFDS Tokenize TruncateToLength
         addition_inputs bair_robot_pushing_hparams batcher c4_preprocess
@@ -39,17 +39,17 @@ _CHOSEN_BY_REFERENCE = {
         wmt_preprocess""",
 }
 ROLES = {name: role for role, names in _CHOSEN_BY_REFERENCE.items() for name in names.split()}
-"""Of the configurables that count only when something refers to them."""
+"""Describes each configurable whose bindings matter only when something refers to it."""
 
 
 def current_name(selector: str) -> str:
-    """Modules have moved, so only the last part of a name counts."""
+    """Returns a configurable's current name, without its module, because modules have moved."""
     name = selector.rpartition(".")[2]
     return _RENAMED.get(name, name)
 
 
 def canonical(key: str, is_macro: bool = False) -> str:
-    """`scope/Configurable.argument` in today's names, or `%macro`."""
+    """Returns a binding's key as `scope/Configurable.argument` in current names, or as `%macro`."""
     scope, slash, rest = key.rpartition("/")
     if is_macro or "." not in rest:
         return f"%{key}"

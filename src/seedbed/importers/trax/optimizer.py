@@ -1,4 +1,4 @@
-"""`train.optimizer` and `train.lr_schedule_fn`."""
+"""Reads `train.optimizer` and `train.lr_schedule_fn`."""
 
 import math
 from typing import Annotated, Any
@@ -16,7 +16,9 @@ _DECAYS = ("rsqrt_decay", "rsqrt_normalized_decay", "cosine_decay", "decay_every
 
 
 def read_optimizer(ledger: Ledger) -> None:
-    train, readers = Call(ledger, "train"), {"Adam": _read_adam, "Adafactor": _read_adafactor}
+    """Translates the optimizer, which must be Adam or Adafactor."""
+    train = Call(ledger, "train")
+    readers = {"Adam": _read_adam, "Adafactor": _read_adafactor}
     optimizer = train.follow("optimizer", "optimizer.type", readers, "Adafactor")
     # The loop counts its steps from 1, and the optimizer adds 1 again.
     conventions = {"type": optimizer.name.lower(), "first_update": 2}
@@ -38,8 +40,9 @@ def _read_adafactor(call: Call) -> None:
     call.copy("factored", "optimizer.factored", bool, True)
     call.copy("decay_rate", "optimizer.decay_exponent", float, 0.8)
     call.copy("epsilon1", "optimizer.epsilon", float, 1e-16)
-    call.only("weight_decay_n_steps", 0, lacking="fading weight decay")
-    call.only("momentum_in_bfloat16", False, lacking="momentum in bfloat16")
+    call.require("weight_decay_n_steps", 0, feature="weight decay that decreases over time")
+    call.require("momentum_in_bfloat16", False, feature="momentum in bfloat16")
+    # Maps (switch, its default) to (argument, Seedbed setting, its default, value when off).
     switched: dict[tuple[str, bool], tuple[str, str, float, Any]] = {
         ("multiply_by_parameter_scale", True): ("epsilon2", "min_scale", 1e-3, None),
         ("do_clipping", True): ("clipping_threshold", "clip_rms", 1.0, None),
@@ -54,6 +57,7 @@ def _read_adafactor(call: Call) -> None:
 
 
 def read_schedule(ledger: Ledger) -> None:
+    """Translates a `multifactor` learning-rate schedule with at most one decay."""
     call = Call(ledger, "train").follow(
         "lr_schedule_fn", "schedule", ["multifactor"], "multifactor"
     )
@@ -61,8 +65,9 @@ def read_schedule(ledger: Ledger) -> None:
     stated = call.map("factors", "schedule", str, "constant * linear_warmup * rsqrt_decay")
     factors = [name.strip() for name in stated.split("*")]
     decays = [name for name in factors if name not in ("constant", "linear_warmup")]
-    if len(decays) > 1 or not {*decays} <= {*_DECAYS} or len({*factors}) < len(factors):
-        note = f"Seedbed has constant, linear_warmup and one of: {', '.join(_DECAYS)}."
+    has_duplicates = len(set(factors)) < len(factors)
+    if len(decays) > 1 or not set(decays) <= set(_DECAYS) or has_duplicates:
+        note = f"Seedbed supports constant, linear_warmup and one of: {', '.join(_DECAYS)}."
         call.unsupported("factors", note)
 
     def constant() -> float:
@@ -74,12 +79,13 @@ def read_schedule(ledger: Ledger) -> None:
         )
 
     rate = constant() if "constant" in factors else 1.0
-    rising = warmup() if "linear_warmup" in factors else 0
+    warmup_steps = warmup() if "linear_warmup" in factors else 0
     shape: dict[str, Any] = {"type": "constant"}
     match decays[:1]:
         case ["rsqrt_decay" | "rsqrt_normalized_decay" as name]:
-            shape = {"type": "inverse_sqrt", "timescale": None if rising else warmup()}
-            rate /= math.sqrt(warmup()) if name == "rsqrt_decay" else 1
+            shape = {"type": "inverse_sqrt", "timescale": None if warmup_steps else warmup()}
+            if name == "rsqrt_decay":
+                rate /= math.sqrt(warmup())
         case ["cosine_decay"]:
             cycle = call.map("steps_per_cycle", "schedule.decay_length", int, 100_000)
             shape = {
@@ -89,12 +95,16 @@ def read_schedule(ledger: Ledger) -> None:
                 "restart": True,
             }
         case ["decay_every"]:
-            period = _after(call, rising, "steps_per_decay", "schedule.decay_every", 20_000)
+            period = _step_after_warmup(
+                call, warmup_steps, "steps_per_decay", "schedule.decay_every", 20_000
+            )
             factor = call.map("decay_factor", "schedule.decay_factor", float, 0.5)
             shape = {"type": "exponential", "decay_start": 0, "staircase": True}
             shape |= {"decay_every": period, "decay_factor": factor}
         case ["two_constants"]:
-            step = _after(call, rising, "second_constant_step", "schedule.boundaries", 10_000)
+            step = _step_after_warmup(
+                call, warmup_steps, "second_constant_step", "schedule.boundaries", 10_000
+            )
             second = call.map("second_constant", "schedule.factors", float, 0.01)
             shape = {
                 "type": "stepwise",
@@ -103,12 +113,15 @@ def read_schedule(ledger: Ledger) -> None:
             }
             rate *= constant()
     call.put(
-        "schedule", shape | {"learning_rate": rate, "warmup": rising, "first_step": 1}, "factors"
+        "schedule",
+        shape | {"learning_rate": rate, "warmup": warmup_steps, "first_step": 1},
+        "factors",
     )
     call.copy("minimum", "schedule.min_rate", float, 0)
 
 
-def _after(call: Call, warmup: int, name: str, target: str, default: int) -> int:
-    if (step := call.map(name, target, int, default)) <= warmup:
-        call.unsupported(name, "Seedbed has no drop of the rate within the warm-up.")
+def _step_after_warmup(call: Call, warmup: int, name: str, target: str, default: int) -> int:
+    step = call.map(name, target, int, default)
+    if step <= warmup:
+        call.unsupported(name, "Seedbed cannot lower the learning rate during the warm-up.")
     return int(step)

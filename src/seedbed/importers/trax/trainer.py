@@ -1,23 +1,23 @@
-"""The rest of `train`: length, evaluation and checkpoints."""
+"""Reads the remaining arguments of `train`: length, evaluation and checkpoints."""
 
 from seedbed.importers.ledger import Ledger
 from seedbed.importers.reasons import LABEL, SHARDING
 from seedbed.importers.trax.bindings import Call
 
-_PLUMBING = {
+_INERT_KEYS = {
     LABEL: "save_graphs metrics",
     SHARDING: "n_weights_shards",
     "It only trades memory for time.": "use_memory_efficient_trainer",
-    "Seedbed always weighs the loss by token.": "has_weights",
+    "Seedbed always weights the loss per token.": "has_weights",
 }
-_LACKING = {
+_MISSING_FEATURES = {
     "adasum": "Adasum",
-    "additional_eval_streams": "further streams from gin",
-    "additional_eval_tasks": "further tasks",
-    "additional_train_tasks": "further tasks",
-    "callbacks": "callbacks of Trax",
+    "additional_eval_streams": "way to import additional evaluation streams",
+    "additional_eval_tasks": "additional tasks",
+    "additional_train_tasks": "additional tasks",
+    "callbacks": "support for Trax's callbacks",
     "init_checkpoint": "reader for Trax's checkpoints, which are pickles",
-    "trainer_class": "other trainer",
+    "trainer_class": "custom trainer classes",
 }
 _LOSSES = ("WeightedCategoryCrossEntropy", "CrossEntropyLossWithLogSoftmax")
 _BEST = {
@@ -27,14 +27,15 @@ _BEST = {
 
 
 def read_trainer(ledger: Ledger) -> None:
+    """Translates the loss, the training length, the seed, and when to evaluate and save."""
     train = Call(ledger, "train")
-    train.inert_by_table(_PLUMBING)
-    for name, lacking in _LACKING.items():
-        train.only(name, None, False, [], lacking=lacking)
-    train.only("use_loop", True)
+    train.inert_by_table(_INERT_KEYS)
+    for name, feature in _MISSING_FEATURES.items():
+        train.require(name, None, False, [], feature=feature)
+    train.require("use_loop", True)
     loss = train.follow("loss_fn", "task", _LOSSES, _LOSSES[0])
-    loss.only("label_smoothing", None, 0, lacking="label smoothing for sequences")
-    loss.only("cutoff", 0, lacking="cutoff in the loss")
+    loss.require("label_smoothing", None, 0, feature="label smoothing for sequences")
+    loss.require("cutoff", 0, feature="cutoff in the loss")
     Call(ledger, "backend").inert("Seedbed always runs on JAX.", "name")
 
     train.copy("steps", "train.steps", int, 1000)
@@ -48,8 +49,9 @@ def read_trainer(ledger: Ledger) -> None:
 
 
 def _read_checkpoints(train: Call) -> None:
-    lists = ("checkpoints_at", "permanent_checkpoints_at")
-    kept = {n for x in lists for n in train.map(x, "checkpoint.keep_steps", list[int] | None) or ()}
+    kept: set[int] = set()
+    for name in ("checkpoints_at", "permanent_checkpoints_at"):
+        kept.update(train.map(name, "checkpoint.keep_steps", list[int] | None) or ())
     train.put("checkpoint.keep_steps", sorted(kept), "checkpoints_at")
     train.copy("permanent_checkpoint_frequency", "checkpoint.keep_every", int | None)
     scores = {

@@ -1,4 +1,4 @@
-"""The experiments that a YAML file overrides, as of tf-models-official 2.20."""
+"""Holds the defaults of the experiments that a file overrides, as of tf-models-official 2.20."""
 
 from seedbed.importers.garden.bases.classifiers import CLASSIFIERS, RAND_AUGMENT, RESNET_RS, VIT
 from seedbed.importers.garden.bases.detectors import DETECTORS
@@ -31,4 +31,10 @@ _SAME_CLASSES = ("task.train_data.num_classes == task.validation_data.num_classe
 
 
 def restrictions_of(base: str) -> tuple[str, ...]:
-    return RESTRICTIONS + _SAME_LEVELS * ("spinenet" in base) + _SAME_CLASSES * (base in VIDEOS)
+    """Returns the restrictions that upstream declares for a base experiment."""
+    restrictions: tuple[str, ...] = RESTRICTIONS
+    if "spinenet" in base:
+        restrictions += _SAME_LEVELS
+    if base in VIDEOS:
+        restrictions += _SAME_CLASSES
+    return restrictions

@@ -1,4 +1,4 @@
-"""The image classifiers."""
+"""Holds upstream's defaults for the image classification experiments."""
 
 from seedbed.importers.garden.bases.shared import (
     DARKNET,

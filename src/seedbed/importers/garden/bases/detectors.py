@@ -1,4 +1,4 @@
-"""RetinaNet and Mask R-CNN on COCO."""
+"""Holds upstream's defaults for RetinaNet and Mask R-CNN on COCO."""
 
 from seedbed.importers.garden.bases.shared import (
     DATA,

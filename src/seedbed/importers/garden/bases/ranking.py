@@ -1,4 +1,4 @@
-"""The ranking experiments, which have a schema of their own."""
+"""Holds upstream's defaults for the ranking experiments, which have their own schema."""
 
 from seedbed.data.tables.schema import TERABYTE_ROWS
 from seedbed.importers.garden.bases.shared import RUNTIME, TRAINER, Tree, each, merged

@@ -1,4 +1,4 @@
-"""What all experiments have, and the means to write one briefly."""
+"""Holds the defaults that all experiments share, and helpers for writing defaults compactly."""
 
 from typing import Any
 
@@ -6,11 +6,15 @@ Tree = dict[str, Any]
 
 
 def each(value: Any, names: str) -> Tree:
+    """Returns a section that gives the same value to each of the space-separated names."""
     return dict.fromkeys(names.split(), value)
 
 
 def merged(tree: Tree, **changes: Any) -> Tree:
-    """Merges. A change that names a `type` replaces its section."""
+    """Returns `tree` with `changes` merged in recursively.
+
+    A change that names a `type` replaces its section.
+    """
     result = dict(tree)
     for name, change in changes.items():
         merges = (
@@ -21,19 +25,23 @@ def merged(tree: Tree, **changes: Any) -> Tree:
 
 
 def one_of(kind: str, /, **settings: Any) -> Tree:
+    """Returns a one-of section that selects the type `kind`, with its settings."""
     return {"type": kind, kind: settings}
 
 
 def without(tree: Tree, names: str) -> Tree:
+    """Returns `tree` without the space-separated names."""
     return {name: value for name, value in tree.items() if name not in names.split()}
 
 
 def cosine(rate: float, steps: int) -> Tree:
+    """Returns the section for a cosine learning-rate schedule."""
     rest = {"name": "CosineDecay", "alpha": 0.0, "offset": 0}
     return one_of("cosine", initial_learning_rate=rate, decay_steps=steps, **rest)
 
 
 def stepwise(values: list[float], *boundaries: int) -> Tree:
+    """Returns the section for a piecewise-constant learning-rate schedule."""
     rest = {"name": "PiecewiseConstantDecay", "offset": 0}
     return one_of("stepwise", boundaries=list(boundaries), values=values, **rest)
 

@@ -1,4 +1,4 @@
-"""The video experiments."""
+"""Holds upstream's defaults for the video classification experiments."""
 
 from seedbed.importers.garden.bases.shared import (
     DATA,

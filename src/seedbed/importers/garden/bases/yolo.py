@@ -1,4 +1,4 @@
-"""YOLOv4 on COCO: upstream's experiment, and that of the Purdue fork, which came before it."""
+"""Holds the defaults for YOLOv4 on COCO, in Model Garden and in the earlier Purdue fork."""
 
 from typing import Any
 
@@ -163,7 +163,7 @@ _UPSTREAM = {
     ),
 }
 
-_FORKS_DATA = merged(
+_FORK_DATA = merged(
     without(DATA, "decoder"),
     tfds_name="coco",
     tfds_split="train",
@@ -208,8 +208,8 @@ _FORK = {
                 "max_boxes": 200,
             },
         },
-        "train_data": _FORKS_DATA,
-        "validation_data": merged(_FORKS_DATA, is_training=False),
+        "train_data": _FORK_DATA,
+        "validation_data": merged(_FORK_DATA, is_training=False),
     },
     "trainer": merged(
         TRAINER,

@@ -180,7 +180,7 @@ def test_a_row_without_a_time_counts_as_the_earliest_unless_the_column_was_named
     file = write_table(tmp_path / "t.csv", {"date": times, "x": range(32), "y": [0, 1] * 16})
     _, splits = resolve("quick_dlrm", [], file)
     assert splits["validation"].sample()["origin"].tolist() == [0]
-    with pytest.raises(DataError, match=r"t.csv:33: column date: an empty cell is no time"):
+    with pytest.raises(DataError, match=r"t.csv:33: column date: an empty cell is not a time"):
         rows_of(file, time="date")
 
 

@@ -93,7 +93,7 @@ def test_tables_give_what_their_file_does(tmp_path):
         assert [each["score"] for each in run.predict(inputs)] == expected
     assert len(set(expected)) > 10
     assert np.array_equal(run.prepare(rows[3])["codes"], run.prepare(file)["codes"][3:4])
-    with pytest.raises(DataError, match="index 1: column price: 'cheap' is no number"):
+    with pytest.raises(DataError, match="index 1: column price: 'cheap' is not a number"):
         run.predict([rows[0], rows[1] | {"price": "cheap"}])
     with pytest.raises(DataError, match="city"):
         run.predict(table.drop_columns("city"))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import jax
 from speed.cases import CASES
-from speed.with_seedbed import train_step_for, stepper
+from speed.with_seedbed import stepper, train_step_for
 
 from seedbed.training.dispatch import CompiledStep
 

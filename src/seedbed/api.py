@@ -31,11 +31,12 @@ from seedbed.experiment.comparison import comparison_message
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Origin, RunFolder, Step
 from seedbed.experiment.stored_config import refuse_masked_credentials, with_all_types
-from seedbed.export import format_for
+from seedbed.exports import format_for
 from seedbed.importers.report import ImportReport
 from seedbed.importers.translate import ImportOptions
 from seedbed.resolve.continuation import Continued
-from seedbed.resolve.experiment import as_written, foreign_file, in_our_terms, load_config, resolve
+from seedbed.resolve.experiment import load_config, resolve
+from seedbed.resolve.reading import as_written, foreign_file, in_our_terms
 from seedbed.resolve.rescale import rescaled
 from seedbed.runs.run import Folders, Run
 from seedbed.runs.samples import sample_folder, sample_results

@@ -15,7 +15,7 @@ from videos import numbered, numbers_of, write_video
 
 import seedbed
 from seedbed.data.video.frames import open_video
-from seedbed.export.onnx.translate import translated
+from seedbed.exports.onnx.translate import translated
 
 pytestmark = pytest.mark.smoke
 

@@ -13,8 +13,8 @@ from videos import TINY_VIDEO
 
 import seedbed
 from seedbed.errors import InputError, RunError, UnsupportedError
-from seedbed.export import write_safetensors
-from seedbed.export.onnx.rules import RULES
+from seedbed.exports import write_safetensors
+from seedbed.exports.onnx.rules import RULES
 from seedbed.nn import Blueprint
 from seedbed.resolve.experiment import resolve
 from seedbed.training.job import fill_in_from_data
@@ -157,7 +157,7 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trained, tmp_path
     with pytest.raises(InputError, match="is a folder"):
         trained.export(tmp_path, "stablehlo")
     with monkeypatch.context() as patch:
-        patch.setattr("seedbed.export.served.MAX_BYTES", 10)
+        patch.setattr("seedbed.exports.served.MAX_BYTES", 10)
         with pytest.raises(UnsupportedError, match="Use --format safetensors"):
             trained.export(tmp_path / "m.stablehlo")
     with monkeypatch.context() as patch:

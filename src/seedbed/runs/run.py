@@ -18,8 +18,8 @@ from seedbed.errors import DataError, InputError
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Step
 from seedbed.experiment.stored_config import refuse_masked_credentials
-from seedbed.export import Served, export
-from seedbed.export.shareable import shareable_config
+from seedbed.exports import Served, export
+from seedbed.exports.shareable import shareable_config
 from seedbed.inference.evaluation import Evaluation, Evaluator, network_for
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network

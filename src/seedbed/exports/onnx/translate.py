@@ -13,9 +13,9 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from onnx import helper
 
 from seedbed.errors import UnsupportedError
-from seedbed.export.onnx.graph import IR_VERSION, OPSET, Graph, Value, carried_as
-from seedbed.export.onnx.rules import RULES
-from seedbed.export.served import Served, Shapes
+from seedbed.exports.onnx.graph import IR_VERSION, OPSET, Graph, Value, carried_as
+from seedbed.exports.onnx.rules import RULES
+from seedbed.exports.served import Served, Shapes
 
 _CALLS = (
     "jit",

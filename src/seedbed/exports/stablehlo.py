@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import jax
 
-from seedbed.export.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
-from seedbed.export.served import Served
+from seedbed.exports.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
+from seedbed.exports.served import Served
 from seedbed.scores import Scores, to_json
 from seedbed.storage import Location
 from seedbed.storage.outputs import OutputFile

@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from seedbed.errors import InputError, did_you_mean
-from seedbed.export import files
-from seedbed.export.files import write_safetensors
-from seedbed.export.served import Served
-from seedbed.export.stablehlo import write_stablehlo
+from seedbed.exports import files
+from seedbed.exports.files import write_safetensors
+from seedbed.exports.served import Served
+from seedbed.exports.stablehlo import write_stablehlo
 from seedbed.scores import Scores
 from seedbed.storage import Location, locate
 from seedbed.storage.outputs import OutputFile
@@ -52,7 +52,7 @@ def export(model: Served, target: str | Location, format: str | None, about: Sco
         logger.info("The export computes in float32, and the run in %s.", model.run_precision)
     if format == "stablehlo":
         return write_stablehlo(file, model, about | model.signature())
-    from seedbed.export.onnx import write_onnx
+    from seedbed.exports.onnx import write_onnx
 
     if isinstance(file, Path):
         file.parent.mkdir(parents=True, exist_ok=True)

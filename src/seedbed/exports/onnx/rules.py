@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from seedbed.export.onnx.graph import Graph, Value, carried_as, integers
+from seedbed.exports.onnx.graph import Graph, Value, carried_as, integers
 
 Rule = Callable[..., Any]
 """Takes the graph, an equation and its inputs, adds the nodes, and returns the result."""

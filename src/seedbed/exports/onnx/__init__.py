@@ -9,9 +9,9 @@ import onnxruntime
 
 from seedbed.data import Batch
 from seedbed.errors import RunError
-from seedbed.export.files import ONNX, as_metadata
-from seedbed.export.onnx.translate import translated
-from seedbed.export.served import Served
+from seedbed.exports.files import ONNX, as_metadata
+from seedbed.exports.onnx.translate import translated
+from seedbed.exports.served import Served
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.storage.outputs import OutputFile

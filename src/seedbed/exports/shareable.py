@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seedbed.config.yaml_io import dump_yaml
+from seedbed.data.split_names import STANDARD_SPLITS
 from seedbed.experiment.config import Experiment
 
 logger = logging.getLogger(__name__)
@@ -15,7 +16,7 @@ def shareable_config(config: Experiment) -> str:
     """Returns the config as YAML, without callbacks, initial weights, credentials or paths."""
     tree = config.to_tree()
     task, data = tree.pop("task"), tree["data"]
-    for split in ("train", "validation", "test"):
+    for split in STANDARD_SPLITS:
         if any(_locations(data[split])):
             data[split] = None
     data["extra"] = {name: x for name, x in data["extra"].items() if not any(_locations(x))}

@@ -9,10 +9,11 @@ from PIL import Image
 from support import HUB, reference
 
 import seedbed
-from seedbed.checkpoints.hub import HubModel
-from seedbed.checkpoints.initial import InitConfig, read_weights
 from seedbed.errors import InputError
+from seedbed.experiment.init import InitConfig
 from seedbed.nn import Blueprint, Mode
+from seedbed.pretrained import open_weights
+from seedbed.pretrained.loading import load_weights
 from seedbed.tasks.classification import ClassificationConfig
 
 STORED = reference("hub")
@@ -44,7 +45,7 @@ def logits_with(weights, task):
     blueprint = Blueprint(config.build().build_model)
     shapes = blueprint.param_shapes | blueprint.buffer_shapes
     init = InitConfig(weights=str(weights))
-    arrays = init.fit(read_weights(init.weights), shapes, config.to_tree())
+    arrays = load_weights(init, config, blueprint, seed=0)
     assert arrays.keys() == shapes.keys()
     images = np.random.default_rng(0).normal(size=(2, *config.image.size, 3)).astype(np.float32)
     return jax.jit(lambda: blueprint.assemble(arrays, {})(images, Mode(False, None, None)))()
@@ -60,7 +61,7 @@ def test_transformers_logits_for_a_photo(name, photo):
 
 
 def test_transformers_resizing_of_positions():
-    task = HubModel(str(HUB / "vit")).task | {"image": {"size": [20, 16]}}
+    task = open_weights(str(HUB / "vit")).task | {"image": {"size": [20, 16]}}
     expected = STORED["transformers"]["vit at 20 x 16"]
     np.testing.assert_allclose(logits_with(HUB / "vit", task), expected, atol=1e-4)
     bare_file = HUB / "vit" / "model.safetensors"

@@ -7,13 +7,13 @@ import pydantic
 
 from seedbed.callbacks import CallbackConfig
 from seedbed.checkpoints import CheckpointConfig
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.config import Clock, Config, Interval, setting
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.data.membership import Membership
 from seedbed.data.splits import DataConfig, Purpose, Splits
 from seedbed.devices.mesh import MeshConfig
 from seedbed.errors import ConfigError
+from seedbed.experiment.init import InitConfig
 from seedbed.experiment.profiling import ProfileConfig
 from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.optim import OptimizerConfig, Schedule

@@ -5,13 +5,11 @@ import copy
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pydantic
 
-from seedbed.checkpoints.hub import is_hub_model
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.config.base import Tree, plain
 from seedbed.config.imports import is_reference
 from seedbed.config.overrides import apply_overrides, key_of
@@ -23,16 +21,17 @@ from seedbed.credentials import redact
 from seedbed.data import SourceConfig
 from seedbed.errors import ConfigError, some_of
 from seedbed.experiment.config import Experiment
-from seedbed.task import TaskConfig
-from seedbed.training.initial import (
+from seedbed.experiment.init import InitConfig
+from seedbed.pretrained import open_weights
+from seedbed.pretrained.settings import (
     ABSENT,
     BACKBONE_KEYS,
-    other_conventions,
+    differing_conventions,
     readable_settings,
     shared_parts,
-    task_behind,
     value_at,
 )
+from seedbed.task import TaskConfig
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ def validate_with_weights(
         return experiment
 
     # Darknet's files have no architecture, only conventions that suit several backbones.
-    for name, value in other_conventions(source, experiment.task.to_tree()).items():
+    for name, value in differing_conventions(source, experiment.task).items():
         if not adoption.is_overridden(f"task.{name}"):
             with contextlib.suppress(ConfigError):  # Then no tensor fits, which loading reports.
                 experiment = overridden(experiment, [f"task.{name}={json.dumps(value)}"])
@@ -77,6 +76,7 @@ class _Adoption:
         self._task = TaskConfig.select(stated["task"]["type"])
         self._warm_start = self._task.warm_start
         self.location = str(self._init.weights)
+        self._weights = open_weights(self.location)
         self.replaces = ("init",) in self._keys or ("init", "weights") in self._keys
         """Whether an override names the weights, which then replace the config's settings."""
 
@@ -104,9 +104,9 @@ class _Adoption:
 
     def may_have_settings(self) -> bool:
         """Whether the weights can have supplied an architecture. It fetches nothing."""
-        if is_hub_model(self.location) or not os.path.exists(self.location):
+        if self._weights.is_published or not os.path.exists(self.location):
             return True
-        return "type" in task_behind(self.location)
+        return "type" in self._weights.task
 
     def adopt(self) -> Tree:
         """Takes the settings from the weights, and returns all that those have."""
@@ -114,7 +114,7 @@ class _Adoption:
         every_key = (*BACKBONE_KEYS, *warm_start.architecture, *warm_start.inputs)
         if not self.replaces and not any(map(self._is_left_out, self._known(every_key))):
             return {}
-        source = task_behind(self.location)
+        source = self._weights.task
         if "type" not in source:
             return source
         is_same_task = source["type"] == self._task.type_name()
@@ -122,13 +122,19 @@ class _Adoption:
         if is_same_task or (is_built_in and shared_parts(self._task, source) != ("backbone/",)):
             self._set_part("all")
         is_whole = is_same_task and self._init.part == "all"
-        # A published model's image size is no reason to change a recipe's.
-        keys = self._keys_to_take(is_same_task, is_whole, not is_hub_model(self.location))
+        keys = self._keys_to_take(
+            is_same_task,
+            is_whole,
+        )
         if not is_same_task and not is_built_in:  # Its `image` may be a setting of another kind.
             keys = [key for key in keys if value_at(self._stated["task"], key) is not ABSENT]
         train = self._training_split()
         with readable_settings(self.location):
-            self._write(warm_start.adoptable(self._stated["task"], source, train), keys)
+            self._write(
+                warm_start.adoptable(self._stated["task"], source, train),
+                keys,
+                self._weights.trusted_types,
+            )
         return source
 
     def repeat(self, continued: Experiment) -> None:
@@ -137,7 +143,10 @@ class _Adoption:
         source, own = continued.task.to_tree(), self._stated["task"]
         if source["type"] != self._task.type_name():
             return
-        keys = self._keys_to_take(True, self._init.part == "all", not is_hub_model(self.location))
+        keys = self._keys_to_take(
+            True,
+            self._init.part == "all",
+        )
         unlearned = {name for name in self._warm_start.learned if own.get(name) is None}
         self._write(source, [key for key in keys if key not in unlearned])
 
@@ -151,11 +160,13 @@ class _Adoption:
             self._init = self._init.replace(part=part)
             logger.info("From the weights: init.part=%s", part)
 
-    def _keys_to_take(self, is_same_task: bool, is_whole: bool, is_own: bool) -> list[str]:
+    def _keys_to_take(self, is_same_task: bool, is_whole: bool) -> list[str]:
         keys = [*BACKBONE_KEYS, *(self._warm_start.architecture if is_whole else ())]
         keys = [key for key in self._known(keys) if self.replaces or self._is_left_out(key)]
         # A config that chooses how to resize position embeddings means to train at its own size.
         resizes = self._init.resize_positions != InitConfig().resize_positions
+        # A published model's image size is no reason to change a recipe's.
+        is_own = not self._weights.is_published
         takes_inputs = self.replaces and is_whole and is_own and not resizes
         for key in self._known(self._warm_start.inputs) if is_same_task else ():
             is_in_a_file = ("task", *key.split(".")) in self._document.places
@@ -181,9 +192,11 @@ class _Adoption:
             return SourceConfig.model_validate(value_at(self._stated, "data.train"))
         return None
 
-    def _write(self, source: Tree, keys: Sequence[str]) -> None:
-        own, changes = self._stated["task"], []
-        named = {str(name): name for name in _references(own)}
+    def _write(self, source: Tree, keys: Sequence[str], trusted: Collection[str] = ()) -> None:
+        """Copies settings into the document. The `trusted` types count as named by the user."""
+        own = self._stated["task"]
+        changes = []
+        named = {str(name): name for name in (*trusted, *_references(own))}
         for key in keys:
             value, old = value_at(source, key), value_at(own, key)
             if value is ABSENT or self.is_overridden(f"task.{key}"):

@@ -4,15 +4,11 @@ import abc
 import contextlib
 import dataclasses
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from seedbed.checkpoints.hub import HubModel, is_hub_model
-from seedbed.checkpoints.pretrained import refuse_misfits
 from seedbed.checkpoints.state import weights_in
-from seedbed.checkpoints.tensor_file import read_tensors
 from seedbed.config.inspection import differences
 from seedbed.config.user_code import changed_types, code_hashes
 from seedbed.config.validation import overridden, validate
@@ -26,6 +22,10 @@ from seedbed.experiment.history import read_rows
 from seedbed.experiment.stored_config import config_for_model
 from seedbed.experiment.stored_data import read_membership, recognise_membership
 from seedbed.nn import Arrays
+from seedbed.pretrained import open_weights
+from seedbed.pretrained.formats.safetensors_file import SafetensorsFile, read_tensors
+from seedbed.pretrained.misfits import refuse_misfits
+from seedbed.pretrained.weights import StoredWeights
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import TaskConfig
@@ -174,10 +174,10 @@ class ExportSource(ModelSource):
 class PublishedSource(ModelSource):
     """A model of another project: hf:OWNER/NAME, or a folder with such a model's files."""
 
-    def __init__(self, location: str, overrides: Sequence[str] = ()) -> None:
-        self._location, model = location, HubModel(location)
-        self._published = model.weights()._replace(cure="Leave out the overrides of the model.")
-        if "head/kernel" not in self._published.arrays:
+    def __init__(self, model: StoredWeights, overrides: Sequence[str] = ()) -> None:
+        self._location = location = model.location
+        self._published = model.read({})._replace(hint="Leave out the overrides of the model.")
+        if not self._published.has_head:
             raise InputError(
                 f"{location}: has no head, so it cannot predict. Train one, with "
                 f"init.weights={location} init.part=backbone."
@@ -248,11 +248,12 @@ class EnsembleSource(ModelSource):
 
 def open_source(location: str | Location, overrides: Sequence[str] = ()) -> ModelSource:
     """Opens a run folder, a safetensors export or a published model, whichever is there."""
-    name = str(location)
-    if is_hub_model(name) and not os.path.isfile(os.path.join(name, "config.yaml")):
-        return PublishedSource(name, overrides)
-    if name.endswith(".safetensors") and os.path.isfile(name):
-        return ExportSource(name, overrides)
+    stored = open_weights(str(location))
+    if stored.is_published:
+        return PublishedSource(stored, overrides)
+    if isinstance(stored, SafetensorsFile) and stored.location.endswith(".safetensors"):
+        return ExportSource(stored.location, overrides)
+    # This also covers a run in a bucket, and explains a location that holds nothing.
     return FolderSource(location, overrides)
 
 

@@ -1,12 +1,14 @@
 """How classifiers of images and of video take over weights."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.backbones.resnet3d import ResNet3dConfig
-from seedbed.checkpoints.hub.labels import respelt
-from seedbed.checkpoints.matching import Axes, Axis, Block
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
-from seedbed.task import WarmStart
+from seedbed.pretrained.class_names import respelt
+from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart, only_one_has
 
 _BY_STAGE = ("temporal_kernels", "temporal_strides", "self_gating")
 
@@ -16,6 +18,7 @@ class ClassifierWarmStart(WarmStart):
 
     architecture = ("head_norm", "heteroscedastic")
     inputs = (*WarmStart.inputs, "image.interpolation", "clip", "views")
+    head_parts = ("head_norm/", "head/", "noise/")
 
     def shared_parts(self, source_type: str) -> tuple[str, ...]:
         """An image classifier's head also suits a video classifier."""
@@ -60,6 +63,17 @@ class ClassifierWarmStart(WarmStart):
         if is_published:
             return source | {"classes": respelt(source["classes"], own["classes"])}
         return source
+
+    def find_reset(
+        self, arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
+    ) -> Reset | None:
+        """Resets the heteroscedastic noise with the head, or alone if only one model has it."""
+        if reset := super().find_reset(arrays, shapes):
+            return reset._replace(parts=(*reset.parts, "noise/"))
+        if only_one_has("noise/", arrays, shapes):
+            reason = "only one of the two heads is heteroscedastic"
+            return Reset(("noise/",), reason, subject="The head's noise")
+        return None
 
 
 def _outputs(task: Tree) -> list[Block]:

@@ -1,11 +1,12 @@
 """How detectors take over weights."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from seedbed.checkpoints.matching import Axes, Axis, Block
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
-from seedbed.task import WarmStart
+from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart
 
 
 class DetectorWarmStart(WarmStart):
@@ -17,6 +18,23 @@ class DetectorWarmStart(WarmStart):
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
         """A video model's backbone is of no use here."""
         return {} if source["type"] == "video" else source
+
+    def conventions(self, task: Tree) -> dict[str, Any]:
+        found = {}
+        with contextlib.suppress(KeyError, TypeError):
+            found["neck.norm.epsilon"] = task["neck"]["norm"]["epsilon"]
+            if task["neck"]["kind"] == "pan":  # Only this neck has strides, where padding matters.
+                found["neck.padding"] = task["neck"]["padding"]
+        return found | super().conventions(task)
+
+    def find_reset(
+        self, arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
+    ) -> Reset | None:
+        """Resets all the per-class layers if the scores have another number of outputs."""
+        scores = [path for path in shapes if path.startswith("per_class/scores") and path in arrays]
+        if any(arrays[path].shape[-1:] != shapes[path][-1:] for path in scores):
+            return Reset(("per_class/",), "it was made for another number of classes or anchors")
+        return None
 
 
 class PyramidWarmStart(DetectorWarmStart):

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pydantic
 
-from seedbed.checkpoints.matching import Axes, Axis, Block
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
 from seedbed.data.delimited import column_key
 from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
 from seedbed.data.tables.source import Table
 from seedbed.errors import DataError, InputError
-from seedbed.task import WarmStart
+from seedbed.task.warm_start import Axes, Axis, Block, WarmStart
 from seedbed.tasks.ranking.features import Category, Features, Number
 
 if TYPE_CHECKING:

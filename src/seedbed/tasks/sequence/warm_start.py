@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from seedbed.checkpoints.matching import Axes, Axis, Block
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
-from seedbed.task import WarmStart
+from seedbed.task.warm_start import Axes, Axis, Block, WarmStart
 
 if TYPE_CHECKING:
     from seedbed.tasks.sequence.settings import SequenceSettings

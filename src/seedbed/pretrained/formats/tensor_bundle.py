@@ -25,16 +25,20 @@ _SCHEMA = {
 
 
 def find_index(path: Path) -> Path | None:
-    """Of a prefix, of one of its files, or of the newest checkpoint in a folder."""
+    """Returns the index file for a prefix, a checkpoint's file, or a folder's newest checkpoint."""
     if not path.is_dir():
         index = Path(re.sub(r"\.(index|data-[0-9]+-of-[0-9]+)$", "", str(path)) + ".index")
         return index if index.is_file() else None
     indexes = [file for file in path.iterdir() if file.suffix == ".index"]
-    return max(indexes, key=lambda x: [int(n) for n in re.findall("[0-9]+", x.name)], default=None)
+    return max(indexes, key=_numbers_in_name, default=None)
+
+
+def _numbers_in_name(file: Path) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]+", file.name)]
 
 
 class TensorBundle:
-    """Its floating-point tensors."""
+    """The floating-point tensors of a TensorFlow checkpoint. `keys` lists their names."""
 
     def __init__(self, index: Path) -> None:
         self._index = index
@@ -55,6 +59,7 @@ class TensorBundle:
         self.keys = list(self._entries)
 
     def read(self, key: str) -> np.ndarray:
+        """Returns one tensor as float32, after verifying its checksum."""
         entry = self._entries[key]
         file = self._index.with_suffix(f".data-{entry.shard:05}-of-{self._shards:05}")
         if not file.is_file():
@@ -69,7 +74,7 @@ class TensorBundle:
 
 
 def _table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """LevelDB's format: a footer points to a block that points to the blocks of entries."""
+    """Yields the entries of a LevelDB table, whose footer points to an index of its blocks."""
     if not content.endswith(_MAGIC):
         raise ValueError("no table")
     (*_, offset, size), _ = _varints(content, len(content) - _FOOTER_BYTES, 4)
@@ -79,19 +84,22 @@ def _table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def _block(content: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     block = content[offset : offset + size + 1]
-    is_compressed, (stated,) = block[-1], struct.unpack_from("<I", content, offset + size + 1)
+    is_compressed = block[-1]
+    (stated,) = struct.unpack_from("<I", content, offset + size + 1)
     if is_compressed or checksum(block) != stated:
         raise ValueError("unreadable block")
     (restarts,) = struct.unpack_from("<I", block, size - 4)
-    position, key = 0, b""
+    position = 0
+    key = b""
     while position < size - 4 * (restarts + 1):
-        (shared, own, length), position = _varints(block, position, 3)
-        key = key[:shared] + block[position : position + own]
-        position += own + length
+        (shared, unshared, length), position = _varints(block, position, 3)
+        key = key[:shared] + block[position : position + unshared]
+        position += unshared + length
         yield key, block[position - length : position]
 
 
 def _varints(content: bytes, position: int, count: int) -> tuple[list[int], int]:
+    """Returns `count` variable-length integers, and the position after them."""
     numbers = []
     for _ in range(count):
         number = 0

@@ -8,37 +8,9 @@ import numpy as np
 
 from seedbed.chunked import Chunked
 from seedbed.errors import some_of
+from seedbed.task.warm_start import Axes, Axis, Block
 
 _MAX_STREAMED_SPANS = 1000
-
-
-class Block(NamedTuple):
-    """Consecutive positions on an axis that stand for one thing, such as a class."""
-
-    key: Hashable
-    """Equal in two models if it means the same. Blocks of unequal size share their first rows."""
-    size: int = 1
-    kind: str = ""
-    """A plural noun, such as `classes`. Blocks without one are left out of reports."""
-    name: str = ""
-    """What reports call it. Without a name, they count its rows."""
-
-
-class Axis(NamedTuple):
-    """What the positions on one axis of a tensor stand for, in order."""
-
-    blocks: Sequence[Block]
-    is_input: bool = False
-    """The weights of a new input start at zero, so that it does not disturb the trained layer."""
-
-    @property
-    def size(self) -> int:
-        """The number of positions."""
-        return sum(block.size for block in self.blocks)
-
-
-Axes = Mapping[str, Mapping[int, Axis]]
-"""The named axes of a model's tensors, by path and then by the axis's number."""
 
 
 class Matched(NamedTuple):
@@ -48,18 +20,20 @@ class Matched(NamedTuple):
     unrelated: list[str]
     """The paths of tensors that have nothing in common with the source's."""
     new: dict[str, list[Block]]
-    """By path, what only the new model has."""
+    """The blocks that only the new model has, by path."""
     dropped: dict[str, list[Block]]
-    """By path, what only the source has."""
+    """The blocks that only the source has, by path."""
 
 
 class _Span(NamedTuple):
+    """A range of rows to copy, by its start in the new tensor and in the source's."""
+
     target: int
     source: int
     size: int
 
 
-def match(
+def match_rows(
     arrays: Mapping[str, Any],
     theirs: Axes,
     ours: Axes,
@@ -77,21 +51,25 @@ def match(
         array, old = arrays[path], theirs[path]
         if _unnamed_sides(array.shape, old) != _unnamed_sides(shapes[path], axes):
             continue
-        matched.new[path] = [x for n in axes for x in _absent_from(old[n], axes[n])]
-        matched.dropped[path] = [x for n in axes for x in _absent_from(axes[n], old[n])]
-        spans = {n: _spans(old[n], axes[n]) for n in axes}
-        if not all(spans[n] and _are_related(old[n], axes[n]) for n in axes):
+        matched.new[path], matched.dropped[path] = [], []
+        for number, axis in axes.items():
+            matched.new[path] += _absent_from(old[number], axis)
+            matched.dropped[path] += _absent_from(axis, old[number])
+        spans = {number: _spans(old[number], axis) for number, axis in axes.items()}
+        is_related = all(
+            spans[number] and _are_related(old[number], axes[number]) for number in axes
+        )
+        is_in_order = all(spans[number] == [_Span(0, 0, axes[number].size)] for number in axes)
+        if not is_related:
             matched.unrelated.append(path)
-        elif array.shape == shapes[path] and all(
-            spans[n] == [_Span(0, 0, axes[n].size)] for n in axes
-        ):
+        elif is_in_order and array.shape == shapes[path]:
             matched.arrays[path] = array
         else:
             matched.arrays[path] = _rearranged(array, fresh()[path], axes, spans)
     return matched
 
 
-def first_moved(theirs: Axes, ours: Axes) -> str | None:
+def first_moved_row(theirs: Axes, ours: Axes) -> str | None:
     """Describes the first position that has another meaning in the two models, if any has."""
     for path, axes in ours.items():
         for number, axis in axes.items():
@@ -102,8 +80,8 @@ def first_moved(theirs: Axes, ours: Axes) -> str | None:
     return None
 
 
-def listed(blocks: Iterable[Block], max_names: int = 20) -> str:
-    """For example `classes cat, dog; 12 categories of site`. Each block is counted once."""
+def describe_blocks(blocks: Iterable[Block], max_names: int = 20) -> str:
+    """Lists blocks, each once, in the form `classes cat, dog; 12 categories of site`."""
     by_kind: dict[str, dict[Hashable, Block]] = collections.defaultdict(dict)
     for block in blocks:
         if block.kind:
@@ -124,7 +102,7 @@ def _moved(path: str, before: Block, after: Block) -> str:
 
 
 def _unnamed_sides(shape: tuple[int, ...], axes: Mapping[int, Axis]) -> list[int]:
-    """The shape with zero for each named axis, provided that the names cover it exactly."""
+    """Returns the shape, with zero for each axis whose names cover it exactly."""
     sides = list(shape)
     for number, axis in axes.items():
         if -len(sides) <= number < len(sides):
@@ -133,7 +111,7 @@ def _unnamed_sides(shape: tuple[int, ...], axes: Mapping[int, Axis]) -> list[int
 
 
 def _are_related(old: Axis, new: Axis) -> bool:
-    """A background or a spare output is not worth keeping if none of the classes is known."""
+    """Returns whether any name is shared. A background or spare output alone does not count."""
     keys = {block.key for block in new.blocks if block.kind}
     return not keys or any(block.key in keys for block in old.blocks)
 
@@ -148,8 +126,9 @@ def _absent_from(other: Axis, axis: Axis) -> list[Block]:
 
 
 def _spans(old: Axis, new: Axis) -> list[_Span]:
-    """The ranges to copy, with neighbours joined."""
-    places, start = {}, 0
+    """Returns the ranges to copy, with adjacent ones merged."""
+    places = {}
+    start = 0
     for block in old.blocks:
         places[block.key] = (start, block.size)
         start += block.size
@@ -173,10 +152,11 @@ def _rearranged(
     if isinstance(fresh, Chunked) and list(spans) == [0] and len(spans[0]) <= _MAX_STREAMED_SPANS:
         return _streamed(array, fresh, spans[0])
     result = np.array(fresh)
-    targets, sources = ([np.arange(side) for side in x.shape] for x in (result, array))
+    targets = [np.arange(side) for side in result.shape]
+    sources = [np.arange(side) for side in array.shape]
     for number, found in spans.items():
-        targets[number] = np.concatenate([np.arange(x.size) + x.target for x in found])
-        sources[number] = np.concatenate([np.arange(x.size) + x.source for x in found])
+        targets[number] = np.concatenate([np.arange(span.size) + span.target for span in found])
+        sources[number] = np.concatenate([np.arange(span.size) + span.source for span in found])
         if axes[number].is_input:
             is_new = np.ones(result.shape[number], bool)
             is_new[targets[number]] = False
@@ -186,7 +166,7 @@ def _rearranged(
 
 
 def _streamed(table: Any, fresh: Chunked, spans: Sequence[_Span]) -> Chunked:
-    """For an embedding table that is too large to hold twice."""
+    """Rearranges lazily, for an embedding table that is too large to hold twice."""
 
     def read(start: int, stop: int) -> np.ndarray:
         rows = np.array(fresh[start:stop])

@@ -1,4 +1,4 @@
-"""A model's files: on the hub, or in a folder."""
+"""Reads the files of a model that is on the Hugging Face hub or in a local folder."""
 
 import json
 import os
@@ -11,45 +11,51 @@ import pydantic
 from seedbed.config.text import read_text
 from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import InputError, UnsupportedError
+from seedbed.experiment.init import HUB_SCHEME
 
-SCHEME = "hf:"
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
 
-Described = TypeVar("Described", bound=pydantic.BaseModel)
+Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 
 
 class Repository:
-    """`location` is hf:OWNER/NAME, with an optional @REVISION, or a folder."""
+    """A model's files. `location` is hf:OWNER/NAME, with an optional @REVISION, or a folder."""
 
     def __init__(self, location: str) -> None:
         self.location = location
 
     def file(self, name: str) -> Path:
-        if self.location.startswith(SCHEME):
+        """Returns the local path of one of the files, and downloads it if necessary."""
+        if self.location.startswith(HUB_SCHEME):
             return self._download(name)
-        if not os.path.isfile(path := Path(self.location, name)):
+        path = Path(self.location, name)
+        if not os.path.isfile(path):
             raise InputError(f"{self.location}: has no {name}.{_hint(name)}")
         return path
 
-    def read(self, name: str, schema: type[Described]) -> Described:
-        """A JSON file. A value outside the schema's choices is unsupported; others are invalid."""
+    def read(self, name: str, schema: type[Schema]) -> Schema:
+        """Reads a JSON file into a pydantic model.
+
+        A value outside a `Literal` is reported as unsupported, and any other mistake as invalid.
+        """
         place = f"{self.location}/{name}"
         try:
             return schema.model_validate(json.loads(read_text(self.file(name), MAX_MIB)))
         except pydantic.ValidationError as error:
             raise _explained(place, error.errors()[0]) from None
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{place}: is not sound JSON ({error}). Fetch it again.") from None
+            raise InputError(f"{place}: is not valid JSON ({error}). Fetch it again.") from None
 
     def _download(self, name: str) -> Path:
         from huggingface_hub import errors, hf_hub_download  # It is slow to import.
 
-        repository, _, revision = self.location.removeprefix(SCHEME).partition("@")
+        repository, _, revision = self.location.removeprefix(HUB_SCHEME).partition("@")
         try:
             return Path(hf_hub_download(repository, name, revision=revision or None))
         except errors.HFValidationError:
             raise InputError(
-                f"{self.location}: is no model's name. Write hf:OWNER/NAME, such as "
+                f"{self.location}: is not a model's name. Write hf:OWNER/NAME, such as "
                 "hf:timm/resnet18.a1_in1k."
             ) from None
         except (errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
@@ -62,11 +68,14 @@ class Repository:
 
 
 def _hint(name: str) -> str:
-    return " Seedbed reads no pickled weights: convert them to that file." * (name == WEIGHTS)
+    if name == WEIGHTS:
+        return " Seedbed reads no pickled weights: convert them to that file."
+    return ""
 
 
 def _explained(place: str, error: Any) -> Exception:
-    key, value = ".".join(map(str, error["loc"])) or "the content", reprlib.repr(error["input"])
+    key = ".".join(map(str, error["loc"])) or "the content"
+    value = reprlib.repr(error["input"])
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"]
         return UnsupportedError(f"{place}: {key} is {value}, and Seedbed has only {choices}.")

@@ -1,4 +1,4 @@
-"""The layers in a Model Garden checkpoint.
+"""Groups into layers the tensors of a Model Garden checkpoint.
 
 Its keys follow the Python objects: `backbone/layer_with_weights-2/_conv1/kernel/...`.
 """
@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from seedbed.checkpoints.tensor_bundle import TensorBundle
+from seedbed.pretrained.formats.tensor_bundle import TensorBundle
 
 Layer = dict[str, np.ndarray]
 
@@ -29,7 +29,7 @@ _RENAMED = {
 
 
 def layers_in(bundle: TensorBundle) -> tuple[list[Layer], Layer]:
-    """The backbone's in their order, and a classifier's head under Seedbed's paths."""
+    """Returns the backbone's layers in order, and a classifier's head under Seedbed's paths."""
     backbone: dict[int, Layer] = collections.defaultdict(dict)
     rest: dict[int, Layer] = collections.defaultdict(dict)
     for match in filter(None, map(_KEY.fullmatch, bundle.keys)):
@@ -38,10 +38,13 @@ def layers_in(bundle: TensorBundle) -> tuple[list[Layer], Layer]:
             name = "/".join(_RENAMED.get(part, part.lstrip("_")) for part in inner.split("/"))
             tensor = bundle.read(match[0])
             # The gate's 1x1 convolutions are dense layers here.
-            tensor = tensor[0, 0] if name.startswith("gate/") and tensor.ndim == 4 else tensor
-            (rest if owner == "model/" else backbone)[int(number)][name] = tensor
+            if name.startswith("gate/") and tensor.ndim == 4:
+                tensor = tensor[0, 0]
+            layers = rest if owner == "model/" else backbone
+            layers[int(number)][name] = tensor
 
     head: Layer = {}
     for layer in rest.values():
-        head |= {f"{'head' if 'kernel' in layer else 'head_norm'}/{k}": x for k, x in layer.items()}
+        prefix = "head" if "kernel" in layer else "head_norm"
+        head |= {f"{prefix}/{name}": tensor for name, tensor in layer.items()}
     return [layer for _, layer in sorted(backbone.items())], head

@@ -1,0 +1,67 @@
+"""Lists the converters: those of installed packages, and then the built-in ones."""
+
+import importlib.metadata
+import logging
+import os
+import sys
+
+from seedbed.pretrained.converter import HubConverter, TensorFlowConverter
+from seedbed.pretrained.models.garden_darknet import GardenDarknet
+from seedbed.pretrained.models.garden_resnet import GardenResNet
+from seedbed.pretrained.models.timm_resnet import TimmResNet
+from seedbed.pretrained.models.transformers_resnet import TransformersResNet
+from seedbed.pretrained.models.transformers_vit import TransformersVit
+
+logger = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "seedbed.converters"
+
+Converter = HubConverter | TensorFlowConverter
+
+# GardenResNet accepts any checkpoint, so it comes last.
+_BUILT_IN = (TransformersResNet, TransformersVit, TimmResNet, GardenDarknet, GardenResNet)
+
+
+def hub_converters() -> list[HubConverter]:
+    """Returns the converters of hub models and safetensors files, in the order to try them."""
+    return [each for each in _converters() if isinstance(each, HubConverter)]
+
+
+def tensorflow_converters() -> list[TensorFlowConverter]:
+    """Returns the converters of TensorFlow checkpoints, in the order to try them."""
+    return [each for each in _converters() if isinstance(each, TensorFlowConverter)]
+
+
+def _converters() -> list[Converter]:
+    """Installed converters come first, so that one can take a model that a built-in one refuses."""
+    converters: list[Converter] = []
+    for entry_point in _entry_points():
+        try:
+            converter = entry_point.load()()
+            if not isinstance(converter, Converter):
+                raise TypeError("it is neither a HubConverter nor a TensorFlowConverter")
+        except Exception as error:  # One broken package must not block everyone else's weights.
+            logger.warning(
+                "The converter %s is skipped (%s: %s). Fix or uninstall its package.",
+                entry_point.value,
+                type(error).__name__,
+                error,
+            )
+        else:
+            converters.append(converter)
+    return converters + [built_in() for built_in in _BUILT_IN]
+
+
+def _entry_points() -> list[importlib.metadata.EntryPoint]:
+    """Returns the entry points of installed packages.
+
+    Installing a package is consent to run it. The working directory can be on `sys.path` without
+    any such consent, and may hold a downloaded model, so it is not searched.
+    """
+    working_directory = os.path.realpath(".")
+    folders = [folder for folder in sys.path if os.path.realpath(folder) != working_directory]
+    by_target: dict[str, importlib.metadata.EntryPoint] = {}
+    for distribution in importlib.metadata.distributions(path=folders):
+        for entry_point in distribution.entry_points.select(group=ENTRY_POINT_GROUP):
+            by_target.setdefault(entry_point.value, entry_point)
+    return [by_target[target] for target in sorted(by_target)]

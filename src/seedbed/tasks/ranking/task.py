@@ -27,7 +27,7 @@ from seedbed.tasks.ranking.features import Encoder, Features
 from seedbed.tasks.ranking.losses import BinaryCrossEntropy
 from seedbed.tasks.ranking.model import Ranker
 from seedbed.tasks.ranking.settings import RankingSettings
-from seedbed.tasks.ranking.unseen import describe_unseen, unseen_shares
+from seedbed.tasks.ranking.unseen import UnknownShares, list_columns, unknown_shares
 
 if TYPE_CHECKING:
     from seedbed.data.tables.convert import Tables
@@ -54,7 +54,7 @@ class RankingTask(Task):
     def __init__(self, config: RankingSettings, features: Features) -> None:
         self._config, self._features = config, features
         self._encoder = Encoder(features, config.scaling)
-        self._unseen: weakref.WeakKeyDictionary[Source, dict[str, float]] = (
+        self._unknown: weakref.WeakKeyDictionary[Source, UnknownShares] = (
             weakref.WeakKeyDictionary()
         )
 
@@ -150,9 +150,9 @@ class RankingTask(Task):
         return {"auc": scores["auc"], "log_loss": scores["log_loss"]} | scores
 
     def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
-        if source not in self._unseen:  # Training scores the same rows many times.
-            self._unseen[source] = unseen_shares(self._features, source)
-        return self.scores(metrics) | {"unseen": dict(self._unseen[source])}
+        if source not in self._unknown:  # Training scores the same rows many times.
+            self._unknown[source] = unknown_shares(self._features, source)
+        return self.scores(metrics) | self._unknown[source].as_scores()
 
     def input_files(self, folder: Path) -> list[str]:
         return tables_under(folder)
@@ -184,10 +184,18 @@ class RankingTask(Task):
         return description
 
     def _unlabelled(self, tables: "Tables", name: str) -> Source:
+        """Reads the rows to predict, and logs how many hold categories that were not learned."""
         schema = self._features.as_schema()._replace(is_labelled=False)
-        self.check_split(rows := tables.rows(schema, cached=False))
-        shares = unseen_shares(self._features, rows)
-        if line := describe_unseen(shares):
-            is_notable = max(shares.values()) >= _UNSEEN_SHARE_WORTH_A_WARNING
-            logger.log(logging.WARNING if is_notable else logging.INFO, "%s: %s.", name, line)
+        rows = tables.rows(schema, cached=False)
+        self.check_split(rows)
+        shares = unknown_shares(self._features, rows)
+        if columns := list_columns(shares.unseen):
+            is_notable = max(shares.unseen.values()) >= _UNSEEN_SHARE_WORTH_A_WARNING
+            level = logging.WARNING if is_notable else logging.INFO
+            logger.log(level, "%s: values unseen in training, by column: %s.", name, columns)
+        # This is no cause for a warning, because the training table has such values too.
+        if columns := list_columns(shares.unseen_or_rare):
+            logger.info(
+                "%s: values unseen or too rare to have been learned, by column: %s.", name, columns
+            )
         return rows

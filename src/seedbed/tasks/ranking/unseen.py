@@ -1,22 +1,58 @@
-"""Measures how many of a table's categories the run has never seen."""
+"""Measures how often a table has categories that the model has not learned."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from seedbed.data import Source
 from seedbed.errors import some_of
+from seedbed.scores import Scores
 from seedbed.tasks.ranking.features import Features
 
 _BATCH_ROWS = 2**16
 
 
-def unseen_shares(features: Features, source: Source) -> dict[str, float]:
-    """Returns, by column, the share of rows whose value is not among those the run remembers.
+class UnknownShares(NamedTuple):
+    """The share of rows, by column, whose value is not among those that the run remembers."""
+
+    unseen: dict[str, float]
+    """The columns whose training values are all remembered, so that any other value is new."""
+    unseen_or_rare: dict[str, float]
+    """The columns that remember only frequent values, so that a rare one looks like a new one."""
+
+    def as_scores(self) -> Scores:
+        """Returns the entries of an evaluation's scores. An empty `unseen_or_rare` is left out."""
+        scores = {"unseen": dict(self.unseen)}
+        if self.unseen_or_rare:
+            scores["unseen_or_rare"] = dict(self.unseen_or_rare)
+        return scores
+
+
+def unknown_shares(features: Features, source: Source) -> UnknownShares:
+    """Compares a table with the values that the run remembers.
 
     A hashed column with too many values to remember is left out.
     """
+    shares = UnknownShares({}, {})
+    for position, count in _count_unknown(features, source).items():
+        column = features.categorical[position]
+        group = shares.unseen_or_rare if column.others is None else shares.unseen
+        group[column.name] = count / len(source)
+    return shares
+
+
+def list_columns(shares: dict[str, float]) -> str:
+    """Lists the columns whose share is above zero, the largest first. The result may be empty."""
+    largest_first = sorted(shares.items(), key=lambda item: -item[1])
+    listed = [f"{name} {100 * share:.3g}%" for name, share in largest_first if share]
+    return some_of(listed, 10) if listed else ""
+
+
+def _count_unknown(features: Features, source: Source) -> dict[int, int]:
+    """Returns the number of rows with an unknown value, by the position of the column."""
     known = {
-        place: np.concatenate([column.codes, column.other_codes])
-        for place, column in enumerate(features.categorical)
+        position: np.concatenate([column.codes, column.other_codes])
+        for position, column in enumerate(features.categorical)
         if column.frequent is not None or column.others is not None
     }
     if not known or not len(source):
@@ -26,13 +62,6 @@ def unseen_shares(features: Features, source: Source) -> dict[str, float]:
         batch = source.read_batch(np.arange(first, min(first + _BATCH_ROWS, len(source))))
         if batch is None:  # Generated examples have no categories to miss.
             return {}
-        for place, codes in known.items():
-            counts[place] += int(np.isin(batch["codes"][:, place], codes, invert=True).sum())
-    return {features.categorical[place].name: n / len(source) for place, n in counts.items()}
-
-
-def describe_unseen(shares: dict[str, float]) -> str:
-    """Returns a phrase that lists the columns with unseen values, the worst first, or ''."""
-    worst_first = sorted(shares.items(), key=lambda item: -item[1])
-    listed = [f"{name} {100 * share:.3g}%" for name, share in worst_first if share]
-    return f"values unseen in training, by column: {some_of(listed, 10)}" if listed else ""
+        for position, codes in known.items():
+            counts[position] += int(np.isin(batch["codes"][:, position], codes, invert=True).sum())
+    return counts

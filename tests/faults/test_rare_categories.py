@@ -1,0 +1,27 @@
+"""A rare category that training saw is never reported as unseen."""
+
+import logging
+
+from seedbed.metrics import Mean
+from seedbed.resolve.experiment import resolve
+from seedbed.training.job import fill_in_from_data
+
+
+def test_a_column_with_too_many_rare_values_is_reported_separately(tmp_path, caplog):
+    users = ["regular"] * 1000 + [f"visitor {n}" for n in range(3000)]
+    rows = [f"{n % 2},{user},city {n % 5}\n" for n, user in enumerate(users)]
+    table = tmp_path / "t.csv"
+    table.write_text("y,user,city\n" + "".join(rows))
+    experiment, splits = resolve("quick_dcn", ["task.min_count=3", "data.holdout=0"], table)
+    task = fill_in_from_data(experiment, splits).task.build()
+
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "seedbed"):
+        task.rows_in(table)
+    reports = [(x.levelname, x.getMessage()) for x in caplog.records if "unseen" in x.getMessage()]
+    expected = f"{table}: values unseen or too rare to have been learned, by column: user 75%."
+    assert reports == [("INFO", expected)]
+
+    metrics = dict.fromkeys(("auc", "log_loss", "mean_score", "positive_rate"), Mean(1.0, 2.0))
+    scores = task.scores_against(metrics, splits["train"])
+    assert (scores["unseen"], scores["unseen_or_rare"]) == ({"city": 0}, {"user": 0.75})

@@ -21,6 +21,11 @@ from seedbed.task.warm_start import WarmStart
 
 
 class TaskConfig(Choice):
+    """The settings of a task, which `build` turns into a `Task`.
+
+    A config is frozen, so the methods that fit it to some data return a changed copy.
+    """
+
     types: ClassVar[Mapping[str, str]] = {
         "classification": "seedbed.tasks.classification.config:ClassificationConfig",
         "retinanet": "seedbed.tasks.detection.retinanet.config:RetinaNetConfig",
@@ -32,7 +37,7 @@ class TaskConfig(Choice):
     }
 
     formats: ClassVar[Formats] = LABELLED_IMAGES
-    """What `--data` looks for."""
+    """The data formats that `--data` looks for."""
 
     training_only: ClassVar[tuple[str, ...]] = ()
     """Fields that evaluation never reads, so that `eval` refuses to override them."""
@@ -41,13 +46,14 @@ class TaskConfig(Choice):
     """Fields that training never reads, so that a resumed run may change them."""
 
     warm_start: ClassVar[WarmStart] = WarmStart()
-    """What `init.weights` adopts from its source, and what it matches by name."""
+    """Decides which settings `init.weights` adopts, and how its weights are matched."""
 
     ensemble_type: ClassVar[str | None] = None
-    """The `module:Class` of the task that `--with` makes of several of these, if there is one."""
+    """The `module:Class` of the task that combines several of these for `--with`, if any."""
 
     @abc.abstractmethod
-    def build(self) -> "Task": ...
+    def build(self) -> "Task":
+        """Returns the task that these settings describe."""
 
     @classmethod
     def ensemble_of(cls, members: Sequence[tuple[str, "TaskConfig"]]) -> "TaskConfig":
@@ -67,19 +73,25 @@ class TaskConfig(Choice):
         return
 
     def records_of(self, source: Source) -> Source:
-        """The source as the task counts its examples: a long text is many."""
+        """Returns a view of the source with one record per example.
+
+        For example, a language model splits one long text into many windows.
+        """
         return source
 
     def reader(self, train: SourceConfig | None) -> Callable[[Source], Source]:
-        """`records_of`, for a task that needs the training split to tell how to read the others."""
+        """Returns the function that is applied to each split, which by default is `records_of`.
+
+        Override it if the training split determines how the other splits are read.
+        """
         return self.records_of
 
     def for_data(self, train: Source) -> Self:
-        """Fills in what comes from the training split, which is then stored with the run."""
+        """Fills in the settings that come from the training split. The run stores the result."""
         return self
 
     def without_data(self, replacement: Source) -> Self:
-        """Forgets what came from other data, when `--data` replaces it."""
+        """Unsets the settings that came from earlier data, when `--data` replaces that data."""
         return self
 
     def for_scoring(self, source: Source) -> Self:
@@ -91,88 +103,99 @@ class TaskConfig(Choice):
         return self
 
     def for_fake_data(self) -> Self:
-        """Makes up what `for_data` would fill in."""
+        """Returns the settings with placeholders for whatever `for_data` would fill in."""
         return self
 
 
 class Task(abc.ABC):
-    """One kind of problem. It has no train step: it supplies the parts of the shared one."""
+    """One kind of problem, such as classification or detection.
 
-    # On the host, in background threads.
+    A task has no train step of its own. It supplies the examples, the model, the loss and the
+    metrics that the shared train step uses.
+    """
+
+    # These methods run on the host, in background threads.
 
     @abc.abstractmethod
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
     ) -> Example:
-        """Prepares record `index`, and may fetch others. All randomness must come from `rng`.
+        """Turns record `index` into an example. It may fetch other records too.
 
-        A record that is decoded only here may raise UnreadableRecordError here.
+        All randomness must come from `rng`. If the record is not decoded until here, this method
+        may raise UnreadableRecordError.
         """
 
     @abc.abstractmethod
     def blank_example(self) -> Example:
-        """Gives every example's shapes and dtypes, and fills the padding rows."""
+        """Returns the example that pads a batch. All examples have its shapes and dtypes."""
 
     def for_evaluation(self) -> "Task":
-        """Another task, if the examples then have other shapes. It only makes batches."""
+        """Returns the task that makes evaluation batches, in case their shapes differ."""
         return self
 
     def fake_example(self, rng: np.random.Generator) -> Example:
-        """For `--fake-data`. By default, the blank with noise for its floating-point values."""
+        """Returns an example for `--fake-data`: by default, the blank one with random floats."""
         return {
             name: rng.random(x.shape).astype(x.dtype) if x.dtype.kind == "f" else x
             for name, x in self.blank_example().items()
         }
 
     def fake_batch(self, rng: np.random.Generator, size: int) -> Batch | None:
-        """A whole training batch at once, where single examples would be too slow."""
+        """Returns a whole fake training batch, or None to assemble it from `fake_example`."""
         return None
 
     def finish_batch(self, batch: Batch, training: bool) -> Batch:
-        """Work on whole columns. A host sees only its own rows, so none may depend on another."""
+        """Transforms an assembled batch, for work that is faster on whole columns.
+
+        Each host sees only its own rows, so no row may depend on another.
+        """
         return batch
 
-    # On the device, compiled. Rows where `batch["valid"]` is false must count for nothing.
+    # These methods are compiled for the device. They must ignore the padding rows, in which
+    # `batch["valid"]` is false.
 
     @abc.abstractmethod
-    def build_model(self, rngs: nnx.Rngs) -> nnx.Module: ...
+    def build_model(self, rngs: nnx.Rngs) -> nnx.Module:
+        """Returns a new model."""
 
     def mix_batch(self, batch: Batch, key: Array) -> Batch:
-        """Work across the rows of the whole training batch, such as mixup."""
+        """Applies augmentation that combines rows of the whole training batch, such as mixup."""
         return batch
 
     def lookups(self, batch: Batch) -> dict[str, Array]:
-        """The rows that the batch reads from embedding tables, by the table's parameter path.
+        """Returns the rows that the batch reads from each embedding table, by parameter path.
 
-        The model then holds `table[rows]` in place of each of these tables. One that is declared
-        with `nn.table` must be named here, and can be updated sparsely.
+        The model then holds `table[rows]` in place of each of these tables. A table that is
+        declared with `nn.table` must be named here, and can be updated sparsely.
         """
         return {}
 
     @abc.abstractmethod
     def forward(self, model: Any, batch: Batch, mode: Mode) -> Any:
-        """Computes in `mode.dtype`. The methods below get its outputs in float32."""
+        """Runs the model in `mode.dtype`. The methods below receive its outputs in float32."""
 
     @abc.abstractmethod
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Mean]:
-        """Named terms, each a sum and its weight. The loss is the sum of their means."""
+        """Returns named loss terms, each a sum and its weight. Their means add up to the loss."""
 
     def training_scores(self, outputs: Any, batch: Batch) -> dict[str, Mean]:
-        """Cheap measures of a training batch, for the log."""
+        """Returns cheap measures of a training batch, for the log."""
         return {}
 
     @abc.abstractmethod
-    def metrics(self, outputs: Any, batch: Batch) -> dict[str, Metric]: ...
+    def metrics(self, outputs: Any, batch: Batch) -> dict[str, Metric]:
+        """Returns the metric states of one batch, which are merged over an evaluation set."""
 
     @abc.abstractmethod
     def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
-        """Arrays with a row for each example."""
+        """Returns the arrays that `predict` reports, each with one row per example."""
 
-    # On the host, before and after.
+    # These methods run on the host, before and after the compiled ones.
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Class names by id, for a task that has classes."""
+        """The class names in the order of their ids. It is empty for a task without classes."""
         return ()
 
     def check_split(self, source: Source) -> None:
@@ -180,41 +203,45 @@ class Task(abc.ABC):
         return
 
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
-        """From the metrics of a whole evaluation set."""
+        """Computes the scores from the merged metrics of a whole evaluation set."""
         return {name: np.asarray(metric.compute()).tolist() for name, metric in metrics.items()}
 
     def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
-        """For scores that need more of the records than fits a batch, which `id` finds again."""
+        """Computes the scores with access to the source. By default, it calls `scores`.
+
+        Override it if scoring needs more of a record than fits in a batch. `batch["id"]` is the
+        record's index in the source.
+        """
         return self.scores(metrics)
 
     def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
-        """Of the single numbers among the scores. `metrics` have real shapes and no real values."""
+        """Returns the names of the scalar scores. `metrics` have real shapes but dummy values."""
         return [name for name, value in self.scores(metrics).items() if isinstance(value, float)]
 
     def input_files(self, folder: Path) -> list[str]:
-        """The files that `predict` takes from a folder."""
+        """Returns the files that `predict` takes from a folder."""
         raise InputError(f"{folder}: is a folder. Name the files in it.")
 
     def read_input(self, file: Path) -> Record:
-        """A file given to `predict`, as a record without targets."""
+        """Reads a file that was given to `predict`, as a record without targets."""
         raise InputError(f"{type(self).__name__} does not predict from files.")
 
     def rows_in(self, file: Path) -> Source | None:
-        """In place of `read_input`, for a task whose files each hold many examples."""
+        """Returns the examples in a file that holds many, or None to use `read_input` instead."""
         return None
 
     def examples_in(self, values: Any) -> Source:
-        """What `predict` was given in place of files: an array, a list of them, or a table."""
+        """Wraps the in-memory input of `predict`: an array, a list of arrays, or a table."""
         raise InputError(f"{type(self).__name__} predicts only from files.")
 
     def for_export(self) -> "Task":
-        """Another task with the same model, if a deployed one should predict more."""
+        """Returns the task to export. It has the same model, but may predict more outputs."""
         return self
 
     def preprocessing(self) -> Scores:
-        """Stored with an export: how its inputs are made, for a program without Seedbed."""
+        """Describes how an export's inputs are made, for a program that does not use Seedbed."""
         return {}
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
-        """One row of `predictions`, as `predict` reports it."""
+        """Converts one row of `predictions` to the plain data that `predict` reports."""
         return {name: value.tolist() for name, value in prediction.items()}

@@ -1,1 +1,1 @@
-"""One package for each kind of problem. They never import each other."""
+"""The built-in tasks, with one package per kind of problem. The packages are independent."""

@@ -1,4 +1,4 @@
-"""From the labels of a training split to class ids."""
+"""Finds a classifier's classes in the training split, and checks the labels of any split."""
 
 import collections
 import re
@@ -10,22 +10,27 @@ from seedbed.errors import DataError, did_you_mean, some_of
 
 
 def labels_of(source: Source) -> Sequence[Label]:
+    """Returns the label of each record, or raises DataError if the source has none."""
     if source.labels is None:
         raise DataError(f"{type(source).__name__} has no `labels`, which a classifier needs.")
     return source.labels
 
 
 def names_in(label: Label) -> tuple[str, ...]:
+    """Returns the class names in a label, which is either one name or a tuple of names."""
     return (label,) if isinstance(label, str) else label
 
 
 def names_used(source: Source) -> set[str]:
+    """Returns every class name that occurs in the source's labels."""
     return {name for label in set(labels_of(source)) for name in names_in(label)}
 
 
 def refuse_several_labels(source: Source) -> None:
+    """Raises DataError if any record has a list of labels."""
     labels = labels_of(source)
-    if several := next((label for label in set(labels) if not isinstance(label, str)), None):
+    several = next((label for label in set(labels) if not isinstance(label, str)), None)
+    if several:
         raise DataError(
             f"{source.place(labels.index(several))}: has a list of labels. Set "
             "task.multi_label=true and task.loss=sigmoid_cross_entropy."
@@ -33,7 +38,11 @@ def refuse_several_labels(source: Source) -> None:
 
 
 def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
-    """The names in the order of their ids: the source's own, or by value, or by code point."""
+    """Returns the class names in the order of their ids, for a head with `outputs` outputs.
+
+    The source's own order is used if it has one. Otherwise, integers are sorted by value and other
+    names by code point.
+    """
     names = list(train.classes or sorted(names_used(train)))
     if train.classes:
         if outputs is not None and len(names) > outputs:
@@ -57,30 +66,38 @@ def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
             f"task.num_classes is {outputs}. Raise it, or unset it with null."
         )
     if not train.classes:
-        _refuse_twins(train, names)
+        _refuse_case_variants(train, names)
     return tuple(names)
 
 
-def _refuse_twins(train: Source, names: Sequence[str]) -> None:
-    """Cat and cat are one class typed twice. Single letters are spared, for handwriting."""
+def _refuse_case_variants(train: Source, names: Sequence[str]) -> None:
+    """Refuses classes such as `Cat` and `cat`, which are almost always one class typed twice.
+
+    Single letters are exempt, because handwriting data has both cases.
+    """
     spellings = collections.defaultdict(list)
     for name in names:
         spellings[name.casefold()].append(name)
-    if twins := next((x for x in spellings.values() if len(x) > 1 and len(x[0]) > 1), None):
+    clashes = [group for group in spellings.values() if len(group) > 1 and len(group[0]) > 1]
+    if clashes:
+        first, second = clashes[0][:2]
         raise DataError(
-            f"{_place_of(train, twins[0])}: the label {twins[0]!r} differs only in letter case "
-            f"from {twins[1]!r} ({_place_of(train, twins[1])}). Spell them alike, or list both in "
+            f"{_place_of(train, first)}: the label {first!r} differs only in letter case "
+            f"from {second!r} ({_place_of(train, second)}). Spell them alike, or list both in "
             "task.classes if they are two classes."
         )
 
 
 def _place_of(source: Source, name: str) -> str:
-    return source.place(next(n for n, x in enumerate(labels_of(source)) if name in names_in(x)))
+    """Returns the location of the first record that has this class."""
+    labels = enumerate(labels_of(source))
+    return source.place(next(index for index, label in labels if name in names_in(label)))
 
 
 def refuse_unknown_labels(
     source: Source, classes: Sequence[str], complaint: str = "is not a class of the run"
 ) -> None:
+    """Raises DataError if any label is not among `classes`, and says where the first few are."""
     unknown = sorted(names_used(source) - set(classes))
     lines = [
         f"{_place_of(source, name)}: the label {name!r} {complaint}. {did_you_mean(name, classes)}"
@@ -94,6 +111,6 @@ def refuse_unknown_labels(
 
 
 def balanced_weights(train: Source, classes: Sequence[str]) -> dict[str, float]:
-    """Each class weighs the same in all, and the mean over examples is 1."""
+    """Returns weights that give every class the same total, and average 1 over the examples."""
     counts = collections.Counter(name for label in labels_of(train) for name in names_in(label))
     return {name: len(train) / len(counts) / counts[name] for name in classes if counts[name]}

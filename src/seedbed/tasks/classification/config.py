@@ -23,29 +23,30 @@ class ClassificationConfig(ClassificationSettings):
     ensemble_type: ClassVar[str | None] = "seedbed.tasks.classification.ensemble:EnsembleConfig"
 
     def build(self) -> Classification:
-        return (MultiLabelClassification if self.multi_label else Classification)(self)
+        if self.multi_label:
+            return MultiLabelClassification(self)
+        return Classification(self)
 
     def for_data(self, train: Source) -> Self:
         offset = train.label_offset if self.label_offset == "stored" else self.label_offset
-        classes = self.classes or find_classes(
-            train, self.num_classes and self.num_classes - offset
-        )
-        if self.label_indices and (
-            mistake := label_indices_problem(self.label_indices, classes, offset)
-        ):
-            raise ConfigError(f"task: {mistake}")
+        max_classes = None if self.num_classes is None else self.num_classes - offset
+        classes = self.classes or find_classes(train, max_classes)
+        if self.label_indices:
+            problem = label_indices_problem(self.label_indices, classes, offset)
+            if problem:
+                raise ConfigError(f"task: {problem}")
         weights = self.class_weights
         if weights == "balanced":
             weights = balanced_weights(train, classes)
-        if mistake := class_weights_problem(weights, classes):
-            raise ConfigError(f"task: {mistake}")
+        if problem := class_weights_problem(weights, classes):
+            raise ConfigError(f"task: {problem}")
         outputs = self.num_classes or offset + len(classes)
         return self.replace(
             classes=classes, num_classes=outputs, class_weights=weights, label_offset=offset
         )
 
     def with_labels_spelt_as(self, split: Source) -> Self:
-        """Data sets spell ImageNet's classes in many ways."""
+        """Renames the classes to match the split, as data sets spell ImageNet's in many ways."""
         if split.labels is None:
             return self
         classes = spelt_as(names_used(split), self.classes or ())
@@ -55,7 +56,7 @@ class ClassificationConfig(ClassificationSettings):
         return self.replace(classes=classes)
 
     def without_data(self, replacement: Source) -> Self:
-        # ImageNet heads traditionally have one output to spare.
+        # ImageNet heads traditionally have one spare output.
         classes = replacement.classes or names_used(replacement)
         fits = self.label_indices or (self.num_classes, len(classes)) == (1001, 1000)
         return self.replace(classes=None, num_classes=self.num_classes if fits else None)
@@ -63,6 +64,6 @@ class ClassificationConfig(ClassificationSettings):
     def for_fake_data(self) -> Self:
         weighted = list(self.class_weights) if isinstance(self.class_weights, dict) else []
         count = len(self.label_indices or ()) or self.num_classes or max(10, len(weighted))
-        made_up = tuple(dict.fromkeys([*weighted, *map(str, range(count))]))[:count]
-        classes = self.classes or made_up
+        placeholders = tuple(dict.fromkeys([*weighted, *map(str, range(count))]))[:count]
+        classes = self.classes or placeholders
         return self.replace(classes=classes, num_classes=self.num_classes or len(classes))

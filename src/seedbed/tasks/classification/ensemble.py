@@ -1,4 +1,4 @@
-"""Several trained classifiers as one, whose probabilities are the mean of theirs."""
+"""An ensemble of trained classifiers, which averages their probabilities."""
 
 import copy
 import functools
@@ -27,10 +27,14 @@ ByMember = Float[Array, "members batch classes"]
 
 
 class EnsembleConfig(UncertainConfig):
-    """The task that `--with` makes of several classifiers."""
+    """The task that `--with` builds from several classifiers."""
 
-    members: tuple[ClassificationConfig, ...] = setting("With equal classes.", min_length=2)
-    temperature: float = setting("Divides the logits of their mean.", default=1.0, gt=0)
+    members: tuple[ClassificationConfig, ...] = setting(
+        "The classifiers, which must have the same classes.", min_length=2
+    )
+    temperature: float = setting(
+        "Divides the logits of the averaged probabilities.", default=1.0, gt=0
+    )
 
     def build(self) -> "Ensemble":
         return Ensemble(self)
@@ -38,7 +42,8 @@ class EnsembleConfig(UncertainConfig):
     @classmethod
     def ensemble_of(cls, members: Sequence[tuple[str, TaskConfig]]) -> "EnsembleConfig":
         """Joins classifiers, which must have the same classes in the same order."""
-        (first_name, first), tasks = members[0], []
+        first_name, first = members[0]
+        tasks = []
         for name, task in members:
             if not (
                 isinstance(task, ClassificationConfig) and isinstance(first, ClassificationConfig)
@@ -53,15 +58,22 @@ class EnsembleConfig(UncertainConfig):
 
 
 class Members(nnx.Module):
+    """Holds the model of each classifier in an ensemble."""
+
     def __init__(self, models: list[nnx.Module]) -> None:
         self.members = nnx.List(models)
 
 
 class Ensemble(Task):
-    """Each member prepares images in its own way. The loss and the scores are the first one's."""
+    """Averages the probabilities of several classifiers.
+
+    Each member preprocesses images in its own way. The first member supplies the loss and the
+    scores.
+    """
 
     def __init__(self, config: EnsembleConfig) -> None:
-        self.config, self._members = config, [each.build() for each in config.members]
+        self.config = config
+        self._members = [member.build() for member in config.members]
         self._first = self._members[0]
 
     @property
@@ -76,27 +88,29 @@ class Ensemble(Task):
     ) -> Example:
         if training:
             raise ConfigError("An ensemble is not trained. Train each member, then use --with.")
-        once: Any = functools.cache(fetch)
-        return _joined([each.example(once, index, rng, training) for each in self._members])
+        cached_fetch: Any = functools.cache(fetch)
+        return _merged(
+            [member.example(cached_fetch, index, rng, training) for member in self._members]
+        )
 
     def for_evaluation(self) -> "Ensemble":
         other = copy.copy(self)
-        other._members = [each.for_evaluation() for each in self._members]
+        other._members = [member.for_evaluation() for member in self._members]
         return other
 
     def blank_example(self) -> Example:
-        return _joined([each.blank_example() for each in self._members])
+        return _merged([member.blank_example() for member in self._members])
 
     def fake_example(self, rng: np.random.Generator) -> Example:
-        return _joined([each.fake_example(rng) for each in self._members])
+        return _merged([member.fake_example(rng) for member in self._members])
 
     def build_model(self, rngs: nnx.Rngs) -> Members:
-        return Members([each.build_model(rngs) for each in self._members])
+        return Members([member.build_model(rngs) for member in self._members])
 
     def forward(self, model: Any, batch: Batch, mode: Mode) -> ByMember:
         logits = [
-            each.forward(model.members[number], batch | {"image": batch[f"image{number}"]}, mode)
-            for number, each in enumerate(self._members)
+            member.forward(model.members[number], batch | {"image": batch[f"image{number}"]}, mode)
+            for number, member in enumerate(self._members)
         ]
         return jnp.stack(logits)
 
@@ -107,7 +121,8 @@ class Ensemble(Task):
         return self._first.metrics(self._pooled(outputs) / self.config.temperature, batch)
 
     def predictions(self, outputs: ByMember, batch: Batch) -> dict[str, Array]:
-        pooled, uncertainty = self._pooled(outputs), self._first.uncertainty
+        pooled = self._pooled(outputs)
+        uncertainty = self._first.uncertainty
         disagreement = uncertainty(pooled) - jax.vmap(uncertainty)(outputs).mean(0)
         predictions = self._first.predictions(pooled / self.config.temperature, batch)
         return predictions | {"disagreement": jnp.maximum(disagreement, 0)}
@@ -125,7 +140,7 @@ class Ensemble(Task):
         return self._first.examples_in(values)
 
     def preprocessing(self) -> Scores:
-        return {f"image{n}": each.preprocessing() for n, each in enumerate(self._members)}
+        return {f"image{n}": member.preprocessing() for n, member in enumerate(self._members)}
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         return self._first.describe(prediction)
@@ -135,6 +150,7 @@ class Ensemble(Task):
 
 
 def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str | None:
+    """Describes how a task's classes differ from the first task's, or returns None."""
     labels, first_labels = task.build().labels, first.build().labels
     if unshared := sorted(set(labels) ^ set(first_labels)):
         return f"other classes ({some_of(unshared)})"
@@ -145,6 +161,7 @@ def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str 
     return None
 
 
-def _joined(examples: list[Example]) -> Example:
-    images = {f"image{number}": each["image"] for number, each in enumerate(examples)}
+def _merged(examples: list[Example]) -> Example:
+    """Merges the members' examples into one that has an image per member."""
+    images = {f"image{number}": example["image"] for number, example in enumerate(examples)}
     return images | {"label": examples[0]["label"]}

@@ -1,4 +1,4 @@
-"""Logits with a noise of their own, which stands for noise in the labels (Collier et al., 2021)."""
+"""A head that models label noise by adding learned noise to its logits (Collier et al., 2021)."""
 
 import dataclasses
 from collections.abc import Callable
@@ -16,42 +16,49 @@ from seedbed.nn import Constant, Dense, Mode, VarianceScaling, parameter
 
 Link = Literal["softmax", "sigmoid"]
 
-_LEAST_PROBABILITY = 1e-7
-_LEAST_DEVIATION = 1e-3
+_MIN_PROBABILITY = 1e-7
+_MIN_DEVIATION = 1e-3
 _LEARNED_TEMPERATURES = (0.3, 3.0)
-_VALUES_A_CHUNK = 2**16
-"""For each example."""
+_VALUES_PER_CHUNK = 2**16
+"""The number of noisy logits per example that are in memory at once, by default."""
 
 
 class HeteroscedasticConfig(Config):
-    """The head's probabilities are a mean over samples of noisy logits."""
+    """Makes the head's probabilities a mean over samples of noisy logits."""
 
     factors: int = setting(
-        "The rank of the noise that classes share; 0 leaves only their own.",
+        "The rank of the noise that the classes share. With 0, each class has only its own noise.",
         default=0,
         ge=0,
         le=4096,
     )
     parameter_efficient: bool = setting(
-        "Learn one set of factors, which each image scales by class, not factors for each image.",
+        "Whether to learn one set of factors that each image scales per class, instead of "
+        "predicting factors for each image.",
         default=True,
     )
     temperature: pydantic.PositiveFloat | Literal["learned"] = setting(
-        "Divides mean and noise together. A learned one stays between 0.3 and 3.", default=1.0
+        "Divides the noisy logits. A learned temperature stays between 0.3 and 3.", default=1.0
     )
-    samples: int = setting("For each image.", default=1000, gt=0, le=2**24)
-    eval_samples: int | None = setting("Unset: `samples`.", default=None, gt=0, le=2**24)
+    samples: int = setting("The number of noise samples per image.", default=1000, gt=0, le=2**24)
+    eval_samples: int | None = setting(
+        "The number of samples in evaluation and prediction. If unset, it is `samples`.",
+        default=None,
+        gt=0,
+        le=2**24,
+    )
     chunk: int | None = setting(
-        "Samples in memory at once; it changes no draw. Unset: 65,536 over the classes.",
+        "The number of samples in memory at once, which does not change the draws. If unset, it "
+        "is 65,536 divided by the number of classes.",
         default=None,
         gt=0,
     )
     diagonal_noise: Literal["per_class", "shared"] = setting(
-        "shared is one draw for all classes, as in Uncertainty Baselines' JAX models.",
+        "With `shared`, all classes get the same draw, as in Uncertainty Baselines' JAX models.",
         default="per_class",
     )
     init: VarianceScaling = setting(
-        "Initial kernels.",
+        "The initializer of the kernels.",
         default=VarianceScaling(scale=1, fan="in", distribution="truncated_normal"),
     )
 
@@ -60,19 +67,20 @@ class HeteroscedasticConfig(Config):
 
 
 class Draws(NamedTuple):
-    """Standard normal values. A dimension of size 1 is shared."""
+    """Standard normal samples. An axis of size 1 is broadcast."""
 
     diagonal: Float[Array, "#batch samples #classes"]
     factors: Float[Array, "#batch samples factors"]
 
 
 class LogitNoise(nnx.Module):
-    """Computes in float32, whatever the precision around it."""
+    """Averages probabilities over noisy logits. It always computes in float32."""
 
     def __init__(
         self, config: HeteroscedasticConfig, link: Link, inputs: int, classes: int
     ) -> None:
-        self.config, self.link = config, link
+        self.config = config
+        self.link = link
         self.deviation = Dense(inputs, classes, config.init)
         if config.factors and config.parameter_efficient:
             self.factors = Dense(config.factors, classes, config.init)
@@ -88,11 +96,15 @@ class LogitNoise(nnx.Module):
         mean: Float[Array, "batch classes"],
         mode: Mode,
     ) -> Float[Array, "batch classes"]:
-        """The logits of the mean probabilities."""
-        config, classes = self.config, mean.shape[1]
-        samples = config.samples if mode.training else config.eval_samples or config.samples
-        chunk = min(config.chunk or max(_VALUES_A_CHUNK // classes, 1), samples)
-        noise_of, temperature = self._noise(features.astype(jnp.float32)), self._temperature()
+        """Returns the logits of the mean probabilities."""
+        config = self.config
+        classes = mean.shape[1]
+        samples = config.samples
+        if not mode.training and config.eval_samples:
+            samples = config.eval_samples
+        chunk = min(config.chunk or max(_VALUES_PER_CHUNK // classes, 1), samples)
+        noise_of = self._noise(features.astype(jnp.float32))
+        temperature = self._temperature()
         link = jax.nn.softmax if self.link == "softmax" else jax.nn.sigmoid
 
         @jax.checkpoint  # The backward pass draws each chunk again, so none is stored.
@@ -105,13 +117,14 @@ class LogitNoise(nnx.Module):
             return total + total_of(first), None
 
         total, _ = lax.scan(add, jnp.zeros_like(mean), jnp.arange(0, samples, chunk))
-        probabilities = jnp.maximum(total / samples, _LEAST_PROBABILITY)
+        probabilities = jnp.maximum(total / samples, _MIN_PROBABILITY)
         if self.link == "softmax":
             return jnp.log(probabilities)
-        complement = 1 - jnp.minimum(probabilities, 1 - _LEAST_PROBABILITY)
+        complement = 1 - jnp.minimum(probabilities, 1 - _MIN_PROBABILITY)
         return jnp.log(probabilities) - jnp.log(complement)
 
     def draw(self, numbers: Int[Array, " samples"], classes: int, mode: Mode) -> Draws:
+        """Draws the samples with these numbers. A sample does not depend on the chunk it is in."""
         if not mode.training:
             # All images get the same draws, so that a prediction depends on the image alone.
             mode = dataclasses.replace(mode, example_ids=jnp.zeros(1, jnp.uint32))
@@ -126,8 +139,8 @@ class LogitNoise(nnx.Module):
         return Draws(normal("diagonal", width), normal("factors", self.config.factors))
 
     def _noise(self, features: Array) -> Callable[[Draws], Float[Array, "batch samples classes"]]:
-        """Works out once what depends on the images."""
-        deviation = (jax.nn.softplus(self.deviation(features)) + _LEAST_DEVIATION)[:, None]
+        """Returns a function from draws to noise, with its image-dependent parts precomputed."""
+        deviation = (jax.nn.softplus(self.deviation(features)) + _MIN_DEVIATION)[:, None]
         if not self.config.factors:
             return lambda draws: deviation * draws.diagonal
         if self.config.parameter_efficient:

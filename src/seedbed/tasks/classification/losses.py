@@ -1,4 +1,4 @@
-"""Losses of a classifier."""
+"""The losses of a classifier."""
 
 import abc
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ from seedbed.config import Choice, Share, setting
 
 
 class ClassificationLoss(Choice):
+    """The base class of classification losses. A subclass defines `__call__`."""
+
     types: ClassVar[Mapping[str, str]] = {
         "softmax_cross_entropy": "seedbed.tasks.classification.losses:SoftmaxCrossEntropy",
         "sigmoid_cross_entropy": "seedbed.tasks.classification.losses:SigmoidCrossEntropy",
@@ -21,12 +23,15 @@ class ClassificationLoss(Choice):
     def __call__(
         self, logits: Float[Array, "batch classes"], targets: Float[Array, "batch classes"]
     ) -> Float[Array, " batch"]:
-        """Each example's loss, against targets from 0 to 1. The task masks and weights them."""
+        """Returns each example's loss for targets from 0 to 1. The task masks and weights it."""
 
 
 class SoftmaxCrossEntropy(ClassificationLoss):
+    """The cross-entropy of a softmax over the classes."""
+
     label_smoothing: Share = setting(
-        "The share of each target that is spread over all classes, its own included.", default=0.0
+        "The fraction of each target that is spread over all classes, including its own.",
+        default=0.0,
     )
 
     def __call__(
@@ -37,10 +42,14 @@ class SoftmaxCrossEntropy(ClassificationLoss):
 
 
 class SigmoidCrossEntropy(ClassificationLoss):
-    """A yes-or-no loss for each class."""
+    """An independent binary cross-entropy for each class."""
 
-    label_smoothing: Share = setting("Moves each target this share of the way to 1/2.", default=0.0)
-    over_classes: Literal["sum", "mean"] = setting("How the classes' losses join.", default="sum")
+    label_smoothing: Share = setting(
+        "Moves each target this fraction of the way to 1/2.", default=0.0
+    )
+    over_classes: Literal["sum", "mean"] = setting(
+        "How the losses of the classes are combined.", default="sum"
+    )
 
     def __call__(
         self, logits: Float[Array, "batch classes"], targets: Float[Array, "batch classes"]

@@ -12,16 +12,28 @@ from seedbed.config import Config, setting
 
 
 class MixConfig(Config):
-    """Each example is mixed with its mirror in the batch, by a weight of its own."""
+    """Mixes each example with its counterpart in the reversed batch, by its own random weight."""
 
-    mixup_alpha: float = setting("Of the weights' Beta distribution; 0 is off.", default=0.8, ge=0)
-    cutmix_alpha: float = setting("The same for cutmix.", default=1.0, ge=0)
-    probability: float = setting("That a batch is mixed.", default=1.0, ge=0, le=1)
+    mixup_alpha: float = setting(
+        "The parameter of the Beta distribution of mixup's weights. 0 turns mixup off.",
+        default=0.8,
+        ge=0,
+    )
+    cutmix_alpha: float = setting(
+        "The parameter of the Beta distribution of cutmix's areas. 0 turns cutmix off.",
+        default=1.0,
+        ge=0,
+    )
+    probability: float = setting("The probability that a batch is mixed.", default=1.0, ge=0, le=1)
     cutmix_share: float = setting(
-        "Of mixed batches, where both kinds are on.", default=0.5, ge=0, le=1
+        "The fraction of mixed batches that use cutmix, if both kinds are on.",
+        default=0.5,
+        ge=0,
+        le=1,
     )
     cutmix_area: Literal["visible", "drawn"] = setting(
-        "What weighs the targets. drawn is Model Garden's: a square, also where it is cut off.",
+        "The area that weights the targets. `drawn` follows Model Garden: the patch is a square, "
+        "and counts in full even if the image's edge uses_cutmix it off.",
         default="visible",
     )
 
@@ -31,15 +43,16 @@ class MixConfig(Config):
         targets: Float[Array, "batch classes"],
         key: Array,
     ) -> tuple[Array, Array]:
+        """Returns the mixed images and targets."""
         is_mixed_key, kind_key, key = jax.random.split(key, 3)
         if self.mixup_alpha and self.cutmix_alpha:
-            cuts = jax.random.bernoulli(kind_key, self.cutmix_share)
+            uses_cutmix = jax.random.bernoulli(kind_key, self.cutmix_share)
             both = zip(self._cutmix(images, key), self._mixup(images, key), strict=True)
-            own_pixels, own_target = (jnp.where(cuts, cut, blended) for cut, blended in both)
+            own_pixels, own_target = (jnp.where(uses_cutmix, cut, blended) for cut, blended in both)
+        elif self.mixup_alpha:
+            own_pixels, own_target = self._mixup(images, key)
         else:
-            own_pixels, own_target = (self._mixup if self.mixup_alpha else self._cutmix)(
-                images, key
-            )
+            own_pixels, own_target = self._cutmix(images, key)
         is_mixed = jax.random.bernoulli(is_mixed_key, self.probability)
 
         def mix(values: Array, own: Array) -> Array:
@@ -49,15 +62,20 @@ class MixConfig(Config):
         return mix(images, own_pixels), mix(targets, own_target)
 
     def inert_settings(self) -> dict[str, str]:
-        inert = {} if self.cutmix_alpha else {"cutmix_area": "cutmix is off"}
-        both = self.mixup_alpha and self.cutmix_alpha
-        return inert if both else inert | {"cutmix_share": "only one kind is on"}
+        inert = {}
+        if not self.cutmix_alpha:
+            inert["cutmix_area"] = "cutmix is off"
+        if not (self.mixup_alpha and self.cutmix_alpha):
+            inert["cutmix_share"] = "only one kind is on"
+        return inert
 
     def _mixup(self, images: Array, key: Array) -> tuple[Array, Array]:
+        """Returns the weights with which each example keeps its own pixels and its own target."""
         own = jax.random.beta(key, self.mixup_alpha, self.mixup_alpha, (len(images),))
         return own[:, None, None], own
 
     def _cutmix(self, images: Array, key: Array) -> tuple[Array, Array]:
+        """Returns a mask of the pixels that each example keeps, and the weight of its target."""
         count, height, width, _ = images.shape
         share_key, centre_key = jax.random.split(key)
         share = jax.random.beta(share_key, self.cutmix_alpha, self.cutmix_alpha, (count, 1))
@@ -66,12 +84,14 @@ class MixConfig(Config):
         centres = jax.random.randint(centre_key, (count, 2), 0, jnp.array([height, width]))
 
         def covered(axis: int, size: int) -> Array:
-            distance, reach = jnp.arange(size) - centres[:, axis, None], sides[:, axis, None] // 2
+            distance = jnp.arange(size) - centres[:, axis, None]
+            reach = sides[:, axis, None] // 2
             return (-reach <= distance) & (distance < reach)
 
         own = 1 - (covered(0, height)[:, :, None] & covered(1, width)[:, None]).astype(jnp.float32)
-        drawn = 1 - sides.prod(1) / (height * width)
-        return own, drawn if self.cutmix_area == "drawn" else own.mean((1, 2))
+        if self.cutmix_area == "drawn":
+            return own, 1 - sides.prod(1) / (height * width)
+        return own, own.mean((1, 2))
 
     @pydantic.model_validator(mode="after")
     def _one_kind_is_on(self) -> Self:

@@ -1,4 +1,4 @@
-"""A backbone with a linear head."""
+"""The classification model: a backbone with a linear head."""
 
 import jax.numpy as jnp
 from flax import nnx
@@ -12,6 +12,8 @@ from seedbed.tasks.classification.heteroscedastic import LogitNoise
 
 
 class Classifier(nnx.Module):
+    """Pools a backbone's highest level, and applies a linear head to it."""
+
     def __init__(
         self,
         backbone: Backbone,
@@ -32,7 +34,7 @@ class Classifier(nnx.Module):
     def __call__(
         self, images: Float[Array, "batch *space 3"], mode: Mode
     ) -> Float[Array, "batch classes"]:
-        """float32 logits of normalised images."""
+        """Returns float32 logits for normalised images."""
         if isinstance(self.backbone, SelfPooling):
             features = self.backbone.pooled(images, mode.fork("backbone"))
         else:
@@ -46,6 +48,7 @@ class Classifier(nnx.Module):
 
 
 def head_inputs(backbone: Backbone) -> int:
+    """Returns the number of features that the backbone passes to the head."""
     if isinstance(backbone, SelfPooling):
         return backbone.pooled_channels
     return backbone.channels[max(backbone.channels)]

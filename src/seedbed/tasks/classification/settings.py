@@ -41,56 +41,68 @@ class ClassificationSettings(UncertainConfig):
         "heteroscedastic.eval_samples",
     )
 
-    backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNetConfig(depth=18))
-    dropout: Share = setting("The rate, before the head.", default=0.0)
-    head_norm: BatchNormConfig | None = setting("A batch norm before the pooling.", default=None)
+    backbone: BackboneConfig = setting(
+        "The feature extractor. Its highest level is pooled.", default=ResNetConfig(depth=18)
+    )
+    dropout: Share = setting("The dropout rate before the head.", default=0.0)
+    head_norm: BatchNormConfig | None = setting(
+        "An optional batch norm before the pooling.", default=None
+    )
     head_init: VarianceScaling = setting(
-        "The head's initial kernel.", default=VarianceScaling(scale=1.0, fan="in")
+        "The initializer of the head's kernel.", default=VarianceScaling(scale=1.0, fan="in")
     )
     head_bias: float = setting(
         "The head's initial bias. -10 suits a sigmoid loss on thousands of classes.", default=0.0
     )
     heteroscedastic: HeteroscedasticConfig | None = setting(
-        "Give the logits a learned noise. The loss decides between softmax and sigmoid.",
+        "Adds learned noise to the logits. The loss decides between softmax and sigmoid.",
         default=None,
     )
     classes: tuple[str, ...] | None = setting(
-        "Class names by id. Unset: the training split's.", default=None, min_length=2
+        "The class names in the order of their ids. If unset, they come from the training split.",
+        default=None,
+        min_length=2,
     )
     num_classes: int | None = setting(
-        "The head's outputs, which may be more than the classes. Unset: one a class.",
+        "The number of outputs of the head, which may exceed the number of classes. If unset, "
+        "there is one per class.",
         default=None,
         ge=2,
         le=2**24,
     )
     label_offset: Literal["stored"] | pydantic.NonNegativeInt = setting(
-        "The output that stands for the first class. stored: the number that the training records "
-        "store for it, so that outputs are numbered as in Model Garden.",
+        "The output that stands for the first class. With `stored`, it is the number that the "
+        "training records store for that class, as in Model Garden.",
         default=0,
     )
     label_indices: tuple[pydantic.NonNegativeInt, ...] | None = setting(
-        "The head's output for each class, where the data has only some of the head's classes.",
+        "The head's output for each class, if the data has only some of the head's classes.",
         default=None,
         min_length=2,
     )
-    multi_label: bool = setting("An image has any number of classes.", default=False)
-    loss: ClassificationLoss = setting("Each example's loss.", default=SoftmaxCrossEntropy())
-    loss_weight: float = setting("Multiplies it.", default=1.0, gt=0)
+    multi_label: bool = setting("Whether an image can have any number of classes.", default=False)
+    loss: ClassificationLoss = setting("The loss of each example.", default=SoftmaxCrossEntropy())
+    loss_weight: float = setting("The factor by which the loss is multiplied.", default=1.0, gt=0)
     class_weights: Literal["balanced"] | dict[str, pydantic.NonNegativeFloat] | None = setting(
-        "Weights of the examples in the loss's mean, by class name (others have 1), or balanced.",
+        "The weight of each class's examples in the mean loss, by class name, or `balanced`. "
+        "Classes that are not listed have a weight of 1.",
         default=None,
     )
-    image: ImageFormat = setting("The model's input.", default=ImageFormat())
+    image: ImageFormat = setting(
+        "The size and normalisation of the model's input.", default=ImageFormat()
+    )
     augment: tuple[ImageTransform, ...] = setting(
-        "Applied in order to training images, which are then resized if need be.",
+        "The transforms applied in order to training images, which are then resized if necessary.",
         default=(RandomResizedCrop(), Flip()),
     )
-    mix: MixConfig | None = setting("Mixup and cutmix, on training batches.", default=None)
+    mix: MixConfig | None = setting("Applies mixup and cutmix to training batches.", default=None)
     eval_transforms: tuple[ImageTransform, ...] = setting(
-        "The same for evaluation and prediction.", default=(CenterCrop(),)
+        "The transforms applied in order to images for evaluation and prediction.",
+        default=(CenterCrop(),),
     )
     top_k: tuple[pydantic.PositiveInt, ...] = setting(
-        "The ranks to score beside top-1. `predict` lists as many classes as the largest.",
+        "The values of k for top-k accuracy, besides 1. `predict` lists as many classes as the "
+        "largest.",
         default=(5,),
     )
     temperature: float = setting(
@@ -99,31 +111,36 @@ class ClassificationSettings(UncertainConfig):
 
     @property
     def head_size(self) -> int:
+        """The number of outputs of the head."""
         return self.num_classes or len(self.classes or ())
 
     @property
     def outputs(self) -> int:
-        """The logits that the loss and the scores see."""
+        """The number of logits that the loss and the scores see."""
         return len(self.label_indices or ()) or self.head_size
 
     @property
     def link(self) -> Link:
+        """The function that turns logits into probabilities."""
         is_binary = self.multi_label or isinstance(self.loss, SigmoidCrossEntropy)
         return "sigmoid" if is_binary else "softmax"
 
     @pydantic.model_validator(mode="after")
-    def _suits_several_labels(self) -> Self:
+    def _check_multi_label(self) -> Self:
         if self.multi_label and isinstance(self.loss, SoftmaxCrossEntropy):
             raise ValueError(
                 "multi_label needs a loss for each class. Set loss: sigmoid_cross_entropy."
             )
         if self.multi_label and self.class_weights:
-            raise ValueError("class_weights weigh whole examples, so multi_label cannot have them.")
+            raise ValueError(
+                "class_weights apply to whole examples, so multi_label cannot use them."
+            )
         return self
 
     @pydantic.model_validator(mode="after")
-    def _label_indices_are_outputs(self) -> Self:
-        if not (indices := self.label_indices):
+    def _check_label_indices(self) -> Self:
+        indices = self.label_indices
+        if not indices:
             return self
         if len(set(indices)) < len(indices):
             raise ValueError("label_indices names an output twice. Give each class its own.")
@@ -133,12 +150,12 @@ class ClassificationSettings(UncertainConfig):
                 "which must be larger."
             )
         offset = 0 if self.label_offset == "stored" else self.label_offset
-        if mistake := label_indices_problem(indices, self.classes, offset):
-            raise ValueError(mistake)
+        if problem := label_indices_problem(indices, self.classes, offset):
+            raise ValueError(problem)
         return self
 
     @pydantic.model_validator(mode="after")
-    def _classes_agree(self) -> Self:
+    def _check_classes(self) -> Self:
         if self.classes is None:
             return self
         name, count = collections.Counter(self.classes).most_common(1)[0]
@@ -146,22 +163,26 @@ class ClassificationSettings(UncertainConfig):
             raise ValueError(f"classes lists {name!r} {count} times. List each class once.")
         if self.num_classes is not None and self.num_classes < len(self.classes):
             raise ValueError(f"num_classes is less than the {len(self.classes)} classes. Unset it.")
-        if mistake := class_weights_problem(self.class_weights, self.classes):
-            raise ValueError(mistake)
+        if problem := class_weights_problem(self.class_weights, self.classes):
+            raise ValueError(problem)
         return self
 
 
 def label_indices_problem(
     indices: tuple[int, ...], classes: tuple[str, ...] | None, offset: int
 ) -> str | None:
+    """Returns a message if `label_indices` conflicts with the classes or with the offset."""
     if classes and len(classes) != len(indices):
         return (
             f"label_indices names {len(indices)} outputs for {len(classes)} classes. Give one each."
         )
-    return "label_indices already places the classes. Set label_offset to 0." if offset else None
+    if offset:
+        return "label_indices already places the classes. Set label_offset to 0."
+    return None
 
 
 def class_weights_problem(weights: object, classes: tuple[str, ...]) -> str | None:
+    """Returns a message if `class_weights` names something that is not a class."""
     unknown = sorted(weights.keys() - set(classes)) if isinstance(weights, dict) else []
     if not unknown:
         return None

@@ -1,4 +1,4 @@
-"""The classification tasks: one class an image, or any number."""
+"""The classification tasks, for one class per image and for any number of classes."""
 
 import math
 from collections.abc import Mapping
@@ -38,6 +38,11 @@ NO_LABEL = -1
 
 
 class Classification(Task):
+    """Predicts one class per image.
+
+    A batch holds `image`, as RGB from 0 to 255, and `label`, as a class id.
+    """
+
     reads_videos = False
 
     def __init__(self, config: ClassificationSettings) -> None:
@@ -59,9 +64,10 @@ class Classification(Task):
             refuse_several_labels(source)
         refuse_unknown_labels(source, self.labels)
         if source.has_videos != self.reads_videos:
-            kinds = ("images", "videos") if self.reads_videos else ("videos", "images")
+            found = "videos" if source.has_videos else "images"
+            expected = "videos" if self.reads_videos else "images"
             raise DataError(
-                "The data holds {}, but the task takes {}. Give other data.".format(*kinds)
+                f"The data holds {found}, but the task takes {expected}. Give other data."
             )
 
     def example(
@@ -82,7 +88,8 @@ class Classification(Task):
         return {"image": image, "label": self._encoded([int(rng.integers(len(self.labels)))])}
 
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
-        config, size = self.config, self.config.head_size
+        config = self.config
+        size = config.head_size
         backbone = config.backbone.build_for(self._input_shape, rngs)
         noise = None
         if config.heteroscedastic:
@@ -104,12 +111,14 @@ class Classification(Task):
         return batch | {"image": images, "mixed_targets": targets}
 
     def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
-        """Logits by class id. Spare outputs come last."""
-        config, offset = self.config, self.config.label_offset
+        """Returns the logits in the order of the class ids, followed by any spare outputs."""
+        config = self.config
         logits = self._logits(model, batch["image"], mode)
         if not mode.training:
             logits = logits / config.temperature
-        return jnp.roll(logits, -offset, 1) if offset and offset != "stored" else logits
+        if config.label_offset and config.label_offset != "stored":
+            logits = jnp.roll(logits, -config.label_offset, 1)
+        return logits
 
     def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
         targets, counted = self._targets(batch)
@@ -122,15 +131,16 @@ class Classification(Task):
         if not isinstance(outputs, Array | np.ndarray):  # A subclass may give more than logits.
             return {}
         targets, counted = self._targets(batch)
-        at_the_top = jnp.take_along_axis(
+        top_target = jnp.take_along_axis(
             batch.get("mixed_targets", targets), outputs.argmax(1, keepdims=True), 1
         )
-        return {"precision_at_1": Mean.of(at_the_top[:, 0], counted)}
+        return {"precision_at_1": Mean.of(top_target[:, 0], counted)}
 
     def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
         targets, counted = self._targets(batch)
         labels = jnp.where(counted, batch["label"], 0)
-        rank, log_probabilities = rank_of_label(outputs, labels), jax.nn.log_softmax(outputs)
+        rank = rank_of_label(outputs, labels)
+        log_probabilities = jax.nn.log_softmax(outputs)
         probabilities = jnp.exp(log_probabilities)
         return {
             **{f"top{k}": Mean.of(rank < k, counted) for k in (1, *self.config.top_k)},
@@ -146,7 +156,7 @@ class Classification(Task):
         per_class = dict(zip(self.labels, scores.pop("per_class"), strict=False))
         present = [row for row in per_class.values() if row["examples"]]
         return {
-            **_flat(scores, "coverage"),
+            **_flattened(scores, "coverage"),
             "macro_recall": float(np.mean([row["recall"] for row in present])),
             "macro_f1": float(np.mean([row["f1"] for row in present])),
             "per_class": per_class,
@@ -177,25 +187,26 @@ class Classification(Task):
         }
 
     def probabilities(self, logits: Array) -> Array:
+        """Converts logits to probabilities."""
         return jax.nn.softmax(logits)
 
     def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
-        """Logits whose probabilities are the mean of these."""
+        """Returns logits whose probabilities are the mean of those along the first axis."""
         return _log_mean(jax.nn.log_softmax(logits))
 
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
-        """The entropy, as a share of the greatest that there can be."""
+        """Returns the entropy of the prediction, as a fraction of the largest possible entropy."""
         return entr(self.probabilities(logits)).sum(1) / math.log(logits.shape[1])
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
-        named = prediction["probabilities"][: len(self.labels)]  # A spare output is no answer.
+        named = prediction["probabilities"][: len(self.labels)]  # Spare outputs have no name.
         best = np.argsort(-named, kind="stable")[: max((1, *self.config.top_k))].tolist()
         top: list[dict[str, Any]] = [
             {"label": self.labels[i], "class_id": i, "score": float(named[i])} for i in best
         ]
-        doubts = [name for name in ("uncertainty", "disagreement") if name in prediction]
+        uncertainties = [name for name in ("uncertainty", "disagreement") if name in prediction]
         whole = {"top": top, "probabilities": named.tolist()}
-        return top[0] | {name: float(prediction[name]) for name in doubts} | whole
+        return top[0] | {name: float(prediction[name]) for name in uncertainties} | whole
 
     @property
     def _input_shape(self) -> tuple[int, ...]:
@@ -213,18 +224,22 @@ class Classification(Task):
         return logits[:, np.array(indices)] if indices else logits
 
     def _encoded(self, ids: list[int]) -> Any:
+        """Returns an example's `label` for its class ids."""
         return np.int32(ids[0] if ids else NO_LABEL)
 
     def _targets(self, batch: Batch) -> tuple[Array, Array]:
-        """A row of zeros and ones for each example, and which rows count."""
+        """Returns a row of zeros and ones per example, and a mask of the examples that count."""
         labels = batch["label"]
         counted = batch["valid"] & (labels >= 0) & (labels < self._outputs)
         return jax.nn.one_hot(labels, self._outputs), counted
 
 
 class MultiLabelClassification(Classification):
+    """Predicts any number of classes per image. An example's `label` is a mask over the classes."""
+
     def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
-        targets, counted = batch["label"], batch["valid"]
+        targets = batch["label"]
+        counted = batch["valid"]
         best_true = jnp.where(targets, outputs, -jnp.inf).argmax(1)
         rank = jnp.where(targets.any(1), rank_of_label(outputs, best_true), jnp.inf)
         probabilities = self.probabilities(outputs)
@@ -239,7 +254,7 @@ class MultiLabelClassification(Classification):
         }
 
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
-        return _flat(Task.scores(self, metrics), "ap", "coverage")
+        return _flattened(Task.scores(self, metrics), "ap", "coverage")
 
     def probabilities(self, logits: Array) -> Array:
         return jax.nn.sigmoid(logits)
@@ -248,7 +263,7 @@ class MultiLabelClassification(Classification):
         return _log_mean(jax.nn.log_sigmoid(logits)) - _log_mean(jax.nn.log_sigmoid(-logits))
 
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
-        """That of the class which is most in doubt; a mean would vanish among many classes."""
+        """Returns the entropy of the least certain class. A mean would vanish over many classes."""
         yes, no = self.probabilities(logits), self.probabilities(-logits)
         return (entr(yes) + entr(no)).max(1) / math.log(2)
 
@@ -264,10 +279,16 @@ class MultiLabelClassification(Classification):
 
 
 def _log_mean(log_probabilities: Array) -> Array:
+    """Returns the logarithm of the mean probability along the first axis."""
     return jax.nn.logsumexp(log_probabilities, 0) - math.log(len(log_probabilities))
 
 
-def _flat(scores: Scores, *groups: str) -> Scores:
-    """With each group's scores in its place."""
-    parts = (value if name in groups else {name: value} for name, value in scores.items())
-    return {name: value for part in parts for name, value in part.items()}
+def _flattened(scores: Scores, *groups: str) -> Scores:
+    """Replaces each named group of scores with its members, and keeps the order."""
+    flat: Scores = {}
+    for name, value in scores.items():
+        if name in groups:
+            flat.update(value)
+        else:
+            flat[name] = value
+    return flat

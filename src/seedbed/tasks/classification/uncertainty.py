@@ -15,10 +15,10 @@ from seedbed.task import ScoredSplit, TaskConfig
 logger = logging.getLogger(__name__)
 
 Measures = dict[str, np.ndarray]
-"""How unfamiliar each example is to the model, by each of several measures."""
+"""The out-of-distribution score of each example, by the name of the measure."""
 
 # This is wide enough for log-probabilities that were rounded to bfloat16.
-_NORMALISED_WITHIN = 0.02
+_LOG_PROBABILITY_TOLERANCE = 0.02
 
 
 class UncertainConfig(TaskConfig):
@@ -50,26 +50,35 @@ class UncertainConfig(TaskConfig):
         splits: Sequence[ScoredSplit],
         others: Mapping[str, Iterable[Mapping[str, np.ndarray]]],
     ) -> list[Scores]:
-        """Scores each split against each folder of other images. Several folders go by name."""
-        unfamiliar = {
-            folder: _joined([ood_measures(row["logits"][None]) for row in rows])
+        """Scores how well the model separates each split from each folder of other images.
+
+        With several folders, the scores are nested under `ood_sets` by folder name.
+        """
+        out_of_distribution = {
+            folder: _concatenated([ood_measures(row["logits"][None]) for row in rows])
             for folder, rows in others.items()
         }
         scores = []
         for split in splits:
             in_distribution = _measures_of(split, dict(self)["temperature"])
-            by_folder = {name: _compared(in_distribution, x) for name, x in unfamiliar.items()}
-            is_single = len(by_folder) == 1
-            scores.append(next(iter(by_folder.values())) if is_single else {"ood_sets": by_folder})
+            by_folder = {
+                name: _compared(in_distribution, x) for name, x in out_of_distribution.items()
+            }
+            if len(by_folder) == 1:
+                scores.extend(by_folder.values())
+            else:
+                scores.append({"ood_sets": by_folder})
         return scores
 
 
 def _measures_of(split: ScoredSplit, temperature: float) -> Measures:
-    parts, has_raw_logits = [], False
+    """Returns the out-of-distribution scores of a split's own examples."""
+    parts = []
+    has_raw_logits = False
     for logits, _ in _logits(split):
         parts.append(ood_measures(logits))
         has_raw_logits |= not _are_log_probabilities(logits.astype(np.float64) * temperature)
-    measures = _joined(parts)
+    measures = _concatenated(parts)
     if not has_raw_logits:
         # An ensemble or a heteroscedastic head averages probabilities, so it has no raw logits.
         # The largest log-probability would be `msp` under another name.
@@ -78,22 +87,26 @@ def _measures_of(split: ScoredSplit, temperature: float) -> Measures:
 
 
 def _are_log_probabilities(logits: np.ndarray) -> bool:
-    return bool((np.abs(special.logsumexp(logits, axis=1)) < _NORMALISED_WITHIN).all())
+    return bool((np.abs(special.logsumexp(logits, axis=1)) < _LOG_PROBABILITY_TOLERANCE).all())
 
 
-def _compared(in_distribution: Measures, unfamiliar: Measures) -> Scores:
-    by_measure = {name: separation(x, unfamiliar[name]) for name, x in in_distribution.items()}
+def _compared(in_distribution: Measures, out_of_distribution: Measures) -> Scores:
+    """Scores how well each measure separates the two sets."""
+    by_measure = {
+        name: separation(x, out_of_distribution[name]) for name, x in in_distribution.items()
+    }
     return {
-        "ood_examples": len(unfamiliar["msp"]),
+        "ood_examples": len(out_of_distribution["msp"]),
         "ood_auroc": by_measure["msp"]["auroc"],
         "ood": by_measure,
     }
 
 
-def _joined(parts: list[Measures]) -> Measures:
+def _concatenated(parts: list[Measures]) -> Measures:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _logits(split: ScoredSplit) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields the logits and the labels of each batch, without its padding."""
     for batch, predictions in split.predictions():
         yield predictions["logits"][batch["valid"]], batch["label"][batch["valid"]]

@@ -1,1 +1,1 @@
-"""Click-through ranking: DLRM and DCN."""
+"""Click-through rate prediction with DLRM and DCN."""

@@ -31,11 +31,11 @@ class RankingConfig(RankingSettings):
     warm_start: ClassVar[WarmStart] = RankingWarmStart()
 
     def build(self) -> RankingTask:
-        return RankingTask(self, self.features or self._unlearned())
+        return RankingTask(self, self.features or self._placeholder_features())
 
     @classmethod
     def adapt(cls, tree: Tree, train: SourceConfig) -> None:
-        """What was learned from other rows stays if the new ones have its columns."""
+        """Discards the learned features unless the new table has all of their columns."""
         with contextlib.suppress(pydantic.ValidationError):
             schema = Features.model_validate(tree.get("features")).as_schema()
             if isinstance(train, Table) and not train.open().has(schema):
@@ -48,21 +48,21 @@ class RankingConfig(RankingSettings):
                 return self.features.as_schema(self.columns.time)
             if not isinstance(train, Table):
                 raise DataError("Tables need a table to train on. Give --data PATH, or data.train.")
-            return train.open().schema(self.columns, self._layout)
+            return train.open().schema(self.columns, self._default_schema)
 
         return lambda source: source.rows(schema()) if hasattr(source, "rows") else source
 
     def for_data(self, train: Source) -> Self:
         if not isinstance(train, Rows):
-            raise DataError("data.train is no table, which ranking needs. Give --data PATH.")
+            raise DataError("data.train is not a table, which ranking needs. Give --data PATH.")
         if self.features:
             return self
         schema = train.schema
-        for key, (stated, found) in self._counts(schema).items():
+        for key, (stated, found) in self._column_counts(schema).items():
             if stated != len(found):
                 raise ConfigError(
                     f"task.{key} is for {stated} columns, but the table has {len(found)} of that "
-                    f"kind ({some_of(found) or 'none'}). Mend task.columns, or set task.{key}=null."
+                    f"kind ({some_of(found) or 'none'}). Fix task.columns, or set task.{key}=null."
                 )
         labels = train.target_digests()
         if len(labels) > 1 and labels.min() == labels.max():
@@ -72,34 +72,36 @@ class RankingConfig(RankingSettings):
                 schema.label,
                 labels[0],
             )
-        _announce_columns(schema)
-        return self._with(learn(train, self.table_rows, self.bins, self.min_count))
+        _log_columns(schema)
+        return self._with_features(learn(train, self.table_rows, self.bins, self.min_count))
 
     def without_data(self, replacement: Source) -> Self:
-        counts = self._counts(replacement.schema) if isinstance(replacement, Rows) else {}
-        return self.replace(**{k: None for k, (n, found) in counts.items() if n != len(found)})
+        counts = self._column_counts(replacement.schema) if isinstance(replacement, Rows) else {}
+        outdated = [key for key, (stated, found) in counts.items() if stated != len(found)]
+        return self.replace(**dict.fromkeys(outdated))
 
     def for_fake_data(self) -> Self:
-        return self._with(self.features or self._unlearned())
+        return self._with_features(self.features or self._placeholder_features())
 
     @property
-    def _layout(self) -> Schema:
-        """Of a file without a header."""
+    def _default_schema(self) -> Schema:
+        """The schema that is assumed for a file without a header."""
         numeric = 13 if self.numeric_inputs is None else self.numeric_inputs
         return criteo_schema(numeric, 26 if self.table_rows is None else len(self.table_rows))
 
-    def _unlearned(self) -> Features:
-        """For a run without data."""
-        schema, stated = self._layout, self.columns
+    def _placeholder_features(self) -> Features:
+        """Returns the features of a run that has no data to learn them from."""
+        schema = self._default_schema
+        stated = self.columns
         if stated.numeric or stated.categorical:
             schema = Schema("label", stated.numeric, stated.categorical)
-        if any(n != len(found) for n, found in self._counts(schema).values()):
+        if any(count != len(found) for count, found in self._column_counts(schema).values()):
             raise ConfigError("task.columns lists only some columns. Add --data PATH for the rest.")
         schema = schema._replace(label=stated.label or "label", prepared=bool(stated.prepared))
         return unlearned(schema, self.table_rows, self.bins).replace(min_count=self.min_count)
 
-    def _counts(self, schema: Schema) -> dict[str, tuple[int, tuple[str, ...]]]:
-        """By setting, the number of columns that it states, and those of the schema."""
+    def _column_counts(self, schema: Schema) -> dict[str, tuple[int, tuple[str, ...]]]:
+        """Returns, by setting, the number of columns that it states and the schema's columns."""
         counts = {}
         if self.numeric_inputs is not None:
             counts["numeric_inputs"] = self.numeric_inputs, schema.numeric
@@ -107,7 +109,7 @@ class RankingConfig(RankingSettings):
             counts["table_rows"] = len(self.table_rows), schema.categorical
         return counts
 
-    def _with(self, features: Features) -> Self:
+    def _with_features(self, features: Features) -> Self:
         if sum(each.rows for each in features.categorical) > MAX_ROWS:
             raise DataError(
                 f"The ids need more than the limit of {MAX_ROWS:,} embedding rows. Set "
@@ -116,7 +118,7 @@ class RankingConfig(RankingSettings):
         return self.replace(features=features)
 
 
-def _announce_columns(schema: Schema) -> None:
+def _log_columns(schema: Schema) -> None:
     used = {schema.label, schema.time, *schema.numeric, *schema.categorical}
     roles = {
         "label": [schema.label],

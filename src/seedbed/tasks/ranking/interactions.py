@@ -1,4 +1,4 @@
-"""How the embeddings and the bottom MLP's output are combined."""
+"""The layers that combine the embeddings with the bottom MLP's output."""
 
 import abc
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ Bottom = Float[Array, "batch bottom"]
 
 
 class Interaction(Choice):
+    """The base class of feature interactions."""
+
     types: ClassVar[Mapping[str, str]] = {
         "dot": "seedbed.tasks.ranking.interactions:Dot",
         "cross": "seedbed.tasks.ranking.interactions:Cross",
@@ -26,25 +28,30 @@ class Interaction(Choice):
 
     @abc.abstractmethod
     def build(self, vectors: int, width: int, bottom: int) -> Any:
-        """A module that takes `Vectors` and `Bottom`, and states its number of `outputs`."""
+        """Returns a module that takes `Vectors` and `Bottom`, and whose `outputs` is its width."""
 
 
 class Dot(Interaction):
-    """DLRM's products of all pairs (Naumov et al., 2019)."""
+    """DLRM's dot products of all pairs of vectors (Naumov et al., 2019)."""
 
-    self_interaction: bool = setting("Also each vector's product with itself.", default=False)
+    self_interaction: bool = setting(
+        "Whether to include each vector's product with itself.", default=False
+    )
     full_matrix: bool = setting(
-        "Pass on the whole matrix, with zeros in place of the repeats, as Model Garden does.",
+        "Whether to pass on the whole matrix, with zeros in place of the repeated products, as "
+        "Model Garden does.",
         default=False,
     )
 
     def build(self, vectors: int, width: int, bottom: int) -> Any:
-        return _Dot(self, vectors + bool(bottom))
+        count = vectors + 1 if bottom else vectors  # The bottom MLP's output is one more vector.
+        return _Dot(self, count)
 
 
 class _Dot(nnx.Module):
     def __init__(self, config: Dot, count: int) -> None:
-        self._config, self._count = config, count
+        self._config = config
+        self._count = count
         self.outputs = count**2 if config.full_matrix else int(self._kept().sum())
 
     def __call__(self, vectors: Vectors, bottom: Bottom) -> Float[Array, "batch outputs"]:
@@ -52,22 +59,30 @@ class _Dot(nnx.Module):
         products = jnp.einsum("biw,bjw->bij", x, x).reshape(len(x), -1)
         if self._config.full_matrix:
             return jnp.where(self._kept(), products, 0)
-        # Slices, since the gradient of a gather is a slow scatter.
-        count, diagonal = self._count, self._config.self_interaction
+        # This uses slices, because the gradient of a gather is a slow scatter.
+        count = self._count
+        diagonal = 1 if self._config.self_interaction else 0
         parts = [products[:, row * count : row * count + row + diagonal] for row in range(count)]
         return jnp.concatenate(parts, axis=1)
 
     def _kept(self) -> np.ndarray:
+        """Returns a flat mask of the lower triangle, which holds each pair once."""
         return np.tri(self._count, k=0 if self._config.self_interaction else -1, dtype=bool).ravel()
 
 
 class Cross(Interaction):
     """DCN-v2's cross layers, x0 * (x W + b) + x (Wang et al., 2021)."""
 
-    layers: int = setting("How many are stacked.", default=1, gt=0, le=64)
-    rank: int | None = setting("Factor W through this width. Unset: full.", default=None, gt=0)
-    bias: bool = setting("Whether there is a b.", default=True)
-    init: VarianceScaling = setting("Of W, or of its factors.", default=truncated(0.05))
+    layers: int = setting("The number of cross layers.", default=1, gt=0, le=64)
+    rank: int | None = setting(
+        "If set, W is the product of two matrices of this rank. Otherwise it has full rank.",
+        default=None,
+        gt=0,
+    )
+    bias: bool = setting("Whether the layers have the bias b.", default=True)
+    init: VarianceScaling = setting(
+        "The initializer of W, or of its factors.", default=truncated(0.05)
+    )
 
     def build(self, vectors: int, width: int, bottom: int) -> Any:
         return _Cross(self, vectors * width + bottom)
@@ -93,5 +108,8 @@ class _CrossLayer(nnx.Module):
         self.bias = parameter((width,), Constant(0)) if config.bias else None
 
     def __call__(self, first: Array, x: Array) -> Array:
-        mixed = (x if self.down_kernel is None else x @ self.down_kernel[...]) @ self.kernel[...]
-        return first * (mixed if self.bias is None else mixed + self.bias[...]) + x
+        projected = x if self.down_kernel is None else x @ self.down_kernel[...]
+        mixed = projected @ self.kernel[...]
+        if self.bias is not None:
+            mixed = mixed + self.bias[...]
+        return first * mixed + x

@@ -12,6 +12,8 @@ from seedbed.config import Choice, Share, setting
 
 
 class RankingLoss(Choice):
+    """The base class of ranking losses. A subclass defines `__call__`."""
+
     types: ClassVar[Mapping[str, str]] = {
         "binary_cross_entropy": "seedbed.tasks.ranking.losses:BinaryCrossEntropy"
     }
@@ -19,11 +21,16 @@ class RankingLoss(Choice):
     @abc.abstractmethod
     def __call__(
         self, logits: Float[Array, " batch"], labels: Float[Array, " batch"]
-    ) -> Float[Array, " batch"]: ...
+    ) -> Float[Array, " batch"]:
+        """Returns the loss of each row, for labels of 0 or 1."""
 
 
 class BinaryCrossEntropy(RankingLoss):
-    label_smoothing: Share = setting("Moves each label this share of the way to 0.5.", default=0.0)
+    """The cross-entropy of the logit's sigmoid, also known as the log loss."""
+
+    label_smoothing: Share = setting(
+        "Moves each label this fraction of the way to 0.5.", default=0.0
+    )
 
     def __call__(
         self, logits: Float[Array, " batch"], labels: Float[Array, " batch"]

@@ -1,5 +1,6 @@
-"""Embeddings and a bottom MLP, their interaction, and a top MLP."""
+"""The ranking model: embeddings and a bottom MLP, their interaction, and a top MLP."""
 
+import itertools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -13,7 +14,11 @@ from seedbed.tasks.ranking.interactions import Interaction
 
 
 class Ranker(nnx.Module):
-    """It is called holding the looked-up rows as `embeddings`: (batch, vectors, width)."""
+    """DLRM or DCN, depending on the interaction.
+
+    While it is called, `embeddings` holds only the rows that the batch looked up, with the shape
+    (batch, vectors, width).
+    """
 
     def __init__(
         self,
@@ -44,18 +49,24 @@ class Ranker(nnx.Module):
     def __call__(
         self, numbers: Float[Array, "batch numeric"], mode: Mode
     ) -> Float[Array, " batch"]:
-        """Logits."""
+        """Returns one logit per example."""
         bottom = numbers
         for layer in self.bottom:
             bottom = nnx.relu(layer(bottom))
-        none = jnp.zeros((len(numbers), 0, self._width), numbers.dtype)
-        x = self.interaction(none if self.embeddings is None else self.embeddings[...], bottom)
-        x = jnp.concatenate([bottom, x], axis=1) if self._has_shortcut else x
+        if self.embeddings is None:
+            vectors = jnp.zeros((len(numbers), 0, self._width), numbers.dtype)
+        else:
+            vectors = self.embeddings[...]
+        x = self.interaction(vectors, bottom)
+        if self._has_shortcut:
+            x = jnp.concatenate([bottom, x], axis=1)
         for number, layer in enumerate(self.top):
-            x = dropout(nnx.relu(x) if number else x, self._dropout, mode.fork(f"top{number}"))
-            x = layer(x)
+            if number > 0:
+                x = nnx.relu(x)
+            x = layer(dropout(x, self._dropout, mode.fork(f"top{number}")))
         return x[:, 0]
 
 
 def _layers(inputs: int, widths: Sequence[int]) -> nnx.List[Dense]:
-    return nnx.List([Dense(a, b, GLOROT) for a, b in zip((inputs, *widths), widths, strict=False)])
+    sizes = itertools.pairwise((inputs, *widths))
+    return nnx.List([Dense(fan_in, fan_out, GLOROT) for fan_in, fan_out in sizes])

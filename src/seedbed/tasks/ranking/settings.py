@@ -21,46 +21,70 @@ class RankingSettings(TaskConfig):
     training_only: ClassVar[tuple[str, ...]] = ("dropout", "embedding_deviation")
     evaluation_only: ClassVar[tuple[str, ...]] = ("auc_thresholds", "unknown_ids")
 
-    columns: Columns = setting("Which column is what.", default=Columns())
+    columns: Columns = setting("The role of each column of the table.", default=Columns())
     numeric_inputs: int | None = setting(
-        "The number of numeric columns. Unset: the table's, or 13 without one.", default=None, ge=0
+        "The number of numeric columns. If unset, it comes from the table, or is 13 without a "
+        "table.",
+        default=None,
+        ge=0,
     )
     table_rows: Widths | None = setting(
-        "Embedding rows for each categorical column. Unset: about 16 for each of its values.",
+        "The number of embedding rows for each categorical column. If unset, a column gets about "
+        "16 per distinct value.",
         default=None,
     )
     min_count: int | None = setting(
-        "In place of hashing: a value that is this frequent gets a row, and the rest share one.",
+        "If set, values are not hashed. A value that occurs this often gets its own row, and all "
+        "others share one.",
         default=None,
         gt=0,
     )
     unknown_ids: Literal["error", "wrap"] = setting(
-        "For a prepared id beyond its rows. wrap takes the remainder.", default="error"
+        "What to do with a prepared id that exceeds its column's rows. `wrap` takes the remainder.",
+        default="error",
     )
     scaling: Scaling = setting(
-        "Of numbers. standard: sign(x) log(1 + |x|), standardised. log: log(1 + max(x, 0)).",
+        "How numbers are scaled. `standard` standardises sign(x) log(1 + |x|), and `log` is log(1 "
+        "+ max(x, 0)).",
         default="standard",
     )
     bins: int = setting(
-        "Also embed each number, by which of this many quantiles it is in.", default=0, ge=0, le=256
+        "If above 0, each number is also embedded according to which of this many quantiles it is "
+        "in.",
+        default=0,
+        ge=0,
+        le=256,
     )
-    embedding_width: int = setting("Of every embedding.", default=16, gt=0)
+    embedding_width: int = setting("The width of every embedding.", default=16, gt=0)
     embedding_deviation: float | None = setting(
-        "Of the first embeddings. Unset: 1 / sqrt(width).", default=None, gt=0
+        "The standard deviation of the initial embeddings. If unset, it is 1 / sqrt(width).",
+        default=None,
+        gt=0,
     )
-    bottom_mlp: Widths = setting("The layers for the numbers.", default=(64, 16), min_length=1)
-    interaction: Interaction = setting("dot for DLRM, cross for DCN.", default=Dot())
-    bottom_to_top: bool = setting("The top MLP also gets the bottom's output.", default=True)
-    top_mlp: Widths = setting("The last layers, ending in 1.", default=(64, 32, 1), min_length=1)
-    dropout: Share = setting("Before each layer of the top MLP.", default=0.0)
-    loss: RankingLoss = setting("Of each row.", default=BinaryCrossEntropy())
+    bottom_mlp: Widths = setting(
+        "The layer widths of the MLP for the numeric columns.", default=(64, 16), min_length=1
+    )
+    interaction: Interaction = setting(
+        "How the features interact: `dot` for DLRM, or `cross` for DCN.", default=Dot()
+    )
+    bottom_to_top: bool = setting(
+        "Whether the top MLP also receives the bottom MLP's output.", default=True
+    )
+    top_mlp: Widths = setting(
+        "The layer widths of the final MLP. The last must be 1.", default=(64, 32, 1), min_length=1
+    )
+    dropout: Share = setting("The dropout rate before each layer of the top MLP.", default=0.0)
+    loss: RankingLoss = setting("The loss of each row.", default=BinaryCrossEntropy())
     auc_thresholds: int | None = setting(
-        "Approximate the AUC as Keras does, which takes 200. Unset: exact.",
+        "If set, the AUC is approximated with this many thresholds, as in Keras, which uses 200. "
+        "Otherwise it is exact.",
         default=None,
         ge=2,
         le=10_000,
     )
-    features: Features | None = setting("Learned from the training rows.", default=None)
+    features: Features | None = setting(
+        "The statistics and vocabularies that were learned from the training rows.", default=None
+    )
 
     def inert_settings(self) -> dict[str, str]:
         inert = {}
@@ -88,17 +112,19 @@ class RankingSettings(TaskConfig):
 
     @pydantic.model_validator(mode="after")
     def _features_agree(self) -> Self:
-        if not (features := self.features):
+        features = self.features
+        if not features:
             return self
 
         def keys(*names: str) -> set[str]:
             return set(map(column_key, names))
 
-        stated, schema = self.columns, features.as_schema()
-        formats = {column_key(name): x for name, x in (features.formats or {}).items()}
+        stated = self.columns
+        schema = features.as_schema()
+        formats = {column_key(name): kind for name, kind in (features.formats or {}).items()}
         agreements = {
             "columns.formats": all(
-                formats.get(column_key(name)) == x for name, x in stated.formats.items()
+                formats.get(column_key(name)) == kind for name, kind in stated.formats.items()
             ),
             "columns.label": keys(stated.label or schema.label) == keys(schema.label),
             "columns.numeric": keys(*stated.numeric) <= keys(*schema.numeric),
@@ -111,9 +137,10 @@ class RankingSettings(TaskConfig):
             "bins": features.bins == self.bins,
             "min_count": features.min_count == self.min_count,
         }
-        if odd := [key for key, agrees in agreements.items() if not agrees]:
+        conflicts = [key for key, agrees in agreements.items() if not agrees]
+        if conflicts:
             raise ValueError(
-                f"{odd[0]} differs from the features that were learned. Undo the change, or train "
+                f"{conflicts[0]} differs from the features that were learned. Undo the change, or train "
                 "a new run with task.features=null."
             )
         return self

@@ -49,10 +49,14 @@ _FORMATS = (
 
 
 class RankingTask(Task):
-    """A batch holds `numbers` as the table has them, the categories' `codes`, and `label`."""
+    """Predicts a binary label from a row of a table.
+
+    A batch holds the unscaled `numbers`, the `codes` of the categories, and the `label`.
+    """
 
     def __init__(self, config: RankingSettings, features: Features) -> None:
-        self._config, self._features = config, features
+        self._config = config
+        self._features = features
         self._encoder = Encoder(features, config.scaling)
         self._unknown: weakref.WeakKeyDictionary[Source, UnknownShares] = (
             weakref.WeakKeyDictionary()
@@ -110,15 +114,16 @@ class RankingTask(Task):
         return {"click": Mean.of(self._config.loss(outputs, batch["label"]), batch["valid"])}
 
     def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
-        chances, labels, valid = jax.nn.sigmoid(outputs), batch["label"], batch["valid"]
+        probabilities = jax.nn.sigmoid(outputs)
+        labels, valid = batch["label"], batch["valid"]
         thresholds = self._config.auc_thresholds
-        ranks = between_thresholds(chances, thresholds) if thresholds else outputs
+        ranks = between_thresholds(probabilities, thresholds) if thresholds else outputs
         return {
             "auc": Roc.of(ranks, labels > 0, valid),
             "log_loss": Mean.of(BinaryCrossEntropy()(outputs, labels), valid),
             "accuracy": Mean.of((outputs > 0) == (labels > 0), valid),
-            "ece": CalibrationError.of(chances, labels > 0, valid),
-            "mean_score": Mean.of(chances, valid),
+            "ece": CalibrationError.of(probabilities, labels > 0, valid),
+            "mean_score": Mean.of(probabilities, valid),
             "positive_rate": Mean.of(labels, valid),
         }
 
@@ -127,11 +132,11 @@ class RankingTask(Task):
 
     def check_split(self, source: Source) -> None:
         if not isinstance(source, Rows):
-            raise DataError("A split is no table, which ranking needs. Give --data PATH.")
-        ours, theirs = self._features.as_schema(), source.schema
-        if (ours.numeric, ours.categorical) != (theirs.numeric, theirs.categorical):
-            raise DataError("A split has other columns than task.features. Set that to null.")
-        if ours.prepared and self._config.unknown_ids == "error":
+            raise DataError("A split is not a table, which ranking needs. Give --data PATH.")
+        expected, found = self._features.as_schema(), source.schema
+        if (expected.numeric, expected.categorical) != (found.numeric, found.categorical):
+            raise DataError("A split's columns differ from task.features. Set task.features=null.")
+        if expected.prepared and self._config.unknown_ids == "error":
             columns = zip(self._features.categorical, source.largest_codes, strict=True)
             for column, (largest, origin) in columns:
                 if largest >= column.rows:
@@ -159,7 +164,7 @@ class RankingTask(Task):
 
     def rows_in(self, file: Path) -> Source:
         if not file.is_file():
-            raise DataError(f"{file}: is no file. Give CSV, TSV or Parquet files.")
+            raise DataError(f"{file}: is not a file. Give CSV, TSV or Parquet files.")
         return self._unlabelled(open_tables([file]), str(file))
 
     def examples_in(self, values: Any) -> Source:
@@ -172,7 +177,8 @@ class RankingTask(Task):
     def preprocessing(self) -> Scores:
         codes = "ids, with 0 for none." if self._features.prepared else _CODES
         names = [each.name for each in self._features.categorical]
-        formats = {k: x for k, x in (self._features.formats or {}).items() if k in names}
+        all_formats = self._features.formats or {}
+        formats = {name: kind for name, kind in all_formats.items() if name in names}
         description = {
             "numbers": "The `numeric` cells as they are, with NaN for none. The model scales them.",
             "codes": f"The `categorical` {codes}",
@@ -193,7 +199,7 @@ class RankingTask(Task):
             is_notable = max(shares.unseen.values()) >= _UNSEEN_SHARE_WORTH_A_WARNING
             level = logging.WARNING if is_notable else logging.INFO
             logger.log(level, "%s: values unseen in training, by column: %s.", name, columns)
-        # This is no cause for a warning, because the training table has such values too.
+        # This is not a warning, because the training table has such values too.
         if columns := list_columns(shares.unseen_or_rare):
             logger.info(
                 "%s: values unseen or too rare to have been learned, by column: %s.", name, columns

@@ -1,1 +1,1 @@
-"""Classification of video, which is that of images with clips in their place."""
+"""Video classification, which extends image classification to clips."""

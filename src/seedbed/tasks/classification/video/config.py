@@ -16,7 +16,7 @@ from seedbed.tasks.classification.video.task import MultiLabelVideo, VideoClassi
 
 
 class VideoConfig(ClassificationConfig):
-    """A classifier of clips. `image` describes a frame."""
+    """Classifies video clips. The `image` setting describes one frame."""
 
     formats: ClassVar[Formats] = VIDEOS
     training_only: ClassVar[tuple[str, ...]] = (
@@ -25,16 +25,23 @@ class VideoConfig(ClassificationConfig):
     )
     evaluation_only: ClassVar[tuple[str, ...]] = (*ClassificationConfig.evaluation_only, "views")
 
-    backbone: BackboneConfig = setting("Its top level is pooled.", default=ResNet3dConfig(depth=18))
+    backbone: BackboneConfig = setting(
+        "The feature extractor. Its highest level is pooled.", default=ResNet3dConfig(depth=18)
+    )
     augment: tuple[ImageTransform, ...] = setting(
-        "Applied in order to training frames, with the same draws for a whole clip.",
+        "The transforms applied in order to training frames. All frames of a clip get the same "
+        "random draws.",
         default=(RandomResizedCrop(area=(0.49, 1.0)), Flip()),
     )
     eval_transforms: tuple[ImageTransform, ...] = setting(
-        "The same for evaluation and prediction, before `views` crops.", default=()
+        "The transforms applied to frames for evaluation and prediction, before `views` crops "
+        "them.",
+        default=(),
     )
-    clip: Clip = setting("What training takes from a video.", default=Clip())
-    views: Views = setting("What evaluation and prediction take.", default=Views())
+    clip: Clip = setting("The frames that training takes from a video.", default=Clip())
+    views: Views = setting(
+        "The clips and crops that evaluation and prediction take from a video.", default=Views()
+    )
 
     def build(self) -> VideoClassification:
         task_class = MultiLabelVideo if self.multi_label else VideoClassification

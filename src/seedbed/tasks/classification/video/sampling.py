@@ -1,4 +1,4 @@
-"""Which frames and crops of a video the model sees."""
+"""Chooses the frames and crops of a video that the model sees."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,18 +13,22 @@ _Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
 
 
 class Clip(Config):
-    """Evenly spaced frames from a random start. A video that is too short starts again."""
+    """Takes evenly spaced frames from a random start. A video that is too short is looped."""
 
-    frames: _Count = setting("How many.", default=8)
-    stride: _Count = setting("In frames of the video, whatever its frame rate.", default=1)
-    max_stride: _Count | None = setting("Draw each clip's, from `stride` to this.", default=None)
+    frames: _Count = setting("The number of frames in a clip.", default=8)
+    stride: _Count = setting(
+        "The step between them, in frames of the video, whatever its frame rate.", default=1
+    )
+    max_stride: _Count | None = setting(
+        "If set, each clip's stride is drawn at random from `stride` to this value.", default=None
+    )
 
     def indices(self, length: int, rng: np.random.Generator) -> Int[np.ndarray, " frames"]:
+        """Draws the frame indices of one clip from a video of `length` frames."""
         stride = rng.integers(self.stride, (self.max_stride or self.stride) + 1)
         starts = length - (self.frames - 1) * stride
-        return (
-            rng.integers(starts if starts > 0 else length) + stride * np.arange(self.frames)
-        ) % length
+        start = rng.integers(starts if starts > 0 else length)
+        return (start + stride * np.arange(self.frames)) % length
 
     @pydantic.model_validator(mode="after")
     def _strides_ascend(self) -> Self:
@@ -34,35 +38,54 @@ class Clip(Config):
 
 
 class Views(Config):
-    """A video's probabilities are the mean of those of its clips' crops."""
+    """The clips and crops over which a video's probabilities are averaged in evaluation."""
 
-    clips: int = setting("The central one, or several from end to end.", default=1, gt=0, le=256)
-    crops: Literal[1, 3] = setting("The centre, or three along the longer side.", default=1)
-    frames: _Count | None = setting("Unset: `clip.frames`.", default=None)
-    stride: _Count | None = setting("Unset: `clip.stride`.", default=None)
-    size: Size | None = setting("Of a crop. Unset: `image.size`.", default=None)
+    clips: int = setting(
+        "The number of clips. A single clip is centred, and several span the whole video.",
+        default=1,
+        gt=0,
+        le=256,
+    )
+    crops: Literal[1, 3] = setting(
+        "The number of crops per clip: one in the centre, or three along the longer side.",
+        default=1,
+    )
+    frames: _Count | None = setting(
+        "The number of frames in a clip. If unset, it is `clip.frames`.", default=None
+    )
+    stride: _Count | None = setting(
+        "The step between frames. If unset, it is `clip.stride`.", default=None
+    )
+    size: Size | None = setting("The size of a crop. If unset, it is `image.size`.", default=None)
     short_side: int | None = setting(
-        "What frames are resized to before that. Unset: the crop's longer side.",
+        "The length to which a frame's shorter side is resized before cropping. If unset, it is "
+        "the crop's longer side.",
         default=None,
         gt=0,
         le=4096,
     )
 
     def indices(self, length: int, clip: Clip) -> Int[np.ndarray, "clips frames"]:
-        frames, stride = self.frames or clip.frames, self.stride or clip.stride
+        """Returns the frame indices of each clip, for a video of `length` frames."""
+        frames = self.frames or clip.frames
+        stride = self.stride or clip.stride
         spare = max(length - frames * stride, 0)
-        starts = np.arange(self.clips) * spare // max(self.clips - 1, 1)
-        starts = starts if self.clips > 1 else np.array([spare // 2])
+        if self.clips > 1:
+            starts = np.arange(self.clips) * spare // (self.clips - 1)
+        else:
+            starts = np.array([spare // 2])
         return (starts[:, None] + stride * np.arange(frames)) % length
 
     def crops_of(self, frame: np.ndarray, image: ImageFormat) -> list[np.ndarray]:
-        """Black pads a frame that is smaller than the crop."""
-        size, shape = np.array(self.size or image.size), np.array(frame.shape[:2])
+        """Resizes and crops a frame. A frame that is smaller than the crop is padded with black."""
+        size = np.array(self.size or image.size)
+        shape = np.array(frame.shape[:2])
         short_side = self.short_side or size.max()
-        # A thin strip would grow to gigabytes.
+        # Without a limit, a thin strip would grow to gigabytes.
         resized = np.minimum(shape * short_side // shape.min(), 16 * short_side)
         frame = image.resize(frame, tuple(resized.tolist()))
-        if (missing := np.maximum(size - resized, 0)).any():
+        missing = np.maximum(size - resized, 0)
+        if missing.any():
             frame = np.pad(frame, [*((n // 2, n - n // 2) for n in missing), (0, 0)])
         spare = frame.shape[:2] - size
         corners = [spare // 2]

@@ -1,4 +1,4 @@
-"""The video tasks. A batch's `image` holds clips as bytes; in evaluation, several views of each."""
+"""The video classification tasks."""
 
 import copy
 from pathlib import Path
@@ -22,11 +22,18 @@ from seedbed.tasks.classification.video.sampling import Clip, Views
 
 
 class VideoClassification(Classification):
+    """Predicts one class per video.
+
+    A batch's `image` holds uint8 clips. In evaluation, it has an extra axis for the views of each
+    video.
+    """
+
     reads_videos = True
 
     def __init__(self, config: ClassificationSettings, clip: Clip, views: Views) -> None:
         super().__init__(config)
-        self.clip, self.views = clip, views
+        self.clip = clip
+        self.views = views
         self._makes_views = False
 
     def for_evaluation(self) -> Self:
@@ -44,7 +51,8 @@ class VideoClassification(Classification):
     def mix_batch(self, batch: Batch, key: Array) -> Batch:
         if self.config.mix is None:
             return batch
-        by_pixel = jnp.moveaxis(batch["image"], 1, 3)  # Frames as channels share one cut.
+        # Frames are treated as channels, so that cutmix pastes the same patch into all of them.
+        by_pixel = jnp.moveaxis(batch["image"], 1, 3)
         mixed = super().mix_batch(batch | {"image": by_pixel.reshape(*by_pixel.shape[:3], -1)}, key)
         return mixed | {"image": jnp.moveaxis(mixed["image"].reshape(by_pixel.shape), 3, 1)}
 
@@ -59,11 +67,8 @@ class VideoClassification(Classification):
 
     def preprocessing(self) -> Scores:
         image = "RGB bytes of (views, frames, height, width, 3), cut as `clip` and `views` say."
-        return (
-            super().preprocessing()
-            | {"image": image}
-            | {"clip": self.clip.to_tree(), "views": self.views.to_tree()}
-        )
+        own = {"image": image, "clip": self.clip.to_tree(), "views": self.views.to_tree()}
+        return super().preprocessing() | own
 
     @property
     def _input_shape(self) -> tuple[int, ...]:
@@ -73,27 +78,29 @@ class VideoClassification(Classification):
     def _batch_row_shape(self) -> tuple[int, ...]:
         if not self._makes_views:
             return self._input_shape
-        views, (frames, *size, channels) = self.views, self._input_shape
+        views = self.views
+        frames, *size, channels = self._input_shape
         return (views.clips * views.crops, views.frames or frames, *(views.size or size), channels)
 
     def _pixels(self, record: Record, rng: np.random.Generator, training: bool) -> np.ndarray:
-        config, video = self.config, record["video"]
+        """Returns one clip in training, and all views of the video otherwise."""
+        config = self.config
+        video = record["video"]
         if training:
             indices = self.clip.indices(len(video), rng)[None]
         else:
             indices = self.views.indices(len(video), self.clip)
-        draws = rng.bit_generator.state
+        rng_state = rng.bit_generator.state
 
         def crops_of(frame: np.ndarray) -> np.ndarray:
-            rng.bit_generator.state = draws
+            rng.bit_generator.state = rng_state  # Every frame gets the same random transforms.
             for transform in config.augment if training else config.eval_transforms:
                 frame = transform(frame, config.image, rng)
-            crops = (
-                [config.image.resize(frame)]
-                if training
-                else self.views.crops_of(frame, config.image)
-            )
-            # Rounded down, as Model Garden does, but not for the want of a rounding error.
+            if training:
+                crops = [config.image.resize(frame)]
+            else:
+                crops = self.views.crops_of(frame, config.image)
+            # Model Garden rounds down. The 1e-3 keeps a rounding error from costing a whole level.
             return np.clip(np.stack(crops) + 1e-3, 0, 255).astype(np.uint8)
 
         wanted, places = np.unique(indices, return_inverse=True)
@@ -104,14 +111,14 @@ class VideoClassification(Classification):
         return views[0] if training else views
 
     def _logits(self, model: Classifier, pixels: Array, mode: Mode) -> Array:
-        def of_clips(clips: Array) -> Array:
+        def logits_of(clips: Array) -> Array:
             return super(VideoClassification, self)._logits(model, clips, mode)
 
         if pixels.ndim == 5:
-            return of_clips(pixels)
-        # One view after another, so that thirty need no more memory than one.
-        return self.pooled(jax.lax.map(of_clips, jnp.moveaxis(pixels, 1, 0)))
+            return logits_of(pixels)
+        # The views run one after another, so that thirty need no more memory than one.
+        return self.pooled(jax.lax.map(logits_of, jnp.moveaxis(pixels, 1, 0)))
 
 
 class MultiLabelVideo(VideoClassification, MultiLabelClassification):
-    pass
+    """Predicts any number of classes per video."""

@@ -45,6 +45,9 @@ class TaskConfig(Choice):
     evaluation_only: ClassVar[tuple[str, ...]] = ()
     """Fields that training never reads, so that a resumed run may change them."""
 
+    max_report_examples: ClassVar[int] = 5_000
+    """The most examples that `seedbed report` runs, unless `--max-examples` is given."""
+
     warm_start: ClassVar[WarmStart] = WarmStart()
     """Decides which settings `init.weights` adopts, and how its weights are matched."""
 

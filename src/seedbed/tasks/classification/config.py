@@ -1,12 +1,18 @@
 """Fits a classifier's settings to the data, and builds its task."""
 
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from seedbed.checkpoints.hub.labels import spelt_as
-from seedbed.data import Source
+from seedbed.data import Example, Source
+from seedbed.data.findings import Finding
 from seedbed.errors import ConfigError
-from seedbed.task import WarmStart
+from seedbed.task import Panel, ScoredSplit, Tile, WarmStart
+from seedbed.task.labels import stored_classes
 from seedbed.tasks.classification.classes import balanced_weights, find_classes, names_used
+from seedbed.tasks.classification.inspection import labels_out_of_range
+from seedbed.tasks.classification.report import classifier_panels
 from seedbed.tasks.classification.settings import (
     ClassificationSettings,
     class_weights_problem,
@@ -14,6 +20,8 @@ from seedbed.tasks.classification.settings import (
 )
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
 from seedbed.tasks.classification.warm_start import ClassifierWarmStart
+
+logger = logging.getLogger(__name__)
 
 
 class ClassificationConfig(ClassificationSettings):
@@ -67,3 +75,25 @@ class ClassificationConfig(ClassificationSettings):
         placeholders = tuple(dict.fromkeys([*weighted, *map(str, range(count))]))[:count]
         classes = self.classes or placeholders
         return self.replace(classes=classes, num_classes=self.num_classes or len(classes))
+
+    def report_panels(self, split: ScoredSplit) -> Iterable[Panel]:
+        """Shows what the model confuses, how well it is calibrated, and its worst mistakes."""
+        return classifier_panels(split, self.classes or (), self.multi_label)
+
+    def preview_tile(self, example: Example, caption: str) -> Tile:
+        """Shows an augmented image, or a few frames of a clip."""
+        return Tile.of(example["image"], caption)
+
+    def for_unlabelled_preview(self) -> Self:
+        """Makes up the classes if they are not known, since the pictures do not depend on them."""
+        if self.mix:
+            logger.info("The contact sheet is made before task.mix, which works on whole batches.")
+        return self.for_fake_data()
+
+    def classes_by_record(self, source: Source) -> Iterable[Sequence[str]]:
+        """Returns each record's labels."""
+        return stored_classes(source)
+
+    def label_findings(self, sources: Mapping[str, Source]) -> Iterable[Finding]:
+        """Finds the labels that are outside the range of classes."""
+        return labels_out_of_range(sources, self.classes, self.num_classes)

@@ -58,7 +58,7 @@ class UncertainConfig(TaskConfig):
             folder: _concatenated([ood_measures(row["logits"][None]) for row in rows])
             for folder, rows in others.items()
         }
-        scores = []
+        scores: list[Scores] = []
         for split in splits:
             in_distribution = _measures_of(split, dict(self)["temperature"])
             by_folder = {

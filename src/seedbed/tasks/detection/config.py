@@ -3,6 +3,7 @@
 import collections
 import itertools
 import logging
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
@@ -16,13 +17,14 @@ from seedbed.backbones.base import NORM_IN_TRAINING as NORM_IN_TRAINING
 from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting
-from seedbed.data import Source
+from seedbed.data import Example, Source
 from seedbed.data.discovery import Formats
+from seedbed.data.findings import Finding
 from seedbed.data.objects import discovery
 from seedbed.data.transforms import ImageFormat
 from seedbed.errors import ConfigError, DataError, some_of
 from seedbed.nn import Activation, BatchNormConfig
-from seedbed.task import TaskConfig
+from seedbed.task import Panel, ScoredSplit, TaskConfig, Tile
 from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.classes import (
     catalogue_of,
@@ -32,6 +34,8 @@ from seedbed.tasks.detection.classes import (
 )
 from seedbed.tasks.detection.nms import COCO_LIMIT, SelectionConfig
 from seedbed.tasks.detection.preparation import JitterConfig
+from seedbed.tasks.detection.preview import object_classes, outlined_tile
+from seedbed.tasks.detection.report import detector_panels
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +57,7 @@ Levels = Annotated[tuple[_Level, _Level], pydantic.AfterValidator(_ascending)]
 
 class DetectionConfig(TaskConfig):
     formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
+    max_report_examples: ClassVar[int] = 500
     training_only: ClassVar[tuple[str, ...]] = (
         *("augment", *BACKBONE_IN_TRAINING),
         *(f"norm.{name}" for name in NORM_IN_TRAINING),
@@ -213,6 +218,24 @@ class DetectionConfig(TaskConfig):
         count = self.num_classes - self.background_outputs if self.num_classes else 10
         named = self.replace(classes=self.classes or [str(n + 1) for n in range(count)])
         return named.replace(num_classes=named.head_size)
+
+    def report_panels(self, split: ScoredSplit) -> Iterable[Panel]:
+        """Shows COCO's precision-recall curves, and the detections in a few images."""
+        limit = self.for_scoring(split.source).detections.limit
+        has_masks = bool(self.stored_mask_size)
+        return detector_panels(split, self.classes or (), self.category_ids, has_masks, limit)
+
+    def preview_tile(self, example: Example, caption: str) -> Tile:
+        """Shows an augmented image with its objects outlined."""
+        return outlined_tile(example, caption, self.classes or (), self.outputs)
+
+    def classes_by_record(self, source: Source) -> Iterable[Sequence[str]]:
+        """Returns the classes of each record's objects."""
+        return object_classes(source, self.classes or (), self.category_ids)
+
+    def label_findings(self, sources: Mapping[str, Source]) -> Iterable[Finding]:
+        """Finds nothing, since `check_split` already names every unknown category."""
+        return ()
 
     @pydantic.model_validator(mode="before")
     @classmethod

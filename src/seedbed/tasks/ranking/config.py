@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, Self
 
 import pydantic
@@ -15,8 +15,9 @@ from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Schema, criteo_schema
 from seedbed.data.tables.source import TABLES, Table
 from seedbed.errors import ConfigError, DataError, some_of
-from seedbed.task import WarmStart
+from seedbed.task import Panel, ScoredSplit, WarmStart
 from seedbed.tasks.ranking.features import MAX_ROWS, Features, learn, unlearned
+from seedbed.tasks.ranking.report import ranker_panels
 from seedbed.tasks.ranking.settings import RankingSettings
 from seedbed.tasks.ranking.task import RankingTask
 from seedbed.tasks.ranking.warm_start import RankingWarmStart
@@ -28,6 +29,7 @@ class RankingConfig(RankingSettings):
     """Predicts the probability of a click, or any other binary label, from a table's row."""
 
     formats: ClassVar[Formats] = TABLES
+    max_report_examples: ClassVar[int] = 200_000
     warm_start: ClassVar[WarmStart] = RankingWarmStart()
 
     def build(self) -> RankingTask:
@@ -82,6 +84,10 @@ class RankingConfig(RankingSettings):
 
     def for_fake_data(self) -> Self:
         return self._with_features(self.features or self._placeholder_features())
+
+    def report_panels(self, split: ScoredSplit) -> Iterable[Panel]:
+        """Shows the ROC curve, precision and recall, and the reliability diagram."""
+        return ranker_panels(split)
 
     @property
     def _default_schema(self) -> Schema:

@@ -140,7 +140,7 @@ class RankingSettings(TaskConfig):
         conflicts = [key for key, agrees in agreements.items() if not agrees]
         if conflicts:
             raise ValueError(
-                f"{conflicts[0]} differs from the features that were learned. Undo the change, or train "
-                "a new run with task.features=null."
+                f"{conflicts[0]} differs from the features that were learned. Undo the "
+                "change, or train a new run with task.features=null."
             )
         return self

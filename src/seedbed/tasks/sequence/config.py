@@ -1,18 +1,21 @@
 """Fits a language model's settings to the data, and builds its task."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import ClassVar, Self
 
 import pydantic
 
 from seedbed.config.base import Tree
-from seedbed.data import Source, SourceConfig
+from seedbed.data import Example, Source, SourceConfig
 from seedbed.data.discovery import Formats
 from seedbed.data.sequences import discovery
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
-from seedbed.task import WarmStart
+from seedbed.task import DrawSamples, Panel, Tile, WarmStart
+from seedbed.tasks.sequence.preview import decoded_text, decoded_tile
+from seedbed.tasks.sequence.report import sequence_panels
 from seedbed.tasks.sequence.settings import MAX_VOCABULARY, SequenceSettings
 from seedbed.tasks.sequence.task import SequenceTask
 from seedbed.tasks.sequence.tokens import Ids, Pixels, Text, TokensConfig
@@ -71,3 +74,15 @@ class SequenceConfig(SequenceSettings):
 
     def for_fake_data(self) -> Self:
         return self.replace(vocabulary=self.vocabulary or self.tokens.vocabulary or 256)
+
+    def sample_panels(self, draw: DrawSamples, weights: str) -> Iterable[Panel]:
+        """Shows a few samples from the model."""
+        return sequence_panels(draw, weights, self.tokens)
+
+    def preview_text(self, example: Example) -> str:
+        """Decodes the start of a training example."""
+        return decoded_text(example, self.tokens)
+
+    def preview_tile(self, example: Example, caption: str) -> Tile:
+        """Shows a training example whose tokens are pixels."""
+        return decoded_tile(example, caption, self.tokens)

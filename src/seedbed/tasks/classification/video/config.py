@@ -19,6 +19,7 @@ class VideoConfig(ClassificationConfig):
     """Classifies video clips. The `image` setting describes one frame."""
 
     formats: ClassVar[Formats] = VIDEOS
+    max_report_examples: ClassVar[int] = 200
     training_only: ClassVar[tuple[str, ...]] = (
         *ClassificationConfig.training_only,
         "clip.max_stride",

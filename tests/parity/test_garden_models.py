@@ -15,6 +15,7 @@ from seedbed.errors import InputError
 from seedbed.importers.augmentation import operations_named
 from seedbed.nn import Blueprint, Mode
 from seedbed.resolve.experiment import load_config
+from seedbed.training.initial import initial_weights
 
 VISION, MODELS = reference("garden_vision"), reference("garden_models")
 IMAGES = np.random.default_rng(0).normal(size=(2, 40, 40, 3)).astype(np.float32)
@@ -28,9 +29,7 @@ TINY_RS = (
 
 def loaded_model(experiment):
     blueprint = blueprint_of(experiment)
-    return blueprint.assemble(
-        experiment.init.load(blueprint.param_shapes | blueprint.buffer_shapes), {}
-    )
+    return blueprint.assemble(initial_weights(experiment, blueprint), {})
 
 
 @pytest.mark.parametrize(
@@ -149,7 +148,7 @@ def test_the_resnet10_checkpoint_gives_upstreams_logits_and_steps(checkpoint):
         lambda state: blueprint.assemble(state.params, state.buffers)(images, EVALUATION)
     )
     state, step = stepping(experiment)
-    state = state.weights_with(experiment.init.load(state.params | state.buffers))._replace(
+    state = state.weights_with(initial_weights(experiment, blueprint))._replace(
         optimizer=state.optimizer
     )
     np.testing.assert_allclose(logits(state), expected["logits"], atol=1e-4)

@@ -11,7 +11,7 @@ from seedbed.resolve.experiment import load_config
 def test_a_changed_default_shows_in_review(name, monkeypatch):
     """To accept a change: seedbed show NAME > tests/recipes/resolved/NAME.yaml"""
     monkeypatch.delattr(
-        "seedbed.resolve.pretrained_defaults.task_behind"
+        "seedbed.pretrained.formats.repository.Repository.file"
     )  # Showing a recipe downloads nothing.
     stored = TESTS / "recipes" / "resolved" / f"{name}.yaml"
     assert seedbed.show(name) == stored.read_text()

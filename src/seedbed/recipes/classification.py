@@ -5,7 +5,6 @@ import math
 from seedbed.backbones.darknet import DarknetConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.checkpoints import CheckpointConfig
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.digits import Digits
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.splits import DataConfig
@@ -17,6 +16,7 @@ from seedbed.data.transforms import (
     RandomResizedCrop,
 )
 from seedbed.experiment.config import EvalConfig, EvalSet, Experiment, LogConfig, TrainConfig
+from seedbed.experiment.init import InitConfig
 from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.nn.initializers import LECUN

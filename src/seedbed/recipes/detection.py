@@ -8,12 +8,12 @@ from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.backbones.spinenet import SpineNetConfig
 from seedbed.checkpoints import CheckpointConfig
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.objects.records import TfdsObjects
 from seedbed.data.objects.scenes import DigitScenes
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import ImageFormat
 from seedbed.experiment.config import EvalConfig, Experiment, LogConfig, TrainConfig
+from seedbed.experiment.init import InitConfig
 from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.nn import BatchNormConfig
 from seedbed.optim.decay import DecayScale

@@ -2,7 +2,6 @@
 
 from seedbed.backbones.vit import VitConfig
 from seedbed.checkpoints import CheckpointConfig
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import (
     CenterCrop,
@@ -13,6 +12,7 @@ from seedbed.data.transforms import (
     ResizeAndCrop,
 )
 from seedbed.experiment.config import Experiment, TrainConfig
+from seedbed.experiment.init import InitConfig
 from seedbed.nn import VarianceScaling
 from seedbed.nn.initializers import LECUN
 from seedbed.optim.decay import DecayAfterUpdate, DecayRule

@@ -2,11 +2,11 @@
 
 from seedbed.backbones.resnet3d import ResNet3dConfig
 from seedbed.checkpoints import CheckpointConfig
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import Flip, ImageFormat, RandomResizedCrop
 from seedbed.data.video.digits import MovingDigits
 from seedbed.experiment.config import EvalConfig, Experiment, LogConfig, TrainConfig
+from seedbed.experiment.init import InitConfig
 from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.nn.initializers import LECUN
 from seedbed.optim.optimizers import AdamW, RateScale, Sgd

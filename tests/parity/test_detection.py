@@ -13,7 +13,7 @@ from seedbed.tasks.detection.preparation import Placement
 from seedbed.tasks.detection.rcnn import proposals
 from seedbed.tasks.detection.rcnn.config import MaskRcnnConfig
 from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig
-from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
+from seedbed.tasks.detection.rcnn.losses import BoxOutputs, MaskOutputs, RpnOutputs
 from seedbed.tasks.detection.retinanet.config import RetinaNetConfig
 from seedbed.tasks.detection.retinanet.task import Outputs
 
@@ -145,7 +145,7 @@ def test_retinanet_loss():
 def test_mask_rcnn_losses():
     given, expected = case("maskrcnn_losses")
     config = MaskRcnnConfig()
-    rpn = RpnPass(
+    rpn = RpnOutputs(
         flat(given["rpn_scores"]),
         flat(given["rpn_boxes"], 4),
         flat(given["rpn_score_targets"]),
@@ -153,8 +153,8 @@ def test_mask_rcnn_losses():
     )
     logits, codes, true_codes = floats(given, "class_outputs", "box_outputs", "box_targets")
     classes = np.int32(given["class_targets"])
-    head = BoxPass(logits, codes.reshape(2, 5, 4, 4), classes, true_codes, classes >= 0)
-    masks = MaskPass(
+    head = BoxOutputs(logits, codes.reshape(2, 5, 4, 4), classes, true_codes, classes >= 0)
+    masks = MaskOutputs(
         *floats(given, "mask_outputs", "mask_targets"), np.int32(given["mask_class_targets"]) > 0
     )
     terms = rpn.terms(config.rpn, 5, {2: slice(36), 3: slice(36, 48)}, TWO_IMAGES)

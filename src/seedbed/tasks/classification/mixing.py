@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 from seedbed.config import Config, setting
 
@@ -39,7 +39,7 @@ class MixConfig(Config):
 
     def __call__(
         self,
-        images: Float[Array, "batch h w 3"],
+        images: Real[Array, "batch h w channels"],
         targets: Float[Array, "batch classes"],
         key: Array,
     ) -> tuple[Array, Array]:

@@ -1,1 +1,1 @@
-"""Object detection: what all detectors share, and a package for each."""
+"""Object detection: the parts that all detectors share, and a package for each detector."""

@@ -1,4 +1,7 @@
-"""Boxes as (y0, x0, y1, x1) in pixels. Always float32: an area overflows float16."""
+"""Operations on boxes, which are (y0, x0, y1, x1) in pixels.
+
+Boxes are always float32, because an area would overflow float16.
+"""
 
 import math
 from typing import Any
@@ -17,38 +20,48 @@ _TINY = 1e-8
 
 
 def area(boxes: Boxes) -> Float[Array, "..."]:
+    """Returns the area of each box."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def iou(a: Float[Array, "n 4"], b: Float[Array, "m 4"]) -> Float[Array, "n m"]:
-    """0 for an empty box."""
+    """Returns the intersection over union of every pair of boxes. It is 0 for an empty box."""
     a, b = a.astype(jnp.float32)[:, None], b.astype(jnp.float32)[None]
-    height, width = (
-        jnp.maximum(
-            jnp.minimum(a[..., i + 2], b[..., i + 2]) - jnp.maximum(a[..., i], b[..., i]), 0
-        )
-        for i in (0, 1)
-    )
+
+    def overlap_along(axis: int) -> Array:
+        start = jnp.maximum(a[..., axis], b[..., axis])
+        stop = jnp.minimum(a[..., axis + 2], b[..., axis + 2])
+        return jnp.maximum(stop - start, 0)
+
+    height, width = overlap_along(0), overlap_along(1)
     return height * width / jnp.maximum(area(a) + area(b) - height * width, _TINY)
 
 
 def clip(boxes: Boxes, size: tuple[int, int]) -> Boxes:
+    """Clips boxes to an image of this height and width."""
     return jnp.clip(boxes, 0, np.array([*size, *size], np.float32))
 
 
 def encode(boxes: Boxes, anchors: Boxes, weights: Weights = _UNWEIGHTED) -> Float[Array, "... 4"]:
-    """(dy, dx, dh, dw), which move the anchors onto the boxes. Finite for empty ones too."""
-    (centre, size), (origin, unit) = _centre_and_size(boxes), _centre_and_size(anchors)
-    size, unit = jnp.maximum(size, _TINY), jnp.maximum(unit, _TINY)
-    codes = jnp.concatenate([(centre - origin) / unit, jnp.log(size / unit)], -1)
+    """Returns the codes (dy, dx, dh, dw) that move the anchors onto the boxes.
+
+    The codes are finite even for empty boxes.
+    """
+    centre, size = _centre_and_size(boxes)
+    anchor_centre, anchor_size = _centre_and_size(anchors)
+    size, anchor_size = jnp.maximum(size, _TINY), jnp.maximum(anchor_size, _TINY)
+    codes = jnp.concatenate(
+        [(centre - anchor_centre) / anchor_size, jnp.log(size / anchor_size)], -1
+    )
     return codes * np.array(weights, np.float32)
 
 
 def decode(codes: Float[Array, "... 4"], anchors: Boxes, weights: Weights = _UNWEIGHTED) -> Boxes:
+    """Applies codes to anchors, which is the inverse of `encode`."""
     codes = codes.astype(jnp.float32) / np.array(weights, np.float32)
-    origin, unit = _centre_and_size(anchors)
-    centre = origin + codes[..., :2] * unit
-    half = jnp.exp(jnp.minimum(codes[..., 2:], _MAX_LOG_SCALE)) * unit / 2
+    anchor_centre, anchor_size = _centre_and_size(anchors)
+    centre = anchor_centre + codes[..., :2] * anchor_size
+    half = jnp.exp(jnp.minimum(codes[..., 2:], _MAX_LOG_SCALE)) * anchor_size / 2
     return jnp.concatenate([centre - half, centre + half], -1)
 
 

@@ -1,4 +1,4 @@
-"""A run's classes, and how the categories of any data set are matched to them."""
+"""Finds a detector's classes, and matches the categories of any data set to them."""
 
 import collections
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from seedbed.errors import DataError, did_you_mean, some_of
 
 
 def catalogue_of(source: Source) -> Catalogue:
+    """Returns the summary of the source's annotations, or raises DataError if it has no boxes."""
     if source.catalogue is None:
         raise DataError(
             f"{source.place(0)}: has no boxes, which a detector needs. Give --data with COCO "
@@ -16,8 +17,11 @@ def catalogue_of(source: Source) -> Catalogue:
     return source.catalogue
 
 
-def found_in(source: Source, outputs: int | None) -> tuple[list[str], list[int] | None]:
-    """The classes' names, and their ids if the data has any. `outputs` is a stated head's size."""
+def find_classes(source: Source, outputs: int | None) -> tuple[list[str], list[int] | None]:
+    """Returns the class names, and their ids if the data has any.
+
+    `outputs` is the size of the head, if the config states one.
+    """
     catalogue = catalogue_of(source)
     if not catalogue.categories:
         raise DataError(f"{source.place(0)}: its split has no objects at all. Annotate some.")
@@ -36,7 +40,8 @@ def found_in(source: Source, outputs: int | None) -> tuple[list[str], list[int] 
     if outputs and not catalogue.is_listed and 0 < min(names) <= max(names) < outputs:
         names = {n: names.get(n) for n in range(1, outputs)}  # Other splits may have the rest.
     uses = collections.Counter(names.values())
-    return [_unique(n, name, uses[name] > 1) for n, name in names.items()], list(names)
+    classes = [_class_name(number, name, uses[name] > 1) for number, name in names.items()]
+    return classes, list(names)
 
 
 def refuse_case_variants(source: Source) -> None:
@@ -48,7 +53,8 @@ def refuse_case_variants(source: Source) -> None:
     for category in catalogue_of(source).used:
         if category.name and len(category.name) > 1:
             spellings[category.name.casefold()].add(category.name)
-    if clashes := sorted(sorted(names) for names in spellings.values() if len(names) > 1):
+    clashes = sorted(sorted(names) for names in spellings.values() if len(names) > 1)
+    if clashes:
         listed = some_of([" and ".join(map(repr, names)) for names in clashes], separator="; ")
         raise DataError(
             f"The split of {source.place(0)} has classes that differ only in letter case: "
@@ -63,41 +69,53 @@ def most_objects_in(source: Source) -> int:
 
 
 class Classes:
-    """By id where both sides have ids, and else by name. Where both have both, they must agree."""
+    """Matches a data set's categories to a model's classes.
+
+    They are matched by id if both sides have ids, and otherwise by name. If both sides have ids and
+    names, the two must agree.
+    """
 
     def __init__(self, names: Sequence[str], ids: Sequence[int] | None) -> None:
-        self._names, self._ids = names, ids
+        self._names = names
+        self._ids = ids
         self._by_name = {name: index for index, name in enumerate(names)}
         self._by_id = {number: index for index, number in enumerate(ids or ())}
 
     def index(self, category: Category) -> int | None:
+        """Returns the category's class id, or None if the model has no such class."""
         if self._ids and category.id is not None:
             return self._by_id.get(category.id)
         return self._by_name.get(_name(category))
 
     def check(self, source: Source) -> None:
+        """Raises DataError if the source uses an unknown category, or numbers one differently."""
         catalogue = catalogue_of(source)
         for category in sorted(catalogue.categories, key=str):
-            if fault := self._conflict(category):
-                cure = "Number and name the categories alike in all splits."
+            if problem := self._conflict(category):
+                hint = "Number and name the categories alike in all splits."
             elif self.index(category) is None and category in catalogue.used:
-                fault = f"the category {_name(category)!r}, which the model does not have"
-                cure = f"Correct it, or add it to the training data. {self._hint(category)}"
+                problem = f"the category {_name(category)!r}, which the model does not have"
+                hint = f"Correct it, or add it to the training data. {self._hint(category)}"
             else:
                 continue
-            raise DataError(f"The split of {source.place(0)} has {fault}. {cure}")
+            raise DataError(f"The split of {source.place(0)} has {problem}. {hint}")
 
     def _conflict(self, category: Category) -> str | None:
+        """Describes how a category's id and name disagree with the model's, or returns None."""
         number, name = category
         if not self._ids or number is None or name is None:
             return None
         if number in self._by_id:
-            ours = self._names[self._by_id[number]]
-            if ours not in (name, _unique(number, None, False), _unique(number, name, True)):
-                return f"category {number} as {name!r}, which for the model is {ours!r}"
+            known_name = self._names[self._by_id[number]]
+            if known_name not in (
+                name,
+                _class_name(number, None, False),
+                _class_name(number, name, True),
+            ):
+                return f"category {number} as {name!r}, which for the model is {known_name!r}"
         elif name in self._by_name:
-            ours_id = self._ids[self._by_name[name]]
-            return f"{name!r} as category {number}, which for the model is category {ours_id}"
+            known_id = self._ids[self._by_name[name]]
+            return f"{name!r} as category {number}, which for the model is category {known_id}"
         return None
 
     def _hint(self, category: Category) -> str:
@@ -108,5 +126,8 @@ def _name(category: Category) -> str:
     return category.name or str(category.id)
 
 
-def _unique(number: int, name: str | None, is_shared: bool) -> str:
-    return str(number) if not name else f"{name} ({number})" if is_shared else name
+def _class_name(number: int, name: str | None, is_shared: bool) -> str:
+    """Returns a unique name for a category, using its id if its own name is missing or shared."""
+    if not name:
+        return str(number)
+    return f"{name} ({number})" if is_shared else name

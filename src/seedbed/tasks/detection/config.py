@@ -28,7 +28,7 @@ from seedbed.task import Panel, ScoredSplit, TaskConfig, Tile
 from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.classes import (
     catalogue_of,
-    found_in,
+    find_classes,
     most_objects_in,
     refuse_case_variants,
 )
@@ -40,7 +40,7 @@ from seedbed.tasks.detection.report import detector_panels
 logger = logging.getLogger(__name__)
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=10)]
-_COCO = (91, 80)  # Its ids have gaps.
+_COCO = (91, 80)  # COCO has 91 outputs for 80 classes, because its ids have gaps.
 _MAX_OBJECTS = 100_000
 _STORED_FIELDS = {"backbone", "category_ids", "num_classes", "image", "max_objects", "detections"}
 _FORMER_SELECTION_FIELDS = {"min_score", "candidates", "iou", "count"}
@@ -56,57 +56,67 @@ Levels = Annotated[tuple[_Level, _Level], pydantic.AfterValidator(_ascending)]
 
 
 class DetectionConfig(TaskConfig):
+    """The settings that all detectors share, and how they are fitted to the data."""
+
     formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
     max_report_examples: ClassVar[int] = 500
     training_only: ClassVar[tuple[str, ...]] = (
-        *("augment", *BACKBONE_IN_TRAINING),
+        "augment",
+        *BACKBONE_IN_TRAINING,
         *(f"norm.{name}" for name in NORM_IN_TRAINING),
     )
     evaluation_only: ClassVar[tuple[str, ...]] = ("detections", "ap_min_score")
     background_outputs: ClassVar[int] = 1
+    """The number of the head's outputs that stand for the background."""
 
-    backbone: BackboneConfig = setting("It gives maps by level.", default=ResNetConfig(depth=50))
+    backbone: BackboneConfig = setting(
+        "The feature extractor, which returns a feature map per level.",
+        default=ResNetConfig(depth=50),
+    )
     classes: tuple[str, ...] | None = setting(
-        "Class names. Unset: the training split's.", default=None, min_length=1
+        "The class names. If unset, they come from the training split.", default=None, min_length=1
     )
     category_ids: tuple[int, ...] | None = setting(
-        "The data's id for each class. Unset: the training split's; without any, classes are "
-        "matched by name and reported from 1.",
+        "The data's id for each class. If unset, they come from the training split. If the data "
+        "has no ids, classes are matched by name and numbered from 1.",
         default=None,
     )
     num_classes: int | None = setting(
-        "The head's outputs, with the background as output 0. Where all category ids lie between "
-        "the two, they number the outputs. Unset: one more than the classes.",
+        "The number of outputs of the head, where output 0 is the background. If every category "
+        "id is a valid output above 0, the ids are used as outputs. If unset, it is one more than "
+        "the number of classes.",
         default=None,
         ge=2,
         le=2**16,
     )
     image: ImageFormat = setting(
-        "An image is fitted into this size, keeping its shape.",
+        "The model's input. An image is resized to fit this size, keeping its aspect ratio.",
         default=ImageFormat(size=(640, 640)),
     )
     max_objects: int | None = setting(
-        "The most objects in a training example. Unset: as many as the training split needs. "
-        "Evaluation makes room for all objects of its split.",
+        "The maximum number of objects in a training example. If unset, it is as many as the "
+        "training split needs. Evaluation makes room for all objects of its split.",
         default=None,
         ge=1,
         le=_MAX_OBJECTS,
     )
     excess_objects: Literal["refuse", "background"] = setting(
         "What to do if a training image has more than `max_objects`: refuse the data, or let the "
-        "loss take the excess for background.",
+        "loss treat the excess as background.",
         default="refuse",
     )
-    detections: SelectionConfig = setting("Which boxes are reported.", default=SelectionConfig())
+    detections: SelectionConfig = setting(
+        "Selects the boxes that are reported.", default=SelectionConfig()
+    )
     ap_min_score: Share | None = setting(
         "AP counts the detections above this score, even if `detections.min_score` is higher. "
-        "null: only those that are reported.",
+        "With null, it counts only those that are reported.",
         default=0.05,
     )
 
     @property
     def object_limit(self) -> int:
-        """The places for objects in an example, also before any data has been seen."""
+        """The number of object slots in an example, which has a default before data is seen."""
         return self.max_objects or COCO_LIMIT
 
     @property
@@ -120,6 +130,7 @@ class DetectionConfig(TaskConfig):
 
     @property
     def head_size(self) -> int:
+        """The number of outputs of the class head, including any for the background."""
         if not (self.num_classes or self.classes):
             raise ConfigError("The classes are not known. Give --data PATH, or task.num_classes.")
         return self.num_classes or len(self.classes or ()) + self.background_outputs
@@ -133,6 +144,7 @@ class DetectionConfig(TaskConfig):
 
     @property
     def padded_size(self) -> tuple[int, int]:
+        """The height and width of the images in a batch."""
         return self.image.size
 
     @property
@@ -147,7 +159,8 @@ class DetectionConfig(TaskConfig):
                 "crowds. Annotate its images, or check that the annotations are where they belong."
             )
         catalogue = catalogue_of(train)
-        if (crowds := sum(map(len, catalogue.contents)) - int(catalogue.counts.sum())) > 0:
+        crowds = sum(map(len, catalogue.contents)) - int(catalogue.counts.sum())
+        if crowds > 0:
             logger.info(
                 "%s crowds or difficult objects are neither targets nor scored.", f"{crowds:,}"
             )
@@ -157,31 +170,35 @@ class DetectionConfig(TaskConfig):
         """Returns the settings under which no limit or threshold lowers the source's scores."""
         if source.catalogue is None:
             return self
-        most = most_objects_in(source)
-        detections, max_objects = self.detections.for_objects(most), self.max_objects
+        most_objects = most_objects_in(source)
+        detections = self.detections.for_objects(most_objects)
+        max_objects = self.max_objects
         if self.ap_min_score is not None and self.ap_min_score < detections.min_score:
             detections = detections.replace(min_score=self.ap_min_score)
-        if self.excess_objects == "refuse" and most > self.object_limit:
-            max_objects = min(most, _MAX_OBJECTS)
+        if self.excess_objects == "refuse" and most_objects > self.object_limit:
+            max_objects = min(most_objects, _MAX_OBJECTS)
         return self.replace(detections=detections, max_objects=max_objects)
 
     def _with_limits_of(self, train: Source) -> Self:
-        most = most_objects_in(train)
-        max_objects = self.max_objects or min(most * self.images_per_example, _MAX_OBJECTS)
-        if most > max_objects and self.excess_objects == "refuse":
+        """Fits the limits on objects and detections to the training split."""
+        most_objects = most_objects_in(train)
+        max_objects = self.max_objects or min(most_objects * self.images_per_example, _MAX_OBJECTS)
+        if most_objects > max_objects and self.excess_objects == "refuse":
             counts = catalogue_of(train).counts
             crowded = [train.place(int(index)) for index in (counts > max_objects).nonzero()[0]]
             raise ConfigError(
-                f"task.max_objects is {max_objects}, but an image has {most} objects, so "
+                f"task.max_objects is {max_objects}, but an image has {most_objects} objects, so "
                 f"{(counts - max_objects).clip(0).sum():,} labelled objects would train as "
                 f"background. They are in {some_of(crowded, 3)}. Set task.max_objects=null, which "
                 "follows the data."
             )
-        detections = self.detections.for_objects(most)
+        detections = self.detections.for_objects(most_objects)
         if detections.limit > self.detections.limit:
             logger.info(
                 "An image has %d objects, so task.detections.count is %d, not COCO's %d.",
-                *(most, detections.limit, COCO_LIMIT),
+                most_objects,
+                detections.limit,
+                COCO_LIMIT,
             )
         return self.replace(max_objects=max_objects, detections=detections)
 
@@ -193,13 +210,15 @@ class DetectionConfig(TaskConfig):
         return self
 
     def _with_classes_of(self, train: Source) -> Self:
+        """Fills in the classes and the size of the head from the training split."""
         if self.classes:
             return self.replace(num_classes=self.head_size)
         refuse_case_variants(train)
-        names, ids = found_in(train, self.num_classes if self.background_outputs else None)
+        names, ids = find_classes(train, self.num_classes if self.background_outputs else None)
         needed = len(names) + self.background_outputs
-        if (outputs := self.num_classes or needed) < needed:
-            also = ", and the background needs an output too" * self.background_outputs
+        outputs = self.num_classes or needed
+        if outputs < needed:
+            also = ", and the background needs an output too" if self.background_outputs else ""
             raise ConfigError(
                 f"task.num_classes is {outputs}, but the data has {len(names)} classes{also}. "
                 "Unset it."
@@ -207,7 +226,7 @@ class DetectionConfig(TaskConfig):
         return self.replace(classes=names, category_ids=ids, num_classes=outputs)
 
     def without_data(self, replacement: Source) -> Self:
-        names, ids = found_in(replacement, None)
+        names, ids = find_classes(replacement, None)
         is_numbered = ids is not None and ids[0] > 0 and ids[-1] + 1 == self.num_classes
         fits = is_numbered or (self.num_classes, len(names)) == _COCO
         kept = self.num_classes if fits else None
@@ -240,9 +259,10 @@ class DetectionConfig(TaskConfig):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _keep_a_stored_runs_meaning(cls, value: Any) -> Any:
-        """A run that was stored before the limits followed the data trains and scores as it did.
+        """Makes a run stored before the limits followed the data train and score as it did.
 
-        Its config is known by listing its classes and every field of that time, but no later one.
+        Such a config is recognised because it lists its classes and every field of that time, but
+        no later field.
         """
         if not (
             isinstance(value, dict) and value.get("classes") and value.keys() >= _STORED_FIELDS
@@ -262,25 +282,32 @@ class DetectionConfig(TaskConfig):
         if self.category_ids is not None and len(self.category_ids) != len(self.classes or ()):
             raise ValueError("give as many category_ids as classes.")
         if self.classes and self.head_size < len(self.classes) + self.background_outputs:
-            also = " and the background" * self.background_outputs
+            also = " and the background" if self.background_outputs else ""
             raise ValueError(f"num_classes must count the classes{also}. Unset it.")
         return self
 
 
 class PyramidConfig(DetectionConfig):
-    """A detector with anchors on each level of a feature pyramid."""
+    """The settings of a detector with anchors on each level of a feature pyramid."""
 
-    augment: JitterConfig = setting("For training images.", default=JitterConfig())
-    levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(3, 7))
-    neck: FpnConfig | None = setting("An FPN. null suits SpineNet.", default=FpnConfig())
-    anchors: AnchorConfig = setting("Those of each cell.", default=AnchorConfig())
-    norm: BatchNormConfig = setting(
-        "Of the neck and the heads.", default=BatchNormConfig(momentum=0.99, epsilon=1e-3)
+    augment: JitterConfig = setting("The augmentation of training images.", default=JitterConfig())
+    levels: Levels = setting(
+        "The lowest and the highest pyramid level. Level L has a stride of 2^L.", default=(3, 7)
     )
-    activation: Activation = setting("Of the neck and the heads.", default="relu")
+    neck: FpnConfig | None = setting(
+        "The feature pyramid network. Use null with SpineNet, which needs none.",
+        default=FpnConfig(),
+    )
+    anchors: AnchorConfig = setting("The anchors of each cell.", default=AnchorConfig())
+    norm: BatchNormConfig = setting(
+        "The batch norm of the neck and the heads.",
+        default=BatchNormConfig(momentum=0.99, epsilon=1e-3),
+    )
+    activation: Activation = setting("The activation of the neck and the heads.", default="relu")
 
     @property
     def level_range(self) -> range:
+        """The pyramid levels, from the lowest to the highest."""
         return range(self.levels[0], self.levels[1] + 1)
 
     @property
@@ -289,10 +316,11 @@ class PyramidConfig(DetectionConfig):
         return height, width
 
     def all_anchors(self) -> Float[Array, "anchors 4"]:
+        """Returns the anchors of all levels, starting with the lowest level."""
         return jnp.concatenate([self.anchors.at(x, self.padded_size) for x in self.level_range])
 
     def spans(self) -> dict[int, slice]:
-        """Where each level's anchors are among all."""
+        """Returns the slice of `all_anchors` that belongs to each level."""
         counts = [self.anchors.count(level, self.padded_size) for level in self.level_range]
         ends = itertools.pairwise([0, *itertools.accumulate(counts)])
         return {level: slice(*span) for level, span in zip(self.level_range, ends, strict=True)}

@@ -1,4 +1,4 @@
-"""Pictures of what a detector found."""
+"""Draws a detector's boxes and masks on an image."""
 
 import colorsys
 from collections.abc import Sequence
@@ -10,26 +10,30 @@ from seedbed.data.objects import masks
 from seedbed.scores import Scores
 
 _MASK_OPACITY = 0.45
-_GOLDEN_TURN = 0.618  # Keeps neighbouring classes' hues apart.
+_HUE_STEP = 0.618  # The golden ratio keeps neighbouring classes' hues apart.
 
 
 def draw(pixels: np.ndarray, detections: Sequence[Scores]) -> Image.Image:
-    """`detections` are as `predict` reports them, best first."""
-    tinted, height, width = pixels.astype(np.float32), *pixels.shape[:2]
-    for each in reversed(detections):
-        if "segmentation" in each:
-            inside = masks.decode(each["segmentation"], (height, width)) > 0
-            tinted[inside] += _MASK_OPACITY * (_colour(each["class_id"]) - tinted[inside])
-    picture, unit = Image.fromarray(tinted.astype(np.uint8)), max(max(height, width) // 300, 1)
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(8 + 3 * unit)
-    for each in reversed(detections):
-        (x, y, across, down), colour = each["bbox"], _colour(each["class_id"])
-        pen.rectangle((x, y, x + across, y + down), outline=colour, width=unit)
-        caption = " ".join([*each["label"].split(), f"{each['score']:.2f}"])
+    """Returns the image with the detections, which are as `predict` reports them, best first."""
+    height, width = pixels.shape[:2]
+    tinted = pixels.astype(np.float32)
+    for detection in reversed(detections):
+        if "segmentation" in detection:
+            inside = masks.decode(detection["segmentation"], (height, width)) > 0
+            tinted[inside] += _MASK_OPACITY * (_colour(detection["class_id"]) - tinted[inside])
+    picture = Image.fromarray(tinted.astype(np.uint8))
+    line_width = max(max(height, width) // 300, 1)
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(8 + 3 * line_width)
+    for detection in reversed(detections):
+        x, y, box_width, box_height = detection["bbox"]
+        colour = _colour(detection["class_id"])
+        pen.rectangle((x, y, x + box_width, y + box_height), outline=colour, width=line_width)
+        caption = " ".join([*detection["label"].split(), f"{detection['score']:.2f}"])
         pen.rectangle(pen.textbbox((x, y), caption, font, "lt"), fill=colour)
         pen.text((x, y), caption, "black", font, "lt")
     return picture
 
 
 def _colour(class_id: int) -> tuple[int, ...]:
-    return tuple(int(255 * x) for x in colorsys.hsv_to_rgb(class_id * _GOLDEN_TURN % 1, 0.7, 1))
+    return tuple(int(255 * x) for x in colorsys.hsv_to_rgb(class_id * _HUE_STEP % 1, 0.7, 1))

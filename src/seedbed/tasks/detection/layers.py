@@ -19,22 +19,26 @@ Maps = Mapping[int, Array]
 
 
 class TowerConfig(Config):
+    """A stack of 3x3 convolutions, each with a batch norm and an activation."""
+
     depth: int = setting("The number of 3x3 convolutions.", default=4, ge=0, le=64)
-    width: int = setting("Their channels.", default=256, ge=1, le=8192)
+    width: int = setting("The number of channels of each convolution.", default=256, ge=1, le=8192)
 
 
 class Detector(nnx.Module):
-    """A backbone and its neck. What depends on the classes belongs under `per_class`."""
+    """A backbone and its neck. A subclass keeps class-specific layers under `per_class`."""
 
     def __init__(self, config: PyramidConfig, rngs: nnx.Rngs) -> None:
         self.backbone = config.backbone.build_for((*config.padded_size, 3), rngs)
-        self.levels, channels = config.level_range, self.backbone.channels
+        self.levels = config.level_range
+        channels = self.backbone.channels
         self.neck = (
             Fpn(config.neck, channels, self.levels, config.norm, config.activation)
             if config.neck
             else None
         )
-        channels = channels if self.neck is None else self.neck.channels
+        if self.neck is not None:
+            channels = self.neck.channels
         self.width = channels.get(self.levels[0], 0)
         if any(channels.get(level) != self.width for level in self.levels):
             raise ConfigError(
@@ -43,16 +47,19 @@ class Detector(nnx.Module):
             )
 
     def features(self, images: Array, mode: Mode) -> dict[int, Array]:
+        """Returns the feature map of each pyramid level."""
         maps = self.backbone(images, mode.fork("backbone"))
-        maps = maps if self.neck is None else self.neck(maps, mode)
+        if self.neck is not None:
+            maps = self.neck(maps, mode)
         return {level: maps[level] for level in self.levels}
 
 
 class Tower(Segment):
-    """Convolutions that all levels share, with batch norms that they do not."""
+    """Convolutions that all levels share, with separate batch norms for each level."""
 
     def __init__(self, config: TowerConfig, channels: int, task: PyramidConfig) -> None:
-        self.depth, self.activation = config.depth, task.activation
+        self.depth = config.depth
+        self.activation = task.activation
         for number in range(config.depth):
             setattr(self, f"conv{number}", conv(channels, config.width, 3, normal(0.01)))
             for level in task.level_range:
@@ -71,14 +78,15 @@ class Tower(Segment):
 
 
 def conv(inputs: int, outputs: int, window: int, init: Initializer, bias: float = 0) -> Conv:
+    """Returns a square convolution with a bias."""
     return Conv(inputs, outputs, (window, window), init=init, bias=True, initial_bias=bias)
 
 
 def by_anchor(layer: Conv, maps: Maps, values: int) -> Float[Array, "batch anchors values"]:
-    """The layer's outputs on all levels."""
+    """Applies a layer to every level, and returns its `values` outputs for each anchor."""
     return in_anchor_order([layer(maps[level]) for level in sorted(maps)], values)
 
 
 def in_anchor_order(outputs: Sequence[Array], values: int) -> Float[Array, "batch anchors values"]:
-    """In float32, from a map for each level, the lowest first."""
+    """Flattens one output map per level, lowest first, into float32 rows by anchor."""
     return jnp.concatenate([x.reshape(len(x), -1, values) for x in outputs], 1).astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""Which object each anchor or proposal of one image learns from, and which of them are used."""
+"""Matches the anchors or proposals of one image to its objects, and samples them for the loss."""
 
 from typing import NamedTuple, Self
 
@@ -13,36 +13,49 @@ from seedbed.tasks.detection import boxes
 
 
 class Matches(NamedTuple):
+    """The result of matching each anchor or proposal to the objects."""
+
     objects: Int[Array, " n"]
-    """It means something only where `is_positive`."""
+    """The index of the matched object, which is meaningful only where `is_positive`."""
     is_positive: Bool[Array, " n"]
     is_negative: Bool[Array, " n"]
-    """What is neither is ignored."""
+    """A row that is neither positive nor negative is ignored."""
 
 
 class Targets(NamedTuple):
+    """The training targets of each anchor or proposal."""
+
     classes: Int[Array, " n"]
-    """0 where it is not positive."""
+    """The matched object's class, or 0 if the row is not positive."""
     codes: Float[Array, "n 4"]
-    """0 there too."""
+    """The matched object's box code, or zeros if the row is not positive."""
     matches: Matches
 
 
 class MatchConfig(Config):
+    """The IoU thresholds that divide boxes into positives, negatives and ignored ones."""
+
     positive: float = setting(
-        "The least IoU with an object of a positive.", default=0.5, gt=0, le=1
+        "A box is positive if its IoU with an object is at least this.", default=0.5, gt=0, le=1
     )
     negative: float = setting(
-        "Below this it is background. Between the two it is ignored.", default=0.5, gt=0, le=1
+        "A box is background if its IoU is below this. Between the two thresholds, it is ignored.",
+        default=0.5,
+        gt=0,
+        le=1,
     )
 
     def match(
         self, overlaps: Float[Array, "n objects"], is_real: Bool[Array, " objects"], force: bool
     ) -> Matches:
-        """With `force`, each object also claims its best row, however poor."""
+        """Matches each row to its best object.
+
+        With `force`, each object also claims its best row, however small their overlap.
+        """
         overlaps = jnp.where(is_real, overlaps, -1)
         best, objects = overlaps.max(1), overlaps.argmax(1)
-        is_positive, (rows, count) = best >= self.positive, overlaps.shape
+        is_positive = best >= self.positive
+        rows, count = overlaps.shape
         if force:
             claimed = jnp.where(is_real, overlaps.argmax(0), rows)
             claims = jnp.full(rows, count).at[claimed].min(jnp.arange(count), mode="drop")
@@ -56,9 +69,9 @@ class MatchConfig(Config):
         objects: Float[Array, "objects 4"],
         classes: Int[Array, " objects"],
     ) -> Targets:
-        """Class 0 marks an object as padding."""
-        found = self.match(boxes.iou(anchors, objects), classes > 0, force=True)
-        return targets_of(found, boxes.encode(objects[found.objects], anchors), classes)
+        """Matches anchors to objects, and returns their targets. Objects of class 0 are padding."""
+        matches = self.match(boxes.iou(anchors, objects), classes > 0, force=True)
+        return targets_of(matches, boxes.encode(objects[matches.objects], anchors), classes)
 
     @pydantic.model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -67,21 +80,26 @@ class MatchConfig(Config):
         return self
 
 
-def targets_of(found: Matches, codes: Float[Array, "n 4"], classes: Int[Array, " m"]) -> Targets:
-    chosen = jnp.where(found.is_positive, classes[found.objects], 0)
-    return Targets(chosen, jnp.where(found.is_positive[:, None], codes, 0), found)
+def targets_of(matches: Matches, codes: Float[Array, "n 4"], classes: Int[Array, " m"]) -> Targets:
+    """Returns the targets for some matches, with zeros in the rows that are not positive."""
+    chosen = jnp.where(matches.is_positive, classes[matches.objects], 0)
+    return Targets(chosen, jnp.where(matches.is_positive[:, None], codes, 0), matches)
 
 
 class SampleConfig(Config):
-    count: int = setting("How many an image trains on.", default=256, ge=1, le=65536)
-    positive_share: float = setting("The most of them that are positive.", default=0.5, gt=0, le=1)
+    """Samples a fixed number of positives and negatives from each image."""
 
-    def draw(self, found: Matches, key: Array) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
-        """Random rows, positives first; and which are real, for when there are too few."""
-        noise = jax.random.uniform(key, found.is_positive.shape)
+    count: int = setting("The number of samples per image.", default=256, ge=1, le=65536)
+    positive_share: float = setting(
+        "The largest fraction of the samples that may be positive.", default=0.5, gt=0, le=1
+    )
+
+    def draw(self, matches: Matches, key: Array) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
+        """Returns random rows, positives first, and a mask of those that are not padding."""
+        noise = jax.random.uniform(key, matches.is_positive.shape)
         quota = max(int(self.count * self.positive_share), 1)
-        positives = _top(jnp.where(found.is_positive, noise + 1, -1), quota)
-        negatives = _top(jnp.where(found.is_negative, noise, -1), self.count)
+        positives = _top(jnp.where(matches.is_positive, noise + 1, -1), quota)
+        negatives = _top(jnp.where(matches.is_negative, noise, -1), self.count)
         draws, rows = map(jnp.concatenate, zip(positives, negatives, strict=True))
         best, order = _top(draws, self.count)
         return rows[order], best >= 0

@@ -1,4 +1,4 @@
-"""A detector's predictions as files: COCO's results, and pictures."""
+"""Writes a detector's predictions as COCO results and as pictures."""
 
 import io
 import json
@@ -27,19 +27,20 @@ _RESULTS = OutputKind("a file of detections", is_stamped_json)
 
 
 def worth_showing(detections: list[Scores], min_score: float | None) -> list[Scores]:
-    """Returns the detections that a person wants to see. A scorer wants every faint guess."""
-    least = _SHOWN_SCORE if min_score is None else min_score
-    return [each for each in detections if each["score"] >= least]
+    """Returns the detections above `min_score`, or else those confident enough to show."""
+    threshold = _SHOWN_SCORE if min_score is None else min_score
+    return [each for each in detections if each["score"] >= threshold]
 
 
 def report_detections(
     request: OutputRequest, predictions: Iterable[tuple[Scores, Record | None]]
 ) -> Iterator[Scores]:
     """Filters the predictions and writes their files. It checks the request before it starts."""
-    least, files = request.min_score or 0, request.files
-    if not 0 <= least <= 1:
+    threshold = request.min_score or 0
+    files = request.files
+    if not 0 <= threshold <= 1:
         raise InputError("--min-score must be from 0 to 1.")
-    kept = ((_above(least, prediction), record) for prediction, record in predictions)
+    kept = ((_above(threshold, prediction), record) for prediction, record in predictions)
     if request.folder is None:
         if request.ids_from is not None:
             raise InputError("--ids-from numbers the results that -o writes. Add -o FOLDER.")
@@ -59,6 +60,7 @@ def _writing(
     outputs: Iterable[tuple[int | str, OutputFile, tuple[Scores, Record | None]]],
     min_score: float | None,
 ) -> Iterator[Scores]:
+    """Yields each prediction after writing its picture, and writes the results at the end."""
     results = []
     for image_id, picture, (prediction, record) in outputs:
         if "error" in prediction or record is None:
@@ -67,7 +69,8 @@ def _writing(
         about = {"image_id": image_id, "file_name": prediction["file"]}
         for found in prediction["detections"]:
             results.append(about | {key: found[key] for key in _COCO_FIELDS if key in found})
-        stream, shown = io.BytesIO(), worth_showing(prediction["detections"], min_score)
+        stream = io.BytesIO()
+        shown = worth_showing(prediction["detections"], min_score)
         draw(record["image"], shown).save(stream, "JPEG", quality=92)
         picture.write(_PICTURE_STAMP.added_to(stream.getvalue()))
         yield prediction | {"image_id": image_id, "picture": str(picture.path)}
@@ -75,28 +78,30 @@ def _writing(
     logger.info("Wrote %s, and the pictures beside it.", results_file.path)
 
 
-def _above(least: float, prediction: Scores) -> Scores:
+def _above(threshold: float, prediction: Scores) -> Scores:
     if "error" in prediction:
         return prediction
-    return prediction | {"detections": worth_showing(prediction["detections"], least)}
+    return prediction | {"detections": worth_showing(prediction["detections"], threshold)}
 
 
 def _own_ids(files: Sequence[str]) -> list[int | str]:
-    """COCO names a file by its id. Other files are counted from 1."""
+    """Returns the files' names as ids if they are distinct numbers, as in COCO, or else 1 to N."""
     stems = [Path(file).stem for file in files]
     numbers = [int(stem) for stem in stems if re.fullmatch("[0-9]{1,18}", stem)]
-    return [*numbers] if len(set(numbers)) == len(files) else [*range(1, len(files) + 1)]
+    if len(set(numbers)) == len(files):
+        return list(numbers)
+    return list(range(1, len(files) + 1))
 
 
 def _listed_ids(files: Sequence[str], listing: Path) -> list[int | str]:
-    """By the longest end of each path that the listing has as a file name."""
+    """Looks up each file's id by the longest suffix of its path that the listing names."""
     images = images_in(listing, read_json(listing))
     by_name = {Path(name).parts: key for key, (name, _) in images.items()}
     ids = []
     for file in files:
         parts = Path(os.path.abspath(file)).parts
-        ends = [parts[n:] for n in range(len(parts)) if parts[n:] in by_name]
-        if not ends:
+        suffixes = [parts[n:] for n in range(len(parts)) if parts[n:] in by_name]
+        if not suffixes:
             raise InputError(f"{listing}: does not list {file}. Leave that image out.")
-        ids.append(by_name[ends[0]])
+        ids.append(by_name[suffixes[0]])
     return ids

@@ -13,38 +13,40 @@ Size = tuple[int, int]
 
 
 class Placement(NamedTuple):
-    """An image is flipped, scaled, and cut to `frame` at `offset`."""
+    """Where an image goes in the frame: it is flipped, scaled, and cropped at `offset`."""
 
     original: Size
     scaled: Size
     frame: Size
     offset: Size = (0, 0)
     flips: tuple[bool, bool] = (False, False)
-    """Upside down; left to right."""
+    """Whether the image is flipped vertically, and whether horizontally."""
 
     @classmethod
     def fitting(cls, original: Size, frame: Size, zoom: float = 1) -> "Placement":
-        """As large as fits `zoom` times the frame, in the top left corner."""
+        """Places an image in the top left corner, as large as fits in `zoom` times the frame."""
         scale = (np.round(zoom * np.array(frame)) / original).min()
         height, width = np.maximum(np.round(scale * np.array(original)), 1).astype(int).tolist()
         return cls(original, (height, width), frame)
 
     @property
     def scale(self) -> Float[np.ndarray, " 2"]:
+        """The scaled height and width divided by the original ones."""
         return np.array(self.scaled) / self.original
 
     def image(self, pixels: np.ndarray, format_: ImageFormat, padded: Size) -> np.ndarray:
-        """Padded with the mean colour, which the model's normalisation makes 0."""
-        (top, left), (height, width) = self.offset, self.frame
+        """Returns the placed image, padded with the mean colour, which normalises to 0."""
+        top, left = self.offset
+        height, width = self.frame
         scaled = format_.resize(np.ascontiguousarray(self._flipped(pixels)), self.scaled)
-        seen = scaled[top : top + height, left : left + width]
+        visible = scaled[top : top + height, left : left + width]
         canvas = np.empty((*padded, 3), np.float32)
         canvas[:] = np.array(format_.mean, np.float32) * 255
-        canvas[: len(seen), : seen.shape[1]] = seen
+        canvas[: len(visible), : visible.shape[1]] = visible
         return canvas
 
     def boxes(self, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:
-        """Clipped to the frame, so that those outside it are empty."""
+        """Returns the placed boxes, clipped to the frame, so that those outside it are empty."""
         corners = boxes.reshape(-1, 2, 2)
         corners = np.where(self.flips, self.original - corners[:, ::-1], corners)
         return np.clip(corners * self.scale - self.offset, 0, self.frame).reshape(-1, 4)
@@ -52,38 +54,44 @@ class Placement(NamedTuple):
     def mask(
         self, mask: UInt8[np.ndarray, "height width"], box: Float[np.ndarray, " 4"], side: int
     ) -> UInt8[np.ndarray, "side side"]:
-        """What a placed box holds of a mask, from 0 to 255, sampled from corner to corner."""
+        """Crops a mask to a placed box, sampling from corner to corner. Values are 0 to 255."""
         last = np.array(self.original) - 1
         ends = (box.reshape(2, 2) + self.offset) / self.scaled * last
-        at = np.linspace(ends[0], ends[1], side).T
-        low = np.clip(at.astype(int), 0, last[:, None])
-        high, share = np.minimum(low + 1, last[:, None]), at - low
+        points = np.linspace(ends[0], ends[1], side).T
+        low = np.clip(points.astype(int), 0, last[:, None])
+        high = np.minimum(low + 1, last[:, None])
+        fraction = points - low
         mask = self._flipped(mask)
         rows = [
-            mask[np.ix_(y, low[1])] * (1 - share[1]) + mask[np.ix_(y, high[1])] * share[1]
+            mask[np.ix_(y, low[1])] * (1 - fraction[1]) + mask[np.ix_(y, high[1])] * fraction[1]
             for y in (low[0], high[0])
         ]
-        return np.round(255 * (rows[0] + share[0, :, None] * (rows[1] - rows[0]))).astype(np.uint8)
+        return np.round(255 * (rows[0] + fraction[0, :, None] * (rows[1] - rows[0]))).astype(
+            np.uint8
+        )
 
     def _flipped(self, pixels: np.ndarray) -> np.ndarray:
         return np.flip(pixels, tuple(np.flatnonzero(self.flips)))
 
 
 class JitterConfig(Config):
+    """Random scaling, cropping and flipping of training images."""
+
     scale: Bounds = setting(
-        "The image is fitted to between these multiples of `image.size`. What is then too large "
-        "is cropped at random.",
+        "The image is fitted to a random multiple of `image.size` in this range. If it is then "
+        "too large, it is cropped at random.",
         default=(1.0, 1.0),
     )
-    flip: bool = setting("Mirror half of the images, left to right.", default=True)
-    vertical_flip: bool = setting("StepInputs half of them upside down.", default=False)
+    flip: bool = setting("Whether to flip half of the images horizontally.", default=True)
+    vertical_flip: bool = setting("Whether to flip half of the images vertically.", default=False)
 
     def draw(self, original: Size, frame: Size, rng: np.random.Generator) -> Placement:
+        """Draws a random placement of an image in the frame."""
         fitted = Placement.fitting(original, frame, rng.uniform(*self.scale))
         spare = np.maximum(np.subtract(fitted.scaled, frame), 0)
         top, left = (spare * rng.random(2)).astype(int).tolist()
-        down, across = (rng.random(2) < 0.5).tolist()
-        flips = (self.vertical_flip and down, self.flip and across)
+        vertical, horizontal = (rng.random(2) < 0.5).tolist()
+        flips = (self.vertical_flip and vertical, self.flip and horizontal)
         return fitted._replace(offset=(top, left), flips=flips)
 
     @pydantic.field_validator("scale")

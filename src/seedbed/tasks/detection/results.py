@@ -1,4 +1,4 @@
-"""One image's detections in COCO's terms, in the pixels of the original image."""
+"""Converts one image's detections to COCO's format, in the pixels of the original image."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from seedbed.data.objects import masks
 
 
 def detections_in(row: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-    """From a row of the task's predictions. A box that lies wholly in the padding is left out."""
+    """Lists the detections in a row of predictions, except boxes that lie wholly in the padding."""
     height, width = row["size"].tolist()
     found = []
     for index in np.flatnonzero(row["scores"] > 0):
@@ -34,14 +34,20 @@ def detections_in(row: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
 def paste(
     mask: Float[np.ndarray, "side side"], box: Float[np.ndarray, " 4"], size: tuple[int, int]
 ) -> UInt8[np.ndarray, "height width"]:
-    """Detectron's way, which published scores use: with a border of zeros, on whole pixels."""
-    centre, half = (box[:2] + box[2:]) / 2, (box[2:] - box[:2]) / 2 * (len(mask) + 2) / len(mask)
-    start, stop = (centre - half).astype(int), (centre + half).astype(int) + 1
+    """Resizes a mask to its box, and pastes it into an empty image.
+
+    It follows Detectron, as published scores do: the mask gets a border of zeros, and the box is
+    rounded to whole pixels.
+    """
+    centre = (box[:2] + box[2:]) / 2
+    half = (box[2:] - box[:2]) / 2 * (len(mask) + 2) / len(mask)
+    start = (centre - half).astype(int)
+    stop = (centre + half).astype(int) + 1
     height, width = np.maximum(stop - start, 1).tolist()
     inside = cv2.resize(np.pad(mask.astype(np.float32), 1), (width, height)) > 0.5
     (top, left), (bottom, right) = np.clip([start, stop], 0, size)
     pasted = np.zeros(size, np.uint8, "F")
     if bottom > top and right > left:
-        seen = inside[top - start[0] :, left - start[1] :]
-        pasted[top:bottom, left:right] = seen[: bottom - top, : right - left]
+        visible = inside[top - start[0] :, left - start[1] :]
+        pasted[top:bottom, left:right] = visible[: bottom - top, : right - left]
     return pasted

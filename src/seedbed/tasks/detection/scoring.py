@@ -1,4 +1,4 @@
-"""COCO's average precision, by faster-coco-eval."""
+"""Computes COCO's average precision with faster-coco-eval."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -13,40 +13,51 @@ from seedbed.scores import Scores
 from seedbed.tasks.detection.nms import COCO_LIMIT
 
 NAMES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "ar")
-_IOUS, _RECALLS, _SIZES = 10, 101, 4
+_IOUS = 10
+_RECALLS = 101
+_SIZES = 4
 
 Entry = dict[str, Any]
 
 
 class Collected(NamedTuple):
-    """The metric that keeps every example's predictions, since AP is no sum."""
+    """A metric state that keeps every example's predictions, because AP is not a sum."""
 
     batches: tuple[dict[str, Any], ...]
 
     def merge(self, other: "Collected") -> "Collected":
+        """Returns a state with the batches of both."""
         # States arrive in 64 bits, in which COCO's masks would take 3 GB.
-        narrow = (
-            x | {"masks": x["masks"].astype(np.uint8)} if "masks" in x else x for x in other[0]
-        )
-        return Collected((*self.batches, *narrow))
+        batches = list(self.batches)
+        for batch in other.batches:
+            if "masks" in batch:
+                batch = batch | {"masks": batch["masks"].astype(np.uint8)}
+            batches.append(batch)
+        return Collected(tuple(batches))
 
     def compute(self) -> Iterator[dict[str, np.ndarray]]:
+        """Yields the predictions of each example that is not padding."""
         for batch in self.batches:
             for row in np.flatnonzero(batch["valid"]):
                 yield {name: column[row] for name, column in batch.items()}
 
 
 class Scorer:
-    """Numbers images, objects and classes itself, so that no id of the data can upset it."""
+    """Collects the objects and detections of a split, and scores them.
+
+    It numbers images, objects and classes itself, so that the data's ids cannot affect a score.
+    """
 
     def __init__(self, labels: Sequence[str], with_masks: bool, cap: int) -> None:
-        self._labels, self._with_masks, self._cap = labels, with_masks, max(cap, COCO_LIMIT)
+        self._labels = labels
+        self._with_masks = with_masks
+        self._cap = max(cap, COCO_LIMIT)
         self._images: list[Entry] = []
         self._truth: list[Entry] = []
         self._found: list[Entry] = []
 
     def add(self, size: Size, truth: Objects, classes: Sequence[int], found: list[Entry]) -> None:
-        """One image, with its objects' classes and what `results.detections_in` gives."""
+        """Adds one image, with its objects' class ids and the result of `detections_in`."""
         image = len(self._images) + 1
         self._images.append({"id": image, "height": size[0], "width": size[1]})
         for box, _, is_crowd, area, mask, class_id in zip(*truth, classes, strict=True):
@@ -63,27 +74,38 @@ class Scorer:
                 outline = masks.of_box(box) if mask is None else mask
                 entry["segmentation"] = masks.run_lengths(outline, size)
             self._truth.append(entry)
-        self._found += [x | {"image_id": image, "category_id": x["class_id"] + 1} for x in found]
+        for detection in found:
+            ids = {"image_id": image, "category_id": detection["class_id"] + 1}
+            self._found.append(detection | ids)
 
     def scores(self) -> Scores:
-        """A score that no object counts towards is None."""
+        """Returns COCO's scores, overall and per class. A score without any objects is None."""
         counted = [each["category_id"] - 1 for each in self._truth if not each["iscrowd"]]
         counts = np.bincount(np.array(counted, int), minlength=len(self._labels)).tolist()
         per_class = {name: {"objects": n} for name, n in zip(self._labels, counts, strict=True)}
         scores: Scores = {}
-        for prefix, kind in {"": "bbox", **({"mask_": "segm"} if self._with_masks else {})}.items():
+        kinds = {"": "bbox"}
+        if self._with_masks:
+            kinds["mask_"] = "segm"
+        for prefix, kind in kinds.items():
             precision, recall = self.curves(kind)
-            whole = precision[..., 0]
-            parts = (whole, whole[0], whole[5], *np.moveaxis(precision[..., 1:], -1, 0), recall)
+            all_sizes = precision[..., 0]
+            by_size = np.moveaxis(precision[..., 1:], -1, 0)
+            # IoU thresholds 0 and 5 are 0.5 and 0.75.
+            parts = (all_sizes, all_sizes[0], all_sizes[5], *by_size, recall)
             for name, part in zip(NAMES, parts, strict=True):
                 scores[prefix + name] = _mean(part)
             for index, row in enumerate(per_class.values()):
-                row[f"{prefix}ap"] = _mean(whole[..., index])
-                row[f"{prefix}ap50"] = _mean(whole[0, :, index])
+                row[f"{prefix}ap"] = _mean(all_sizes[..., index])
+                row[f"{prefix}ap50"] = _mean(all_sizes[0, :, index])
         return scores | {"per_class": per_class}
 
     def curves(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
-        """Precision by IoU, recall, class and size; recall by IoU and class. -1 is undefined."""
+        """Returns the precision and the recall for the `kind` "bbox" or "segm".
+
+        Precision is indexed by IoU, recall, class and size, and recall by IoU and class. -1 marks
+        an undefined value.
+        """
         truth, found = self._truth, self._found
         if kind == "segm":
             # An object without a mask is neither missed nor found, like a crowd.
@@ -128,4 +150,5 @@ def _data_set(images: list[Entry], category: int, entries: list[Entry]) -> COCO:
 
 
 def _mean(values: np.ndarray) -> float | None:
+    """Returns the mean of the defined values, or None if there are none."""
     return float(values[values >= 0].mean()) if (values >= 0).any() else None

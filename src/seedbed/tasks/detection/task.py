@@ -1,4 +1,4 @@
-"""What every detector does alike: its examples, its scores and its reports."""
+"""The examples, predictions and scores that all detectors share."""
 
 import abc
 import logging
@@ -33,16 +33,20 @@ logger = logging.getLogger(__name__)
 
 
 class Detection(Task):
-    """In a batch, `classes` are the head's outputs, and 0 marks a free place."""
+    """The base class of detection tasks.
+
+    In a batch, `classes` holds the head's output for each object, and 0 marks an empty slot.
+    """
 
     def __init__(self, config: DetectionConfig) -> None:
-        self._config, self._outputs = config, np.array(config.outputs, np.int32)
+        self._config = config
+        self._outputs = np.array(config.outputs, np.int32)
         self._classes = Classes(self.labels, config.category_ids)
         self._mask_size = config.stored_mask_size
 
     @abc.abstractmethod
     def detections(self, outputs: Any) -> tuple[NmsResult, Array | None]:
-        """For each image, in the model's frame; and the masks' probabilities, if there are any."""
+        """Returns each image's detections in the model's frame, and any mask probabilities."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -50,8 +54,10 @@ class Detection(Task):
 
     def check_split(self, source: Source) -> None:
         self._classes.check(source)
-        catalogue, limit = catalogue_of(source), self._config.object_limit
-        objects, with_masks = int(catalogue.counts.sum()), int(catalogue.masks.sum())
+        catalogue = catalogue_of(source)
+        limit = self._config.object_limit
+        objects = int(catalogue.counts.sum())
+        with_masks = int(catalogue.masks.sum())
         crowded = np.flatnonzero(catalogue.counts > limit)
         if len(crowded) and self._config.excess_objects == "background":
             logger.warning(
@@ -80,7 +86,8 @@ class Detection(Task):
         return {"image": image} | self._without_objects(Placement.fitting(size, size))
 
     def fake_example(self, rng: np.random.Generator) -> Example:
-        example, size = self.blank_example(), np.array(self._config.image.size)
+        example = self.blank_example()
+        size = np.array(self._config.image.size)
         example["image"] = 255 * rng.random(example["image"].shape, np.float32)
         count = min(self._config.object_limit, 7)
         starts, sides = rng.uniform(0.1, 0.5, (2, count, 2)) * size
@@ -92,6 +99,7 @@ class Detection(Task):
         return example
 
     def images(self, batch: Batch, mode: Mode) -> Array:
+        """Returns the batch's images, normalised and in the compute dtype."""
         return self._config.image.normalise(batch["image"]).astype(mode.dtype)
 
     def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
@@ -116,13 +124,19 @@ class Detection(Task):
         scorer = Scorer(self.labels, bool(self._mask_size), self._config.detections.limit)
         for row in metrics["detections"].compute():
             record = source.read(int(row["id"]))
-            truth, size = record["objects"], record["image"].shape[:2]
+            truth = record["objects"]
+            size = record["image"].shape[:2]
             scorer.add(size, truth, self._class_ids(truth), detections_in(row))
-        note = self._caveat(most_objects_in(source))
-        return scorer.scores() | ({"note": note} if note else {})
+        scores = scorer.scores()
+        if note := self._caveat(most_objects_in(source)):
+            scores["note"] = note
+        return scores
 
     def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
-        return [*NAMES, *(f"mask_{name}" for name in NAMES if self._mask_size)]
+        names = list(NAMES)
+        if self._mask_size:
+            names += [f"mask_{name}" for name in NAMES]
+        return names
 
     def report_predictions(
         self, request: OutputRequest, predictions: Iterable[tuple[Scores, Record | None]]
@@ -174,11 +188,13 @@ class Detection(Task):
                 return f"task.{key}={limit} lowers AP, as an image has {most_objects} objects"
         return None
 
-    def _without_objects(self, placed: Placement) -> Example:
-        count, side = self._config.object_limit, self._mask_size
+    def _without_objects(self, placement: Placement) -> Example:
+        """Returns an example without its image, in which all object slots are empty."""
+        count = self._config.object_limit
+        side = self._mask_size
         example = {
-            "size": np.array(placed.original, np.int32),
-            "scale": placed.scale.astype(np.float32),
+            "size": np.array(placement.original, np.int32),
+            "scale": placement.scale.astype(np.float32),
             "boxes": np.zeros((count, 4), np.float32),
             "classes": np.zeros(count, np.int32),
         }
@@ -188,35 +204,37 @@ class Detection(Task):
         return example
 
     def _class_ids(self, objects: Objects) -> list[int]:
-        """`check_split` has seen to it that each has one."""
+        """Returns each object's class id. `check_split` has ensured that every object has one."""
         return [self._classes.index(category) or 0 for category in objects.categories]
 
 
 class PyramidDetection(Detection):
-    """Its images keep their shape, in the top left corner of the frame."""
+    """A detector whose images keep their aspect ratio, in the top left corner of the frame."""
 
     _config: PyramidConfig
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
     ) -> Example:
-        record, config = fetch(index), self._config
-        size, frame = record["image"].shape[:2], config.image.size
-        placed = (
-            config.augment.draw(size, frame, rng) if training else Placement.fitting(size, frame)
-        )
-        example = self._without_objects(placed) | {
-            "image": placed.image(record["image"], config.image, config.padded_size)
+        config = self._config
+        record = fetch(index)
+        size = record["image"].shape[:2]
+        if training:
+            placement = config.augment.draw(size, config.image.size, rng)
+        else:
+            placement = Placement.fitting(size, config.image.size)
+        example = self._without_objects(placement) | {
+            "image": placement.image(record["image"], config.image, config.padded_size)
         }
         objects = record.get("objects") or Objects.of([])
-        boxes = placed.boxes(objects.boxes).astype(np.float32)
-        is_seen = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
+        boxes = placement.boxes(objects.boxes).astype(np.float32)
+        is_visible = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
         classes = self._class_ids(objects)
-        for place, row in enumerate(np.flatnonzero(is_seen)[: config.object_limit]):
-            example["boxes"][place] = boxes[row]
-            example["classes"][place] = self._outputs[classes[row]]
+        for slot, row in enumerate(np.flatnonzero(is_visible)[: config.object_limit]):
+            example["boxes"][slot] = boxes[row]
+            example["classes"][slot] = self._outputs[classes[row]]
             if self._mask_size and objects.masks[row] is not None:
                 mask = masks.decode(objects.masks[row], size)
-                example["masks"][place] = placed.mask(mask, boxes[row], self._mask_size)
-                example["has_mask"][place] = True
+                example["masks"][slot] = placement.mask(mask, boxes[row], self._mask_size)
+                example["has_mask"][slot] = True
         return example

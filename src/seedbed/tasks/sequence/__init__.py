@@ -1,4 +1,4 @@
-"""Predicting each token of a sequence from those before it: pixels, bytes or ids."""
+"""Autoregressive modelling of sequences of pixels, bytes or token ids."""
 
 from seedbed.tasks.sequence.config import SequenceConfig
 

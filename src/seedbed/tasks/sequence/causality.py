@@ -21,7 +21,7 @@ from seedbed.tasks.sequence.positions import Extent
 logger = logging.getLogger(__name__)
 
 _POSITIONS_COMPARED = 16
-_TOLERANCE = 1e-3  # Of a typical logit. Rounding in float32 stays far below it.
+_TOLERANCE = 1e-3  # This is relative to a typical logit. Rounding in float32 is far smaller.
 _TRIALS = 2  # Rounding can move a token to another hash bucket, but hardly twice in a row.
 
 
@@ -49,7 +49,8 @@ def refuse_a_model_that_looks_ahead(config: ModelConfig, vocabulary: int, extent
     if 12 * sum(x.size for x in blueprint.param_shapes.values()) > memory.capacity():
         logger.warning("The model does not fit one device, so its causality is not checked.")
         return
-    if (position := _first_leak(blueprint, vocabulary, extent.length)) is not None:
+    position = _first_leak(blueprint, vocabulary, extent.length)
+    if position is not None:
         names = dict.fromkeys(x.type_name() for x in (config, *kinds) if not is_built_in(x))
         raise ConfigError(
             f"task.model: {' with '.join(names)} sees the tokens that it has to predict, so its "
@@ -71,7 +72,8 @@ def _first_leak(blueprint: Blueprint, vocabulary: int, length: int) -> int | Non
     """Returns a position such that the tokens from there on affect the logits up to there."""
     rng = generator(0, "causality")
     params, buffers = blueprint.initial(0)
-    weights = jax.device_put(({k: _made_to_matter(x, rng) for k, x in params.items()}, buffers))
+    params = {path: _randomised_if_zero(values, rng) for path, values in params.items()}
+    weights = jax.device_put((params, buffers))
 
     @jax.jit
     def logits_up_to(weights: tuple[Arrays, Arrays], tokens: Array, position: Array) -> Array:
@@ -96,10 +98,13 @@ def _first_leak(blueprint: Blueprint, vocabulary: int, length: int) -> int | Non
     middle = length // 2
     positions = sorted({min(x, length - 1) for x in (0, 1, middle, middle + 1, length - 1)})
     with jax.default_matmul_precision("highest"):
-        return next((x for x in positions if all(leaks_at(x) for _ in range(_TRIALS))), None)
+        for position in positions:
+            if all(leaks_at(position) for _ in range(_TRIALS)):
+                return position
+    return None
 
 
-def _made_to_matter(values: Any, rng: np.random.Generator) -> np.ndarray:
-    """A layer that starts at zero would hide a leak until training has moved it."""
+def _randomised_if_zero(values: Any, rng: np.random.Generator) -> np.ndarray:
+    """Replaces an all-zero parameter with noise, as it would hide a leak until it is trained."""
     values = np.asarray(values)
     return values if values.any() else rng.normal(0, 0.1, values.shape).astype(values.dtype)

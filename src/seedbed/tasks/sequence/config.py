@@ -35,13 +35,14 @@ class SequenceConfig(SequenceSettings):
     warm_start: ClassVar[WarmStart] = SequenceWarmStart()
 
     def build(self) -> SequenceTask:
-        if (vocabulary := self.vocabulary or self.tokens.vocabulary) is None:
+        vocabulary = self.vocabulary or self.tokens.vocabulary
+        if vocabulary is None:
             raise ConfigError("The vocabulary is not known. Give --data PATH, or task.vocabulary.")
         return SequenceTask(self, vocabulary)
 
     @classmethod
     def adapt(cls, tree: Tree, train: SourceConfig) -> None:
-        """Data of another kind gets tokens of that kind, and text or ids keep the length."""
+        """Switches to the kind of token that the data holds. Text and ids keep the old length."""
         kind = _TOKENS_BY_SOURCE.get(train.type_name(), Pixels)
         with contextlib.suppress(pydantic.ValidationError):  # Validation will report it.
             old = TokensConfig.model_validate(tree.get("tokens", "pixels"))

@@ -1,4 +1,4 @@
-"""Draws sequences a token at a time, from what each layer remembers of the earlier ones."""
+"""Decodes sequences one token at a time, using each layer's cache of the earlier tokens."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from seedbed.nn import Mode
 from seedbed.tasks.sequence.models import LanguageModel
 
 FREE = -1
-"""Stands where a token is still to be drawn."""
+"""Marks a position whose token is still to be drawn."""
 
 
 class Decoding:
@@ -37,10 +37,14 @@ class Decoding:
 
 
 class _Recomputing(LanguageModel):
-    """Its memory is the tokens so far. They are padded, as the model may know only one length."""
+    """Decodes by running the whole model for each token.
+
+    Its cache is the tokens so far, padded because the model may support only one length.
+    """
 
     def __init__(self, model: LanguageModel, length: int) -> None:
-        self.model, self.length = model, length
+        self.model = model
+        self.length = length
 
     def features(self, tokens: Array, mode: Mode) -> Array:
         return self.model.features(tokens, mode)
@@ -71,6 +75,8 @@ def _has_steps(model: LanguageModel, length: int) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
+    """Draws tokens from the `allowed` range, with a temperature and optional top-k filtering."""
+
     allowed: range
     temperature: float = 1
     top_k: int | None = None
@@ -82,12 +88,13 @@ class Sampler:
             raise InputError("--top-k must be 1 or more.")
 
     def draw(self, logits: Float[Array, " vocabulary"], key: Array) -> Array:
+        """Draws one token from one row of logits."""
         logits = logits[self.allowed.start : self.allowed.stop].astype(jnp.float32)
         ids = jnp.asarray(self.allowed.start + jnp.arange(len(logits)))
-        if (self.top_k or len(logits)) < len(logits):
-            logits, places = lax.top_k(logits, self.top_k or 1)
-            ids = ids[places]
-        # Scaling the noise, not the logits, also holds at a temperature of 0.
+        if self.top_k is not None and self.top_k < len(logits):
+            logits, best = lax.top_k(logits, self.top_k)
+            ids = ids[best]
+        # Scaling the noise, not the logits, also works at a temperature of 0.
         return ids[(logits + self.temperature * jax.random.gumbel(key, logits.shape)).argmax()]
 
     def advance(
@@ -98,14 +105,15 @@ class Sampler:
         mode: Mode,
         key: Array,
     ) -> tuple[Any, Int[Array, "batch length"]]:
-        """Feeds the positions of `span`, and fills those that are FREE."""
+        """Feeds the model the positions in `span`, and draws the tokens that are still `FREE`."""
 
         def feed(position: Array, state: Any) -> Any:
             memory, tokens = state
             previous = jnp.where(position > 0, tokens[:, position - 1], 0)
             logits, memory = model.step(memory, previous, position, mode)
             keys = Mode(False, key, mode.example_ids).at(position).keys()
-            given, drawn = tokens[:, position], jax.vmap(self.draw)(logits, keys)
+            given = tokens[:, position]
+            drawn = jax.vmap(self.draw)(logits, keys)
             return memory, tokens.at[:, position].set(jnp.where(given == FREE, drawn, given))
 
         return lax.fori_loop(*span, feed, state)

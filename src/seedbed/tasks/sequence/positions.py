@@ -1,4 +1,4 @@
-"""How a model knows where in the sequence it is."""
+"""Position encodings: axial, learned and sinusoidal."""
 
 import abc
 import dataclasses
@@ -20,28 +20,33 @@ MAX_LENGTH = 2**24
 
 
 class Extent(NamedTuple):
-    """The sequences that a model is built for."""
+    """The length and layout of the sequences that a model is built for."""
 
     length: int
     grid: tuple[int, ...]
-    """Axes that cover the length, such as rows, columns and channels."""
+    """The sizes of axes that cover the length, such as rows, columns and channels."""
 
     @classmethod
     def flat(cls, length: int) -> "Extent":
+        """Returns the extent of a sequence with no layout of its own, on a nearly square grid."""
         side = math.isqrt(length)
-        return cls(length, (side, -(-length // side)))
+        return cls(length, (side, math.ceil(length / side)))
 
 
 class Encoding(nnx.Module):
+    """The base class of position encoding layers."""
+
     limit: int
-    """How many positions it has."""
+    """The number of positions that it can encode."""
 
     @abc.abstractmethod
     def __call__(self, positions: Positions, mode: Mode) -> Sequences:
-        """The batch axis may have size 1."""
+        """Returns a vector for each position. The batch axis may have size 1."""
 
 
 class PositionsConfig(Choice):
+    """The base class of position encoding configs. A subclass defines `build`."""
+
     types: ClassVar[Mapping[str, str]] = {
         "axial": "seedbed.tasks.sequence.positions:Axial",
         "learned": "seedbed.tasks.sequence.positions:Learned",
@@ -49,24 +54,28 @@ class PositionsConfig(Choice):
     }
 
     @abc.abstractmethod
-    def build(self, width: int, extent: Extent) -> Encoding: ...
+    def build(self, width: int, extent: Extent) -> Encoding:
+        """Returns an encoding with vectors of this width."""
 
     def check(self, width: int, extent: Extent) -> None:
-        """Raises ValueError if it does not fit."""
+        """Raises ValueError if the settings do not suit this width and extent."""
         return
 
 
 class Axial(PositionsConfig):
-    """A small table for each axis of a grid. A position's vectors are laid end to end."""
+    """Learns a small table for each axis of a grid, and concatenates a position's vectors."""
 
     shape: tuple[pydantic.PositiveInt, ...] | None = setting(
-        "Unset: an image's rows, columns and channels, or else a square.",
+        "The shape of the grid. If unset, it is an image's rows, columns and channels, or else a "
+        "square.",
         default=None,
         min_length=1,
         max_length=8,
     )
     widths: tuple[pydantic.PositiveInt, ...] | None = setting(
-        "Each axis's share of the embedding's width. Unset: equal shares.", default=None
+        "The width of each axis's vectors, which must add up to the embedding's width. If unset, "
+        "they are equal.",
+        default=None,
     )
 
     def build(self, width: int, extent: Extent) -> Encoding:
@@ -91,10 +100,13 @@ class Axial(PositionsConfig):
 
 
 class Learned(PositionsConfig):
-    """A table with a row for each position, which starts as interleaved sines and cosines."""
+    """Learns a table with a row per position, initialised to interleaved sines and cosines."""
 
     length: int | None = setting(
-        "Its rows. Unset: the sequence's length.", default=None, gt=0, le=MAX_LENGTH
+        "The number of rows in the table. If unset, it is the sequence length.",
+        default=None,
+        gt=0,
+        le=MAX_LENGTH,
     )
 
     def build(self, width: int, extent: Extent) -> Encoding:
@@ -109,10 +121,11 @@ class Learned(PositionsConfig):
 
 
 class Sinusoidal(PositionsConfig):
-    """Fixed sines and cosines, which also go on past the training length."""
+    """Uses fixed sines and cosines, which also extend beyond the training length."""
 
     layout: Literal["interleaved", "halves"] = setting(
-        "halves puts all the sines first, as Trax does.", default="interleaved"
+        "The order of the features. `halves` puts all the sines first, as Trax does.",
+        default="interleaved",
     )
     max_offset: int = setting(
         "Half of the training sequences start at a random position below this.",
@@ -122,12 +135,13 @@ class Sinusoidal(PositionsConfig):
     )
 
     def build(self, width: int, extent: Extent) -> Encoding:
-        return _Waves(self, width)
+        return _Sinusoids(self, width)
 
 
 class _AxialTables(Encoding):
     def __init__(self, shape: tuple[int, ...], widths: tuple[int, ...]) -> None:
-        self.grid, self.limit = shape, math.prod(shape)
+        self.grid = shape
+        self.limit = math.prod(shape)
         for axis, width in enumerate(widths):
             along = [size if n == axis else 1 for n, size in enumerate(shape)]
             table = parameter((*along, width), VarianceScaling(scale=1, fan="none"))
@@ -135,36 +149,42 @@ class _AxialTables(Encoding):
 
     def __call__(self, positions: Positions, mode: Mode) -> Sequences:
         tables = [getattr(self, f"axis{axis}")[...] for axis in range(len(self.grid))]
-        places = jnp.unravel_index(positions, self.grid)
-        rows = [x.reshape(-1, x.shape[-1])[at] for x, at in zip(tables, places, strict=True)]
+        indices = jnp.unravel_index(positions, self.grid)
+        rows = [x.reshape(-1, x.shape[-1])[i] for x, i in zip(tables, indices, strict=True)]
         return jnp.concatenate(rows, -1)[None]
 
 
 class _Table(Encoding):
     def __init__(self, length: int, width: int) -> None:
-        self.table, self.limit = parameter((length, width), _WaveTable()), length
+        self.table = parameter((length, width), _SinusoidInit())
+        self.limit = length
 
     def __call__(self, positions: Positions, mode: Mode) -> Sequences:
         return self.table[...][positions][None]
 
 
-class _Waves(Encoding):
+class _Sinusoids(Encoding):
     def __init__(self, config: Sinusoidal, width: int) -> None:
-        self.config, self.width, self.limit = config, width, MAX_LENGTH
+        self.config = config
+        self.width = width
+        self.limit = MAX_LENGTH
 
     def __call__(self, positions: Positions, mode: Mode) -> Sequences:
-        at = positions[None]
-        if mode.training and (most := self.config.max_offset):
-            drawn = jax.vmap(lambda key: jax.random.randint(key, (1,), -most, most))(mode.keys())
-            at = at + jnp.maximum(drawn, 0)
-        angles = at[..., None] * _frequencies(self.width)
+        shifted = positions[None]
+        limit = self.config.max_offset
+        if mode.training and limit:
+            drawn = jax.vmap(lambda key: jax.random.randint(key, (1,), -limit, limit))(mode.keys())
+            shifted = shifted + jnp.maximum(drawn, 0)
+        angles = shifted[..., None] * _frequencies(self.width)
         axis = -1 if self.config.layout == "interleaved" else -2
         waves = jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis)
-        return waves.reshape(*at.shape, -1)[..., : self.width]
+        return waves.reshape(*shifted.shape, -1)[..., : self.width]
 
 
 @dataclasses.dataclass(frozen=True)
-class _WaveTable:
+class _SinusoidInit:
+    """Initialises a table with interleaved sines and cosines."""
+
     def __call__(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         length, width = shape
         angles = np.arange(length)[:, None] * _frequencies(width)

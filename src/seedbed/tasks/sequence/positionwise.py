@@ -1,4 +1,4 @@
-"""Work that treats each position on its own, and so can be done a piece at a time."""
+"""Helpers for operations that treat each position independently, and so can run in chunks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ Positions = Int[Array, " length"]
 
 
 def cut(x: Array, size: int, axis: int = 0, fill: int = 0) -> Array:
-    """Turns `axis` into (chunks, size), after padding its end."""
+    """Pads the end of `axis`, and splits it into the two axes (chunks, size)."""
     padding = [(0, -x.shape[axis] % size if n == axis else 0) for n in range(x.ndim)]
     padded = jnp.pad(x, padding, constant_values=fill)
     return padded.reshape(*x.shape[:axis], -1, size, *x.shape[axis + 1 :])
@@ -29,7 +29,7 @@ def joined(x: Array, length: int, axis: int = 0) -> Array:
 
 
 def in_chunks(function: Callable[..., Any], size: int | None, *arrays: Array) -> Any:
-    """`function(positions, *arrays)`, with the intermediate values of one chunk at a time."""
+    """Computes `function(positions, *arrays)` one chunk at a time, to save memory."""
     length = arrays[0].shape[1]
     if size is None or size >= length:
         return function(jnp.arange(length), *arrays)
@@ -39,7 +39,10 @@ def in_chunks(function: Callable[..., Any], size: int | None, *arrays: Array) ->
 
 
 def dropped(x: Sequences, rate: float, mode: Mode, positions: Positions | None) -> Sequences:
-    """Dropout keyed by position, so that chunks change nothing. Without, all share one mask."""
+    """Applies dropout that is keyed by position, so that chunking does not change it.
+
+    If `positions` is None, all positions share one mask.
+    """
     if not mode.training or rate == 0:
         return x
     if positions is None:

@@ -20,14 +20,14 @@ from seedbed.tasks.sequence.tokens import TokensConfig
 logger = logging.getLogger(__name__)
 
 MAX_COUNT = 1024
-_TOKENS_PER_CALL = 128  # Python hears Ctrl-C only between calls.
+_TOKENS_PER_CALL = 128  # Python handles Ctrl-C only between calls.
 _SECONDS_BETWEEN_REPORTS = 10
 
 
 def draw_samples(
     model: BoundModel, request: SampleRequest, encoding: TokensConfig, vocabulary: int
 ) -> list[Sample]:
-    """Continues the prompt, if there is one, a token at a time."""
+    """Draws the requested samples one token at a time, continuing the prompt if there is one."""
     sampler = Sampler(encoding.drawable(vocabulary), request.temperature, request.top_k)
     decoding = Decoding(model.assemble(model.params), encoding.extent.length)
     tokens = _prompted(request, encoding, vocabulary, decoding.limit)
@@ -42,7 +42,8 @@ def draw_samples(
     def start(params: Any) -> Any:
         return decoding.stepwise(model.assemble(params)).start(count, length, mode)
 
-    state, reported = (jax.jit(start)(model.params), tokens), time.monotonic()
+    state = (jax.jit(start)(model.params), tokens)
+    reported = time.monotonic()
     for first in range(0, length, _TOKENS_PER_CALL):
         span = (first, min(first + _TOKENS_PER_CALL, length))
         state = jax.block_until_ready(
@@ -57,7 +58,7 @@ def draw_samples(
 def _prompted(
     request: SampleRequest, encoding: TokensConfig, vocabulary: int, limit: int
 ) -> np.ndarray:
-    """Returns one row for each sample, with the prompt and then places that are still free."""
+    """Returns one row per sample, which holds the prompt followed by `FREE` positions."""
     if not 1 <= request.count <= MAX_COUNT:
         raise InputError(f"--count must be from 1 to {MAX_COUNT:,}.")
     length = encoding.extent.length if request.length is None else request.length

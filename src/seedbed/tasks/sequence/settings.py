@@ -19,39 +19,57 @@ class SequenceSettings(TaskConfig):
     """The fields of `SequenceConfig`, which are all that the task reads."""
 
     training_only: ClassVar[tuple[str, ...]] = (
-        *("tokens.augment", "tokens.pixel_weight", "model.dropout", "model.reversible"),
+        "tokens.augment",
+        "tokens.pixel_weight",
+        "model.dropout",
+        "model.reversible",
     )
 
-    tokens: TokensConfig = setting("What a sequence is made of.", default=Pixels())
+    tokens: TokensConfig = setting(
+        "The kind of token that a sequence is made of.", default=Pixels()
+    )
     vocabulary: int | None = setting(
-        "The number of token ids. Unset: what `tokens` or the data needs.",
+        "The number of token ids. If unset, it is what `tokens` or the data needs.",
         default=None,
         gt=0,
         le=MAX_VOCABULARY,
     )
     model: ModelConfig = setting("The language model.", default=Reformer())
     loss_chunk: int | None = setting(
-        "Positions whose logits exist at once, to save memory. Unset: all.", default=None, gt=0
+        "The number of positions whose logits are computed at once, to save memory. If unset, all "
+        "are.",
+        default=None,
+        gt=0,
     )
 
     def refuse_other_records(self, source: Source) -> None:
-        if (record := _first_record(source)) and not record.keys() & self.tokens.reads:
-            fitting = "pixels" if "image" in record else "text" if "bytes" in record else "ids"
+        """Raises DataError if the source's records do not suit this kind of token."""
+        record = _first_record(source)
+        if record and not record.keys() & self.tokens.reads:
             raise DataError(
-                f"{source.place(0)}: needs task.tokens={fitting}, and this model reads "
+                f"{source.place(0)}: needs task.tokens={_tokens_for(record)}, and this model reads "
                 f"{self.tokens.type_name()}. Train with that, or give other data."
             )
 
     @pydantic.model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if (self.vocabulary or MAX_VOCABULARY) < (needed := self.tokens.vocabulary or 0):
+        needed = self.tokens.vocabulary or 0
+        if (self.vocabulary or MAX_VOCABULARY) < needed:
             raise ValueError(f"vocabulary is {self.vocabulary}, and the tokens need {needed}.")
         self.model.positions.check(self.model.token_width, self.tokens.extent)
         return self
 
 
 def _first_record(source: Source) -> Record:
+    """Returns the first readable record among the first few, or an empty one."""
     for index in range(min(len(source), 20)):
         with contextlib.suppress(UnreadableRecordError):
             return source.read(index)
     return {}
+
+
+def _tokens_for(record: Record) -> str:
+    """Returns the name of the kind of token that reads this record."""
+    if "image" in record:
+        return "pixels"
+    return "text" if "bytes" in record else "ids"

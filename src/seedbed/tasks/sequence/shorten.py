@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
+from jaxtyping import Float
 
 from seedbed.config import setting
 from seedbed.nn import Dense, LayerNorm, Mode, VarianceScaling, parameter
@@ -24,9 +25,14 @@ class Shorten(Reformer):
     """Trax's ReformerShortenLM. As there, the last feed-forward layer does not reach the output."""
 
     factor: int = setting(
-        "Tokens in a group. The attention's sizes count groups.", default=3, gt=0, le=1024
+        "The number of tokens in a group. The attention's sizes count groups, not tokens.",
+        default=3,
+        gt=0,
+        le=1024,
     )
-    embedding_width: int = setting("Of one token.", default=256, gt=0, le=MAX_WIDTH)
+    embedding_width: int = setting(
+        "The width of one token's embedding.", default=256, gt=0, le=MAX_WIDTH
+    )
 
     def build(self, vocabulary: int, extent: Extent) -> LanguageModel:
         return ShortenedDecoder(self, vocabulary, extent)
@@ -37,31 +43,40 @@ class Shorten(Reformer):
 
 
 class _Memory(NamedTuple):
+    """The decoding cache of a `ShortenedDecoder`."""
+
     blocks: Any
     embedded: Array
-    """The last group's worth of embeddings."""
+    """The embeddings of the last `factor` tokens."""
     context: Array
-    """What the blocks said about each token of this group."""
+    """The blocks' output for each token of the current group."""
     taps: Array
+    """The latest inputs of the convolution."""
     cell: Array
+    """The state of the recurrent unit."""
 
 
 class ShortenedDecoder(LanguageModel):
+    """Runs the blocks on groups of tokens, then a convolution and an SRU on single tokens."""
+
     def __init__(self, config: Shorten, vocabulary: int, extent: Extent) -> None:
-        self.config, narrow = config, config.embedding_width
+        self.config = config
+        token_width = config.embedding_width
         plan = config.plan(math.ceil(extent.length / config.factor), reformer_dropout=True)
         self.embedding = Embedder(config, vocabulary, extent, reformer_dropout=True)
-        self.shorten = Dense(config.factor * narrow, config.width, GLOROT)
+        self.shorten = Dense(config.factor * token_width, config.width, GLOROT)
         self.blocks = Stack(config.attention, config.depth, plan, config.reversible)
         self.norm = LayerNorm(config.width, config.norm_epsilon)
-        self.prolong = Dense(config.width, config.factor * narrow, GLOROT)
-        self.conv = _CausalConv(2 * narrow, narrow)
-        self.sru = Dense(narrow, 3 * narrow, GLOROT)
-        self.head = Dense(narrow, vocabulary, GLOROT)
+        self.prolong = Dense(config.width, config.factor * token_width, GLOROT)
+        self.conv = _CausalConv(2 * token_width, token_width)
+        self.sru = Dense(token_width, 3 * token_width, GLOROT)
+        self.head = Dense(token_width, vocabulary, GLOROT)
 
     def features(self, tokens: Tokens, mode: Mode) -> Sequences:
-        x, factor, length = self.embedded(tokens, mode), self.config.factor, tokens.shape[1]
-        # Delayed, so that a group holds nothing that its first token may not see.
+        x = self.embedded(tokens, mode)
+        factor = self.config.factor
+        length = tokens.shape[1]
+        # The input is delayed, so that a group holds nothing that its first token may not see.
         groups = cut(_after_zeros(x, factor - 1), factor, 1)[:, : math.ceil(length / factor)]
         short, _ = self.blocks((self._shortened(groups, mode),) * 2, mode)
         both = jnp.concatenate([joined(self._prolonged(short, mode), length, 1), x], -1)
@@ -70,10 +85,11 @@ class ShortenedDecoder(LanguageModel):
         return _output(x, reset, _recurrence(forget, update))
 
     def start(self, batch: int, length: int, mode: Mode) -> _Memory:
-        factor, narrow = self.config.factor, self.config.embedding_width
-        group = jnp.zeros((batch, factor, narrow))
+        factor, token_width = self.config.factor, self.config.embedding_width
+        group = jnp.zeros((batch, factor, token_width))
         blocks = self.blocks.start(batch, math.ceil(length / factor), mode)
-        taps, cell = jnp.zeros((batch, _TAPS, 2 * narrow)), jnp.zeros((batch, 1, narrow))
+        taps = jnp.zeros((batch, _TAPS, 2 * token_width))
+        cell = jnp.zeros((batch, 1, token_width))
         return _Memory(blocks, group, group, taps, cell)
 
     def step(
@@ -88,8 +104,12 @@ class ShortenedDecoder(LanguageModel):
             (short, _), blocks = self.blocks.step(blocks, streams, group, mode)
             return blocks, self._prolonged(short, mode)[:, 0]
 
-        same_group = (lambda *kept: kept, memory.blocks, memory.context)
-        blocks, context = lax.cond(within == 0, next_group, *same_group)
+        def same_group(blocks: Any, context: Array) -> tuple[Any, Array]:
+            return blocks, context
+
+        blocks, context = lax.cond(
+            within == 0, next_group, same_group, memory.blocks, memory.context
+        )
         both = jnp.concatenate([context[:, within, None], x], -1)
         taps = jnp.concatenate([memory.taps[:, 1:], both], 1)
         x = self.conv(taps.astype(mode.dtype))
@@ -99,40 +119,42 @@ class ShortenedDecoder(LanguageModel):
         return logits, _Memory(blocks, embedded, context, taps, cell)
 
     def _shortened(self, groups: Array, mode: Mode) -> Sequences:
+        """Projects each group of embeddings to one vector of the blocks' width."""
         flat = groups.reshape(*groups.shape[:2], -1).astype(mode.dtype)
         return self.shorten(flat).astype(jnp.float32)
 
     def _prolonged(self, short: Sequences, mode: Mode) -> Array:
+        """Projects each group's vector back to one vector per token."""
         x = self.norm(short).astype(mode.dtype)
         x = self.prolong(dropped(x, self.config.dropout, mode.fork("features"), None))
         return x.reshape(*x.shape[:2], self.config.factor, -1).astype(jnp.float32)
 
     def _gates(self, x: Sequences) -> tuple[Array, Array, Array]:
-        """Of a simple recurrent unit (Lei et al., 2018), in float32."""
+        """Returns the float32 gates and update of a simple recurrent unit (Lei et al., 2018)."""
         reset, forget, new = jnp.split(self.sru(x).astype(jnp.float32), 3, -1)
         reset, forget = jax.nn.sigmoid(reset), jax.nn.sigmoid(forget)
         return reset, forget, (1 - forget) * new
 
 
 class _CausalConv(nnx.Module):
-    """With its ReLU. The input has `_TAPS - 1` more positions than the output."""
+    """A convolution and a ReLU. The input has `_TAPS - 1` more positions than the output."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         self.kernel = parameter((_TAPS, inputs, outputs), VarianceScaling(scale=1, fan="average"))
         self.bias = parameter((outputs,), Constant(0))
 
-    def __call__(self, x: Sequences) -> Sequences:
+    def __call__(self, x: Sequences) -> Float[Array, "batch _ _"]:
         length = x.shape[1] - _TAPS + 1
         taps = (x[:, n : n + length] @ self.kernel[n] for n in range(_TAPS))
         return jax.nn.relu(sum(taps, self.bias[...]))
 
 
-def _after_zeros(x: Sequences, count: int) -> Sequences:
+def _after_zeros(x: Sequences, count: int) -> Float[Array, "batch padded width"]:
     return jnp.pad(x, ((0, 0), (count, 0), (0, 0)))
 
 
 def _recurrence(forget: Sequences, update: Sequences) -> Sequences:
-    """cell = forget * the previous cell + update, from a cell of zeros."""
+    """Computes `cell = forget * previous_cell + update` along a sequence, starting from zeros."""
 
     def advance(cell: Array, gates: tuple[Array, Array]) -> tuple[Array, Array]:
         cell = gates[0] * cell + gates[1]

@@ -16,34 +16,45 @@ from seedbed.tasks.sequence.positionwise import GLOROT, Positions, Sequences, dr
 
 
 class BlockPlan(NamedTuple):
+    """The settings that all blocks of a stack share."""
+
     site: Site
     mlp_width: int
     mlp_chunk: int | None
     activation: Activation
     norm_epsilon: float
     reformer_dropout: bool
-    """One mask for all positions, before the activation, and on each head's output."""
+    """Whether dropout is the Reformer's, which shares one mask among all positions.
+
+    It is then applied before the activation, and to each head's output.
+    """
 
     def drop(self, x: Sequences, mode: Mode, positions: Positions) -> Sequences:
+        """Applies the blocks' dropout."""
         return dropped(x, self.site.dropout, mode, None if self.reformer_dropout else positions)
 
 
 class Stack(nnx.Module):
-    """Its streams stay in float32, so that subtraction can rebuild them."""
+    """A stack of blocks. Its streams stay in float32, so that subtraction can rebuild them."""
 
     def __init__(
         self, kinds: Sequence[AttentionConfig], depth: int, plan: BlockPlan, is_reversible: bool
     ) -> None:
-        self.depth, self.period, self.rematerialises = depth, len(kinds), not is_reversible
+        self.depth = depth
+        self.period = len(kinds)
+        self.rematerialises = not is_reversible
         for number in range(depth):
             setattr(self, f"block{number}", _Block(kinds[number % len(kinds)], plan))
 
     def __call__(self, streams: Streams, mode: Mode) -> Streams:
-        """One loop runs all the repeats of the list of kinds."""
+        """Runs the blocks in one compiled loop, with an iteration per cycle of attention kinds."""
         by_name: dict[str, list[Any]] = {}
-        for _, name, half in self._halves():
-            by_name.setdefault(name, []).append(nnx.split(half))
-        branches = [functools.partial(_run, x[0][0], name) for name, x in by_name.items()]
+        for _, name, sublayer in self._sublayers():
+            by_name.setdefault(name, []).append(nnx.split(sublayer))
+        branches = []
+        for name, repeats in by_name.items():
+            graph, _ = repeats[0]
+            branches.append(functools.partial(_run, graph, name))
         params = [
             jax.tree.map(lambda *layers: jnp.stack(layers), *(state for _, state in repeats))
             for repeats in by_name.values()
@@ -53,21 +64,25 @@ class Stack(nnx.Module):
         return reversible(tuple(branches), params, streams, mode)
 
     def start(self, batch: int, length: int, mode: Mode) -> list[Any]:
-        return [half.start(batch, length, mode) for _, _, half in self._halves()]
+        """Returns the empty decoding cache of each sublayer."""
+        return [sublayer.start(batch, length, mode) for _, _, sublayer in self._sublayers()]
 
     def step(
         self, memories: list[Any], streams: Streams, position: Array, mode: Mode
     ) -> tuple[Streams, list[Any]]:
+        """Decodes one position, and returns the streams and the updated caches."""
         updated = []
-        for (repeat, name, half), memory in zip(self._halves(), memories, strict=True):
-            y, memory = half.step(memory, streams[-1], position, mode.at(repeat).fork(name))
+        for (repeat, name, sublayer), memory in zip(self._sublayers(), memories, strict=True):
+            y, memory = sublayer.step(memory, streams[-1], position, mode.at(repeat).fork(name))
             streams = added(streams, y)
             updated.append(memory)
         return streams, updated
 
-    def _halves(self) -> Iterator[tuple[int, str, Any]]:
+    def _sublayers(self) -> Iterator[tuple[int, str, Any]]:
+        """Yields the cycle number, the name and the module of each sublayer."""
         for number in range(self.depth):
-            block, (repeat, kind) = getattr(self, f"block{number}"), divmod(number, self.period)
+            block = getattr(self, f"block{number}")
+            repeat, kind = divmod(number, self.period)
             yield repeat, f"attention{kind}", block.attention
             yield repeat, f"mlp{kind}", block.mlp
 
@@ -78,14 +93,17 @@ def _run(graph: Any, name: str, state: Any, x: Array, mode: Mode, buckets: Any) 
 
 class _Block(nnx.Module):
     def __init__(self, kind: AttentionConfig, plan: BlockPlan) -> None:
-        self.attention, self.mlp = _AttentionHalf(kind, plan), _FeedForward(plan)
+        self.attention = _AttentionSublayer(kind, plan)
+        self.mlp = _FeedForward(plan)
 
 
-class _AttentionHalf(nnx.Module):
+class _AttentionSublayer(nnx.Module):
     def __init__(self, kind: AttentionConfig, plan: BlockPlan) -> None:
-        self.plan, site = plan, plan.site
+        self.plan = plan
+        site = plan.site
         self.norm = LayerNorm(site.width, plan.norm_epsilon)
-        self.heads = kind.build(site._replace(head_dropout=site.dropout * plan.reformer_dropout))
+        head_dropout = site.dropout if plan.reformer_dropout else 0.0
+        self.heads = kind.build(site._replace(head_dropout=head_dropout))
 
     def __call__(self, x: Sequences, mode: Mode, buckets: Any) -> tuple[Sequences, Any]:
         y, buckets = self.heads(self.norm(x).astype(mode.dtype), mode, buckets)
@@ -102,20 +120,22 @@ class _AttentionHalf(nnx.Module):
 
 class _FeedForward(nnx.Module):
     def __init__(self, plan: BlockPlan) -> None:
-        self.plan, width = plan, plan.site.width
+        self.plan = plan
+        width = plan.site.width
         self.norm = LayerNorm(width, plan.norm_epsilon)
         self.hidden = Dense(width, plan.mlp_width, GLOROT)
         self.out = Dense(plan.mlp_width, width, GLOROT)
 
     def __call__(self, x: Sequences, mode: Mode, buckets: None = None) -> tuple[Sequences, None]:
-        plan, inner = self.plan, mode.fork("hidden")
+        plan = self.plan
+        hidden_mode = mode.fork("hidden")
 
         def transform(positions: Positions, x: Sequences) -> Sequences:
             x = self.hidden(self.norm(x).astype(mode.dtype))
             if plan.reformer_dropout:
-                x = activate(plan.activation, plan.drop(x, inner, positions))
+                x = activate(plan.activation, plan.drop(x, hidden_mode, positions))
             else:
-                x = plan.drop(activate(plan.activation, x), inner, positions)
+                x = plan.drop(activate(plan.activation, x), hidden_mode, positions)
             return plan.drop(self.out(x), mode.fork("branch"), positions)
 
         return in_chunks(transform, plan.mlp_chunk, x), None
@@ -123,5 +143,7 @@ class _FeedForward(nnx.Module):
     def start(self, batch: int, length: int, mode: Mode) -> None:
         return None
 
-    def step(self, memory: None, x: Sequences, at: Array, mode: Mode) -> tuple[Sequences, None]:
+    def step(
+        self, memory: None, x: Sequences, position: Array, mode: Mode
+    ) -> tuple[Sequences, None]:
         return self(x, mode)

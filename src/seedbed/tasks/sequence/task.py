@@ -1,4 +1,4 @@
-"""The sequence task: examples, the loss and bits a token."""
+"""The sequence task, which scores a language model in bits per token."""
 
 import logging
 import math
@@ -32,15 +32,26 @@ NO_LIKELIHOOD = "not a likelihood: with Trax's LSH, later tokens change earlier 
 
 
 class Scored(NamedTuple):
-    """Of each token. The logits are never whole."""
+    """The loss of each token in nats, and whether it was the model's top prediction.
+
+    The task returns these in place of the logits, so that all logits need never be in memory at
+    once.
+    """
 
     nats: Array
     is_top: Array
 
 
 class SequenceTask(Task):
+    """Predicts each token from those before it.
+
+    A batch holds `tokens`, and their `weights` in the loss, which are 0 for padding.
+    """
+
     def __init__(self, config: SequenceSettings, vocabulary: int) -> None:
-        self.config, self.vocabulary, self.length = config, vocabulary, config.tokens.extent.length
+        self.config = config
+        self.vocabulary = vocabulary
+        self.length = config.tokens.extent.length
         is_causal = all(kind.is_causal for kind in config.model.attention)
         self._caveat = {} if is_causal else {"note": NO_LIKELIHOOD}
         self._is_model_checked = False
@@ -56,7 +67,8 @@ class SequenceTask(Task):
             )
         self._refuse_larger_ids(f"Record {index}", int(tokens.max(initial=0)) + 1)
         example = self.blank_example()
-        example["tokens"][: len(tokens)], example["weights"][: len(tokens)] = tokens, weights
+        example["tokens"][: len(tokens)] = tokens
+        example["weights"][: len(tokens)] = weights
         return example
 
     def blank_example(self) -> Example:
@@ -137,10 +149,8 @@ class SequenceTask(Task):
         return super().describe(prediction) | self._caveat
 
     def _scored(self, logits: Array, tokens: Array) -> Scored:
-        logits, is_target = (
-            logits.astype(jnp.float32),
-            tokens[..., None] == jnp.arange(self.vocabulary),
-        )
+        logits = logits.astype(jnp.float32)
+        is_target = tokens[..., None] == jnp.arange(self.vocabulary)
         nats = jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
         return Scored(nats, logits.argmax(-1) == tokens)
 
@@ -153,16 +163,17 @@ class SequenceTask(Task):
 
 
 class _WithLogits(SequenceTask):
-    """The logits at a position are for the token there, given those before it."""
+    """The exported task, which also returns logits. Those at a position predict the token there."""
 
     def forward(self, model: LanguageModel, batch: Batch, mode: Mode) -> Any:
         logits = model.head(model.features(batch["tokens"], mode))
         return self._scored(logits, batch["tokens"]), logits
 
     def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
-        scores = super().predictions(outputs[0], batch)
+        scored, logits = outputs
+        scores = super().predictions(scored, batch)
         scores["token_count"] = scores.pop("tokens")  # In ONNX, that name is the input's.
-        return scores | {"logits": outputs[1]}
+        return scores | {"logits": logits}
 
 
 def _weights(batch: Batch) -> Array:

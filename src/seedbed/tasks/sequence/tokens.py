@@ -1,4 +1,4 @@
-"""How a record becomes a row of tokens, and a sampled row a picture or a text."""
+"""Encodes records as tokens, and decodes sampled tokens into pictures or text."""
 
 import abc
 import math
@@ -27,6 +27,8 @@ Row = tuple[np.ndarray, np.ndarray]
 
 
 class TokensConfig(Choice):
+    """The base class of the kinds of token."""
+
     types: ClassVar[Mapping[str, str]] = {
         "pixels": "seedbed.tasks.sequence.tokens:Pixels",
         "text": "seedbed.tasks.sequence.tokens:Text",
@@ -34,69 +36,84 @@ class TokensConfig(Choice):
     }
 
     reads: ClassVar[tuple[str, ...]]
-    """The keys of a record, any of which it can take."""
+    """The keys that it can encode. A record needs one of them."""
 
     @property
     @abc.abstractmethod
-    def extent(self) -> Extent: ...
+    def extent(self) -> Extent:
+        """The length and layout of a sequence."""
 
     @property
     def vocabulary(self) -> int | None:
-        """None where only the data can tell."""
+        """The number of token ids, or None if it depends on the data."""
         return None
 
     @abc.abstractmethod
-    def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row: ...
+    def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
+        """Returns a record's tokens, and their weights in the loss."""
 
     @abc.abstractmethod
     def read(self, file: Path) -> Record:
-        """A file given to `predict`."""
+        """Reads a file that was given to `predict`."""
 
     @abc.abstractmethod
     def prompt(self, text: str) -> np.ndarray:
-        """The tokens that `--prompt` stands for."""
+        """Returns the tokens that the value of `--prompt` stands for."""
 
     @abc.abstractmethod
     def decode(self, tokens: np.ndarray) -> str | np.ndarray:
-        """A text or a picture."""
+        """Turns tokens into a text or a picture."""
 
     def records_in(self, values: Any) -> Source:
-        """Arrays given to `predict`."""
+        """Wraps the arrays that were given to `predict`."""
         raise InputError(f"{type(self).__name__} predicts only from files.")
 
     def drawable(self, vocabulary: int) -> range:
-        """The tokens that `decode` understands."""
+        """Returns the tokens that may be sampled, which are those that `decode` understands."""
         return range(vocabulary)
 
     def takes(self, file: str) -> bool:
-        """Whether `predict` picks this file from a folder."""
+        """Returns whether `predict` takes this file from a folder."""
         return True
 
     def for_data(self, train: Source) -> Self:
+        """Fills in the settings that come from the training split."""
         return self
 
 
 class Pixels(TokensConfig):
-    """An image row by row, pixel by pixel, red, green, then blue. 0 is a value like any other."""
+    """An image's values in row-major order, with channels last. 0 is a value, not padding."""
 
     reads: ClassVar[tuple[str, ...]] = ("image",)
 
     size: Size = setting(
-        "Height and width, or one number. Other images are cut to that shape and resized.",
+        "The height and width, or one number for both. Other images are cropped to that aspect "
+        "ratio and resized.",
         default=(32, 32),
     )
-    channels: Literal[1, 3] = setting("1 is grey.", default=3)
-    augment: tuple[ImageTransform, ...] = setting("Applied after that, in training.", default=())
+    channels: Literal[1, 3] = setting(
+        "The number of channels. With 1, images are converted to grey.", default=3
+    )
+    augment: tuple[ImageTransform, ...] = setting(
+        "The transforms applied to training images after resizing.", default=()
+    )
     label: bool = setting(
-        "Append the class's id as a last token. Evaluation then scores only that.", default=False
+        "Whether to append the class id as a last token. Evaluation then scores only that token.",
+        default=False,
     )
     pixel_weight: float = setting(
-        "Of each pixel in training, beside the label's 1.", default=0.01, ge=0
+        "The weight of each pixel in training, where the label has a weight of 1.",
+        default=0.01,
+        ge=0,
     )
-    classes: tuple[str, ...] | None = setting("By id. Unset: from the data.", default=None)
+    classes: tuple[str, ...] | None = setting(
+        "The class names in the order of their ids. If unset, they come from the data.",
+        default=None,
+    )
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The height, width and number of channels of an image."""
         return (*self.size, self.channels)
 
     @property
@@ -106,16 +123,18 @@ class Pixels(TokensConfig):
 
     @property
     def vocabulary(self) -> int:
-        return max(256, len(self.classes or ()) * self.label)
+        classes = len(self.classes or ()) if self.label else 0
+        return max(256, classes)
 
     def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
         image = self._fitted(record["image"])
-        for transform in self.augment if training else ():
-            image = transform(image, self._format, rng)
+        if training:
+            for transform in self.augment:
+                image = transform(image, self._format, rng)
         tokens = self._flat(image)
         if not self.label:
             return tokens, np.ones(len(tokens))
-        weights = np.full(len(tokens), self.pixel_weight * training)
+        weights = np.full(len(tokens), self.pixel_weight if training else 0.0)
         return np.append(tokens, self._class_id(record)), np.append(weights, 1)
 
     def read(self, file: Path) -> Record:
@@ -161,13 +180,15 @@ class Pixels(TokensConfig):
         return ImageFormat(size=self.size, interpolation="area")
 
     def _fitted(self, image: np.ndarray) -> np.ndarray:
+        """Crops the centre of an image to the right aspect ratio, and resizes it."""
         shape = np.array(image.shape[:2])
         kept = np.maximum(np.rint(min(shape / self.size) * np.array(self.size)), 1).astype(int)
         return self._format.resize(Box(*(shape - kept) // 2, *kept).crop(image))
 
     def _flat(self, image: np.ndarray) -> np.ndarray:
         image = self._format.resize(image)
-        image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if self.channels == 1 else image
+        if self.channels == 1:
+            image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
         return np.rint(image).clip(0, 255).astype(np.int32).ravel()
 
     def _refuse_to_predict_labels(self) -> None:
@@ -175,7 +196,9 @@ class Pixels(TokensConfig):
             raise InputError("This run scores only labels, which files lack. Use eval --data.")
 
     def _class_id(self, record: Record) -> int:
-        if (label := record.get("label")) not in (classes := self.classes or ()):
+        label = record.get("label")
+        classes = self.classes or ()
+        if label not in classes:
             raise DataError(f"The label {label!r} is not among task.tokens.classes. Add it there.")
         return classes.index(label)
 
@@ -187,12 +210,13 @@ class Pixels(TokensConfig):
 
 
 class Ids(TokensConfig):
-    """Token ids as they are stored."""
+    """Token ids, used as they are stored."""
 
     reads: ClassVar[tuple[str, ...]] = ("tokens",)
 
     length: int = setting(
-        "A longer document is cut into windows of it; a shorter one is padded.",
+        "The sequence length. A longer document is split into windows, and a shorter one is "
+        "padded.",
         default=1024,
         gt=0,
         le=MAX_LENGTH,
@@ -284,4 +308,5 @@ class Text(Ids):
 
 
 def _holds_numbers(values: Any) -> bool:
+    """Returns whether `values` is one flat sequence, as opposed to a list of sequences."""
     return not np.iterable(next(iter(values), 0))

@@ -16,6 +16,8 @@ from seedbed.tasks.detection.warm_start import MaskRcnnWarmStart
 
 
 class MaskRcnnConfig(PyramidConfig):
+    """Detects objects in two stages, with Mask R-CNN or Faster R-CNN."""
+
     warm_start: ClassVar[WarmStart] = MaskRcnnWarmStart()
     training_only: ClassVar[tuple[str, ...]] = (*PyramidConfig.training_only, "rpn.proposals")
     evaluation_only: ClassVar[tuple[str, ...]] = (
@@ -23,12 +25,18 @@ class MaskRcnnConfig(PyramidConfig):
         "rpn.eval_proposals",
     )
 
-    levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(2, 6))
-    anchors: AnchorConfig = setting("Those of each cell.", default=AnchorConfig(size=8, scales=1))
+    levels: Levels = setting(
+        "The lowest and the highest pyramid level. Level L has a stride of 2^L.", default=(2, 6)
+    )
+    anchors: AnchorConfig = setting(
+        "The anchors of each cell.", default=AnchorConfig(size=8, scales=1)
+    )
     rpn: RpnConfig = setting("The region proposal network.", default=RpnConfig())
-    box_head: BoxHeadConfig = setting("Classifies and refines proposals.", default=BoxHeadConfig())
+    box_head: BoxHeadConfig = setting(
+        "The head that classifies and refines the proposals.", default=BoxHeadConfig()
+    )
     masks: MaskHeadConfig | None = setting(
-        "The mask head. null makes it a Faster R-CNN.", default=MaskHeadConfig()
+        "The mask head. With null, the model is a Faster R-CNN.", default=MaskHeadConfig()
     )
 
     @property

@@ -22,50 +22,75 @@ from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
 from seedbed.tasks.detection.roi_align import AlignConfig
 
 HE_INIT = VarianceScaling(scale=2, fan="out")
-_DENSE = VarianceScaling(scale=1 / 3, fan="out", distribution="uniform")
+_DENSE_INIT = VarianceScaling(scale=1 / 3, fan="out", distribution="uniform")
 
 
 class BoxHeadConfig(TowerConfig):
-    dense_depth: int = setting("The dense layers after them.", default=1, ge=0, le=64)
-    dense_width: int = setting("Their width.", default=1024, ge=1, le=65536)
-    class_agnostic: bool = setting("Predict one box for all classes.", default=False)
-    align: AlignConfig = setting("The crops that it sees.", default=AlignConfig())
-    matching: MatchConfig = setting("Of proposals to objects.", default=MatchConfig())
+    """The layers, targets and losses of the head that classifies and refines proposals."""
+
+    dense_depth: int = setting(
+        "The number of dense layers after the convolutions.", default=1, ge=0, le=64
+    )
+    dense_width: int = setting("The width of the dense layers.", default=1024, ge=1, le=65536)
+    class_agnostic: bool = setting("Whether to predict one box for all classes.", default=False)
+    align: AlignConfig = setting("Crops the features of each proposal.", default=AlignConfig())
+    matching: MatchConfig = setting("Matches proposals to objects.", default=MatchConfig())
     least_background_iou: float = setting(
-        "A proposal that overlaps no object by this much is not sampled.", default=0.0, ge=0, lt=1
+        "A proposal is not sampled unless its IoU with some object is at least this.",
+        default=0.0,
+        ge=0,
+        lt=1,
     )
-    propose_objects: bool = setting("In training, the true boxes are proposals too.", default=True)
+    propose_objects: bool = setting(
+        "Whether the ground-truth boxes are added to the proposals in training.", default=True
+    )
     sample: SampleConfig = setting(
-        "The proposals in its losses.", default=SampleConfig(count=512, positive_share=0.25)
+        "Samples the proposals that count in the head's losses.",
+        default=SampleConfig(count=512, positive_share=0.25),
     )
-    huber_delta: float = setting("Where the box loss turns linear.", default=1.0, gt=0)
+    huber_delta: float = setting(
+        "The error at which the box loss becomes linear.", default=1.0, gt=0
+    )
     class_weight: float = setting("Multiplies the class loss.", default=1.0, ge=0)
     box_weight: float = setting("Multiplies the box loss.", default=1.0, ge=0)
 
 
 class MaskHeadConfig(TowerConfig):
-    upsampling: int = setting("A mask's side over its crop's.", default=2, ge=1, le=16)
-    class_agnostic: bool = setting("Predict one mask for all classes.", default=False)
-    align: AlignConfig = setting("The crops that it sees.", default=AlignConfig(size=14))
-    count: int = setting(
-        "The sampled proposals that it trains on, positives first.", default=128, ge=1
+    """The layers, targets and loss of the head that predicts a mask for each box."""
+
+    upsampling: int = setting(
+        "The side of a predicted mask divided by the side of its crop.", default=2, ge=1, le=16
     )
-    stored_size: int = setting("The side of a true mask in a batch.", default=112, ge=2, le=1024)
-    weight: float = setting("Multiplies its loss.", default=1.0, ge=0)
+    class_agnostic: bool = setting("Whether to predict one mask for all classes.", default=False)
+    align: AlignConfig = setting("Crops the features of each box.", default=AlignConfig(size=14))
+    count: int = setting(
+        "The number of sampled proposals that the head trains on, taking positives first.",
+        default=128,
+        ge=1,
+    )
+    stored_size: int = setting(
+        "The side of a ground-truth mask in a batch.", default=112, ge=2, le=1024
+    )
+    weight: float = setting("Multiplies the mask loss.", default=1.0, ge=0)
 
 
 class CropTower(Segment):
-    """Crops stay under their images, by which a batch norm forms its groups."""
+    """A stack of convolutions over RoI crops.
 
-    def __init__(self, own: TowerConfig, config: PyramidConfig, channels: int) -> None:
-        self.depth, self.activation = own.depth, config.activation
-        for number in range(own.depth):
-            setattr(self, f"conv{number}", conv(channels, own.width, 3, HE_INIT))
-            setattr(self, f"norm{number}", BatchNorm(own.width, config.norm))
-            channels = own.width
+    The crops keep their batch axis, because batch norm forms its groups by image.
+    """
+
+    def __init__(self, head: TowerConfig, config: PyramidConfig, channels: int) -> None:
+        self.depth = head.depth
+        self.activation = config.activation
+        for number in range(head.depth):
+            setattr(self, f"conv{number}", conv(channels, head.width, 3, HE_INIT))
+            setattr(self, f"norm{number}", BatchNorm(head.width, config.norm))
+            channels = head.width
         self.channels = channels
 
     def convolve(self, x: Float[Array, "batch n side side channels"], mode: Mode) -> Array:
+        """Applies the convolutions to every crop."""
         for number in range(self.depth):
             flat = getattr(self, f"conv{number}")(x.reshape(-1, *x.shape[2:]))
             x = getattr(self, f"norm{number}")(flat.reshape(*x.shape[:-1], -1), mode)
@@ -74,29 +99,35 @@ class CropTower(Segment):
 
 
 class BoxHead(CropTower):
-    def __init__(self, own: BoxHeadConfig, config: PyramidConfig, channels: int) -> None:
-        super().__init__(own, config, channels)
-        self.align = own.align
-        self.dense_depth, self.outputs = own.dense_depth, self.channels * own.align.size**2
-        for number in range(own.dense_depth):
-            setattr(self, f"dense{number}", Dense(self.outputs, own.dense_width, _DENSE))
-            setattr(self, f"dense_norm{number}", BatchNorm(own.dense_width, config.norm))
-            self.outputs = own.dense_width
+    """Turns each crop into a feature vector, with convolutions and then dense layers."""
+
+    def __init__(self, head: BoxHeadConfig, config: PyramidConfig, channels: int) -> None:
+        super().__init__(head, config, channels)
+        self.align = head.align
+        self.dense_depth = head.dense_depth
+        self.outputs = self.channels * head.align.size**2
+        for number in range(head.dense_depth):
+            setattr(self, f"dense{number}", Dense(self.outputs, head.dense_width, _DENSE_INIT))
+            setattr(self, f"dense_norm{number}", BatchNorm(head.dense_width, config.norm))
+            self.outputs = head.dense_width
 
     def forward(self, x: Array, mode: Mode) -> Array:
         x = self.convolve(x, mode).reshape(*x.shape[:2], -1)
         for number in range(self.dense_depth):
-            x = getattr(self, f"dense_norm{number}")(getattr(self, f"dense{number}")(x), mode)
+            x = getattr(self, f"dense{number}")(x)
+            x = getattr(self, f"dense_norm{number}")(x, mode)
             x = activate(self.activation, x)
         return x
 
 
 class MaskHead(CropTower):
-    def __init__(self, own: MaskHeadConfig, config: PyramidConfig, channels: int) -> None:
-        super().__init__(own, config, channels)
-        self.align = own.align
-        self.upsampling = Upsampling(self.channels, own.width, own.upsampling)
-        self.upsampling_norm = BatchNorm(own.width, config.norm)
+    """Turns each crop into a larger feature map, from which its mask is predicted."""
+
+    def __init__(self, head: MaskHeadConfig, config: PyramidConfig, channels: int) -> None:
+        super().__init__(head, config, channels)
+        self.align = head.align
+        self.upsampling = Upsampling(self.channels, head.width, head.upsampling)
+        self.upsampling_norm = BatchNorm(head.width, config.norm)
 
     def forward(self, x: Array, mode: Mode) -> Array:
         x = self.upsampling_norm(self.upsampling(self.convolve(x, mode)), mode)
@@ -104,7 +135,7 @@ class MaskHead(CropTower):
 
 
 class Upsampling(nnx.Module):
-    """A transposed convolution whose window is its stride, and so one matrix product."""
+    """A transposed convolution whose window equals its stride, computed as one matmul."""
 
     def __init__(self, inputs: int, outputs: int, factor: int) -> None:
         self.kernel = parameter((factor, factor, inputs, outputs), HE_INIT)

@@ -1,4 +1,4 @@
-"""Mask R-CNN's losses, with Model Garden's divisors."""
+"""Mask R-CNN's losses, normalised as in Model Garden."""
 
 from typing import NamedTuple
 
@@ -15,34 +15,41 @@ from seedbed.tasks.detection.rcnn.heads import (
 )
 from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 
-_EXTRA = 0.01  # Added to a count that may be 0.
-_LEAST_CODE = 1e-6
+_COUNT_EPSILON = 0.01  # This is added to a divisor that may be 0.
+_MIN_CODE = 1e-6
 
 
-class RpnPass(NamedTuple):
+class RpnOutputs(NamedTuple):
+    """The region proposal network's predictions, with their targets."""
+
     logits: Float[Array, "batch anchors"]
     codes: Float[Array, "batch anchors 4"]
     labels: Int[Array, "batch anchors"]
-    """1, 0, or -1 where the anchor is not sampled."""
+    """1 for a positive, 0 for a negative, and -1 for an anchor that was not sampled."""
     true_codes: Float[Array, "batch anchors 4"]
-    """Of every positive anchor, sampled or not. 0 elsewhere."""
+    """The target of every positive anchor, whether sampled or not, and zeros elsewhere."""
 
     def terms(
         self, config: RpnConfig, rois_per_image: int, spans: dict[int, slice], batch: Batch
     ) -> dict[str, Mean]:
+        """Returns the score loss, and a box loss for each level in `spans`."""
         rois = jnp.full(len(self.logits), rois_per_image)
         by_anchor = optax.sigmoid_binary_cross_entropy(self.logits, self.labels == 1)
         scores = config.score_weight * by_anchor.sum(1, where=self.labels >= 0)
         terms = {"rpn_score": term(scores, rois, batch)}
-        counts = (jnp.abs(self.true_codes) > _LEAST_CODE).any(-1)
+        counts = (jnp.abs(self.true_codes) > _MIN_CODE).any(-1)
         errors = config.box_weight * huber(self.codes, self.true_codes, config.huber_delta).sum(-1)
         for level, span in spans.items():
             totals = errors[:, span].sum(1, where=counts[:, span])
-            terms[f"rpn_box{level}"] = term(totals, 4 * counts[:, span].sum(1), batch, _EXTRA)
+            terms[f"rpn_box{level}"] = term(
+                totals, 4 * counts[:, span].sum(1), batch, _COUNT_EPSILON
+            )
         return terms
 
 
-class BoxPass(NamedTuple):
+class BoxOutputs(NamedTuple):
+    """The box head's predictions for the sampled proposals, with their targets."""
+
     logits: Float[Array, "batch rois outputs"]
     codes: Float[Array, "batch rois outputs 4"]
     classes: Int[Array, "batch rois"]
@@ -50,6 +57,7 @@ class BoxPass(NamedTuple):
     is_real: Bool[Array, "batch rois"]
 
     def terms(self, config: BoxHeadConfig, batch: Batch) -> dict[str, Mean]:
+        """Returns the class loss and the box loss."""
         is_object = self.classes > 0
         by_roi = optax.softmax_cross_entropy_with_integer_labels(self.logits, self.classes)
         codes = jnp.take_along_axis(self.codes, self.classes[..., None, None], 2)[:, :, 0]
@@ -57,17 +65,23 @@ class BoxPass(NamedTuple):
         rois = jnp.full(len(by_roi), by_roi.shape[1])
         return {
             "class": term(config.class_weight * by_roi.sum(1, where=self.is_real), rois, batch),
-            "box": term(config.box_weight * errors, 4 * is_object.sum(1), batch, _EXTRA),
+            "box": term(config.box_weight * errors, 4 * is_object.sum(1), batch, _COUNT_EPSILON),
         }
 
 
-class MaskPass(NamedTuple):
+class MaskOutputs(NamedTuple):
+    """The mask head's predictions for the sampled proposals, with their targets."""
+
     logits: Float[Array, "batch rois side side"]
     targets: Float[Array, "batch rois side side"]
-    """Soft, from 0 to 1."""
+    """Soft targets, from 0 to 1."""
     counts: Bool[Array, "batch rois"]
+    """Whether each RoI counts in the loss."""
 
     def terms(self, weight: float, batch: Batch) -> dict[str, Mean]:
+        """Returns the mask loss."""
         by_roi = optax.sigmoid_binary_cross_entropy(self.logits, self.targets).sum((2, 3))
         pixels = self.counts.sum(1) * self.logits.shape[2] * self.logits.shape[3]
-        return {"mask": term(weight * by_roi.sum(1, where=self.counts), pixels, batch, _EXTRA)}
+        return {
+            "mask": term(weight * by_roi.sum(1, where=self.counts), pixels, batch, _COUNT_EPSILON)
+        }

@@ -1,4 +1,4 @@
-"""Mask R-CNN's layers. What happens between them is in `task.py`."""
+"""The Mask R-CNN model. The steps between its stages are in `task.py`."""
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ from seedbed.tasks.detection.rcnn.rpn import Rpn, RpnConfig
 
 
 class MaskRcnn(Detector):
+    """A feature pyramid with a region proposal network, a box head and an optional mask head."""
+
     def __init__(
         self,
         config: PyramidConfig,
@@ -49,11 +51,10 @@ class MaskRcnn(Detector):
     def classify(
         self, maps: Maps, rois: Float[Array, "batch n 4"], mode: Mode
     ) -> tuple[Float[Array, "batch n outputs"], Float[Array, "batch n outputs 4"]]:
-        """float32 logits and box codes."""
+        """Returns float32 class logits and box codes for each RoI."""
         x = self.box_head(jax.vmap(self.box_head.align.crop)(maps, rois), mode)
-        logits, codes = (
-            self.per_class[name](x).astype(jnp.float32) for name in ("scores", "boxes")
-        )
+        logits = self.per_class["scores"](x).astype(jnp.float32)
+        codes = self.per_class["boxes"](x).astype(jnp.float32)
         return logits, jnp.broadcast_to(codes.reshape(*x.shape[:2], -1, 4), (*logits.shape, 4))
 
     def segment(
@@ -63,12 +64,12 @@ class MaskRcnn(Detector):
         classes: Int[Array, "batch n"],
         mode: Mode,
     ) -> Float[Array, "batch n side side"]:
-        """float32 logits. Only each RoI's own class is computed."""
+        """Returns float32 mask logits for each RoI. Only the RoI's own class is computed."""
         assert self.mask_head is not None
         x = self.mask_head(jax.vmap(self.mask_head.align.crop)(maps, rois), mode)
         last = self.per_class["masks"]
-        own = jnp.minimum(classes, len(last.bias[...]) - 1)
-        kernels, biases = last.kernel[...].T[own].astype(x.dtype), last.bias[...][own]
-        return (
-            jnp.einsum("bnyxc,bnc->bnyx", x, kernels).astype(jnp.float32) + biases[..., None, None]
-        )
+        rows = jnp.minimum(classes, len(last.bias[...]) - 1)  # A class-agnostic head has one.
+        kernels = last.kernel[...].T[rows].astype(x.dtype)
+        biases = last.bias[...][rows]
+        logits = jnp.einsum("bnyxc,bnc->bnyx", x, kernels).astype(jnp.float32)
+        return logits + biases[..., None, None]

@@ -1,4 +1,4 @@
-"""From the RPN's outputs for one image to the boxes that the heads look at."""
+"""Turns the RPN's outputs for one image into the boxes that the heads see."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -15,34 +15,47 @@ from seedbed.tasks.detection.nms import NmsResult, suppress
 from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig
 
 CODE_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
-_FEWEST_PROPOSALS, _MOST_PROPOSALS, _PROPOSALS_PER_OBJECT = 100, 65536, 4
+_MIN_PROPOSALS = 100
+_MAX_PROPOSALS = 65536
+_PROPOSALS_PER_OBJECT = 4
 
 
 class ProposalConfig(Config):
+    """Selects the proposals of an image by non-maximum suppression within each level."""
+
     candidates: int | None = setting(
-        "The best anchors of each level that compete. null: twice `count`.", default=2000, ge=1
+        "The number of top-scoring anchors per level that enter suppression. With null, it is "
+        "twice `count`.",
+        default=2000,
+        ge=1,
     )
     min_score: Share = setting("A candidate must score above this.", default=0.0)
-    min_size: float = setting("Both its sides must be above this, in pixels.", default=0.0, ge=0)
+    min_size: float = setting(
+        "Both sides of a candidate must be longer than this, in pixels.", default=0.0, ge=0
+    )
     iou: float = setting(
-        "A box that overlaps a better one of its level by this much goes.", default=0.7, gt=0, le=1
+        "A box is removed if its IoU with a better box of its level is at least this.",
+        default=0.7,
+        gt=0,
+        le=1,
     )
     count: int | None = setting(
-        "The proposals of an image. null: four for each of `max_objects`, and at least 100.",
+        "The number of proposals per image. With null, it is four times `max_objects`, and at "
+        "least 100.",
         default=1000,
         ge=1,
-        le=_MOST_PROPOSALS,
+        le=_MAX_PROPOSALS,
     )
 
     def for_objects(self, most: int) -> Self:
         """Fills in an unset count for images of up to `most` objects."""
-        needed = min(max(_PROPOSALS_PER_OBJECT * most, _FEWEST_PROPOSALS), _MOST_PROPOSALS)
+        needed = min(max(_PROPOSALS_PER_OBJECT * most, _MIN_PROPOSALS), _MAX_PROPOSALS)
         return self if self.count else self.replace(count=needed)
 
     @property
     def limit(self) -> int:
-        """The proposals of an image, also before `for_objects` has filled them in."""
-        return self.count or _FEWEST_PROPOSALS
+        """The number of proposals per image, which has a default before `for_objects` is called."""
+        return self.count or _MIN_PROPOSALS
 
     def propose(
         self,
@@ -50,7 +63,10 @@ class ProposalConfig(Config):
         logits: Float[Array, " anchors"],
         spans: Iterable[slice],
     ) -> NmsResult:
-        """It ranks by logits, since sigmoids round the first steps' scores into ties."""
+        """Returns the best boxes after suppression.
+
+        It ranks them by logit, because a sigmoid rounds the scores of the first steps into ties.
+        """
         if self.min_score:
             logits = jnp.where(jax.nn.sigmoid(logits) > self.min_score, logits, -jnp.inf)
         if self.min_size:
@@ -64,6 +80,8 @@ class ProposalConfig(Config):
 
 
 class Sampled(NamedTuple):
+    """Proposals with their training targets."""
+
     rois: Float[Array, "n 4"]
     targets: Targets
     is_real: Bool[Array, " n"]
@@ -75,10 +93,11 @@ def label(
     objects: Float[Array, "m 4"],
     classes: Int[Array, " m"],
 ) -> Sampled:
-    """Every proposal with its targets. `is_real` marks those that may be sampled."""
+    """Returns every proposal with its targets. `is_real` marks those that may be sampled."""
     is_real = jnp.ones(len(rois), bool)
     if config.propose_objects:
-        rois, is_real = jnp.concatenate([rois, objects]), jnp.concatenate([is_real, classes > 0])
+        rois = jnp.concatenate([rois, objects])
+        is_real = jnp.concatenate([is_real, classes > 0])
     overlaps = boxes.iou(rois, objects)
     found = config.matching.match(overlaps, classes > 0, force=False)
     is_near = (overlaps.max(1) >= config.least_background_iou) | ~(classes > 0).any()
@@ -88,13 +107,14 @@ def label(
 
 
 def sample(config: BoxHeadConfig, labelled: Sampled, key: Array) -> Sampled:
+    """Draws the proposals that the box head trains on. `is_real` is false for padding."""
     rows, is_real = config.sample.draw(labelled.targets.matches, key)
     rois, targets, _ = jax.tree.map(lambda x: x[rows], labelled)
     return Sampled(rois, targets._replace(classes=targets.classes * is_real), is_real)
 
 
 def _best(found: Array, logits: Array, size: int) -> tuple[Array, Array]:
-    """Padded to `size`."""
+    """Returns the `size` best boxes and their logits, padded if there are fewer."""
     scores, rows = lax.top_k(logits, min(size, len(logits)))
-    spare = (0, size - len(rows))
-    return found[jnp.pad(rows, spare)], jnp.pad(scores, spare, constant_values=-jnp.inf)
+    padding = (0, size - len(rows))
+    return found[jnp.pad(rows, padding)], jnp.pad(scores, padding, constant_values=-jnp.inf)

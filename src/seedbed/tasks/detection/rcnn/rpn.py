@@ -16,16 +16,25 @@ from seedbed.tasks.detection.rcnn.proposals import ProposalConfig
 
 
 class RpnConfig(TowerConfig):
+    """The layers, targets, proposals and losses of the region proposal network."""
+
     depth: int = setting("The number of 3x3 convolutions.", default=1, ge=0, le=64)
     matching: MatchConfig = setting(
-        "Of anchors to objects.", default=MatchConfig(positive=0.7, negative=0.3)
+        "Matches anchors to objects.", default=MatchConfig(positive=0.7, negative=0.3)
     )
-    sample: SampleConfig = setting("The anchors in the score loss.", default=SampleConfig())
-    proposals: ProposalConfig = setting("In training.", default=ProposalConfig())
+    sample: SampleConfig = setting(
+        "Samples the anchors that count in the score loss.", default=SampleConfig()
+    )
+    proposals: ProposalConfig = setting(
+        "Selects the proposals in training.", default=ProposalConfig()
+    )
     eval_proposals: ProposalConfig = setting(
-        "In evaluation and prediction.", default=ProposalConfig(candidates=1000)
+        "Selects the proposals in evaluation and prediction.",
+        default=ProposalConfig(candidates=1000),
     )
-    huber_delta: float = setting("Where the box loss turns linear.", default=1 / 9, gt=0)
+    huber_delta: float = setting(
+        "The error at which the box loss becomes linear.", default=1 / 9, gt=0
+    )
     score_weight: float = setting(
         "Multiplies the score loss, whose sum is divided by `box_head.sample.count`.",
         default=1.0,
@@ -35,6 +44,8 @@ class RpnConfig(TowerConfig):
 
 
 class Rpn(nnx.Module):
+    """Predicts an objectness logit and a box code for every anchor."""
+
     def __init__(self, rpn: RpnConfig, config: PyramidConfig, channels: int) -> None:
         self.tower = Tower(rpn, channels, config)
         self.scores = conv(self.tower.outputs, config.anchors.per_cell, 1, normal(1e-5))

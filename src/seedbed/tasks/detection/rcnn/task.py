@@ -1,4 +1,4 @@
-"""Mask R-CNN's two stages."""
+"""Runs Mask R-CNN's two stages, and computes their targets."""
 
 import functools
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from seedbed.tasks.detection.rcnn.heads import (
     BoxHeadConfig,
     MaskHeadConfig,
 )
-from seedbed.tasks.detection.rcnn.losses import BoxPass, MaskPass, RpnPass
+from seedbed.tasks.detection.rcnn.losses import BoxOutputs, MaskOutputs, RpnOutputs
 from seedbed.tasks.detection.rcnn.model import MaskRcnn
 from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 from seedbed.tasks.detection.roi_align import crop_masks
@@ -29,15 +29,20 @@ from seedbed.tasks.detection.task import PyramidDetection
 
 
 class Outputs(NamedTuple):
-    """Evaluation needs all of it. The compiler drops the first three from `predict`."""
+    """The results of both stages. `found` holds the detections, and is None in training.
 
-    rpn: RpnPass
-    boxes: BoxPass
-    masks: MaskPass | None
+    Evaluation needs every field. For `predict`, the compiler drops the first three.
+    """
+
+    rpn: RpnOutputs
+    boxes: BoxOutputs
+    masks: MaskOutputs | None
     found: tuple[NmsResult, Array | None] | None
 
 
 class MaskRcnnTask(PyramidDetection):
+    """Trains Mask R-CNN, and decodes its outputs into detections."""
+
     def __init__(
         self,
         config: PyramidConfig,
@@ -55,7 +60,8 @@ class MaskRcnnTask(PyramidDetection):
         return MaskRcnn(self.config, self._rpn, self._box_head, self._masks, rngs)
 
     def forward(self, model: MaskRcnn, batch: Batch, mode: Mode) -> Outputs:
-        truth, head = (batch["boxes"], batch["classes"]), self._box_head
+        truth = (batch["boxes"], batch["classes"])
+        head = self._box_head
         maps = model.features(self.images(batch, mode), mode)
         logits, codes = model.rpn(maps, mode)
         targets = jax.vmap(self._anchor_targets)(*truth, mode.fork("anchors").keys())
@@ -66,9 +72,11 @@ class MaskRcnnTask(PyramidDetection):
         sampled = jax.vmap(functools.partial(proposals.sample, head))(labelled, keys)
         classified = model.classify(maps, sampled.rois, mode)
         return Outputs(
-            RpnPass(logits, codes, *targets),
-            BoxPass(*classified, sampled.targets.classes, sampled.targets.codes, sampled.is_real),
-            self._mask_pass(model, maps, sampled, batch, mode),
+            RpnOutputs(logits, codes, *targets),
+            BoxOutputs(
+                *classified, sampled.targets.classes, sampled.targets.codes, sampled.is_real
+            ),
+            self._mask_outputs(model, maps, sampled, batch, mode),
             None if mode.training else self._detect(model, maps, rois, mode),
         )
 
@@ -85,40 +93,45 @@ class MaskRcnnTask(PyramidDetection):
         return outputs.found
 
     def propose(self, logits: Array, codes: Array, training: bool) -> NmsResult:
+        """Turns the RPN's outputs into the proposals of each image."""
         config = self.config
-        own = self._rpn.proposals if training else self._rpn.eval_proposals
-        own = own.for_objects(config.object_limit)
+        selection = self._rpn.proposals if training else self._rpn.eval_proposals
+        selection = selection.for_objects(config.object_limit)
         found = boxes.clip(boxes.decode(codes, config.all_anchors()), config.image.size)
-        return jax.vmap(functools.partial(own.propose, spans=config.spans().values()))(
-            found, logits
-        )
+        propose = functools.partial(selection.propose, spans=config.spans().values())
+        return jax.vmap(propose)(found, logits)
 
     def select(self, rois: Array, logits: Array, codes: Array) -> NmsResult:
-        config, outputs = self.config, np.array(self.config.outputs)
+        """Turns the box head's outputs into the detections of each image."""
+        config = self.config
+        outputs = np.array(config.outputs)
         found = boxes.decode(codes[:, :, outputs], rois[:, :, None], proposals.CODE_WEIGHTS)
         scores = jax.nn.softmax(logits)[..., outputs]
         return jax.vmap(config.detections.select)(boxes.clip(found, config.image.size), scores)
 
     def _anchor_targets(self, objects: Array, classes: Array, key: Array) -> tuple[Array, Array]:
-        own = self._rpn
-        _, codes, matches = own.matching.targets(self.config.all_anchors(), objects, classes)
-        rows, is_real = own.sample.draw(matches, key)
+        """Returns one image's anchor labels, with -1 for those not sampled, and box codes."""
+        _, codes, matches = self._rpn.matching.targets(self.config.all_anchors(), objects, classes)
+        rows, is_real = self._rpn.sample.draw(matches, key)
         labels = jnp.where(is_real, matches.is_positive[rows], -1)
         return jnp.full(len(codes), -1).at[rows].max(labels), codes
 
-    def _mask_pass(
+    def _mask_outputs(
         self, model: MaskRcnn, maps: Maps, sampled: proposals.Sampled, batch: Batch, mode: Mode
-    ) -> MaskPass | None:
-        if not (own := self._masks):
+    ) -> MaskOutputs | None:
+        if not self._masks:
             return None
-        rois, (classes, _, matches), _ = jax.tree.map(lambda x: x[:, : own.count], sampled)
+        count = self._masks.count
+        rois, (classes, _, matches), _ = jax.tree.map(lambda x: x[:, :count], sampled)
         logits = model.segment(maps, rois, classes, mode)
         masks, frames, has_mask = (
             jax.vmap(lambda x, rows: x[rows])(batch[name], matches.objects)
             for name in ("masks", "boxes", "has_mask")
         )
         crop = functools.partial(crop_masks, size=logits.shape[-1])
-        return MaskPass(logits, jax.vmap(crop)(masks / 255, frames, rois), has_mask & (classes > 0))
+        return MaskOutputs(
+            logits, jax.vmap(crop)(masks / 255, frames, rois), has_mask & (classes > 0)
+        )
 
     def _detect(
         self, model: MaskRcnn, maps: Maps, rois: Array, mode: Mode

@@ -12,12 +12,17 @@ from seedbed.tasks.detection.warm_start import RetinaNetWarmStart
 
 
 class RetinaNetConfig(PyramidConfig):
+    """Detects objects in one stage, with RetinaNet."""
+
     warm_start: ClassVar[WarmStart] = RetinaNetWarmStart()
 
-    head: TowerConfig = setting("Each of the class and box towers.", default=TowerConfig())
-    matching: MatchConfig = setting("Of anchors to objects.", default=MatchConfig())
+    head: TowerConfig = setting(
+        "The shape of both the class tower and the box tower.", default=TowerConfig()
+    )
+    matching: MatchConfig = setting("Matches anchors to objects.", default=MatchConfig())
     loss: RetinaNetLoss = setting(
-        "Both terms are divided by the batch's positive anchors, plus 1.", default=RetinaNetLoss()
+        "The loss. Both of its terms are divided by the batch's number of positive anchors plus 1.",
+        default=RetinaNetLoss(),
     )
 
     def build(self) -> RetinaNetTask:

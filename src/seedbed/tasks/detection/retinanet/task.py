@@ -22,29 +22,42 @@ from seedbed.tasks.detection.matching import MatchConfig
 from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.task import PyramidDetection
 
-_PRIOR = 0.01  # What every class starts at, so that the background does not swamp the first steps.
+_PRIOR = 0.01
+"""Every class's initial probability. It is low, so that the background does not dominate."""
 
 
 class RetinaNetLoss(Config):
+    """A focal loss on the classes and a Huber loss on the boxes."""
+
     alpha: float = setting("The focal loss's weight on positives.", default=0.25, ge=0, le=1)
-    gamma: float = setting("How strongly it discounts easy anchors.", default=1.5, ge=0)
-    huber_delta: float = setting("Where the box loss turns linear.", default=0.1, gt=0)
+    gamma: float = setting("How strongly the focal loss discounts easy anchors.", default=1.5, ge=0)
+    huber_delta: float = setting(
+        "The error at which the box loss becomes linear.", default=0.1, gt=0
+    )
     class_weight: float = setting("Multiplies the focal loss.", default=1.0, ge=0)
-    box_weight: float = setting("Multiplies the mean over a box's four codes.", default=50.0, ge=0)
+    box_weight: float = setting(
+        "Multiplies the box loss, which is a mean over a box's four codes.", default=50.0, ge=0
+    )
 
 
 class Outputs(NamedTuple):
+    """RetinaNet's class logits and box codes for every anchor."""
+
     logits: Float[Array, "batch anchors outputs"]
     codes: Float[Array, "batch anchors 4"]
 
 
 class RetinaNet(Detector):
+    """A feature pyramid with a class tower and a box tower."""
+
     def __init__(self, config: PyramidConfig, head: TowerConfig, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
         self.class_tower = Tower(head, self.width, config)
         self.box_tower = Tower(head, self.width, config)
-        self.head_size, anchors = config.head_size, config.anchors.per_cell
-        width, bias = self.box_tower.outputs, math.log(_PRIOR / (1 - _PRIOR))
+        self.head_size = config.head_size
+        anchors = config.anchors.per_cell
+        width = self.box_tower.outputs
+        bias = math.log(_PRIOR / (1 - _PRIOR))
         self.per_class = nnx.Dict(
             scores=conv(width, anchors * self.head_size, 3, normal(1e-5), bias)
         )
@@ -59,6 +72,8 @@ class RetinaNet(Detector):
 
 
 class RetinaNetTask(PyramidDetection):
+    """Trains RetinaNet, and decodes its outputs into detections."""
+
     def __init__(
         self, config: PyramidConfig, head: TowerConfig, matching: MatchConfig, loss: RetinaNetLoss
     ) -> None:
@@ -75,10 +90,11 @@ class RetinaNetTask(PyramidDetection):
         return model(self.images(batch, mode), mode)
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
-        config, weights = self.config, self._loss
-        classes, codes, (_, is_positive, is_negative) = jax.vmap(
-            self._matching.targets, (None, 0, 0)
-        )(config.all_anchors(), batch["boxes"], batch["classes"])
+        config = self.config
+        weights = self._loss
+        match = jax.vmap(self._matching.targets, (None, 0, 0))
+        classes, codes, matches = match(config.all_anchors(), batch["boxes"], batch["classes"])
+        is_positive, is_negative = matches.is_positive, matches.is_negative
         is_true = is_positive[..., None] & (classes[..., None] == np.arange(config.head_size))
         by_class = focal(outputs.logits, is_true, weights.alpha, weights.gamma).sum(-1)
         by_box = huber(outputs.codes, codes, weights.huber_delta).mean(-1)

@@ -18,67 +18,91 @@ _Factor = Annotated[float, pydantic.Field(ge=1, le=100)]
 
 
 class MosaicConfig(Config):
-    probability: float = setting("Of an example being one.", default=0.75, gt=0, le=1)
-    margin: float = setting(
-        "The cuts keep this share of the image from its edges.", default=0.2, ge=0, le=0.5
+    """Combines four images into one, cropped so that they meet at a random point."""
+
+    probability: float = setting(
+        "The probability that an example is a mosaic.", default=0.75, gt=0, le=1
     )
-    jitter: _Jitter = setting("For each of the four images.", default=0.0)
-    scale: Bounds = setting("For the finished mosaic.", default=(1.0, 1.0))
+    margin: float = setting(
+        "The meeting point stays this fraction of the image away from its edges.",
+        default=0.2,
+        ge=0,
+        le=0.5,
+    )
+    jitter: _Jitter = setting("The jitter of each of the four images.", default=0.0)
+    scale: Bounds = setting(
+        "The range of the zoom that is applied to the finished mosaic.", default=(1.0, 1.0)
+    )
 
 
 class AugmentConfig(Config):
-    flip: bool = setting("Mirror half of the images, left to right.", default=True)
-    jitter: _Jitter = setting("Move each edge in or out by up to this share.", default=0.0)
-    scale: Bounds = setting("Then zoom by a factor between these.", default=(1.0, 1.0))
-    translate: float = setting("Then shift by up to this share.", default=0.0, ge=0, le=1)
+    """YOLO's augmentation of training images."""
+
+    flip: bool = setting("Whether to flip half of the images horizontally.", default=True)
+    jitter: _Jitter = setting(
+        "Moves each edge in or out by up to this fraction of the image.", default=0.0
+    )
+    scale: Bounds = setting(
+        "The range of the random zoom, which follows the jitter.", default=(1.0, 1.0)
+    )
+    translate: float = setting(
+        "Shifts the image by up to this fraction, after the zoom.", default=0.0, ge=0, le=1
+    )
     random_pad: bool = setting(
-        "An image that is smaller than the frame lies anywhere in it, not centred.", default=False
+        "Whether an image that is smaller than the frame is placed at random instead of centred.",
+        default=False,
     )
     mosaic: MosaicConfig | None = setting(
-        "Four images, cut to meet at a random point. It has its own jitter and scale.", default=None
+        "Combines four images into one. A mosaic has its own jitter and scale.", default=None
     )
     least_visible: float = setting(
-        "Drop an object of which no more than this share is seen. Above 0, also one that is cut to "
-        "a sliver: under 2 pixels, or over 20 times as long as wide.",
+        "An object is dropped if no more than this fraction of it is visible. Above 0, it is also "
+        "dropped if it is cropped to a sliver: under 2 pixels, or over 20 times as long as wide.",
         default=0.1,
         ge=0,
         lt=1,
     )
     drop_thin: bool = setting(
-        "With `least_visible`, also drop an object that has a sliver's shape without being cut, as "
+        "Whether `least_visible` also drops an object that is a sliver without being cropped, as "
         "Model Garden does.",
         default=True,
     )
     box_noise: float = setting(
-        "The deviation of random shifts and scalings of each box, over its size.",
+        "The standard deviation of random shifts and scalings of each box, relative to its size.",
         default=0.0,
         ge=0,
         le=1,
     )
     hue: float = setting(
-        "StepInputs it by up to this share of the circle.", default=0.0, ge=0, le=1
+        "Rotates the hue by up to this fraction of the colour circle.", default=0.0, ge=0, le=1
     )
-    saturation: _Factor = setting("Multiply or divide it by up to this.", default=1.0)
-    brightness: _Factor = setting("Multiply or divide it by up to this.", default=1.0)
+    saturation: _Factor = setting(
+        "Multiplies or divides the saturation by up to this factor.", default=1.0
+    )
+    brightness: _Factor = setting(
+        "Multiplies or divides the brightness by up to this factor.", default=1.0
+    )
 
     def inert_settings(self) -> dict[str, str]:
-        is_always = self.mosaic is not None and self.mosaic.probability == 1
-        keys = ("jitter", "scale", "random_pad") if is_always else ()
-        return dict.fromkeys(keys, "every example is a mosaic")
+        if self.mosaic is None or self.mosaic.probability < 1:
+            return {}
+        return dict.fromkeys(("jitter", "scale", "random_pad"), "every example is a mosaic")
 
 
 class Augmenter(NamedTuple):
-    """Makes one example, with every draw from its `rng`."""
+    """Augments one example. All random draws come from `rng`."""
 
     config: AugmentConfig
     image: ImageFormat
     letterbox: bool
     rng: np.random.Generator
     max_objects: int | None = None
-    """A mosaic of more objects gives way to its first image alone, so that none is left out."""
+    """A mosaic with more objects is replaced by its first image, so that no object is lost."""
 
     def __call__(self, scene: Scene, another: Callable[[], Scene]) -> Scene:
-        config, mosaic = self.config, self.config.mosaic
+        """Returns the augmented scene. `another` fetches a random scene, for a mosaic."""
+        config = self.config
+        mosaic = config.mosaic
         joined = None
         if mosaic and self.rng.random() < mosaic.probability:
             joined = self._mosaic([scene, another(), another(), another()], mosaic)
@@ -113,8 +137,9 @@ class Augmenter(NamedTuple):
         return Scene(image, np.concatenate(boxes), np.concatenate(classes))
 
     def _jittered(self, scene: Scene, jitter: float) -> tuple[Rectangle, np.ndarray]:
-        """What is left of the image, and the sides of the window that is to fill the frame."""
-        size, frame = scene.bounds[1], np.array(self.image.size)
+        """Returns what remains of the image, and the size of the window that fills the frame."""
+        size = scene.bounds[1]
+        frame = np.array(self.image.size)
         edges = scene.bounds + self.rng.uniform(-jitter, jitter, (2, 2)) * size
         bars = (size / frame).max() * frame - size if self.letterbox else 0
         return np.round(np.clip(edges, 0, size)), np.maximum(edges[1] - edges[0], 1) + bars
@@ -122,6 +147,7 @@ class Augmenter(NamedTuple):
     def _zoomed(
         self, window: Rectangle, content: Rectangle, scale: tuple[float, float], anywhere: bool
     ) -> Rectangle:
+        """Zooms and shifts a window. With `anywhere`, it also moves within the spare room."""
         sides = (window[1] - window[0]) / self.rng.uniform(*scale)
         spare = np.maximum(sides - (content[1] - content[0]), 0) if anywhere else 0
         shift = self.rng.uniform(-1, 1, (2, 2))
@@ -143,12 +169,16 @@ class Augmenter(NamedTuple):
             return boxes
         shift, growth = self.rng.normal(0, self.config.box_noise, (2, len(boxes), 2))
         sides = boxes[:, 2:] - boxes[:, :2]
-        centre, half = boxes[:, :2] + sides * (0.5 + shift), sides * np.exp(growth) / 2
+        centre = boxes[:, :2] + sides * (0.5 + shift)
+        half = sides * np.exp(growth) / 2
         return np.hstack([centre - half, centre + half])
 
 
 def recoloured(image: np.ndarray, hue: float, saturation: float, brightness: float) -> np.ndarray:
-    """float32 RGB in 0 to 255. `hue` is a share of the circle, and the others are factors."""
+    """Changes the colours of a float32 RGB image with values from 0 to 255.
+
+    `hue` is a fraction of the colour circle, and `saturation` and `brightness` are factors.
+    """
     if hue or saturation != 1:
         hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
         hsv[..., 0] = (hsv[..., 0] + 360 * hue) % 360

@@ -13,14 +13,16 @@ from seedbed.tasks.detection.yolo.framing import Size, View
 
 logger = logging.getLogger(__name__)
 
-Shapes = Float[np.ndarray, "n 2"]
+Shapes = Float[np.ndarray, "_ 2"]
 """Widths and heights in pixels."""
 
-_IMAGES, _TRIES, _ROUNDS = 1024, 8, 100
+_IMAGES = 1024
+_TRIES = 8
+_ROUNDS = 100
 
 
 def fitted_anchors(source: Source, count: int, frame: Size, letterbox: bool) -> list[list[float]]:
-    """The same data gives the same anchors, whatever the run's seed."""
+    """Clusters a split's boxes into `count` anchors. The result does not depend on the seed."""
     sides = _sides_in(source, frame, letterbox)
     anchors = np.maximum(k_means(sides, count).round(1), 0.1)
     logger.info(
@@ -33,30 +35,36 @@ def fitted_anchors(source: Source, count: int, frame: Size, letterbox: bool) -> 
 
 
 def k_means(sides: Shapes, count: int) -> Shapes:
-    """With 1 - IoU as the distance. The best of several tries, by ascending area."""
+    """Returns cluster centres by ascending area, from the best of several tries.
+
+    The distance between two shapes is 1 - IoU.
+    """
     rng = generator(0, "anchors")
-    tries = [_refined(sides, _spread(sides, count, rng)) for _ in range(_TRIES)]
+    tries = [_refined(sides, _initial_centres(sides, count, rng)) for _ in range(_TRIES)]
     best = max(tries, key=lambda centres: shape_iou(sides, centres).max(1).mean())
     return best[np.argsort(best.prod(1), kind="stable")]
 
 
 def shape_iou(a: Shapes, b: Shapes) -> Float[np.ndarray, "a b"]:
+    """Returns the IoU of every pair of shapes, as if they had the same centre."""
     shared = np.minimum(a[:, None], b).prod(-1)
     return shared / (a.prod(1)[:, None] + b.prod(1) - shared)
 
 
-def _spread(sides: Shapes, count: int, rng: np.random.Generator) -> Shapes:
-    """k-means++. With too few different shapes, some are taken twice."""
+def _initial_centres(sides: Shapes, count: int, rng: np.random.Generator) -> Shapes:
+    """Chooses initial centres by k-means++. With too few distinct shapes, some are repeated."""
     centres = sides[rng.integers(len(sides), size=1)]
     while len(centres) < count:
-        odds = (1 - shape_iou(sides, centres).max(1)) ** 2 + 1e-12
-        centres = np.vstack([centres, sides[rng.choice(len(sides), p=odds / odds.sum())]])
+        weights = (1 - shape_iou(sides, centres).max(1)) ** 2 + 1e-12
+        centres = np.vstack([centres, sides[rng.choice(len(sides), p=weights / weights.sum())]])
     return centres
 
 
 def _refined(sides: Shapes, centres: Shapes) -> Shapes:
+    """Runs Lloyd's iterations until the centres stop moving."""
     for _ in range(_ROUNDS):
-        nearest, before = shape_iou(sides, centres).argmax(1), centres.copy()
+        nearest = shape_iou(sides, centres).argmax(1)
+        before = centres.copy()
         for cluster in np.unique(nearest):
             centres[cluster] = sides[nearest == cluster].mean(0)
         if (centres == before).all():
@@ -65,7 +73,7 @@ def _refined(sides: Shapes, centres: Shapes) -> Shapes:
 
 
 def _sides_in(source: Source, frame: Size, letterbox: bool) -> Shapes:
-    """As the model sees them, in a fixed sample of the images that have objects."""
+    """Returns the box sizes that the model sees, in a fixed sample of the images with objects."""
     indices = np.flatnonzero(source.catalogue.counts if source.catalogue else [])
     found = []
     for index in generator(0, "anchor sample").permutation(indices)[:_IMAGES].tolist():
@@ -77,6 +85,6 @@ def _sides_in(source: Source, frame: Size, letterbox: bool) -> Shapes:
     if not found:
         raise DataError(
             f"The split of {source.place(0)} has no readable image with an object, to fit the "
-            "anchors to. Mend it, or set task.anchors."
+            "anchors to. Fix the data, or set task.anchors."
         )
     return np.array(found)

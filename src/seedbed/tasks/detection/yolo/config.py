@@ -30,4 +30,4 @@ class YoloConfig(YoloSettings):
         return fitting.replace(classes=None, category_ids=None, num_classes=None)
 
     def for_fake_data(self) -> Self:
-        return super().for_fake_data().replace(anchors=self.anchors or self._stand_in_anchors())
+        return super().for_fake_data().replace(anchors=self.anchors or self._placeholder_anchors())

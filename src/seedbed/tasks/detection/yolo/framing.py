@@ -1,4 +1,4 @@
-"""Shows any window on an image at any size, with its boxes, on the host."""
+"""Crops and resizes an image together with its boxes, on the host."""
 
 from typing import NamedTuple
 
@@ -9,29 +9,34 @@ from seedbed.data.transforms import ImageFormat
 
 Size = tuple[int, int]
 Rectangle = Float[np.ndarray, "2 2"]
-"""Its first and last corner, each as (y, x) in pixels."""
+"""The top left and bottom right corners, each as (y, x) in pixels."""
 
 GREY = 114
-_LEAST_SIDE, _MOST_ASPECT = 2, 20
+_MIN_SIDE = 2
+_MAX_ASPECT = 20
 
 
 class Scene(NamedTuple):
+    """An image with the boxes and classes of its objects."""
+
     image: np.ndarray
     boxes: Float[np.ndarray, "n 4"]
-    """(y0, x0, y1, x1) in pixels."""
+    """Each box is (y0, x0, y1, x1) in pixels."""
     classes: Int[np.ndarray, " n"]
 
     @property
     def bounds(self) -> Rectangle:
+        """The rectangle that covers the whole image."""
         return np.array([(0, 0), self.image.shape[:2]], np.float64)
 
     def mirrored(self) -> "Scene":
+        """Returns the scene flipped horizontally."""
         boxes = self.boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, self.image.shape[1]] * 2
         return Scene(self.image[:, ::-1], boxes, self.classes)
 
 
 class View(NamedTuple):
-    """Whole pixels of an image, and those of the frame that they are stretched over."""
+    """Maps the `source` rectangle of an image onto the `target` rectangle of the frame."""
 
     source: Int[np.ndarray, "2 2"]
     target: Int[np.ndarray, "2 2"]
@@ -39,13 +44,14 @@ class View(NamedTuple):
 
     @classmethod
     def through(cls, window: Rectangle, content: Rectangle, frame: Size) -> "View":
-        """The window fills the frame. Only what it holds of `content` is seen."""
+        """Returns the view in which `window` fills the frame and only `content` is visible."""
         source = np.round(np.clip(window, *content))
         target = (source - window[0]) * frame / (window[1] - window[0])
         return cls(source.astype(int), np.clip(np.round(target), 0, frame).astype(int), frame)
 
     @classmethod
     def whole(cls, size: Size, frame: Size, letterbox: bool) -> "View":
+        """Returns the view of a whole image, either letterboxed or stretched."""
         fitted = np.maximum(np.round(np.min(np.divide(frame, size)) * np.array(size)), 1)
         sides = fitted.astype(int) if letterbox else np.array(frame)
         start = (frame - sides) // 2
@@ -53,25 +59,28 @@ class View(NamedTuple):
 
     @property
     def scale(self) -> Float[np.ndarray, " 2"]:
+        """The target's height and width divided by the source's."""
         return (self.target[1] - self.target[0]) / (self.source[1] - self.source[0])
 
     def show(
         self, scene: Scene, format_: ImageFormat, least_visible: float = 0, drop_thin: bool = True
     ) -> Scene:
-        """Grey around the image. With `least_visible`, slivers of boxes are dropped too.
+        """Renders a scene into the frame, with grey around the image.
 
-        Without `drop_thin`, a box is a sliver only if the view has cut away its thickness.
+        With `least_visible`, boxes that are slivers are dropped too. Without `drop_thin`, a box
+        counts as a sliver only if cropping has made it one.
         """
         canvas = np.full((*self.frame, 3), GREY, np.float32)
         if (np.diff([self.source, self.target], axis=1) <= 0).any():
             return Scene(canvas, scene.boxes[:0], scene.classes[:0])
         place = canvas[_slices(self.target)]
-        seen = np.ascontiguousarray(scene.image[_slices(self.source)])
-        place[:] = format_.resize(seen, place.shape[:2])
+        visible = np.ascontiguousarray(scene.image[_slices(self.source)])
+        place[:] = format_.resize(visible, place.shape[:2])
 
         moved = (scene.boxes.reshape(-1, 2, 2) - self.source[0]) * self.scale + self.target[0]
         clipped = np.clip(moved, *self.target)
-        whole, sides = (x[:, 1] - x[:, 0] for x in (moved, clipped))
+        whole = moved[:, 1] - moved[:, 0]
+        sides = clipped[:, 1] - clipped[:, 0]
         kept = sides.prod(1) > least_visible * whole.prod(1)
         if least_visible:
             is_sliver = _is_thin(sides) if drop_thin else _is_thin(sides) & ~_is_thin(whole)
@@ -80,7 +89,7 @@ class View(NamedTuple):
 
 
 def _is_thin(sides: Float[np.ndarray, "n 2"]) -> np.ndarray:
-    return (sides.min(1) < _LEAST_SIDE) | (sides.max(1) >= _MOST_ASPECT * sides.min(1))
+    return (sides.min(1) < _MIN_SIDE) | (sides.max(1) >= _MAX_ASPECT * sides.min(1))
 
 
 def _slices(rectangle: np.ndarray) -> tuple[slice, ...]:

@@ -1,4 +1,4 @@
-"""The anchors of all cells: what they predict, and which objects they answer for."""
+"""Decodes the predictions of YOLO's anchors, and assigns objects to them."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -13,18 +13,18 @@ from seedbed.config import Config, setting
 
 Sizing = Literal["exponential", "squared"]
 
-_MAX_LOG_SCALE = 16  # Far past any real box, and short of an overflow in the loss.
+_MAX_LOG_SCALE = 16  # This is far beyond any real box, but does not overflow the loss.
 
 
 class Grid(NamedTuple):
-    """Each array has a row for each shape of anchor, lowest level first."""
+    """The anchors of all cells. Each array has a row per anchor shape, lowest level first."""
 
     shapes: Float[np.ndarray, "shapes 2"]
-    """Width and height, as fractions of the image."""
+    """The width and height, as fractions of the image."""
     cells: Int[np.ndarray, "shapes 2"]
-    """Columns and rows."""
+    """The number of columns and rows of the shape's level."""
     reach: Float[np.ndarray, " shapes"]
-    """`scale_xy`."""
+    """The `scale_xy` of the shape's level."""
     per_level: int
     sizing: Sizing = "exponential"
 
@@ -37,13 +37,15 @@ class Grid(NamedTuple):
         scale_xy: Sequence[float],
         sizing: Sizing = "exponential",
     ) -> "Grid":
-        """`anchors` are (width, height) and `size` is (height, width), in pixels."""
-        per_level, frame = len(anchors) // len(levels), np.array(size[::-1])
+        """Builds a grid. `anchors` are (width, height) and `size` is (height, width), in pixels."""
+        per_level = len(anchors) // len(levels)
+        frame = np.array(size[::-1])
         cells = frame // 2 ** np.repeat(levels, per_level)[:, None]
         reach = np.repeat(scale_xy, per_level).astype(np.float32)
         return cls((np.array(anchors) / frame).astype(np.float32), cells, reach, per_level, sizing)
 
     def decode(self, codes: Float[Array, "... anchors 4"]) -> Float[Array, "... anchors 4"]:
+        """Turns each anchor's codes into a box (x, y, w, h), in fractions of the image."""
         shape, cell = self._of_each_anchor()
         reach = self.reach[shape, None]
         within = reach * jax.nn.sigmoid(codes[..., :2]) - (reach - 1) / 2
@@ -51,13 +53,13 @@ class Grid(NamedTuple):
         return jnp.concatenate([centres, self.growth(codes[..., 2:]) * self.shapes[shape]], -1)
 
     def growth(self, codes: Array) -> Array:
-        """A box's sides over its anchor's."""
+        """Returns the factors by which size codes scale an anchor's sides."""
         if self.sizing == "squared":
             return jnp.square(2 * jax.nn.sigmoid(codes))
         return jnp.exp(jnp.minimum(codes, _MAX_LOG_SCALE))
 
     def rows_at(self, centres: Float[Array, "n 2"]) -> Int[Array, "n shapes"]:
-        """For each shape, the anchor whose cell holds the centre."""
+        """Returns, for each centre and shape, the index of the anchor whose cell holds it."""
         cell = jnp.clip((centres[:, None] * self.cells).astype(jnp.int32), 0, self.cells - 1)
         level, place = np.divmod(np.arange(len(self.shapes)), self.per_level)
         counts = self.cells[:: self.per_level].prod(1) * self.per_level
@@ -65,7 +67,7 @@ class Grid(NamedTuple):
         return first + (cell[..., 1] * self.cells[:, 0] + cell[..., 0]) * self.per_level
 
     def _of_each_anchor(self) -> tuple[np.ndarray, np.ndarray]:
-        """Its shape's number, and its cell's column and row."""
+        """Returns the index of each anchor's shape, and the column and row of its cell."""
         shapes, cells = [], []
         for first in range(0, len(self.shapes), self.per_level):
             row, column, place = np.indices((*self.cells[first, ::-1], self.per_level))
@@ -75,13 +77,16 @@ class Grid(NamedTuple):
 
 
 class AssignmentConfig(Config):
+    """Chooses the anchor shapes that are responsible for each object."""
+
     by: Literal["iou", "ratio"] = setting(
-        "How well a shape fits an object: their IoU about one centre, or the worse of the ratios "
-        "of their widths and heights, smaller over larger.",
+        "How the fit of a shape to an object is measured: by their IoU around a common centre, or "
+        "by the worse of the ratios of their widths and heights, smaller over larger.",
         default="iou",
     )
     also_from: float | None = setting(
-        "Beside the best shape, an object takes those that fit this well. null: only the best.",
+        "Besides its best shape, an object gets those that fit at least this well. With null, it "
+        "gets only the best.",
         default=0.4,
         gt=0,
         le=1,
@@ -90,6 +95,7 @@ class AssignmentConfig(Config):
     def chosen(
         self, sides: Float[Array, "n 2"], shapes: Float[np.ndarray, "shapes 2"]
     ) -> Bool[Array, "n shapes"]:
+        """Returns a mask of the shapes that are assigned to each object."""
         smaller, larger = jnp.minimum(sides[:, None], shapes), jnp.maximum(sides[:, None], shapes)
         if self.by == "ratio":
             fit = (smaller / larger).min(-1)
@@ -100,12 +106,12 @@ class AssignmentConfig(Config):
 
 
 def centred(boxes: Float[Array, "... 4"], size: tuple[int, int]) -> Float[Array, "... 4"]:
-    """From (y0, x0, y1, x1) in pixels."""
+    """Converts (y0, x0, y1, x1) in pixels to (x, y, w, h) in fractions of the image."""
     start, stop = (x[..., ::-1] / np.array(size[::-1], np.float32) for x in jnp.split(boxes, 2, -1))
     return jnp.concatenate([(start + stop) / 2, stop - start], -1)
 
 
 def corners(boxes: Float[Array, "... 4"], size: tuple[int, int] = (1, 1)) -> Float[Array, "... 4"]:
-    """To (y0, x0, y1, x1) in pixels."""
+    """Converts (x, y, w, h) in fractions of the image to (y0, x0, y1, x1) in pixels."""
     centre, sides = (x[..., ::-1] * np.array(size, np.float32) for x in jnp.split(boxes, 2, -1))
     return jnp.concatenate([centre - sides / 2, centre + sides / 2], -1)

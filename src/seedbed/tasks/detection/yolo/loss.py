@@ -1,4 +1,4 @@
-"""Darknet's loss, as Model Garden has it, for one image."""
+"""Darknet's loss for one image, as Model Garden implements it."""
 
 import math
 from typing import Literal
@@ -16,34 +16,44 @@ from seedbed.tasks.detection.yolo.grid import Grid, corners
 Overlap = Literal["iou", "giou", "diou", "ciou"]
 
 _TINY = 1e-9
-_LEAST_CLASS_LOGIT = math.log(0.25 / 0.75)  # A box that names no class is not ignored.
+_MIN_CLASS_LOGIT = math.log(0.25 / 0.75)  # A box that names no class is not ignored.
 
 
 def overlap(
     true: Float[Array, "... 4"], found: Float[Array, "... 4"], kind: Overlap, darknet: bool = False
 ) -> Float[Array, "..."]:
-    """1 for equal boxes. `darknet` weighs CIoU's aspect term by the found diagonal squared."""
-    (centre, sides), (own_centre, own_sides) = jnp.split(true, 2, -1), jnp.split(found, 2, -1)
-    first_start, last_start = _ordered(centre - sides / 2, own_centre - own_sides / 2)
-    first_stop, last_stop = _ordered(centre + sides / 2, own_centre + own_sides / 2)
-    shared = _area(jnp.maximum(first_stop - last_start, 0))
-    union = _area(sides) + _area(own_sides) - shared
-    plain, hull = shared / (union + _TINY), last_stop - first_start
+    """Returns the IoU or one of its variants, all of which are 1 for equal boxes.
+
+    With `darknet`, CIoU's aspect term is weighted by the square of the predicted diagonal.
+    """
+    centre, sides = jnp.split(true, 2, -1)
+    found_centre, found_sides = jnp.split(found, 2, -1)
+    first_start, last_start = _ordered(centre - sides / 2, found_centre - found_sides / 2)
+    first_stop, last_stop = _ordered(centre + sides / 2, found_centre + found_sides / 2)
+    intersection = _area(jnp.maximum(first_stop - last_start, 0))
+    union = _area(sides) + _area(found_sides) - intersection
+    plain = intersection / (union + _TINY)
+    hull = last_stop - first_start
     if kind == "iou":
         return plain
     if kind == "giou":
         return plain - (_area(hull) - union) / (_area(hull) + _TINY)
-    distance = jnp.square(centre - own_centre).sum(-1) / (jnp.square(hull).sum(-1) + _TINY)
+    distance = jnp.square(centre - found_centre).sum(-1) / (jnp.square(hull).sum(-1) + _TINY)
     if kind == "diou":
         return plain - distance
-    aspect = jnp.square((_angle(own_sides) - _angle(sides)) * 2 / math.pi)
+    aspect = jnp.square((_angle(found_sides) - _angle(sides)) * 2 / math.pi)
     weight = aspect / (1 - plain + aspect + _TINY)
-    weight *= jnp.square(own_sides).sum(-1) if darknet else 1
+    if darknet:
+        weight *= jnp.square(found_sides).sum(-1)
     return plain - distance - aspect * lax.stop_gradient(weight)
 
 
 class YoloLoss(Config):
-    overlap: Overlap = setting("A box's loss is 1 minus this.", default="ciou")
+    """The sum of a box loss, an objectness loss and a class loss."""
+
+    overlap: Overlap = setting(
+        "The kind of overlap. A box's loss is 1 minus its overlap with the object.", default="ciou"
+    )
     box_weight: float = setting("Multiplies the box loss.", default=0.07, ge=0)
     object_weight: float = setting("Multiplies the objectness loss.", default=1.0, ge=0)
     class_weight: float = setting(
@@ -51,59 +61,64 @@ class YoloLoss(Config):
     )
     label_smoothing: Share = setting("Moves the class targets towards 0.5.", default=0.0)
     ignore_from: float | None = setting(
-        "An anchor is not taught to be background if its box has this IoU with an object, and it "
-        "gives a class more than 0.25. null: all are.",
+        "An anchor is not trained as background if its box has at least this IoU with an object "
+        "and it gives some class more than 0.25. With null, no anchor is ignored.",
         default=0.7,
         gt=0,
         le=1,
     )
     darknet_gradient: bool = setting(
-        "Give the box codes the gradient of the decoded box, as Darknet does: times exp(code) for "
-        "the sides, and no more. false: the true derivative, and the paper's CIoU.",
+        "Whether the box codes get the gradient of the decoded box, multiplied only by exp(code) "
+        "for the sides, as in Darknet. Otherwise they get the true derivative, with the paper's "
+        "CIoU.",
         default=True,
     )
     max_delta: float | None = setting(
-        "Clip that gradient of each image's loss to this size.", default=None, gt=0
+        "Clips that gradient of each image's loss to this magnitude.", default=None, gt=0
     )
 
     def __call__(
         self,
         grid: Grid,
-        outputs: Float[Array, "anchors 5+classes"],
+        outputs: Float[Array, "anchors values"],
         boxes: Float[Array, "objects 4"],
         classes: Int[Array, " objects"],
         chosen: Bool[Array, "objects shapes"],
     ) -> dict[str, Array]:
-        """Sums over the image. A free place has an empty box and no chosen shape."""
+        """Returns each term's sum over the image. An empty slot has no box and no chosen shape.
+
+        An anchor has 5 + classes values: its box codes, its objectness, and its class logits.
+        """
         codes, objectness, logits = outputs[:, :4], outputs[:, 4], outputs[:, 5:]
         rows = grid.rows_at(boxes[:, :2])
         is_true = jnp.zeros(logits.shape, bool).at[rows, classes[:, None]].max(chosen)
         counts = is_true.sum(1)
-        is_taken = counts > 0
+        is_assigned = counts > 0
 
         targets = is_true * (1 - self.label_smoothing) + self.label_smoothing / 2
         by_class = optax.sigmoid_binary_cross_entropy(logits, targets)
         by_class = jnp.where(is_true, self.class_weight * by_class, by_class)
-        by_anchor = optax.sigmoid_binary_cross_entropy(objectness, is_taken)
-        is_taught = is_taken | ~self._ignored(grid.decode(codes), logits, boxes)
+        by_anchor = optax.sigmoid_binary_cross_entropy(objectness, is_assigned)
+        is_counted = is_assigned | ~self._ignored(grid.decode(codes), logits, boxes)
         # The classes that share an anchor share its box loss.
         weights = self.box_weight * chosen / jnp.maximum(counts[rows], 1)
         return {
-            "box": self._of_boxes(grid, codes, boxes, rows, weights),
-            "object": self.object_weight * by_anchor.sum(where=is_taught),
-            "class": by_class.sum(where=is_taken[:, None]),
+            "box": self._box_loss(grid, codes, boxes, rows, weights),
+            "object": self.object_weight * by_anchor.sum(where=is_counted),
+            "class": by_class.sum(where=is_assigned[:, None]),
         }
 
     def inert_settings(self) -> dict[str, str]:
         return {} if self.darknet_gradient else {"max_delta": "darknet_gradient is false"}
 
     def _ignored(self, found: Array, logits: Array, boxes: Array) -> Bool[Array, " anchors"]:
+        """Returns a mask of the anchors that are too close to an object to count as background."""
         if self.ignore_from is None:
             return jnp.zeros(len(found), bool)
         is_close = iou(corners(found), corners(boxes)).max(1) >= self.ignore_from
-        return is_close & (logits.max(1) > _LEAST_CLASS_LOGIT)
+        return is_close & (logits.max(1) > _MIN_CLASS_LOGIT)
 
-    def _of_boxes(
+    def _box_loss(
         self, grid: Grid, codes: Array, boxes: Array, rows: Array, weights: Array
     ) -> Array:
         def total(found: Array) -> Array:
@@ -112,17 +127,20 @@ class YoloLoss(Config):
 
         if not self.darknet_gradient:
             return total(grid.decode(codes))
-        # Worked out here, not in the backward pass, so that no loss scale reaches the clipping.
+        # The gradient is computed here and not in the backward pass, so that loss scaling does
+        # not affect the clipping.
         fixed = lax.stop_gradient(codes)
-        value, slopes = jax.value_and_grad(total)(grid.decode(fixed))
-        slopes = jnp.concatenate([slopes[:, :2], slopes[:, 2:] * grid.growth(fixed[:, 2:])], 1)
+        value, gradient = jax.value_and_grad(total)(grid.decode(fixed))
+        gradient = jnp.concatenate(
+            [gradient[:, :2], gradient[:, 2:] * grid.growth(fixed[:, 2:])], 1
+        )
         if self.max_delta:
-            slopes = jnp.clip(slopes, -self.max_delta, self.max_delta)
-        return value + (slopes * (codes - fixed)).sum()
+            gradient = jnp.clip(gradient, -self.max_delta, self.max_delta)
+        return value + (gradient * (codes - fixed)).sum()
 
 
 def _ordered(true: Array, found: Array) -> tuple[Array, Array]:
-    """An edge that lies on the true one gets no gradient, as in TensorFlow."""
+    """Returns the minimum and maximum. On a tie, `found` gets no gradient, as in TensorFlow."""
     return jnp.where(found < true, found, true), jnp.where(found > true, found, true)
 
 

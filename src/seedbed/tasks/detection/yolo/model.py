@@ -1,4 +1,4 @@
-"""A backbone, the neck, and one convolution for each level."""
+"""The YOLO model."""
 
 import dataclasses
 import math
@@ -15,28 +15,35 @@ from seedbed.nn import Mode, parameter
 from seedbed.tasks.detection.layers import conv, in_anchor_order
 from seedbed.tasks.detection.yolo.neck import NeckConfig
 
-Outputs = Float[Array, "batch anchors 5+classes"]
-"""Four box codes, then the logits of the objectness and of each class."""
+Outputs = Float[Array, "batch anchors values"]
+"""Each anchor has four box codes, an objectness logit, and a logit per class."""
 
 
 def class_scores(outputs: Outputs) -> Float[Array, "batch anchors classes"]:
+    """Returns each anchor's score for each class: its objectness times the class's probability."""
     return jax.nn.sigmoid(outputs[..., 4:5]) * jax.nn.sigmoid(outputs[..., 5:])
 
 
 @dataclasses.dataclass(frozen=True)
 class Priors:
-    """Biases for 8 objects a level in 640 x 640 pixels, and for equally likely classes."""
+    """Initialises a head's biases to expect equally likely classes, and few objects.
+
+    It assumes 8 objects per level in an image of 640 x 640 pixels.
+    """
 
     stride: int
     classes: int
 
     def __call__(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        objectness, by_class = 8 / (640 / self.stride) ** 2, 0.6 / (self.classes - 0.99)
+        objectness = 8 / (640 / self.stride) ** 2
+        by_class = 0.6 / (self.classes - 0.99)
         one_anchor = [0, 0, 0, 0, math.log(objectness), *[math.log(by_class)] * self.classes]
         return np.resize(np.array(one_anchor, np.float32), shape)
 
 
 class Yolo(nnx.Module):
+    """A backbone, a neck, and one output convolution per level."""
+
     def __init__(
         self,
         backbone: Backbone,

@@ -1,4 +1,4 @@
-"""YOLOv4's neck, with SPP and a path aggregation network, and that of YOLOv4-tiny."""
+"""The necks of YOLOv4 and YOLOv4-tiny."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -14,28 +14,39 @@ from seedbed.nn.pool import max_pool, upsample
 
 
 class NeckConfig(Config):
+    """The layers that mix the backbone's levels before the head."""
+
     kind: Literal["pan", "tiny"] = setting(
-        "pan pools the top level (SPP), then mixes the levels downwards and upwards. tiny only "
-        "goes down, with one convolution for each output.",
+        "`pan` applies spatial pyramid pooling to the highest level, then mixes the levels "
+        "top-down and bottom-up. `tiny` mixes only top-down, with one convolution per output.",
         default="pan",
     )
     width: int | None = setting(
-        "The lowest level's channels, which double with each level. Unset: the backbone's.",
+        "The number of channels of the lowest level, which doubles with each level. If unset, it "
+        "is the backbone's.",
         default=None,
         ge=2,
         le=8192,
     )
-    depth: int = setting("The 3x3 convolutions after each join.", default=2, ge=0, le=16)
-    activation: Activation = setting("After every norm.", default="leaky_relu")
-    padding: Padding = setting("same (Model Garden) or symmetric (Darknet).", default="same")
-    norm: BatchNormConfig = setting("Batch normalisation.", default=NORM)
-    init: VarianceScaling = setting("Initial kernels, also of the head.", default=INIT)
+    depth: int = setting(
+        "The number of 3x3 convolutions after each concatenation.", default=2, ge=0, le=16
+    )
+    activation: Activation = setting("The activation after every norm.", default="leaky_relu")
+    padding: Padding = setting(
+        "The padding: `same` as in Model Garden, or `symmetric` as in Darknet.", default="same"
+    )
+    norm: BatchNormConfig = setting("The batch norm after every convolution.", default=NORM)
+    init: VarianceScaling = setting(
+        "The initializer of the kernels, including the head's.", default=INIT
+    )
 
     def build(self, inputs: Mapping[int, int]) -> "Pan | TinyNeck":
-        """`inputs` are the channels by level."""
+        """Returns the neck for a backbone with `inputs` channels at each level."""
         low = min(inputs)
         channels = {level: (self.width or inputs[low]) * 2 ** (level - low) for level in inputs}
-        return (Pan if self.kind == "pan" else TinyNeck)(self, inputs, channels)
+        if self.kind == "pan":
+            return Pan(self, inputs, channels)
+        return TinyNeck(self, inputs, channels)
 
     def inert_settings(self) -> dict[str, str]:
         reason = "the tiny neck has no such convolutions"
@@ -43,16 +54,19 @@ class NeckConfig(Config):
 
 
 class Pan(nnx.Module):
+    """YOLOv4's path aggregation network: a top-down pass followed by a bottom-up pass."""
+
     def __init__(
         self, config: NeckConfig, inputs: Mapping[int, int], channels: dict[int, int]
     ) -> None:
-        self.channels, levels = channels, sorted(channels)
+        self.channels = channels
+        levels = sorted(channels)
         half = {level: width // 2 for level, width in channels.items()}
         setattr(self, f"descent{levels[-1]}", Spp(config, inputs[levels[-1]], half[levels[-1]]))
         for level in levels[:-1]:
             descent = TopDownBlock(config, half[level + 1], inputs[level], half[level])
             setattr(self, f"descent{level}", descent)
-            setattr(self, f"ascent{level + 1}", Ascent(config, half[level], half[level + 1]))
+            setattr(self, f"ascent{level + 1}", BottomUpBlock(config, half[level], half[level + 1]))
         for level in levels:
             setattr(self, f"output{level}", Unit(config, half[level], channels[level], 3))
 
@@ -67,10 +81,13 @@ class Pan(nnx.Module):
 
 
 class TinyNeck(nnx.Module):
+    """YOLOv4-tiny's neck, which has only a top-down pass."""
+
     def __init__(
         self, config: NeckConfig, inputs: Mapping[int, int], channels: dict[int, int]
     ) -> None:
-        self.channels, top = channels, max(channels)
+        self.channels = channels
+        top = max(channels)
         above = inputs[top]
         for level in sorted(channels, reverse=True):
             half = channels[level] // 2
@@ -80,7 +97,8 @@ class TinyNeck(nnx.Module):
 
     def __call__(self, maps: Mapping[int, Array], mode: Mode) -> dict[int, Array]:
         top = max(self.channels)
-        x, outputs = maps[top], {}
+        x = maps[top]
+        outputs = {}
         for level in sorted(self.channels, reverse=True):
             x = getattr(self, f"descent{level}")(x, mode)
             if level != top:
@@ -105,18 +123,22 @@ class Chain(nnx.Module):
 
 
 class Spp(nnx.Module):
+    """Spatial pyramid pooling, which concatenates max pools of several sizes."""
+
     def __init__(self, config: NeckConfig, inputs: int, width: int) -> None:
         self.enter = Chain(config, inputs, width, min(config.depth, 1))
         self.join = Chain(config, 4 * width, width, min(config.depth, 1))
 
     def __call__(self, x: Array, mode: Mode) -> Array:
         pooled = [self.enter(x, mode)]
-        for _ in range(3):  # Windows of 5, 9 and 13, each from the one before.
+        for _ in range(3):  # Repeating a 5x5 pool gives windows of 5, 9 and 13.
             pooled.insert(0, max_pool(pooled[0], (5, 5), (1, 1), "same"))
         return self.join(jnp.concatenate(pooled, -1), mode)
 
 
 class TopDownBlock(nnx.Module):
+    """Upsamples the level above, and merges it with this level."""
+
     def __init__(self, config: NeckConfig, above: int, inputs: int, width: int) -> None:
         self.enter = Unit(config, above, width, 1)
         self.lateral = Unit(config, inputs, width, 1)
@@ -127,7 +149,9 @@ class TopDownBlock(nnx.Module):
         return self.join(jnp.concatenate([self.lateral(x, mode), above], -1), mode)
 
 
-class Ascent(nnx.Module):
+class BottomUpBlock(nnx.Module):
+    """Downsamples the level below, and merges it with this level."""
+
     def __init__(self, config: NeckConfig, below: int, width: int) -> None:
         self.enter = Unit(config, below, width, 3, stride=2)
         self.join = Chain(config, 2 * width, width, config.depth)

@@ -16,7 +16,7 @@ from seedbed.tasks.detection.yolo.loss import YoloLoss
 from seedbed.tasks.detection.yolo.neck import NeckConfig
 
 _Side = Annotated[float, pydantic.Field(ge=0.1, le=2**16)]
-_Reach = Annotated[float, pydantic.Field(ge=1, le=4)]
+_ScaleXy = Annotated[float, pydantic.Field(ge=1, le=4)]
 
 
 class YoloSettings(DetectionConfig):
@@ -25,76 +25,105 @@ class YoloSettings(DetectionConfig):
     background_outputs: ClassVar[int] = 0
     training_only: ClassVar[tuple[str, ...]] = (
         *DetectionConfig.training_only,
-        *("prior_bias", "neck.init", "loss.max_delta"),
+        "prior_bias",
+        "neck.init",
+        "loss.max_delta",
         *(f"neck.norm.{name}" for name in NORM_IN_TRAINING),
     )
 
-    backbone: BackboneConfig = setting("It gives maps by level.", default=DarknetConfig(csp=True))
+    backbone: BackboneConfig = setting(
+        "The feature extractor, which returns a feature map per level.",
+        default=DarknetConfig(csp=True),
+    )
     num_classes: int | None = setting(
-        "The classes that the head has room for. Unset: the data's.", default=None, ge=1, le=2**16
+        "The number of classes that the head has room for. If unset, it comes from the data.",
+        default=None,
+        ge=1,
+        le=2**16,
     )
     image: ImageFormat = setting(
-        "Its sides must be multiples of the top level's stride.",
+        "The model's input. Its sides must be multiples of the highest level's stride.",
         default=ImageFormat(size=(416, 416), interpolation="area", mean=(0, 0, 0), std=(1, 1, 1)),
     )
     letterbox: bool = setting(
-        "Keep an image's shape, between grey bars. false: stretch it.", default=True
+        "Whether an image keeps its aspect ratio, between grey bars. Otherwise it is stretched.",
+        default=True,
     )
-    augment: AugmentConfig = setting("For training images.", default=AugmentConfig())
+    augment: AugmentConfig = setting(
+        "The augmentation of training images.", default=AugmentConfig()
+    )
     detections: SelectionConfig = setting(
-        "Which boxes are reported. A score is the objectness times the class's probability.",
+        "Selects the boxes that are reported. A score is the objectness times the class's "
+        "probability.",
         default=SelectionConfig(min_score=0.001, iou=0.6),
     )
     ap_min_score: Share | None = setting(
         "AP counts the detections above this score, even if `detections.min_score` is higher. "
-        "null: only those that are reported.",
+        "With null, it counts only those that are reported.",
         default=0.001,
     )
-    levels: Levels = setting("The lowest and highest. Level L has a stride of 2^L.", default=(3, 5))
-    neck: NeckConfig = setting("Between the backbone and the head.", default=NeckConfig())
+    levels: Levels = setting(
+        "The lowest and the highest pyramid level. Level L has a stride of 2^L.", default=(3, 5)
+    )
+    neck: NeckConfig = setting(
+        "The layers between the backbone and the head.", default=NeckConfig()
+    )
     anchors: tuple[tuple[_Side, _Side], ...] | None = setting(
-        "Width and height in pixels, lowest level first. Unset: fitted to the training split.",
+        "The width and height of each anchor in pixels, lowest level first. If unset, they are "
+        "fitted to the training split.",
         default=None,
     )
-    anchors_per_level: int = setting("The anchors of each cell.", default=3, ge=1, le=16)
-    scale_xy: tuple[_Reach, ...] | _Reach = setting(
-        "The cells that a centre can range over, about its own: one number, or one a level.",
+    anchors_per_level: int = setting("The number of anchors in each cell.", default=3, ge=1, le=16)
+    scale_xy: tuple[_ScaleXy, ...] | _ScaleXy = setting(
+        "The range of a box's centre around its own cell, in cells. Give one number, or one per "
+        "level.",
         default=1.0,
     )
     sizing: Sizing = setting(
-        "A side is its anchor's times exp(code), or times (2 sigmoid(code))^2.",
+        "Whether a box's side is its anchor's side times exp(code), or times (2 sigmoid(code))^2.",
         default="exponential",
     )
-    prior_bias: bool = setting("Start the head out expecting few objects.", default=True)
-    assignment: AssignmentConfig = setting("Of objects to anchors.", default=AssignmentConfig())
-    loss: YoloLoss = setting("Each term is a sum over an image.", default=YoloLoss())
+    prior_bias: bool = setting(
+        "Whether to initialise the head's biases so that it expects few objects.", default=True
+    )
+    assignment: AssignmentConfig = setting(
+        "Assigns objects to anchors.", default=AssignmentConfig()
+    )
+    loss: YoloLoss = setting(
+        "The loss. Each of its terms is a sum over an image.", default=YoloLoss()
+    )
 
     @property
     def level_range(self) -> range:
+        """The pyramid levels, from the lowest to the highest."""
         return range(self.levels[0], self.levels[1] + 1)
 
     @property
     def outputs(self) -> tuple[int, ...]:
-        return tuple(range(1, len(self.classes or range(self.head_size)) + 1))
+        count = len(self.classes) if self.classes else self.head_size
+        return tuple(range(1, count + 1))
 
     @property
     def images_per_example(self) -> int:
         return 4 if self.augment.mosaic else 1
 
     def grid(self) -> Grid:
-        reach, levels = self.scale_xy, self.level_range
-        by_level = reach if isinstance(reach, tuple) else [reach] * len(levels)
-        anchors = self.anchors or self._stand_in_anchors()
+        """Returns the anchors of all cells."""
+        levels = self.level_range
+        scale_xy = self.scale_xy
+        by_level = scale_xy if isinstance(scale_xy, tuple) else [scale_xy] * len(levels)
+        anchors = self.anchors or self._placeholder_anchors()
         return Grid.of(anchors, self.image.size, levels, by_level, self.sizing)
 
-    def _stand_in_anchors(self) -> list[tuple[float, float]]:
-        """For `check` and `--fake-data`, which have no boxes to fit any to."""
+    def _placeholder_anchors(self) -> list[tuple[float, float]]:
+        """Returns anchors for `check` and `--fake-data`, which have no boxes to fit them to."""
         factors = range(2, 2 + self.anchors_per_level)
         return [(n * 2.0**level, n * 2.0**level) for level in self.level_range for n in factors]
 
     @pydantic.model_validator(mode="after")
     def _fit_together(self) -> Self:
-        levels, stride = len(self.level_range), 2 ** self.levels[1]
+        levels = len(self.level_range)
+        stride = 2 ** self.levels[1]
         if any(side % stride for side in self.image.size):
             raise ValueError(f"image.size must be a multiple of {stride}, the top level's stride.")
         if self.anchors is not None and len(self.anchors) != levels * self.anchors_per_level:

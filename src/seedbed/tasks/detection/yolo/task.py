@@ -24,16 +24,21 @@ from seedbed.tasks.detection.yolo.settings import YoloSettings
 
 
 class YoloTask(Detection):
-    """The head has no background, so class 1 of a batch is its first class."""
+    """Trains YOLO, and decodes its outputs into detections.
+
+    The head has no background output, so class 1 of a batch is the head's first class.
+    """
 
     def __init__(self, config: YoloSettings) -> None:
         super().__init__(config)
-        self.config, self.grid = config, config.grid()
+        self.config = config
+        self.grid = config.grid()
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
     ) -> Example:
-        config, scene = self.config, self._scene(fetch(index))
+        config = self.config
+        scene = self._scene(fetch(index))
         size = scene.image.shape[:2]
         view = View.whole(size, config.image.size, config.letterbox)
         if training:
@@ -43,20 +48,20 @@ class YoloTask(Detection):
         else:
             scene = view.show(scene, config.image)
         count = min(len(scene.boxes), config.object_limit)
-        free = config.object_limit - count
+        padding = config.object_limit - count
         return {
             "image": scene.image,
             "size": np.array(size, np.int32),
             "scale": view.scale.astype(np.float32),
             "offset": view.target[0].astype(np.float32),
-            "boxes": np.pad(scene.boxes[:count].astype(np.float32), ((0, free), (0, 0))),
-            "classes": np.pad(scene.classes[:count], (0, free)),
+            "boxes": np.pad(scene.boxes[:count].astype(np.float32), ((0, padding), (0, 0))),
+            "classes": np.pad(scene.classes[:count], (0, padding)),
             "left_out": np.int32(len(scene.boxes) - count),
         }
 
     def blank_example(self) -> Example:
-        own = {"offset": np.zeros(2, np.float32), "left_out": np.int32(0)}
-        return super().blank_example() | own
+        extra = {"offset": np.zeros(2, np.float32), "left_out": np.int32(0)}
+        return super().blank_example() | extra
 
     def build_model(self, rngs: nnx.Rngs) -> Yolo:
         config = self.config
@@ -73,12 +78,12 @@ class YoloTask(Detection):
         return model(self.images(batch, mode), mode)
 
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
-        boxes, classes = centred(batch["boxes"], self.config.image.size), batch["classes"]
-        chosen = jax.vmap(self.config.assignment.chosen, (0, None))(
-            boxes[..., 2:], self.grid.shapes
-        )
-        of_one = functools.partial(self.config.loss, self.grid)
-        totals = jax.vmap(of_one)(outputs, boxes, classes - 1, chosen & (classes > 0)[..., None])
+        boxes = centred(batch["boxes"], self.config.image.size)
+        classes = batch["classes"]
+        assign = jax.vmap(self.config.assignment.chosen, (0, None))
+        chosen = assign(boxes[..., 2:], self.grid.shapes) & (classes > 0)[..., None]
+        image_loss = functools.partial(self.config.loss, self.grid)
+        totals = jax.vmap(image_loss)(outputs, boxes, classes - 1, chosen)
         return {name: term(x, jnp.ones(len(x)), batch) for name, x in totals.items()}
 
     def training_scores(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
@@ -98,9 +103,12 @@ class YoloTask(Detection):
         return found | {"boxes": found["boxes"] - bars}
 
     def preprocessing(self) -> Scores:
-        centred = f"It keeps its shape, in the centre. The rest is {GREY}."
+        if self.config.letterbox:
+            placement = f"It keeps its shape, in the centre. The rest is {GREY}."
+        else:
+            placement = "It is stretched over the frame."
         return super().preprocessing() | {
-            "placement": centred if self.config.letterbox else "It is stretched over the frame.",
+            "placement": placement,
             "offset": "Its top left corner in the frame, as (y, x).",
         }
 

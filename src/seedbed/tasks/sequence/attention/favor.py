@@ -1,4 +1,4 @@
-"""Causal attention in linear time and memory, by running sums (Choromanski et al., 2021)."""
+"""Causal attention in linear time and memory, using running sums (Choromanski et al., 2021)."""
 
 from typing import Any, Literal
 
@@ -16,20 +16,28 @@ _CHUNK = 128
 class Favor(AttentionConfig):
     """Trax's CausalFavor: weights are products of ReLU features, with no softmax or dropout."""
 
-    projections: Literal["per_head", "dense"] = setting("As above.", default="dense")
-    stabiliser: float = setting("Added to every feature.", default=1e-3, gt=0)
+    projections: Literal["per_head", "dense"] = setting(
+        "`per_head` uses a kernel per head without biases, and `dense` uses ordinary dense layers.",
+        default="dense",
+    )
+    stabiliser: float = setting(
+        "A small constant that is added to every feature.", default=1e-3, gt=0
+    )
 
     def build(self, site: Site) -> Attention:
         return FavorAttention(self, site)
 
 
 class FavorAttention(Attention):
+    """The layer that `Favor` builds. Its cache is one running sum."""
+
     def __init__(self, config: Favor, site: Site) -> None:
         super().__init__(config, site)
         self.stabiliser = config.stabiliser
 
     def mix(self, head: Head, rng: Array | None) -> Array:
-        # Pairs within a chunk, and one sum for all before it: no sum is stored for each position.
+        # Positions attend pairwise within a chunk, and to one sum of all earlier chunks, so that
+        # no running sum is stored per position.
         length = len(head.query)
         query, key, value = (cut(x, min(_CHUNK, length)) for x in self._features(head))
         sums = jnp.einsum("cnd,cnv->cdv", key, value)
@@ -47,7 +55,10 @@ class FavorAttention(Attention):
         return mixed[:-1] / mixed[-1], memory
 
     def _features(self, head: Head) -> tuple[Array, Array, Array]:
-        """In float32. The values gain a column of ones, which sums the weights."""
+        """Returns float32 queries, keys and values. The values gain a column of ones.
+
+        Mixing that column gives the sum of the weights, by which the output is divided.
+        """
         query, key, value = (x.astype(jnp.float32) for x in head[:3])
         query, key = (jax.nn.relu(x) + self.stabiliser for x in (query, key))
         return query, key, jnp.concatenate([value, jnp.ones_like(value[..., :1])], -1)

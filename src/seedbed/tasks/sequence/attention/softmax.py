@@ -15,16 +15,23 @@ from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig, He
 from seedbed.tasks.sequence.positionwise import cut, joined
 
 HIDDEN = -1e9
+"""The attention score of a key that a query may not see."""
 
 
 class Full(AttentionConfig):
-    """Every earlier position, at a cost that grows with the square of the length."""
+    """Attends to every earlier position, at a cost that is quadratic in the length."""
 
-    dropout: Share | None = setting("Of the attention weights. Unset: the model's.", default=None)
-    memory: int | None = setting(
-        "The most tokens that `sample` remembers. Unset: all.", default=None, gt=0
+    dropout: Share | None = setting(
+        "The dropout rate of the attention weights. If unset, it is the model's.", default=None
     )
-    forget: int = setting("The oldest tokens that it drops when that is full.", default=1, gt=0)
+    memory: int | None = setting(
+        "The maximum number of tokens that `sample` keeps in its cache. If unset, it keeps all.",
+        default=None,
+        gt=0,
+    )
+    forget: int = setting(
+        "The number of oldest tokens that are dropped when that cache is full.", default=1, gt=0
+    )
 
     def build(self, site: Site) -> Attention:
         return Windowed(self, site, chunk=None, chunks_before=0)
@@ -40,41 +47,49 @@ class Full(AttentionConfig):
 
 
 class Local(Full):
-    """The earlier positions in its own chunk, and in a few chunks before that."""
+    """Attends to the earlier positions in the same chunk, and to a few chunks before it."""
 
-    chunk: int = setting("Positions in a chunk.", default=128, gt=0, le=2**20)
-    chunks_before: int = setting("How many more chunks a query sees.", default=1, ge=0, le=64)
+    chunk: int = setting("The number of positions in a chunk.", default=128, gt=0, le=2**20)
+    chunks_before: int = setting(
+        "The number of earlier chunks that a query also sees.", default=1, ge=0, le=64
+    )
 
     def build(self, site: Site) -> Attention:
         return Windowed(self, site, self.chunk, self.chunks_before)
 
 
 class Memory(NamedTuple):
-    """A ring: the token at a position is in the row `position % rows`."""
+    """A key-value cache as a ring buffer. A position is stored in row `position % rows`."""
 
     key: Array
     value: Array
     buckets: Any = None
 
     def with_token(self, token: "Memory", position: Array) -> "Memory":
+        """Returns the cache with one token's key and value stored at `position`."""
         return jax.tree.map(lambda ring, x: ring.at[position % len(ring)].set(x), self, token)
 
 
 class Windowed(Attention):
+    """The layer that `Full` and `Local` build. Without a `chunk`, the sequence is one chunk."""
+
     def __init__(self, config: Full, site: Site, chunk: int | None, chunks_before: int) -> None:
         super().__init__(config, site)
         self.rate = site.dropout if config.dropout is None else config.dropout
-        self.chunk, self.chunks_before = chunk, chunks_before
-        self.memory, self.forget = config.memory, config.forget
+        self.chunk = chunk
+        self.chunks_before = chunks_before
+        self.memory = config.memory
+        self.forget = config.forget
 
     def mix(self, head: Head, rng: Array | None) -> Array:
         length = len(head.query)
         size = self.chunk or length
         query, key, value = (cut(x, size) for x in head[:3])
-        back = distances(size, self.chunks_before)
-        visible = (back >= 0) & (back <= cut(jnp.arange(length), size)[..., None])
+        distance = distances(size, self.chunks_before)
+        visible = (distance >= 0) & (distance <= cut(jnp.arange(length), size)[..., None])
         keys, values = (with_chunks_before(x, self.chunks_before) for x in (key, value))
-        return joined(self.attend(query, keys, values, visible, HIDDEN, rng)[0], length)
+        mixed, _ = self.attend(query, keys, values, visible, HIDDEN, rng)
+        return joined(mixed, length)
 
     def empty_memory(self, length: int, dtype: Any) -> Memory:
         reach = self.chunk * (self.chunks_before + 1) if self.chunk else length
@@ -87,21 +102,25 @@ class Windowed(Attention):
             first = jnp.maximum(first, (position // self.chunk - self.chunks_before) * self.chunk)
         ages = (position - jnp.arange(len(memory.key))) % len(memory.key)
         visible = ages <= position - first
-        return self.attend(head.query[None], *memory[:2], visible, HIDDEN, None)[0][0], memory
+        mixed, _ = self.attend(head.query[None], memory.key, memory.value, visible, HIDDEN, None)
+        return mixed[0], memory
 
     def attend(
         self,
         query: Float[Array, "... queries depth"],
         key: Float[Array, "... keys depth"],
         value: Float[Array, "... keys width"],
-        visible: Bool[Array, "... queries keys"],
-        otherwise: Any,
+        visible: Bool[Array, "... keys"],
+        masked_score: Any,
         rng: Array | None,
     ) -> tuple[Float[Array, "... queries width"], Float[Array, "... queries"]]:
-        """The outputs, and the log of each softmax's divisor. Chunks share a dropout mask."""
+        """Returns the outputs, and the logarithm of each softmax's denominator.
+
+        Keys that are not `visible` get `masked_score`. All chunks share one dropout mask.
+        """
         query = query / math.sqrt(query.shape[-1])
         scores = jnp.einsum("...qd,...kd->...qk", query, key, preferred_element_type=jnp.float32)
-        scores = jnp.where(visible, scores, otherwise)
+        scores = jnp.where(visible, scores, masked_score)
         peak = lax.stop_gradient(scores.max(-1, keepdims=True))
         weights = jnp.exp(scores - peak)
         total = weights.sum(-1, keepdims=True)
@@ -112,7 +131,9 @@ class Windowed(Attention):
 
     def _ring(self, rows: int, dtype: Any) -> Memory:
         rows = min(rows, self.memory or rows)
-        return Memory(*(jnp.zeros((rows, n), dtype) for n in (self.key_width, self.value_width)))
+        keys = jnp.zeros((rows, self.key_width), dtype)
+        values = jnp.zeros((rows, self.value_width), dtype)
+        return Memory(keys, values)
 
     def _oldest_remembered(self, position: Array) -> Array:
         if self.memory is None:
@@ -121,10 +142,10 @@ class Windowed(Attention):
 
 
 def with_chunks_before(chunks: Array, count: int) -> Array:
-    """Each chunk after the `count` before it. The first ones wrap around to the last."""
+    """Prepends to each chunk the `count` before it. The first chunks wrap around to the last."""
     return jnp.concatenate([jnp.roll(chunks, n, 0) for n in range(count, -1, -1)], 1)
 
 
 def distances(chunk: int, chunks_before: int) -> Array:
-    """How far each row of `with_chunks_before` lies behind each query of its chunk."""
+    """Returns how far each row of `with_chunks_before` lies behind each query of its chunk."""
     return jnp.arange(chunk)[:, None] - np.arange(-chunks_before * chunk, chunk)

@@ -12,7 +12,8 @@ from jax import Array
 from seedbed.config import Choice
 from seedbed.config.base import Tree
 from seedbed.data import Batch, Example, Fetch, Record, Source, SourceConfig
-from seedbed.data.discovery import LABELLED_IMAGES, Formats
+from seedbed.data.formats import Formats
+from seedbed.data.image_discovery import LABELLED_IMAGES
 from seedbed.errors import InputError
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode

@@ -3,7 +3,8 @@
 import collections
 from collections.abc import Sequence
 
-from seedbed.data.source import Catalogue, Category, Source
+from seedbed.data.catalogue import Catalogue, Category
+from seedbed.data.source import Source
 from seedbed.errors import DataError, did_you_mean, some_of
 
 

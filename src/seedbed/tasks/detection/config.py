@@ -18,9 +18,9 @@ from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting
 from seedbed.data import Example, Source
-from seedbed.data.discovery import Formats
 from seedbed.data.findings import Finding
-from seedbed.data.objects import discovery
+from seedbed.data.formats import Formats
+from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.transforms import ImageFormat
 from seedbed.errors import ConfigError, DataError, some_of
 from seedbed.nn import Activation, BatchNormConfig
@@ -58,7 +58,7 @@ Levels = Annotated[tuple[_Level, _Level], pydantic.AfterValidator(_ascending)]
 class DetectionConfig(TaskConfig):
     """The settings that all detectors share, and how they are fitted to the data."""
 
-    formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
+    formats: ClassVar[Formats] = OBJECTS
     max_report_examples: ClassVar[int] = 500
     training_only: ClassVar[tuple[str, ...]] = (
         "augment",

@@ -10,10 +10,11 @@ import pydantic
 
 from seedbed.config.base import Tree
 from seedbed.data import Source, SourceConfig
-from seedbed.data.discovery import Formats
+from seedbed.data.formats import Formats
+from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Schema, criteo_schema
-from seedbed.data.tables.source import TABLES, Table
+from seedbed.data.tables.source import Table
 from seedbed.errors import ConfigError, DataError, some_of
 from seedbed.task import Panel, ScoredSplit, WarmStart
 from seedbed.tasks.ranking.features import MAX_ROWS, Features, learn, unlearned

@@ -8,8 +8,8 @@ import pydantic
 
 from seedbed.config.base import Tree
 from seedbed.data import Example, Source, SourceConfig
-from seedbed.data.discovery import Formats
-from seedbed.data.sequences import discovery
+from seedbed.data.formats import Formats
+from seedbed.data.sequences.discovery import SEQUENCES
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
@@ -21,17 +21,16 @@ from seedbed.tasks.sequence.task import SequenceTask
 from seedbed.tasks.sequence.tokens import Ids, Pixels, Text, TokensConfig
 from seedbed.tasks.sequence.warm_start import SequenceWarmStart
 
-_TOKENS_BY_SOURCE: dict[str, type[TokensConfig]] = {
+_TOKENS_BY_DATA_KIND: dict[str, type[TokensConfig]] = {
     "text": Text,
-    "token_arrays": Ids,
-    "token_records": Ids,
+    "tokens": Ids,
 }
 
 
 class SequenceConfig(SequenceSettings):
     """Predicts each token of a sequence from the tokens before it."""
 
-    formats: ClassVar[Formats] = Formats(discovery.recognise, discovery.LAYOUTS)
+    formats: ClassVar[Formats] = SEQUENCES
     warm_start: ClassVar[WarmStart] = SequenceWarmStart()
 
     def build(self) -> SequenceTask:
@@ -43,7 +42,7 @@ class SequenceConfig(SequenceSettings):
     @classmethod
     def adapt(cls, tree: Tree, train: SourceConfig) -> None:
         """Switches to the kind of token that the data holds. Text and ids keep the old length."""
-        kind = _TOKENS_BY_SOURCE.get(train.type_name(), Pixels)
+        kind = _TOKENS_BY_DATA_KIND.get(train.data_kind, Pixels)
         with contextlib.suppress(pydantic.ValidationError):  # Validation will report it.
             old = TokensConfig.model_validate(tree.get("tokens", "pixels"))
             if kind.reads[0] not in old.reads:

@@ -7,7 +7,7 @@ import pydantic
 from seedbed.backbones import BackboneConfig
 from seedbed.backbones.resnet3d import ResNet3dConfig
 from seedbed.config import setting
-from seedbed.data.discovery import Formats
+from seedbed.data.formats import Formats
 from seedbed.data.transforms import Flip, ImageTransform, RandomResizedCrop
 from seedbed.data.video.discovery import VIDEOS
 from seedbed.tasks.classification.config import ClassificationConfig

@@ -10,10 +10,12 @@ import safetensors.numpy
 from parity.shaped_weights import darknet_file, shaped_weights
 from support import TESTS, blueprint_of, garden, reference
 
-from seedbed.checkpoints.initial import InitConfig
 from seedbed.errors import InputError
+from seedbed.experiment.init import InitConfig
 from seedbed.nn import Blueprint, Mode
 from seedbed.optim.update import Updater
+from seedbed.pretrained import open_weights
+from seedbed.pretrained.fitting import fit_weights
 from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection.yolo.augment import recoloured
 from seedbed.tasks.detection.yolo.framing import Scene, View
@@ -213,7 +215,8 @@ def test_a_model_garden_darknet_is_read_from_its_checkpoint(name):
     ).experiment
     blueprint = Blueprint(lambda rngs: config.task.backbone.build(3, rngs))
     init = InitConfig(weights=str(TESTS / "parity/reference/garden_darknets" / name))
-    loaded = init.load({f"backbone/{path}": x for path, x in shapes_of(blueprint).items()})
+    shapes = {f"backbone/{path}": x for path, x in shapes_of(blueprint).items()}
+    loaded = fit_weights(init, open_weights(init.weights).read({}), shapes)
     images = np.random.default_rng(0).random((1, 32, 32, 3), np.float32)
     weights = {path.removeprefix("backbone/"): x for path, x in loaded.items()}
     maps = run(blueprint, weights, lambda model, mode: model(images, mode))

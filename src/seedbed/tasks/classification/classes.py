@@ -83,7 +83,7 @@ def _refuse_case_variants(train: Source, names: Sequence[str]) -> None:
         first, second = clashes[0][:2]
         raise DataError(
             f"{_place_of(train, first)}: the label {first!r} differs only in letter case "
-            f"from {second!r} ({_place_of(train, second)}). Spell them alike, or list both in "
+            f"from {second!r} ({_place_of(train, second)}). Use one spelling, or list both in "
             "task.classes if they are two classes."
         )
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
-from seedbed.checkpoints.hub.labels import spelt_as
 from seedbed.data import Example, Source
 from seedbed.data.findings import Finding
 from seedbed.errors import ConfigError
+from seedbed.pretrained.class_names import spelt_as
 from seedbed.task import Panel, ScoredSplit, Tile, WarmStart
 from seedbed.task.labels import stored_classes
 from seedbed.tasks.classification.classes import balanced_weights, find_classes, names_used

@@ -155,9 +155,9 @@ def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str 
     if unshared := sorted(set(labels) ^ set(first_labels)):
         return f"other classes ({some_of(unshared)})"
     if labels != first_labels:
-        return "another order of classes"
+        return "a different order of classes"
     if (task.outputs, task.multi_label) != (first.outputs, first.multi_label):
-        return "another task.num_classes or task.multi_label"
+        return "a different task.num_classes or task.multi_label"
     return None
 
 

@@ -93,7 +93,7 @@ class Classes:
         catalogue = catalogue_of(source)
         for category in sorted(catalogue.categories, key=str):
             if problem := self._conflict(category):
-                hint = "Number and name the categories alike in all splits."
+                hint = "Use the same category ids and names in all splits."
             elif self.index(category) is None and category in catalogue.used:
                 problem = f"the category {_name(category)!r}, which the model does not have"
                 hint = f"Correct it, or add it to the training data. {self._hint(category)}"

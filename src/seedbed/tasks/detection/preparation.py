@@ -98,5 +98,5 @@ class JitterConfig(Config):
     @classmethod
     def _fits_in_memory(cls, scale: tuple[float, float]) -> tuple[float, float]:
         if scale[1] > 16:
-            raise ValueError("the limit is 16.")
+            raise ValueError("the upper bound must not exceed 16.")
         return scale

@@ -61,7 +61,7 @@ class Detection(Task):
         crowded = np.flatnonzero(catalogue.counts > limit)
         if len(crowded) and self._config.excess_objects == "background":
             logger.warning(
-                "%s objects are past task.max_objects=%d, so the loss takes them for background. "
+                "%s objects are past task.max_objects=%d, so the loss treats them as background. "
                 "They are in %s. Raise it to %d.",
                 f"{(catalogue.counts[crowded] - limit).sum():,}",
                 limit,

@@ -129,7 +129,8 @@ class YoloSettings(DetectionConfig):
         if self.anchors is not None and len(self.anchors) != levels * self.anchors_per_level:
             raise ValueError(
                 f"anchors has {len(self.anchors)}, but {levels} levels with anchors_per_level="
-                f"{self.anchors_per_level} need {levels * self.anchors_per_level}. null fits them."
+                f"{self.anchors_per_level} need {levels * self.anchors_per_level}. "
+                "Set it to null to fit them to the data."
             )
         if isinstance(self.scale_xy, tuple) and len(self.scale_xy) != levels:
             raise ValueError(f"scale_xy needs one number, or one for each of the {levels} levels.")

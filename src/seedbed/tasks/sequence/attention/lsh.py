@@ -72,7 +72,7 @@ class Lsh(Local):
         if self.causal and not self.chunks_before:
             raise ValueError("causal LSH needs chunks_before of 1 or more. Halve chunk instead.")
         if math.prod(self.factors(1)) > MAX_BUCKETS:
-            raise ValueError(f"buckets come to more than the limit of {MAX_BUCKETS:,}.")
+            raise ValueError(f"the number of buckets exceeds the limit of {MAX_BUCKETS:,}.")
         return self
 
 

@@ -1,1 +1,1 @@
-"""The one trainer: an experiment in, a run folder out."""
+"""The trainer, which runs an experiment and writes its run folder."""

@@ -1,4 +1,4 @@
-"""Warnings of settings that are valid, but will not do what they seem to."""
+"""Warns of settings that are valid, but will not do what they seem to."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,18 @@ logger = logging.getLogger(__name__)
 def warn_of_idle_settings(
     experiment: Experiment, train_step: TrainStep, clock: Clock | None
 ) -> None:
-    findings = [*inert_settings(experiment), *_of_the_step(experiment, train_step)]
-    findings += _of_the_devices(experiment, train_step)
-    for sentence in (*findings, *(_of_the_length(experiment, clock) if clock else ())):
+    """Logs a warning for each setting that has no effect on this model, mesh or run length."""
+    findings = [*inert_settings(experiment), *_step_warnings(experiment, train_step)]
+    findings += _device_warnings(experiment, train_step)
+    if clock:
+        findings += _length_warnings(experiment, clock)
+    for sentence in findings:
         logger.warning("%s", sentence)
 
 
-def _of_the_step(experiment: Experiment, train_step: TrainStep) -> Iterator[str]:
-    optimizer, blueprint = experiment.optimizer, train_step.blueprint
+def _step_warnings(experiment: Experiment, train_step: TrainStep) -> Iterator[str]:
+    optimizer = experiment.optimizer
+    blueprint = train_step.blueprint
     for name, reason in optimizer.inert_under(experiment.schedule).items():
         yield f"optimizer.{name} has no effect: {reason}."
     late = optimizer.decay_after_update
@@ -36,17 +40,21 @@ def _of_the_step(experiment: Experiment, train_step: TrainStep) -> Iterator[str]
     for name in ("unadapted", "kernel_l2_exempt"):
         patterns = getattr(optimizer, name, ())
         rule_lists[f"optimizer.{name}"] = [PathRule(pattern=pattern) for pattern in patterns]
+    optimized_paths = train_step.trained_shapes.keys() - set(train_step.sparse)
+    other_paths = {
+        "optimizer.frozen": blueprint.param_shapes | blueprint.buffer_shapes,
+        "mesh.rules": blueprint.param_shapes.keys() - train_step.tables.keys(),
+    }
+    caveats = ""
+    if optimizer.frozen:
+        caveats += ", or only of frozen ones"
+    if train_step.sparse:
+        caveats += ", or only of tables, which it does not reach"
     for key, rules in rule_lists.items():
-        paths = {
-            "optimizer.frozen": blueprint.param_shapes | blueprint.buffer_shapes,
-            "mesh.rules": blueprint.param_shapes.keys() - train_step.tables.keys(),
-        }.get(key, train_step.trained_shapes.keys() - set(train_step.sparse))
-        are_frozen = ", or only of frozen ones" if optimizer.frozen else ""
-        are_frozen += ", or only of tables, which it does not reach" if train_step.sparse else ""
-        for index in idle_rules(rules, paths):
+        for index in idle_rules(rules, other_paths.get(key, optimized_paths)):
             yield (
                 f"{key}.{index} has no effect: {rules[index].pattern} is the first match of no "
-                f"parameter's whole path{are_frozen}. `seedbed check` lists the paths."
+                f"parameter's whole path{caveats}. `seedbed check` lists the paths."
             )
     if experiment.embeddings and not train_step.sparse:
         yield "embeddings has no effect: the model trains no embedding table."
@@ -56,8 +64,8 @@ def _of_the_step(experiment: Experiment, train_step: TrainStep) -> Iterator[str]
         yield "train.remat has no effect: no part of the model is a seedbed.nn.Segment."
 
 
-def _of_the_devices(experiment: Experiment, train_step: TrainStep) -> Iterator[str]:
-    layout, train = train_step.layout, experiment.train
+def _device_warnings(experiment: Experiment, train_step: TrainStep) -> Iterator[str]:
+    layout = train_step.layout
     if layout.model != experiment.mesh.model:
         yield (
             f"mesh.model is {experiment.mesh.model}, which does not divide this run's "
@@ -65,28 +73,35 @@ def _of_the_devices(experiment: Experiment, train_step: TrainStep) -> Iterator[s
         )
     if experiment.mesh.fully_sharded and layout.data == 1:
         yield "mesh.fully_sharded has no effect: the data axis has one device."
-    if (rows := train.batch_size // train.microbatches) % layout.data:
+    rows = experiment.train.batch_size // experiment.train.microbatches
+    if rows % layout.data:
         yield f"{layout.data} devices cannot share passes of {rows} examples evenly, so some idle."
     if absent := [n for n in experiment.profile.processes if n >= layout.hosts.count]:
         yield f"profile.processes: there is no process {absent[0]}, so it traces nothing."
 
 
-def _of_the_length(experiment: Experiment, clock: Clock) -> Iterator[str]:
+def _length_warnings(experiment: Experiment, clock: Clock) -> Iterator[str]:
     experiment.schedule.rate(0, clock)  # Refuses a schedule that does not fit this clock.
     kept = {f"checkpoint.keep_steps.{n}": x for n, x in enumerate(experiment.checkpoint.keep_steps)}
     missed = [name for name, x in kept.items() if clock.steps(x) > clock.total_steps]
-    more = f" or {len(missed) - 1} more of them" * (len(missed) > 1)
-    stated = {
-        **{f"{name}{more}": kept[name] for name in missed[:1]},
+    stated = {}
+    if missed:
+        more = f" or {len(missed) - 1} more of them" if len(missed) > 1 else ""
+        stated[f"{missed[0]}{more}"] = kept[missed[0]]
+    stated |= {
         **{f"profile.steps.{n}": step for n, step in enumerate(experiment.profile.steps)},
         "recovery.bound_from": experiment.recovery.bound_from,
         "ema.start": experiment.ema.start if experiment.ema else 0,
         "the end of ema.mean_until": experiment.ema.mean_until if experiment.ema else 0,
     }
-    milestones, end = experiment.schedule.milestones(clock), clock.total_steps
-    if experiment.embeddings and (schedule := experiment.embeddings.schedule):
+    milestones = experiment.schedule.milestones(clock)
+    if experiment.embeddings and experiment.embeddings.schedule:
+        schedule = experiment.embeddings.schedule
         schedule.rate(0, clock)
-        milestones |= {f"{k} for embeddings": x for k, x in schedule.milestones(clock).items()}
-    for name, step in (milestones | {k: clock.steps(x) for k, x in stated.items()}).items():
+        for name, step in schedule.milestones(clock).items():
+            milestones[f"{name} for embeddings"] = step
+    milestones |= {name: clock.steps(duration) for name, duration in stated.items()}
+    end = clock.total_steps
+    for name, step in milestones.items():
         if step > end:
             yield f"The run ends at step {end}, and never reaches {name} (step {step})."

@@ -1,17 +1,21 @@
-"""What a run would be, found without data and without allocating weights."""
+"""Describes the run that a config would give, without reading data or allocating weights."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from seedbed.config import Clock
 from seedbed.devices.mesh import Layout
 from seedbed.experiment.config import Experiment
+from seedbed.optim import Schedule
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.step import TrainStep
 
 
 class Tensor(NamedTuple):
+    """One parameter's shape, its total weight decay rate, and whether it is frozen."""
+
     shape: tuple[int, ...]
     weight_decay: float
     frozen: bool = False
@@ -19,55 +23,62 @@ class Tensor(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CheckReport:
+    """The sizes, schedule and cost of a run, as `seedbed check` prints them."""
+
     parameters: int
-    """Trainable values."""
+    """The number of trainable values."""
     decayed_parameters: int
     buffers: int
     tensors: dict[str, Tensor]
     batch: dict[str, tuple[int, ...]]
     steps: int | None
-    """None when the length is in epochs and the training split's size is not known."""
+    """The run's length, or None if it is in epochs and the training split's size is not known."""
     steps_per_epoch: int | None
     learning_rate: dict[int, float]
-    """By N, the rate of the update that is made when N are done."""
+    """Maps N to the learning rate of the update that follows N completed updates."""
     flops_per_step: int | None
-    """Of the matrix products and convolutions. None if there are none."""
+    """The FLOPs of the matmuls and convolutions, or None if there are none."""
     memory_bytes: dict[str, int]
-    """The compiler's account of one step on each of this machine's devices."""
+    """The memory that one step needs on each of this machine's devices, by purpose."""
     frozen_parameters: int = 0
     embedding_learning_rate: dict[int, float] = dataclasses.field(default_factory=dict)
-    """Like `learning_rate`, where tables are updated sparsely."""
+    """The counterpart of `learning_rate` for the tables that are updated sparsely."""
 
     def to_tree(self) -> dict[str, Any]:
+        """Returns the report as nested dicts."""
         tensors = {name: tensor._asdict() for name, tensor in self.tensors.items()}
         return dataclasses.asdict(self) | {"tensors": tensors}
 
 
 def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
+    """Compiles the experiment's step and reports on it, with the learning rates at `lr_at`."""
     train_step = TrainStep(experiment, Layout(experiment.mesh))
     length_is_known = experiment.train.steps or experiment.data.train_examples
     clock = experiment.clock() if lr_at or length_is_known else None
     warn_of_idle_settings(experiment, train_step, clock)
     rates, table_rates = {}, {}
     if clock:
-        usual = (0, clock.steps(experiment.schedule.warmup), clock.total_steps - 1)
-        rates = {n: experiment.schedule.rate(n, clock) for n in lr_at or sorted(usual)}
+        rates = _rates_at(lr_at, experiment.schedule, clock)
         if train_step.sparse:
-            schedule = experiment.embedding_schedule
-            usual = (0, clock.steps(schedule.warmup), clock.total_steps - 1)
-            table_rates = {n: schedule.rate(n, clock) for n in lr_at or sorted(usual)}
+            table_rates = _rates_at(lr_at, experiment.embedding_schedule, clock)
 
-    step, decay = CompiledStep(train_step, will_run=False), train_step.updater.decay_rates
+    step = CompiledStep(train_step, will_run=False)
+    decay = train_step.updater.decay_rates
     memory = step.memory()
-    params, trained = train_step.blueprint.param_shapes, train_step.trained_shapes
+    params = train_step.blueprint.param_shapes
+    trained = train_step.trained_shapes
     return CheckReport(
         parameters=sum(x.size for x in trained.values()),
         frozen_parameters=sum(x.size for name, x in params.items() if name not in trained),
         decayed_parameters=sum(params[name].size for name in decay),
         buffers=sum(x.size for x in train_step.blueprint.buffer_shapes.values()),
-        tensors={n: Tensor(x.shape, decay.get(n, 0), n not in trained) for n, x in params.items()},
+        tensors={
+            name: Tensor(x.shape, decay.get(name, 0), name not in trained)
+            for name, x in params.items()
+        },
         batch={
-            n: (experiment.train.batch_size, *x.shape[1:]) for n, x in step.batch_shapes.items()
+            name: (experiment.train.batch_size, *x.shape[1:])
+            for name, x in step.batch_shapes.items()
         },
         steps=clock.total_steps if clock else None,
         steps_per_epoch=clock.steps_per_epoch if clock else None,
@@ -76,3 +87,9 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
         flops_per_step=step.flops or None,
         memory_bytes=memory | {"total": sum(memory.values())},
     )
+
+
+def _rates_at(steps: Sequence[int], schedule: Schedule, clock: Clock) -> dict[int, float]:
+    """Returns the rates at `steps`, or else at the start, after the warm-up and at the end."""
+    steps = steps or sorted((0, clock.steps(schedule.warmup), clock.total_steps - 1))
+    return {step: schedule.rate(step, clock) for step in steps}

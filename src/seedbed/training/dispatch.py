@@ -1,4 +1,4 @@
-"""The train step, compiled for its devices: one step a call, or several."""
+"""The train step, compiled for its devices to take one or several steps per call."""
 
 import math
 import operator
@@ -25,33 +25,38 @@ _INPUT_TYPES = StepInputs(
 # XLA's CPU compiler drops these barriers and then recomputes early, which saves no memory.
 _KEEP_REMAT_BARRIERS: Any = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 # Each operation uses all cores already, so running several at once only takes more memory.
-# Not under remat: with this order, recomputing saves next to no memory.
+# It is not used with remat, because in this order recomputing saves almost no memory.
 _ONE_AT_A_TIME: Any = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _WIDE_VECTORS: Any = {"xla_cpu_prefer_vector_width": 512}
-# It compiles in half the time, and needs the same memory.
+# Unoptimised code compiles in half the time, and needs the same memory.
 _UNOPTIMISED_CODE: Any = {"xla_backend_optimization_level": 0}
 
 
 class CompiledStep:
-    """Compiles from shapes alone, so its cost is known before any weight exists."""
+    """The compiled train step. It is built from shapes, so its cost is known before any weights.
+
+    Pass `will_run=False` to compile faster when only `flops` and `memory` are needed.
+    """
 
     def __init__(self, train_step: TrainStep, will_run: bool = True) -> None:
-        self._train_step, self._layout = train_step, train_step.layout
+        self._train_step = train_step
+        self._layout = train_step.layout
         self.capacity = train_step.config.steps_per_dispatch
         rows = self._layout.padded(train_step.config.batch_size)
         self.batch_shapes = batch_shapes(train_step.task, rows, self._layout.rows)
-        state, everywhere = train_step.state_shapes, self._layout.replicated
+        state = train_step.state_shapes
+        replicated = self._layout.replicated
         jitted = jax.jit(
             self._steps,
-            in_shardings=(shardings_of(state), self._layout.rows, *[everywhere] * 3),
-            out_shardings=(shardings_of(state), everywhere),
+            in_shardings=(shardings_of(state), self._layout.rows, *[replicated] * 3),
+            out_shardings=(shardings_of(state), replicated),
             donate_argnums=0,
         )
         batches = (self.batch_shapes,) * self.capacity
-        turns = self._stacked([StepInputs(0, 0)])
-        traced = jitted.trace(state, batches, np.zeros(2, np.uint32), turns, np.int32(0))
+        inputs = self._stacked([StepInputs(0, 0)])
+        traced = jitted.trace(state, batches, np.zeros(2, np.uint32), inputs, np.int32(0))
         self.flops = in_products(traced.jaxpr.jaxpr)
-        """Of one step, on all devices together."""
+        """The FLOPs of one step, summed over all devices."""
         options = _WIDE_VECTORS if will_run else _WIDE_VECTORS | _UNOPTIMISED_CODE
         remat = train_step.config.remat and train_step.blueprint.has_segments
         options = options | (_KEEP_REMAT_BARRIERS if remat else _ONE_AT_A_TIME)
@@ -63,23 +68,24 @@ class CompiledStep:
         state: TrainState,
         batches: Sequence[Batch],
         key: np.ndarray,
-        turns: Sequence[StepInputs],
+        inputs: Sequence[StepInputs],
     ) -> tuple[TrainState, list[StepMetrics]]:
         """Takes up to `capacity` steps. Each batch holds this host's rows."""
-        size, count = self._train_step.config.batch_size, len(batches)
+        size = self._train_step.config.batch_size
+        count = len(batches)
         placed = [self._layout.place_batch(self._typed(batch), size) for batch in batches]
         filled = (*placed, *placed[-1:] * (self.capacity - count))
-        state, found = self._compiled(state, filled, key, self._stacked(turns), np.int32(count))
-        found = jax.tree.map(np.asarray, found)
-        return state, [jax.tree.map(operator.itemgetter(step), found) for step in range(count)]
+        state, stacked = self._compiled(state, filled, key, self._stacked(inputs), np.int32(count))
+        stacked = jax.tree.map(np.asarray, stacked)
+        return state, [jax.tree.map(operator.itemgetter(step), stacked) for step in range(count)]
 
     def memory(self) -> dict[str, int]:
-        """Bytes on each device, by the compiler's account."""
+        """Returns the bytes needed on each device, by purpose, as the compiler reports them."""
         state = self._train_step.state_shapes
         return {
-            "weights": _bytes_a_device((state.params, state.buffers)),
-            "optimizer": _bytes_a_device((state.optimizer, state.ema, state.table_sums)),
-            "batch": _bytes_a_device(self.batch_shapes) * self.capacity,
+            "weights": _bytes_per_device((state.params, state.buffers)),
+            "optimizer": _bytes_per_device((state.optimizer, state.ema, state.table_sums)),
+            "batch": _bytes_per_device(self.batch_shapes) * self.capacity,
             "scratch": getattr(self._compiled.memory_analysis(), "temp_size_in_bytes", 0),
         }
 
@@ -88,34 +94,36 @@ class CompiledStep:
         state: TrainState,
         batches: Sequence[Batch],
         key: Array,
-        turns: StepInputs,
+        inputs: StepInputs,
         count: Array,
     ) -> tuple[TrainState, StepMetrics]:
         step = jax.jit(self._train_step.step)  # So that it is traced once.
-        first = jax.tree.map(lambda x: x[0], turns)
+        first = jax.tree.map(lambda x: x[0], inputs)
         if self.capacity == 1:
-            state, measured = step(state, batches[0], key, first)
-            return state, jax.tree.map(lambda x: x[None], measured)
-        inputs = jax.tree.map(lambda *rows: jnp.stack(rows), *batches), turns
+            state, metrics = step(state, batches[0], key, first)
+            return state, jax.tree.map(lambda x: x[None], metrics)
+        stacked_batches = jax.tree.map(lambda *rows: jnp.stack(rows), *batches)
 
         def advance(index: Array, carry: Any) -> tuple[TrainState, StepMetrics]:
-            batch, turn = jax.tree.map(lambda x: x[index], inputs)
-            state, measured = step(carry[0], batch, key, turn)
-            return state, jax.tree.map(lambda log, x: log.at[index].set(x), carry[1], measured)
+            state, log = carry
+            batch, step_inputs = jax.tree.map(lambda x: x[index], (stacked_batches, inputs))
+            state, metrics = step(state, batch, key, step_inputs)
+            return state, jax.tree.map(lambda rows, x: rows.at[index].set(x), log, metrics)
 
-        _, one = jax.eval_shape(step, state, batches[0], key, first)
-        log = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), one)
+        _, metric_shapes = jax.eval_shape(step, state, batches[0], key, first)
+        log = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), metric_shapes)
         # The count is an argument, so that every step runs the same code wherever a dispatch ends.
         return lax.fori_loop(0, count, advance, (state, log))
 
-    def _stacked(self, turns: Sequence[StepInputs]) -> StepInputs:
-        filled = (*turns, *[turns[-1]] * (self.capacity - len(turns)))
+    def _stacked(self, inputs: Sequence[StepInputs]) -> StepInputs:
+        """Stacks the steps' inputs into arrays, repeating the last to fill `capacity`."""
+        filled = (*inputs, *[inputs[-1]] * (self.capacity - len(inputs)))
         return jax.tree.map(lambda dtype, *column: np.array(column, dtype), _INPUT_TYPES, *filled)
 
     def _typed(self, batch: Batch) -> Batch:
         return {name: np.asarray(batch[name], x.dtype) for name, x in self.batch_shapes.items()}
 
 
-def _bytes_a_device(shapes: Any) -> int:
+def _bytes_per_device(shapes: Any) -> int:
     leaves = jax.tree.leaves(shapes)
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)

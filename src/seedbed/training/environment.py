@@ -1,4 +1,4 @@
-"""What a run's rounding depends on."""
+"""Describes the software and hardware on which a run's floating-point rounding depends."""
 
 import contextlib
 import importlib.metadata
@@ -12,6 +12,7 @@ _IMAGE_PACKAGES = ("pillow", "opencv-python-headless")
 
 
 def describe_environment(layout: Layout) -> dict[str, Any]:
+    """Returns the platform, the devices and the versions of the numerical packages."""
     versions = {}
     for package in (*_PACKAGES, *_IMAGE_PACKAGES):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

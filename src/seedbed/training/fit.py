@@ -1,4 +1,4 @@
-"""`--fit`: makes a step small enough for the devices at hand, and keeps its batch and schedule."""
+"""Implements `--fit`, which shrinks a step's memory without changing its batch or schedule."""
 
 import logging
 import math
@@ -16,15 +16,19 @@ from seedbed.training.step import TrainStep
 logger = logging.getLogger(__name__)
 
 _USABLE_SHARE = 0.8
-"""The rest is for the compiler, the libraries and fragmentation."""
+"""The rest of the memory is left for the compiler, the libraries and fragmentation."""
 _BATCHES_ON_THE_HOST = 4
 _FEW_EXAMPLES_FOR_BATCH_NORM = 32
 
 
 def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) -> Experiment:
-    """`stored` is the config of the run that is being resumed, whose choice stands if it fits."""
+    """Returns the experiment with the microbatches and rematerialisation that make a step fit.
+
+    `stored` is the config of the run that is being resumed. Its choice is kept if it still fits.
+    """
     budget = min(layout.hosts.share(int(_USABLE_SHARE * memory.available())))
-    search, train = _Search(experiment, layout, budget), experiment.train
+    search = _Search(experiment, layout, budget)
+    train = experiment.train
     start = train.microbatches, train.remat
     if stored and stored.train.batch_size == train.batch_size:
         start = (
@@ -52,15 +56,18 @@ def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) ->
 
 
 class _Search:
-    """Compiles as few candidates as it can, since each takes seconds."""
+    """Searches for settings that fit. It compiles few candidates, since each takes seconds."""
 
     def __init__(self, experiment: Experiment, layout: Layout, budget: int) -> None:
-        self._experiment, self._layout, self._budget = experiment, layout, budget
+        self._experiment = experiment
+        self._layout = layout
+        self._budget = budget
         self._size = experiment.train.batch_size
         self._measured: dict[tuple[int, bool], dict[str, int]] = {}
         self.blueprint = TrainStep(experiment, layout).blueprint
 
     def choose(self, microbatches: int, remat: bool) -> tuple[int, bool]:
+        """Returns the microbatch count and remat flag that fit, starting from the given ones."""
         can_remat = self.blueprint.has_segments
         # Rematerialisation goes first because it changes no result, while microbatches can.
         for choice in dict.fromkeys([remat, remat or can_remat]):
@@ -86,13 +93,16 @@ class _Search:
         return self._experiment.replace(train=train)
 
     def needs(self, microbatches: int, remat: bool) -> int:
+        """Returns the bytes that a step needs on each device."""
         return sum(self._memory(microbatches, remat).values())
 
     def _fewest_passes(self, count: int, remat: bool) -> int | None:
+        """Returns the smallest microbatch count from `count` up that fits, or None."""
         counts = _divisors(self._size)
         even = [n for n in counts if self._size // n % self._layout.data == 0] or counts
         candidates = [n for n in even if n > count]
-        while (excess := self.needs(count, remat) - self._budget) > 0:
+        while self.needs(count, remat) > self._budget:
+            excess = self.needs(count, remat) - self._budget
             scratch = self._memory(count, remat)["scratch"]
             # Scratch memory falls no faster than a pass's size, so fewer than this cannot fit.
             least = count * scratch / (scratch - excess) if scratch > excess else math.inf
@@ -123,7 +133,7 @@ class _Search:
 
 
 def _bytes_of_sparse_tables(train_step: TrainStep) -> int:
-    """On each device. They are saved without a copy."""
+    """Returns the bytes per device of the sparse tables, which are saved without a copy."""
     state = train_step.state_shapes
     tables = [
         *(state.params[path] for path in train_step.sparse),
@@ -133,14 +143,19 @@ def _bytes_of_sparse_tables(train_step: TrainStep) -> int:
 
 
 def _with_small_evaluation_batches(experiment: Experiment) -> Experiment:
-    """A forward pass fits wherever a training pass of its size does."""
-    limit, config = experiment.train.batch_size // experiment.train.microbatches, experiment.eval
-    sets = config.sets and {
-        name: each.replace(batch_size=each.batch_size and min(each.batch_size, limit))
-        for name, each in config.sets.items()
-    }
-    size = config.batch_size and min(config.batch_size, limit)
-    return experiment.replace(eval=config.replace(batch_size=size, sets=sets))
+    """Caps evaluation batches at the microbatch size, where a forward pass is sure to fit."""
+    limit = experiment.train.batch_size // experiment.train.microbatches
+
+    def capped(size: int | None) -> int | None:
+        return min(size, limit) if size else size
+
+    config = experiment.eval
+    sets = config.sets
+    if sets:
+        sets = {
+            name: each.replace(batch_size=capped(each.batch_size)) for name, each in sets.items()
+        }
+    return experiment.replace(eval=config.replace(batch_size=capped(config.batch_size), sets=sets))
 
 
 def _divisors(number: int) -> list[int]:

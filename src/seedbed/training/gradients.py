@@ -1,4 +1,4 @@
-"""The loss and the gradients of one batch, in one pass or in several."""
+"""The loss and the gradients of one batch, in one pass or accumulated over microbatches."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -17,103 +17,141 @@ from seedbed.nn import Arrays, Mode
 from seedbed.optim.sparse import RowGradient
 
 
-class Passed(NamedTuple):
+class LossAndGrads(NamedTuple):
+    """The result of a forward and a backward pass."""
+
     terms: dict[str, Array]
+    """The terms of the loss, by name."""
     gradients: Arrays
-    """Of the parameters that are trained. A sparse table's is a `RowGradient`."""
+    """The gradients of the trainable parameters. That of a sparse table is a `RowGradient`."""
     buffers: Arrays
+    """The buffers as the forward pass has updated them."""
     scores: dict[str, Mean]
+    """The task's `training_scores`."""
 
 
-class Differentiator:
-    def __init__(self, network: Network, config: TrainConfig, sparse: Collection[str] = ()) -> None:
-        self._network, self._config, self._sparse = network, config, sparse
+def loss_and_grads(
+    network: Network,
+    config: TrainConfig,
+    state: TrainState,
+    batch: Batch,
+    key: Array,
+    scale: Any,
+    sparse: Collection[str] = (),
+) -> LossAndGrads:
+    """Returns a batch's loss terms, and the gradients of the loss multiplied by `scale`.
 
-    def __call__(self, state: TrainState, batch: Batch, key: Array, scale: Any) -> Passed:
-        """The gradients are those of the loss times `scale`."""
-        network, count = self._network, self._config.microbatches
-        layout = network.layout
-        if count == 1:
-            batch = layout.constrain(batch, layout.rows)
-            ids = network.task.lookups(batch)
-            passed = self._pass(state, network.rows_at(state.params, ids), batch, key, scale, None)
-        else:
-            parts = {name: x.reshape(count, -1, *x.shape[1:]) for name, x in batch.items()}
-            parts = layout.constrain(parts, layout.sharding(None, "data"))
-            ids = jax.vmap(network.task.lookups)(parts)  # Here, so that no loop holds a table.
-            passed = self._passes(state, network.rows_at(state.params, ids), parts, key, scale)
-        of_tables = {
-            path: self._of_table(path, state.params[path], rows, passed.gradients[path])
-            for path, rows in network.blueprint.trainable(ids).items()
-        }
-        return passed._replace(gradients=passed.gradients | of_tables)
+    The loss is differentiated with respect to the rows that the batch looks up, and never a whole
+    embedding table. The tables named in `sparse` keep their gradients in that form.
+    """
+    layout = network.layout
+    if config.microbatches == 1:
+        batch = layout.constrain(batch, layout.rows)
+        ids = network.task.lookups(batch)
+        rows = network.rows_at(state.params, ids)
+        result = _single_pass(network, config, state, rows, batch, key, scale)
+    else:
+        count = config.microbatches
+        microbatches = {name: x.reshape(count, -1, *x.shape[1:]) for name, x in batch.items()}
+        microbatches = layout.constrain(microbatches, layout.sharding(None, "data"))
+        # The rows are looked up here, so that the loop over microbatches holds no table.
+        ids = jax.vmap(network.task.lookups)(microbatches)
+        rows = network.rows_at(state.params, ids)
+        result = _accumulate(network, config, state, rows, microbatches, key, scale)
 
-    def _passes(
-        self, state: TrainState, rows: Arrays, parts: Batch, key: Array, scale: Any
-    ) -> Passed:
-        def weights_of(inputs: tuple[Arrays, Batch]) -> dict[str, Array]:
-            terms, _, _ = self._loss(state.params | inputs[0], state.buffers, inputs[1], key)
-            return {name: term.weight for name, term in terms.items()}
+    gradients = dict(result.gradients)
+    for path, table_ids in network.blueprint.trainable(ids).items():
+        gradients[path] = _table_gradient(
+            network, path, state.params[path], table_ids, gradients[path], path in sparse
+        )
+    return result._replace(gradients=gradients)
 
-        # Each term is divided by the whole batch's weight, since a mean of means is wrong when the
-        # parts hold different numbers of targets. The compiler drops this forward pass, unless a
-        # weight depends on the model's outputs.
-        weights = {name: x.sum() for name, x in lax.map(weights_of, (rows, parts)).items()}
 
-        def add_part(total: Arrays, inputs: tuple[Arrays, Batch]) -> tuple[Arrays, Any]:
-            passed = self._pass(state, *inputs, key, scale, weights)
-            own = {path: passed.gradients.pop(path) for path in total}
-            return add_states(total, own), passed  # The gradients that it keeps are of rows.
+def _accumulate(
+    network: Network,
+    config: TrainConfig,
+    state: TrainState,
+    rows: Arrays,
+    microbatches: Batch,
+    key: Array,
+    scale: Any,
+) -> LossAndGrads:
+    """Sums the gradients over microbatches, which are the first axis of `rows` too."""
 
-        trainable = self._network.blueprint.trainable
-        zeros = {p: jnp.zeros_like(x) for p, x in trainable(state.params).items() if p not in rows}
-        gradients, by_part = lax.scan(add_part, zeros, (rows, parts))
-        terms, scores = jax.tree.map(jnp.sum, (by_part.terms, by_part.scores))
-        # Every pass starts from the step's statistics, so that they move once a step.
-        moved = {path: x.mean(0).astype(x.dtype) for path, x in trainable(by_part.buffers).items()}
-        return Passed(terms, gradients | by_part.gradients, state.buffers | moved, scores)
+    def term_weights(inputs: tuple[Arrays, Batch]) -> dict[str, Array]:
+        own_rows, batch = inputs
+        terms, _, _ = _forward(network, config, state.params | own_rows, state.buffers, batch, key)
+        return {name: term.weight for name, term in terms.items()}
 
-    def _pass(
-        self,
-        state: TrainState,
-        rows: Arrays,
-        batch: Batch,
-        key: Array,
-        scale: Any,
-        weights: Arrays | None,
-    ) -> Passed:
-        params, layout = state.params | rows, self._network.layout
+    # Each term is divided by the whole batch's weight, since a mean of means is wrong when the
+    # microbatches hold different numbers of targets. The compiler drops this forward pass, unless
+    # a weight depends on the model's outputs.
+    weights = {name: x.sum() for name, x in lax.map(term_weights, (rows, microbatches)).items()}
 
-        def scaled_loss(trained: Arrays) -> tuple[Array, Passed]:
-            terms, buffers, scores = self._loss(params | trained, state.buffers, batch, key)
-            shares = {
-                name: Mean(total, lax.stop_gradient(weights[name] if weights else own)).compute()
-                for name, (total, own) in terms.items()
-            }
-            return scale * sum(shares.values(), jnp.zeros(())), Passed(shares, {}, buffers, scores)
+    def add_microbatch(total: Arrays, inputs: tuple[Arrays, Batch]) -> tuple[Arrays, LossAndGrads]:
+        result = _single_pass(network, config, state, *inputs, key, scale, weights)
+        dense = {path: result.gradients.pop(path) for path in total}
+        # Only the gradients of looked-up rows stay in the result, for the scan to stack.
+        return add_states(total, dense), result
 
-        trained = self._network.blueprint.trainable(params)
-        gradients, passed = jax.grad(scaled_loss, has_aux=True)(trained)
-        for path in sorted(gradients.keys() - rows.keys()):
-            at_rest = layout.at_rest(path, gradients[path].shape)
-            gradients[path] = layout.constrain(gradients[path], at_rest)
-        return passed._replace(gradients=gradients)
+    trainable = network.blueprint.trainable
+    zeros = {
+        path: jnp.zeros_like(x) for path, x in trainable(state.params).items() if path not in rows
+    }
+    gradients, stacked = lax.scan(add_microbatch, zeros, (rows, microbatches))
+    terms, scores = jax.tree.map(jnp.sum, (stacked.terms, stacked.scores))
+    # Every pass starts from the step's statistics, so that they move once per step.
+    buffers = {path: x.mean(0).astype(x.dtype) for path, x in trainable(stacked.buffers).items()}
+    return LossAndGrads(terms, gradients | stacked.gradients, state.buffers | buffers, scores)
 
-    def _of_table(self, path: str, table: Array, ids: Array, of_rows: Array) -> Any:
-        network = self._network
-        if path not in network.blueprint.tables:
-            dense = jnp.zeros_like(table).at[ids].add(of_rows)
-            return network.layout.constrain(dense, network.layout.at_rest(path, table.shape))
-        rows = RowGradient(ids.ravel().astype(jnp.int32), of_rows.reshape(-1, table.shape[1]))
-        if path in self._sparse:
-            return network.layout.constrain(rows, network.layout.replicated).summed()
-        return network.shards.add(jnp.zeros_like(table), *rows)
 
-    def _loss(
-        self, params: Arrays, buffers: Arrays, batch: Batch, key: Array
-    ) -> tuple[dict[str, Mean], Arrays, dict[str, Mean]]:
-        """The loss terms, the buffers after the pass, and the scores."""
-        task, dtype = self._network.task, jnp.dtype(self._config.precision)
-        mode = Mode(True, key, batch["id"], dtype=dtype, remat=self._config.remat)
-        outputs, buffers = self._network.forward(params, buffers, batch, mode)
-        return task.loss(outputs, batch), buffers, task.training_scores(outputs, batch)
+def _single_pass(
+    network: Network,
+    config: TrainConfig,
+    state: TrainState,
+    rows: Arrays,
+    batch: Batch,
+    key: Array,
+    scale: Any,
+    weights: Arrays | None = None,
+) -> LossAndGrads:
+    """Differentiates one pass. Each term is divided by its entry in `weights`, or else its own."""
+    params = state.params | rows
+
+    def scaled_loss(trained: Arrays) -> tuple[Array, LossAndGrads]:
+        means, buffers, scores = _forward(
+            network, config, params | trained, state.buffers, batch, key
+        )
+        terms = {}
+        for name, (total, own_weight) in means.items():
+            weight = weights[name] if weights else own_weight
+            terms[name] = Mean(total, lax.stop_gradient(weight)).compute()
+        return scale * sum(terms.values(), jnp.zeros(())), LossAndGrads(terms, {}, buffers, scores)
+
+    gradients, result = jax.grad(scaled_loss, has_aux=True)(network.blueprint.trainable(params))
+    for path in sorted(gradients.keys() - rows.keys()):
+        at_rest = network.layout.at_rest(path, gradients[path].shape)
+        gradients[path] = network.layout.constrain(gradients[path], at_rest)
+    return result._replace(gradients=gradients)
+
+
+def _table_gradient(
+    network: Network, path: str, table: Array, ids: Array, row_gradients: Array, is_sparse: bool
+) -> Any:
+    """Turns the gradients of the rows that were looked up into the gradient of their table."""
+    if path not in network.blueprint.tables:
+        dense = jnp.zeros_like(table).at[ids].add(row_gradients)
+        return network.layout.constrain(dense, network.layout.at_rest(path, table.shape))
+    rows = RowGradient(ids.ravel().astype(jnp.int32), row_gradients.reshape(-1, table.shape[1]))
+    if is_sparse:
+        return network.layout.constrain(rows, network.layout.replicated).summed()
+    return network.shards.add(jnp.zeros_like(table), *rows)
+
+
+def _forward(
+    network: Network, config: TrainConfig, params: Arrays, buffers: Arrays, batch: Batch, key: Array
+) -> tuple[dict[str, Mean], Arrays, dict[str, Mean]]:
+    """Returns the loss terms, the updated buffers and the training scores."""
+    mode = Mode(True, key, batch["id"], dtype=jnp.dtype(config.precision), remat=config.remat)
+    outputs, buffers = network.forward(params, buffers, batch, mode)
+    return network.task.loss(outputs, batch), buffers, network.task.training_scores(outputs, batch)

@@ -1,4 +1,4 @@
-"""An experiment made ready to run. All that can be refused is refused here, before compiling."""
+"""An experiment prepared for training. Its mistakes are found here, before anything compiles."""
 
 import functools
 import logging
@@ -28,6 +28,8 @@ _MAX_CLASS_NAMES = 30
 
 
 class Job:
+    """Everything that training needs: the data, the train step, the evaluators and callbacks."""
+
     def __init__(self, experiment: Experiment, splits: Splits, hosts: Hosts) -> None:
         self.experiment = experiment = fill_in_from_data(experiment, splits)
         self.source = splits["train"]
@@ -39,7 +41,8 @@ class Job:
         self.clock = experiment.clock()
         self.layout = Layout(experiment.mesh, hosts)
         self.train_step = TrainStep(experiment, self.layout)
-        task, size = self.train_step.task, experiment.train.batch_size
+        task = self.train_step.task
+        size = experiment.train.batch_size
         if not self.source.is_fake:
             task.check_split(self.source)
         refuse_sets_without_a_split(experiment)
@@ -48,7 +51,8 @@ class Job:
             for name in experiment.eval_sets()
         ]
         self.selecting = self._selecting_evaluator() if experiment.checkpoint.best else None
-        self.callbacks = [each.build() for each in experiment.callbacks if hosts.is_lead]
+        """The evaluator whose scores select the best checkpoint."""
+        self.callbacks = [each.build() for each in experiment.callbacks] if hosts.is_lead else []
         rows = self.layout.own_rows(size)
         self.loader = Loader(
             self.source, task, experiment.seed, size, experiment.data.workers, rows
@@ -57,6 +61,7 @@ class Job:
 
     @functools.cached_property
     def step(self) -> CompiledStep:
+        """The compiled step. The first use compiles it, and raises if it cannot fit in memory."""
         step = CompiledStep(self.train_step)
         needed = sum(step.memory().values())
         if needed > memory.capacity():
@@ -69,14 +74,19 @@ class Job:
         return step
 
     def announce(self) -> None:
+        """Logs a summary of the devices, the data, the model and the run's length."""
         sizes = [f"train {len(self.source):,}"]
         sizes += [f"{each.name} {_size_of(each)}" for each in self.evaluators]
-        classes = f" in {len(labels):,} classes" if (labels := self.train_step.task.labels) else ""
+        labels = self.train_step.task.labels
+        classes = f" in {len(labels):,} classes" if labels else ""
         kind = "generated examples" if self.source.is_fake else "examples"
         parameters = sum(shape.size for shape in self.train_step.blueprint.param_shapes.values())
         frozen = parameters - sum(shape.size for shape in self.train_step.trained_shapes.values())
-        size = f"{parameters:,} parameters" + (f" ({frozen:,} frozen)" if frozen else "")
-        steps, train = self.clock.total_steps, self.experiment.train
+        size = f"{parameters:,} parameters"
+        if frozen:
+            size += f" ({frozen:,} frozen)"
+        steps = self.clock.total_steps
+        train = self.experiment.train
         epochs = f"{steps / (self.clock.steps_per_epoch or 1):,.2f}".rstrip("0").rstrip(".")
         logger.info("%s", self.layout)
         logger.info("Data: %s %s%s", ", ".join(sizes), kind, classes)
@@ -91,18 +101,22 @@ class Job:
         self._warn_of_overlap()
 
     def has_data_of(self, notes: Mapping[str, Any]) -> bool:
-        """Says whether a checkpoint with these notes was trained on the same examples in order."""
+        """Returns whether a checkpoint with these notes saw the same examples in the same order."""
         if self.content and notes.get("content"):
             return notes["content"] == self.content
         return notes.get("records") == self.records
 
     def _warn_of_overlap(self) -> None:
         for each in self.evaluators:
-            if self.experiment.eval_set(each.name).split != "train" and (count := each.overlap()):
+            if self.experiment.eval_set(each.name).split == "train":
+                continue
+            if count := each.overlap():
                 logger.warning(
                     "%s of the %s examples of %s are also in the training data, so its scores "
                     "flatter the model. `seedbed data` names such copies.",
-                    *(f"{count:,}", f"{len(each.source):,}", each.name),
+                    f"{count:,}",
+                    f"{len(each.source):,}",
+                    each.name,
                 )
 
     def _selecting_evaluator(self) -> Evaluator:
@@ -129,7 +143,8 @@ def fill_in_from_data(
     experiment: Experiment, splits: Splits, continued: Experiment | None = None
 ) -> Experiment:
     """Adds what only the training split can tell: its size, and the task's classes."""
-    train, stated = splits["train"], experiment.data.train_examples
+    train = splits["train"]
+    stated = experiment.data.train_examples
     if stated not in (None, len(train)):
         logger.warning(
             "data.train_examples becomes %d, the size found, not %d.", len(train), stated
@@ -140,6 +155,7 @@ def fill_in_from_data(
 
 
 def refuse_sets_without_a_split(experiment: Experiment) -> None:
+    """Raises a `ConfigError` if an evaluation set names a split that the data lacks."""
     splits = experiment.data.split_names
     mistakes = [
         f"eval.sets.{name}: the data has no split {each.split}. {did_you_mean(each.split, splits)}"

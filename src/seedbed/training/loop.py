@@ -1,4 +1,4 @@
-"""The training loop. Every host runs it, and all take the same turns."""
+"""The training loop. Every host runs it, and all of them make the same decisions."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -18,13 +18,16 @@ from seedbed.training.streams import tolerant_streams
 logger = logging.getLogger(__name__)
 
 _SOON_AFTER_A_CHECKPOINT = 10
-_POINTS_IN_A_CURVE, _LONGEST_LOG_INTERVAL = 100, 50
+_POINTS_IN_A_CURVE = 100
+_LONGEST_LOG_INTERVAL = 50
 
 
 class StepReport(NamedTuple):
+    """What an `on_step` function is told after each step."""
+
     step: int
     last_step: int
-    """Where this invocation ends."""
+    """The step at which this invocation ends."""
     batch_size: int
     loss: float
 
@@ -33,17 +36,28 @@ OnStep = Callable[[StepReport], None]
 
 
 class HostSignals(NamedTuple):
+    """The requests of all hosts, pooled so that every host acts on them at the same step."""
+
     signal: str | None = None
+    """The name of an operating-system signal that a host has received."""
     save: bool = False
     stop: str | None = None
+    """The reason to stop early, if there is one."""
 
 
 class Trainer:
-    """The lead host holds the folder's lock. `signals` gains the name of each one received."""
+    """Runs the steps of a job, and logs, evaluates, saves and rolls back between them.
+
+    The lead host must hold the folder's lock. `signals` is the list from `stop_requests`.
+    """
 
     def __init__(self, job: Job, folder: RunFolder, start: Start, signals: list[str]) -> None:
-        self._job, self._folder, self._signals = job, folder, signals
-        self._experiment, self._clock, self._hosts = job.experiment, job.clock, job.layout.hosts
+        self._job = job
+        self._folder = folder
+        self._signals = signals
+        self._experiment = job.experiment
+        self._clock = job.clock
+        self._hosts = job.layout.hosts
         self._run_logger = LeadRunLogger(job, folder) if self._hosts.is_lead else RunLogger()
         self._recoveries = start.recoveries
         self._log_interval = job.experiment.log.every or _default_log_interval(job.clock)
@@ -51,9 +65,11 @@ class Trainer:
 
     @property
     def step(self) -> int:
+        """The number of steps taken so far."""
         return self._stepper.progress.step
 
     def run(self, stop_at: int | None, on_step: OnStep | None) -> None:
+        """Trains to the end or to step `stop_at`, and rolls back after each divergence."""
         last = min(stop_at or self._clock.total_steps, self._clock.total_steps)
         with (
             tolerant_streams(),
@@ -73,33 +89,37 @@ class Trainer:
         scored = self._hosts.from_lead(self._run_logger.scored_already())
         if self.step and not (stops_early and self.step >= last):
             self._evaluate(done=scored)
-        news = self._sync_hosts()
-        while self.step < last and not (news.signal or news.stop):
+        requests = self._sync_hosts()
+        while self.step < last and not (requests.signal or requests.stop):
             self._advance(last, on_step)
-            news = self._sync_hosts()
-            if logs := self._is_time_to_log(self.step):
+            requests = self._sync_hosts()
+            should_log = self._is_time_to_log(self.step)
+            if should_log:
                 self._run_logger.log(self._stepper.log_row())
             if self.step == last or self._experiment.checkpoint.is_due(self.step, self._clock):
                 self._save()
-            # After the save, so that a failed evaluation loses no training.
-            skips = stops_early if self.step == last else news.signal
-            if (not skips and self._evaluate()) or logs:
-                news = self._sync_hosts()
-            if news.save:
+            # Evaluation comes after the save, so that its failure loses no training.
+            skips_evaluation = stops_early if self.step == last else requests.signal
+            has_evaluated = False if skips_evaluation else self._evaluate()
+            if has_evaluated or should_log:  # Either may have led to a new request.
+                requests = self._sync_hosts()
+            if requests.save:
                 self._save()
 
         self._save()
         self._run_logger.finish_saving()
-        if news.stop and self.step < self._clock.total_steps:
-            logger.info("Stopping at step %d: %s.", self.step, news.stop)
-        elif news.signal and self.step < last:
+        if requests.stop and self.step < self._clock.total_steps:
+            logger.info("Stopping at step %d: %s.", self.step, requests.stop)
+        elif requests.signal and self.step < last:
             state = f"saved at step {self.step}" if self.step else "stopped before the first step"
-            raise RunInterruptedError(f"{news.signal}: {state}. The same command resumes.")
+            raise RunInterruptedError(f"{requests.signal}: {state}. The same command resumes.")
 
     def _advance(self, last: int, on_step: OnStep | None) -> None:
-        """One dispatch, which ends at the first step that the host must act on."""
+        """Runs one dispatch, which ends at the first step that the host must act on."""
         first = end = self.step + 1
-        while end < min(last, self.step + self._job.step.capacity) and not self._is_eventful(end):
+        while end < min(last, self.step + self._job.step.capacity) and not self._needs_the_host(
+            end
+        ):
             end += 1
         with tracing(self._experiment.profile, first, self._hosts.index, self._folder.path):
             losses = self._stepper.advance(end - self.step)
@@ -108,8 +128,9 @@ class Trainer:
                 on_step(StepReport(step, last, self._experiment.train.batch_size, loss))
 
     def _sync_hosts(self) -> HostSignals:
-        """Pools what only one host can know, so that all act alike."""
-        unreadable, self._stepper.unshared_unreadable = self._stepper.unshared_unreadable, {}
+        """Exchanges signals, requests and unreadable records, so that all hosts act alike."""
+        unreadable = self._stepper.unshared_unreadable
+        self._stepper.unshared_unreadable = {}
         own = {"signal": next(iter(self._signals), None), "unreadable": list(unreadable.items())}
         own = {name: value for name, value in (own | self._run_logger.requests()).items() if value}
         pooled: dict[str, Any] = {}
@@ -121,9 +142,11 @@ class Trainer:
         return HostSignals(**pooled)
 
     def _evaluate(self, done: Collection[str] = ()) -> bool:
-        due = [e for e in self._job.evaluators if self._is_due(e.every, self.step)]
-        for evaluator in (each for each in due if each.name not in done):
-            self._run_logger.score(evaluator(self._stepper.state.averaged()))
+        """Scores the sets that are due and not in `done`. Returns whether any set was due."""
+        due = [each for each in self._job.evaluators if self._is_due(each.every, self.step)]
+        for evaluator in due:
+            if evaluator.name not in done:
+                self._run_logger.score(evaluator(self._stepper.state.averaged()))
         return bool(due)
 
     def _save(self) -> None:
@@ -134,8 +157,10 @@ class Trainer:
             progress.saved_step = self.step
 
     def _recover(self, divergence: Divergence) -> None:
+        """Rolls back to the newest checkpoint and skips the batches since, if retries remain."""
         self._run_logger.finish_saving()
-        tried, allowed = len(self._recoveries), self._experiment.recovery.max_retries
+        tried = len(self._recoveries)
+        allowed = self._experiment.recovery.max_retries
         if tried >= allowed:
             retries = f"after {tried} roll-backs" if tried else "(recovery.max_retries is 0)"
             raise DivergedError(
@@ -144,10 +169,10 @@ class Trainer:
                 "try a lower schedule.learning_rate, a longer schedule.warmup or clipping.",
             )
         # Failing again so soon, on other batches, points to the checkpoint's weights.
-        before = self._recoveries[-1].back_to if self._recoveries else None
-        suspect = (
-            before if before and divergence.step - before <= _SOON_AFTER_A_CHECKPOINT else None
-        )
+        previous = self._recoveries[-1].back_to if self._recoveries else None
+        suspect = None
+        if previous and divergence.step - previous <= _SOON_AFTER_A_CHECKPOINT:
+            suspect = previous
         checkpoint = newest_on_all_hosts(self._folder, self._hosts, suspect)
         back_to = checkpoint.step if checkpoint else 0
         numbers = BatchNumbers(range(0), self._recoveries)
@@ -156,11 +181,11 @@ class Trainer:
         self._run_logger.store_recoveries(self._recoveries)
         plan = f"Going back to step {back_to}, and skipping the {skipped} batches since"
         logger.warning("%s\n%s (retry %d of %d).", divergence, plan, tried + 1, allowed)
-        del self._stepper  # The devices may not hold two states.
+        del self._stepper  # The devices may not have room for two states.
         self._stepper = Stepper(self._job, checkpoint, self._recoveries)
         self._run_logger.follow(self._stepper.progress)
 
-    def _is_eventful(self, step: int) -> bool:
+    def _needs_the_host(self, step: int) -> bool:
         return (
             self._is_time_to_log(step)
             or self._experiment.checkpoint.is_due(step, self._clock)
@@ -176,5 +201,5 @@ class Trainer:
 
 
 def _default_log_interval(clock: Clock) -> int:
-    """It follows the run's whole length, so that stopping and resuming log the same steps."""
+    """Derives the interval from the run's whole length, so a resumed run logs the same steps."""
     return min(max(clock.total_steps // _POINTS_IN_A_CURVE, 1), _LONGEST_LOG_INTERVAL)

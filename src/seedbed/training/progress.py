@@ -1,4 +1,4 @@
-"""What the hosts know of a run beside its arrays. It is saved in a checkpoint's notes."""
+"""The part of a run's state that lives on the hosts. It is saved in a checkpoint's notes."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from seedbed.training.meter import Meter
 
 
 class Progress:
+    """The step count, the running means, the overflow counts and the unreadable records."""
+
     def __init__(self, job: Job, checkpoint: Checkpoint | None) -> None:
         notes = checkpoint.notes if checkpoint else {}
         self.step = self.saved_step = checkpoint.step if checkpoint else 0
@@ -24,6 +26,7 @@ class Progress:
         self.unreadable = UnreadableRecords(job.source, share, "replaced by another", known)
 
     def notes(self) -> dict[str, Any]:
+        """Returns the notes for a checkpoint, from which the constructor restores this state."""
         return {
             "records": self._job.records,
             "content": self._job.content,

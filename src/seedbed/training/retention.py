@@ -1,4 +1,4 @@
-"""The checkpoints that a run has promised to keep, whatever its later settings say."""
+"""Tracks the checkpoints that a run must keep, whatever its later settings say."""
 
 import json
 import logging
@@ -21,7 +21,8 @@ class KeptCheckpoints:
     """
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._file = folder, folder.path / "kept.json"
+        self._folder = folder
+        self._file = folder.path / "kept.json"
         self.steps = self._read()
 
     def carry_over(self, experiment: Experiment) -> None:
@@ -34,7 +35,8 @@ class KeptCheckpoints:
             self._write(frozenset())
             return
         promised = set(self._promised(experiment, saved)).intersection(saved)
-        policy, clock = experiment.checkpoint, experiment.clock()
+        policy = experiment.checkpoint
+        clock = experiment.clock()
         new = [step for step in sorted(promised - self.steps) if not policy.keeps(step, clock)]
         if new:
             listed = some_of(list(map(str, new)), 10)
@@ -42,17 +44,20 @@ class KeptCheckpoints:
         self._write(self.steps | promised)
 
     def add(self, step: int) -> None:
-        """Call it before the checkpoint is saved, so that no kill can come between the two."""
+        """Marks a step as kept. Call it before saving, so a kill cannot leave the step unmarked."""
         self._write(self.steps | {step})
 
     def _promised(self, new: Experiment, saved: Sequence[int]) -> Iterator[int]:
-        old, status = self._folder.read_config(), self._folder.read_status()
+        """Yields the saved steps that the stored config kept, and that `new` must not prune."""
+        old = self._folder.read_config()
+        status = self._folder.read_status()
         clock = old.clock()
         yield from (step for step in saved if old.checkpoint.keeps(step, clock))
         if new.checkpoint.keep_last < old.checkpoint.keep_last:
             yield from saved[-old.checkpoint.keep_last :]
 
-        old_best, new_best = self._best_under(old, saved), self._best_under(new, saved)
+        old_best = self._best_under(old, saved)
+        new_best = self._best_under(new, saved)
         if old_best and (not new_best or new_best.rule != old_best.rule):
             yield from old_best.winners
         # The status also covers a config.yaml that was edited in place. A killed run's is stale.
@@ -62,8 +67,8 @@ class KeptCheckpoints:
 
         has_finished = status.get("state") == "finished" and status.get("step") == saved[-1]
         is_out_of_patience = new_best and new_best.is_out_of_patience
-        goes_on = saved[-1] < new.clock().total_steps and not is_out_of_patience
-        if goes_on and (has_finished or saved[-1] == clock.total_steps):
+        continues = saved[-1] < new.clock().total_steps and not is_out_of_patience
+        if continues and (has_finished or saved[-1] == clock.total_steps):
             yield saved[-1]
 
     def _best_under(self, experiment: Experiment, saved: Sequence[int]) -> Best | None:

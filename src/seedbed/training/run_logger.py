@@ -1,4 +1,4 @@
-"""All that training tells the outside: the log, the status, checkpoints and callbacks."""
+"""Writes all of training's output: the log, the status, checkpoints and callback events."""
 
 import contextlib
 import logging
@@ -25,42 +25,53 @@ logger = logging.getLogger(__name__)
 
 
 class RunLogger:
-    """The journal of every host but the lead, which records nothing."""
+    """The interface that the loop reports to. Hosts other than the lead use it as it is.
+
+    It writes nothing; `LeadRunLogger` does the writing.
+    """
 
     @contextlib.contextmanager
     def recording(self, progress: Progress) -> Iterator[None]:
-        """Keeps the folder's files true to the run, however it ends."""
+        """Keeps the run folder's files up to date during the block, however it ends."""
         yield
 
     def follow(self, progress: Progress) -> None:
-        """Forgets the steps after this one, which the run is about to repeat."""
+        """Switches to `progress`, and forgets any later steps, which the run will repeat."""
 
     def scored_already(self) -> list[str]:
-        """The splits that the log held for the step that was last followed."""
+        """Returns the splits that the log already held for the step that was last followed."""
         return []
 
-    def log(self, row: Scores) -> None: ...
+    def log(self, row: Scores) -> None:
+        """Records a row of training metrics."""
 
-    def score(self, scores: Scores) -> None: ...
+    def score(self, scores: Scores) -> None:
+        """Records the scores of one evaluation."""
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Leaves the writing to a thread, and waits only if tables are still on the devices."""
+        """Saves in the background, and waits only if tables are still on the devices."""
         for table in checkpoint.chunked.values():
             for rows in chunks_of(table):
                 table[rows]  # The lead can fetch a chunk only while all hosts do.
 
-    def finish_saving(self) -> None: ...
+    def finish_saving(self) -> None:
+        """Waits until every checkpoint has been written."""
 
-    def store_recoveries(self, recoveries: Sequence[Recovery]) -> None: ...
+    def store_recoveries(self, recoveries: Sequence[Recovery]) -> None:
+        """Records the run's rollbacks, so that a resumed run skips the same batches."""
 
     def requests(self) -> dict[str, Any]:
-        """Whether to `save` now, and a reason to `stop`. It raises if a save has failed."""
+        """Returns whether to `save` now, and any reason to `stop`. Raises if a save failed."""
         return {}
 
 
 class LeadRunLogger(RunLogger):
+    """The logger of the lead host, which writes the run folder and calls the callbacks."""
+
     def __init__(self, job: Job, folder: RunFolder) -> None:
-        self._job, self._folder, self._policy = job, folder, job.experiment.checkpoint
+        self._job = job
+        self._folder = folder
+        self._policy = job.experiment.checkpoint
         self._best = Best(job.experiment) if self._policy.best else None
         self._kept = KeptCheckpoints(folder)
         self._run = LiveRun(folder.path, job.experiment, 0)
@@ -69,7 +80,8 @@ class LeadRunLogger(RunLogger):
 
     @contextlib.contextmanager
     def recording(self, progress: Progress) -> Iterator[None]:
-        self._progress, self._saved_at = progress, time.monotonic()
+        self._progress = progress
+        self._saved_at = time.monotonic()
         self._kept.carry_over(self._job.experiment)
         self._write_status("running")
         self._folder.write_config(self._job.experiment)
@@ -77,7 +89,7 @@ class LeadRunLogger(RunLogger):
         if changes and progress.step:
             logger.warning("Rounding may differ from an unbroken run's: %s.", ", ".join(changes))
         try:
-            with contextlib.ExitStack() as self._open, contextlib.closing(self._saver):
+            with contextlib.ExitStack() as self._resources, contextlib.closing(self._saver):
                 self.follow(progress)
                 for callback in self._job.callbacks:
                     callback.on_start(self._run)
@@ -87,18 +99,19 @@ class LeadRunLogger(RunLogger):
         except BaseException as error:
             stopped = isinstance(error, RunInterruptedError | KeyboardInterrupt)
             details = vars(error.divergence) if isinstance(error, DivergedError) else None
-            with contextlib.suppress(Exception):  # The storage may be the very cause.
+            with contextlib.suppress(Exception):  # The storage may be what has failed.
                 self._end("stopped" if stopped else "failed", str(error), divergence=details)
             raise
         is_done = self._progress.step == self._job.clock.total_steps or self._is_out_of_patience
         self._end("finished" if is_done else "stopped", self._stop_reason)
 
     def follow(self, progress: Progress) -> None:
-        self._open.close()
-        self._progress, self._run.step = progress, progress.step
+        self._resources.close()
+        self._progress = progress
+        self._run.step = progress.step
         tensorboard = self._job.experiment.log.tensorboard
         self._history = History(self._folder.path, tensorboard, progress.step)
-        self._open.callback(self._history.close)
+        self._resources.callback(self._history.close)
         if self._best:
             self._best.replay(self._history.rows(), self._folder.checkpoints.steps())
 
@@ -106,7 +119,7 @@ class LeadRunLogger(RunLogger):
         return self._history.splits_at_start
 
     def log(self, row: Scores) -> None:
-        self._tell("on_log", self._history.append(self._progress.step, row))
+        self._notify("on_log", self._history.append(self._progress.step, row))
 
     def score(self, scores: Scores) -> None:
         row = self._history.append(self._progress.step, scores)
@@ -116,7 +129,7 @@ class LeadRunLogger(RunLogger):
             if self._best.step == self._progress.saved_step == row["step"]:
                 self._history.sync()
                 self._prune()
-        self._tell("on_evaluation", scores | {"step": row["step"]})
+        self._notify("on_evaluation", scores | {"step": row["step"]})
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._folder.check_lock()
@@ -163,9 +176,9 @@ class LeadRunLogger(RunLogger):
     def _collect(self, wait: bool) -> None:
         for step in self._saver.collect(wait):
             self._write_status("running")
-            self._tell("on_checkpoint", step)
+            self._notify("on_checkpoint", step)
 
-    def _tell(self, event: str, detail: Any) -> None:
+    def _notify(self, event: str, detail: Any) -> None:
         self._run.step = self._progress.step
         for callback in self._started:
             getattr(callback, event)(self._run, detail)
@@ -175,7 +188,7 @@ class LeadRunLogger(RunLogger):
             self._folder.check_lock()
             self._write_status(state, reason=reason, **details)
         finally:
-            self._tell("on_end", state)
+            self._notify("on_end", state)
 
     def _write_status(self, state: str, **details: Any) -> None:
         self._folder.write_status(

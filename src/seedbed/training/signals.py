@@ -10,7 +10,10 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[list[str]]:
-    """A list that gains the name of each signal received. A second Ctrl-C interrupts at once."""
+    """Yields a list to which the name of each received signal is appended.
+
+    A second Ctrl-C interrupts at once.
+    """
     received: list[str] = []
 
     def note(number: int, frame: object) -> None:
@@ -18,8 +21,9 @@ def stop_requests() -> Iterator[list[str]]:
             raise KeyboardInterrupt
         received.append(signal.Signals(number).name)
 
-    can_handle = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in _NAMES if can_handle and hasattr(signal, name)]
+    numbers = []
+    if threading.current_thread() is threading.main_thread():  # No other may set handlers.
+        numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
     if numbers and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         numbers.remove(signal.SIGHUP)  # As under nohup: the run is meant to outlive its terminal.
     previous = {number: signal.signal(number, note) for number in numbers}

@@ -1,4 +1,4 @@
-"""The one train step."""
+"""The train step that every task uses."""
 
 import functools
 from collections.abc import Mapping
@@ -32,11 +32,15 @@ from seedbed.optim.optimizers import Warmup
 from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
 from seedbed.optim.update import Updater, squares
 from seedbed.seeding import stable_hash
-from seedbed.training.gradients import Differentiator
+from seedbed.training.gradients import loss_and_grads
 
 
 class StepInputs(NamedTuple):
-    """What the host works out for a step. Runs that differ only in this share their code."""
+    """The values that the host computes for each step.
+
+    They are arguments of the compiled step, so runs that differ only in them share their compiled
+    code.
+    """
 
     batch_number: Any
     learning_rate: Any
@@ -46,55 +50,72 @@ class StepInputs(NamedTuple):
 
 
 class StepMetrics(NamedTuple):
+    """The values that a step returns to the host."""
+
     terms: dict[str, Any]
-    """The loss is their sum."""
+    """The terms of the loss, by name. The loss is their sum."""
     gradient_squares: Any
     """Each trained tensor's squared norm before clipping, in the order of the sorted paths."""
     loss_scale: Any
-    """The one that the step used."""
+    """The loss scale that the step used."""
     scores: Any = None
     """The task's `training_scores`."""
 
 
 class TrainStep:
-    """An experiment's mathematics, as pure functions of a `TrainState`."""
+    """An experiment's training update, as pure functions of a `TrainState`."""
 
     def __init__(self, experiment: Experiment, layout: Layout) -> None:
-        self.config, self._ema, self.layout = experiment.train, experiment.ema, layout
+        self.config = experiment.train
+        self._ema = experiment.ema
+        self.layout = layout
         self.network = network_for(experiment, layout)
-        self.task, self.blueprint = self.network.task, self.network.blueprint
+        self.task = self.network.task
+        self.blueprint = self.network.blueprint
         self.trained_shapes = self.blueprint.trainable(self.blueprint.param_shapes)
         if experiment.optimizer.frozen and not self.trained_shapes:
             raise ConfigError("optimizer.frozen leaves nothing to train. Narrow its patterns.")
         self._embeddings = experiment.embeddings or EmbeddingsConfig()
         self.tables = self.blueprint.tables
         self.sparse = [*self.blueprint.trainable(self.tables)] if experiment.embeddings else []
-        """The tables of which a step updates only the rows that it reads."""
-        dense, base_rate = self._dense(self.trained_shapes), experiment.schedule.learning_rate
-        self.updater = Updater(experiment.optimizer, dense, base_rate)
-        self._differentiate = Differentiator(self.network, self.config, self.sparse)
+        """The paths of the tables in which a step updates only the rows that it reads."""
+        dense = self._dense(self.trained_shapes)
+        self.updater = Updater(experiment.optimizer, dense, experiment.schedule.learning_rate)
         weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
-        self.state_shapes = laid_out(jax.eval_shape(self._completed, weights), layout, self.tables)
+        self.state_shapes = laid_out(
+            jax.eval_shape(self._with_training_state, weights), layout, self.tables
+        )
 
     def step(
-        self, state: TrainState, batch: Batch, key: Array, turn: StepInputs
+        self, state: TrainState, batch: Batch, key: Array, inputs: StepInputs
     ) -> tuple[TrainState, StepMetrics]:
-        key = jax.random.fold_in(wrap_key(key), turn.batch_number)
+        """Returns the state after one update on `batch`, and the step's metrics."""
+        key = jax.random.fold_in(wrap_key(key), inputs.batch_number)
         batch = {name: x[: self.config.batch_size] for name, x in batch.items()}
         batch = self.task.mix_batch(batch, jax.random.fold_in(key, stable_hash("mix") % 2**31))
 
-        scale = state.loss_scale.scale if state.loss_scale else self.config.scaling or 1.0
-        terms, gradients, buffers, scores = self._differentiate(state, batch, key, scale)
+        static_scale = self.config.scaling or 1.0
+        scale = state.loss_scale.scale if state.loss_scale else static_scale
+        terms, gradients, buffers, scores = loss_and_grads(
+            self.network, self.config, state, batch, key, scale, self.sparse
+        )
         ids = {path: gradients[path].ids for path in self.sparse}
-        gradients = {p: (x.values if p in ids else x) / scale for p, x in gradients.items()}
+        gradients = {
+            path: (x.values if path in ids else x) / scale for path, x in gradients.items()
+        }
         gradients, gradient_squares = self.updater.clip(state.params, gradients)
         trained, slots = self.updater.apply(
-            self._dense(state.params), state.optimizer, gradients, turn.learning_rate, turn.warmup
+            self._dense(state.params),
+            state.optimizer,
+            gradients,
+            inputs.learning_rate,
+            inputs.warmup,
         )
         params = state.params | trained
-        if (l2 := self.updater.l2_loss(state.params)) is not None:
+        l2 = self.updater.l2_loss(state.params)
+        if l2 is not None:
             terms["l2"] = l2
-        ema = state.ema and averaged(state.ema, params | buffers, turn.ema_decay)
+        ema = state.ema and averaged(state.ema, params | buffers, inputs.ema_decay)
         new = state._replace(params=params, buffers=buffers, optimizer=slots, ema=ema)
 
         if self.config.scaling:  # An overflow skips the update.
@@ -106,27 +127,30 @@ class TrainStep:
                 new = new._replace(loss_scale=state.loss_scale.after(finite, growth))
         for path in self.sparse:
             rows = RowGradient(ids[path], gradients[path])
-            new = self._with_rows_updated(new, path, rows, turn.embedding_rate)
+            new = self._with_rows_updated(new, path, rows, inputs.embedding_rate)
         return new, StepMetrics(terms, gradient_squares, jnp.asarray(scale, jnp.float32), scores)
 
     def initial_state(self, seed: int, loaded: Arrays | None = None) -> TrainState:
-        """`loaded` holds weights, by path, that replace the random ones."""
+        """Returns the state at step 0. Weights in `loaded`, by path, replace the random ones."""
         weights = TrainState(*self.blueprint.initial(seed)).weights_with(loaded or {})
         return self._from_weights(named_arrays(weights))
 
     def restored_state(self, arrays: Mapping[str, Any]) -> TrainState:
-        """An average or a loss scale that the checkpoint lacks starts afresh."""
+        """Returns the state that a checkpoint's arrays hold.
+
+        A moving average or a loss scale that the checkpoint lacks gets its initial value.
+        """
         fresh: Arrays = {f"ema/{path}": x for path, x in weights_in(arrays, averaged=False).items()}
         fresh |= named_arrays(TrainState({}, {}, loss_scale=self._initial_loss_scale()))
         return from_named_arrays(self.state_shapes, fresh | dict(arrays), self.layout, self.tables)
 
     def norm(self, state: TrainState) -> float:
-        """The L2 norm of the parameters, without the sparse tables."""
+        """Returns the L2 norm of the parameters, leaving out the sparse tables."""
         params = {path: x for path, x in state.params.items() if path not in self.sparse}
         return float(self._norm(params)) if params else 0.0
 
     def inspect(self, state: TrainState) -> tuple[float, list[str]]:
-        """`norm`, and the names of the arrays that are not finite."""
+        """Returns the parameters' `norm`, and the names of the arrays that are not finite."""
         finite = jax.device_get(self._are_finite(state))
         names = named_arrays(self.state_shapes)
         return self.norm(state), [name for name, ok in zip(names, finite, strict=True) if not ok]
@@ -144,7 +168,9 @@ class TrainStep:
         return jax.jit(are_finite, out_shardings=self.layout.replicated)
 
     def _dense(self, params: Arrays) -> Arrays:
-        return {p: x for p, x in self.blueprint.trainable(params).items() if p not in self.sparse}
+        """Returns the parameters that the optimizer updates: the trainable, non-sparse ones."""
+        trainable = self.blueprint.trainable(params)
+        return {path: x for path, x in trainable.items() if path not in self.sparse}
 
     def _with_rows_updated(
         self, state: TrainState, path: str, rows: RowGradient, rate: Array
@@ -159,13 +185,15 @@ class TrainStep:
     def _from_weights(self, arrays: Arrays) -> TrainState:
         like = TrainState(self.state_shapes.params, self.state_shapes.buffers)
         shardings = shardings_of(self.state_shapes)
-        complete = jax.jit(self._completed, out_shardings=shardings, donate_argnums=0)
+        complete = jax.jit(self._with_training_state, out_shardings=shardings, donate_argnums=0)
         weights = from_named_arrays(like, arrays, self.layout, self.tables)
         with runtime.outside_the_heap():
             return complete(weights)
 
-    def _completed(self, weights: TrainState) -> TrainState:
-        params, buffers = self._dense(weights.params), self.blueprint.trainable(weights.buffers)
+    def _with_training_state(self, weights: TrainState) -> TrainState:
+        """Adds the initial optimizer state, moving average and loss scale to the weights."""
+        params = self._dense(weights.params)
+        buffers = self.blueprint.trainable(weights.buffers)
         sums = self._embeddings.initial_sums({path: weights.params[path] for path in self.sparse})
         return weights._replace(
             optimizer=self.updater.initial_slots(params),

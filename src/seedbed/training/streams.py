@@ -1,4 +1,4 @@
-"""Standard streams that outlive their reader, so that a closed pipe or terminal ends no run."""
+"""Wraps the standard streams, so that a closed pipe or terminal does not end a run."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ _READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET, errno.EBADF)
 
 
 def tolerant(stream: TextIO | None) -> TextIO:
-    """The same stream, which discards what is written once nobody can read it."""
+    """Wraps a stream so that it discards what is written once its reader is gone."""
     if stream is None:  # It was closed before Python started.
         return open(os.devnull, "w", encoding="utf-8")
     return cast(TextIO, _TolerantStream(stream))
@@ -26,7 +26,7 @@ def tolerant_streams() -> Iterator[None]:
             yield
         finally:
             for stream in filter(None, (stdout, stderr)):
-                stream.flush()  # Or it would fail when Python exits, and change the exit code.
+                stream.flush()  # A flush that fails as Python exits would change the exit code.
 
 
 class _TolerantStream:

@@ -1,4 +1,4 @@
-"""What heads and necks may expect of a backbone."""
+"""The interface that a backbone offers to heads and necks."""
 
 import abc
 from collections.abc import Mapping
@@ -16,11 +16,11 @@ BACKBONE_IN_TRAINING = (
     *(f"backbone.{place}dropout" for place in ("", "hidden_", "projection_", "attention_")),
     *(f"backbone.norm.{name}" for name in NORM_IN_TRAINING),
 )
-"""A task's keys that evaluation never reads."""
+"""The backbone's keys in a task config that affect only training."""
 
 
 class Backbone(Protocol):
-    """A Flax module that gives feature maps by level. Level L has a stride of 2**L pixels."""
+    """A Flax module that returns feature maps by level. Level L has a stride of 2**L pixels."""
 
     channels: dict[int, int]
 
@@ -29,14 +29,17 @@ class Backbone(Protocol):
 
 @runtime_checkable
 class SelfPooling(Protocol):
-    """A backbone with its own summary of an image, which a classifier takes in place of a mean."""
+    """A backbone with its own pooling, which a classifier uses in place of the spatial mean."""
 
     pooled_channels: int
 
-    def pooled(self, images: Array, mode: Mode) -> Array: ...
+    def pooled(self, images: Array, mode: Mode) -> Array:
+        """Returns one vector of `pooled_channels` features per image."""
 
 
 class BackboneConfig(Choice):
+    """The base class of backbone configs."""
+
     types: ClassVar[Mapping[str, str]] = {
         "resnet": "seedbed.backbones.resnet:ResNetConfig",
         "darknet": "seedbed.backbones.darknet:DarknetConfig",
@@ -48,12 +51,15 @@ class BackboneConfig(Choice):
 
     @abc.abstractmethod
     def build(self, input_channels: int, rngs: nnx.Rngs) -> Backbone:
-        """`rngs` initialises stock Flax layers; those of `seedbed.nn` do not need it."""
+        """Builds the backbone. Stock Flax layers need `rngs`; those of `seedbed.nn` do not."""
 
     def build_for(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> Backbone:
-        """What tasks call. A backbone whose weights depend on the image's size overrides it."""
+        """Builds the backbone for inputs of this shape. Tasks call this method.
+
+        A backbone whose weights depend on the image's size overrides it.
+        """
         return self.build(image_shape[-1], rngs)
 
     def conventions(self) -> dict[str, Any]:
-        """The settings that trained weights depend on, although no shape shows them."""
+        """Returns the settings that trained weights depend on, but that no shape reveals."""
         return {}

@@ -35,25 +35,36 @@ class Style(Protocol):
 
 
 def conventions_of(style: Style) -> dict[str, Any]:
-    own = {"activation": style.activation, "padding": style.padding}
-    return own | {"norm.epsilon": style.norm.epsilon}
+    """Returns the `conventions` of a network that is built from `Unit`s."""
+    return {
+        "activation": style.activation,
+        "padding": style.padding,
+        "norm.epsilon": style.norm.epsilon,
+    }
 
 
 class DarknetConfig(BackboneConfig):
+    """The settings of a Darknet. The defaults give Darknet53."""
+
     blocks: tuple[Annotated[int, pydantic.Field(gt=0, le=500)], ...] = setting(
         "The number of blocks in each stage. Every stage halves the image.",
         default=(1, 2, 8, 8, 4),
         min_length=1,
         max_length=8,
     )
-    csp: bool = setting("Lead half of each stage's channels past its blocks.", default=False)
+    csp: bool = setting(
+        "Use cross-stage partial stages, in which half of the channels bypass the blocks.",
+        default=False,
+    )
     width: int = setting(
         "The stem's channels, which double with each stage.", default=32, gt=0, le=8192
     )
-    activation: Activation = setting("After every norm.", default="mish")
-    padding: Padding = setting("same (Model Garden) or symmetric (Darknet).", default="same")
-    norm: BatchNormConfig = setting("Batch normalisation.", default=NORM)
-    init: VarianceScaling = setting("Initial kernels.", default=INIT)
+    activation: Activation = setting("The activation function after every norm.", default="mish")
+    padding: Padding = setting(
+        "The padding of convolutions: same (Model Garden) or symmetric (Darknet).", default="same"
+    )
+    norm: BatchNormConfig = setting("The settings of batch normalisation.", default=NORM)
+    init: VarianceScaling = setting("The initialiser of the kernels.", default=INIT)
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "Darknet":
         return Darknet(self, input_channels)
@@ -63,6 +74,8 @@ class DarknetConfig(BackboneConfig):
 
 
 class Darknet(nnx.Module):
+    """A stem followed by residual stages, each of which halves the image."""
+
     def __init__(self, config: DarknetConfig, input_channels: int) -> None:
         self.stem = Unit(config, input_channels, config.width, 3)
         self.channels = {
@@ -74,15 +87,19 @@ class Darknet(nnx.Module):
             )
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
-        x, features = self.stem(images, mode), {}
+        x = self.stem(images, mode)
+        features = {}
         for level in sorted(self.channels):
             x = features[level] = getattr(self, f"stage{level - 1}")(x, mode)
         return features
 
 
 class Stage(nnx.Module):
+    """A strided convolution and `size` residual blocks, with a bypass around them for CSP."""
+
     def __init__(self, config: DarknetConfig, channels: int, size: int, is_first: bool) -> None:
-        self.size, self.csp = size, config.csp
+        self.size = size
+        self.csp = config.csp
         self.down = Unit(config, channels // 2, channels, 3, stride=2)
         inner = channels // 2 if config.csp and not is_first else channels
         for number in range(size):
@@ -103,6 +120,8 @@ class Stage(nnx.Module):
 
 
 class Block(nnx.Module):
+    """A residual block of a 1x1 and a 3x3 convolution."""
+
     def __init__(self, config: DarknetConfig, channels: int, hidden: int) -> None:
         self.reduce = Unit(config, channels, hidden, 1)
         self.expand = Unit(config, hidden, channels, 3)

@@ -47,6 +47,8 @@ Layer = tuple[int, int | Sizes, int | Sizes]
 
 
 class ResNetConfig(BackboneConfig):
+    """The settings of a ResNet. Give either `depth` or `blocks`."""
+
     alternatives: ClassVar[tuple[str, ...]] = ("depth", "blocks")
     dimensions: ClassVar[int] = 2
 
@@ -59,23 +61,27 @@ class ResNetConfig(BackboneConfig):
         max_length=8,
     )
     block: Literal["basic", "bottleneck"] | None = setting(
-        "Unset: bottleneck for a `depth` of 50 or more, otherwise basic.", default=None
+        "The type of block. If unset, it is bottleneck for a `depth` of 50 or more, and otherwise "
+        "basic.",
+        default=None,
     )
     width: int = setting(
         "The first stage's channels, which double with each stage.", default=64, ge=2, le=8192
     )
     stem_width: int | None = setting(
-        "The stem's channels before it halves the image. Unset: `width`.",
+        "The stem's channels before it halves the image. If unset, it is `width`.",
         default=None,
         ge=2,
         le=8192,
     )
     stem: Literal["v0", "v1", "small"] = setting(
-        "v0: one 7x7 convolution; v1: three 3x3; both halve the image. small: one 3x3, no stride.",
+        "v0 is one 7x7 convolution and v1 is three 3x3 ones; both halve the image. small is one "
+        "3x3 convolution with no stride.",
         default="v0",
     )
     stem_pool: Literal["max", "conv", "none"] | None = setting(
-        "How the stem then halves the image. Unset: max, but none after the small stem.",
+        "How the stem halves the image after its convolutions. If unset, it is max, or none for "
+        "the small stem.",
         default=None,
     )
     shortcut: Literal["strided", "average_pool", "max_pool"] = setting(
@@ -89,24 +95,32 @@ class ResNetConfig(BackboneConfig):
         default=False,
     )
     se_ratio: float = setting(
-        "Squeeze-excitation's hidden width over its input's; 0 is off.", default=0.0, ge=0, le=1
+        "The ratio of squeeze-excitation's hidden width to its input width; 0 turns it off.",
+        default=0.0,
+        ge=0,
+        le=1,
     )
     stochastic_depth: Share = setting(
-        "The last stage's chance to skip a block. Stage i of n, from 0, has (i + 2) / (n + 1) "
-        "of it.",
+        "The probability of skipping a block in the last stage. In stage i of n, counted from 0, "
+        "it is multiplied by (i + 2) / (n + 1).",
         default=0.0,
     )
     activation: Activation = setting(
-        "gelu is the tanh form, and leaky_relu has a slope of 0.1.", default="relu"
+        "The activation function. gelu is the tanh form, and leaky_relu has a slope of 0.1.",
+        default="relu",
     )
     padding: Padding = setting(
-        "symmetric (PyTorch, AXLearn) or same (TensorFlow); they differ at stride 2.",
+        "The padding of convolutions: symmetric (PyTorch, AXLearn) or same (TensorFlow). They "
+        "differ at stride 2.",
         default="symmetric",
     )
-    norm: BatchNormConfig = setting("Batch normalisation.", default=BatchNormConfig())
-    init: VarianceScaling = setting("Initial kernels.", default=VarianceScaling())
+    norm: BatchNormConfig = setting(
+        "The settings of batch normalisation.", default=BatchNormConfig()
+    )
+    init: VarianceScaling = setting("The initialiser of the kernels.", default=VarianceScaling())
     zero_init_residual: bool = setting(
-        "Start each block as its shortcut, by a zero scale in its last norm.", default=False
+        "Initialise the scale of each block's last norm to 0, so that it starts as its shortcut.",
+        default=False,
     )
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "ResNet":
@@ -123,24 +137,32 @@ class ResNetConfig(BackboneConfig):
 
     @property
     def pool(self) -> str:
+        """The stem's pooling, with the default of `stem_pool` filled in."""
         return self.stem_pool or ("none" if self.stem == "small" else "max")
 
     @property
     def stage_sizes(self) -> tuple[int, ...]:
-        return _BLOCKS_BY_DEPTH[self.depth] if self.depth else self.blocks or ()
+        """The number of blocks in each stage."""
+        if self.depth:
+            return _BLOCKS_BY_DEPTH[self.depth]
+        return self.blocks or ()
 
     def block_layers(self, width: int, stride: int) -> list[Layer]:
+        """Returns the convolutions of a block with this base width and stride."""
         if self.block == "bottleneck" or (self.block is None and (self.depth or 0) >= 50):
             return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         return [(width, 3, stride), (width, 3, 1)]
 
     def layers_at(self, stage: int, number: int) -> list[Layer]:
+        """Returns the convolutions of block `number` in `stage`."""
         return self.block_layers(self.width * 2**stage, 2 if stage > 0 and number == 0 else 1)
 
     def gates_itself(self, stage: int, number: int) -> bool:
+        """Returns whether block `number` in `stage` has self-gating, which only video uses."""
         return False
 
     def stem_layers(self) -> list[Layer]:
+        """Returns the convolutions of the stem."""
         width = self.stem_width or self.width
         layers: dict[str, list[Layer]] = {
             "v0": [(width, 7, 2)],
@@ -150,20 +172,25 @@ class ResNetConfig(BackboneConfig):
         return layers[self.stem]
 
     def pool_shape(self) -> tuple[Sizes, Sizes]:
-        """The window and the strides with which the stem halves the image."""
+        """Returns the window and the strides of the stem's pooling."""
         return (3, 3), (2, 2)
 
 
 class ResNet(nnx.Module):
+    """A stem followed by stages of residual blocks, for images or video."""
+
     def __init__(self, config: ResNetConfig, input_channels: int) -> None:
         self.stem = Stem(config, input_channels)
-        channels, sizes = self.stem.outputs, config.stage_sizes
-        self.size, self.channels = len(sizes), {self.stem.level: channels}
+        channels = self.stem.outputs
+        sizes = config.stage_sizes
+        self.size = len(sizes)
+        self.channels = {self.stem.level: channels}
         for index, size in enumerate(sizes):
             drop_rate = config.stochastic_depth * (index + 2) / (len(sizes) + 1)
             blocks = {}
             for number in range(size):
-                layers, gates = config.layers_at(index, number), config.gates_itself(index, number)
+                layers = config.layers_at(index, number)
+                gates = config.gates_itself(index, number)
                 block = Block(config, channels, layers, drop_rate, number == 0, gates)
                 blocks[f"block{number}"] = block
                 channels = layers[-1][0]
@@ -180,6 +207,8 @@ class ResNet(nnx.Module):
 
 
 class Stage(nnx.Module):
+    """A sequence of named blocks."""
+
     def __init__(self, blocks: dict[str, "Block"]) -> None:
         self.names = tuple(blocks)
         for name, block in blocks.items():
@@ -192,7 +221,7 @@ class Stage(nnx.Module):
 
 
 class ConvStack(Segment):
-    """conv1, norm1, activation, conv2, norm2 and so on, with no activation at the end."""
+    """Convolutions, each followed by a norm, with activations between them but not at the end."""
 
     def __init__(
         self, config: ResNetConfig, channels: int, layers: list[Layer], last_scale: float = 1
@@ -206,6 +235,7 @@ class ConvStack(Segment):
             channels = outputs
 
     def convolve(self, x: Array, mode: Mode) -> Array:
+        """Applies conv1, norm1, the activation, conv2, norm2 and so on."""
         for number in range(1, self.size + 1):
             if number > 1:
                 x = activate(self.config.activation, x)
@@ -214,9 +244,14 @@ class ConvStack(Segment):
 
 
 class Stem(ConvStack):
+    """The first convolutions and pooling, which reduce the image to feature level `level`."""
+
     def __init__(self, config: ResNetConfig, channels: int) -> None:
-        layers, self.pool = config.stem_layers(), config.pool
-        self.level = (config.stem != "small") + (self.pool != "none")
+        layers = config.stem_layers()
+        self.pool = config.pool
+        self.level = 0 if config.stem == "small" else 1
+        if self.pool != "none":
+            self.level += 1
         if self.pool == "conv":
             layers.append((config.width, *config.pool_shape()))
         self.outputs = layers[-1][0]
@@ -229,6 +264,8 @@ class Stem(ConvStack):
 
 
 class Block(ConvStack):
+    """A residual block, with optional gating and stochastic depth."""
+
     def __init__(
         self,
         config: ResNetConfig,
@@ -239,7 +276,8 @@ class Block(ConvStack):
         gates_itself: bool = False,
     ) -> None:
         super().__init__(config, channels, layers, 0 if config.zero_init_residual else 1)
-        outputs, strides = layers[-1][0], [_sizes(stride, config) for *_, stride in layers]
+        outputs = layers[-1][0]
+        strides = [_sizes(stride, config) for *_, stride in layers]
         stride = tuple(np.prod(strides, axis=0).tolist())
         reshapes = max(stride) > 1 or outputs != channels or (is_first and config.uniform_stages)
         self.shortcut = Shortcut(config, channels, outputs, stride) if reshapes else None
@@ -250,7 +288,7 @@ class Block(ConvStack):
     def forward(self, x: Array, mode: Mode) -> Array:
         branch = self.convolve(x, mode)
         if self.self_gate is not None:
-            branch *= jax.nn.sigmoid(self.self_gate(_summary(branch)))
+            branch *= jax.nn.sigmoid(self.self_gate(_spatial_mean(branch)))
         if self.gate is not None:
             branch = self.gate(branch)
         if self.shortcut is not None:
@@ -259,6 +297,8 @@ class Block(ConvStack):
 
 
 class Shortcut(nnx.Module):
+    """Projects a block's input to the shape of its output."""
+
     def __init__(
         self, config: ResNetConfig, inputs: int, outputs: int, stride: int | Sizes
     ) -> None:
@@ -276,21 +316,23 @@ class Shortcut(nnx.Module):
 
 
 class SqueezeExcitation(nnx.Module):
+    """Scales each channel by a gate that is computed from the means of all channels."""
+
     def __init__(self, config: ResNetConfig, channels: int) -> None:
         hidden = max(1, int(channels * config.se_ratio))
         self.reduce = Dense(channels, hidden, config.init)
         self.expand = Dense(hidden, channels, config.init)
 
     def __call__(self, x: Array) -> Array:
-        return x * jax.nn.sigmoid(self.expand(jax.nn.relu(self.reduce(_summary(x)))))
+        return x * jax.nn.sigmoid(self.expand(jax.nn.relu(self.reduce(_spatial_mean(x)))))
 
 
-def _summary(x: Array) -> Array:
+def _spatial_mean(x: Array) -> Array:
     return x.mean(tuple(range(1, x.ndim - 1)), keepdims=True)
 
 
 def _sizes(size: int | Sizes, config: ResNetConfig) -> Sizes:
-    """A square's side, in a model of video, leaves time alone."""
+    """Expands one number to a square, with a size of 1 in time for video."""
     return (*[1] * (config.dimensions - 2), size, size) if isinstance(size, int) else size
 
 

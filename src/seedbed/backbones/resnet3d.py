@@ -13,30 +13,35 @@ _Kernels = Annotated[tuple[_Frames, ...], pydantic.Field(min_length=1)]
 
 
 class ResNet3dConfig(ResNetConfig):
-    """`resnet`'s settings, and these. The defaults are SlowOnly (Feichtenhofer et al., 2019)."""
+    """The settings of a ResNet for video, which add to those of `resnet`.
+
+    The defaults give SlowOnly (Feichtenhofer et al., 2019).
+    """
 
     dimensions: ClassVar[int] = 3
 
-    stem_temporal_kernel: _Frames = setting("The frames that the stem spans.", default=1)
-    stem_temporal_stride: _Frames = setting("Its stride in time.", default=1)
+    stem_temporal_kernel: _Frames = setting(
+        "The number of frames that the stem's kernel spans.", default=1
+    )
+    stem_temporal_stride: _Frames = setting("The stem's stride in time.", default=1)
     pool_temporal_stride: _Frames = setting(
-        "That of `stem_pool`, which above 1 spans three frames.", default=1
+        "The stride in time of `stem_pool`. Above 1, the pooling spans three frames.", default=1
     )
     temporal_kernels: tuple[_Kernels, ...] | None = setting(
-        "For each stage, the frames that its blocks span, repeated as needed. Unset: 1 in the "
-        "first half of the stages, and 3 in the rest.",
+        "For each stage, the frames that its blocks span, repeated as needed. If unset, it is 1 in "
+        "the first half of the stages, and 3 in the rest.",
         default=None,
     )
     temporal_strides: tuple[_Frames, ...] | None = setting(
-        "For each stage, its first block's stride in time. Unset: 1.", default=None
+        "For each stage, its first block's stride in time. If unset, it is 1.", default=None
     )
     self_gating: tuple[bool, ...] | None = setting(
         "For each stage, whether its last block gates its channels by their means.", default=None
     )
 
     def layers_at(self, stage: int, number: int) -> list[Layer]:
-        usual = (1 if stage < len(self.stage_sizes) // 2 else 3,)
-        kernels = self.temporal_kernels[stage] if self.temporal_kernels else usual
+        default = (1 if stage < len(self.stage_sizes) // 2 else 3,)
+        kernels = self.temporal_kernels[stage] if self.temporal_kernels else default
         stride = self.temporal_strides[stage] if self.temporal_strides and number == 0 else 1
         return _in_time(super().layers_at(stage, number), kernels[number % len(kernels)], stride)
 
@@ -55,10 +60,11 @@ class ResNet3dConfig(ResNetConfig):
         return {"pool_temporal_stride": "stem_pool is none"} if self.pool == "none" else {}
 
     @pydantic.model_validator(mode="after")
-    def _one_entry_a_stage(self) -> Self:
+    def _one_entry_per_stage(self) -> Self:
         sizes = self.stage_sizes
         for name in ("temporal_kernels", "temporal_strides", "self_gating"):
-            if (stated := getattr(self, name)) is not None and len(stated) != len(sizes):
+            stated = getattr(self, name)
+            if stated is not None and len(stated) != len(sizes):
                 raise ValueError(
                     f"{name} has {len(stated)} entries for {len(sizes)} stages. Give one each."
                 )
@@ -72,5 +78,6 @@ class ResNet3dConfig(ResNetConfig):
 
 
 def _in_time(layers: list[Any], frames: int, temporal_stride: int) -> list[Layer]:
+    """Extends the first of `layers` over time."""
     (outputs, window, stride), *rest = layers
     return [(outputs, (frames, window, window), (temporal_stride, stride, stride)), *rest]

@@ -34,6 +34,8 @@ Tokens = Float[Array, "batch tokens width"]
 
 
 class Sizes(NamedTuple):
+    """The dimensions of a transformer encoder."""
+
     width: int
     depth: int
     heads: int
@@ -51,22 +53,39 @@ _POSITIONS = VarianceScaling(scale=0.02**2, fan="none")
 
 
 class VitInit(Config):
-    embedding: VarianceScaling = setting("Of patches, and the representation.", default=LECUN)
-    attention: VarianceScaling = setting("Queries, keys and values.", default=GLOROT)
-    projection: VarianceScaling = setting("Attention's output.", default=GLOROT)
-    mlp: VarianceScaling = setting("Both layers.", default=GLOROT)
+    """The initialisers of a Vision Transformer's kernels."""
+
+    embedding: VarianceScaling = setting(
+        "The initialiser of the patch embedding and the representation layer.", default=LECUN
+    )
+    attention: VarianceScaling = setting(
+        "The initialiser of the query, key and value projections.", default=GLOROT
+    )
+    projection: VarianceScaling = setting(
+        "The initialiser of attention's output projection.", default=GLOROT
+    )
+    mlp: VarianceScaling = setting("The initialiser of both layers of each MLP.", default=GLOROT)
 
 
 class VitConfig(BackboneConfig):
+    """The settings of a Vision Transformer. The defaults give ViT-B/16."""
+
     size: Literal["Ti", "S", "B", "L", "H"] = setting(
-        "The standard model, which gives those of the next four that are unset.", default="B"
+        "The standard model that gives the defaults of `width`, `depth`, `heads` and `mlp_width`.",
+        default="B",
     )
-    width: int | None = setting("A token's channels.", default=None, gt=0, le=2**15)
+    width: int | None = setting("The number of channels per token.", default=None, gt=0, le=2**15)
     depth: int | None = setting("The number of blocks.", default=None, gt=0, le=500)
-    heads: int | None = setting("Attention heads, which share the width.", default=None, gt=0)
-    mlp_width: int | None = setting("A block's hidden channels.", default=None, gt=0, le=2**17)
+    heads: int | None = setting(
+        "The number of attention heads, which must divide the width.", default=None, gt=0
+    )
+    mlp_width: int | None = setting(
+        "The hidden width of each block's MLP.", default=None, gt=0, le=2**17
+    )
     patch: int = setting(
-        "A patch's side. Pixels past the last whole patch are not seen.", default=16, gt=0
+        "The side of a patch, in pixels. Pixels past the last whole patch are ignored.",
+        default=16,
+        gt=0,
     )
     pooling: Literal["token", "mean"] = setting(
         "What a classifier reads: a class token, or the patches' mean.", default="token"
@@ -75,15 +94,25 @@ class VitConfig(BackboneConfig):
         "The width of a tanh layer after the pooling.", default=None, gt=0, le=2**17
     )
     activation: Activation = setting(
-        "gelu is the tanh form; Hugging Face's models have exact_gelu.", default="gelu"
+        "The activation function. gelu is the tanh form; Hugging Face's models have exact_gelu.",
+        default="gelu",
     )
-    norm_epsilon: float = setting("Added to the variance.", default=1e-6, gt=0)
-    dropout: Share = setting("After the embedding, and after each MLP.", default=0.0)
-    hidden_dropout: Share | None = setting("Inside each MLP. Unset: `dropout`.", default=None)
-    projection_dropout: Share | None = setting("After attention. Unset: `dropout`.", default=None)
-    attention_dropout: Share = setting("Of the attention weights.", default=0.0)
+    norm_epsilon: float = setting(
+        "A constant added to the variance in each layer norm.", default=1e-6, gt=0
+    )
+    dropout: Share = setting(
+        "The dropout rate after the embedding and after each MLP.", default=0.0
+    )
+    hidden_dropout: Share | None = setting(
+        "The dropout rate inside each MLP. If unset, it is `dropout`.", default=None
+    )
+    projection_dropout: Share | None = setting(
+        "The dropout rate after attention. If unset, it is `dropout`.", default=None
+    )
+    attention_dropout: Share = setting("The dropout rate of the attention weights.", default=0.0)
     stochastic_depth: Share = setting(
-        "The last block's chance to skip each branch. Block i of n, from 1, has i / n of it.",
+        "The probability of skipping each branch of the last block. In block i of n, counted from "
+        "1, it is multiplied by i / n.",
         default=0.0,
     )
     fused_attention: bool = setting(
@@ -91,7 +120,7 @@ class VitConfig(BackboneConfig):
         "`attention_dropout`.",
         default=True,
     )
-    init: VitInit = setting("Initial kernels.", default=VitInit())
+    init: VitInit = setting("The initialisers of the kernels.", default=VitInit())
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "Vit":
         return self.build_for((224, 224, input_channels), rngs)
@@ -112,8 +141,9 @@ class VitConfig(BackboneConfig):
 
     @property
     def sizes(self) -> Sizes:
+        """The model's dimensions: the stated ones, and otherwise those of `size`."""
         standard = _SIZES[self.size]._asdict()
-        return Sizes(**{name: getattr(self, name) or usual for name, usual in standard.items()})
+        return Sizes(**{name: getattr(self, name) or default for name, default in standard.items()})
 
     def inert_settings(self) -> dict[str, str]:
         is_replaced = all(getattr(self, name) for name in Sizes._fields)
@@ -128,12 +158,18 @@ class VitConfig(BackboneConfig):
 
 
 class Vit(nnx.Module):
+    """A transformer encoder over the patches of an image."""
+
     def __init__(self, config: VitConfig, input_channels: int, patches: int) -> None:
-        self.config, (width, self.depth, _, _) = config, config.sizes
-        has_token, init = config.pooling == "token", config.init.embedding
+        self.config = config
+        self.depth = config.sizes.depth
+        width = config.sizes.width
+        has_token = config.pooling == "token"
+        init = config.init.embedding
         self.embedding = PatchEmbedding(config.patch, input_channels, width, init)
         self.token = parameter((width,), Constant(0)) if has_token else None
-        self.positions = parameter((has_token + patches, width), _POSITIONS)
+        tokens = patches + 1 if has_token else patches
+        self.positions = parameter((tokens, width), _POSITIONS)
         for index in range(self.depth):
             drop_rate = config.stochastic_depth * (index + 1) / self.depth
             setattr(self, f"block{index}", Block(config, drop_rate))
@@ -145,17 +181,19 @@ class Vit(nnx.Module):
         self.channels = {round(math.log2(config.patch)): width}
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
-        """The patches' tokens as one map, at the level whose stride is nearest to a patch."""
+        """Returns the patch tokens as one map, at the level whose stride is nearest a patch."""
         rows, columns = (side // self.config.patch for side in images.shape[1:3])
         patches = self.encode(images, mode)[:, -rows * columns :]
         return dict.fromkeys(self.channels, patches.reshape(len(images), rows, columns, -1))
 
     def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
+        """Returns the class token or the mean token, after the representation layer if any."""
         tokens = self.encode(images, mode)
         x = tokens.mean(1) if self.token is None else tokens[:, 0]
         return x if self.representation is None else jnp.tanh(self.representation(x))
 
     def encode(self, images: Float[Array, "batch h w channels"], mode: Mode) -> Tokens:
+        """Returns the final tokens, with the class token first if there is one."""
         x = self.embedding(images)
         if self.token is not None:
             token = jnp.broadcast_to(self.token[...].astype(x.dtype), x[:, :1].shape)
@@ -168,7 +206,7 @@ class Vit(nnx.Module):
 
 
 class PatchEmbedding(nnx.Module):
-    """A convolution whose stride is its window, and so one matrix product on any platform."""
+    """A convolution whose stride equals its window, computed as one matmul on any platform."""
 
     def __init__(self, patch: int, inputs: int, outputs: int, init: VarianceScaling) -> None:
         self.kernel = parameter((patch, patch, inputs, outputs), init)
@@ -185,9 +223,12 @@ class PatchEmbedding(nnx.Module):
 
 
 class Block(Segment):
+    """A pre-norm transformer block: self-attention, and then an MLP."""
+
     def __init__(self, config: VitConfig, drop_rate: float) -> None:
         width, _, heads, hidden = config.sizes
-        self.config, self.drop_rate = config, drop_rate
+        self.config = config
+        self.drop_rate = drop_rate
         self.norm1, self.norm2 = (LayerNorm(width, config.norm_epsilon) for _ in range(2))
         self.attention = SelfAttention(
             width,

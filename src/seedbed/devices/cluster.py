@@ -6,24 +6,32 @@ from typing import NamedTuple
 
 from seedbed.errors import InputError
 
-COORDINATOR, COUNT, INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+COORDINATOR = "JAX_COORDINATOR_ADDRESS"
+COUNT = "JAX_NUM_PROCESSES"
+INDEX = "JAX_PROCESS_ID"
 
 
 class Membership(NamedTuple):
+    """A process's place in a cluster."""
+
     coordinator: str
-    """host:port, where process 0 listens."""
+    """The host:port on which process 0 listens."""
     processes: int
     process: int
     device: int | None = None
-    """The one accelerator to take, where processes share a machine."""
+    """The index of the one accelerator to use, when several processes share a machine."""
 
     @property
     def is_local(self) -> bool:
+        """Whether the coordinator is a loopback address, so that all processes share a machine."""
         return self.coordinator.startswith(("127.", "localhost:", "[::1]:"))
 
 
 def membership(environment: Mapping[str, str]) -> Membership | None:
-    """None for a process that is on its own. The coordinator variables outrank Slurm's."""
+    """Returns this process's place in its cluster, or None if it runs alone.
+
+    JAX's coordinator variables take precedence over Slurm's.
+    """
     # A batch script has SLURM_NTASKS too, but only `srun` starts the other tasks.
     slurm = "SLURM_STEP_NUM_TASKS" in environment
     if not slurm and not any(environment.get(name) for name in (COORDINATOR, COUNT, INDEX)):
@@ -54,7 +62,7 @@ def membership(environment: Mapping[str, str]) -> Membership | None:
 
 
 def first_node(nodes: str) -> str:
-    """`gpu07` of `gpu[07-09,12],spare`."""
+    """Returns the first name in a Slurm node list, such as `gpu07` for `gpu[07-09,12],spare`."""
     return re.sub(r"\[([0-9]+)[^\]]*\]", r"\1", nodes).partition(",")[0]
 
 

@@ -1,4 +1,4 @@
-"""The processes of one run, and the few words that they exchange outside the train step."""
+"""The processes of one run, and the messages that they exchange outside the train step."""
 
 import contextlib
 import dataclasses
@@ -22,34 +22,43 @@ _HEARTBEAT_TIMEOUT_SECONDS = 60
 
 @dataclasses.dataclass(frozen=True)
 class Hosts:
-    """Every host must make the same calls, in the same order."""
+    """This process among those of a run. Every host must make the same calls in the same order."""
 
     index: int = 0
     count: int = 1
 
     @property
     def is_lead(self) -> bool:
-        """The lead alone writes to the run folder."""
+        """Whether this is the lead host, which alone writes to the run folder."""
         return self.index == 0
 
     def share(self, message: Any) -> list[Any]:
-        """Each host's message, which is JSON data. When all are None, it is one small exchange."""
+        """Sends a JSON-serialisable message to all hosts, and returns every host's message.
+
+        When all the messages are None, this costs one small exchange.
+        """
         if self.count == 1:
             return [message]
         text = b"" if message is None else json.dumps(message).encode()
         longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
         if not longest:
             return [None] * self.count
-        padded = text.ljust(max(1 << longest.bit_length(), 1024))  # Each length is compiled.
+        # Each new length needs a compilation, so lengths are rounded up to a power of two.
+        padded = text.ljust(max(1 << longest.bit_length(), 1024))
         texts = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
         return [json.loads(each.tobytes().strip() or b"null") for each in texts]
 
     def from_lead(self, message: Any) -> Any:
+        """Returns the lead's `message` on every host."""
         return self.share(message if self.is_lead else None)[0]
 
     @contextlib.contextmanager
     def leaving_together(self) -> Iterator[None]:
-        """A host that exits takes the others down, so each waits until the lead has written all."""
+        """Makes each host wait for the others at the end of the block.
+
+        A host that exits takes the others down, so none may leave until the lead has written
+        everything.
+        """
         try:
             yield
         except SeedbedError as error:
@@ -65,7 +74,7 @@ ALONE = Hosts()
 def join() -> Hosts:
     """Joins the cluster that the environment names, if any. Call before JAX finds its devices."""
     if not jax.distributed.is_initialized() and (member := membership(os.environ)):
-        # The service would take SIGTERM from us, and the loop already agrees on when to stop.
+        # This service would intercept SIGTERM, and the loop already agrees on when to stop.
         jax.config.update("jax_enable_preemption_service", False)
         jax.distributed.initialize(
             member.coordinator,
@@ -80,9 +89,10 @@ def join() -> Hosts:
     hosts = Hosts(jax.process_index(), jax.process_count())
     if hosts.count > 1:
         with _without_standard_output():  # Gloo announces its connections there.
-            hosts.share(None)  # Connecting has a short time-out, so it is done while in step.
+            # Connecting has a short timeout, so it is done while the hosts are still in sync.
+            hosts.share(None)
     if not hosts.is_lead:
-        logging.getLogger("seedbed").setLevel(logging.ERROR)  # The lead speaks for all.
+        logging.getLogger("seedbed").setLevel(logging.ERROR)  # Only the lead logs progress.
     return hosts
 
 

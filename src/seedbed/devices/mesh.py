@@ -1,4 +1,4 @@
-"""A `data` x `model` mesh, and where each array lies on it. Models know nothing of it."""
+"""A `data` x `model` device mesh, and how each array is sharded on it. Models never see it."""
 
 import functools
 import math
@@ -16,14 +16,20 @@ from seedbed.errors import ConfigError
 
 
 class ShardingRule(PathRule):
+    """A rule that shards the parameters whose paths match over the model axis."""
+
     dimension: int | None = setting(
-        "The dimension to split over the model axis; -1 is the last. null: none.", default=-1
+        "The dimension to split over the model axis; -1 is the last, and null splits none.",
+        default=-1,
     )
 
 
 class MeshConfig(Config):
+    """The shape of the device mesh, and the rules that shard parameters on it."""
+
     model: int = setting(
-        "Devices that split each tensor. The rest form the data axis, which splits the batch.",
+        "The number of devices that split each tensor. The rest form the data axis, which splits "
+        "the batch.",
         default=1,
         gt=0,
     )
@@ -40,13 +46,16 @@ class MeshConfig(Config):
 
 
 class Layout:
-    """Whatever the layout, a run computes the same thing, up to rounding."""
+    """Places parameters and batches on a mesh of all devices, or of the first `limit`.
+
+    A run computes the same thing on every layout, up to rounding.
+    """
 
     def __init__(self, config: MeshConfig, hosts: Hosts = ALONE, limit: int | None = None) -> None:
-        """On all devices, or on the first `limit`."""
-        self.config, self.hosts = config, hosts
+        self.config = config
+        self.hosts = hosts
         devices = (jax.devices() if hosts.count > 1 else jax.local_devices())[:limit]
-        # Neighbours share a host, so the model axis, which talks most, crosses the fewest.
+        # The model axis communicates most, and in this order it crosses the fewest hosts.
         self.devices = sorted(devices, key=lambda device: (device.process_index, device.id))
         self.model = math.gcd(config.model, len(devices))
         self.data = len(devices) // self.model
@@ -59,62 +68,73 @@ class Layout:
         kind = self.devices[0].device_kind
         if len(self.devices) == 1:
             return f"Device: {kind}"
-        processes = f" in {self.hosts.count} processes" * (self.hosts.count > 1)
-        sharded = ", fully sharded" * self.config.fully_sharded
+        processes = f" in {self.hosts.count} processes" if self.hosts.count > 1 else ""
+        sharded = ", fully sharded" if self.config.fully_sharded else ""
         mesh = f"data {self.data} x model {self.model}{sharded}"
         return f"Devices: {len(self.devices)} {kind}{processes}, as {mesh}"
 
     def sharding(self, *axes: Any) -> NamedSharding:
+        """Returns the sharding that splits each leading dimension over the given mesh axes."""
         return NamedSharding(self.mesh, PartitionSpec(*axes))
 
     def in_use(self, path: str, shape: Sequence[int]) -> NamedSharding:
-        """A parameter while the model computes with it."""
+        """Returns a parameter's sharding while the model computes with it."""
         return self.sharding(*self._model_axes(path, shape))
 
     def at_rest(self, path: str, shape: Sequence[int]) -> NamedSharding:
-        """A parameter between steps, and its gradient, its average and its optimizer's slots."""
+        """Returns a parameter's sharding between steps.
+
+        Its gradient, its moving average and its optimizer state have the same sharding.
+        """
         axes = self._model_axes(path, shape)
         parts = [
             size // (self.model if axis else 1) for size, axis in zip(shape, axes, strict=True)
         ]
-        dividing = [dimension for dimension, size in enumerate(parts) if size % self.data == 0]
-        if self.config.fully_sharded and self.data > 1 and dividing:
-            longest = max(dividing, key=parts.__getitem__)
+        divisible = [dimension for dimension, size in enumerate(parts) if size % self.data == 0]
+        if self.config.fully_sharded and self.data > 1 and divisible:
+            longest = max(divisible, key=parts.__getitem__)
             axes[longest] = ("model", "data") if axes[longest] else "data"
         return self.sharding(*axes)
 
     def constrain(self, tree: Any, shardings: Any) -> Any:
+        """Constrains the sharding of traced arrays. It does nothing on a single device."""
         if len(self.devices) == 1:
             return tree
         return jax.lax.with_sharding_constraint(tree, shardings)
 
     def place(self, array: Any, sharding: NamedSharding) -> jax.Array:
-        """From an array that every host has in full."""
+        """Puts an array that every host has in full onto the devices."""
         array = np.asarray(array)
         return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
     def gather(self, array: jax.Array) -> np.ndarray | None:
-        """A copy in the lead's memory, which later steps leave alone. Every host must call it."""
+        """Returns a copy of the array on the lead, and None elsewhere. Every host must call it."""
         if not (array.is_fully_addressable or array.is_fully_replicated):
             array = self._replicate(array)
         return np.array(array) if self.hosts.is_lead else None
 
     def padded(self, batch_size: int) -> int:
+        """Rounds a batch size up to a multiple of the size of the data axis."""
         return -(-batch_size // self.data) * self.data
 
     def own_rows(self, batch_size: int) -> range:
-        """The rows of a batch that this host must read."""
+        """Returns the rows of a batch that this host must read."""
         own = self._own_padded_rows(batch_size)
         return range(min(own.start, batch_size), min(own.stop, batch_size))
 
     def place_batch(self, rows: dict[str, Any], batch_size: int) -> dict[str, Any]:
-        """From `own_rows`. Zeros fill it up to `padded(batch_size)`, for the step to cut off."""
+        """Puts a batch onto the devices, given this host's `own_rows` of it.
+
+        Rows of zeros fill it up to `padded(batch_size)`, and the step cuts them off.
+        """
         if len(self.devices) == 1:
             if self.devices[0].platform != "cpu":
                 return rows
-            # Or a step may start on the copying thread, which cannot keep its scratch memory.
+            # Without the wait, a step may start on the copying thread, which cannot keep its
+            # scratch memory.
             return jax.block_until_ready(jax.device_put(rows))
-        own, size = self._own_padded_rows(batch_size), self.padded(batch_size)
+        own = self._own_padded_rows(batch_size)
+        size = self.padded(batch_size)
 
         def place(column: np.ndarray) -> jax.Array:
             if missing := len(own) - len(column):
@@ -129,9 +149,13 @@ class Layout:
         return {name: place(column) for name, column in rows.items()}
 
     def _own_padded_rows(self, batch_size: int) -> range:
-        process, each = jax.process_index(), self.padded(batch_size) // self.data
-        own = [n // self.model for n, d in enumerate(self.devices) if d.process_index == process]
-        return range(own[0] * each, (own[-1] + 1) * each)
+        rows_per_shard = self.padded(batch_size) // self.data
+        shards = [
+            index // self.model
+            for index, device in enumerate(self.devices)
+            if device.process_index == jax.process_index()
+        ]
+        return range(shards[0] * rows_per_shard, (shards[-1] + 1) * rows_per_shard)
 
     def _model_axes(self, path: str, shape: Sequence[int]) -> list[Any]:
         axes: list[Any] = [None] * len(shape)

@@ -21,7 +21,7 @@ _mmap_max = _DEFAULT_MMAP_MAX
 
 @functools.cache
 def configure() -> None:
-    """Call before the first JAX computation."""
+    """Turns on the compilation cache and tunes the allocator. Call it before JAX computes."""
     _enable_compilation_cache()
     if platform.libc_ver()[0] == "glibc" and os.environ.get("SEEDBED_TUNE_MALLOC") != "0":
         _keep_scratch_memory()
@@ -33,14 +33,14 @@ def give_back_scratch_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """The compiler's threads free theirs into heaps that no step can use."""
+    """Gives freed memory back to the system, since no step can use the compiler threads' heaps."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager
 def outside_the_heap() -> Iterator[None]:
-    """For arrays of gigabytes, whose memory must return to the system when they are freed."""
+    """Makes large arrays allocated in this block return their memory to the system when freed."""
     before = _mmap_max
     _set_mmap_max(_DEFAULT_MMAP_MAX)
     try:
@@ -51,7 +51,7 @@ def outside_the_heap() -> Iterator[None]:
 
 def _set_mmap_max(count: int) -> None:
     global _mmap_max
-    if count != _mmap_max:  # Only ever true with glibc.
+    if count != _mmap_max:  # This is only ever true with glibc.
         ctypes.CDLL(None).mallopt(_M_MMAP_MAX, count)
         _mmap_max = count
 
@@ -69,10 +69,10 @@ def _enable_compilation_cache() -> None:
 
 
 def _keep_scratch_memory() -> None:
-    """On a CPU, XLA allocates its scratch memory anew for each step.
+    """Makes glibc keep the scratch memory that XLA allocates anew for each step on a CPU.
 
-    glibc would map and unmap it each time, and the page faults cost about a fifth of a ResNet
-    step. Only the main thread's heap can keep blocks that large, so steps must start there.
+    glibc would map and unmap it each time, and the page faults cost about a fifth of a ResNet step.
+    Only the main thread's heap can keep blocks that large, so steps must start there.
     """
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.default_backend() == "cpu":

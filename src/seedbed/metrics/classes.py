@@ -1,4 +1,4 @@
-"""Scores of a classifier."""
+"""Metrics for single-label classification."""
 
 from typing import Any, NamedTuple
 
@@ -15,14 +15,17 @@ CALIBRATION_BINS = 15
 def rank_of_label(
     logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]
 ) -> Int[Array, " batch"]:
-    """0 when the label scores highest. Ties go to the lower id, as in argmax; NaN never wins."""
+    """Returns the rank of each label's logit, where 0 is the highest.
+
+    Ties go to the lower class id, as in argmax. A NaN logit never gives rank 0.
+    """
     own = jnp.take_along_axis(logits, labels[:, None], axis=1)
     lower_id = jnp.arange(logits.shape[1]) < labels[:, None]
     return (~(logits <= own) | ((logits == own) & lower_id)).sum(1)
 
 
 class ClassCounts(NamedTuple):
-    """By class: the examples that are of it, that were called it, and both."""
+    """Counts, for each class, its true examples, its predictions and the correct ones."""
 
     actual: Any
     predicted: Any
@@ -35,18 +38,21 @@ class ClassCounts(NamedTuple):
         labels: Int[Array, " batch"],
         counted: Bool[Array, " batch"],
     ) -> "ClassCounts":
+        """Returns the counts over the `counted` rows of one batch."""
+
         def count(ids: Array, where: Array) -> Array:
             return jnp.bincount(ids, where.astype(jnp.int32), length=logits.shape[1])
 
-        guesses = logits.argmax(1)
-        hits = counted & (guesses == labels)
-        return cls(count(labels, counted), count(guesses, counted), count(labels, hits))
+        predictions = logits.argmax(1)
+        hits = counted & (predictions == labels)
+        return cls(count(labels, counted), count(predictions, counted), count(labels, hits))
 
     def merge(self, other: "ClassCounts") -> "ClassCounts":
+        """Returns the sum of both counts."""
         return add_states(self, other)
 
     def compute(self) -> list[dict[str, float | int | None]]:
-        """A score whose divisor is 0 is None."""
+        """Returns each class's size, precision, recall and F1. An undefined score is None."""
         return [
             {
                 "examples": int(actual),
@@ -59,7 +65,10 @@ class ClassCounts(NamedTuple):
 
 
 class CalibrationError(NamedTuple):
-    """ECE over the whole set, in equal bins of top-class confidence that are closed on the left."""
+    """The expected calibration error (ECE) over a whole set.
+
+    Examples are grouped by top-class confidence into equal bins that are closed on the left.
+    """
 
     gap_by_bin: Any
     examples: Any
@@ -71,12 +80,15 @@ class CalibrationError(NamedTuple):
         correct: Bool[Array, " batch"],
         counted: Bool[Array, " batch"],
     ) -> "CalibrationError":
+        """Returns the state for the `counted` rows of one batch."""
         bins = jnp.digitize(confidence, jnp.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
         gaps = jnp.where(counted, confidence - correct, 0)
         return cls(jnp.bincount(bins, gaps, length=CALIBRATION_BINS), counted.sum())
 
     def merge(self, other: "CalibrationError") -> "CalibrationError":
+        """Returns the state that covers the examples of both."""
         return add_states(self, other)
 
     def compute(self) -> float:
+        """Returns the ECE, or 0 if there are no examples."""
         return float(np.abs(self.gap_by_bin).sum() / max(self.examples, 1))

@@ -1,4 +1,4 @@
-"""Scores of a classifier whose examples may each have several classes."""
+"""Metrics for multi-label classification."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ BINS = 200
 
 
 class PrecisionRecall(NamedTuple):
-    """For each class, how many of its negatives and positives have a probability in each bin."""
+    """Histograms of the predicted probabilities of each class's negatives and positives."""
 
     counts: Any
 
@@ -24,16 +24,18 @@ class PrecisionRecall(NamedTuple):
         targets: Bool[Array, "batch classes"],
         counted: Bool[Array, " batch"],
     ) -> "PrecisionRecall":
+        """Returns the histograms of the `counted` rows of one batch."""
         classes = probabilities.shape[1]
         bins = jnp.clip((probabilities * BINS).astype(jnp.int32), 0, BINS - 1)
-        places = (targets.astype(jnp.int32), jnp.arange(classes), bins)
-        return cls(jnp.zeros((2, classes, BINS), jnp.int32).at[places].add(counted[:, None]))
+        indices = (targets.astype(jnp.int32), jnp.arange(classes), bins)
+        return cls(jnp.zeros((2, classes, BINS), jnp.int32).at[indices].add(counted[:, None]))
 
     def merge(self, other: "PrecisionRecall") -> "PrecisionRecall":
+        """Returns the sum of both histograms."""
         return add_states(self, other)
 
     def compute(self) -> dict[str, float]:
-        """Average precision over all pairs of example and class, and its mean over the classes."""
+        """Returns the average precision, pooled over classes (micro) and averaged (macro)."""
         present = self.counts[:, self.counts[1].sum(1) > 0]
         if not present.size:
             return dict.fromkeys(("micro_ap", "macro_ap"), np.nan)

@@ -1,4 +1,4 @@
-"""How a classifier fares when it may pass over the examples that it is least sure of."""
+"""Measures how accurate a classifier is if it abstains on its least confident examples."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,10 @@ COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
 class Coverage(NamedTuple):
-    """Keeps three numbers for each example, since bins cannot order a confident model's answers."""
+    """Accuracy as a function of coverage, the fraction of examples that are answered.
+
+    It keeps three numbers per example, since bins cannot order a confident model's predictions.
+    """
 
     batches: tuple[Any, ...]
 
@@ -22,13 +25,15 @@ class Coverage(NamedTuple):
         correct: Bool[Array, " batch"],
         counted: Bool[Array, " batch"],
     ) -> "Coverage":
+        """Returns the state for one batch, of which only the `counted` rows are scored."""
         return cls((jnp.stack([confidence, correct, counted]),))
 
     def merge(self, other: "Coverage") -> "Coverage":
+        """Returns the state that holds the examples of both."""
         return Coverage(self.batches + other.batches)
 
     def compute(self) -> dict[str, Any]:
-        """Accuracy on the most confident share, and the mean error over all shares (AURC)."""
+        """Returns the accuracy at several coverages, and the mean error over all (AURC)."""
         columns = np.concatenate(self.batches, 1)
         confidence, correct, _ = columns[:, columns[2] > 0]
         if not len(correct):

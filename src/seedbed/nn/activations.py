@@ -13,7 +13,7 @@ Activation = Literal[
 
 
 def _exact_gelu(x: Array) -> Array:
-    """JAX's own goes by erfc, which takes twice as long."""
+    """Computes GELU with erf. JAX's own version uses erfc, which takes twice as long."""
     wide = x.astype(jnp.float32)
     return (wide * (0.5 + 0.5 * lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
@@ -24,19 +24,19 @@ def _mish(x: Array) -> Array:
 
 
 @_mish.defjvp
-def _mish_change(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (change,) = inputs, changes
+def _mish_jvp(inputs: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (tangent,) = inputs, tangents
     gate, slope = _mish_gate(x)
-    return x * gate, change * (gate + x * slope)
+    return x * gate, tangent * (gate + x * slope)
 
 
 def _mish_gate(x: Array) -> tuple[Array, Array]:
-    """tanh(softplus(x)) and its slope, from one exponential. From 20 on, they are 1 and 0."""
+    """Returns tanh(softplus(x)) and its slope from one exponential. From 20 on they are 1 and 0."""
     power = jnp.exp(jnp.minimum(x.astype(jnp.float32), 20))
-    above = power * (power + 2)
-    inverse = 1 / (above + 2)
+    numerator = power * (power + 2)
+    inverse = 1 / (numerator + 2)
     slope = jnp.where(x < 20, 4 * power * (power + 1) * inverse * inverse, 0)
-    return (above * inverse).astype(x.dtype), slope.astype(x.dtype)
+    return (numerator * inverse).astype(x.dtype), slope.astype(x.dtype)
 
 
 _FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
@@ -52,4 +52,5 @@ _FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
 
 
 def activate(name: Activation, x: Array) -> Array:
+    """Applies the activation function called `name` to `x`."""
     return _FUNCTIONS[name](x)

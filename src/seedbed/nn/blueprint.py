@@ -1,4 +1,4 @@
-"""The bridge between Flax modules and plain named arrays."""
+"""Converts between Flax modules and flat dicts of named arrays."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,39 +17,46 @@ from seedbed.seeding import generator, key_data
 Arrays = dict[str, Any]
 """Arrays by slash-joined path, such as `backbone/stem/conv1/kernel`."""
 
-_ROWS_A_DRAW = 2**14
+_ROWS_PER_DRAW = 2**14
 
 
 class Blueprint:
-    """A model's structure, without its weights. Making one allocates nothing.
+    """A model's structure, without its weights. Creating one allocates nothing.
 
-    Everything else in Seedbed handles two flat dicts: `params`, which are trained, and `buffers`,
-    which the forward pass updates (batch-norm statistics). What a `frozen` rule matches stays as
-    it is.
+    The rest of Seedbed handles two flat dicts: `params`, which are trained, and `buffers`, which
+    the forward pass updates (batch-norm statistics). Arrays that match a `frozen` rule never
+    change.
     """
 
     def __init__(
         self, build: Callable[[nnx.Rngs], nnx.Module], frozen: Sequence[PathRule] = ()
     ) -> None:
-        self._build, self._frozen = build, frozen
+        self._build = build
+        self._frozen = frozen
         self.param_shapes: Arrays = {}
         self.buffer_shapes: Arrays = {}
         self.full_precision: set[str] = set()
-        """The parameters that are never cast down."""
+        """The paths of the parameters that are never cast to a lower precision."""
         self.tables: dict[str, int] = {}
         """The number of rows of each embedding table."""
         self._initializers: dict[str, Any] = {}
-        jax.eval_shape(lambda: self._survey(build(nnx.Rngs(0))))
+        jax.eval_shape(lambda: self._record_structure(build(nnx.Rngs(0))))
 
     def is_frozen(self, path: str) -> bool:
+        """Returns whether a `frozen` rule matches `path`."""
         return first_match(self._frozen, path) is not None
 
     def trainable(self, params: Mapping[str, Any]) -> Arrays:
+        """Returns the entries of `params` that are not frozen."""
         return {path: x for path, x in params.items() if not self.is_frozen(path)}
 
     def initial(self, seed: int) -> tuple[Arrays, Arrays]:
-        """Fresh params and buffers. Adding a layer does not change the others' values."""
-        shapes, values = self.param_shapes | self.buffer_shapes, self._from_flax_initializers(seed)
+        """Returns freshly initialised params and buffers.
+
+        Each array is seeded by its path, so adding a layer does not change the others' values.
+        """
+        shapes = self.param_shapes | self.buffer_shapes
+        values = self._from_flax_initializers(seed)
         for name, initializer in self._initializers.items():
             if name in self.tables:
                 values[name] = self._initial_table(seed, name)
@@ -59,16 +66,17 @@ class Blueprint:
         return params, {name: values[name] for name in self.buffer_shapes}
 
     def assemble(self, params: Mapping[str, Any], buffers: Mapping[str, Any]) -> Any:
-        """The model, holding these arrays."""
+        """Returns the Flax module that holds these arrays."""
         values = {**params, **buffers}
         state = jax.tree.unflatten(self._treedef, [values[name] for name in self._names])
         return nnx.merge(self._graph, state)
 
     def buffers_of(self, model: nnx.Module) -> Arrays:
+        """Returns the current buffers of an assembled model."""
         variables = _variables(nnx.state(model))
         return {name: variables[name].get_value() for name in self.buffer_shapes}
 
-    def _survey(self, model: nnx.Module) -> None:
+    def _record_structure(self, model: nnx.Module) -> None:
         parts = {"/".join(map(str, path)): part for path, part in nnx.iter_graph(model)}
         self.has_segments = any(getattr(x, "rematerialises", False) for x in parts.values())
         self.has_batch_norm = any(isinstance(part, nnx.BatchStat) for part in parts.values())
@@ -88,7 +96,8 @@ class Blueprint:
             value = variable.get_value()
             shapes = self.param_shapes if isinstance(variable, nnx.Param) else self.buffer_shapes
             shapes[name] = jax.ShapeDtypeStruct(value.shape, value.dtype)
-            if "initializer" in (metadata := variable.get_metadata()):
+            metadata = variable.get_metadata()
+            if "initializer" in metadata:
                 self._initializers[name] = metadata["initializer"]
             if metadata.get("full_precision"):
                 self.full_precision.add(name)
@@ -96,11 +105,14 @@ class Blueprint:
                 self.tables[name] = value.shape[0]
 
     def _initial_table(self, seed: int, name: str) -> Any:
-        """Each block has its own stream, so a host draws only its rows, and all layouts agree."""
+        """Returns a table whose blocks of rows are drawn on demand.
+
+        Each block has its own random stream, so a host draws only its rows and all layouts agree.
+        """
         rows, width = shape = self.param_shapes[name].shape
 
         def draw(block: int) -> np.ndarray:
-            count = min(_ROWS_A_DRAW, rows - block * _ROWS_A_DRAW)
+            count = min(_ROWS_PER_DRAW, rows - block * _ROWS_PER_DRAW)
             values = self._initializers[name](generator(seed, "init", name, block), (count, width))
             return np.asarray(values, np.float32)
 
@@ -108,10 +120,10 @@ class Blueprint:
             with ThreadPoolExecutor() as pool:
                 yield from pool.map(draw, numbers)
 
-        return from_blocks(shape, np.float32, _ROWS_A_DRAW, blocks).whole_if_small()
+        return from_blocks(shape, np.float32, _ROWS_PER_DRAW, blocks).whole_if_small()
 
     def _from_flax_initializers(self, seed: int) -> Arrays:
-        """The variables of stock Flax layers, which only JAX's slower samplers can draw."""
+        """Initialises the variables of stock Flax layers, which need JAX's slower samplers."""
         names = [name for name in self._names if name not in self._initializers]
 
         def draw(key: jax.Array) -> Arrays:

@@ -8,6 +8,8 @@ from seedbed.nn.initializers import Constant, Initializer, parameter
 
 
 class Dense(nnx.Module):
+    """A linear layer with a bias. Its weights are cast to the input's dtype."""
+
     def __init__(
         self, inputs: int, outputs: int, init: Initializer, initial_bias: float = 0
     ) -> None:
@@ -15,6 +17,7 @@ class Dense(nnx.Module):
         self.bias = parameter((outputs,), Constant(initial_bias))
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        rows = x.reshape(-1, x.shape[-1])  # With more axes, a CPU transposes for the gradient.
+        # With more than two axes, the gradient would need a transpose on a CPU.
+        rows = x.reshape(-1, x.shape[-1])
         y = rows @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])

@@ -1,4 +1,4 @@
-"""Initial values, drawn with NumPy because JAX compiles a sampler for every shape."""
+"""Weight initialisers. They use NumPy, because JAX compiles a sampler for every shape."""
 
 import dataclasses
 import math
@@ -12,15 +12,19 @@ from seedbed.config import Config, setting
 
 Shape = tuple[int, ...]
 
-TRUNCATED_NORMAL_STD = 0.87962566103423978  # Of a unit normal cut at +-2.
+TRUNCATED_NORMAL_STD = 0.87962566103423978  # That of a unit normal truncated at +-2.
 
 
 class Initializer(Protocol):
+    """A function that draws an array of the given shape from a NumPy generator."""
+
     def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Constant:
+    """Fills an array with one value."""
+
     value: float
 
     def __call__(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
@@ -28,14 +32,19 @@ class Constant:
 
 
 class VarianceScaling(Config):
-    """Zero-mean values of variance `scale / fan`, for a kernel of shape (..., in, out)."""
+    """Draws zero-mean values of variance `scale / fan`, for a kernel of shape (..., in, out)."""
 
-    scale: float = setting("The variance times the fan: 2 is He, 1 is LeCun.", default=2.0, ge=0)
+    scale: float = setting(
+        "The variance multiplied by the fan: 2 gives He initialisation, and 1 gives LeCun.",
+        default=2.0,
+        ge=0,
+    )
     fan: Literal["in", "out", "average", "none"] = setting(
         "Which fan divides the scale. With none, the scale is the variance.", default="out"
     )
     distribution: Literal["normal", "truncated_normal", "uniform"] = setting(
-        "A truncated normal is cut at two deviations and widened to keep the variance.",
+        "The distribution to draw from. A truncated normal is cut at two standard deviations and "
+        "widened to keep the variance.",
         default="normal",
     )
 
@@ -43,16 +52,18 @@ class VarianceScaling(Config):
         *window, inputs, outputs = shape
         channels = {"in": inputs, "out": outputs, "average": (inputs + outputs) / 2}
         fan = 1 if self.fan == "none" else channels[self.fan] * math.prod(window)
-        return math.sqrt(self.scale / fan) * self._unit(rng, shape)
+        return math.sqrt(self.scale / fan) * self._unit_variance(rng, shape)
 
-    def _unit(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    def _unit_variance(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         if self.distribution == "uniform":
             return (2 * rng.random(shape, np.float32) - 1) * math.sqrt(3)
         values = rng.standard_normal(shape, np.float32)
         if self.distribution == "normal":
             return values
-        while (outside := np.abs(values) > 2).any():
+        outside = np.abs(values) > 2
+        while outside.any():
             values[outside] = rng.standard_normal(int(outside.sum()), np.float32)
+            outside = np.abs(values) > 2
         return values / TRUNCATED_NORMAL_STD
 
 
@@ -61,11 +72,12 @@ LECUN = VarianceScaling(scale=1, fan="in", distribution="truncated_normal")
 
 
 def normal(deviation: float) -> VarianceScaling:
+    """Returns an initialiser that draws from a normal with this standard deviation."""
     return VarianceScaling(scale=deviation**2, fan="none")
 
 
 def truncated(deviation: float) -> VarianceScaling:
-    """Keras's: cut at two deviations, and not widened to make up for it."""
+    """Returns Keras's truncated normal: cut at two deviations, and not widened to compensate."""
     scale = (deviation * TRUNCATED_NORMAL_STD) ** 2
     return VarianceScaling(scale=scale, fan="none", distribution="truncated_normal")
 
@@ -76,19 +88,19 @@ def parameter(
     kind: type[Any] = nnx.Param,
     full_precision: bool = False,
 ) -> Any:
-    """Declares a float32 variable. `Blueprint` draws its value, from the seed and its name.
+    """Declares a float32 variable, whose value `Blueprint` draws from the seed and its path.
 
-    The model gets a parameter in the precision of the pass, unless `full_precision` is set.
+    The model receives a parameter in the precision of the pass, unless `full_precision` is set.
     """
     value = jax.ShapeDtypeStruct(shape, np.float32)
     return kind(value, initializer=initializer, full_precision=full_precision)
 
 
 def table(rows: int, width: int, initializer: Initializer) -> Any:
-    """Declares an embedding table, of which the model sees only what `Task.lookups` names.
+    """Declares an embedding table, of which the model sees only the rows in `Task.lookups`.
 
-    It is split by row over all devices, and drawn and saved a chunk at a time. So the
-    initializer gets blocks of rows, and must not depend on their count.
+    The table is sharded by row over all devices, and is initialised and saved one chunk at a time.
+    The initializer is therefore called on blocks of rows, and must not depend on their number.
     """
     value = jax.ShapeDtypeStruct((rows, width), np.float32)
     return nnx.Param(value, initializer=initializer, is_table=True)

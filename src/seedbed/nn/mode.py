@@ -1,4 +1,4 @@
-"""What a forward pass is told from outside, and the layers that only need that."""
+"""The context of a forward pass, and the dropout functions, which need nothing else."""
 
 import dataclasses
 from typing import Self
@@ -7,40 +7,41 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
-from jaxtyping import Float, Int, Key
+from jaxtyping import Float, Integer, Key
 
 from seedbed.seeding import stable_hash
 
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """Whether the pass trains, its precision and its randomness.
+    """Tells a forward pass whether it is training, its precision and its source of randomness.
 
-    Each example has a key of its own, so its draws do not depend on the batch around it. Modules
-    store no keys: calling one again with the same mode replays the same draws.
+    Each example has its own key, so its random draws do not depend on the rest of the batch.
+    Modules store no keys: calling one again with the same mode replays the same draws.
     """
 
     training: bool
     key: Key[Array, ""]
-    example_ids: Int[Array, " batch"]
+    example_ids: Integer[Array, " batch"]
     stream: str = ""
     dtype: DTypeLike = jnp.float32
     """The precision of the pass. The task casts its inputs to it."""
     remat: bool = False
 
     def fork(self, name: str) -> Self:
-        """An independent stream, for one layer or one kind of noise."""
+        """Returns a mode with an independent random stream, for one layer or kind of noise."""
         return dataclasses.replace(self, stream=f"{self.stream}/{name}")
 
     def at(self, number: int | Array) -> Self:
-        """Like `fork`, by a number that may be traced: a layer in a loop, or a position."""
+        """Forks by a number that may be traced, such as a layer's index in a loop."""
         return dataclasses.replace(self, key=jax.random.fold_in(self.key, number))
 
     def shared(self) -> Self:
-        """All examples get the same key."""
+        """Returns a mode in which all examples get the same key."""
         return dataclasses.replace(self, example_ids=jnp.zeros_like(self.example_ids))
 
     def keys(self) -> Key[Array, " batch"]:
+        """Returns one random key per example, for this stream."""
         stream_key = jax.random.fold_in(self.key, stable_hash(self.stream) % 2**31)
         return jax.vmap(jax.random.fold_in, (None, 0))(stream_key, self.example_ids)
 
@@ -51,12 +52,12 @@ jax.tree_util.register_dataclass(
 
 
 def dropout(x: Float[Array, "batch ..."], rate: float, mode: Mode) -> Float[Array, "batch ..."]:
-    """In training, zeroes single values and scales the rest to keep the mean."""
+    """In training, zeroes each value with probability `rate` and rescales to keep the mean."""
     return _drop(x, rate, mode, x.shape[1:])
 
 
 def drop_path(x: Float[Array, "batch ..."], rate: float, mode: Mode) -> Float[Array, "batch ..."]:
-    """Stochastic depth: dropout of whole examples, for a residual branch."""
+    """Applies stochastic depth: dropout of whole examples, for a residual branch."""
     return _drop(x, rate, mode, (1,) * (x.ndim - 1))
 
 

@@ -15,11 +15,13 @@ from seedbed.nn.mode import Mode
 
 
 class BatchNormConfig(Config):
+    """The settings of batch normalisation."""
+
     momentum: Share = setting("The weight of the old value in the moving averages.", default=0.9)
-    epsilon: float = setting("Added to the variance.", default=1e-5, gt=0)
+    epsilon: float = setting("A constant added to the variance.", default=1e-5, gt=0)
     group_size: int | None = setting(
         "Take statistics within groups of this many examples, as unsynchronised replicas do. "
-        "Unset: over the whole batch, on however many devices.",
+        "If unset, they cover the whole batch, on any number of devices.",
         default=None,
         gt=0,
     )
@@ -29,6 +31,7 @@ class BatchNormConfig(Config):
     )
 
     def groups(self, examples: int) -> int:
+        """Returns the number of groups with separate statistics in a pass of this size."""
         size = min(self.group_size or examples, examples)
         if examples % size:
             raise ConfigError(
@@ -39,7 +42,7 @@ class BatchNormConfig(Config):
 
 
 class BatchNorm(nnx.Module):
-    """Computes in float32, whatever the precision around it."""
+    """Batch normalisation over the last axis. It computes in float32 at every precision."""
 
     def __init__(self, channels: int, config: BatchNormConfig, initial_scale: float = 1) -> None:
         self.scale = parameter((channels,), Constant(initial_scale), full_precision=True)
@@ -48,7 +51,7 @@ class BatchNorm(nnx.Module):
         self.variance = parameter((channels,), Constant(1), nnx.BatchStat)
         self.config = config
         self.is_frozen = False
-        """It then uses its stored statistics in training too."""
+        """Whether the layer uses its stored statistics in training too."""
 
     def __call__(self, x: Float[Array, "... channels"], mode: Mode) -> Float[Array, "... channels"]:
         training = mode.training and not self.is_frozen
@@ -59,16 +62,17 @@ class BatchNorm(nnx.Module):
             mean, variance = _moments(rows)
             count = rows.shape[-2]
             correction = count / max(count - 1, 1) if self.config.unbiased_moving_variance else 1
-            self._track(self.mean, mean)
-            self._track(self.variance, variance * correction)
+            self._update_moving_average(self.mean, mean)
+            self._update_moving_average(self.variance, variance * correction)
         else:
             mean, variance = self.mean[...], self.variance[...]
         gain = self.scale[...] * lax.rsqrt(variance + self.config.epsilon)
         return (rows * gain + (self.bias[...] - mean * gain)).reshape(x.shape).astype(x.dtype)
 
-    def _track(self, moving: nnx.Variable[Array], by_group: Array) -> None:
-        old, value = self.config.momentum, by_group.reshape(-1, by_group.shape[-1]).mean(0)
-        moving[...] = old * moving[...] + (1 - old) * value
+    def _update_moving_average(self, moving: nnx.Variable[Array], by_group: Array) -> None:
+        momentum = self.config.momentum
+        value = by_group.reshape(-1, by_group.shape[-1]).mean(0)
+        moving[...] = momentum * moving[...] + (1 - momentum) * value
 
 
 @jax.custom_jvp
@@ -78,16 +82,16 @@ def _moments(rows: Array) -> tuple[Array, Array]:
 
 
 @_moments.defjvp
-def _moments_change(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Any, Any]:
-    """Without the centred rows, which would be stored, and summed once more for nothing."""
-    (rows,), (change,) = inputs, changes
+def _moments_jvp(inputs: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    """Differentiates without the centred rows, which autodiff would store and sum once more."""
+    (rows,), (tangent,) = inputs, tangents
     mean, variance = _moments(rows)
-    of_mean, of_squares = (x.mean(-2, keepdims=True) for x in (change, rows * change))
-    return (mean, variance), (of_mean, 2 * (of_squares - mean * of_mean))
+    d_mean, d_half_squares = (x.mean(-2, keepdims=True) for x in (tangent, rows * tangent))
+    return (mean, variance), (d_mean, 2 * (d_half_squares - mean * d_mean))
 
 
 class LayerNorm(nnx.Module):
-    """Computes in float32, whatever the precision around it."""
+    """Layer normalisation over the last axis. It computes in float32 at every precision."""
 
     def __init__(self, channels: int, epsilon: float) -> None:
         self.scale = parameter((channels,), Constant(1), full_precision=True)

@@ -1,4 +1,4 @@
-"""A deep stack of residual layers as one compiled loop, and its reversible form."""
+"""Runs a deep stack of residual layers as one compiled loop, plainly or reversibly."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -14,38 +14,47 @@ Streams = tuple[Array, ...]
 Branch = Callable[[Any, Array, Mode, Any], tuple[Array, Any]]
 """`(params, x, mode, choices) -> (y, choices)`. Choices are discrete decisions, such as hashes.
 
-Given None, a branch makes them. Given its earlier ones, it must keep to them.
+When `choices` is None, the branch makes them. Otherwise it must reuse the ones that it is given.
 """
 
 
 def added(streams: Streams, y: Array) -> Streams:
-    """A branch reads the last stream and adds to the first, which then goes last."""
+    """Adds a branch's output to the first stream, and moves that stream to the end.
+
+    The next branch reads the last stream.
+    """
     return (*streams[1:], streams[0] + y)
 
 
 def residual(
     branches: Sequence[Branch], params: Sequence[Any], streams: Streams, mode: Mode
 ) -> tuple[Streams, list[Any]]:
-    """Runs the branches in turn, once for each row of their stacked `params`."""
+    """Runs the branches in order, once for each row of their stacked `params`.
+
+    It returns the final streams, and the choices of every branch.
+    """
 
     def repeat(streams: Streams, inputs: Any) -> tuple[Streams, list[Any]]:
-        number, own = inputs
+        number, layer_params = inputs
         choices = []
-        for branch, weights in zip(branches, own, strict=True):
+        for branch, weights in zip(branches, layer_params, strict=True):
             y, chosen = branch(weights, streams[-1], mode.at(number), None)
             streams = added(streams, y)
             choices.append(chosen)
         return streams, choices
 
     body = jax.checkpoint(repeat) if mode.remat else repeat
-    return lax.scan(body, streams, (_numbers(params), params))
+    return lax.scan(body, streams, (_layer_indices(params), params))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def reversible(
     branches: Sequence[Branch], params: Sequence[Any], streams: Streams, mode: Mode
 ) -> Streams:
-    """`residual` on two streams. Its gradient rebuilds each layer's input from its output."""
+    """Computes `residual` on two streams, without storing each layer's input.
+
+    The backward pass reconstructs a layer's input from its output.
+    """
     return residual(branches, params, streams, mode)[0]
 
 
@@ -55,23 +64,25 @@ def _forward(branches: Sequence[Branch], params: Any, streams: Streams, mode: Mo
     return streams, (params, streams, mode, choices)
 
 
-def _backward(branches: Sequence[Branch], kept: Any, gradients: Streams) -> Any:
-    params, outputs, mode, choices = kept
+def _backward(branches: Sequence[Branch], saved: Any, gradients: Streams) -> Any:
+    params, outputs, mode, choices = saved
 
     def undo(state: Any, inputs: Any) -> Any:
         (read, written), (d_read, d_written) = state
-        number, own, chosen = inputs
-        d_own: list[Any] = []
-        for branch, weights, choice in reversed(list(zip(branches, own, chosen, strict=True))):
+        number, layer_params, chosen = inputs
+        d_layer_params: list[Any] = []
+        for branch, weights, choice in reversed(
+            list(zip(branches, layer_params, chosen, strict=True))
+        ):
             replay = functools.partial(_replayed, branch, mode.at(number), choice)
             y, pull_back = jax.vjp(replay, weights, read)
             d_weights, d_x = pull_back(d_written.astype(y.dtype))
             read, written = written - y, read
             d_read, d_written = d_written, d_read + d_x
-            d_own.insert(0, d_weights)
-        return ((read, written), (d_read, d_written)), d_own
+            d_layer_params.insert(0, d_weights)
+        return ((read, written), (d_read, d_written)), d_layer_params
 
-    inputs = (_numbers(params), params, choices)
+    inputs = (_layer_indices(params), params, choices)
     (_, d_streams), d_params = lax.scan(undo, (outputs, gradients), inputs, reverse=True)
     return d_params, d_streams, None
 
@@ -83,5 +94,5 @@ def _replayed(branch: Branch, mode: Mode, choices: Any, params: Any, x: Array) -
     return branch(params, x, mode, choices)[0]
 
 
-def _numbers(params: Any) -> Array:
+def _layer_indices(params: Any) -> Array:
     return jnp.arange(len(jax.tree.leaves(params)[0]))

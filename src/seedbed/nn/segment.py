@@ -1,4 +1,4 @@
-"""The unit of rematerialisation."""
+"""The base class of modules that can be rematerialised."""
 
 import abc
 from typing import Any
@@ -16,10 +16,11 @@ class Segment(nnx.Module):
     """
 
     rematerialises = True
-    """Another module that honours `mode.remat` says so in the same way."""
+    """Any other module that honours `mode.remat` declares it with the same attribute."""
 
     @abc.abstractmethod
-    def forward(self, x: Any, mode: Mode) -> Any: ...
+    def forward(self, x: Any, mode: Mode) -> Any:
+        """Computes the module's output. Subclasses implement this in place of `__call__`."""
 
     def __call__(self, x: Any, mode: Mode) -> Any:
         if not mode.remat:

@@ -15,24 +15,32 @@ from seedbed.optim.optimizers import OptimizerConfig
 class _Moments(NamedTuple):
     updates_done: Array
     squares: Any
-    """A tensor's moving mean squares: of each value, or else of its rows and of its columns."""
+    """The moving averages of each tensor's squared gradients, per value or per row and column."""
 
 
 class Adafactor(OptimizerConfig):
-    """Keeps a matrix's second moments by row and by column."""
+    """Adafactor, which stores a matrix's second moments per row and per column."""
 
-    factored: bool = setting("false keeps one for each value.", default=True)
-    decay_exponent: float = setting("Update t keeps 1 - t^-this of them.", default=0.8, gt=0)
-    first_update: Literal[1, 2] = setting("The t of the first update: 2 in Trax.", default=1)
-    epsilon: float = setting("Added to the second moments.", default=1e-16, gt=0)
-    clip_rms: float | None = setting("A limit on a step's root mean square.", default=1.0, gt=0)
+    factored: bool = setting(
+        "Factor the second moments of matrices. If false, each value has its own.", default=True
+    )
+    decay_exponent: float = setting(
+        "The decay of the second moments at update t is 1 - t^-decay_exponent.", default=0.8, gt=0
+    )
+    first_update: Literal[1, 2] = setting(
+        "The value of t at the first update. Trax uses 2.", default=1
+    )
+    epsilon: float = setting("A constant added to the second moments.", default=1e-16, gt=0)
+    clip_rms: float | None = setting(
+        "Clip each tensor's update to this root mean square.", default=1.0, gt=0
+    )
     min_scale: float | None = setting(
-        "Steps are scaled by their tensor's root mean square, or by this if that is less. null: "
-        "they are not scaled.",
+        "Updates are scaled by their tensor's root mean square, or by this if it is larger. If "
+        "null, they are not scaled.",
         default=1e-3,
         ge=0,
     )
-    momentum: Share = setting("Of a moving mean of the steps.", default=0.0)
+    momentum: Share = setting("The decay of a moving average of the updates.", default=0.0)
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         # Optax's own factors the two largest axes, not the last two, and adds epsilon elsewhere.
@@ -64,7 +72,8 @@ class Adafactor(OptimizerConfig):
 
     def _step(self, gradient: Array, squares: Any, weights: Array) -> Array:
         if isinstance(squares, dict):
-            rows, columns = squares["rows"][..., :, None], squares["columns"][..., None, :]
+            rows = squares["rows"][..., :, None]
+            columns = squares["columns"][..., None, :]
             by_row = jnp.sqrt(rows.mean(-2, keepdims=True) / (rows + self.epsilon))
             step = gradient * by_row * jax.lax.rsqrt(columns + self.epsilon)
         else:

@@ -1,4 +1,4 @@
-"""Optimizers that scale each value's step by its past gradients, or each tensor's by its norm."""
+"""Optimizers that scale updates by each value's past gradients, or by each tensor's norm."""
 
 import math
 import re
@@ -13,25 +13,33 @@ from seedbed.config import Share, setting
 from seedbed.config.pattern import Pattern
 from seedbed.optim.optimizers import Adam, OptimizerConfig
 
-_UNADAPTED = "Patterns of the parameters whose steps are not scaled to their norms."
+_UNADAPTED = "Patterns of the parameters whose updates are not scaled by the trust ratio."
 
 
 class RmsProp(OptimizerConfig):
+    """RMSProp, which divides each gradient by the root of a moving average of its squares."""
+
     rho: Share = setting("The decay of the squared gradients' moving average.", default=0.9)
-    momentum: Share = setting("Of a buffer that sums steps, with their rates.", default=0.0)
-    epsilon: float = setting("Keeps the divisor from 0.", default=1e-7, gt=0)
-    epsilon_in_root: bool = setting(
-        "Add it before the root, as Keras does when there is momentum.", default=False
+    momentum: Share = setting(
+        "The momentum, applied to updates that include the learning rate.", default=0.0
     )
-    centered: bool = setting("Divide by the deviation from the mean gradient.", default=False)
+    epsilon: float = setting("A constant added to the denominator.", default=1e-7, gt=0)
+    epsilon_in_root: bool = setting(
+        "Add epsilon inside the square root, as Keras does when there is momentum.", default=False
+    )
+    centered: bool = setting(
+        "Divide by the gradient's standard deviation, not its root mean square.", default=False
+    )
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         scaler = optax.scale_by_stddev if self.centered else optax.scale_by_rms
-        return optax.chain(
+        stages = [
             scaler(self.rho, self.epsilon, eps_in_sqrt=self.epsilon_in_root),
             optax.scale(-learning_rate),
-            *([optax.trace(self.momentum)] if self.momentum else []),
-        )
+        ]
+        if self.momentum:
+            stages.append(optax.trace(self.momentum))
+        return optax.chain(*stages)
 
     def rate_factor(self, batch_ratio: float) -> float:
         return math.sqrt(batch_ratio)
@@ -42,8 +50,12 @@ class _Sums(NamedTuple):
 
 
 class Adagrad(OptimizerConfig):
-    initial_accumulator: float = setting("Where each sum of squares starts.", default=0.1, ge=0)
-    epsilon: float = setting("Added to the sum's root.", default=1e-7, gt=0)
+    """Adagrad, which divides each gradient by the root of the sum of its squares so far."""
+
+    initial_accumulator: float = setting(
+        "The initial value of each sum of squares.", default=0.1, ge=0
+    )
+    epsilon: float = setting("A constant added to the square root of the sum.", default=1e-7, gt=0)
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         # Optax's own puts epsilon inside the root, unlike Keras's and PyTorch's.
@@ -65,11 +77,18 @@ class Adagrad(OptimizerConfig):
 class Lars(OptimizerConfig):
     """SGD whose step for each tensor is proportional to that tensor's norm (You et al., 2017)."""
 
-    momentum: Share = setting("The share of the buffer that each step keeps.", default=0.9)
-    nesterov: bool = setting("Look one momentum step ahead.", default=False)
-    trust: float = setting("A step's norm over its tensor's, at a rate of 1.", default=0.001, gt=0)
+    momentum: Share = setting(
+        "The fraction of the momentum buffer that each step keeps.", default=0.9
+    )
+    nesterov: bool = setting("Use Nesterov momentum.", default=False)
+    trust: float = setting(
+        "The ratio of an update's norm to its tensor's norm, at a learning rate of 1.",
+        default=0.001,
+        gt=0,
+    )
     rate_in_momentum: bool = setting(
-        "true: the buffer sums scaled steps. false: it sums gradients.", default=True
+        "If true, the momentum buffer sums scaled updates. If false, it sums gradients.",
+        default=True,
     )
     unadapted: tuple[Pattern, ...] = setting(_UNADAPTED, default=())
 
@@ -82,9 +101,14 @@ class Lars(OptimizerConfig):
 class Lamb(Adam):
     """Adam whose step for each tensor is proportional to that tensor's norm (You et al., 2019)."""
 
-    epsilon: float = setting("Added to the corrected second moment's root.", default=1e-6, gt=0)
+    epsilon: float = setting(
+        "A constant added to the square root of the bias-corrected second moment.",
+        default=1e-6,
+        gt=0,
+    )
     decay_mode: Literal["adapted"] = setting(
-        "rate * w joins Adam's step before that is scaled.", default="adapted"
+        "The decay, rate * w, is added to Adam's update before the trust ratio scales it.",
+        default="adapted",
     )  # type: ignore[assignment]
     unadapted: tuple[Pattern, ...] = setting(_UNADAPTED, default=())
 

@@ -17,10 +17,14 @@ Stage = DecayMode | Literal["adapted"]
 
 
 class DecayScale(PathRule):
-    scale: float = setting("Multiplies the weight decay of the parameters that match.", ge=0)
+    """A rule that scales the weight decay of the parameters whose paths match."""
+
+    scale: float = setting("The factor on the weight decay of the parameters that match.", ge=0)
 
 
 class DecayRule(PathRule):
+    """A rule that gives a decay rate to the parameters whose paths start with a match."""
+
     pattern: Pattern = setting("A regular expression that must match the start of a path.")
     rate: float = setting("The decay rate of the parameters that match.", ge=0)
 
@@ -32,7 +36,8 @@ class DecayAfterUpdate(Config):
     """Multiplies the updated weights by 1 - learning rate * rate."""
 
     rules: tuple[DecayRule, ...] = setting(
-        "The first match gives the rate. A number in their place is the rate of all kernels.",
+        "The first rule that matches gives a parameter's rate. A single number sets the rate of "
+        "all kernels.",
         min_length=1,
     )
     decouple: bool = setting(
@@ -42,6 +47,7 @@ class DecayAfterUpdate(Config):
     )
 
     def rates(self, paths: Iterable[str]) -> dict[str, float]:
+        """Returns the decay rate of each of `paths` that decays."""
         rules = {path: first_match(self.rules, path) for path in paths}
         return {path: rule.rate for path, rule in rules.items() if rule and rule.rate}
 
@@ -54,20 +60,30 @@ class DecayAfterUpdate(Config):
 
 @dataclasses.dataclass(frozen=True)
 class WeightDecay:
-    """An update passes through every stage; the mode decides which of them acts."""
+    """Weight decay with a rate per parameter.
+
+    An update calls `add` at every stage, and `mode` decides at which one the decay applies.
+    """
 
     mode: Stage
     rates: dict[str, float]
-    """Only the parameters that decay."""
+    """The rates by path. Parameters that do not decay are left out."""
 
     @classmethod
     def by_path(
         cls, mode: Stage, rate: float, rules: Sequence[DecayScale], paths: Iterable[str]
     ) -> "WeightDecay":
-        scales = {path: rule.scale if (rule := first_match(rules, path)) else 1 for path in paths}
-        return cls(mode, {path: rate * scale for path, scale in scales.items() if rate * scale})
+        """Builds the decay in which the first rule that matches each path scales `rate`."""
+        rates = {}
+        for path in paths:
+            rule = first_match(rules, path)
+            scaled_rate = rate * rule.scale if rule else rate
+            if scaled_rate:
+                rates[path] = scaled_rate
+        return cls(mode, rates)
 
     def loss(self, params: dict[str, Any]) -> Array | None:
+        """Returns the L2 term of the training loss, or None if this decay adds none."""
         if self.mode != "l2_loss" or not self.rates:
             return None
         squares = [rate * jnp.square(params[path]).sum() for path, rate in self.rates.items()]
@@ -76,7 +92,9 @@ class WeightDecay:
     def add(
         self, stage: Stage, to: dict[str, Any], params: dict[str, Any], factor: Any = 1
     ) -> dict[str, Any]:
-        """Adds `factor * rate * w`, if this is the stage at which the decay acts."""
+        """Returns `to` plus `factor * rate * params`, if the decay applies at this stage."""
         if stage != self.mode:
             return to
-        return to | {path: to[path] + factor * r * params[path] for path, r in self.rates.items()}
+        return to | {
+            path: to[path] + factor * rate * params[path] for path, rate in self.rates.items()
+        }

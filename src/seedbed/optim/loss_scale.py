@@ -13,10 +13,14 @@ class LossScale(NamedTuple):
 
     scale: Any
     good_steps: Any
-    """Since the scale last changed."""
+    """The number of steps without an overflow since the scale last changed."""
 
     def after(self, finite: Array, growth_interval: int) -> "LossScale":
-        """Halves on an overflow, though not below 1, and doubles after an interval without one."""
+        """Returns the state after a step whose gradients were or were not `finite`.
+
+        The scale halves on an overflow, though not below 1, and doubles after `growth_interval`
+        steps without one.
+        """
         good_steps = jnp.where(finite, self.good_steps + 1, 0)
         grows = good_steps >= growth_interval
         factor = jnp.where(finite, jnp.where(grows, 2, 1), 0.5)

@@ -16,18 +16,25 @@ from seedbed.optim.schedules import Schedule
 
 
 class Warmup(NamedTuple):
-    """What an optimizer warms up beside the rate. The defaults are its end."""
+    """The values, other than the learning rate, that an optimizer warms up.
+
+    The defaults are the values after the warm-up.
+    """
 
     momentum: Any = 1.0
-    """How far that has come, from 0 to 1."""
+    """The progress of the momentum's warm-up, from 0 to 1."""
     extra_bias_rate: Any = 0.0
 
 
 class RateScale(PartRule):
-    scale: float = setting("Multiplies the learning rate of the parameters that match.", gt=0)
+    """A rule that scales the learning rate of the parameters whose paths match."""
+
+    scale: float = setting("The factor on the learning rate of the parameters that match.", gt=0)
 
 
 class OptimizerConfig(Choice):
+    """The base class of optimizers, with the decay, freezing and clipping that all share."""
+
     types: ClassVar[Mapping[str, str]] = {
         "sgd": "seedbed.optim.optimizers:Sgd",
         "adam": "seedbed.optim.optimizers:Adam",
@@ -40,11 +47,11 @@ class OptimizerConfig(Choice):
         "sgd_torch": "seedbed.optim.warm_sgd:SgdTorch",
     }
 
-    weight_decay: float = setting("The decay rate; 0 is off.", default=0.0, ge=0)
+    weight_decay: float = setting("The weight decay rate; 0 turns it off.", default=0.0, ge=0)
     decay_mode: DecayMode = setting(
         "coupled adds rate * w to the clipped gradient. l2_loss adds rate / 2 * |w|^2 to the "
-        "training loss, so its gradient is clipped too. decoupled takes learning rate * rate * w "
-        "from the update, and constant takes rate * w.",
+        "training loss, so its gradient is clipped too. decoupled subtracts "
+        "learning rate * rate * w from the update, and constant subtracts rate * w.",
         default="coupled",
     )
     decay_scales: tuple[DecayScale, ...] = setting(
@@ -52,7 +59,8 @@ class OptimizerConfig(Choice):
         default=(),
     )
     kernel_l2_loss: float = setting(
-        "The rate of an l2_loss on every kernel, beside `weight_decay`, as in Model Garden.",
+        "The rate of an L2 loss on every kernel, in addition to `weight_decay`, as in Model "
+        "Garden.",
         default=0.0,
         ge=0,
     )
@@ -60,7 +68,7 @@ class OptimizerConfig(Choice):
         "Patterns of the kernels that `kernel_l2_loss` leaves out.", default=()
     )
     decay_after_update: DecayAfterUpdate | None = setting(
-        "A decay beside `weight_decay`, as in Uncertainty Baselines.", default=None
+        "A decay in addition to `weight_decay`, as in Uncertainty Baselines.", default=None
     )
     frozen: tuple[Pattern, ...] = setting(
         "Patterns of the parameters or parts, such as backbone, that are not trained. Batch "
@@ -71,7 +79,9 @@ class OptimizerConfig(Choice):
         "The first rule that matches a parameter scales its learning rate.", default=()
     )
     clip_value: float | None = setting(
-        "Clip each gradient value to this size, before the other two.", default=None, gt=0
+        "Clip each gradient value to this magnitude, before any clipping by norm.",
+        default=None,
+        gt=0,
     )
     clip_tensor_norm: float | None = setting(
         "Scale each tensor's gradient down to this L2 norm.", default=None, gt=0
@@ -82,28 +92,31 @@ class OptimizerConfig(Choice):
 
     @abc.abstractmethod
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
-        """Called inside the compiled step, with that step's rate."""
+        """Returns the Optax transformation. The compiled step calls it with that step's rate."""
 
     def warmup_at(self, updates_done: int, schedule: Schedule, clock: Clock) -> Warmup:
-        """Called on the host, for the `build_during` of that step."""
+        """Returns the values for a step's `build_during`. It runs on the host."""
         return Warmup()
 
     def build_during(self, warmup: Warmup, learning_rate: Array) -> optax.GradientTransformation:
+        """Builds the transformation for a step. Override it to warm up more than the rate."""
         return self.build(learning_rate)
 
     def inert_under(self, schedule: Schedule) -> dict[str, str]:
-        """Stated settings that the schedule leaves without effect, with the reason."""
+        """Returns the settings that have no effect under `schedule`, each with the reason."""
         return {}
 
     def rate_factor(self, batch_ratio: float) -> float:
-        """What `--rescale` multiplies the learning rate by, for a batch this many times larger."""
+        """Returns the factor that `--rescale` applies to the rate, for this ratio of batches."""
         return batch_ratio
 
     @property
     def frozen_rules(self) -> list[PartRule]:
+        """The `frozen` patterns, as rules."""
         return [PartRule(pattern=pattern) for pattern in self.frozen]
 
     def decay(self, paths: Iterable[str]) -> WeightDecay:
+        """Returns the weight decay for the parameters at `paths`."""
         return WeightDecay.by_path(self.decay_mode, self.weight_decay, self.decay_scales, paths)
 
     def inert_settings(self) -> dict[str, str]:
@@ -113,11 +126,15 @@ class OptimizerConfig(Choice):
 
 
 class Sgd(OptimizerConfig):
-    momentum: Share = setting("The share of the buffer that each step keeps.", default=0.9)
-    nesterov: bool = setting("Look one momentum step ahead.", default=False)
+    """Stochastic gradient descent with momentum."""
+
+    momentum: Share = setting(
+        "The fraction of the momentum buffer that each step keeps.", default=0.9
+    )
+    nesterov: bool = setting("Use Nesterov momentum.", default=False)
     rate_in_momentum: bool = setting(
-        "false: the buffer sums gradients (PyTorch, AXLearn). true: it sums gradients times "
-        "their learning rates (Keras). The two differ once the rate changes.",
+        "If false, the momentum buffer sums gradients (PyTorch, AXLearn). If true, it sums "
+        "gradients times their learning rates (Keras). The two differ once the rate changes.",
         default=False,
     )
 
@@ -132,30 +149,37 @@ class Sgd(OptimizerConfig):
 
 
 class Adam(OptimizerConfig):
+    """Adam, which scales updates by moving averages of the gradients and of their squares."""
+
     beta1: Share = setting("The decay of the gradients' moving average.", default=0.9)
     beta2: Share = setting("The decay of the squared gradients' moving average.", default=0.999)
-    epsilon: float = setting("Added to the corrected second moment's root.", default=1e-8, gt=0)
+    epsilon: float = setting(
+        "A constant added to the square root of the bias-corrected second moment.",
+        default=1e-8,
+        gt=0,
+    )
     epsilon_before_correction: bool = setting(
-        "Add it to the uncorrected root, as Keras does.", default=False
+        "Add epsilon before the bias correction, as Keras does.", default=False
     )
     first_update: Literal[1, 2] = setting(
-        "The exponent in the first update's bias correction: 2 in Trax.", default=1
+        "The exponent in the first update's bias correction. Trax uses 2.", default=1
     )
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         return optax.chain(self.direction(), optax.scale(-learning_rate))
 
     def direction(self) -> optax.GradientTransformation:
-        usual = optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
+        """Returns the transformation that gives Adam's update before the learning rate."""
+        standard = optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
 
         def update(gradients: Any, state: Any, params: Any) -> Any:
             epsilon = self.epsilon / jnp.sqrt(-jnp.expm1((state.count + 1) * jnp.log(self.beta2)))
             return optax.scale_by_adam(self.beta1, self.beta2, epsilon).update(gradients, state)
 
         def init(params: Any) -> Any:
-            return usual.init(params)._replace(count=jnp.int32(self.first_update - 1))
+            return standard.init(params)._replace(count=jnp.int32(self.first_update - 1))
 
-        chosen = update if self.epsilon_before_correction else usual.update
+        chosen = update if self.epsilon_before_correction else standard.update
         return optax.GradientTransformation(init, chosen)
 
     def rate_factor(self, batch_ratio: float) -> float:
@@ -165,5 +189,7 @@ class Adam(OptimizerConfig):
 class AdamW(Adam):
     """Adam with decoupled weight decay."""
 
-    weight_decay: float = setting("The decay rate; 0 is off.", default=0.01, ge=0)
-    decay_mode: Literal["decoupled"] = setting("For the others, use adam.", default="decoupled")
+    weight_decay: float = setting("The weight decay rate; 0 turns it off.", default=0.01, ge=0)
+    decay_mode: Literal["decoupled"] = setting(
+        "AdamW's decay is always decoupled. For another mode, use adam.", default="decoupled"
+    )

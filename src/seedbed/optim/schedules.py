@@ -17,6 +17,8 @@ from seedbed.errors import ConfigError
 
 
 class Schedule(Choice):
+    """The base class of learning-rate schedules, which adds the warm-up that all share."""
+
     types: ClassVar[Mapping[str, str]] = {
         "constant": "seedbed.optim.schedules:ConstantSchedule",
         "cosine": "seedbed.optim.schedules:Cosine",
@@ -27,18 +29,23 @@ class Schedule(Choice):
         "power": "seedbed.optim.schedules:Power",
     }
 
-    learning_rate: float = setting("The peak or base rate.", ge=0)
-    warmup: Duration = setting("A linear rise to the rate at which it ends.", default=0)
+    learning_rate: float = setting("The peak or base learning rate.", ge=0)
+    warmup: Duration = setting(
+        "The length of the warm-up, in which the rate rises linearly to the schedule's.", default=0
+    )
     warmup_from: float = setting("The rate at step 0 of the warm-up.", default=0.0, ge=0)
     warmup_power: float | None = setting(
         "Rise as (step / warm-up) to this power instead, with step 0 taken as 1.",
         default=None,
         gt=0,
     )
-    min_rate: float = setting("A floor, also in the warm-up.", default=0.0, ge=0)
+    min_rate: float = setting(
+        "A lower bound on the rate, which also applies during the warm-up.", default=0.0, ge=0
+    )
     time_decay: float = setting("Divide the rate by 1 + this * step.", default=0.0, ge=0)
     float32_step: bool = setting(
-        "Round the step to float32, as Model Garden does. It shows past 2^24.", default=False
+        "Round the step to float32, as Model Garden does. This matters after 2^24 steps.",
+        default=False,
     )
     first_step: Literal[0, 1] = setting(
         "The number of the first update: 0 in most stacks, 1 in Trax.", default=0
@@ -46,21 +53,23 @@ class Schedule(Choice):
 
     @abc.abstractmethod
     def factor(self, step: int, clock: Clock) -> float:
-        """What multiplies `learning_rate` at this step, once the warm-up is over."""
+        """Returns the factor on `learning_rate` at this step, once the warm-up is over."""
 
     def rate(self, updates_done: int, clock: Clock) -> float:
-        """The rate of the update that is made when `updates_done` are done."""
-        step, warmup = updates_done + self.first_step, clock.steps(self.warmup)
-        step = int(np.float32(step)) if self.float32_step else step
+        """Returns the learning rate of the update that follows `updates_done` completed ones."""
+        step = updates_done + self.first_step
+        if self.float32_step:
+            step = int(np.float32(step))
+        warmup = clock.steps(self.warmup)
         rate = self.learning_rate * self.factor(max(step, warmup), clock)
         if step < warmup:
             power = self.warmup_power
-            risen = math.pow(max(step, 1) / warmup, power) if power else step / warmup
-            rate = self.warmup_from + (rate - self.warmup_from) * risen
+            progress = math.pow(max(step, 1) / warmup, power) if power else step / warmup
+            rate = self.warmup_from + (rate - self.warmup_from) * progress
         return max(rate / (1 + self.time_decay * step), self.min_rate)
 
     def milestones(self, clock: Clock) -> dict[str, int]:
-        """The steps that the run should reach for the schedule to act as stated."""
+        """Returns the steps, by description, that a run must reach to follow the schedule."""
         return {"the end of the warm-up": clock.steps(self.warmup)}
 
     def inert_settings(self) -> dict[str, str]:
@@ -69,16 +78,21 @@ class Schedule(Choice):
 
 
 class ConstantSchedule(Schedule):
+    """Holds the learning rate constant after the warm-up."""
+
     def factor(self, step: int, clock: Clock) -> float:
         return 1.0
 
 
 class _Decay(Schedule):
     decay_start: Duration | None = setting(
-        "Where the decay starts. Unset: after the warm-up. Model Garden's is 0.", default=None
+        "The step at which the decay starts. If unset, it starts after the warm-up. Model Garden "
+        "uses 0.",
+        default=None,
     )
 
     def start(self, clock: Clock) -> int:
+        """Returns the step at which the decay starts."""
         return clock.steps(self.warmup if self.decay_start is None else self.decay_start)
 
     def milestones(self, clock: Clock) -> dict[str, int]:
@@ -87,14 +101,19 @@ class _Decay(Schedule):
 
 
 class _DecayToAFloor(_Decay):
-    decay_length: Interval | None = setting("Unset: until the run ends.", default=None)
-    final_factor: float = setting("The last rate over `learning_rate`.", default=0.0, ge=0)
+    decay_length: Interval | None = setting(
+        "The length of the decay. If unset, it lasts until the run ends.", default=None
+    )
+    final_factor: float = setting(
+        "The final rate, as a multiple of `learning_rate`.", default=0.0, ge=0
+    )
 
     @abc.abstractmethod
     def remaining(self, progress: float) -> float:
-        """Falls from 1 to 0 as `progress` goes from 0 to 1."""
+        """Returns a value that falls from 1 to 0 as `progress` goes from 0 to 1."""
 
     def progress(self, lengths: float) -> float:
+        """Maps the time since the decay began, in decay lengths, to a value from 0 to 1."""
         return min(lengths, 1)
 
     def factor(self, step: int, clock: Clock) -> float:
@@ -112,7 +131,11 @@ class _DecayToAFloor(_Decay):
 
 
 class Cosine(_DecayToAFloor):
-    restart: bool = setting("At each end, start again from the top, as Trax does.", default=False)
+    """Decays the learning rate along half a cosine wave."""
+
+    restart: bool = setting(
+        "Restart from the peak rate each time that the decay ends, as Trax does.", default=False
+    )
 
     def progress(self, lengths: float) -> float:
         return lengths % 1 if self.restart else min(lengths, 1)
@@ -122,8 +145,12 @@ class Cosine(_DecayToAFloor):
 
 
 class Polynomial(_DecayToAFloor):
-    power: float = setting("1 is a linear decay.", default=1.0, gt=0)
-    cycle: bool = setting("Past its end, stretch it to the next multiple.", default=False)
+    """Decays the learning rate as (1 - progress) to a power."""
+
+    power: float = setting("The exponent; 1 gives a linear decay.", default=1.0, gt=0)
+    cycle: bool = setting(
+        "After the decay ends, stretch it to the next multiple of its length.", default=False
+    )
 
     def remaining(self, progress: float) -> float:
         return math.pow(1 - progress, self.power)
@@ -133,8 +160,10 @@ class Polynomial(_DecayToAFloor):
 
 
 class Exponential(_Decay):
-    decay_factor: float = setting("Multiplies the rate once in each period.", gt=0, le=1)
-    decay_every: Interval = setting("The period.")
+    """Multiplies the learning rate by a fixed factor per period."""
+
+    decay_factor: float = setting("The factor by which the rate falls per period.", gt=0, le=1)
+    decay_every: Interval = setting("The length of a period.")
     staircase: bool = setting("Drop at the end of each period, not smoothly.", default=False)
 
     def factor(self, step: int, clock: Clock) -> float:
@@ -143,9 +172,13 @@ class Exponential(_Decay):
 
 
 class Stepwise(Schedule):
-    boundaries: tuple[Duration, ...] = setting("Where the rate changes, in order.", min_length=1)
+    """Holds the learning rate constant between given steps."""
+
+    boundaries: tuple[Duration, ...] = setting(
+        "The steps at which the rate changes, in order.", min_length=1
+    )
     factors: tuple[pydantic.NonNegativeFloat, ...] = setting(
-        "For each boundary, the rate after it over `learning_rate`."
+        "For each boundary, the rate after it, as a multiple of `learning_rate`."
     )
     boundary_keeps_old_rate: bool = setting(
         "Change the rate one step after each boundary, as Model Garden does.", default=False
@@ -155,16 +188,19 @@ class Stepwise(Schedule):
         steps = [clock.steps(boundary) for boundary in self.boundaries]
         if steps != sorted(steps):
             raise ConfigError(f"schedule.boundaries are at steps {steps}. Put them in order.")
-        passed = sum(at + self.boundary_keeps_old_rate <= step for at in steps)
-        return (1.0, *self.factors)[passed]
+        delay = 1 if self.boundary_keeps_old_rate else 0
+        passed = sum(boundary + delay <= step for boundary in steps)
+        return self.factors[passed - 1] if passed else 1.0
 
     def milestones(self, clock: Clock) -> dict[str, int]:
         # A rate that starts at step N is first used by update N + 1.
-        steps = {f"the rate after {b}": clock.steps(b) + 1 for b in self.boundaries}
+        steps = {
+            f"the rate after {boundary}": clock.steps(boundary) + 1 for boundary in self.boundaries
+        }
         return super().milestones(clock) | steps
 
     @pydantic.model_validator(mode="after")
-    def _one_factor_a_boundary(self) -> Self:
+    def _one_factor_per_boundary(self) -> Self:
         if len(self.factors) != len(self.boundaries):
             raise ValueError(
                 f"give one factor for each boundary: there are {len(self.boundaries)} boundaries "
@@ -174,8 +210,12 @@ class Stepwise(Schedule):
 
 
 class InverseSqrt(Schedule):
+    """Decays the learning rate with the inverse square root of the step."""
+
     timescale: Interval | None = setting(
-        "The rate holds until here, then falls as 1 / sqrt(step). Unset: the warm-up.", default=None
+        "The rate is constant until this step, and then falls as 1 / sqrt(step). If unset, it is "
+        "the length of the warm-up.",
+        default=None,
     )
 
     def factor(self, step: int, clock: Clock) -> float:
@@ -184,16 +224,20 @@ class InverseSqrt(Schedule):
 
 
 class Power(Schedule):
-    """`learning_rate` times the steps since `offset`, at least 1, to a power."""
+    """Multiplies `learning_rate` by a power of the steps since `offset`, taken as at least 1."""
 
-    power: float = setting("-0.5 is the inverse square root.", default=-0.5, ge=-10, le=10)
-    offset: Duration = setting("Where the steps are counted from.", default=0)
-    max_rate: float | None = setting("A cap, and the rate until `offset`.", default=None, gt=0)
+    power: float = setting(
+        "The exponent; -0.5 gives the inverse square root.", default=-0.5, ge=-10, le=10
+    )
+    offset: Duration = setting("The step from which steps are counted.", default=0)
+    max_rate: float | None = setting(
+        "An upper bound on the rate, which is also the rate until `offset`.", default=None, gt=0
+    )
     zero_at: Interval | None = setting(
-        "Also fall linearly, to 0 this long after `offset`.", default=None
+        "Also decay linearly, to reach 0 this long after `offset`.", default=None
     )
     linear_share: float = setting(
-        "The last share of that time, in which it does.", default=0.1, gt=0, le=1
+        "The final fraction of `zero_at` over which the linear decay runs.", default=0.1, gt=0, le=1
     )
 
     def factor(self, step: int, clock: Clock) -> float:

@@ -1,4 +1,4 @@
-"""From the gradients of a task's loss to new parameters: decay, clipping and the optimizer."""
+"""Turns the gradients of a task's loss into new parameters, with decay and clipping."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from seedbed.optim.optimizers import OptimizerConfig, Warmup
 
 
 class Updated(NamedTuple):
+    """The parameters and the optimizer state (`slots`) after one update."""
+
     params: Arrays
     slots: Any
     gradient_squares: Array
@@ -21,11 +23,13 @@ class Updated(NamedTuple):
 
 
 class Updater:
+    """Applies weight decay, gradient clipping and the optimizer to the parameters at `paths`."""
+
     def __init__(
         self, config: OptimizerConfig, paths: Collection[str], base_rate: float = 1
     ) -> None:
-        """`paths` are those of the parameters that are trained."""
-        self.config, self.decay = config, config.decay(paths)
+        self.config = config
+        self.decay = config.decay(paths)
         kernels = [path for path in paths if path.endswith("kernel")]
         exempt = [DecayScale(pattern=pattern, scale=0) for pattern in config.kernel_l2_exempt]
         self._kernel_l2 = WeightDecay.by_path("l2_loss", config.kernel_l2_loss, exempt, kernels)
@@ -33,22 +37,25 @@ class Updater:
         self._rate_scales = {path: rule.scale for path, rule in rules.items() if rule}
         self._late_rates: dict[str, float] = {}
         if late := config.decay_after_update:
-            divisor = (late.decouple and base_rate) or 1
+            divisor = base_rate if late.decouple and base_rate else 1
             self._late_rates = {path: rate / divisor for path, rate in late.rates(paths).items()}
 
     @property
     def decay_rates(self) -> dict[str, float]:
-        """Of all kinds together, for the parameters that decay."""
+        """The sum of all kinds of decay rate, for each parameter that decays."""
         kinds = (self.decay.rates, self._kernel_l2.rates, self._late_rates)
-        return {path: sum(each.get(path, 0) for each in kinds) for kind in kinds for path in kind}
+        paths = [path for rates in kinds for path in rates]
+        return {path: sum(rates.get(path, 0) for rates in kinds) for path in paths}
 
     def l2_loss(self, params: Arrays) -> Array | None:
+        """Returns the L2 term of the training loss, or None if there is none."""
         terms = [
             x for x in (self.decay.loss(params), self._kernel_l2.loss(params)) if x is not None
         ]
         return sum(terms[1:], terms[0]) if terms else None
 
     def initial_slots(self, params: Arrays) -> Any:
+        """Returns the optimizer's initial state."""
         return self.config.build(jnp.zeros(())).init(params)
 
     def __call__(
@@ -59,11 +66,15 @@ class Updater:
         rate: Array,
         warmup: Warmup | None = None,
     ) -> Updated:
-        gradients, measured = self.clip(params, gradients)
-        return Updated(*self.apply(params, slots, gradients, rate, warmup), measured)
+        """Clips the gradients and applies them."""
+        gradients, gradient_squares = self.clip(params, gradients)
+        return Updated(*self.apply(params, slots, gradients, rate, warmup), gradient_squares)
 
     def clip(self, params: Arrays, gradients: Arrays) -> tuple[Arrays, Array]:
-        """Also gives `gradient_squares`. A table may stand as its distinct rows' gradients."""
+        """Adds the L2 loss's gradients and clips. Returns the result and `gradient_squares`.
+
+        A table's gradient may be given as the gradients of its distinct rows.
+        """
         for decay in (self.decay, self._kernel_l2):
             gradients = decay.add("l2_loss", gradients, params)
         return self._clipped(gradients), squares(gradients)
@@ -71,6 +82,7 @@ class Updater:
     def apply(
         self, params: Arrays, slots: Any, clipped: Arrays, rate: Array, warmup: Warmup | None
     ) -> tuple[Arrays, Any]:
+        """Returns the parameters and the optimizer state after an update with `clipped`."""
         gradients = self.decay.add("coupled", {path: clipped[path] for path in params}, params)
         optimizer = self.config.build_during(warmup or Warmup(), rate)
         updates, slots = optimizer.update(gradients, slots, params)
@@ -86,17 +98,19 @@ class Updater:
         if limit := self.config.clip_value:
             gradients = {path: jnp.clip(g, -limit, limit) for path, g in gradients.items()}
         if limit := self.config.clip_tensor_norm:
-            gradients = {p: g * _shrink(jnp.square(g).sum(), limit) for p, g in gradients.items()}
+            gradients = {
+                path: g * _clip_factor(jnp.square(g).sum(), limit) for path, g in gradients.items()
+            }
         if limit := self.config.clip_global_norm:
-            factor = _shrink(squares(gradients).sum(), limit)
+            factor = _clip_factor(squares(gradients).sum(), limit)
             gradients = {path: g * factor for path, g in gradients.items()}
         return gradients
 
 
 def squares(arrays: Arrays) -> Array:
-    """Each tensor's squared norm, in the order of the sorted paths."""
+    """Returns each tensor's squared norm, in the order of the sorted paths."""
     return jnp.stack([jnp.square(arrays[path]).sum() for path in sorted(arrays)])
 
 
-def _shrink(squared_norm: Array, limit: float) -> Array:
+def _clip_factor(squared_norm: Array, limit: float) -> Array:
     return limit / jnp.maximum(jnp.sqrt(squared_norm), limit)

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from seedbed import launch
-from seedbed.checkpoints.hub import SCHEME
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
@@ -34,6 +33,7 @@ from seedbed.experiment.stored_config import refuse_masked_credentials, with_all
 from seedbed.exports import format_for
 from seedbed.importers.report import ImportReport
 from seedbed.importers.translate import ImportOptions
+from seedbed.pretrained import open_weights
 from seedbed.resolve.continuation import Continued
 from seedbed.resolve.experiment import load_config, resolve
 from seedbed.resolve.reading import as_written, foreign_file, in_our_terms
@@ -275,7 +275,7 @@ def watch(
     """Scores each new checkpoint, until the run ends or none comes for `timeout` seconds."""
     if math.isnan(timeout) or timeout < 0:
         raise InputError("--timeout must be 0 seconds or more.")
-    if str(run).startswith(SCHEME):
+    if open_weights(str(run)).is_published:
         raise InputError(f"{run}: is a published model, so there is nothing to watch.")
     for opened in follow(run, overrides, weights, timeout, trust_code):
         yield from _announced(opened).evaluate(data, split)

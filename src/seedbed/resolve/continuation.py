@@ -12,6 +12,7 @@ from seedbed.errors import InputError
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Origin, RunFolder
 from seedbed.experiment.stored_data import read_membership
+from seedbed.pretrained import open_weights
 
 KeyPath = tuple[str, ...]
 
@@ -54,9 +55,9 @@ class Inheritance(NamedTuple):
         moved_to = [experiment.data.train]
         if continued:
             return cls(read_membership(continued.folder, continued.config, moved_to), continued)
-        if experiment.init.weights and "://" not in experiment.init.weights:
-            folder = Origin.parse(experiment.init.weights).folder
-            with contextlib.suppress(InputError):  # Most weights are not in a run folder.
+        location = experiment.init.weights
+        if location and (folder := open_weights(location).run_folder):
+            with contextlib.suppress(InputError):  # Loading the weights reports a damaged run.
                 theirs = read_membership(folder, folder.read_config(), moved_to)
                 known = Membership(theirs.trained, theirs.held_out, by_record=theirs.by_record)
                 return cls(known, None)

@@ -38,6 +38,3 @@ class Conv(nnx.Module):
         pads = pads_for(self.padding, x.shape[1:-1], kernel.shape[:-2], self.strides)
         y = convolve(x, kernel, self.strides, pads)
         return y if self.bias is None else y + self.bias[...].astype(x.dtype)
-
-
-from seedbed.nn.ops.convolution import convolve_reference as convolve_natively  # noqa

@@ -1,5 +1,0 @@
-"""To be deleted."""
-
-from seedbed.nn.ops.platform import portable
-
-__all__ = ["portable"]

@@ -22,10 +22,14 @@ from seedbed.data.objects.annotations import Annotation, Objects
 from seedbed.data.objects.coco import Coco
 from seedbed.data.source import Category
 from seedbed.errors import DataError
-from seedbed.reports import charts, classifier, curves, detector, page, ranker
+from seedbed.reports import charts, curves, page
 from seedbed.reports.markup import joined
+from seedbed.reports.rendering import render
 from seedbed.reports.table import RunLog
 from seedbed.resolve.experiment import load_config
+from seedbed.task import panels
+from seedbed.tasks.classification import report as classifier
+from seedbed.tasks.detection import report as detector
 from seedbed.tasks.detection.scoring import Collected
 
 HOSTILE = ('<img src="x.png" onerror=alert(1)>', "$a_{$ &amp;", "_猫 кошка " + "w" * 150)
@@ -40,6 +44,10 @@ def tiles_of(markup):
     """Those of the last panel."""
     found = re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", markup.rpartition('"tiles"')[2])
     return {name: float(value) for name, value in found}
+
+
+def html_of(parts):
+    return joined(render(parts))
 
 
 def close_to(scores, *names):
@@ -72,7 +80,8 @@ class Greys(Source):
 def batches_of(labels, logits, probabilities):
     columns = (np.arange(len(labels)), labels, logits, np.float32(probabilities))
     return [
-        classifier.Scored(*(x[half] for x in columns)) for half in np.array_split(columns[0], 2)
+        classifier.LabelledBatch(*(x[half] for x in columns))
+        for half in np.array_split(columns[0], 2)
     ]
 
 
@@ -99,19 +108,13 @@ def test_a_long_curve_keeps_its_spikes_and_an_explosion_is_cut_off():
     assert "loss (cut off)" in charts.over_steps("loss", [charts.Line("a", "red", x, y)])
 
 
-def test_reliability_and_roc_are_scikit_learns():
+def test_reliability_is_scikit_learns():
     rng = np.random.default_rng(0)
     chances = rng.choice(rng.uniform(0.2, 1, 60), 500)  # With ties, and empty bins.
     clicked = rng.random(500) < chances**2
-    bins = charts.Bins.of(chances, clicked)
+    bins = panels.CalibrationBins.of(chances, clicked)
     expected = calibration.calibration_curve(clicked, chances, n_bins=15)
     np.testing.assert_allclose((bins.accuracy, bins.confidence), expected)
-    false_alarms, recall, precision = ranker.operating_points(clicked, chances)
-    roc = np.array(metrics.roc_curve(clicked, chances, drop_intermediate=False))
-    np.testing.assert_allclose((false_alarms, recall), roc[:2, 1:])
-    np.testing.assert_allclose(
-        precision, metrics.precision_recall_curve(clicked, chances)[0][-2::-1]
-    )
 
 
 @pytest.mark.parametrize("classes", [4, 1000])
@@ -122,13 +125,15 @@ def test_confusions_and_mistakes_are_scikit_learns(classes):
     labels[:5], logits[:5, 2] = 1, [11, 12, 20, 10, 9]
     chances, guesses = np.exp(logits) / np.exp(logits).sum(1, keepdims=True), logits.argmax(1)
     names = [f"c{n}" for n in range(classes)]
-    made = joined(classifier.single_label(batches_of(labels, logits, chances), names, Greys()))
+    made = html_of(
+        classifier.single_label_panels(batches_of(labels, logits, chances), names, Greys())
+    )
     f1 = metrics.f1_score(labels, guesses, labels=np.unique(labels), average="macro")
     expected = {"top1": np.mean(labels == guesses), "macro_f1": f1, "ece": tiles_of(made)["ece"]}
     assert tiles_of(made) == close_to(expected, *expected)
     text = text_of(made)
-    assert f"|12 of {np.sum(labels != guesses)}, the surest first" in text
-    assert r"probabilities.|said|c2|1.00|truly|c1|0.00|2\udcff\u202e.png|" in text
+    assert f"|12 of {np.sum(labels != guesses)}, the most confident first" in text
+    assert r"probabilities.|predicted|c2|1.00|actual|c1|0.00|2\udcff\u202e.png|" in text
     if classes == 4:
         rows = zip(names, metrics.confusion_matrix(labels, guesses), strict=True)
         assert "|".join(str(cell) for name, row in rows for cell in (name, *row)) in text
@@ -142,7 +147,9 @@ def test_several_labels_have_scikit_learns_average_precision():
     chances = (rng.integers(5, 195, (200, 3)) + 0.5) / 200  # The middles of the score's bins.
     labels = rng.random((200, 3)) < chances
     chances[17, 1], labels[17, 1] = 0.0025, True
-    made = joined(classifier.multi_label(batches_of(labels, chances, chances), "abc", Greys()))
+    made = html_of(
+        classifier.multi_label_panels(batches_of(labels, chances, chances), "abc", Greys())
+    )
     for kind in ("micro", "macro"):
         ap = metrics.average_precision_score(labels, chances, average=kind)
         assert tiles_of(made)[f"{kind}_ap"] == pytest.approx(ap, abs=6e-5)
@@ -164,20 +171,20 @@ def test_a_detectors_curve_is_cocos_and_its_boxes_lie_on_the_objects():
     scorer = detector.CurveScorer(["a", "absent"], False, 100)
     scorer.add((40, 100), truth, [0, 0], found)
     scorer.scores()
-    (half,) = detector.mean_curve("a", "red", scorer.precision["Boxes"][:1])
+    half = detector.mean_curve("a", 0, scorer.precision["Boxes"][:1])
     np.testing.assert_allclose(half.y, [1] * 51 + [2 / 3] * 50)
 
     ids = {"image_id": 1, "category_id": 1}
     entries = [{"id": n, "bbox": x, "area": 1, "iscrowd": 0, **ids} for n, x in enumerate(boxes, 1)]
     coco = COCO({"images": [{"id": 1}], "categories": [{"id": 1}], "annotations": entries})
     (peer := COCOeval_faster(coco, coco.loadRes([x | ids for x in found]), "bbox")).run()
-    (whole,) = detector.mean_curve("all", "red", scorer.precision["Boxes"])
+    whole = detector.mean_curve("all", 0, scorer.precision["Boxes"])
     assert whole.name == f"all, ap {peer.stats[0]:.4f}"
 
     record = {"image": np.zeros((40, 100, 3), np.uint8), "objects": truth}
-    drawn = detector.drawn(record, found[:1], HOSTILE, {0: "red"})
+    drawn = html_of([panels.Scenes([detector.scene(record, "a.png", found[:1], HOSTILE, {0: 0})])])
     assert drawn.count("left:10.00%;top:12.50%;width:20.00%;height:25.00%") == 2
-    assert text_of(drawn) == f"|{HOSTILE[0]}|0.90|"
+    assert text_of(drawn) == f"|{HOSTILE[0]}|0.90|a.png|"
 
 
 def test_a_classifiers_page_agrees_with_eval_within_its_bound(trained, tmp_path, page_of):
@@ -187,7 +194,9 @@ def test_a_classifiers_page_agrees_with_eval_within_its_bound(trained, tmp_path,
     assert tiles_of(made) == close_to(scores, "top1", "macro_f1", "ece")
     assert "step 60, on other in " in made
     assert "a fixed random sample of 7 of 9 examples" in made
-    mistakes = re.findall(r"said\|red\|[\d.]+\|truly\|green\|[\d.]+\|green/\d.png", text_of(made))
+    mistakes = re.findall(
+        r"predicted\|red\|[\d.]+\|actual\|green\|[\d.]+\|green/\d.png", text_of(made)
+    )
     assert len(mistakes) == round(7 * (1 - scores["top1"])) > 0
 
 
@@ -239,9 +248,8 @@ def test_a_detectors_panel_agrees_with_eval(tmp_path):
         "size": np.tile([40, 60], (4, 1)),
         "masks": rng.integers(90, 256, (4, 2, 8, 8), np.uint8),
     }
-    run = SimpleNamespace(config=config, labels=task.labels, state=None)
-    evaluator = SimpleNamespace(source=source, predictions=lambda state: [(batch, found)])
-    made = joined(detector.panel(run, evaluator))
+    split = SimpleNamespace(source=source, predictions=lambda: [(batch, found)])
+    made = html_of(config.task.report_panels(split))
     scores = task.scores_against({"detections": Collected((found | batch,))}, source)
     assert 0 < scores["mask_ap"] < scores["ap"] < scores["ap50"]
     assert tiles_of(made) == close_to(scores, *tiles_of(made))

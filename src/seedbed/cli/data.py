@@ -1,4 +1,4 @@
-"""`seedbed data`, and what it prints."""
+"""The `seedbed data` command, which describes a data set and lists its faults."""
 
 from __future__ import annotations
 
@@ -26,8 +26,10 @@ from seedbed.scores import to_json
 if TYPE_CHECKING:
     from seedbed.data.findings import Finding
     from seedbed.inspection import DataReport
+    from seedbed.inspection.report import SplitReport
 
-_MAX_CLASSES, _MAX_FINDINGS = 30, 20
+_MAX_CLASSES = 30
+_MAX_FINDINGS = 20
 _TITLES = {
     "refusal": "Refusals",
     "unreadable": "Unreadable",
@@ -38,18 +40,18 @@ _TITLES = {
     "repeat": "Repeats within a split",
     "left_out": "Left out",
 }
-_ALWAYS_TOLD = ("unreadable", "duplicate", "bad_label")
+_ALWAYS_PRINTED = ("unreadable", "duplicate", "bad_label")
 
 
 def inspect_data(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="What `train --data` takes.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A data set, as for `train --data`.")],
     overrides: Overrides = None,
     config: Annotated[
         str | None,
         typer.Option(
             "--config",
             metavar="CONFIG",
-            help="Whose reading and augmentation to use. Default: the data's quick recipe.",
+            help="Read and augment as this config does. Default: the data's quick recipe.",
         ),
     ] = None,
     output: Annotated[
@@ -59,7 +61,7 @@ def inspect_data(
         ),
     ] = None,
     max_examples: Annotated[
-        int | None, typer.Option(metavar="N", help="Decode only so many of each split.")
+        int | None, typer.Option(metavar="N", help="Decode at most N records of each split.")
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     base: Base = None,
@@ -67,7 +69,7 @@ def inspect_data(
     as_upstream: AsUpstream = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Describe a data set, name what is wrong with it, and draw augmented examples."""
+    """Describe a data set, list what is wrong with it, and draw augmented examples."""
     report = seedbed.inspect_data(
         path,
         *overrides or (),
@@ -90,7 +92,7 @@ def _print_outline(report: DataReport) -> None:
     rows = [("Data", report.path), ("Kind", report.kind), ("Format", ", ".join(formats))]
     rows += [("Recipe", report.recipe), ("Contact sheet", report.contact_sheet)]
     for role in dict.fromkeys(report.columns.values()):
-        names = [name for name, its in report.columns.items() if its == role]
+        names = [name for name in report.columns if report.columns[name] == role]
         rows.append((role.capitalize(), some_of(names, _MAX_CLASSES)))
     if report.is_partial:
         rows.append(("Note", "Only a part was read, and the rest may have faults too."))
@@ -98,23 +100,29 @@ def _print_outline(report: DataReport) -> None:
 
 
 def _print_splits(report: DataReport) -> None:
-    columns = [
-        {"examples": x.examples, **({"read": x.read} if report.is_partial else {}), **x.totals}
-        | {
-            name: f"{low:,}" + f" to {high:,}, median {median:,}" * (low < high)
-            for name, (low, median, high) in x.sizes.items()
-        }
-        for x in report.splits.values()
-    ]
+    columns = [_split_column(split, report.is_partial) for split in report.splits.values()]
     names = dict.fromkeys(itertools.chain(*columns))
-    rows = [(x.replace("_", " "), *(_count(each.get(x)) for each in columns)) for x in names]
+    rows = []
+    for name in names:
+        rows.append((name.replace("_", " "), *(_count(column.get(name)) for column in columns)))
     print()
     print_table([("Split", *report.splits), *rows])
 
 
+def _split_column(split: SplitReport, is_partial: bool) -> dict[str, Any]:
+    column: dict[str, Any] = {"examples": split.examples}
+    if is_partial:
+        column["read"] = split.read
+    column |= split.totals
+    for name, (low, median, high) in split.sizes.items():
+        column[name] = f"{low:,} to {high:,}, median {median:,}" if low < high else f"{low:,}"
+    return column
+
+
 def _print_classes(report: DataReport) -> None:
     counts = [split.classes for split in report.splits.values()]
-    if not (names := list(dict.fromkeys(itertools.chain(*counts)))):
+    names = list(dict.fromkeys(itertools.chain(*counts)))
+    if not names:
         return
     print()
     if len(names) > _MAX_CLASSES:
@@ -143,8 +151,9 @@ def _print_samples(report: DataReport) -> None:
 def _print_findings(findings: Sequence[Finding]) -> None:
     for kind, title in _TITLES.items():
         own = [each for each in findings if each.kind == kind]
-        if own or kind in _ALWAYS_TOLD:
-            print(f"\n{title}: {f'{len(own):,}' if own else 'none'}")
+        if own or kind in _ALWAYS_PRINTED:
+            count = f"{len(own):,}" if own else "none"
+            print(f"\n{title}: {count}")
         for each in own[:_MAX_FINDINGS]:
             mark = "!" if each.is_refused else " "
             print(f"{mark} " + printable(each.message).replace("\n", "\n  "))

@@ -1,4 +1,4 @@
-"""`seedbed report`."""
+"""The `seedbed report` command, which compares runs."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -11,7 +11,9 @@ from seedbed.cli.results import print_table
 from seedbed.cli.terminal import printable
 from seedbed.scores import Scores, coverage, to_json
 
-_SCORES, _SETTINGS, _LONGEST_VALUE = 3, 4, 32
+_MAX_SCORES = 3
+_MAX_SETTINGS = 4
+_LONGEST_VALUE = 32
 
 
 def report(
@@ -29,12 +31,14 @@ def report(
     data: Data = None,
     step: Step = "last",
     max_examples: Annotated[
-        int | None, typer.Option(metavar="N", help="Run each model on no more. Default: by task.")
+        int | None,
+        typer.Option(metavar="N", help="Run each model on at most N examples. Default: by task."),
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Compare runs in a table, and on one HTML page with curves and each model's mistakes."""
-    output = "report.html" if output is None and not json else output
+    if output is None and not json:
+        output = "report.html"
     options = {"data": data, "step": which(step, None)["step"], "max_examples": max_examples}
     rows = seedbed.report(runs, output=output, sort=sort, trust_code=trust_code, **options)
     if json:
@@ -46,20 +50,23 @@ def report(
 
 
 def _print_runs(rows: Sequence[Scores], first: str) -> None:
-    scores = dict.fromkeys(name for row in rows for name, x in row.items() if isinstance(x, float))
-    names = ["run", "state", "step", *sorted(scores, key=lambda name: name != first)[:_SCORES]]
+    """Prints a table of the runs, with the score `first` ahead of the other scores."""
+    scores: dict[str, float] = {}
+    for row in rows:
+        scores |= {name: value for name, value in row.items() if isinstance(value, float)}
+    names = ["run", "state", "step", *sorted(scores, key=lambda name: name != first)[:_MAX_SCORES]]
     keys = list(rows[0]["settings"])
     lines = [
-        (*map(row.get, names), *(_brief(row["settings"][key]) for key in keys[:_SETTINGS]))
+        (*map(row.get, names), *(_brief(row["settings"][key]) for key in keys[:_MAX_SETTINGS]))
         for row in rows
     ]
-    print_table([(*names, *keys[:_SETTINGS]), *lines])
-    if len(keys) > _SETTINGS:
+    print_table([(*names, *keys[:_MAX_SETTINGS]), *lines])
+    if len(keys) > _MAX_SETTINGS:
         print(f"The page has all {len(keys)} settings that differ.")
 
 
 def _print_remarks(rows: Sequence[Scores]) -> None:
-    """What the table does not show: a partial or overlapping set, and a better checkpoint."""
+    """Notes any partial or overlapping evaluation set, and any better checkpoint."""
     for row in rows:
         if row.get("overlap") or (row["examples"] or 0) < (row.get("total") or 0):
             print(printable(f"{row['run']}: Scored on {coverage(row)}."))

@@ -1,4 +1,4 @@
-"""`seedbed data`: what training would find in a data set, and what is wrong with it."""
+"""Implements `seedbed data`, which describes a data set and finds what is wrong with it."""
 
 from seedbed.inspection.report import DataReport
 from seedbed.inspection.survey import inspect_data

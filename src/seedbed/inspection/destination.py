@@ -1,4 +1,4 @@
-"""Where the contact sheet may go: not into the data set, and not over another picture."""
+"""Saves the contact sheet, but never into the data set or over another picture."""
 
 import io
 import logging
@@ -25,11 +25,16 @@ _STAMPS = {"PNG": png_stamp("data"), "JPEG": jpeg_stamp("data")}
 def destination(
     output: str | Location | None, data: Path, sources: Iterable[Source]
 ) -> Location | None:
-    """None if no `output` is given, and the working folder is the data's or is read-only."""
+    """Returns where the contact sheet goes, and refuses an `output` inside the data set.
+
+    Without `output`, it returns None if the working folder is in the data set or is read-only.
+    """
     target = locate(DEFAULT_NAME if output is None else output)
     if target.suffix.lower() not in _FORMAT_BY_SUFFIX:
         raise InputError(f"{target}: name a local .png or .jpg file with -o, or one in a bucket.")
-    files = [file for each in sources for n in range(len(each)) if (file := each.file(n))]
+    files: list[str] = []
+    for source in sources:
+        files.extend(filter(None, map(source.file, range(len(source)))))
     is_inside = isinstance(target, Path) and _is_among(Path(os.path.realpath(target)), data, files)
     if is_inside and output is not None:
         raise InputError(f"{output}: is in the data set. Give -o a file elsewhere.")
@@ -41,6 +46,7 @@ def destination(
 
 
 def save(sheet: Image.Image, target: Location) -> None:
+    """Writes the sheet with a stamp, by which a later inspection knows that it may replace it."""
     format_ = _FORMAT_BY_SUFFIX[target.suffix.lower()]
     content = _STAMPS[format_].added_to(_encoded(sheet, format_))
     try:
@@ -52,7 +58,8 @@ def save(sheet: Image.Image, target: Location) -> None:
 
 
 def _encoded(sheet: Image.Image, format_: str) -> bytes:
-    sheet.save(content := io.BytesIO(), format_, quality=95, compress_level=1)
+    content = io.BytesIO()
+    sheet.save(content, format_, quality=95, compress_level=1)
     return content.getvalue()
 
 
@@ -61,9 +68,10 @@ def _is_sheet(file: Location) -> bool:
 
 
 def _is_unstamped_sheet(file: Location) -> bool:
-    """Seedbed 0.1 stamped nothing. Its sheets are known by their encoder settings and layout."""
-    start, blank = read_start(file, 158), Image.new("RGB", (1, 1))
-    # No chunk between the header and the pixels, and the zlib header of the fastest level.
+    """Recognises a sheet of Seedbed 0.1, which has no stamp, by its encoding and layout."""
+    start = read_start(file, 158)
+    blank = Image.new("RGB", (1, 1))
+    # Our PNGs have no chunk between the header and the pixels, and use zlib's fastest level.
     is_our_png = start.startswith(b"\x89PNG") and start[37:43] == b"IDAT\x78\x01"
     # The first 158 bytes are the JFIF header and the quantisation tables.
     if not (is_our_png or start == _encoded(blank, "JPEG")[:158]):
@@ -79,7 +87,7 @@ _SHEET = OutputKind("a contact sheet", _is_sheet)
 
 
 def _is_among(target: Path, data: Path, files: list[str]) -> bool:
-    """A list's files, or those behind links, may be far from `data`."""
+    """Whether `target` is in the data set, whose listed or linked files may be outside `data`."""
     if target.is_relative_to(os.path.realpath(data)):
         return True
     real = {folder: Path(os.path.realpath(folder)) for folder in set(map(os.path.dirname, files))}

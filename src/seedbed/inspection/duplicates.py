@@ -1,4 +1,4 @@
-"""Finds the records that have one content."""
+"""Finds the records whose content is the same."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,13 +7,14 @@ import numpy as np
 from seedbed.data.findings import Finding
 from seedbed.errors import some_of
 from seedbed.inspection.records import Scan
-from seedbed.tasks.classification.classes import names_in
+from seedbed.task.labels import names_in
 
 Copy = tuple[str, int]
-"""A split's name, and an index in it."""
+"""The name of a split, and the index of a record in it."""
 
 
 def copies_among(scans: Mapping[str, Scan]) -> Iterator[Finding]:
+    """Finds copies across splits, copies within a split, and copies with different labels."""
     for group in _groups(scans):
         places = [scans[name].source.place(index) for name, index in group]
         splits = list(dict.fromkeys(name for name, _ in group))
@@ -31,7 +32,7 @@ def copies_among(scans: Mapping[str, Scan]) -> Iterator[Finding]:
 
 
 def _groups(scans: Mapping[str, Scan]) -> list[list[Copy]]:
-    """In the order of their first members."""
+    """Returns each group of identical records, in the order of their first members."""
     distinct, counts = np.unique(
         np.concatenate([scan.digests for scan in scans.values()]), return_counts=True
     )

@@ -1,4 +1,4 @@
-"""Decodes a split's images, videos or documents, and keeps a few numbers of each."""
+"""Decodes a split's images, videos or documents, and keeps a hash and the sizes of each."""
 
 import array
 import collections
@@ -20,7 +20,7 @@ from seedbed.inspection.report import Spread
 
 logger = logging.getLogger(__name__)
 
-_RECORDS_A_JOB = 32
+_RECORDS_PER_JOB = 32
 _TOKENS_AT_ONCE = 2**22
 _SECONDS_BETWEEN_REPORTS = 10
 
@@ -28,21 +28,26 @@ Sizes = dict[str, list[float]]
 
 
 class Scan(NamedTuple):
+    """What was learned from decoding the records of one split."""
+
     source: Source
     indices: np.ndarray
-    """Of the records that could be read."""
+    """The indices of the records that could be read."""
     digests: np.ndarray
-    """Of their decoded content, so that neither a name nor a lossless format hides a copy."""
+    """Hashes of their decoded content, so that neither a name nor a file format hides a copy."""
     unreadable: dict[int, str]
+    """Why each of the other records could not be read, by index."""
     sizes: dict[str, Spread]
 
 
 def scan_records(name: str, source: Source, limit: int | None, workers: int) -> Scan:
-    """With a `limit`, the records are evenly spaced, and so cover the classes."""
+    """Decodes a split's records. A `limit` takes evenly spaced ones, to cover the classes."""
     count = min(limit or len(source), len(source))
     indices = np.arange(count) * len(source) // count
-    jobs = np.split(indices, range(_RECORDS_A_JOB, count, _RECORDS_A_JOB))
-    digests, unreadable, reported = bytearray(), {}, time.monotonic()
+    jobs = np.split(indices, range(_RECORDS_PER_JOB, count, _RECORDS_PER_JOB))
+    digests = bytearray()
+    unreadable = {}
+    reported = time.monotonic()
     sizes: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
     pool = ThreadPoolExecutor(workers, "seedbed-inspect")
     try:
@@ -51,33 +56,35 @@ def scan_records(name: str, source: Source, limit: int | None, workers: int) -> 
             if isinstance(result, str):
                 unreadable[index] = result
                 continue
-            digests += result[0]
-            for measure, values in result[1].items():
+            digest, record_sizes = result
+            digests += digest
+            for measure, values in record_sizes.items():
                 sizes[measure].extend(values)
             if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 logger.info("Reading %s: %s of %s", name, f"{done:,}", f"{count:,}")
                 reported = time.monotonic()
     finally:
-        pool.shutdown(cancel_futures=True)  # Or Ctrl-C would wait for the whole split.
+        pool.shutdown(cancel_futures=True)  # Otherwise Ctrl-C would wait for the whole split.
     spreads = {measure: Spread.of(values) for measure, values in sizes.items() if values}
     readable = np.setdiff1d(indices, list(unreadable))
     return Scan(source, readable, np.frombuffer(digests, np.uint64), unreadable, spreads)
 
 
 def _job(source: Source, indices: np.ndarray) -> list[tuple[bytes, Sizes] | str]:
+    """Returns each record's hash and sizes, or the reason why it cannot be read."""
     results: list[tuple[bytes, Sizes] | str] = []
     for index in indices.tolist():
         try:
             if isinstance(source, Documents):
-                results.append(_of_document(source, index))
+                results.append(_measure_document(source, index))
             else:
-                results.append(_of_pixels(source.read(index)))
+                results.append(_measure_pixels(source.read(index)))
         except UnreadableRecordError as error:
             results.append(str(error))
     return results
 
 
-def _of_document(documents: Documents, index: int) -> tuple[bytes, Sizes]:
+def _measure_document(documents: Documents, index: int) -> tuple[bytes, Sizes]:
     length = int(documents.lengths[index])
 
     def parts() -> Iterator[np.ndarray]:
@@ -87,10 +94,11 @@ def _of_document(documents: Documents, index: int) -> tuple[bytes, Sizes]:
     return _digest(parts()), {"length": [length]}
 
 
-def _of_pixels(record: Record) -> tuple[bytes, Sizes]:
+def _measure_pixels(record: Record) -> tuple[bytes, Sizes]:
     sizes: Sizes = {}
     if video := record.get("video"):
-        frames, sizes["frames"] = video.frames(list(range(len(video)))), [len(video)]
+        frames = video.frames(list(range(len(video))))
+        sizes["frames"] = [len(video)]
     else:
         frames = iter([record["image"]] if "image" in record else record.values())
     first = next(frames)

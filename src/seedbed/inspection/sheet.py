@@ -4,41 +4,31 @@ import colorsys
 import functools
 import io
 import itertools
+import math
 from collections.abc import Sequence
 from importlib import resources
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageFont
 
-_SHEET_WIDTH, _GAP, _CAPTION_HEIGHT, _FONT_SIZE = 1600, 8, 20, 12
-_PLAIN_SIDE, _OUTLINED_SIDE = 192, 384
+from seedbed.task import Outline, Tile
+
+_SHEET_WIDTH = 1600
+_GAP = 8
+_CAPTION_HEIGHT = 20
+_FONT_SIZE = 12
+_PLAIN_SIDE = 192
+_OUTLINED_SIDE = 384
 _MASK_OPACITY = 0.45
 _GOLDEN_TURN = 0.618  # Keeps neighbouring classes' hues apart.
 
 
-class Outline(NamedTuple):
-    box: Float[np.ndarray, " 4"]
-    """(y0, x0, y1, x1) in pixels of the frame."""
-    class_id: int
-    name: str
-    mask: UInt8[np.ndarray, "side side"] | None
-    """It fills the box."""
-
-
-class Tile(NamedTuple):
-    frames: Sequence[np.ndarray]
-    """From 0 to 255."""
-    caption: str
-    outlines: Sequence[Outline] | None = None
-
-
 def draw_sheet(tiles: Sequence[Tile]) -> Image.Image:
+    """Lays out the tiles in a grid, with a caption under each."""
     cells = [_cell(tile) for tile in tiles]
     width, height = (side + _GAP for side in cells[0].size)
     columns = min(max(_SHEET_WIDTH // width, 1), len(cells))
-    rows = -(-len(cells) // columns)
+    rows = math.ceil(len(cells) / columns)
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), "white")
     for number, cell in enumerate(cells):
         row, column = divmod(number, columns)
@@ -53,7 +43,8 @@ def has_sheet_layout(picture: Image.Image) -> bool:
     is_white = np.asarray(picture.convert("L")) > 235  # JPEG leaves the gaps a little uneven.
     white_rows, white_columns = is_white.min(axis=1), is_white.min(axis=0)
     for width, height in itertools.product(_cell_sizes(white_columns), _cell_sizes(white_rows)):
-        frame_height, columns = height - _CAPTION_HEIGHT, picture.width // (width + _GAP)
+        frame_height = height - _CAPTION_HEIGHT
+        columns = picture.width // (width + _GAP)
         has_usual_size = frame_height > 0 and any(
             frame_height == side or (frame_height < side and width % side == 0)
             for side in (_PLAIN_SIDE, _OUTLINED_SIDE)
@@ -68,8 +59,9 @@ def has_sheet_layout(picture: Image.Image) -> bool:
 
 
 def _cell_sizes(is_white: np.ndarray) -> list[int]:
-    """The sizes of equal cells that would put every gap along one axis on white lines."""
-    length, places = len(is_white) - _GAP, np.arange(len(is_white))
+    """Returns the cell sizes that would put every gap along one axis on white lines."""
+    length = len(is_white) - _GAP
+    places = np.arange(len(is_white))
     pitches = [pitch for pitch in range(_GAP + 1, length + 1) if length % pitch == 0]
     return [pitch - _GAP for pitch in pitches if is_white[places % pitch < _GAP].all()]
 
@@ -78,18 +70,18 @@ def _cell(tile: Tile) -> Image.Image:
     shape = np.array(tile.frames[0].shape[:2])
     zoom = (_PLAIN_SIDE if tile.outlines is None else _OUTLINED_SIDE) / shape.max()
     height, width = np.maximum(np.rint(zoom * shape), 1).astype(int).tolist()
-    # Enlarged pixels stay square, since they are all that the model has.
+    # Enlarged pixels stay square, to show exactly what the model sees.
     method = Image.Resampling.NEAREST if zoom >= 2 else Image.Resampling.BILINEAR
     cell = Image.new("RGB", (width * len(tile.frames), height + _CAPTION_HEIGHT), "white")
     for number, frame in enumerate(tile.frames):
         picture = Image.fromarray(np.rint(frame).clip(0, 255).astype(np.uint8))
         cell.paste(picture.resize((width, height), method), (number * width, 0))
-    _outline(cell, [each._replace(box=zoom * each.box) for each in tile.outlines or ()])
+    _draw_outlines(cell, [each._replace(box=zoom * each.box) for each in tile.outlines or ()])
     ImageDraw.Draw(cell).text((0, height + 3), _one_line(tile.caption), "black", _font())
     return cell
 
 
-def _outline(picture: Image.Image, outlines: Sequence[Outline]) -> None:
+def _draw_outlines(picture: Image.Image, outlines: Sequence[Outline]) -> None:
     for each in outlines:
         top, left, bottom, right = np.rint(each.box).astype(int).tolist()
         if each.mask is not None and bottom > top and right > left:
@@ -97,7 +89,8 @@ def _outline(picture: Image.Image, outlines: Sequence[Outline]) -> None:
             picture.paste(_colour(each), (left, top), cover.resize((right - left, bottom - top)))
     pen = ImageDraw.Draw(picture)
     for each in outlines:
-        (top, left, bottom, right), name = each.box.tolist(), _one_line(each.name)
+        top, left, bottom, right = each.box.tolist()
+        name = _one_line(each.name)
         pen.rectangle((left, top, right, bottom), outline=_colour(each), width=2)
         above = (left, max(top - _FONT_SIZE, 0))  # Inside, it would hide a small object.
         pen.rectangle(pen.textbbox(above, name, _font(), "lt"), _colour(each))
@@ -115,6 +108,6 @@ def _one_line(text: str) -> str:
 
 @functools.cache
 def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own has no accents, Greek or Cyrillic."""
+    """Loads matplotlib's font, since Pillow's own has no accents, Greek or Cyrillic."""
     file = resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
     return ImageFont.truetype(io.BytesIO(file.read_bytes()), _FONT_SIZE)

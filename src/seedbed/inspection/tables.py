@@ -1,9 +1,9 @@
-"""The same questions for tables, whose rows are too many to name one by one."""
+"""Inspects tables, whose rows are too many to name one by one."""
 
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,50 +15,63 @@ from seedbed.data.tables.schema import Schema
 from seedbed.errors import some_of
 from seedbed.inspection.report import SplitReport
 
-_EXAMPLES, _SAMPLES = 5, 3
+_EXAMPLES = 5
+_SAMPLES = 3
+
+
+@runtime_checkable
+class _KeepsText(Protocol):
+    """A stored table that still has the text of its first rows."""
+
+    def first_cells(self, schema: Schema) -> dict[str, list[str]]: ...
 
 
 class TableScan(NamedTuple):
+    """What was learned from reading the rows of one split."""
+
     rows: Rows
     digests: np.ndarray
-    """Of what the model gets from a row, and its label."""
+    """A hash of each row's label and of what the model gets from the row."""
     report: SplitReport
 
 
 def scan_table(rows: Rows, limit: int | None, is_cut: bool) -> TableScan:
+    """Hashes and counts up to `limit` rows. `is_cut` says that `rows` may end before its file."""
     count = min(limit or len(rows), len(rows))
-    digests, clicks, empty = np.zeros(count, np.uint64), 0, 0
+    digests = np.zeros(count, np.uint64)
+    positives = empty = 0
     for first, part in itertools.takewhile(lambda each: each[0] < count, rows.stream()):
         part = part[: count - first]
         own = digests[first : first + len(part)]
         floats = np.column_stack([part["label"], part["numbers"]])
         for column in (*floats.view(np.uint32).T, *part["codes"].T):
             own[:] = mixed(own + column + 1)
-        clicks += int(part["label"].sum())
+        positives += int(part["label"].sum())
         empty += int(np.isnan(part["numbers"]).sum() + (part["codes"] == 0).sum())
-    classes = {"0": count - clicks, "1": clicks}
+    classes = {"0": count - positives, "1": positives}
     examples = None if is_cut and count < len(rows) else len(rows)
     report = SplitReport("table", examples, count, 0, classes, {}, {"empty_cells": empty})
     return TableScan(rows, digests, report)
 
 
 def shared_rows(scans: Mapping[str, TableScan]) -> Iterator[Finding]:
-    for (earlier, a), (later, b) in itertools.combinations(scans.items(), 2):
-        if len(shared := np.flatnonzero(np.isin(b.digests, a.digests))):
-            pairs = [
-                (
-                    a.rows.place(int((a.digests == b.digests[n]).argmax()), True),
-                    b.rows.place(n, True),
-                )
-                for n in shared[:_EXAMPLES].tolist()
-            ]
-            examples = some_of([" = ".join(pair) for pair in pairs], separator="; ")
-            count = f"{len(shared):,} of the {len(b.digests):,} rows of {later}"
-            message = f"{earlier.capitalize()} has {count} too, such as {examples}."
-            yield Finding("duplicate", message, [*itertools.chain(*pairs)], len(shared))
+    """Yields a finding for each pair of splits that have rows in common."""
+    for (first_name, first), (second_name, second) in itertools.combinations(scans.items(), 2):
+        shared = np.flatnonzero(np.isin(second.digests, first.digests))
+        if not len(shared):
+            continue
+        pairs = []
+        for index in shared[:_EXAMPLES].tolist():
+            original = int((first.digests == second.digests[index]).argmax())
+            pairs.append((first.rows.place(original, True), second.rows.place(index, True)))
+        examples = some_of([" = ".join(pair) for pair in pairs], separator="; ")
+        count = f"{len(shared):,} of the {len(second.digests):,} rows of {second_name}"
+        message = f"{first_name.capitalize()} has {count} too, such as {examples}."
+        yield Finding("duplicate", message, [*itertools.chain(*pairs)], len(shared))
 
 
 def roles_in(schema: Schema) -> dict[str, str]:
+    """Returns the role of each column, such as `numeric` or `ignored`."""
     return (
         dict.fromkeys(filter(None, schema.order), "ignored")
         | dict.fromkeys(filter(None, [schema.time]), "time")
@@ -69,9 +82,10 @@ def roles_in(schema: Schema) -> dict[str, str]:
 
 
 def first_rows(rows: Rows, stored: Source) -> list[dict[str, Any]]:
-    """As decoded, but with a category's text in place of its code where that is at hand."""
-    schema, samples = rows.schema, []
-    texts = stored.first_cells(schema) if hasattr(stored, "first_cells") else {}
+    """Returns the first rows as decoded, with each category's text if that is still known."""
+    schema = rows.schema
+    samples = []
+    texts = stored.first_cells(schema) if isinstance(stored, _KeepsText) else {}
     for row in next(rows.stream())[1][:_SAMPLES]:
         sample: dict[str, Any] = {schema.label: int(row["label"])}
         for name, number in zip(schema.numeric, row["numbers"], strict=True):

@@ -1,4 +1,4 @@
-"""`seedbed report`: a table of runs, and one HTML page that needs nothing else."""
+"""Implements `seedbed report`, which compares runs in a table and on a self-contained page."""
 
 from seedbed.reports.command import report
 

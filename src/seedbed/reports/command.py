@@ -1,4 +1,4 @@
-"""The public function."""
+"""The function behind `seedbed report`."""
 
 import logging
 from collections.abc import Sequence
@@ -28,13 +28,15 @@ def report(
     max_examples: int | None = None,
     trust_code: bool = False,
 ) -> list[Scores]:
-    """A row for each run, from its log alone; the best first, if `sort` names a score.
+    """Returns a row for each run, from its log alone. The best is first if `sort` names a score.
 
     With `output`, it also writes the page there, which runs the model on at most `max_examples` of
     the run's first evaluation set, or of `data`. All scores and results are those of the
     checkpoint `step`. Without a page, "last" stands for the latest evaluation in the log.
     """
-    paths = list(dict.fromkeys(map(str, [runs] if isinstance(runs, str | Location) else runs)))
+    if isinstance(runs, str | Location):
+        runs = [runs]
+    paths = list(dict.fromkeys(map(str, runs)))
     if not paths:
         raise InputError("Name at least one run folder.")
     if output is None and (data, max_examples) != (None, None):
@@ -45,20 +47,22 @@ def report(
     logs = [RunLog.read(path) for path in paths]
     if file or step != "last":
         logs = _at(logs, step)
-    logs = logs if sort is None else best_first(logs, sort)
+    if sort is not None:
+        logs = best_first(logs, sort)
     if file:
-        from seedbed.reports.page import page  # The table alone needs no matplotlib.
-        from seedbed.reports.panels import Request
+        # These are imported late, because the table alone needs no matplotlib.
+        from seedbed.reports.models import DataRequest
+        from seedbed.reports.page import page
 
-        request = Request(data, max_examples)
-        request.check(logs)
+        request = DataRequest(data, max_examples)
         with trusting(trust_code):
+            request.check(logs)
             file.write(_STAMP.added_to(page(logs, sort, request).encode()))
     return rows_of(logs)
 
 
 def _at(logs: Sequence[RunLog], step: Step) -> list[RunLog]:
-    """One run that lacks the checkpoint does not spoil the report on the others."""
+    """Selects each run's checkpoint. It is an error only if every run lacks that one."""
     chosen = [log.at(step) for log in logs]
     missing = [log.missing for log in chosen if log.missing]
     if len(missing) == len(chosen):

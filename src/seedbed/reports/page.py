@@ -1,4 +1,4 @@
-"""The page, from top to bottom."""
+"""Assembles the report page from top to bottom."""
 
 import importlib.resources
 import json
@@ -19,16 +19,18 @@ from seedbed.reports.markup import (
     tiles,
     warning,
 )
-from seedbed.reports.panels import Request, panels
+from seedbed.reports.models import DataRequest, model_sections
 from seedbed.reports.table import RunLog, differing_settings, split_direction
 from seedbed.scores import coverage
 
-# Nothing on the page runs or fetches; with this, a browser would refuse to anyway.
+# The page has no scripts and fetches nothing. This policy makes the browser enforce that.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_SETTINGS_IN_VIEW, _LONGEST_VALUE = 12, 120
+_SETTINGS_IN_VIEW = 12
+_LONGEST_VALUE = 120
 
 
-def page(logs: Sequence[RunLog], sort: str | None, request: Request) -> str:
+def page(logs: Sequence[RunLog], sort: str | None, request: DataRequest) -> str:
+    """Returns the whole HTML document."""
     title = logs[0].name if len(logs) == 1 else f"{len(logs):,} runs"
     style = importlib.resources.files("seedbed.reports").joinpath("style.css").read_text("utf-8")
     head = (
@@ -38,18 +40,21 @@ def page(logs: Sequence[RunLog], sort: str | None, request: Request) -> str:
         tag("title", f"{title} - Seedbed"),
         tag("style", Html(style)),
     )
-    body = (
+    body = [
         tag("header", note("Seedbed report"), tag("h1", title)),
-        section("Scores", *_scores(logs, sort), *_comparisons(logs), *_troubles(logs)),
-        *([section("Settings that differ", _settings(logs))] if len(logs) > 1 else []),
-        section("Curves", *curves(logs)),
-        *panels(logs, request),
-        section("Configs", *(folded(x.name, tag("pre", x.config.to_yaml())) for x in logs)),
-    )
+        section("Scores", *_scores(logs, sort), *_comparisons(logs), *_warnings(logs)),
+    ]
+    if len(logs) > 1:
+        body.append(section("Settings that differ", _settings(logs)))
+    body.append(section("Curves", *curves(logs)))
+    body.extend(model_sections(logs, request))
+    configs = (folded(log.name, tag("pre", log.config.to_yaml())) for log in logs)
+    body.append(section("Configs", *configs))
     return f"<!doctype html>\n{tag('html', tag('head', *head), tag('body', *body), lang='en')}\n"
 
 
 def _names(logs: Sequence[RunLog]) -> list[Html]:
+    """Returns each run's name beside its colour."""
     return [joined([swatch(colour_of(rank)), log.name]) for rank, log in enumerate(logs)]
 
 
@@ -58,17 +63,21 @@ def _scores(logs: Sequence[RunLog], sort: str | None) -> Iterator[Html]:
         yield note(f"Evaluated on {_evaluation(logs[0])}.")
         yield tiles(logs[0].scores())
         return
-    scores, first = [log.scores() for log in logs], sort and split_direction(sort)[0]
-    names = sorted(dict.fromkeys(k for each in scores for k in each), key=lambda k: k != first)
+    scores = [log.scores() for log in logs]
+    sorted_by = split_direction(sort)[0] if sort else None
+    names = list(dict.fromkeys(name for each in scores for name in each))
+    names.sort(key=lambda name: name != sorted_by)
     rows = [
         (name, *map(each.get, names), log.state, log.shown_step, _evaluation(log))
         for name, log, each in zip(_names(logs), logs, scores, strict=True)
     ]
-    yield note("Each run at the step shown" + (f", the best by {first} first." if sort else "."))
+    order = f" The best by {sorted_by} comes first." if sort else ""
+    yield note(f"Each run is scored at the step shown.{order}")
     yield table(("run", *names, "state", "step", "evaluated on"), rows)
 
 
 def _evaluation(log: RunLog) -> str:
+    """Says which examples the run's scores come from, and at which step."""
     row = log.latest(log.main_set)
     if not row:
         return "nothing yet" if log.checkpoint is None else f"nothing at step {log.checkpoint:,}"
@@ -82,7 +91,7 @@ def _comparisons(logs: Sequence[RunLog]) -> Iterator[Html]:
             yield note(f"{log.name}: {comparison.message}")
 
 
-def _troubles(logs: Sequence[RunLog]) -> Iterator[Html]:
+def _warnings(logs: Sequence[RunLog]) -> Iterator[Html]:
     for log in logs:
         evaluation = log.latest(log.main_set)
         if log.missing:
@@ -93,22 +102,29 @@ def _troubles(logs: Sequence[RunLog]) -> Iterator[Html]:
                 "training split, so its scores are too good."
             )
         if caveat := evaluation.get("note"):
-            yield warning(f"Of the scores of {log.name}: {caveat}.")
+            yield warning(f"A note on the scores of {log.name}: {caveat}.")
         if log.state != "finished":
-            total = log.status.get("total_steps")
-            where = f"step {log.step:,}" + (f" of {total:,}" if isinstance(total, int) else "")
-            fate = {"running": "is still running, or was killed,", "unknown": "has no status,"}
-            what = "diverged" if "divergence" in log.status else fate.get(log.state, log.state)
-            reason = str(log.status.get("reason", "")).partition("\n")[0]
-            yield warning(f"{log.name} {what} at {where}. {reason}".strip())
+            yield warning(_why_unfinished(log))
+
+
+def _why_unfinished(log: RunLog) -> str:
+    where = f"step {log.step:,}"
+    if isinstance(total := log.status.get("total_steps"), int):
+        where += f" of {total:,}"
+    phrases = {"running": "is still running, or was killed,", "unknown": "has no status,"}
+    what = "diverged" if "divergence" in log.status else phrases.get(log.state, log.state)
+    reason = str(log.status.get("reason", "")).partition("\n")[0]
+    return f"{log.name} {what} at {where}. {reason}".strip()
 
 
 def _settings(logs: Sequence[RunLog]) -> Html:
-    settings, names = differing_settings(logs), _names(logs)
-    if not (keys := list(settings[0])):
+    settings = differing_settings(logs)
+    keys = list(settings[0])
+    if not keys:
         return note("None: the configs are the same.")
     grid = [["run", *keys]]
-    grid += [[name, *map(_brief, x.values())] for name, x in zip(names, settings, strict=True)]
+    for name, values in zip(_names(logs), settings, strict=True):
+        grid.append([name, *map(_brief, values.values())])
     if len(keys) >= len(logs):  # The longer side goes down the page.
         grid = [list(column) for column in zip(["setting", *keys], *grid[1:], strict=True)]
     shown = table(grid[0], grid[1:])
@@ -116,6 +132,7 @@ def _settings(logs: Sequence[RunLog]) -> Html:
 
 
 def _brief(value: Any) -> str:
+    """Shortens a long value by leaving out its middle."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     half = _LONGEST_VALUE // 2
     return text if len(text) <= _LONGEST_VALUE else f"{text[:half]} ... {text[-half:]}"

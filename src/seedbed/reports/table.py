@@ -1,4 +1,4 @@
-"""Runs side by side, from their logs and configs alone."""
+"""Compares and sorts runs, from their logs and configs alone."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ _SIGNS = {"highest": -1, "lowest": 1}
 
 
 class RunLog(NamedTuple):
-    """What a run folder says without opening a checkpoint."""
+    """Everything that can be read from a run folder without opening a checkpoint."""
 
     name: str
     config: Experiment
@@ -33,16 +33,17 @@ class RunLog(NamedTuple):
     checkpoint: int | None = None
     """The step that all scores and results come from. None stands for the latest in the log."""
     missing: str | None = None
-    """Why the run has no such step as was asked for. It then shows no scores."""
+    """Why the run lacks the requested step, if it does. It then shows no scores."""
 
     @classmethod
     def read(cls, path: str) -> "RunLog":
+        """Reads the config, status and log of the run folder at `path`."""
         folder = RunFolder(path)
         config, rows = folder.read_config(), list(read_rows(folder.metrics_file))
         return cls(path, config, folder.read_status(), rows, folder.checkpoints.steps())
 
     def at(self, step: Step) -> "RunLog":
-        """The run as it was at one checkpoint."""
+        """Returns the run as it was at one checkpoint, or with `missing` set if it has none."""
         if step == "last":
             return self._replace(checkpoint=max(self.saved, default=None))
         if step != "best":
@@ -63,11 +64,12 @@ class RunLog(NamedTuple):
 
     @property
     def state(self) -> str:
+        """The state in the run's status file, such as `finished`."""
         return str(self.status.get("state", "unknown"))
 
     @property
     def step(self) -> int:
-        """The status is written only at checkpoints, and the log only now and then."""
+        """The step that the run has reached, by its status or its log, whichever is later."""
         steps = [self.status.get("step"), *(row["step"] for row in self.rows[-1:])]
         return max((step for step in steps if isinstance(step, int)), default=0)
 
@@ -78,7 +80,7 @@ class RunLog(NamedTuple):
 
     @property
     def main_set(self) -> str | None:
-        """The one that `checkpoint.best` follows, or would."""
+        """The evaluation set that `checkpoint.best` follows, or would follow if it were set."""
         return Best(self.config).set_name if self.config.eval_sets() else None
 
     @property
@@ -86,15 +88,17 @@ class RunLog(NamedTuple):
         return (row for row in self.rows if row["split"] != "train")
 
     def latest(self, split: str | None) -> Scores:
-        """A set's evaluation of the checkpoint, or the last training row that led up to it."""
-        rows = (row for row in reversed(self.rows) if row["split"] == split and not self.missing)
+        """Returns a set's evaluation of the checkpoint, or the last training row before it."""
+        if self.missing:
+            return {}
+        rows = (row for row in reversed(self.rows) if row["split"] == split)
         if self.checkpoint is None:
             return next(rows, {})
         row = next((row for row in rows if row["step"] <= self.checkpoint), {})
         return row if split == "train" or row.get("step") == self.checkpoint else {}
 
     def comparison(self) -> Comparison | None:
-        """Whether another saved checkpoint is better than the one that is shown."""
+        """Compares the checkpoint that is shown with the run's other saved checkpoints."""
         step = self.checkpoint or self.latest(self.main_set).get("step")
         return compare_checkpoints(self.config, self.rows, self.saved, step) if step else None
 
@@ -106,29 +110,34 @@ class RunLog(NamedTuple):
         return name in sets and sets[name].split == "test"
 
     def scores(self) -> Scores:
-        """The main set's by their names, and the other sets' as SET/NAME."""
-        scores = numbers_in(self.latest(main := self.main_set))
+        """Returns the main set's scores by their names, and the other sets' as SET/NAME."""
+        main = self.main_set
+        scores = numbers_in(self.latest(main))
         for name in self.config.eval_sets():
             if name != main:
-                scores |= {f"{name}/{k}": x for k, x in numbers_in(self.latest(name)).items()}
+                for score, value in numbers_in(self.latest(name)).items():
+                    scores[f"{name}/{score}"] = value
         trained = numbers_in(self.latest("train"))
-        return scores | ({"train/loss": trained["loss"]} if "loss" in trained else {})
+        if "loss" in trained:
+            scores["train/loss"] = trained["loss"]
+        return scores
 
 
 def numbers_in(row: Scores) -> Scores:
-    """The scores in a line of the log, the usual ones first. None was not finite."""
+    """Returns the scores in a row of the log, the usual ones first. None means not finite."""
     names = dict.fromkeys([*(name for name in HEADLINES if name in row), *row])
     numbers = (name for name in names if isinstance(row[name], int | float | None))
     return {name: row[name] for name in numbers if name not in _NOT_SCORES}
 
 
 def rows_of(logs: Sequence[RunLog]) -> list[Scores]:
+    """Returns the row that `--json` prints for each run."""
     pairs = zip(logs, differing_settings(logs), strict=True)
     return [_row(log) | {"settings": settings} for log, settings in pairs]
 
 
 def differing_settings(logs: Sequence[RunLog]) -> list[Tree]:
-    """For each run, its value of every key on which the runs disagree."""
+    """Returns each run's value of every setting on which the runs disagree."""
     flat = [dict(_leaves(log.config.to_tree())) for log in logs]
     keys = dict.fromkeys(key for each in flat for key in each)
     differing = [key for key in keys if any(each.get(key) != flat[0].get(key) for each in flat)]
@@ -136,7 +145,7 @@ def differing_settings(logs: Sequence[RunLog]) -> list[Tree]:
 
 
 def best_first(logs: Sequence[RunLog], sort: str) -> list[RunLog]:
-    """`sort` is a score's name, and may end in :highest or :lowest. Ties keep their order."""
+    """Sorts by the score `sort`, which may end in :highest or :lowest. Ties keep their order."""
     metric, stated = split_direction(sort)
     on_test = [log.name for log in logs if log.is_test_score(metric)]
     if len(on_test) == len(logs):
@@ -164,21 +173,25 @@ def best_first(logs: Sequence[RunLog], sort: str) -> list[RunLog]:
 
 
 def split_direction(sort: str) -> tuple[str, str | None]:
+    """Splits `NAME:highest` or `NAME:lowest` in two. A plain name has no direction."""
     metric, _, direction = sort.rpartition(":")
     return (metric, direction) if direction in _SIGNS else (sort, None)
 
 
 def score_of(log: RunLog, metric: str) -> float | None:
+    """Returns one of the run's scores, or None if it is missing or not finite."""
     score = log.scores().get(metric.removeprefix(f"{log.main_set}/"))
     return score if score is not None and math.isfinite(score) else None
 
 
 def _direction(logs: Sequence[RunLog], metric: str) -> str:
+    """Returns whether the highest or the lowest value of a score is the best."""
     if metric == "train/loss":
         return "lowest"
     name = metric.rpartition("/")[2]
     for config in (log.config for log in logs):
-        if (config.checkpoint.best or "").rpartition("/")[2] != name:  # Or `best_is` tells.
+        # A run that follows this very score keeps its config, since that may have `best_is`.
+        if (config.checkpoint.best or "").rpartition("/")[2] != name:
             config = config.replace(checkpoint=CheckpointConfig(best=name))
         if direction := Best(config).direction:
             return direction
@@ -206,6 +219,7 @@ def _row(log: RunLog) -> Scores:
 
 
 def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields every value of a nested config with its dotted key."""
     for name, value in tree.items():
         if isinstance(value, dict):
             yield from _leaves(value, f"{prefix}{name}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seedbed.errors import RunError
+from seedbed.metrics.binary import RocCurve
 from seedbed.task import Panel, ScoredSplit, panels
 
 _KEY_SCORES = ("auc", "log_loss", "ece", "calibration", "positive_rate")
@@ -23,23 +24,15 @@ def ranker_panels(split: ScoredSplit) -> Iterator[Panel]:
         yield panels.Row([diagram])
         return
 
-    false_positive_rate, recall, precision = operating_points(clicked, probabilities)
-    roc_curve = panels.Curve(
-        f"auc {scores['auc']:.4f}", np.r_[0, false_positive_rate], np.r_[0, recall]
-    )
+    points = RocCurve.of(probabilities[clicked], probabilities[~clicked])
+    x, y = np.r_[0, points.false_positive_rate], np.r_[0, points.recall]
+    roc_curve = panels.Curve(f"auc {scores['auc']:.4f}", x, y)
     axes = ("false positive rate", "true positive rate")
     roc = panels.Chart("ROC curve", *axes, [roc_curve], unit_square=True, diagonal=True)
-    average_precision = np.diff(recall, prepend=0) @ precision
-    pr_curve = panels.Curve(f"average precision {average_precision:.4f}", recall, precision)
+    name = f"average precision {points.average_precision():.4f}"
+    pr_curve = panels.Curve(name, points.recall, points.precision)
     pr = panels.Chart("Precision and recall", "recall", "precision", [pr_curve], unit_square=True)
     yield panels.Row([roc, pr, diagram])
-
-
-def operating_points(clicked: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Returns the false positive rate, recall and precision at each score, from the highest."""
-    _, places, sizes = np.unique(-chances, return_inverse=True, return_counts=True)
-    hits, called = np.bincount(places, clicked).cumsum(), sizes.cumsum()
-    return (called - hits) / (called - hits)[-1], hits / hits[-1], hits / called
 
 
 def _labels_and_probabilities(split: ScoredSplit) -> tuple[np.ndarray, np.ndarray]:

@@ -18,9 +18,9 @@ from videos import TINY_VIDEO
 
 import seedbed
 from seedbed.data import Source
+from seedbed.data.catalogue import Category
 from seedbed.data.objects.annotations import Annotation, Objects
 from seedbed.data.objects.coco import Coco
-from seedbed.data.source import Category
 from seedbed.errors import DataError
 from seedbed.reports import charts, curves, page
 from seedbed.reports.markup import joined

@@ -22,7 +22,7 @@ from seedbed.inspection.opening import Config, Opened, Split, open_data, stated_
 from seedbed.inspection.records import Scan, scan_records
 from seedbed.inspection.report import DataReport, SplitReport
 from seedbed.inspection.sheet import draw_sheet
-from seedbed.resolve.experiment import in_our_terms
+from seedbed.resolve.reading import in_our_terms
 from seedbed.storage import Location
 from seedbed.task import ChecksLabels, PreviewsWithoutLabels, TaskConfig
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from seedbed.data import Example, Source
-from seedbed.data.source import Category
+from seedbed.data.catalogue import Category
 from seedbed.task import Outline, Tile
 from seedbed.task.labels import stored_classes
 from seedbed.tasks.detection.classes import Classes

@@ -345,5 +345,5 @@ def test_a_tables_cells_are_read_however_they_are_spelled(tmp_path):
     assert [each["price"] for each in report.samples] == [1234.5, 12_000, 7]
     assert found(report, "duplicate", tmp_path / "shop") == [["train.csv:3", "test.csv:2"]]
     write(tmp_path / "units.csv", "price,label\n$5.50,1\n7 €,0")
-    with pytest.raises(DataError, match=r"units.csv:2: column price: '\$5.50' is no number"):
+    with pytest.raises(DataError, match=r"units.csv:2: column price: '\$5.50' is not a number"):
         seedbed.inspect_data("units.csv")

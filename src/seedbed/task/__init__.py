@@ -4,6 +4,7 @@ Neither side imports the other. `Task` and `TaskConfig` are all that a task must
 protocols beside them are optional, and each one gives a task another feature of the commands.
 """
 
+from seedbed.task import panels
 from seedbed.task.base import Task, TaskConfig
 from seedbed.task.evaluation import ScoredSplit
 from seedbed.task.labels import ChecksLabels
@@ -43,4 +44,5 @@ __all__ = [
     "TaskConfig",
     "Tile",
     "WarmStart",
+    "panels",
 ]

@@ -11,11 +11,12 @@ from scipy import ndimage
 from support import HUB, TINY, blueprint_of, run_cli, saved_bytes
 
 import seedbed
-from seedbed.checkpoints.hub import HubModel
-from seedbed.checkpoints.pretrained import Pretrained, resized_positions
 from seedbed.errors import ConfigError, InputError, SeedbedError, UnsupportedError
 from seedbed.optim.optimizers import AdamW
 from seedbed.optim.update import Updater
+from seedbed.pretrained import open_weights
+from seedbed.pretrained.backbones import resized_positions
+from seedbed.pretrained.weights import Pretrained
 from seedbed.resolve.experiment import load_config
 from seedbed.training.initial import initial_weights
 
@@ -154,7 +155,7 @@ def test_timms_names(architecture, backbone, tmp_path):
         with pytest.raises(UnsupportedError, match=architecture):
             seedbed.load(tmp_path)
     else:
-        task = HubModel(str(tmp_path)).task
+        task = open_weights(str(tmp_path)).task
         assert backbone.items() <= task["backbone"].items()
         assert (task["classes"], task["image"]["size"]) == (["cat", "dog"], [64, 64])
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from seedbed.data import Source
 from seedbed.data.source import Label
 from seedbed.errors import DataError, did_you_mean, some_of
+from seedbed.task.labels import names_in
 
 
 def labels_of(source: Source) -> Sequence[Label]:
@@ -14,11 +15,6 @@ def labels_of(source: Source) -> Sequence[Label]:
     if source.labels is None:
         raise DataError(f"{type(source).__name__} has no `labels`, which a classifier needs.")
     return source.labels
-
-
-def names_in(label: Label) -> tuple[str, ...]:
-    """Returns the class names in a label, which is either one name or a tuple of names."""
-    return (label,) if isinstance(label, str) else label
 
 
 def names_used(source: Source) -> set[str]:

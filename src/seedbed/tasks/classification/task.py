@@ -25,8 +25,8 @@ from seedbed.metrics.selective import Coverage
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
+from seedbed.task.labels import names_in
 from seedbed.tasks.classification.classes import (
-    names_in,
     refuse_several_labels,
     refuse_unknown_labels,
 )

@@ -1,4 +1,4 @@
-"""Named arrays in storage: atomic, checksummed and pruned."""
+"""Seedbed's own checkpoints: named arrays that are saved atomically, checksummed and pruned."""
 
 from seedbed.checkpoints.layout import Checkpoint
 from seedbed.checkpoints.policy import CheckpointConfig

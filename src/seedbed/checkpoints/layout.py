@@ -24,14 +24,16 @@ from seedbed.errors import InputError, RunError
 from seedbed.storage import durable
 
 FORMAT_VERSION = 2
-"""It adds `tables/`. A checkpoint without any is written as format 1."""
+"""Format 2 adds `tables/`. A checkpoint without large tables is written as format 1."""
 MANIFEST = "manifest.json"
 
 
 class Checkpoint(NamedTuple):
+    """Everything that is saved at one step."""
+
     step: int
     arrays: Mapping[str, Any]
-    """By slash-joined name."""
+    """The arrays by name, such as `params/head/bias`."""
     notes: dict[str, Any]
     """What else a resumed run needs, as JSON data."""
 
@@ -42,15 +44,16 @@ class Checkpoint(NamedTuple):
 
 
 class DamagedCheckpointError(RunError):
-    pass
+    """One of a checkpoint's files is missing or fails its checksum."""
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint into a new folder. The manifest is written last."""
     tables = checkpoint.chunked
     arrays = {name: np.asarray(x) for name, x in checkpoint.arrays.items() if name not in tables}
     everything: dict[str, Any] = arrays | tables
     folder.mkdir(parents=True)
-    # A write that fails inside Orbax leaves its others to print pages of tracebacks.
+    # If one write fails inside Orbax, its other writes print pages of tracebacks.
     durable.require_room(folder, sum(x.nbytes + 2048 for x in everything.values()) + 16384)
     for name, table in tables.items():
         (folder / "tables" / name).mkdir(parents=True)
@@ -62,19 +65,23 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     for file in files:
         durable.sync(file)
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT_VERSION if tables else 1,
         "step": checkpoint.step,
         "notes": checkpoint.notes,
         "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in everything.items()},
-        **({"rows_a_chunk": {n: rows_a_chunk(x) for n, x in tables.items()}} if tables else {}),
-        "files": {file.relative_to(folder).as_posix(): _file_crc(file) for file in files},
     }
+    if tables:
+        manifest["rows_a_chunk"] = {name: rows_a_chunk(table) for name, table in tables.items()}
+    manifest["files"] = {file.relative_to(folder).as_posix(): _file_crc(file) for file in files}
     durable.write_text(folder / MANIFEST, json.dumps(manifest | {"crc32": _crc(manifest)}))
 
 
 def read(folder: Path, shown_as: str) -> Checkpoint:
-    """NumPy arrays, whichever devices saved them. Large tables are checked now, and read later."""
+    """Reads a checkpoint as NumPy arrays, whichever devices saved it.
+
+    Large tables are checked now, and read later. Messages call the folder `shown_as`.
+    """
     manifest = _read_manifest(folder, shown_as)
     for name, checksum in manifest["files"].items():
         try:
@@ -113,10 +120,10 @@ def _chunk_file(folder: Path, name: str, number: int) -> Path:
 def _read_manifest(folder: Path, shown_as: str) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        sound = manifest.pop("crc32") == _crc(manifest)
+        is_intact = manifest.pop("crc32") == _crc(manifest)
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        sound = False
-    if not sound:
+        is_intact = False
+    if not is_intact:
         raise DamagedCheckpointError(f"{shown_as} is damaged: {MANIFEST} is missing or corrupt")
     if manifest["format"] > FORMAT_VERSION:
         raise InputError(f"{shown_as}: a newer Seedbed wrote this checkpoint. Upgrade to open it.")
@@ -125,7 +132,7 @@ def _read_manifest(folder: Path, shown_as: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
-    """A checkpointer, and the path to give it."""
+    """Yields an Orbax checkpointer, and the path to give it."""
     with contextlib.ExitStack() as stack:
         folder = folder.resolve()
         # Orbax globs its path: under a name such as run[1] it saves what it cannot restore.
@@ -133,9 +140,9 @@ def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
             link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint")
             link.symlink_to(folder)
             folder = link
-        # This process acts alone, and must not wait for the run's others.
-        me = jax.process_index() if jax.distributed.is_initialized() else 0
-        alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+        # This process acts alone, and must not wait for the run's other processes.
+        process = jax.process_index() if jax.distributed.is_initialized() else 0
+        alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
         # Weights hardly compress, and trying takes the cores from training.
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
         checkpointer = stack.enter_context(ocp.Checkpointer(handler, multiprocessing_options=alone))

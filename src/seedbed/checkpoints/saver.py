@@ -9,7 +9,10 @@ from seedbed.checkpoints.store import CheckpointStore
 
 
 class BackgroundSaver:
-    """Jobs run in order and none runs after a failure, so nothing is pruned for a failed save."""
+    """Saves and prunes checkpoints on one background thread.
+
+    Jobs run in order and none runs after a failure, so nothing is pruned for a failed save.
+    """
 
     def __init__(self, store: CheckpointStore) -> None:
         self._store = store
@@ -17,9 +20,12 @@ class BackgroundSaver:
         self._jobs: collections.deque[tuple[int | None, Future[None]]] = collections.deque()
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Queues a checkpoint to be saved."""
         self._submit(checkpoint.step, lambda: self._store.save(checkpoint))
 
     def prune(self, expired: Callable[[list[int]], list[int]]) -> None:
+        """Queues the removal of the steps that `expired` selects from those then stored."""
+
         def job() -> None:
             for step in expired(self._store.steps()):
                 self._store.remove(step)
@@ -27,23 +33,25 @@ class BackgroundSaver:
         self._submit(None, job)
 
     def collect(self, wait: bool = False) -> list[int]:
-        """The steps saved since the last call. Raises what a job has raised."""
+        """Returns the steps saved since the last call, or raises the error of a failed job."""
         saved = []
         while self._jobs and (wait or self._jobs[0][1].done()):
             self._jobs[0][1].result()
-            if (step := self._jobs.popleft()[0]) is not None:
+            step, _ = self._jobs.popleft()
+            if step is not None:
                 saved.append(step)
         return saved
 
     def close(self) -> None:
+        """Waits for the queued jobs, and stops the thread."""
         self._thread.shutdown()
 
     def _submit(self, step: int | None, job: Callable[[], None]) -> None:
-        before = self._jobs[-1][1] if self._jobs else None
+        previous = self._jobs[-1][1] if self._jobs else None
 
-        def after_the_one_before() -> None:
-            if before:
-                before.result()
+        def run_after_previous() -> None:
+            if previous:
+                previous.result()
             job()
 
-        self._jobs.append((step, self._thread.submit(after_the_one_before)))
+        self._jobs.append((step, self._thread.submit(run_after_previous)))

@@ -19,45 +19,49 @@ _NO_TABLES: Tables = {}
 
 
 class TrainState(NamedTuple):
+    """All the arrays that a train step reads and updates."""
+
     params: Arrays
     buffers: Arrays
     optimizer: Any = None
     ema: Arrays | None = None
     loss_scale: LossScale | None = None
     table_sums: Arrays | None = None
-    """Sparse Adagrad's."""
+    """Sparse Adagrad's sums of squared gradients, by table."""
 
     def averaged(self) -> "TrainState":
-        """The weights alone, with their average in place of each that has one."""
+        """Returns only the weights, each replaced by its moving average if it has one."""
         return self.weights_with(self.ema or {})
 
     def weights_with(self, others: Arrays) -> "TrainState":
+        """Returns only the weights, with those in `others` replaced."""
         params = {path: others.get(path, x) for path, x in self.params.items()}
         return TrainState(params, {path: others.get(path, x) for path, x in self.buffers.items()})
 
 
 def laid_out(shapes: TrainState, layout: Layout, tables: Tables = _NO_TABLES) -> TrainState:
-    """Gives each shape its sharding. What has a parameter's path and shape lies as that does."""
+    """Adds shardings. An array with a parameter's path and shape is sharded like the parameter."""
 
     def with_sharding(keys: Any, leaf: Any) -> jax.ShapeDtypeStruct:
         path = getattr(keys[-1], "key", None)
-        follows = path in shapes.params and shapes.params[path].shape == leaf.shape
-        if follows and path in tables:
+        matches_param = path in shapes.params and shapes.params[path].shape == leaf.shape
+        if matches_param and path in tables:
             return RowShards(layout).padded(leaf)
-        sharding = layout.at_rest(str(path), leaf.shape) if follows else layout.replicated
+        sharding = layout.at_rest(str(path), leaf.shape) if matches_param else layout.replicated
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
     return jax.tree.map_with_path(with_sharding, shapes)
 
 
 def shardings_of(shapes: Any) -> Any:
+    """Returns a tree with the sharding of each leaf."""
     return jax.tree.map(lambda leaf: leaf.sharding, shapes)
 
 
 def named_arrays(state: TrainState) -> Arrays:
-    """Names such as `params/head/bias` and `optimizer/trace/head/bias`.
+    """Returns the arrays by names such as `params/head/bias` and `optimizer/trace/head/bias`.
 
-    A place in an Optax chain is no part of a name, so that adding a stage renames nothing.
+    Positions in an Optax chain are left out of the names, so that adding a stage renames nothing.
     """
     arrays: Arrays = {}
     seen: collections.Counter[str] = collections.Counter()
@@ -70,8 +74,9 @@ def named_arrays(state: TrainState) -> Arrays:
 
 
 def gathered(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
-    """`named_arrays` off the devices, for the lead. Every host must call it."""
-    rows, shards = _true_rows(state, tables), RowShards(layout)
+    """Copies `named_arrays` from the devices to the lead host. Every host must call it."""
+    rows = _true_rows(state, tables)
+    shards = RowShards(layout)
     return {
         name: shards.gather(x, rows[name]) if name in rows else layout.gather(x)
         for name, x in named_arrays(state).items()
@@ -79,19 +84,20 @@ def gathered(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
 
 
 def weights_in(arrays: Mapping[str, Any], averaged: bool) -> Arrays:
-    """A checkpoint's parameters and buffers by path; if `averaged`, any average in their place."""
+    """Returns a checkpoint's parameters and buffers by path, preferring averages if `averaged`."""
     kinds = ("params", "buffers", "ema") if averaged else ("params", "buffers")
-    return {
-        name.removeprefix(f"{kind}/"): x
-        for kind in kinds
-        for name, x in arrays.items()
-        if name.startswith(f"{kind}/")
-    }
+    weights: Arrays = {}
+    for kind in kinds:
+        for name, array in arrays.items():
+            if name.startswith(f"{kind}/"):
+                weights[name.removeprefix(f"{kind}/")] = array
+    return weights
 
 
 def refuse_a_misfit(
     like: TrainState, arrays: Mapping[str, Any], tables: Tables = _NO_TABLES
 ) -> None:
+    """Raises an error unless `arrays` has every array of `like`, and no other weights."""
     wanted = {name: leaf.shape for name, leaf in named_arrays(like).items()}
     wanted |= {name: (rows, *wanted[name][1:]) for name, rows in _true_rows(like, tables).items()}
     misfits = [
@@ -100,7 +106,9 @@ def refuse_a_misfit(
         if name not in arrays or arrays[name].shape != shape
     ]
     parts = ("params/", "buffers/")
-    misfits += [f"{n} has no place" for n in arrays if n.startswith(parts) and n not in wanted]
+    misfits += [
+        f"{name} has no place" for name in arrays if name.startswith(parts) and name not in wanted
+    ]
     if misfits:
         raise InputError(
             f"The checkpoint does not fit the config: {some_of(misfits, 3, '; ')}. "
@@ -112,9 +120,10 @@ def refuse_a_misfit(
 def from_named_arrays(
     like: TrainState, arrays: Mapping[str, Any], layout: Layout, tables: Tables = _NO_TABLES
 ) -> TrainState:
-    """A state with the structure, shapes and shardings of `like`, on the devices."""
+    """Returns a state with the structure, shapes and shardings of `like`, on the devices."""
     refuse_a_misfit(like, arrays, tables)
-    rows, shards = _true_rows(like, tables), RowShards(layout)
+    rows = _true_rows(like, tables)
+    shards = RowShards(layout)
     leaves = [
         shards.place(arrays[name]) if name in rows else layout.place(arrays[name], x.sharding)
         for name, x in named_arrays(like).items()
@@ -123,7 +132,7 @@ def from_named_arrays(
 
 
 def _true_rows(state: TrainState, tables: Tables) -> dict[str, int]:
-    """By name, for the tables and for all that has their path and shape."""
+    """Returns the unpadded number of rows of each table, and of each array that mirrors one."""
     paths = (getattr(keys[-1], "key", "") for keys, _ in jax.tree.leaves_with_path(state))
     return {
         name: tables[path]

@@ -25,21 +25,28 @@ _STEP = r"0|[1-9][0-9]*"
 
 
 def open_store(folder: Location) -> "CheckpointStore":
+    """Returns the store for a local folder or for one in an object store."""
     return _DiskStore(folder) if isinstance(folder, Path) else _ObjectStore(folder)
 
 
 class CheckpointStore(abc.ABC):
-    """However a save or a removal is cut short, every step that it lists is complete."""
+    """A run's checkpoints. Every listed step is complete, even after an interrupted save.
+
+    The same holds after an interrupted removal.
+    """
 
     folder: Location
 
     @abc.abstractmethod
-    def steps(self) -> list[int]: ...
+    def steps(self) -> list[int]:
+        """Returns the stored steps in ascending order."""
 
     @abc.abstractmethod
-    def remove(self, step: int) -> None: ...
+    def remove(self, step: int) -> None:
+        """Deletes the checkpoint of one step."""
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Writes a checkpoint. If that fails, the older ones are left as they were."""
         try:
             self._write(checkpoint)
         except Exception as error:
@@ -54,13 +61,15 @@ class CheckpointStore(abc.ABC):
             ) from error
 
     def read(self, step: int) -> Checkpoint:
-        if step not in (steps := self.steps()):
+        """Reads and verifies the checkpoint of one step."""
+        steps = self.steps()
+        if step not in steps:
             held = some_of([str(step) for step in steps], 20) or "none"
             raise InputError(f"{self.folder}: has no step {step}. It holds: {held}.")
         return self._read(step)
 
     def newest(self) -> Checkpoint | None:
-        """The newest that is sound. None only when there is no checkpoint at all."""
+        """Returns the newest undamaged checkpoint, or None if there is no checkpoint at all."""
         steps = self.steps()
         for step in reversed(steps):
             try:
@@ -75,9 +84,10 @@ class CheckpointStore(abc.ABC):
         return None
 
     def set_aside_after(self, step: int) -> None:
-        """Frees the names of the damaged checkpoints that a resumed run passed over."""
-        for later in (s for s in self.steps() if s > step):
-            self._move(later, f"{later}.damaged-{uuid.uuid4().hex[:8]}")
+        """Renames the damaged checkpoints that a resumed run skipped, so that it can save again."""
+        for later in self.steps():
+            if later > step:
+                self._move(later, f"{later}.damaged-{uuid.uuid4().hex[:8]}")
 
     @abc.abstractmethod
     def _write(self, checkpoint: Checkpoint) -> None: ...
@@ -90,12 +100,13 @@ class CheckpointStore(abc.ABC):
 
 
 class _DiskStore(CheckpointStore):
-    """A folder gets its step's name by a rename, and loses it by one."""
+    """Stores checkpoints on a disk, where an atomic rename adds or removes a step."""
 
     folder: Path
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._scratch = folder, folder / ".partial"
+        self.folder = folder
+        self._scratch = folder / ".partial"
 
     def steps(self) -> list[int]:
         names = [path.name for path in self.folder.glob("*/")]
@@ -125,7 +136,10 @@ class _DiskStore(CheckpointStore):
 
 
 class _ObjectStore(CheckpointStore):
-    """There is no rename, so a step's manifest is the last file to come and the first to go."""
+    """Stores checkpoints in a bucket, writing the manifest last and deleting it first.
+
+    That order stands in for the atomic rename which object stores lack.
+    """
 
     folder: UPath
 
@@ -144,7 +158,8 @@ class _ObjectStore(CheckpointStore):
         for step in self._unfinished():
             self.remove(step)
         with tempfile.TemporaryDirectory() as scratch:
-            layout.write(staged := Path(scratch, "checkpoint"), checkpoint)
+            staged = Path(scratch, "checkpoint")
+            layout.write(staged, checkpoint)
             names = sorted(files_in(staged), key=lambda name: name == MANIFEST)
             upload(staged, self.folder / str(checkpoint.step), names)
 
@@ -171,7 +186,7 @@ class _ObjectStore(CheckpointStore):
 
 
 def _close_after(stack: contextlib.ExitStack, users: Sequence[object]) -> None:
-    """Once the last of them has been garbage collected."""
+    """Closes the stack once all of its users have been garbage collected."""
     left = set(range(len(users)))
 
     def release(number: int) -> None:

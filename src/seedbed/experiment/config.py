@@ -31,27 +31,40 @@ Precision = Literal["float32", "bfloat16", "float16"]
 
 
 class TrainConfig(Config):
+    """The length of a run, its batch size and its precision."""
+
     alternatives: ClassVar[tuple[str, ...]] = ("steps", "epochs")
 
-    steps: int | None = setting("Updates, in place of `epochs`.", default=None, gt=0, le=MAX_STEPS)
+    steps: int | None = setting(
+        "The number of updates. Set either this or `epochs`.", default=None, gt=0, le=MAX_STEPS
+    )
     epochs: float | None = setting(
-        "In place of `steps`. An epoch is as many steps as the split has whole batches.",
+        "The length in epochs, in place of `steps`. An epoch has one step per whole batch of the "
+        "training split.",
         default=None,
         gt=0,
     )
-    batch_size: int = setting("Examples in each update, over all devices.", gt=0, le=MAX_BATCH_SIZE)
+    batch_size: int = setting(
+        "The number of examples per update, over all devices.", gt=0, le=MAX_BATCH_SIZE
+    )
     microbatches: int = setting(
-        "Passes that share a batch, to save memory. Only batch norm can tell: its statistics "
-        "then cover one pass.",
+        "Split each batch into this many passes, to save memory. Only batch norm is affected: "
+        "its statistics then cover one pass.",
         default=1,
         gt=0,
     )
-    precision: Precision = setting("Of the passes. Weights stay in float32.", default="float32")
+    precision: Precision = setting(
+        "The precision of the forward and backward passes. Weights stay in float32.",
+        default="float32",
+    )
     loss_scale: Literal["dynamic"] | Annotated[float, pydantic.Field(gt=0, le=MAX_SCALE)] | None = (
-        setting("For float16: dynamic, a fixed number, or null for off.", default="dynamic")
+        setting(
+            "The loss scale for float16: dynamic, a fixed number, or null for none.",
+            default="dynamic",
+        )
     )
     initial_loss_scale: float = setting(
-        "Where a dynamic scale starts.", default=32768.0, ge=1, le=MAX_SCALE
+        "The first value of a dynamic loss scale.", default=32768.0, ge=1, le=MAX_SCALE
     )
     loss_scale_growth: int = setting(
         "A dynamic scale doubles after this many steps without an overflow.",
@@ -64,7 +77,10 @@ class TrainConfig(Config):
         default=False,
     )
     steps_per_dispatch: int = setting(
-        "Steps that the device takes without waiting for the host.", default=1, gt=0, le=256
+        "The number of steps that the device takes without waiting for the host.",
+        default=1,
+        gt=0,
+        le=256,
     )
 
     @property
@@ -82,7 +98,7 @@ class TrainConfig(Config):
         return inert
 
     @pydantic.model_validator(mode="after")
-    def _passes_are_equal(self) -> Self:
+    def _microbatches_divide_the_batch(self) -> Self:
         if self.batch_size % self.microbatches:
             raise ValueError(
                 f"microbatches is {self.microbatches}, and must divide the batch_size of "
@@ -92,12 +108,20 @@ class TrainConfig(Config):
 
 
 class EvalSet(Config):
-    split: str | None = setting("Unset: the split that has the set's name.", default=None)
-    every: Interval | None = setting("Unset: `eval.every`.", default=None)
-    batch_size: int | None = setting(
-        "Unset: `eval.batch_size`.", default=None, gt=0, le=MAX_BATCH_SIZE
+    """One split to score during training, with any settings of its own."""
+
+    split: str | None = setting(
+        "The split to score. By default it is the one with the set's name.", default=None
     )
-    max_examples: int | None = setting("With `eval.max_examples`, the smaller.", default=None, gt=0)
+    every: Interval | None = setting(
+        "How often to score it. The default is `eval.every`.", default=None
+    )
+    batch_size: int | None = setting(
+        "Its batch size. The default is `eval.batch_size`.", default=None, gt=0, le=MAX_BATCH_SIZE
+    )
+    max_examples: int | None = setting(
+        "Score at most this many examples. `eval.max_examples` applies as well.", default=None, gt=0
+    )
 
 
 class EvalPlan(NamedTuple):
@@ -110,11 +134,20 @@ class EvalPlan(NamedTuple):
 
 
 class EvalConfig(Config):
-    every: Interval | None = setting("Unset: only when the run ends.", default="10%")
-    batch_size: int | None = setting(
-        "Unset: one training pass's.", default=None, gt=0, le=MAX_BATCH_SIZE
+    """What is scored during training, and how often."""
+
+    every: Interval | None = setting(
+        "How often to evaluate. If null, only the end of the run is evaluated.", default="10%"
     )
-    precision: Precision | None = setting("Unset: `train.precision`.", default=None)
+    batch_size: int | None = setting(
+        "The batch size for evaluation. By default it is that of one training microbatch.",
+        default=None,
+        gt=0,
+        le=MAX_BATCH_SIZE,
+    )
+    precision: Precision | None = setting(
+        "The precision for evaluation. The default is `train.precision`.", default=None
+    )
     max_examples: int | None = setting(
         "Score a fixed random sample of this size from each set. `seedbed eval` scores all, "
         "unless its own command line sets this.",
@@ -122,7 +155,9 @@ class EvalConfig(Config):
         gt=0,
     )
     sets: dict[str, EvalSet] | None = setting(
-        "What training scores, by name. Unset: validation, or else test.", default=None
+        "The sets that are scored during training, by name. The default is the validation "
+        "split, or else the test split.",
+        default=None,
     )
 
     @pydantic.field_validator("sets")
@@ -134,45 +169,59 @@ class EvalConfig(Config):
 
 
 class LogConfig(Config):
+    """How often training metrics are logged, and where."""
+
     every: Interval | None = setting(
-        "Each line has the mean loss since the one before. Unset: every hundredth of the run, "
-        "and at least every 50 steps.",
+        "How often to log. Each line has the mean loss since the previous one. The default is "
+        "every hundredth of the run, and at least every 50 steps.",
         default=None,
     )
     tensorboard: bool = setting("Mirror `metrics.jsonl` for TensorBoard.", default=True)
 
 
 class Provenance(Config):
-    dialect: str = setting("Of the config that this one was imported from.")
-    base: str | None = setting("The experiment that it overrode.", default=None)
+    """A record of the foreign config that an experiment was imported from."""
+
+    dialect: str = setting("The dialect of the config that this one was imported from.")
+    base: str | None = setting("The upstream experiment that the config overrode.", default=None)
     as_upstream: bool = setting("Whether `--as-upstream` was given.", default=False)
-    waived: tuple[str, ...] = setting("Its unsupported keys that were left out.", default=())
+    waived: tuple[str, ...] = setting("The unsupported keys that were left out.", default=())
 
 
 class Experiment(Config):
+    """The complete config of a run. Together with the data, it determines the result."""
+
     version: int = setting("The version of the config format.", default=CONFIG_VERSION, gt=0)
     seed: int = setting("All of the run's randomness derives from it.", default=0, ge=0)
     task: TaskConfig = setting("The model, its inputs, its loss and its scores.")
-    init: InitConfig = setting("Weights to start from.", default=InitConfig())
-    data: DataConfig = setting("The splits.", default=DataConfig())
+    init: InitConfig = setting("The weights to start from.", default=InitConfig())
+    data: DataConfig = setting("The splits of the data.", default=DataConfig())
     train: TrainConfig = setting("The run's length and batch size.")
-    optimizer: OptimizerConfig = setting("With weight decay.", default=Sgd())
+    optimizer: OptimizerConfig = setting("The optimizer, including weight decay.", default=Sgd())
     schedule: Schedule = setting("The learning rate over time.")
     embeddings: EmbeddingsConfig | None = setting(
-        "Update only the table rows that a batch reads. Unset: `optimizer` updates whole tables.",
+        "Update only the table rows that a batch reads. If null, `optimizer` updates whole tables.",
         default=None,
     )
     ema: EmaConfig | None = setting(
         "Keep an average of the weights, which evaluation then uses.", default=None
     )
     mesh: MeshConfig = setting("How the devices share the work.", default=MeshConfig())
-    recovery: RecoveryConfig = setting("What follows a divergence.", default=RecoveryConfig())
+    recovery: RecoveryConfig = setting(
+        "What to do when training diverges.", default=RecoveryConfig()
+    )
     eval: EvalConfig = setting("What is scored, and when.", default=EvalConfig())
-    checkpoint: CheckpointConfig = setting("When to save.", default=CheckpointConfig())
-    log: LogConfig = setting("When to log.", default=LogConfig())
-    callbacks: tuple[CallbackConfig, ...] = setting("Told of the run's events.", default=())
+    checkpoint: CheckpointConfig = setting(
+        "When checkpoints are saved, and which are kept.", default=CheckpointConfig()
+    )
+    log: LogConfig = setting("When metrics are logged.", default=LogConfig())
+    callbacks: tuple[CallbackConfig, ...] = setting(
+        "Callbacks that are notified of the run's events.", default=()
+    )
     profile: ProfileConfig = setting("What the profiler traces.", default=ProfileConfig())
-    imported: Provenance | None = setting("A record, which changes nothing.", default=None)
+    imported: Provenance | None = setting(
+        "Where the config was imported from. It has no effect on the run.", default=None
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -183,6 +232,7 @@ class Experiment(Config):
         return tree
 
     def to_yaml(self) -> str:
+        """Returns every setting as YAML, in the form that a run stores."""
         return dump_yaml(self.to_tree())
 
     def splits(self, earlier: Membership | None = None, purpose: Purpose = "start") -> Splits:
@@ -190,8 +240,9 @@ class Experiment(Config):
         return Splits(self.data, self.task.reader(self.data.train), earlier, purpose)
 
     def clock(self) -> Clock:
+        """Returns the clock that converts epochs and percentages into steps."""
         examples = self.data.train_examples
-        per_epoch = examples and max(examples // self.train.batch_size, 1)
+        per_epoch = max(examples // self.train.batch_size, 1) if examples else examples
         if self.train.steps:
             return Clock(self.train.steps, per_epoch)
         if not per_epoch:
@@ -206,21 +257,25 @@ class Experiment(Config):
 
     @property
     def embedding_schedule(self) -> Schedule:
-        return (self.embeddings and self.embeddings.schedule) or self.schedule
+        """The learning rate schedule of the embedding tables."""
+        if self.embeddings and self.embeddings.schedule:
+            return self.embeddings.schedule
+        return self.schedule
 
     @property
     def eval_batch_size(self) -> int:
+        """The batch size for evaluation, with its default filled in."""
         return self.eval.batch_size or self.train.batch_size // self.train.microbatches
 
     def eval_sets(self) -> dict[str, EvalPlan]:
-        """The sets that training scores."""
+        """Returns the sets that training scores."""
         if self.eval.sets is not None:
             return {name: self.eval_set(name) for name in self.eval.sets}
         usual = [name for name in ("validation", "test") if name in self.data.split_names]
         return {name: self.eval_set(name) for name in usual[:1]}
 
     def eval_set(self, name: str) -> EvalPlan:
-        """The set of this name, or else the split of this name as a set."""
+        """Returns the set with this name, or else the split with this name as a set."""
         stated = (self.eval.sets or {}).get(name, EvalSet())
         limits = [limit for limit in (stated.max_examples, self.eval.max_examples) if limit]
         return EvalPlan(
@@ -231,4 +286,5 @@ class Experiment(Config):
         )
 
     def with_train_examples(self, count: int) -> Self:
+        """Returns a copy that records the size of the training split."""
         return self.replace(data=self.data.replace(train_examples=count))

@@ -47,42 +47,47 @@ def validate_with_weights(
     `continued` is the config of the checkpoint that training goes on from. It already holds what
     the weights once supplied, so it stands in for them: they may have changed or gone since.
     """
-    if not (adoption := _Adoption.of(document, overrides)):
+    defaults = _PretrainedDefaults.of(document, overrides)
+    if not defaults:
         return validate(document, Experiment, overrides)
-    if continued and continued.init.weights == adoption.location and adoption.may_have_settings():
-        adoption.repeat(continued)
+    if continued and continued.init.weights == defaults.location and defaults.may_have_settings():
+        defaults.repeat(continued)
         return validate(document, Experiment, overrides)
-    source = adoption.adopt()
+    source = defaults.adopt()
     experiment = validate(document, Experiment, overrides)
-    if not adoption.replaces or "type" in source:
+    if not defaults.replaces or "type" in source:
         return experiment
 
-    # Darknet's files have no architecture, only conventions that suit several backbones.
+    # These weights state no architecture, at most conventions that suit several backbones.
     for name, value in differing_conventions(source, experiment.task).items():
-        if not adoption.is_overridden(f"task.{name}"):
+        if not defaults.is_overridden(f"task.{name}"):
             with contextlib.suppress(ConfigError):  # Then no tensor fits, which loading reports.
                 experiment = overridden(experiment, [f"task.{name}={json.dumps(value)}"])
                 logger.info("From the weights: task.%s=%s", name, value)
     return experiment
 
 
-class _Adoption:
+class _PretrainedDefaults:
     """Writes a source's settings into a document, before its overrides are applied."""
 
     def __init__(self, document: Document, overrides: Sequence[str], stated: Tree) -> None:
-        self._document, self._keys = document, [key_of(each) for each in overrides]
+        self._document = document
+        self._override_keys = [key_of(each) for each in overrides]
         self._stated = stated
         self._init = InitConfig.model_validate(stated["init"])
         self._task = TaskConfig.select(stated["task"]["type"])
         self._warm_start = self._task.warm_start
         self.location = str(self._init.weights)
         self._weights = open_weights(self.location)
-        self.replaces = ("init",) in self._keys or ("init", "weights") in self._keys
+        self.replaces = ("init",) in self._override_keys or (
+            "init",
+            "weights",
+        ) in self._override_keys
         """Whether an override names the weights, which then replace the config's settings."""
 
     @classmethod
-    def of(cls, document: Document, overrides: Sequence[str]) -> "_Adoption | None":
-        """None without weights, and for mistakes, which validation then reports."""
+    def of(cls, document: Document, overrides: Sequence[str]) -> "_PretrainedDefaults | None":
+        """Returns None if there are no weights, or if the config has a mistake to report."""
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
             if not _preview(document, overrides, "init")["weights"]:
                 return None
@@ -90,26 +95,26 @@ class _Adoption:
                 name: _preview(document, overrides, name) for name in ("init", "task", "data")
             }
             if isinstance(document.tree["task"], dict):
-                adoption = cls(document, overrides, stated)
+                defaults = cls(document, overrides, stated)
                 # A later change of type would drop adopted settings as those of the old type.
                 retyping = [each for each in overrides if key_of(each) == ("task", "type")]
                 apply_overrides(document, Experiment, retyping)
-                return adoption
+                return defaults
         return None
 
     def is_overridden(self, dotted_key: str) -> bool:
-        """Whether an override sets this key, or a group that holds it."""
+        """Returns whether an override sets this key, or a group that holds it."""
         key = tuple(dotted_key.split("."))
-        return any(key[: len(each)] == each for each in self._keys)
+        return any(key[: len(each)] == each for each in self._override_keys)
 
     def may_have_settings(self) -> bool:
-        """Whether the weights can have supplied an architecture. It fetches nothing."""
+        """Returns whether the weights can have supplied an architecture. It fetches nothing."""
         if self._weights.is_published or not os.path.exists(self.location):
             return True
         return "type" in self._weights.task
 
     def adopt(self) -> Tree:
-        """Takes the settings from the weights, and returns all that those have."""
+        """Takes the settings from the weights, and returns all the settings that they state."""
         warm_start = self._warm_start
         every_key = (*BACKBONE_KEYS, *warm_start.architecture, *warm_start.inputs)
         if not self.replaces and not any(map(self._is_left_out, self._known(every_key))):
@@ -122,10 +127,7 @@ class _Adoption:
         if is_same_task or (is_built_in and shared_parts(self._task, source) != ("backbone/",)):
             self._set_part("all")
         is_whole = is_same_task and self._init.part == "all"
-        keys = self._keys_to_take(
-            is_same_task,
-            is_whole,
-        )
+        keys = self._keys_to_take(is_same_task, is_whole)
         if not is_same_task and not is_built_in:  # Its `image` may be a setting of another kind.
             keys = [key for key in keys if value_at(self._stated["task"], key) is not ABSENT]
         train = self._training_split()
@@ -140,18 +142,16 @@ class _Adoption:
     def repeat(self, continued: Experiment) -> None:
         """Takes the same settings from the run that once adopted them."""
         self._set_part(continued.init.part)
-        source, own = continued.task.to_tree(), self._stated["task"]
+        source = continued.task.to_tree()
+        own = self._stated["task"]
         if source["type"] != self._task.type_name():
             return
-        keys = self._keys_to_take(
-            True,
-            self._init.part == "all",
-        )
+        keys = self._keys_to_take(is_same_task=True, is_whole=self._init.part == "all")
         unlearned = {name for name in self._warm_start.learned if own.get(name) is None}
         self._write(source, [key for key in keys if key not in unlearned])
 
     def _set_part(self, part: str) -> None:
-        """A config's `init.part` describes its own weights, not those that replace them."""
+        """Replaces an `init.part` that the config meant for its own, now overridden, weights."""
         init = self._document.tree.get("init")
         has_own_weights = isinstance(init, dict) and init.get("weights")
         is_free = self.replaces and has_own_weights and not self.is_overridden("init.part")
@@ -161,20 +161,26 @@ class _Adoption:
             logger.info("From the weights: init.part=%s", part)
 
     def _keys_to_take(self, is_same_task: bool, is_whole: bool) -> list[str]:
-        keys = [*BACKBONE_KEYS, *(self._warm_start.architecture if is_whole else ())]
+        """Returns the dotted keys of the settings that are taken from the weights."""
+        keys = list(BACKBONE_KEYS)
+        if is_whole:
+            keys += self._warm_start.architecture
         keys = [key for key in self._known(keys) if self.replaces or self._is_left_out(key)]
+        if not is_same_task:
+            return keys
         # A config that chooses how to resize position embeddings means to train at its own size.
         resizes = self._init.resize_positions != InitConfig().resize_positions
         # A published model's image size is no reason to change a recipe's.
         is_own = not self._weights.is_published
         takes_inputs = self.replaces and is_whole and is_own and not resizes
-        for key in self._known(self._warm_start.inputs) if is_same_task else ():
+        for key in self._known(self._warm_start.inputs):
             is_in_a_file = ("task", *key.split(".")) in self._document.places
             if self._is_left_out(key) or (takes_inputs and not is_in_a_file):
                 keys.append(key)
         return keys
 
     def _known(self, keys: Sequence[str]) -> list[str]:
+        """Returns the keys that this type of task has."""
         return [key for key in keys if key.partition(".")[0] in self._task.model_fields]
 
     def _is_left_out(self, key: str) -> bool:
@@ -198,7 +204,8 @@ class _Adoption:
         changes = []
         named = {str(name): name for name in (*trusted, *_references(own))}
         for key in keys:
-            value, old = value_at(source, key), value_at(own, key)
+            value = value_at(source, key)
+            old = value_at(own, key)
             if value is ABSENT or self.is_overridden(f"task.{key}"):
                 continue
             if _is_in_another_type(key, source, own):
@@ -208,21 +215,23 @@ class _Adoption:
                 logger.warning(
                     "task.%s is not taken from the weights, since that would import %s. If you "
                     "trust that code, name it in your own config, or add --trust-code.",
-                    *(key, some_of(foreign)),
+                    key,
+                    some_of(foreign),
                 )
                 continue
             value = _guarded(value, named)
             self._keep_training_settings(key, value, old)
             if self._put(key, value) and old is not ABSENT:
                 changes += _changes(f"task.{key}", old, value)
-        if changes := [each for each in changes if not self._is_undone(each)]:
+        changes = [each for each in changes if not self._is_undone(each)]
+        if changes:
             logger.info("From the weights: %s", redact(some_of(changes, 60, " ")))
 
     def _is_undone(self, change: str) -> bool:
         return self.is_overridden(".".join(key_of(change)))
 
     def _keep_training_settings(self, key: str, value: Any, old: Any) -> None:
-        """Dropout and the like are the new run's choice, also inside a group that is adopted."""
+        """Keeps the config's own dropout and the like, even inside a group that is adopted."""
         if not isinstance(value, dict) or not isinstance(old, dict):
             return
         if value.get("type") != old.get("type"):
@@ -230,40 +239,45 @@ class _Adoption:
         for name in self._task.training_only:
             if name.startswith(f"{key}."):
                 *groups, leaf = name.removeprefix(f"{key}.").split(".")
-                if (kept := value_at(old, ".".join([*groups, leaf]))) is not ABSENT:
+                kept = value_at(old, ".".join([*groups, leaf]))
+                if kept is not ABSENT:
                     node = value
                     for group in groups:
                         node = node.setdefault(group, {})
                     node[leaf] = kept
 
     def _put(self, key: str, value: Any) -> bool:
-        """False if the config has switched off the group that holds the key."""
-        node, (*groups, leaf) = self._document.tree["task"], key.split(".")
+        """Sets a key. Returns False if the config has switched off the group that holds it."""
+        node = self._document.tree["task"]
+        *groups, leaf = key.split(".")
         for group in groups:
             if group not in node:
                 field = self._task.model_fields[group]
                 node[group] = {} if field.is_required() else plain(field.get_default())
             elif isinstance(node[group], str):
                 node[group] = {"type": node[group]}
-            if not isinstance(node := node[group], dict):
+            node = node[group]
+            if not isinstance(node, dict):
                 return False
         node[leaf] = value
         path = ("task", *groups, leaf)
         places = self._document.places
-        self._document.places = {p: at for p, at in places.items() if p[: len(path)] != path}
+        self._document.places = {
+            other: place for other, place in places.items() if other[: len(path)] != path
+        }
         self._document.places[path] = self.location
         return True
 
 
 def _preview(document: Document, overrides: Sequence[str], section: str) -> Any:
-    """One section of the config with its overrides applied, before it can be validated."""
+    """Returns one section of the config with its overrides applied, before it can be validated."""
     part = Document({section: copy.deepcopy(document.tree.get(section))}, {(): ""})
     apply_overrides(part, Experiment, [each for each in overrides if key_of(each)[0] == section])
     return part.tree[section]
 
 
 def _references(value: Any) -> Iterator[str]:
-    """The `module:Class` names that validating this value could import."""
+    """Yields the `module:Class` names that validating this value could import."""
     if isinstance(value, str) and is_reference(value):
         yield value
     elif isinstance(value, dict | list):
@@ -272,7 +286,7 @@ def _references(value: Any) -> Iterator[str]:
 
 
 def _guarded(value: Any, named: Mapping[str, str]) -> Any:
-    """A copy whose types need the user's trust, except for those that the user `named` too."""
+    """Returns a copy whose types need the user's trust, except for those in `named`."""
     if isinstance(value, dict):
         return {key: _guarded(item, named) for key, item in value.items()}
     if isinstance(value, list):
@@ -284,19 +298,21 @@ def _guarded(value: Any, named: Mapping[str, str]) -> Any:
 
 
 def _is_in_another_type(key: str, source: Tree, own: Tree) -> bool:
-    """Whether the group that holds this key has different types in the two configs."""
+    """Returns whether the group that holds this key has different types in the two configs."""
     group, _, _ = key.rpartition(".")
     theirs, ours = (value_at(tree, f"{group}.type") for tree in (source, own))
     return theirs is not ABSENT and ours is not ABSENT and theirs != ours
 
 
 def _changes(key: str, old: Any, new: Any) -> list[str]:
-    """What differs, as overrides. For a new type, only the type is listed."""
+    """Lists the differences as overrides. For a new type, only the type is listed."""
     if not isinstance(old, dict) or not isinstance(new, dict):
         text = new if isinstance(new, str) else json.dumps(new, separators=(",", ":"))
         return [] if old == new else [f"{key}={text}"]
     if old.get("type") != new.get("type"):
         return [f"{key}.type={new.get('type')}"]
-    return [
-        x for name in new if name in old for x in _changes(f"{key}.{name}", old[name], new[name])
-    ]
+    changes = []
+    for name in new:
+        if name in old:
+            changes += _changes(f"{key}.{name}", old[name], new[name])
+    return changes

@@ -62,9 +62,11 @@ class ModelSource(abc.ABC):
     path: Location
 
     def __init__(self, path: Location, stored: Experiment, overrides: Sequence[str]) -> None:
-        self.path, self.overrides, self._stored = path, overrides, stored
+        self.path = path
+        self.overrides = overrides
+        self._stored = stored
         self.config = overridden(stored, overrides)
-        _refuse_idle_overrides(stored, self.config)
+        _refuse_training_overrides(stored, self.config)
 
     @abc.abstractmethod
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
@@ -91,9 +93,10 @@ class ModelSource(abc.ABC):
         return {}
 
     def _refuse_another_choice(
-        self, asked: tuple[Step, Weights | None], step: int, weights: Weights
+        self, step: Step, weights: Weights | None, own_step: int, own_weights: Weights
     ) -> None:
-        if asked[0] not in ("last", step) or asked[1] not in (None, weights):
+        """Raises an error if the user asks for other weights than the only ones there are."""
+        if step not in ("last", own_step) or weights not in (None, own_weights):
             raise InputError(
                 f"{self.path}: has one set of weights. Leave out --step and --weights."
             )
@@ -146,8 +149,8 @@ class ExportSource(ModelSource):
     """A safetensors file that `seedbed export` wrote."""
 
     def __init__(self, file: str | Path, overrides: Sequence[str] = ()) -> None:
-        self._arrays, self._about = read_tensors(Path(file))
-        if "config" not in self._about or not self._about.get("step", "").isdecimal():
+        self._arrays, self._metadata = read_tensors(Path(file))
+        if "config" not in self._metadata or not self._metadata.get("step", "").isdecimal():
             raise InputError(
                 f"{file}: was not written by `seedbed export`, so its model is not known. Train "
                 f"from it, with init.weights={file}."
@@ -155,13 +158,15 @@ class ExportSource(ModelSource):
         self._provenance: dict[str, dict[str, Any]] = {"training_data": {}, "code": {}}
         for name in self._provenance:
             with contextlib.suppress(ValueError, TypeError, RecursionError):
-                self._provenance[name] = dict(json.loads(self._about.get(name, "{}")))
-        super().__init__(Path(file), config_for_model(self._about["config"], str(file)), overrides)
+                self._provenance[name] = dict(json.loads(self._metadata.get(name, "{}")))
+        super().__init__(
+            Path(file), config_for_model(self._metadata["config"], str(file)), overrides
+        )
 
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
-        own_step = int(self._about["step"])
-        kind: Weights = "ema" if self._about.get("weights") == "ema" else "raw"
-        self._refuse_another_choice((step, weights), own_step, kind)
+        own_step = int(self._metadata["step"])
+        kind: Weights = "ema" if self._metadata.get("weights") == "ema" else "raw"
+        self._refuse_another_choice(step, weights, own_step, kind)
         return self._snapshot(own_step, kind, self._arrays, self._provenance)
 
     def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
@@ -175,7 +180,8 @@ class PublishedSource(ModelSource):
     """A model of another project: hf:OWNER/NAME, or a folder with such a model's files."""
 
     def __init__(self, model: StoredWeights, overrides: Sequence[str] = ()) -> None:
-        self._location = location = model.location
+        location = model.location
+        self._location = location
         self._published = model.read({})._replace(hint="Leave out the overrides of the model.")
         if not self._published.has_head:
             raise InputError(
@@ -191,8 +197,10 @@ class PublishedSource(ModelSource):
         super().__init__(Path(location), stored, overrides)
 
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
-        self._refuse_another_choice((step, weights), 0, "raw")
-        refuse_misfits(self._location, self._published, {k: x.shape for k, x in shapes.items()})
+        self._refuse_another_choice(step, weights, 0, "raw")
+        refuse_misfits(
+            self._location, self._published, {path: x.shape for path, x in shapes.items()}
+        )
         arrays = {path: x.astype(shapes[path].dtype) for path, x in self._published.arrays.items()}
         return Snapshot(0, "raw", arrays, f"Using the published weights of {self._location}.")
 
@@ -204,7 +212,8 @@ class EnsembleSource(ModelSource):
     """Several models that answer as one. The data, precision and log are the first one's."""
 
     def __init__(self, members: Sequence[ModelSource]) -> None:
-        self._members, first = members, members[0]
+        self._members = members
+        first = members[0]
         task = TaskConfig.ensemble_of([(str(each.path), each.config.task) for each in members])
         super().__init__(first.path, first.config.replace(task=task), ())
         self.overrides = first.overrides
@@ -214,14 +223,18 @@ class EnsembleSource(ModelSource):
         arrays: Arrays = {}
         for number, member in enumerate(self._members):
             prefix = f"members/{number}/"
-            own = {k.removeprefix(prefix): x for k, x in shapes.items() if k.startswith(prefix)}
+            own = {
+                path.removeprefix(prefix): x
+                for path, x in shapes.items()
+                if path.startswith(prefix)
+            }
             snapshots.append(member.read(step, weights, own))
             arrays |= {prefix + path: x for path, x in snapshots[-1].arrays.items()}
         return snapshots[0]._replace(
             arrays=arrays,
             description="\n".join(each.description for each in snapshots),
             # The first member's training data would not speak for the others.
-            provenance={k: x for k, x in snapshots[0].provenance.items() if k == "code"},
+            provenance={key: x for key, x in snapshots[0].provenance.items() if key == "code"},
             changed_code=sorted({name for each in snapshots for name in each.changed_code}),
         )
 
@@ -240,7 +253,9 @@ class EnsembleSource(ModelSource):
         return dataclasses.replace(first, trained=trained)
 
     def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
-        return task.replace(members=[x.task_for(x.config.task, split) for x in self._members])
+        return task.replace(
+            members=[each.task_for(each.config.task, split) for each in self._members]
+        )
 
     def about(self) -> Scores:
         return {"members": len(self._members)}
@@ -257,8 +272,9 @@ def open_source(location: str | Location, overrides: Sequence[str] = ()) -> Mode
     return FolderSource(location, overrides)
 
 
-def _refuse_idle_overrides(stored: Experiment, changed: Experiment) -> None:
-    idle = [*_TRAINING_ONLY, *(f"task.{key}" for key in stored.task.training_only)]
-    idle += [f"eval.sets.{name}.every" for name in changed.eval.sets or ()]
-    if keys := [each.key for each in differences(stored, changed) if each.is_under(*idle)]:
+def _refuse_training_overrides(stored: Experiment, changed: Experiment) -> None:
+    training_only = [*_TRAINING_ONLY, *(f"task.{key}" for key in stored.task.training_only)]
+    training_only += [f"eval.sets.{name}.every" for name in changed.eval.sets or ()]
+    keys = [each.key for each in differences(stored, changed) if each.is_under(*training_only)]
+    if keys:
         raise ConfigError(f"{', '.join(keys)}: only training reads this. Leave the override out.")

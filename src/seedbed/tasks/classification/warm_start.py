@@ -1,4 +1,4 @@
-"""How classifiers of images and of video take over weights."""
+"""How classifiers of images and of video start from pretrained weights."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,13 +34,13 @@ class ClassifierWarmStart(WarmStart):
             return source
         is_video = own["type"] == "video" or "clip" in own
         if is_video and backbone["type"] == "resnet":
-            source["backbone"] = _spanning_time(backbone, own.get("backbone"))
+            source["backbone"] = _as_video_backbone(backbone, own.get("backbone"))
         elif is_video == ("clip" in source):
             source["backbone"] = backbone
         return source
 
     def axes(self, task: Tree) -> Axes:
-        """Empty unless the classes have names."""
+        """Names the outputs of the head and its noise, if the classes have names."""
         if not task.get("classes"):
             return {}
         outputs = _outputs(task)
@@ -50,10 +50,13 @@ class ClassifierWarmStart(WarmStart):
             size = 1 if noise["parameter_efficient"] else noise["factors"]
             blocks = [each._replace(key=(each.key, size), size=size) for each in outputs]
             layers["noise/factors"] = {-1: Axis(blocks)}
-        return {f"{name}/{leaf}": x for name, x in layers.items() for leaf in ("kernel", "bias")}
+        axes = {}
+        for name, layer_axes in layers.items():
+            axes[f"{name}/kernel"] = axes[f"{name}/bias"] = layer_axes
+        return axes
 
     def comparable(self, own: Tree, source: Tree) -> Tree:
-        """Data sets spell ImageNet's classes in many ways."""
+        """Respells a published model's classes, since data sets spell ImageNet's in many ways."""
         if not own.get("classes") or not source.get("classes"):
             return source
         places_classes = own.get("label_indices") and not source.get("label_indices")
@@ -77,8 +80,9 @@ class ClassifierWarmStart(WarmStart):
 
 
 def _outputs(task: Tree) -> list[Block]:
-    """One block for each output of the head, including those that no class uses."""
-    classes, offset = task["classes"], task.get("label_offset")
+    """Returns one block for each output of the head, including those that no class uses."""
+    classes = task["classes"]
+    offset = task.get("label_offset")
     first = offset if isinstance(offset, int) else 0
     indices = task.get("label_indices") or range(first, first + len(classes))
     names = dict(zip(indices, map(str, classes), strict=True))
@@ -88,8 +92,8 @@ def _outputs(task: Tree) -> list[Block]:
     ]
 
 
-def _spanning_time(image_backbone: Tree, own: object) -> Tree:
-    """A 2D ResNet's settings, with the config's own for the time axis."""
+def _as_video_backbone(image_backbone: Tree, own: object) -> Tree:
+    """Returns a 2D ResNet's settings as a 3D one's, with the config's own for the time axis."""
     adopted = image_backbone | {"type": "resnet3d"}
     if not isinstance(own, dict):
         return adopted
@@ -100,5 +104,7 @@ def _spanning_time(image_backbone: Tree, own: object) -> Tree:
         if len(adopted.get(name) or blocks) != len(blocks):
             adopted[name] = None
     if kernels := adopted.get("temporal_kernels"):
-        adopted["temporal_kernels"] = [x[:count] for x, count in zip(kernels, blocks, strict=True)]
+        adopted["temporal_kernels"] = [
+            sizes[:count] for sizes, count in zip(kernels, blocks, strict=True)
+        ]
     return adopted

@@ -1,4 +1,4 @@
-"""How detectors take over weights."""
+"""How detectors start from pretrained weights."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,13 @@ from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart
 
 
 class DetectorWarmStart(WarmStart):
-    """The settings that the weights of every detector depend on."""
+    """The rules that all detectors share."""
 
     architecture: tuple[str, ...] = ("levels", "neck", "anchors")
     inputs: tuple[str, ...] = ("image.size", "image.interpolation")
 
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
-        """A video model's backbone is of no use here."""
+        """Takes nothing from a video model, whose backbone is of no use here."""
         return {} if source["type"] == "video" else source
 
     def conventions(self, task: Tree) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class PyramidWarmStart(DetectorWarmStart):
     architecture = (*DetectorWarmStart.architecture, "norm", "activation")
 
     def shared_parts(self, source_type: str) -> tuple[str, ...]:
-        """The backbone, and the neck of another detector that has a pyramid."""
+        """Shares the backbone, and also the neck if the source has a feature pyramid."""
         has_pyramid = source_type in ("retinanet", "mask_rcnn")
         return ("backbone/", "neck/") if has_pyramid else ("backbone/",)
 
@@ -54,7 +54,7 @@ class RetinaNetWarmStart(PyramidWarmStart):
     architecture = (*PyramidWarmStart.architecture, "head")
 
     def axes(self, task: Tree) -> Axes:
-        """Empty unless the classes have names."""
+        """Names the outputs of the per-class layers, if the classes have names."""
         if not task.get("classes") or "head" not in task:
             return {}
         anchors = task["anchors"]["scales"] * len(task["anchors"]["aspects"])
@@ -75,7 +75,7 @@ class MaskRcnnWarmStart(PyramidWarmStart):
     )
 
     def axes(self, task: Tree) -> Axes:
-        """Empty unless the classes have names."""
+        """Names the outputs of the per-class layers, if the classes have names."""
         if not task.get("classes") or "box_head" not in task:
             return {}
         outputs = _outputs_after_background(task)
@@ -94,7 +94,7 @@ class YoloWarmStart(DetectorWarmStart):
     inputs = (*DetectorWarmStart.inputs, "letterbox")
 
     def axes(self, task: Tree) -> Axes:
-        """Empty unless the classes have names."""
+        """Names the outputs of the per-class layers, if the classes have names."""
         if not task.get("classes") or "anchors_per_level" not in task:
             return {}
         outputs = _outputs(task, range(len(task["classes"])), len(task["classes"]))
@@ -109,7 +109,7 @@ class YoloWarmStart(DetectorWarmStart):
 
 
 def _outputs_after_background(task: Tree) -> list[Block]:
-    """As `DetectionConfig.outputs` places the classes. Output 0 is the background."""
+    """Places the classes as `DetectionConfig.outputs` does. Output 0 is the background."""
     size = task["num_classes"] or len(task["classes"]) + 1
     ids = task["category_ids"]
     is_numbered = ids and all(0 < n < size for n in ids)
@@ -125,7 +125,10 @@ def _outputs(task: Tree, indices: Sequence[int], usual_size: int) -> list[Block]
 
 
 def _for_each_anchor(blocks: Sequence[Block], anchors: int) -> list[Block]:
-    return [x._replace(key=(anchor, anchors, x.key)) for anchor in range(anchors) for x in blocks]
+    repeated = []
+    for anchor in range(anchors):
+        repeated += [block._replace(key=(anchor, anchors, block.key)) for block in blocks]
+    return repeated
 
 
 def _layer(name: str, outputs: Sequence[Block]) -> dict[str, dict[int, Axis]]:

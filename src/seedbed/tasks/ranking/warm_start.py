@@ -1,9 +1,8 @@
-"""How DLRM and DCN take over weights."""
+"""How DLRM and DCN start from pretrained weights."""
 
 import base64
 import contextlib
 import itertools
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pydantic
@@ -16,14 +15,12 @@ from seedbed.data.tables.source import Table
 from seedbed.errors import DataError, InputError
 from seedbed.task.warm_start import Axes, Axis, Block, WarmStart
 from seedbed.tasks.ranking.features import Category, Features, Number
-
-if TYPE_CHECKING:
-    from seedbed.tasks.ranking.settings import RankingSettings
+from seedbed.tasks.ranking.settings import RankingSettings
 
 _MAX_FREQUENT = 2**19
-"""Of all columns together, as when they are learned."""
+"""The most frequent categories to keep over all columns. Learning them has the same limit."""
 _MAX_OTHERS = 2**12
-"""Of one column's codes that were seen but have no row."""
+"""The most codes to remember, per column, that were seen but have no row."""
 _BOTTOM = ("bottom",)
 _ROLES = ("numeric", "categorical", "ignored")
 
@@ -50,11 +47,10 @@ class RankingWarmStart(WarmStart):
                 adopted["columns"] = _with_roles(stated, theirs, features, train).to_tree()
         return adopted
 
-    def carry_over(
-        self, task: "RankingSettings", source: Tree, may_grow: bool
-    ) -> "RankingSettings":
+    def carry_over(self, task: RankingSettings, source: Tree, may_grow: bool) -> RankingSettings:
         """Each column that the source has keeps its scaling, bins, hashing and categories."""
-        ours, theirs = task.features, _features_in(source)
+        ours = task.features
+        theirs = _features_in(source)
         if not ours or not theirs or ours.prepared != theirs.prepared:
             return task
         numbers = {column_key(each.name): each for each in theirs.numeric}
@@ -79,18 +75,22 @@ class RankingWarmStart(WarmStart):
         return task.replace(features=features, table_rows=rows)
 
     def axes(self, task: Tree) -> Axes:
-        """The embedding table, and every layer that reads columns or their interactions."""
-        if not (features := _features_in(task)):
+        """Names the rows of the embedding table, and of each layer whose inputs follow columns."""
+        features = _features_in(task)
+        if not features:
             return {}
         numbers = [Block(column_key(x.name), 1, "columns", x.name) for x in features.numeric]
         axes = {
             "bottom/0/kernel": {0: Axis(numbers, is_input=True)},
             "embeddings": {0: Axis(_embedding_rows(features))},
         }
-        interaction, bottom = task["interaction"], task["bottom_mlp"][-1] if numbers else 0
+        interaction = task["interaction"]
+        bottom = task["bottom_mlp"][-1] if numbers else 0
         vectors = _vectors(features)
         if interaction["type"] == "dot":
-            outputs = _products([*vectors, *([Block(_BOTTOM)] if bottom else [])], interaction)
+            if bottom:
+                vectors.append(Block(_BOTTOM))
+            outputs = _products(vectors, interaction)
         elif interaction["type"] == "cross":
             width = task["embedding_width"]
             outputs = [each._replace(key=(each.key, width), size=width) for each in vectors]
@@ -105,7 +105,8 @@ class RankingWarmStart(WarmStart):
         """Refuses to move columns under an interaction whose layout is not known."""
         ours, theirs = _features_in(own), _features_in(source)
         if ours and theirs and own["interaction"]["type"] not in ("dot", "cross"):
-            old, new = ([each.key for each in _vectors(x)] for x in (theirs, ours))
+            old = [vector.key for vector in _vectors(theirs)]
+            new = [vector.key for vector in _vectors(ours)]
             if old != new:
                 raise InputError(
                     f"The weights of {own['interaction']['type']} cannot be matched to other "
@@ -119,7 +120,7 @@ def _features_in(task: Tree) -> Features | None:
 
 
 def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Table) -> Columns:
-    """`stated`, plus the source's role for each column that would otherwise get another."""
+    """Adds to `stated` the source's role for each column that would otherwise get another."""
     tables = train.open()
     layout = criteo_schema(len(features.numeric), len(features.categorical))
     if stated.prepared is None:
@@ -127,7 +128,8 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
     if stated.time == AUTO and theirs.time is None and features.formats is not None:
         stated = stated.replace(time=None)  # In a run with formats, null was the user's choice.
     for role, unset in (("label", None), ("time", AUTO)):
-        if getattr(stated, role) == unset and (name := getattr(theirs, role)):
+        name = getattr(theirs, role)
+        if name and getattr(stated, role) == unset:
             with contextlib.suppress(DataError, pydantic.ValidationError):
                 candidate = stated.replace(**{role: name})
                 tables.schema(candidate, layout)
@@ -135,7 +137,8 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
     found = tables.schema(stated, layout)
     taken = [found.label, *(name for role in _ROLES for name in getattr(stated, role))]
     free = set(map(column_key, found.order)) - set(map(column_key, taken))
-    source, inferred = features.as_schema(), _roles(found)
+    source = features.as_schema()
+    inferred = _roles(found)
     wanted = {"numeric": source.numeric, "categorical": source.categorical}
     for role, names in (wanted | {"ignored": theirs.ignored}).items():
         changed = [x for x in names if column_key(x) in free and inferred[column_key(x)] != role]
@@ -144,7 +147,7 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
 
 
 def _with_formats(stated: Columns, source: Schema, found: Schema) -> Columns:
-    """A category's code follows from its column's format, so the source's formats are kept."""
+    """Keeps the source's formats, because a category's code depends on its column's format."""
     theirs = {column_key(x): (source.formats or {}).get(x) for x in source.categorical}
     for name in stated.formats:
         theirs.pop(column_key(name), None)
@@ -168,7 +171,7 @@ def _number(ours: Number, theirs: Number | None, has_same_bins: bool) -> Number:
 
 
 def _category(ours: Category, theirs: Category | None, limit: int, may_extend: bool) -> Category:
-    """New frequent values are added up to `limit`. `may_extend` lets prepared ids get more rows."""
+    """Adds new frequent values, up to `limit`. `may_extend` lets prepared ids get more rows."""
     if theirs is None or (ours.frequent is None) != (theirs.frequent is None):
         return ours
     carried = theirs.replace(name=ours.name)
@@ -181,7 +184,7 @@ def _category(ours: Category, theirs: Category | None, limit: int, may_extend: b
     if not limit:
         return carried
     # A value that either run was trained on is not unseen.
-    seen = np.concatenate([x for each in (ours, theirs) for x in (each.codes, each.other_codes)])
+    seen = np.concatenate([ours.codes, ours.other_codes, theirs.codes, theirs.other_codes])
     others = np.setdiff1d(seen, carried.codes)
     is_known = None not in (ours.others, theirs.others) and len(others) <= _MAX_OTHERS
     return carried.replace(others=_encoded(others) if is_known else None)
@@ -192,10 +195,11 @@ def _encoded(codes: np.ndarray) -> str:
 
 
 def _embedding_rows(features: Features) -> list[Block]:
-    """In the order of `Encoder`: each categorical column's range, and then each number's bins."""
+    """Lists the rows as `Encoder` does: each categorical column's, then each number's bins."""
     blocks = []
     for column in features.categorical:
-        key, kind = column_key(column.name), f"categories of {column.name}"
+        key = column_key(column.name)
+        kind = f"categories of {column.name}"
         if column.frequent is not None:
             blocks.append(Block((key, "rare"), 1, "columns", column.name))
             blocks += [Block((key, code), 1, kind) for code in column.codes.tolist()]
@@ -205,21 +209,22 @@ def _embedding_rows(features: Features) -> list[Block]:
         else:  # A value's row is its remainder, so another size or spelling moves it.
             hashing = (key, column.rows, (features.formats or {}).get(column.name))
             blocks.append(Block(hashing, column.rows, "columns", column.name))
-    for number in features.numeric if features.bins else ():
-        bins = (column_key(number.name), "bins", number.edges)
-        blocks.append(Block(bins, features.bins + 1, "columns", number.name))
+    if features.bins:
+        for number in features.numeric:
+            bins = (column_key(number.name), "bins", number.edges)
+            blocks.append(Block(bins, features.bins + 1, "columns", number.name))
     return blocks
 
 
 def _vectors(features: Features) -> list[Block]:
-    """One for each embedding that a row of the table looks up."""
+    """Returns one block for each embedding that a row of the table looks up."""
     columns: list[tuple[str, str]] = [("categories", x.name) for x in features.categorical]
     columns += [("bins", x.name) for x in features.numeric if features.bins]
     return [Block((kind, column_key(name)), 1, "columns", name) for kind, name in columns]
 
 
 def _products(vectors: list[Block], dot: Tree) -> list[Block]:
-    """The outputs of the dot interaction. A pair means the same in either order."""
+    """Returns the outputs of the dot interaction. A pair means the same in either order."""
     blocks = []
     for (row, left), (column, right) in itertools.product(enumerate(vectors), repeat=2):
         is_kept = column < row or (column == row and dot["self_interaction"])
@@ -229,7 +234,8 @@ def _products(vectors: list[Block], dot: Tree) -> list[Block]:
 
 
 def _cross_layers(features: list[Block], cross: Tree) -> dict[str, dict[int, Axis]]:
-    inputs, outputs = Axis(features, is_input=True), Axis(features)
+    inputs = Axis(features, is_input=True)
+    outputs = Axis(features)
     layer = {"kernel": {0: inputs, 1: outputs}, "bias": {0: outputs}}
     if cross["rank"]:
         layer |= {"down_kernel": {0: inputs}, "kernel": {1: outputs}}

@@ -1,13 +1,9 @@
-"""How sequence models take over weights."""
-
-from typing import TYPE_CHECKING
+"""How sequence models start from pretrained weights."""
 
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
 from seedbed.task.warm_start import Axes, Axis, Block, WarmStart
-
-if TYPE_CHECKING:
-    from seedbed.tasks.sequence.settings import SequenceSettings
+from seedbed.tasks.sequence.settings import SequenceSettings
 
 _BYTES = 256
 
@@ -20,9 +16,10 @@ class SequenceWarmStart(WarmStart):
     learned = ("vocabulary",)
 
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
-        """The data decides the kind of token, so only a source of that kind supplies the rest."""
+        """Takes the token settings only from a source with the same kind of token as the data."""
         source = dict(source)
-        tokens, vocabulary = source.pop("tokens", {}), source.pop("vocabulary", None)
+        tokens = source.pop("tokens", {})
+        vocabulary = source.pop("vocabulary", None)
         if _kind(own) == tokens.get("type"):
             # A config that predicts labels goes on doing so after a source that did not.
             source["tokens"] = {key: x for key, x in tokens.items() if key != "label" or x}
@@ -32,30 +29,29 @@ class SequenceWarmStart(WarmStart):
             source["tokens"] = {"length": tokens["length"]}
         return source
 
-    def carry_over(
-        self, task: "SequenceSettings", source: Tree, may_grow: bool
-    ) -> "SequenceSettings":
-        """Keeps the source's tokens, also those that the new data does not use."""
+    def carry_over(self, task: SequenceSettings, source: Tree, may_grow: bool) -> SequenceSettings:
+        """Keeps the source's tokens, including those that the new data does not use."""
         if _kind(source) != task.tokens.type_name() or not source.get("vocabulary"):
             return task
         needed = task.vocabulary or task.tokens.vocabulary or 0
         return task.replace(vocabulary=max(needed, source["vocabulary"]))
 
     def axes(self, task: Tree) -> Axes:
-        """The tokens that are read and predicted, and a table of positions."""
+        """Names the tokens that are read and predicted, and the rows of a table of positions."""
         if _kind(task) not in ("ids", "text", "pixels") or "model" not in task:
             return {}
         tokens = predicted = _tokens(task)
         if _kind(task) == "pixels" and task["tokens"]["label"]:
             # A class shares its id with a pixel value. It is only predicted, never read.
-            classes = [Block(x, 1, "classes", x) for x in task["tokens"]["classes"] or ()]
+            classes = [Block(name, 1, "classes", name) for name in task["tokens"]["classes"] or ()]
             predicted = [*classes, *tokens[len(classes) :]]
         axes = {
             "embedding/tokens": {0: Axis(tokens)},
             "head/kernel": {-1: Axis(predicted)},
             "head/bias": {-1: Axis(predicted)},
         }
-        if (positions := task["model"].get("positions", {})).get("type") == "learned":
+        positions = task["model"].get("positions", {})
+        if positions.get("type") == "learned":
             rows = positions["length"] or _length(task["tokens"])
             axes["embedding/positions/table"] = {0: Axis([Block("positions", rows, "positions")])}
         return axes
@@ -74,7 +70,8 @@ def _length(tokens: Tree) -> int:
 
 
 def _tokens(task: Tree) -> list[Block]:
-    tokens, stated = task["tokens"], task["vocabulary"] or 0
+    tokens = task["tokens"]
+    stated = task["vocabulary"] or 0
     if tokens["type"] == "ids":
         return [Block("ids", stated, "tokens")]
     if tokens["type"] == "text":

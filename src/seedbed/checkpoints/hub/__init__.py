@@ -1,1 +1,0 @@
-SCHEME = "hf:"

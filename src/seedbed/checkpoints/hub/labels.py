@@ -1,1 +1,0 @@
-from seedbed.pretrained.class_names import spelt_as as spelt_as

@@ -1,1 +1,0 @@
-from seedbed.experiment.init import InitConfig as InitConfig

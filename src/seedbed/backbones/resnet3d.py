@@ -66,7 +66,7 @@ class ResNet3dConfig(ResNetConfig):
             stated = getattr(self, name)
             if stated is not None and len(stated) != len(sizes):
                 raise ValueError(
-                    f"{name} has {len(stated)} entries for {len(sizes)} stages. Give one each."
+                    f"{name} has {len(stated)} entries for {len(sizes)} stages. Give one per stage."
                 )
         for stage, kernels in enumerate(self.temporal_kernels or ()):
             if len(kernels) > sizes[stage]:

@@ -52,7 +52,7 @@ jax.tree_util.register_dataclass(
 
 
 def dropout(x: Float[Array, "batch ..."], rate: float, mode: Mode) -> Float[Array, "batch ..."]:
-    """In training, zeroes each value with probability `rate` and rescales to keep the mean."""
+    """Zeroes each value with probability `rate` in training, and rescales to keep the mean."""
     return _drop(x, rate, mode, x.shape[1:])
 
 

@@ -47,14 +47,14 @@ def _step_warnings(experiment: Experiment, train_step: TrainStep) -> Iterator[st
     }
     caveats = ""
     if optimizer.frozen:
-        caveats += ", or only of frozen ones"
+        caveats += ", not counting frozen ones"
     if train_step.sparse:
-        caveats += ", or only of tables, which it does not reach"
+        caveats += ", not counting tables, to which it does not apply"
     for key, rules in rule_lists.items():
         for index in idle_rules(rules, other_paths.get(key, optimized_paths)):
             yield (
-                f"{key}.{index} has no effect: {rules[index].pattern} is the first match of no "
-                f"parameter's whole path{caveats}. `seedbed check` lists the paths."
+                f"{key}.{index} has no effect: {rules[index].pattern} is not the first pattern to "
+                f"match any parameter's whole path{caveats}. `seedbed check` lists the paths."
             )
     if experiment.embeddings and not train_step.sparse:
         yield "embeddings has no effect: the model trains no embedding table."
@@ -75,7 +75,10 @@ def _device_warnings(experiment: Experiment, train_step: TrainStep) -> Iterator[
         yield "mesh.fully_sharded has no effect: the data axis has one device."
     rows = experiment.train.batch_size // experiment.train.microbatches
     if rows % layout.data:
-        yield f"{layout.data} devices cannot share passes of {rows} examples evenly, so some idle."
+        yield (
+            f"{layout.data} devices cannot share passes of {rows} examples evenly, so some are "
+            "idle."
+        )
     if absent := [n for n in experiment.profile.processes if n >= layout.hosts.count]:
         yield f"profile.processes: there is no process {absent[0]}, so it traces nothing."
 

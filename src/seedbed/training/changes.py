@@ -48,8 +48,8 @@ def changes_since(checkpoint: Checkpoint, old: Experiment, job: Job) -> Changes:
     old_examples = checkpoint.notes.get("selecting")
     if old_examples and job.selecting and job.selecting.content not in (None, old_examples):
         changes.significant.append(
-            f"{job.selecting.name}: it has other examples than checkpoint.best has compared so "
-            "far, so the search for the best would start again"
+            f"{job.selecting.name}: it has other examples than those that checkpoint.best has "
+            "compared so far, so the search for the best would start again"
         )
     return changes
 

@@ -42,7 +42,7 @@ def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) ->
         result = _with_small_evaluation_batches(search.variant(microbatches, remat))
 
     needed = decimal(search.needs(microbatches, remat))
-    logger.info("Fit: a step needs %s on each device, of %s to spare.", needed, decimal(budget))
+    logger.info("Fit: a step needs %s on each device, of %s available.", needed, decimal(budget))
     for change in differences(experiment, result):
         logger.info("Fit: %s", change)
     if microbatches != train.microbatches and search.blueprint.has_batch_norm:
@@ -83,7 +83,7 @@ class _Search:
             least = min(sum(parts.values()) for parts in self._measured.values())
             raise RunError(
                 f"Even the smallest pass needs {decimal(least)} on each device, and "
-                f"{decimal(self._budget)} are to spare. Use more devices with "
+                f"{decimal(self._budget)} are available. Use more devices with "
                 "mesh.fully_sharded=true, or a smaller model, input or batch."
             )
         return count, remat

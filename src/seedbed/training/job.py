@@ -113,7 +113,7 @@ class Job:
             if count := each.overlap():
                 logger.warning(
                     "%s of the %s examples of %s are also in the training data, so its scores "
-                    "flatter the model. `seedbed data` names such copies.",
+                    "are too optimistic. `seedbed data` lists the duplicates.",
                     f"{count:,}",
                     f"{len(each.source):,}",
                     each.name,
@@ -128,8 +128,8 @@ class Job:
             raise ConfigError(f"checkpoint.best: there is no score {best.score_name}. {hint}")
         if best.direction is None:
             raise ConfigError(
-                f"checkpoint.best: is a high {best.score_name} good? Set checkpoint.best_is to "
-                "highest or lowest."
+                f"checkpoint.best: it is not known whether a higher {best.score_name} is better. "
+                "Set checkpoint.best_is to highest or lowest."
             )
         return evaluator
 

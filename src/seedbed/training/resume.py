@@ -101,7 +101,7 @@ def _resume(
         listed = some_of(significant, 40, "\n  ")
         raise InputError(
             f"The run in this folder was trained with another config or other data:\n  {listed}\n"
-            "Undo the changes, choose another --out, or add --accept-changes to go on with them."
+            "Undo the changes, choose another --out, or add --accept-changes to continue with them."
         )
     _refuse_unless_it_fits(job, folder, checkpoint)
     refuse_moved_rows(stored, job.experiment, str(folder.path))
@@ -109,8 +109,9 @@ def _resume(
         logger.info("Changed: %s", change)
     if rescale and stored.train.batch_size != job.experiment.train.batch_size:
         logger.warning(
-            "In its own folder a run keeps its step number, which now stands for another count of "
-            "examples. With --from and a new --out, --rescale converts the step too."
+            "A run that resumes in its own folder keeps its step number, which now stands for a "
+            "different number of examples. With --from and a new --out, --rescale converts the "
+            "step too."
         )
     folder.checkpoints.set_aside_after(checkpoint.step)
     finished = checkpoint.step == job.clock.total_steps
@@ -145,7 +146,7 @@ def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Check
     if rescale and ratio != 1:
         step = max(round(checkpoint.step * ratio), 1)
         recoveries = []
-        logger.info("Rescaled: step %d -> %d, for as many examples", checkpoint.step, step)
+        logger.info("Rescaled: step %d -> %d, to match the examples seen", checkpoint.step, step)
         checkpoint = checkpoint._replace(step=step)
     _refuse_unless_it_fits(job, origin.folder, checkpoint)
     refuse_moved_rows(origin_config, job.experiment, str(origin.folder.path))

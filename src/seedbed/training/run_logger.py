@@ -87,7 +87,9 @@ class LeadRunLogger(RunLogger):
         self._folder.write_config(self._job.experiment)
         changes = self._folder.write_environment(describe_environment(self._job.layout))
         if changes and progress.step:
-            logger.warning("Rounding may differ from an unbroken run's: %s.", ", ".join(changes))
+            logger.warning(
+                "Rounding may differ from an uninterrupted run's: %s.", ", ".join(changes)
+            )
         try:
             with contextlib.ExitStack() as self._resources, contextlib.closing(self._saver):
                 self.follow(progress)

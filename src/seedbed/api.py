@@ -84,9 +84,9 @@ def import_config(
     """
     imported = foreign_file(Path(file), overrides, ImportOptions(base, allow, as_upstream))
     if not imported:
-        fault = "is no file"
+        fault = "is not a file"
         if os.path.isfile(file):
-            fault = "is no config of AXLearn, Model Garden or Trax"
+            fault = "is not a config of AXLearn, Model Garden or Trax"
         raise InputError(f"{file}: {fault}. For Seedbed's own configs, use `seedbed show`.")
     report = imported.report
     if isinstance(report.result, Experiment):

@@ -25,3 +25,14 @@ def test_a_column_with_too_many_rare_values_is_reported_separately(tmp_path, cap
     metrics = dict.fromkeys(("auc", "log_loss", "mean_score", "positive_rate"), Mean(1.0, 2.0))
     scores = task.scores_against(metrics, splits["train"])
     assert (scores["unseen"], scores["unseen_or_rare"]) == ({"city": 0}, {"user": 0.75})
+
+
+def test_values_outside_the_sample_of_a_large_table_are_not_called_unseen(tmp_path, monkeypatch):
+    monkeypatch.setattr("seedbed.data.tables.rows.SAMPLE_BLOCKS", 1)
+    rows = [f"{n % 2},city {n // 10}\n" for n in range(600)]
+    (tmp_path / "t.csv").write_text("y,city\n" + "".join(rows))
+    experiment, splits = resolve("quick_dcn", ["data.holdout=0"], tmp_path / "t.csv")
+    task = fill_in_from_data(experiment, splits).task.build()
+    metrics = dict.fromkeys(("auc", "log_loss", "mean_score", "positive_rate"), Mean(1.0, 2.0))
+    scores = task.scores_against(metrics, splits["train"])
+    assert (scores.get("unseen", {}), list(scores["unseen_or_rare"])) == ({}, ["city"])

@@ -144,7 +144,7 @@ def learn(
     else:
         sizes = tuple(_rows_for(np.unique(codes)) for _, codes in columns)
         categorical = _categories(schema, sizes)
-    if not schema.prepared:
+    if not schema.prepared and len(sample) == len(train):  # A sample misses some rare values.
         limit = min(_MAX_OTHERS_PER_COLUMN, _MAX_OTHERS // max(len(columns), 1))
         with_codes = zip(categorical, sample["codes"].T, strict=True)
         categorical = tuple(_with_others(column, codes, limit) for column, codes in with_codes)

@@ -7,28 +7,31 @@ import numpy as np
 
 
 class Category(NamedTuple):
-    """A kind of object, as a data set knows it: by number, by name or by both."""
+    """A class of objects, which a data set identifies by number, by name or by both."""
 
     id: int | None
     name: str | None
 
 
 class Catalogue(NamedTuple):
-    """What a source of objects knows without decoding an image."""
+    """Describes the objects in a source, as far as that is known without decoding an image."""
 
     categories: frozenset[Category]
+    """All the categories that the source knows."""
     used: frozenset[Category]
+    """The categories that some object has."""
     is_listed: bool
-    """The format lists its categories, so that the data can have no others."""
+    """Whether the format lists its categories, so that the data can have no others."""
     counts: np.ndarray
-    """Each record's objects, without crowds."""
+    """The number of objects in each record, not counting crowds."""
     masks: np.ndarray
-    """How many of those have a mask."""
+    """The number of those objects that have a mask."""
     order: tuple[Category, ...] = ()
-    """The categories as the format lists them."""
+    """The categories, in the order in which the format lists them."""
     contents: Sequence[Sequence[Category]] = ()
-    """The category of each record's objects, with crowds, if the source keeps them."""
+    """The categories of each record's objects, including crowds, if the source keeps them."""
 
     def of(self, indices: np.ndarray) -> "Catalogue":
+        """Returns the catalogue of the records at these indices."""
         kept = [self.contents[index] for index in indices] if self.contents else ()
         return self._replace(counts=self.counts[indices], masks=self.masks[indices], contents=kept)

@@ -1,4 +1,4 @@
-"""64-bit hashes of content, and the cache that saves reading every file at every start."""
+"""Computes 64-bit hashes of content, with a cache that avoids reading every file at every start."""
 
 import contextlib
 import hashlib
@@ -25,7 +25,7 @@ _SETTLING_NANOSECONDS = 2 * 10**9
 _READ_BYTES = 2**20
 _FILES_PER_TASK = 256
 _THREADS = 8
-_FILES_WORTH_A_MESSAGE = 20_000
+_MIN_FILES_TO_LOG = 20_000
 
 
 def digest_of(*parts: bytes | memoryview) -> int:
@@ -51,7 +51,7 @@ def mixed(values: np.ndarray) -> np.ndarray:
 
 
 def is_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Like `np.isin`, without the copies that it would make of an array that is sorted already."""
+    """Returns `np.isin(digests, ordered)` for a sorted `ordered`, without copying it."""
     if not len(ordered):
         return np.zeros(len(digests), bool)
     return ordered[np.searchsorted(ordered, digests).clip(max=len(ordered) - 1)] == digests
@@ -79,7 +79,8 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     entries["stamp"] = _text_digests(_stamps(paths), len(paths))
     is_cacheable = entries["stamp"] != _text_digests(iter([""]), 1)
 
-    with _locked_cache(os.path.commonpath(map(os.path.abspath, (min(paths), max(paths))))) as cache:
+    folder = os.path.commonpath([os.path.abspath(min(paths)), os.path.abspath(max(paths))])
+    with _locked_cache(folder) as cache:
         known = _read_cache(cache)
         is_done = np.zeros(len(paths), bool)
         if len(known):
@@ -88,11 +89,12 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
             entries["digest"] = found["digest"]
         pending = np.flatnonzero(~is_done)
         try:
-            for indices, digests in _hashed(paths, pending):
+            for indices, digests in _hash_files(paths, pending):
                 entries["digest"][indices] = [digest or 0 for digest in digests]
                 is_done[indices] = [digest is not None for digest in digests]
         finally:  # An interrupted first pass keeps its work.
-            _add_to_cache(cache, known, entries[pending[(is_done & is_cacheable)[pending]]])
+            fresh = pending[(is_done & is_cacheable)[pending]]
+            _add_to_cache(cache, known, entries[fresh])
     for index in np.flatnonzero(~is_done).tolist():
         entries["digest"][index] = digest_of(os.fsencode(os.path.basename(paths[index])))
     return np.ascontiguousarray(entries["digest"])
@@ -118,10 +120,11 @@ def _text_digests(texts: Iterator[str], count: int) -> np.ndarray:
     return np.frombuffer(b"".join(each.digest() for each in hashes), "<u8", count)
 
 
-def _hashed(
+def _hash_files(
     paths: Sequence[str], pending: np.ndarray
 ) -> Iterator[tuple[np.ndarray, list[int | None]]]:
-    if len(pending) >= _FILES_WORTH_A_MESSAGE:
+    """Hashes the pending files on a thread pool, and yields chunks of indices and digests."""
+    if len(pending) >= _MIN_FILES_TO_LOG:
         logger.info("Hashing %s files. Later starts use the cache.", f"{len(pending):,}")
     size = min(_FILES_PER_TASK, len(pending) // _THREADS + 1)
     tasks = [pending[start : start + size] for start in range(0, len(pending), size)]

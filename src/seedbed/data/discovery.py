@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seedbed.data import sniffing
-from seedbed.data.formats import KINDS, Found, installed_formats
-from seedbed.data.formats import Formats as Formats
-from seedbed.data.image_discovery import LABELLED_IMAGES as LABELLED_IMAGES
+from seedbed.data.formats import KINDS, Formats, Found, installed_formats
+from seedbed.data.image_discovery import LABELLED_IMAGES
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.records.tfrecord import is_tfrecord

@@ -16,20 +16,30 @@ Operation = Literal[
     "solarize_add",
 ]  # fmt: skip
 
+_ERASING_ATTEMPTS = 10
+
 
 class RandAugment(ImageTransform):
-    """Resizes, then draws for each layer one of 16 operations or none (Cubuk et al., 2019)."""
+    """Resizes, then applies one of 16 operations, or none, per layer (Cubuk et al., 2019)."""
 
-    layers: int = setting("Operations in a row.", default=2, ge=0, le=100)
-    magnitude: float = setting("Their strength; 10 is the full one.", default=10.0, ge=0, le=100)
-    magnitude_std: float = setting(
-        "Draw it anew for each operation, within 0 to 10.", default=0.0, ge=0
+    layers: int = setting("The number of operations to apply in turn.", default=2, ge=0, le=100)
+    magnitude: float = setting(
+        "The operations' strength, where 10 is full.", default=10.0, ge=0, le=100
     )
-    probability: float = setting("That a layer acts.", default=1.0, ge=0, le=1)
-    cutout: float = setting("Half a cut-out square's side, in pixels.", default=40.0, ge=0)
-    translate: float = setting("A shift, in pixels.", default=100.0, ge=0)
+    magnitude_std: float = setting(
+        "The standard deviation of each operation's magnitude, which is then clipped to 0 to 10.",
+        default=0.0,
+        ge=0,
+    )
+    probability: float = setting(
+        "The probability that a layer is applied.", default=1.0, ge=0, le=1
+    )
+    cutout: float = setting("Half the side of the cutout square, in pixels.", default=40.0, ge=0)
+    translate: float = setting("The translation at full strength, in pixels.", default=100.0, ge=0)
     fill: Literal["grey", "reflect"] = setting(
-        "What a turn, shear or shift uncovers. Model Garden reflects.", default="grey"
+        "How to fill the area that a rotation, shear or translation uncovers. Model Garden "
+        "reflects.",
+        default="grey",
     )
     exclude: tuple[Operation, ...] = setting("Operations that are never drawn.", default=())
 
@@ -39,19 +49,22 @@ class RandAugment(ImageTransform):
         image = ops.to_bytes(target.resize(image))
         names = [name for name in get_args(Operation) if name not in self.exclude]
         for _ in range(self.layers):
-            if (drawn := rng.integers(len(names) + 1)) < len(
-                names
-            ) and rng.random() < self.probability:
+            drawn = rng.integers(len(names) + 1)  # The extra number stands for no operation.
+            if drawn < len(names) and rng.random() < self.probability:
                 image = self.apply(names[drawn], image, rng)
         return image
 
     def apply(self, name: Operation, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Applies the named operation to a uint8 image."""
         magnitude = self.magnitude
         if self.magnitude_std:
             magnitude = min(max(rng.normal(magnitude, self.magnitude_std), 0), 10)
-        level, reflect = magnitude / 10, self.fill == "reflect"
-        signed, factor = level * rng.choice((-1, 1)), 0.1 + 1.8 * level
-        shear, shift = 0.3 * signed, self.translate * signed
+        level = magnitude / 10
+        reflect = self.fill == "reflect"
+        signed = level * rng.choice((-1, 1))
+        factor = 0.1 + 1.8 * level
+        shear = 0.3 * signed
+        shift = self.translate * signed
         operations: dict[Operation, Callable[[], np.ndarray]] = {
             "auto_contrast": lambda: ops.auto_contrast(image),
             "equalize": lambda: ops.equalize(image),
@@ -74,28 +87,39 @@ class RandAugment(ImageTransform):
 
 
 class ColorJitter(ImageTransform):
-    """Scales each of the three in turn, by a factor within its value of 1."""
+    """Scales brightness, contrast and saturation in turn, each by a random factor near 1."""
 
-    brightness: float = setting("Away from black.", default=0.4, ge=0)
-    contrast: float = setting("Away from each channel's mean.", default=0.4, ge=0)
-    saturation: float = setting("Away from grey.", default=0.4, ge=0)
+    brightness: float = setting(
+        "The most by which the brightness factor differs from 1.", default=0.4, ge=0
+    )
+    contrast: float = setting(
+        "The most by which the contrast factor differs from 1.", default=0.4, ge=0
+    )
+    saturation: float = setting(
+        "The most by which the saturation factor differs from 1.", default=0.4, ge=0
+    )
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
         image = ops.to_bytes(image)
-        for change in (ops.brightness, ops.contrast, ops.saturation):
-            reach = getattr(self, change.__name__)
-            image = change(image, rng.uniform(max(1 - reach, 0), 1 + reach))
+        for change, strength in (
+            (ops.brightness, self.brightness),
+            (ops.contrast, self.contrast),
+            (ops.saturation, self.saturation),
+        ):
+            image = change(image, rng.uniform(max(1 - strength, 0), 1 + strength))
         return image
 
 
 class RandomErasing(ImageTransform):
     """Resizes, then fills a box with noise (Zhong et al., 2017). Put it last."""
 
-    probability: float = setting("The chance of a box.", default=0.25, ge=0, le=1)
-    area: Shares = setting("The bounds of its share of the image.", default=(0.02, 1 / 3))
-    aspect: Bounds = setting("The bounds of its height over its width.", default=(0.3, 1 / 0.3))
+    probability: float = setting("The probability that a box is erased.", default=0.25, ge=0, le=1)
+    area: Shares = setting("The bounds of the box's share of the image.", default=(0.02, 1 / 3))
+    aspect: Bounds = setting(
+        "The bounds of the box's height over its width.", default=(0.3, 1 / 0.3)
+    )
     centred_on_corner: bool = setting(
         "Centre the box where its corner belongs, as Model Garden and AXLearn do.", default=False
     )
@@ -103,21 +127,26 @@ class RandomErasing(ImageTransform):
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
-        image, size = target.resize(image), np.array(target.size)
-        for _ in range(10 if rng.random() < self.probability else 0):
+        image = target.resize(image)
+        if rng.random() >= self.probability:
+            return image
+        size = np.array(target.size)
+        for _ in range(_ERASING_ATTEMPTS):
             area = rng.uniform(*self.area) * size.prod()
             aspect = math.exp(rng.uniform(*np.log(self.aspect)))
-            reach = np.round(np.sqrt([area * aspect, area / aspect]) / 2).astype(int)
-            if (2 * reach < size).all():
-                corner = rng.integers(size - 2 * reach)
-                box = ops.around(corner if self.centred_on_corner else corner + reach, reach)
+            half_size = np.round(np.sqrt([area * aspect, area / aspect]) / 2).astype(int)
+            if (2 * half_size < size).all():
+                corner = rng.integers(size - 2 * half_size)
+                box = ops.box_around(
+                    corner if self.centred_on_corner else corner + half_size, half_size
+                )
                 image = image.copy()
                 image[box] = 255 * rng.normal(target.mean, target.std, image[box].shape)
                 break
         return image
 
 
-def _cut_out(image: np.ndarray, reach: int, rng: np.random.Generator) -> np.ndarray:
+def _cut_out(image: np.ndarray, half_size: int, rng: np.random.Generator) -> np.ndarray:
     image = image.copy()
-    image[ops.around(rng.integers(image.shape[:2]), reach)] = ops.GREY
+    image[ops.box_around(rng.integers(image.shape[:2]), half_size)] = ops.GREY
     return image

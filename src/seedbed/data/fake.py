@@ -1,4 +1,4 @@
-"""A stand-in for data, to try a recipe's speed and memory."""
+"""A stand-in for data, for measuring a recipe's speed and memory."""
 
 from seedbed.config import setting
 from seedbed.data.source import Record, Source, SourceConfig
@@ -8,7 +8,7 @@ from seedbed.errors import DataError
 class Fake(SourceConfig):
     """Generated examples of the task's shapes, which `--fake-data` puts in every split."""
 
-    examples: int = setting("The split's size.", gt=0, le=2**31 - 1)
+    examples: int = setting("The number of examples in the split.", gt=0, le=2**31 - 1)
 
     def open(self) -> Source:
         return _Fake(self.examples)

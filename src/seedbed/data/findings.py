@@ -1,6 +1,6 @@
-"""Lets `seedbed data` hear of every fault in a data set, where training stops at the first.
+"""Lets `seedbed data` collect every problem in a data set, whereas training stops at the first.
 
-Inside `collecting`, a reader notes a bad row or file and goes on without it.
+Inside `collecting`, a reader records a bad row or file, and continues without it.
 """
 
 import contextlib
@@ -17,17 +17,19 @@ Item = TypeVar("Item")
 Content = TypeVar("Content")
 
 MAX_REFUSALS = 100_000
-"""Past this many the data is misread as a whole, and a reader gives up."""
+"""With more findings than this, the whole data set is being misread, and a reader gives up."""
 
 
 class Finding(NamedTuple):
+    """One problem in a data set, and the places where it occurs."""
+
     kind: Kind
     message: str
     places: Sequence[str]
     examples: int = 1
-    """How many records it is about."""
+    """The number of records that it affects."""
     is_refused: bool = False
-    """Training, or the evaluation of its split, stops at it."""
+    """Whether it stops training, or the evaluation of its split."""
 
 
 _COLLECTED: ContextVar[dict[str, Finding] | None] = ContextVar("findings", default=None)
@@ -35,7 +37,7 @@ _COLLECTED: ContextVar[dict[str, Finding] | None] = ContextVar("findings", defau
 
 @contextlib.contextmanager
 def collecting() -> Iterator[dict[str, Finding]]:
-    """This thread's findings. They are kept by message, as a file may be read several times."""
+    """Collects this thread's findings. They are keyed by message, as a file may be read twice."""
     collected: dict[str, Finding] = {}
     token = _COLLECTED.set(collected)
     try:
@@ -45,31 +47,38 @@ def collecting() -> Iterator[dict[str, Finding]]:
 
 
 def are_collected() -> bool:
+    """Returns whether this thread is inside `collecting`."""
     return _COLLECTED.get() is not None
 
 
 def add(findings: Iterable[Finding]) -> None:
+    """Records the findings if they are being collected."""
     if (collected := _COLLECTED.get()) is not None:
         for finding in findings:
             collected.setdefault(finding.message, finding)
 
 
-def note(kind: Kind, places: Iterable[str], fate: str) -> None:
-    """What training only warns of."""
-    add(Finding(kind, f"{place}: {fate}.", [place]) for place in places)
+def note(kind: Kind, places: Iterable[str], problem: str) -> None:
+    """Records a problem that training only warns about, once per place."""
+    add(Finding(kind, f"{place}: {problem}.", [place]) for place in places)
 
 
-def refuse(kind: Kind, messages: Sequence[str], cure: str = "", among: int | None = None) -> None:
-    """Each message starts with its place. It always raises if all it is `among` are at fault."""
+def refuse(kind: Kind, messages: Sequence[str], hint: str = "", among: int | None = None) -> None:
+    """Raises DataError for these problems, or records them if findings are being collected.
+
+    Each message starts with its place. `among` is the number of items checked: if all of them are
+    faulty, it raises even while collecting.
+    """
     collected = _COLLECTED.get()
     if messages and (collected is None or len(messages) == among or len(collected) > MAX_REFUSALS):
-        raise DataError(some_of(messages, separator="\n") + f"\n{cure}" * bool(cure))
+        text = some_of(messages, separator="\n")
+        raise DataError(f"{text}\n{hint}" if hint else text)
     add(_refused(kind, message) for message in messages)
 
 
 @contextlib.contextmanager
 def passing(kind: Kind) -> Iterator[None]:
-    """While findings are collected, an error ends only this block."""
+    """Records an InputError and ends only this block, if findings are being collected."""
     try:
         yield
     except InputError as error:
@@ -81,7 +90,7 @@ def passing(kind: Kind) -> Iterator[None]:
 def sound(
     kind: Kind, items: Iterable[Item], read: Callable[[Item], Content]
 ) -> dict[Item, Content]:
-    """What `read` makes of each item, `passing` over those that it refuses."""
+    """Returns `read(item)` by item. While collecting, failed items are recorded and skipped."""
     contents = {}
     for item in items:
         with passing(kind):

@@ -12,10 +12,12 @@ from seedbed.errors import ConfigError, some_of
 
 
 def numbered(names: Iterable[Hashable | None]) -> np.ndarray:
-    """Gives equal names equal numbers. Each None gets a number of its own."""
+    """Numbers the names so that equal names get equal numbers. Each None gets its own number."""
     first: dict[Hashable, int] = {}
-    numbers = (n if name is None else first.setdefault(name, n) for n, name in enumerate(names))
-    return np.fromiter(numbers, np.int64)
+    numbers = []
+    for index, name in enumerate(names):
+        numbers.append(index if name is None else first.setdefault(name, index))
+    return np.array(numbers, np.int64)
 
 
 def groups_by_pattern(pattern: str, names: Sequence[str]) -> np.ndarray:
@@ -39,7 +41,7 @@ def groups_by_pattern(pattern: str, names: Sequence[str]) -> np.ndarray:
 def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.ndarray | None:
     """Groups the files that lie in one sub-folder of their class, as a video's frames do.
 
-    A folder that holds several classes is storage and no group, as is a layout that every class
+    A folder that holds several classes is not a group, and neither is a layout that every class
     repeats, such as CLASS/images/. Returns None if there is no group.
     """
     parents = [file.rpartition(os.sep)[0] for file in files]
@@ -56,16 +58,17 @@ def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.nda
         for parts in parents_by_label[label]:
             if len(parts) >= depth and any(parts):
                 group_by_place[os.sep.join(parts), label] = os.sep.join(parts[:depth])
-    classes_in = collections.Counter(
-        group for group, _ in {(group, label) for (_, label), group in group_by_place.items()}
-    )
-    group_by_place = {place: x for place, x in group_by_place.items() if classes_in[x] == 1}
+    groups_and_labels = {(group, label) for (_, label), group in group_by_place.items()}
+    class_counts = collections.Counter(group for group, _ in groups_and_labels)
+    group_by_place = {
+        place: group for place, group in group_by_place.items() if class_counts[group] == 1
+    }
     if not group_by_place:
         return None
     return numbered(map(group_by_place.get, zip(parents, labels, strict=True)))
 
 
 def _common_folder(folders: Sequence[list[str]]) -> list[str]:
-    """Each folder is a list of the names along its path."""
+    """Returns the deepest folder that holds all these. Each is a list of path components."""
     pairs = zip(min(folders), max(folders), strict=False)
     return [name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]

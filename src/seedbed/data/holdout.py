@@ -14,24 +14,26 @@ from seedbed.seeding import stable_hash
 logger = logging.getLogger(__name__)
 
 _OVERSIZED = 1.5
-"""A group that is this many times the share wanted is held out only if no other can be."""
+"""A group that is this many times the requested share is held out only if no other can be."""
 
 
 class NothingToHoldOutError(DataError):
-    """The data cannot be parted without putting one example or group on both sides."""
+    """The data cannot be split without putting one example or group on both sides."""
 
 
 class Groups:
-    """The units of a source, joined wherever they have equal content or belong together."""
+    """Joins a source's units into groups, wherever they have equal content or belong together."""
 
     def __init__(self, units: Source, group_by: str | None) -> None:
         self._units = units
-        self.digests = _digests_at_any_cost(units)
+        self.digests = _required_digests(units)
         distinct, contents = np.unique(self.digests, return_inverse=True)
         stated = units.groups(group_by)
-        leaders = np.arange(len(distinct)) if stated is None else _leaders(contents, stated)
+        representatives = (
+            np.arange(len(distinct)) if stated is None else _representatives(contents, stated)
+        )
         # Each group is known by its smallest digest, so neither names nor order play a part.
-        used, self._group_of_unit = np.unique(leaders[contents], return_inverse=True)
+        used, self._group_of_unit = np.unique(representatives[contents], return_inverse=True)
         self._group_digests = distinct[used]
 
     def __len__(self) -> int:
@@ -49,7 +51,8 @@ class Groups:
         """
         sizes = np.bincount(self._group_of_unit)
         is_free = ~self._touched(is_among(self.digests, trained))
-        if (times := self._units.times()) is not None:
+        times = self._units.times()
+        if times is not None:
             chosen = self._latest(times, share, sizes) & is_free
         else:
             is_preferred = self._touched(is_among(self.digests, preferred))
@@ -68,12 +71,16 @@ class Groups:
         )
 
     def _touched(self, units: np.ndarray) -> np.ndarray:
+        """Turns a mask over the units into a mask over the groups that contain any of them."""
         touched = np.zeros(len(self), bool)
         touched[self._group_of_unit[units]] = True
         return touched
 
     def _latest(self, times: np.ndarray, share: float, sizes: np.ndarray) -> np.ndarray:
-        """Groups that start at one time stay together. Those without a time are trained on."""
+        """Returns a mask of the latest groups.
+
+        Groups that start at the same time stay together. Those without a time are trained on.
+        """
         starts = np.full(len(self), np.inf)
         np.minimum.at(starts, self._group_of_unit, np.nan_to_num(times, nan=-np.inf))
         moments, moment_of_group = np.unique(starts, return_inverse=True)
@@ -85,7 +92,10 @@ class Groups:
     def _share_of_each_class(
         self, share: float, sizes: np.ndarray, is_free: np.ndarray, is_preferred: np.ndarray
     ) -> np.ndarray:
-        """A class of two groups or more keeps at least one on each side."""
+        """Returns a mask of the groups that make up `share` of each class.
+
+        A class of two groups or more keeps at least one on each side.
+        """
         classes = self._class_of_each_group()
         wanted = np.maximum(np.rint(share * np.bincount(classes, sizes)), 1)[classes]
         is_oversized = sizes > _OVERSIZED * wanted
@@ -102,13 +112,17 @@ class Groups:
         return chosen & is_free
 
     def _class_of_each_group(self) -> np.ndarray:
-        """A group with several classes counts for that of its leading example."""
+        """Numbers each group's class. A mixed group takes the class of its smallest digest."""
         labels = self._units.labels
         if labels is None or not isinstance(labels[0], str):  # Sets of labels are mostly unique.
             return np.zeros(len(self), np.int64)
-        is_leading = self.digests == self._group_digests[self._group_of_unit]
+        is_representative = self.digests == self._group_digests[self._group_of_unit]
         classes = np.full(len(self), np.iinfo(np.uint64).max, np.uint64)
-        np.minimum.at(classes, self._group_of_unit[is_leading], label_digests(labels)[is_leading])
+        np.minimum.at(
+            classes,
+            self._group_of_unit[is_representative],
+            label_digests(labels)[is_representative],
+        )
         return np.unique(classes, return_inverse=True)[1]
 
 
@@ -130,18 +144,19 @@ def hold_out_by_name(source: Source, share: float) -> tuple[Source, Source]:
     return Subset(source, np.flatnonzero(~held)), Subset(source, np.flatnonzero(held))
 
 
-def _digests_at_any_cost(units: Source) -> np.ndarray:
+def _required_digests(units: Source) -> np.ndarray:
+    """Returns the units' digests, even if that means reading every record."""
     if (digests := units.digests()) is not None:
         return digests
     name = type(units).__name__
     logger.info("Reading every record for the holdout. Define %s.digests to save the time.", name)
-    if (digests := record_digests(units, in_a_hurry=False)) is not None:
+    if (digests := record_digests(units, time_limited=False)) is not None:
         return digests
     return label_digests([units.key(index) for index in range(len(units))])
 
 
-def _leaders(contents: np.ndarray, stated: np.ndarray) -> np.ndarray:
-    """For each distinct content, the smallest that shared groups connect it with."""
+def _representatives(contents: np.ndarray, stated: np.ndarray) -> np.ndarray:
+    """Maps each distinct content to the smallest one that shared groups connect it with."""
     from scipy.sparse import coo_array, csgraph  # Most data has no groups, and SciPy loads slowly.
 
     count, groups = int(contents.max()) + 1, np.unique(stated, return_inverse=True)[1]

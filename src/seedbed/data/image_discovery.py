@@ -30,39 +30,42 @@ def _recognise(path: Path) -> Found:
 
 
 def _named_splits(folder: Path) -> Found:
+    """Returns the splits that are folders or lists with a split's name, such as `val.csv`."""
     candidates: dict[str, list[Path]] = {}
     others = []
-    for path in (Path(entry.path) for entry in visible_entries(folder)):
+    for entry in visible_entries(folder):
+        path = Path(entry.path)
         is_table = path.suffix.lower() in delimited.SUFFIXES and path.is_file()
         if split := split_named(path.stem if is_table else path.name):
             candidates.setdefault(split, []).append(path)
         elif path.is_dir():
             others.append(f"{path.name}/")
 
-    found, faults = {}, {}
+    found, errors = {}, {}
     for split, paths in candidates.items():
         try:
             found[split] = _split_source(split, paths)
         except DataError as error:
-            faults[split] = error
+            errors[split] = error
     has_tables = any(path.is_file() for paths in candidates.values() for path in paths)
     if not candidates:
         return {}
     if not has_tables and len(candidates) == 1:
         siblings = [name for name in others if _holds_images(folder / name)]
         if not found and len(siblings) >= (2 if "train" in candidates else 1):
-            return {}  # These are no splits: a data set of vehicles has a class called train.
+            return {}  # These are not splits: a data set of vehicles has a class called train.
         if found and siblings:
-            ((name,),) = candidates.values()
+            (paths,) = candidates.values()
+            name = paths[0].name
             raise DataError(
-                f"{folder}: {name.name}/ could be a split, or a class beside {some_of(siblings)}. "
+                f"{folder}: {name}/ could be a split, or a class beside {some_of(siblings)}. "
                 "If it is a split, give it as --data, or name the other folders val and test. If "
                 "it is a class, rename it."
             )
-    for split, fault in faults.items():
+    for split, failure in errors.items():
         if split != "test" or not found:
-            raise fault
-        logger.warning("The test split is left out. %s", fault)  # Contests withhold its labels.
+            raise failure
+        logger.warning("The test split is left out. %s", failure)  # Contests hide its labels.
     if others and not has_tables:
         logger.warning("%s: left out, as no split has such a name: %s.", folder, some_of(others))
     return found
@@ -73,10 +76,12 @@ def _holds_images(folder: Path) -> bool:
 
 
 def _split_source(split: str, paths: list[Path]) -> SourceConfig:
-    tables, folders = [p for p in paths if p.is_file()], [p for p in paths if not p.is_file()]
-    for rivals in (tables, folders):
-        if len(rivals) > 1:
-            names = " and ".join(path.name for path in rivals)
+    """Returns the source of one split, from the list and the folder that have its name."""
+    tables = [path for path in paths if path.is_file()]
+    folders = [path for path in paths if not path.is_file()]
+    for candidates in (tables, folders):
+        if len(candidates) > 1:
+            names = " and ".join(path.name for path in candidates)
             raise DataError(
                 f"{paths[0].parent}: {names} could each be the {split} split. Rename one."
             )
@@ -84,7 +89,8 @@ def _split_source(split: str, paths: list[Path]) -> SourceConfig:
     try:
         sources = _in_one_place((tables or folders)[0])
     except DataError as error:
-        if not (tables and folders and (sources := _in_one_place(folders[0]))):
+        sources = _in_one_place(folders[0]) if tables and folders else {}
+        if not sources:
             raise
         logger.warning("%s\nSo the folder %s is used instead.", error, folders[0].name)
     if source := sources.get("") or sources.get(split):
@@ -93,6 +99,7 @@ def _split_source(split: str, paths: list[Path]) -> SourceConfig:
 
 
 def _in_one_place(path: Path) -> Found:
+    """Returns the splits of the first format that recognises the path."""
     for source_type in (Tfds, ImageRecords, ImageList, ImageFolder):
         if found := source_type.recognise(path):
             return dict(found)

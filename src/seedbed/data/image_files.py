@@ -1,4 +1,4 @@
-"""The source behind every format that stores one image a file."""
+"""The source behind every format that stores one image per file."""
 
 import os
 import unicodedata
@@ -12,9 +12,11 @@ from seedbed.data.source import Record, Source
 
 
 class ImageFiles(Source):
+    """A list of image files, with optional labels. Relative paths start at `root`."""
+
     def __init__(self, root: str, files: Sequence[str], labels: Sequence[str] | None) -> None:
-        """`files` are relative to `root`, unless they are absolute."""
-        self._root, self._files = root, files
+        self._root = root
+        self._files = files
         if labels is not None:
             # macOS spells accents in file names differently from other systems.
             spelling = {label: unicodedata.normalize("NFC", label) for label in set(labels)}
@@ -24,8 +26,10 @@ class ImageFiles(Source):
         return len(self._files)
 
     def read(self, index: int) -> Record:
-        image = read_image(self.file(index))
-        return {"image": image} | ({"label": self.labels[index]} if self.labels else {})
+        record: Record = {"image": read_image(self.file(index))}
+        if self.labels:
+            record["label"] = self.labels[index]
+        return record
 
     def key(self, index: int) -> str:
         return self._files[index]

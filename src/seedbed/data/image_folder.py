@@ -1,4 +1,4 @@
-"""Images in one folder a class."""
+"""Reads images that are stored in one folder per class."""
 
 import logging
 import os
@@ -18,7 +18,11 @@ logger = logging.getLogger(__name__)
 
 
 class ImageFolder(SourceConfig):
-    path: LocalPath = setting("Holds one folder for each class, with images at any depth.")
+    """A folder with one sub-folder of images per class."""
+
+    path: LocalPath = setting(
+        "The folder that holds one sub-folder per class, with images at any depth."
+    )
 
     def open(self) -> ImageFiles:
         layout = f"Expected {os.path.join(self.path, 'CLASS', 'IMAGE')}; --data PATH gives another."
@@ -43,7 +47,7 @@ class ImageFolder(SourceConfig):
             raise DataError(f"{self.path}: holds no images in class folders. {layout}")
         if ignored:
             places = (os.path.join(self.path, name) for name in ignored)
-            findings.note("left_out", places, "is no image in a class folder")
+            findings.note("left_out", places, "is not an image in a class folder")
             logger.warning(
                 "%s: left out, as they are not images in a class folder: %s.",
                 self.path,
@@ -53,8 +57,8 @@ class ImageFolder(SourceConfig):
 
     @classmethod
     def recognise(cls, path: Path) -> dict[str, Self]:
-        folders = (
-            [entry for entry in visible_entries(path) if entry.is_dir()] if path.is_dir() else []
-        )
+        if not path.is_dir():
+            return {}
+        folders = [entry for entry in visible_entries(path) if entry.is_dir()]
         found = any(is_image(file) for folder in folders for file in files_under(folder.path))
         return {"": cls(path=str(path))} if found else {}

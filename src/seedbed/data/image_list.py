@@ -1,4 +1,4 @@
-"""Images that a CSV file lists, with their labels."""
+"""Reads images that a CSV file lists, with their labels."""
 
 import dataclasses
 import os
@@ -33,6 +33,8 @@ class _Columns:
 
 
 class Entry(NamedTuple):
+    """One row of a list: its line number, file, label and split."""
+
     line: int
     file: str
     label: str
@@ -40,19 +42,25 @@ class Entry(NamedTuple):
 
 
 class ImageList(SourceConfig):
+    """A CSV file with one row per image, which gives its path and its label."""
+
     usual_file_columns: ClassVar[Sequence[str]] = _FILE_COLUMNS
     usual_roots: ClassVar[Sequence[str]] = ("images",)
 
     path: LocalPath = setting("The CSV file.")
     root: LocalPath | None = setting(
-        "What its paths are relative to. Unset: its own folder, or else the one beside it that "
-        "has its name or is called images.",
+        "The folder that the list's paths are relative to. If unset, it is the list's own folder, "
+        "or else the one beside it that has the list's name or is called images.",
         default=None,
     )
-    file_column: str | None = setting("Unset: file, path, image or the like.", default=None)
-    label_column: str | None = setting("Unset: label, class or the like.", default=None)
+    file_column: str | None = setting(
+        "The column of paths. If unset, it is called file, path, image or similar.", default=None
+    )
+    label_column: str | None = setting(
+        "The column of labels. If unset, it is called label, class or similar.", default=None
+    )
     label_separator: str | None = setting(
-        "Parts a cell that holds several labels, for `task.multi_label`.",
+        "The separator between several labels in one cell, for `task.multi_label`.",
         default=None,
         min_length=1,
     )
@@ -64,14 +72,20 @@ class ImageList(SourceConfig):
         root, entries = self._listed()
         images = _ListedImages(self, root, entries)
         if self.label_separator:
-            images.labels = self._parted(images.labels or ())
+            images.labels = self._split_labels(images.labels or ())
         return images
 
     def groups_by_column(self, name: str, entries: Sequence[Entry]) -> np.ndarray | None:
-        """Numbers the entries by their cells in a column, or gives None if there is no such one."""
-        if not (table := self._table()) or not table[0].has_header:
+        """Numbers the entries by their cells in a column, or returns None if there is no such
+        column.
+        """
+        table = self._table()
+        if table is None:
             return None
-        header, *rows = table[1]
+        columns, all_rows = table
+        if not columns.has_header:
+            return None
+        header, *rows = all_rows
         names = [column_key(cell) for cell in header.cells]
         if not column_key(name) or column_key(name) not in names:
             return None
@@ -84,13 +98,13 @@ class ImageList(SourceConfig):
             )
         return numbered(cells[entry.line] for entry in entries)
 
-    def _parted(self, cells: Sequence[Label]) -> list[Label]:
+    def _split_labels(self, cells: Sequence[Label]) -> list[Label]:
         lists = (str(cell).split(self.label_separator) for cell in cells)
         return [tuple(filter(None, map(str.strip, each))) for each in lists]
 
     def _listed(self) -> tuple[str, list[Entry]]:
-        """The folder that the paths are relative to, and this split's rows."""
-        entries = [e for e in self._entries() if self.split in (None, e.split)]
+        """Returns the folder that the paths are relative to, and this split's rows."""
+        entries = [entry for entry in self._entries() if self.split in (None, entry.split)]
         if not entries:
             wanted = f"with {self.split} in a split column" if self.split else "below its header"
             raise DataError(f"{self.path}: has no rows {wanted}.")
@@ -100,8 +114,8 @@ class ImageList(SourceConfig):
             for entry in entries
             if not self._exists(os.path.join(root, entry.file))
         }
-        cure = "Mend these rows, or set the source's `root` to the folder of the files."
-        findings.refuse("unreadable", list(missing.values()), cure, among=len(entries))
+        hint = "Fix these rows, or set the source's `root` to the folder of the files."
+        findings.refuse("unreadable", list(missing.values()), hint, among=len(entries))
         return root, [entry for entry in entries if entry not in missing]
 
     def _exists(self, path: str) -> bool:
@@ -110,10 +124,11 @@ class ImageList(SourceConfig):
     @classmethod
     def recognise(cls, path: Path) -> dict[str, Self]:
         if path.is_dir():
-            tables = [p for p in sorted(path.iterdir()) if p.suffix.lower() in (".csv", ".tsv")]
-            lists = [p for p in tables if p.name[0] != "." and cls(path=str(p))._table()]
+            files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
+            tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv")]
+            lists = [file for file in tables if cls(path=str(file))._table()]
             if len(lists) > 1:
-                names = some_of([p.name for p in lists])
+                names = some_of([file.name for file in lists])
                 raise DataError(f"{path}: holds several lists ({names}). Give one as --data.")
             return cls.recognise(lists[0]) if lists else {}
         if path.suffix.lower() not in delimited.SUFFIXES:
@@ -147,6 +162,9 @@ class ImageList(SourceConfig):
         return entries
 
     def _columns(self, number: int, cells: list[str]) -> _Columns | None:
+        """Returns the column layout if this row is a header, or the first row of a list without
+        one.
+        """
         names = [column_key(cell) for cell in cells]
 
         def find(stated: str | None, usual: Sequence[str]) -> int | None:
@@ -167,7 +185,7 @@ class ImageList(SourceConfig):
         return None
 
     def roots(self) -> list[str]:
-        """The folders that its paths may be relative to."""
+        """Returns the folders that the list's paths may be relative to."""
         folder, stem = os.path.dirname(self.path), os.path.splitext(self.path)[0]
         usual = [os.path.join(folder, name) for name in self.usual_roots]
         return [self.root] if self.root else [folder, stem, *usual]
@@ -181,8 +199,10 @@ class ImageList(SourceConfig):
 
 class _ListedImages(ImageFiles):
     def __init__(self, listing: ImageList, root: str, entries: Sequence[Entry]) -> None:
-        super().__init__(root, [e.file for e in entries], [e.label for e in entries])
-        self._listing, self._entries = listing, entries
+        files = [entry.file for entry in entries]
+        super().__init__(root, files, [entry.label for entry in entries])
+        self._listing = listing
+        self._entries = entries
 
     def place(self, index: int) -> str:
         return f"{super().place(index)} ({self._listing.path}:{self._entries[index].line})"
@@ -193,6 +213,7 @@ class _ListedImages(ImageFiles):
 
 
 def entry_of(line: int, file: str, label: str, split: str | None = None) -> Entry:
+    """Makes an entry from a row's cells, and normalises its path and label."""
     # Spreadsheets and data frames turn the label 3 into 3.0.
     return Entry(line, _entry_path(file), re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), split)
 
@@ -209,8 +230,11 @@ def _entry(row: Row, columns: _Columns) -> Entry:
     if "\n" in file + label:
         raise ValueError("a cell runs over several lines. Is a quote left open?")
     split = None
-    if columns.split is not None and not (split := split_named(cells[columns.split])):
-        raise ValueError(f"the split is {cells[columns.split]!r}. Use train, validation or test.")
+    if columns.split is not None:
+        cell = cells[columns.split]
+        split = split_named(cell)
+        if split is None:
+            raise ValueError(f"the split is {cell!r}. Use train, validation or test.")
     return entry_of(row.line, file, label, split)
 
 

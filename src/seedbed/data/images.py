@@ -29,12 +29,15 @@ _UPRIGHT_BY_ORIENTATION = {
 
 
 def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
-    """Upright RGB, with transparency laid on white. The content, not the name, gives the format."""
+    """Decodes a file to upright RGB, with any transparency composited on white.
+
+    The format is detected from the content. Raises UnreadableRecordError if decoding fails.
+    """
     try:
         with _opened(file) as stream, Image.open(stream, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if (pixels := _plain_jpeg(image, stream)) is not None:
+            if (pixels := _decode_plain_jpeg(image, stream)) is not None:
                 return pixels
             return upright_rgb(image)
     except Image.DecompressionBombError:
@@ -49,13 +52,18 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
 
 
 def upright_rgb(image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
+    """Applies a Pillow image's EXIF orientation, and converts it to an RGB array."""
     image.load()
-    turn, rgb = _turn_upright(image), _to_rgb(image)
-    return np.asarray(rgb if turn is None else rgb.transpose(turn))
+    transpose = _exif_transpose(image)
+    rgb = _to_rgb(image)
+    return np.asarray(rgb if transpose is None else rgb.transpose(transpose))
 
 
 def is_image(path: str) -> bool:
-    """By suffix, so that a corrupt image is reported later, or else by content."""
+    """Returns whether a file is an image, by its suffix or else by its content.
+
+    The suffix is enough, so that a corrupt image is reported later and not skipped.
+    """
     if is_image_name(path):
         return True
     try:
@@ -68,6 +76,7 @@ def is_image(path: str) -> bool:
 
 
 def is_image_name(name: str) -> bool:
+    """Returns whether a file name has an image's suffix."""
     return os.path.splitext(name)[1].lower() in _SUFFIXES
 
 
@@ -75,9 +84,12 @@ def _opened(file: str | Path | bytes) -> BinaryIO:
     return io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")
 
 
-def _plain_jpeg(image: Image.Image, stream: BinaryIO) -> np.ndarray | None:
-    """Pillow's pixels without its copies. Whatever is odd or damaged is left to Pillow."""
-    if (image.format, image.mode) != ("JPEG", "RGB") or _turn_upright(image) is not None:
+def _decode_plain_jpeg(image: Image.Image, stream: BinaryIO) -> np.ndarray | None:
+    """Decodes an ordinary JPEG to the same pixels as Pillow, with fewer copies.
+
+    It returns None for anything unusual or damaged, which is left to Pillow.
+    """
+    if (image.format, image.mode) != ("JPEG", "RGB") or _exif_transpose(image) is not None:
         return None
     stream.seek(0)
     try:
@@ -86,7 +98,7 @@ def _plain_jpeg(image: Image.Image, stream: BinaryIO) -> np.ndarray | None:
         return None
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
     with contextlib.suppress(Exception):  # Broken metadata does not spoil the pixels.
         return _UPRIGHT_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None

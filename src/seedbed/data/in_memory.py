@@ -1,4 +1,4 @@
-"""Arrays that a program hands to `predict`, as records."""
+"""Turns the arrays that a program passes to `predict` into records."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,18 +14,18 @@ _CHANNELS = (1, 3, 4)
 
 
 class Records(Source):
-    """One for each of `values`, or for `values` itself if it `is_one`."""
+    """A source with one record per item of `values`, or a single record if `is_one(values)`."""
 
     def __init__(
         self, values: Any, is_one: Callable[[Any], bool], make: Callable[[Any], Record]
     ) -> None:
-        several = [values] if is_one(values) else values
-        if not hasattr(several, "__len__") or hasattr(several, "keys"):
+        items = [values] if is_one(values) else values
+        if not hasattr(items, "__len__") or hasattr(items, "keys"):
             raise InputError(f"Cannot predict for a {type(values).__name__}. Give files or arrays.")
         self._records = []
-        for index in range(len(several)):
+        for index in range(len(items)):
             try:
-                self._records.append(make(several[index]))
+                self._records.append(make(items[index]))
             except InputError as error:
                 raise InputError(f"Input {index} {error}") from None
 
@@ -37,7 +37,7 @@ class Records(Source):
 
 
 class Frames:
-    """A video that is decoded already."""
+    """A video whose frames are already decoded."""
 
     def __init__(self, frames: Sequence[Any]) -> None:
         if not hasattr(frames, "__len__") or not len(frames) or is_one_image(frames):
@@ -48,39 +48,45 @@ class Frames:
         return len(self._frames)
 
     def frames(self, indices: Sequence[int]) -> Any:
+        """Yields the frames at these indices."""
         return (self._frames[index] for index in indices)
 
 
 def images_in(values: Any) -> Source:
+    """Returns a source of the given image, or of each image in a sequence."""
     return Records(values, is_one_image, lambda value: {"image": as_image(value)})
 
 
 def videos_in(values: Any) -> Source:
+    """Returns a source of the given video, or of each video in a sequence."""
     return Records(values, _is_one_video, lambda value: {"video": Frames(value)})
 
 
 def is_one_image(value: Any) -> bool:
+    """Returns whether the value is a single image, as opposed to a sequence of images."""
     shape: Sequence[int] = getattr(value, "shape", ())
     in_colour = len(shape) == 3 and shape[-1] in _CHANNELS
     return isinstance(value, Image.Image) or len(shape) == 2 or in_colour
 
 
 def as_image(value: Any) -> np.ndarray:
-    """What `read_image` gives for a file of these pixels."""
+    """Converts an array or a Pillow image to the pixels that `read_image` would give."""
     if isinstance(value, Image.Image):
         try:
             return upright_rgb(value)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot be read: {error}.") from None
-    if not is_one_image(value) or not (pixels := np.asarray(value)).size:
+    if not is_one_image(value) or not np.asarray(value).size:
         found = f"has the shape {tuple(value.shape)}" if hasattr(value, "shape") else "is no array"
         raise InputError(f"{found}. An image is (height, width, 3), grey, RGBA, or Pillow's.")
+    pixels = np.asarray(value)
     if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
         raise InputError(
             f"holds {pixels.dtype}, but pixels are whole numbers from 0 to 255. For values from 0 "
             "to 1, give (255 * x).round().astype('uint8')."
         )
-    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    if pixels.shape[2:] == (1,):
+        pixels = pixels[..., 0]
     return upright_rgb(Image.fromarray(pixels.astype(np.uint8)))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from seedbed.data.paths import refuse_a_bucket
 from seedbed.errors import DataError
 
-_LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+_SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 _RUN_CONTENTS = {
     *("config.yaml", "status.json", "environment.json", "recoveries.json", "mlflow.json"),
     *("metrics.jsonl", "examples.hashes", "checkpoints", "tensorboard", "profile", "samples"),
@@ -23,7 +23,7 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """
     try:
         with os.scandir(folder) as entries:
-            kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
+            kept = [entry for entry in entries if not _is_hidden(entry.name)]
     except OSError as error:
         raise DataError(f"{folder}: cannot be listed: {error.strerror}.") from error
     kept = [entry for entry in kept if not (entry.is_dir() and _is_run(entry.path))]
@@ -32,18 +32,24 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def files_under(folder: str | Path, _above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """All visible files at any depth. Links are followed, but not in a circle."""
+def files_under(folder: str | Path, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Yields the visible files at any depth. Links are followed, unless they form a cycle."""
     real = os.path.realpath(folder)
-    for entry in () if real in _above else visible_entries(folder):
+    if real in _ancestors:
+        return
+    for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from files_under(entry.path, _above | {real})
+            yield from files_under(entry.path, _ancestors | {real})
         elif entry.is_file() or entry.is_symlink():
             yield entry.path
 
 
 def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = False) -> list[Path]:
-    """Each pattern must find a file. A name that exists is no pattern."""
+    """Returns the files that the patterns match. Raises DataError if one matches nothing.
+
+    The name of an existing file is taken literally. `expected` describes the files, for the
+    message.
+    """
     found: list[str] = []
     for pattern in patterns:
         refuse_a_bucket(pattern)
@@ -53,12 +59,17 @@ def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = F
             names = [pattern]
         else:
             names = [name for name in sorted(glob.glob(pattern)) if not _belongs_to_a_run(name)]
-        if not (files := list(filter(os.path.isfile, names))):
+        files = [name for name in names if os.path.isfile(name)]
+        if not files:
             raise DataError(
                 f"{pattern}: matches no file. Expected {expected}; --data PATH gives others."
             )
         found += files
     return [Path(name) for name in dict.fromkeys(found)]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
 
 
 def _is_run(folder: str) -> bool:

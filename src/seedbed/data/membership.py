@@ -1,4 +1,4 @@
-"""Which examples a run has trained on and which it holds out, by the hashes of their content."""
+"""Records which examples a run has trained on and which it holds out, by their content hashes."""
 
 import dataclasses
 import io
@@ -17,27 +17,28 @@ _VERSION = 1
 
 @dataclasses.dataclass(frozen=True)
 class Membership:
-    """What a run stores about its data. Both arrays of digests are sorted."""
+    """The trained and held-out examples that a run stores. Both arrays of digests are sorted."""
 
     trained: np.ndarray | None = None
-    """All that the weights have ever been trained on, or None if that is not known."""
+    """Every example that the weights have been trained on, or None if that is not known."""
 
     held_out: np.ndarray | None = None
     """The validation part of the training data, or None if that is not known."""
 
     share: float = 0.0
-    """The `data.holdout` that chose it."""
+    """The `data.holdout` that chose the held-out examples."""
 
     group_by: str | None = None
+    """The `data.group_by` that grouped them."""
 
     by_name: str | None = None
-    """The fingerprint of the training data, while the holdout is one that names once chose."""
+    """The fingerprint of the training data, if an older release chose the holdout by name."""
 
     by_record: bool = False
-    """The digests are of whole records, even where the source has other units."""
+    """Whether the digests are of whole records, even where the source has other units."""
 
     is_migrated: bool = False
-    """The run began under a release that stored none of this."""
+    """Whether the run began under a release that stored none of this."""
 
     def to_bytes(self) -> bytes:
         """Returns a zip archive, whose checksums expose damage."""
@@ -53,7 +54,7 @@ class Membership:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Membership":
-        """Raises ValueError with the cause if the content is damaged or too new."""
+        """Reads what `to_bytes` wrote. Raises ValueError if it is damaged or too new."""
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 if any(each.compress_type != zipfile.ZIP_STORED for each in archive.infolist()):
@@ -62,7 +63,8 @@ class Membership:
             about = json.loads(members.pop("about.json"))
             is_too_new = about.pop("version") > _VERSION
             if not is_too_new:
-                return cls(**about | {k: np.frombuffer(x, "<u8") for k, x in members.items()})
+                arrays = {name: np.frombuffer(data, "<u8") for name, data in members.items()}
+                return cls(**(about | arrays))
         except Exception as error:  # zipfile raises many types for damaged headers.
             raise ValueError("is damaged. Restore it from a copy of the run.") from error
         raise ValueError("was written by a newer Seedbed. Upgrade.")

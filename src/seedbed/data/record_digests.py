@@ -10,8 +10,8 @@ from seedbed.data.digests import digest_of
 from seedbed.errors import UnreadableRecordError
 
 _TARGETS = ("label", "objects")
-_MAX_RECORDS_IN_A_HURRY = 100_000
-_MAX_SECONDS_IN_A_HURRY = 5
+_RECORD_LIMIT = 100_000
+_TIME_LIMIT_SECONDS = 5
 _ROWS_PER_READ = 4096
 
 
@@ -20,32 +20,36 @@ class Readable(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, index: int) -> dict[str, Any]: ...
+    def read(self, index: int) -> dict[str, Any]:
+        """Returns one record."""
 
-    def read_batch(self, indices: np.ndarray) -> dict[str, Any] | None: ...
+    def read_batch(self, indices: np.ndarray) -> dict[str, Any] | None:
+        """Returns the records as whole columns, or None if they must be read one by one."""
 
-    def key(self, index: int) -> str: ...
+    def key(self, index: int) -> str:
+        """Returns the record's name."""
 
 
 class _UnhashableError(Exception):
     """A record holds an object whose content cannot be seen, such as an open video."""
 
 
-def record_digests(source: Readable, in_a_hurry: bool) -> np.ndarray | None:
+def record_digests(source: Readable, time_limited: bool) -> np.ndarray | None:
     """Returns a hash of each record without its targets, or None if they cannot be hashed.
 
-    In a hurry it also gives up on a source that is large or slow, since nothing caches this work.
+    With `time_limited`, it also gives up on a large or slow source, since nothing caches this work.
     """
-    if in_a_hurry and len(source) > _MAX_RECORDS_IN_A_HURRY:
+    if time_limited and len(source) > _RECORD_LIMIT:
         return None
-    digests, started = np.zeros(len(source), np.uint64), time.monotonic()
+    digests = np.zeros(len(source), np.uint64)
+    started = time.monotonic()
     for index, record in enumerate(_records(source)):
         inputs = {name: value for name, value in record.items() if name not in _TARGETS}
         try:
             digests[index] = digest_of(*_as_bytes(inputs))
         except _UnhashableError:
             return None
-        if in_a_hurry and time.monotonic() - started > _MAX_SECONDS_IN_A_HURRY:
+        if time_limited and time.monotonic() - started > _TIME_LIMIT_SECONDS:
             return None
     return digests
 
@@ -73,7 +77,10 @@ def _as_bytes(value: Any) -> Iterator[bytes]:
             yield from _as_bytes(item)
     elif value is None or isinstance(value, str | bytes | int | float):
         yield ascii(value).encode()
-    elif hasattr(value, "__array__") and not (array := np.asarray(value)).dtype.hasobject:
+    elif hasattr(value, "__array__"):
+        array = np.asarray(value)
+        if array.dtype.hasobject:
+            raise _UnhashableError
         yield f"{array.dtype}{array.shape}".encode()
         yield array.tobytes()
     else:

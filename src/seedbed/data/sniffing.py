@@ -1,4 +1,4 @@
-"""Tells which family of tasks a path is meant for. That family's own discovery then reads it."""
+"""Guesses from a sample of files which group of formats a path has, when no task is given."""
 
 import collections
 import contextlib
@@ -58,6 +58,7 @@ def formats_of_lists(path: Path) -> Formats | None:
 
 
 def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
+    """Returns the formats that suit the most common kind of file in the sample."""
     images = [file for file in sample if is_image(str(file))]
     videos = [file for file in sample if is_video_name(file.name) and file not in images]
     tables = [file for file in sample if re.fullmatch(_TABLE_NAME, file.name)]
@@ -65,10 +66,13 @@ def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
         return VIDEOS
     if len(images) > len(tables):
         return _for_images(root, images)
-    return TABLES if tables or any(map(_has_clicks, sample[:_TABLES_TO_SNIFF])) else SEQUENCES
+    if tables or any(map(_is_click_log, sample[:_TABLES_TO_SNIFF])):
+        return TABLES
+    return SEQUENCES
 
 
 def _for_records(file: Path) -> Formats | None:
+    """Returns the formats that a record file's keys suggest, or None for any other file."""
     if not (keys := _keys_in(file)):
         return None
     if "clip/label/index" in keys:
@@ -90,18 +94,22 @@ def _keys_in(file: Path) -> set[str]:
 
 
 def _for_list(file: Path) -> Formats | None:
-    """By what most of its first rows name."""
+    """Returns the formats of the files that at least half of a list's first rows name."""
     try:
         rows = delimited.DelimitedFile(file).sample[:_ROWS_TO_SNIFF]
     except InputError:
         return None
     roots = [root for kind in (ImageList, VideoList) for root in kind(path=str(file)).roots()]
     votes = collections.Counter(next(_named_in(row, roots), None) for row in rows)
-    return next((x for x, count in votes.items() if x and 2 * count >= len(rows)), None)
+    for formats, count in votes.items():
+        if formats and 2 * count >= len(rows):
+            return formats
+    return None
 
 
 def _named_in(row: Sequence[str], roots: Sequence[str]) -> Iterator[Formats]:
-    # Where spaces part a list's columns, a whole line is one cell.
+    """Yields the image or video formats for each cell of a row that names such a file."""
+    # If spaces separate a list's columns, a whole line is one cell.
     names = [*row, row[0].rpartition(" ")[0], row[0].partition(" ")[0]]
     names = [name.strip('" ').replace("\\", "/") for name in names]
     # A file comes before a folder, which may be that of the class in the next cell.
@@ -117,21 +125,23 @@ def _named_in(row: Sequence[str], roots: Sequence[str]) -> Iterator[Formats]:
 
 
 def _for_images(root: Path, images: Sequence[Path]) -> Formats:
-    """Loose images have no labels. Those at CLASS/VIDEO/FRAME may be a video's."""
+    """Tells unlabelled images, class folders and frames at CLASS/VIDEO/FRAME apart."""
     folders = [
         [name for name in image.relative_to(root).parts[:-1] if not split_named(name)]
         for image in images
     ]
     if not any(folders):
         return SEQUENCES
-    is_nested = all(len(names) > 1 for names in folders) and all(
-        len({names[level] for names in folders}) > 1 for level in (0, -1)
-    )
-    return VIDEOS if is_nested and _holds_frames(images[0].parent) else LABELLED_IMAGES
+    if all(len(names) > 1 for names in folders):
+        classes = {names[0] for names in folders}
+        videos = {names[-1] for names in folders}
+        if len(classes) > 1 and len(videos) > 1 and _holds_frames(images[0].parent):
+            return VIDEOS
+    return LABELLED_IMAGES
 
 
 def _holds_frames(folder: Path) -> bool:
-    """Images of one size, whose names differ only in their numbers."""
+    """Returns whether a folder's images have one size, and names that differ only in numbers."""
     files = [x for x in visible_entries(folder) if is_image(x.path)]
     shapes = set()
     for file in files[:_ROWS_TO_SNIFF]:
@@ -141,8 +151,8 @@ def _holds_frames(folder: Path) -> bool:
     return len(files) > 1 and len(shapes) == len(patterns) == 1
 
 
-def _has_clicks(file: Path) -> bool:
-    """For names that could be a text's, such as train.txt and day_0."""
+def _is_click_log(file: Path) -> bool:
+    """Returns whether a file with an ambiguous name, such as train.txt or day_0, is a table."""
     try:
         return bool(open_tables([file]).schema(Columns(), criteo_schema()))
     except InputError:

@@ -1,4 +1,4 @@
-"""What every data source provides: records by index, in an order that never changes."""
+"""The interface of a data source: records by index, in an order that never changes."""
 
 import abc
 import functools
@@ -10,15 +10,11 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from seedbed.config import Choice
-from seedbed.data.catalogue import Catalogue as Catalogue
+from seedbed.data.catalogue import Catalogue
 from seedbed.data.catalogue import Category as Category
 from seedbed.data.digests import digest_of, file_digests, label_digests
 from seedbed.data.groups import groups_by_pattern
-from seedbed.data.paths import LocalPath as LocalPath
-from seedbed.data.paths import PathOrUrl as PathOrUrl
-from seedbed.data.paths import refuse_a_bucket as refuse_a_bucket
 from seedbed.data.record_digests import record_digests
-from seedbed.data.split_names import split_named as split_named
 
 Record = dict[str, Any]
 """One decoded item, such as `image` (uint8 RGB) and `label` (the class's name)."""
@@ -27,57 +23,65 @@ Label = str | tuple[str, ...]
 """A class's name, or the names of any number of classes."""
 
 Example = dict[str, Any]
-"""A record made ready for the model: NumPy arrays of fixed shapes."""
+"""A record that is prepared for the model: NumPy arrays of fixed shapes."""
 
 Batch = dict[str, Any]
-"""Stacked examples, with `valid` (false on padding rows) and `id` (keys the row's randomness)."""
+"""Stacked examples, with `valid` (false on padding rows) and `id` (seeds the row's randomness)."""
 
 
 class Fetch(Protocol):
-    """How a task reads records. In training, a corrupt one comes back as its replacement."""
+    """Reads a source's records for a task. In training, a corrupt record is replaced by another."""
 
-    def __call__(self, index: int) -> Record: ...
+    def __call__(self, index: int) -> Record:
+        """Returns the record at an index."""
 
     def __len__(self) -> int: ...
 
 
 class Source(abc.ABC):
-    """Random access to one split. Several threads read from it at once."""
+    """Gives random access to the records of one split. Several threads read from it at once."""
 
     labels: Sequence[Label] | None = None
-    """Each record's class, where that is known without decoding it."""
+    """Each record's class, if that is known without decoding it."""
 
     classes: Sequence[str] | None = None
-    """All the classes by id, where the format numbers them. Some may have no record."""
+    """All the classes in id order, if the format numbers them. Some may have no record."""
 
     label_offset = 0
     """The number that such a format stores for its first class."""
 
     vocabulary: int | None = None
-    """One more than the largest token id, where the records hold ids."""
+    """One more than the largest token id, if the records hold ids."""
 
     catalogue: Catalogue | None = None
-    """Set where the records have `objects`."""
+    """The categories and object counts, if the records have `objects`."""
 
     has_videos = False
-    """Its records hold a `video` in place of an `image`."""
+    """Whether the records hold a `video` in place of an `image`."""
 
     is_fake = False
-    """It has no records, and the task makes up each example."""
+    """Whether the source has no records, so that the task generates each example."""
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
     def read(self, index: int) -> Record:
-        """Raises UnreadableRecordError for a corrupt record."""
+        """Returns one record. Raises UnreadableRecordError if it is corrupt."""
 
     def read_batch(self, indices: np.ndarray) -> Batch | None:
-        """A table returns whole columns here, which skips the task's work on single examples."""
+        """Returns the records as whole columns, or None if they must be read one by one.
+
+        A table overrides this, which skips the task's work on single examples.
+        """
         return None
 
     def shuffled(self, seed: int, epoch: int, offsets: np.ndarray) -> np.ndarray | None:
-        """The records at these places of an epoch, if there are too many to list in memory."""
+        """Returns the record indices at these offsets of a shuffled epoch.
+
+        Only a source with too many records to permute in memory overrides this. None lets the
+        loader shuffle.
+        """
         return None
 
     def parted(self, share: float) -> "tuple[Source, Source] | None":
@@ -88,19 +92,19 @@ class Source(abc.ABC):
         return None
 
     def key(self, index: int) -> str:
-        """Identifies the record, wherever the data set is stored."""
+        """Returns a name for the record that does not depend on where the data set is stored."""
         return str(index)
 
     def place(self, index: int) -> str:
-        """Where a person finds the record."""
+        """Returns the record's location, as messages show it."""
         return f"record {self.key(index)}"
 
     def file(self, index: int) -> str | None:
-        """The path of a record that is a file or a folder of its own."""
+        """Returns the record's path if it is a file or a folder of its own, or else None."""
         return None
 
     def fingerprint(self) -> str:
-        """Changes when records are added, removed, renamed or relabelled."""
+        """Returns a hash that changes when records are added, removed, renamed or relabelled."""
         digest = hashlib.blake2b(digest_size=8)
         for index in range(len(self)):
             label = "" if self.labels is None else self.labels[index]
@@ -120,7 +124,7 @@ class Source(abc.ABC):
     def _default_digests(self) -> np.ndarray | None:
         if len(self) and self.file(0) is not None:
             return file_digests([self.file(index) or "" for index in range(len(self))])
-        return None if self.is_fake else record_digests(self, in_a_hurry=True)
+        return None if self.is_fake else record_digests(self, time_limited=True)
 
     def target_digests(self) -> np.ndarray:
         """Returns a 64-bit hash of all that training reads from each record beside its input."""
@@ -128,7 +132,8 @@ class Source(abc.ABC):
 
     def content_fingerprint(self) -> str | None:
         """Returns a hash of all inputs and targets in order, or None if `digests` gives none."""
-        if (digests := self.digests()) is None:
+        digests = self.digests()
+        if digests is None:
             return None
         return f"{digest_of(digests.tobytes(), self.target_digests().tobytes()):016x}"
 
@@ -163,6 +168,8 @@ class Source(abc.ABC):
 
 
 class SourceConfig(Choice):
+    """The settings of one split in one data format, from which its `Source` is opened."""
+
     types: ClassVar[Mapping[str, str]] = {
         "tfds": "seedbed.data.records.tfds:Tfds",
         "image_records": "seedbed.data.records.image_records:ImageRecords",
@@ -196,11 +203,14 @@ class SourceConfig(Choice):
 
     @abc.abstractmethod
     def open(self) -> Source:
-        """Raises DataError with the path searched and the layout expected."""
+        """Opens the split. Raises DataError with the path searched and the layout expected."""
 
     @classmethod
     def recognise(cls, path: Path) -> dict[str, Self]:
-        """For `--data`: the splits at `path` if it has this format. A lone one is named ''."""
+        """Returns the splits at `path` by name, or an empty dict if it has another format.
+
+        A lone, unnamed split gets the name ''. `--data` calls this on installed formats.
+        """
         return {}
 
     def suitable_recipe(self) -> str:
@@ -208,17 +218,26 @@ class SourceConfig(Choice):
         return self.default_recipe
 
     def following(self, old: "SourceConfig", new: "SourceConfig") -> Self | None:
-        """For `--data`: this split in the data set of `new`, if it was a part of that of `old`."""
+        """Returns this split's counterpart in the data set of `new`, when `--data` replaces `old`.
+
+        It returns None unless this split is a slice of the data set of `old`.
+        """
         return None
 
 
 class Subset(Source):
+    """A view of some of another source's records."""
+
     def __init__(self, source: Source, indices: np.ndarray) -> None:
-        self._source, self._indices = source, indices
-        self.is_fake, self.classes = source.is_fake, source.classes
-        self.label_offset, self.vocabulary = source.label_offset, source.vocabulary
+        self._source = source
+        self._indices = indices
+        self.is_fake = source.is_fake
+        self.classes = source.classes
+        self.label_offset = source.label_offset
+        self.vocabulary = source.vocabulary
         self.has_videos = source.has_videos
-        self.catalogue = source.catalogue and source.catalogue.of(indices)
+        if source.catalogue is not None:
+            self.catalogue = source.catalogue.of(indices)
         if source.labels is not None:
             self.labels = [source.labels[index] for index in indices]
 

@@ -1,4 +1,4 @@
-"""A run's data: its named splits, and how they are opened."""
+"""The settings that name a run's splits, and the class that opens them."""
 
 import dataclasses
 import functools
@@ -24,10 +24,16 @@ Purpose = Literal["start", "resume", "evaluate"]
 
 
 class DataConfig(Config):
+    """The `data` section of a config: the splits, the holdout and how they are read."""
+
     train: SourceConfig | None = setting("The training split. `--data` sets it.", default=None)
-    validation: SourceConfig | None = setting("What training is scored on.", default=None)
+    validation: SourceConfig | None = setting(
+        "The split that is scored during training.", default=None
+    )
     test: SourceConfig | None = setting(
-        "Scored by `seedbed eval`, and in training only if there is no validation.", default=None
+        "The split that `seedbed eval` scores. Training scores it only if there is no validation "
+        "split.",
+        default=None,
     )
     extra: dict[str, SourceConfig] = setting("More splits to evaluate on, by name.", default={})
     holdout: Share = setting(
@@ -35,7 +41,8 @@ class DataConfig(Config):
     )
     group_by: str | None = setting(
         "Examples that share this stay on one side of the holdout: a column's name, or a regular "
-        "expression over file names, such as `patient(\\d+)`. Unset: each evident recording.",
+        "expression over file names, such as `patient(\\d+)`. If unset, the clips or frames of "
+        "one recording are grouped.",
         default=None,
         min_length=1,
     )
@@ -52,17 +59,24 @@ class DataConfig(Config):
         le=1,
     )
     workers: int | None = setting(
-        "Threads that decode. Unset: one a core, up to 32.", default=None, gt=0, le=1024
+        "The number of decoding threads. If unset, one per core, up to 32.",
+        default=None,
+        gt=0,
+        le=1024,
     )
 
     @property
     def sources(self) -> dict[str, SourceConfig]:
+        """The splits that have a source of their own, by name."""
         standard = {name: getattr(self, name) for name in STANDARD_SPLITS}
         return {name: source for name, source in standard.items() if source} | self.extra
 
     @property
     def split_names(self) -> list[str]:
-        names = {*self.sources, *(["validation"] if self.holdout else [])}
+        """The names of all splits, including a held-out validation split."""
+        names = set(self.sources)
+        if self.holdout:
+            names.add("validation")
         return [name for name in (*STANDARD_SPLITS, *self.extra) if name in names]
 
     def inert_settings(self) -> dict[str, str]:
@@ -80,7 +94,7 @@ class DataConfig(Config):
 
 
 def settings_for(sources: Mapping[str, SourceConfig]) -> dict[str, Any]:
-    """The changes to a `DataConfig` that make it read these splits and no others."""
+    """Returns the changes to a `DataConfig` that make it read these splits and no others."""
     standard = {name: sources.get(name) for name in STANDARD_SPLITS}
     extra = {name: source for name, source in sources.items() if name not in standard}
     return {**standard, "extra": extra, "holdout": 0.0, "train_examples": None}
@@ -90,14 +104,15 @@ class _Parts(NamedTuple):
     train: Source
     validation: Source
     membership: Membership
-    """With the digests of these two parts added."""
+    """The earlier membership, with the digests of these two parts added."""
 
 
 class Splits:
     """Opens each split when it is first asked for.
 
-    `earlier` is what the weights have met already: in this run before it stopped, or in the run
-    that they come from. It keeps the holdout as it was, and no trained example ever enters it.
+    `earlier` lists the examples that the weights have already seen: in this run before it stopped,
+    or in the run that they come from. It keeps the holdout unchanged, and no trained example ever
+    enters the holdout.
     """
 
     def __init__(
@@ -108,8 +123,10 @@ class Splits:
         purpose: Purpose = "start",
         opened: Mapping[str, Source] | None = None,
     ) -> None:
-        self.config, self._records_of = config, records_of
-        self._earlier, self._purpose = earlier or Membership(), purpose
+        self.config = config
+        self._records_of = records_of
+        self._earlier = earlier or Membership()
+        self._purpose = purpose
         self._stored = dict(opened or {})
 
     def __getitem__(self, name: str) -> Source:
@@ -144,7 +161,7 @@ class Splits:
 
     @functools.cached_property
     def membership(self) -> Membership:
-        """What a run that trains on these splits stores."""
+        """The trained and held-out examples, which a run that trains on these splits stores."""
         if self.config.holdout:
             return self._parts.membership
         units = self._units(self["train"])
@@ -158,14 +175,21 @@ class Splits:
         """Returns a mask of the split's records that training also has, or None if unknown."""
         source = self[name]
         trained = (self._earlier if self._purpose == "evaluate" else self.membership).trained
-        if trained is None or (digests := (units := self._units(source)).digests()) is None:
+        if trained is None:
+            return None
+        units = self._units(source)
+        digests = units.digests()
+        if digests is None:
             return None
         is_trained = is_among(digests, trained)
         return is_trained if units is source else source.records_touching(is_trained)
 
     @functools.cached_property
     def _parts(self) -> _Parts:
-        whole, earlier, config = self.stored("train"), self._earlier, self.config
+        """The training data, divided into its trained and held-out parts."""
+        whole = self.stored("train")
+        earlier = self._earlier
+        config = self.config
         if not len(whole):
             raise DataError("The train split is empty.")
         is_same_rule = (earlier.share, earlier.group_by) == (config.holdout, config.group_by)
@@ -175,7 +199,8 @@ class Splits:
             raise DataError(
                 "Which examples were held out is not known: the model has no list of them, and its "
                 "training data cannot be found unchanged. Restore the data, or score other data "
-                "with --data PATH. To train on, start a new run with init.weights set to this one."
+                "with --data PATH. To train further, start a new run with init.weights set to "
+                "this one."
             )
         if not is_same_rule and self._purpose == "evaluate":
             raise DataError(
@@ -194,7 +219,7 @@ class Splits:
             # A new frame of a held-out recording must not be trained on. Neither is it scored,
             # since no hash can tell a new example from an edited copy of a trained one.
             is_trained = was_trained | ~groups.spread(is_held)
-            self._note_changes(groups.digests, is_held, is_trained, was_trained)
+            self._log_changes(groups.digests, is_held, is_trained, was_trained)
         else:
             is_held = groups.choose(config.holdout, trained, preferred=held_out)
             is_trained = ~is_held
@@ -208,19 +233,20 @@ class Splits:
             by_name=None,
         )
         if units is whole and whole.units() is not whole:
-            parts = [Subset(whole, np.flatnonzero(mask)) for mask in (is_trained, is_held)]
-            return _Parts(parts[0], parts[1], membership)
+            train = Subset(whole, np.flatnonzero(is_trained))
+            return _Parts(train, Subset(whole, np.flatnonzero(is_held)), membership)
         return _Parts(whole.keeping(is_trained), whole.keeping(is_held), membership)
 
-    def _note_changes(
+    def _log_changes(
         self, digests: np.ndarray, held: np.ndarray, trained: np.ndarray, was_trained: np.ndarray
     ) -> None:
         gone = len(union(self._earlier.held_out)) - len(union(digests[held]))
         if gone:
             logger.info("%s of the held-out examples are gone or edited.", f"{gone:,}")
-        if self._purpose != "evaluate" and (spare := np.count_nonzero(~held & ~trained)):
-            logger.info("%s new examples of held-out groups are left out.", f"{spare:,}")
-        if self._purpose == "evaluate" and (new := np.count_nonzero(~held & ~was_trained)):
+        if self._purpose != "evaluate":
+            if unused := np.count_nonzero(~held & ~trained):
+                logger.info("%s new examples of held-out groups are left out.", f"{unused:,}")
+        elif new := np.count_nonzero(~held & ~was_trained):
             logger.info(
                 "%s examples are new or edited since training, and are not in the validation "
                 "split. To score them, give them alone as --data.",

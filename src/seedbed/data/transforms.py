@@ -33,24 +33,28 @@ Bounds = Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascendi
 
 
 class ImageFormat(Config):
-    """The images that a model takes."""
+    """The size and the normalisation of the images that a model takes."""
 
-    size: Size = setting("Height and width, or one number for a square.", default=(224, 224))
+    size: Size = setting("The height and width, or one number for a square.", default=(224, 224))
     interpolation: Literal["bilinear", "area"] = setting(
         "bilinear has half-pixel centres and no antialiasing, like TensorFlow's. area averages "
         "when it shrinks, which suits photos much larger than `size`.",
         default="bilinear",
     )
     mean: tuple[float, float, float] = setting(
-        "Subtracted from RGB values in 0 to 1.", default=(0.485, 0.456, 0.406)
+        "The mean to subtract from RGB values in the range 0 to 1.", default=(0.485, 0.456, 0.406)
     )
     std: tuple[_Positive, _Positive, _Positive] = setting(
-        "Then divides them.", default=(0.229, 0.224, 0.225)
+        "The standard deviation to divide them by afterwards.", default=(0.229, 0.224, 0.225)
     )
 
     def resize(self, image: np.ndarray, size: tuple[int, int] | None = None) -> np.ndarray:
-        """float32 pixels in 0 to 255, at `size`. Rounding to uint8 would depart from upstream."""
-        image, size = image.astype(np.float32, copy=False), size or self.size
+        """Returns float32 pixels from 0 to 255, resized to `size` or else to the model's size.
+
+        They are not rounded to uint8, since the upstream frameworks do not round either.
+        """
+        image = image.astype(np.float32, copy=False)
+        size = size or self.size
         if image.shape[:2] == size:
             return image
         shrinks = image.shape[0] >= size[0] and image.shape[1] >= size[1]
@@ -58,21 +62,27 @@ class ImageFormat(Config):
         return cv2.resize(image, size[::-1], interpolation=method)
 
     def normalise(self, pixels: Any) -> Any:
+        """Subtracts the mean from pixels in 0 to 255, and divides by the standard deviation."""
         mean, std = np.array([self.mean, self.std], np.float32) * 255
         return (pixels - mean) / std
 
 
 class Box(NamedTuple):
+    """A rectangle in an image, in pixels."""
+
     top: int
     left: int
     height: int
     width: int
 
     def crop(self, image: np.ndarray) -> np.ndarray:
+        """Returns the part of the image inside the box, as a view."""
         return image[self.top : self.top + self.height, self.left : self.left + self.width]
 
 
 class ImageTransform(Choice):
+    """One step of augmentation or preprocessing, applied to a single image."""
+
     types: ClassVar[Mapping[str, str]] = {
         "random_resized_crop": "seedbed.data.transforms:RandomResizedCrop",
         "pad_and_crop": "seedbed.data.transforms:PadAndCrop",
@@ -88,13 +98,15 @@ class ImageTransform(Choice):
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
-        """(height, width, 3) pixels in 0 to 255 to the same, leaving `image` as it is."""
+        """Transforms (height, width, 3) pixels from 0 to 255, without modifying `image`."""
 
 
 class CenterCrop(ImageTransform):
-    """The central square, resized."""
+    """Crops the central square, and resizes it."""
 
-    fraction: _Fraction = setting("The square's side over the image's shorter one.", default=0.875)
+    fraction: _Fraction = setting(
+        "The square's side as a fraction of the image's shorter side.", default=0.875
+    )
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
@@ -102,6 +114,7 @@ class CenterCrop(ImageTransform):
         return target.resize(self.box(*image.shape[:2]).crop(image))
 
     def box(self, height: int, width: int) -> Box:
+        """Returns the square to crop from an image of this size."""
         side = max(self.fraction * min(height, width), 1)
         return Box(int((height - side) / 2), int((width - side) / 2), int(side), int(side))
 
@@ -109,9 +122,15 @@ class CenterCrop(ImageTransform):
 class ResizeAndCrop(ImageTransform):
     """Resizes with Pillow's antialiasing, then takes the centre, as timm and Hugging Face do."""
 
-    fraction: _Fraction = setting("The crop's side over the resized image's.", default=0.875)
-    filter: Literal["bilinear", "bicubic"] = setting("Pillow's.", default="bilinear")
-    keep_aspect: bool = setting("false squeezes the image to the crop's shape.", default=True)
+    fraction: _Fraction = setting(
+        "The crop's side as a fraction of the resized image's side.", default=0.875
+    )
+    filter: Literal["bilinear", "bicubic"] = setting(
+        "Pillow's resampling filter.", default="bilinear"
+    )
+    keep_aspect: bool = setting(
+        "Keep the aspect ratio. If false, the image is squeezed to the crop's shape.", default=True
+    )
     odd_margin: Literal["floor", "round"] = setting(
         "How an odd margin is halved: floor (Hugging Face), or round to even (timm).",
         default="floor",
@@ -125,19 +144,21 @@ class ResizeAndCrop(ImageTransform):
         if self.keep_aspect:
             tight = np.argmax(scaled / shape)
             scaled = scaled[tight] * shape // shape[tight]
-        corner = (np.floor if self.odd_margin == "floor" else np.rint)((scaled - size) / 2)
+        margin = (scaled - size) / 2
+        corner = np.floor(margin) if self.odd_margin == "floor" else np.rint(margin)
         photo = Image.fromarray(to_bytes(image))
         method = Image.Resampling[self.filter.upper()]
         if scaled.prod() <= 100 * size.prod():
             whole = np.asarray(photo.resize(tuple(scaled[::-1]), method))
             return Box(int(corner[0]), int(corner[1]), *target.size).crop(whole)
-        # A thin strip would grow to gigabytes. Resizing only its crop may round otherwise.
-        (top, left), (bottom, right) = corner * shape / scaled, (corner + size) * shape / scaled
+        # A thin strip would grow to gigabytes. Resizing only its crop may round differently.
+        top, left = corner * shape / scaled
+        bottom, right = (corner + size) * shape / scaled
         return np.asarray(photo.resize(target.size[::-1], method, (left, top, right, bottom)))
 
 
 class RandomResizedCrop(ImageTransform):
-    """A box of random area and shape, resized. Where none fits, the default centre crop."""
+    """Crops and resizes a box of random area and shape, or the centre if none fits."""
 
     area: Shares = setting("The bounds of the box's share of the image.", default=(0.08, 1.0))
     aspect: Bounds = setting("The bounds of its width over its height.", default=(3 / 4, 4 / 3))
@@ -146,8 +167,10 @@ class RandomResizedCrop(ImageTransform):
         "TensorFlow's; it favours small boxes and never takes the whole image.",
         default="area",
     )
-    attempts: int = setting("Draws before giving up.", default=10, gt=0, le=1000)
-    resize: bool = setting("false leaves that to a later transform.", default=True)
+    attempts: int = setting(
+        "The number of boxes to try before cropping the centre.", default=10, gt=0, le=1000
+    )
+    resize: bool = setting("Resize the crop. If false, a later transform does that.", default=True)
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
@@ -156,6 +179,7 @@ class RandomResizedCrop(ImageTransform):
         return target.resize(cropped) if self.resize else cropped
 
     def box(self, height: int, width: int, rng: np.random.Generator) -> Box:
+        """Draws the box to crop from an image of this size."""
         draw = self._draw_area if self.uniform_in == "area" else self._draw_height
         for _ in range(self.attempts):
             rows, columns = draw(height, width, rng)
@@ -174,7 +198,8 @@ class RandomResizedCrop(ImageTransform):
     def _draw_height(self, height: int, width: int, rng: np.random.Generator) -> tuple[int, int]:
         aspect = rng.uniform(*self.aspect)
         least, most = (math.sqrt(share * height * width / aspect) for share in self.area)
-        shortest, tallest = math.ceil(least), int(min(most, height, (width + 0.5) / aspect))
+        shortest = math.ceil(least)
+        tallest = int(min(most, height, (width + 0.5) / aspect))
         rows = int(rng.integers(shortest, tallest + 1)) if shortest <= tallest else 0
         return rows, round(rows * aspect)
 
@@ -183,7 +208,7 @@ class PadAndCrop(ImageTransform):
     """Resizes, then shifts by a random number of pixels."""
 
     pixels: int = setting("The padding on each side.", default=4, gt=0, le=4096)
-    fill: Literal["black", "reflect"] = setting("What the padding shows.", default="black")
+    fill: Literal["black", "reflect"] = setting("How to fill the padding.", default="black")
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
@@ -196,9 +221,9 @@ class PadAndCrop(ImageTransform):
 
 
 class Flip(ImageTransform):
-    """Mirrors left and right."""
+    """Flips the image horizontally at random."""
 
-    probability: float = setting("The chance of a flip.", default=0.5, ge=0, le=1)
+    probability: float = setting("The probability of a flip.", default=0.5, ge=0, le=1)
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator

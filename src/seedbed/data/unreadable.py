@@ -11,13 +11,19 @@ logger = logging.getLogger(__name__)
 
 
 class UnreadableRecords:
-    """Names each one once, and stops the run when there are too many."""
+    """Warns once about each corrupt record, and stops the run when there are too many.
+
+    `share` is the limit, and `fate` tells the user what happens to such a record.
+    """
 
     def __init__(self, source: Source, share: float, fate: str, known: Iterable[int] = ()) -> None:
-        self._source, self._share, self._fate = source, share, fate
+        self._source = source
+        self._share = share
+        self._fate = fate
         self.indices = {index for index in known if index < len(source)}
 
     def add(self, causes: Mapping[int, str]) -> None:
+        """Adds errors by record index. Raises DataError if the limit is then exceeded."""
         for index in sorted(causes.keys() - self.indices):
             logger.warning("%s %s. It is %s.", self._source.place(index), causes[index], self._fate)
             self.indices.add(index)
@@ -26,6 +32,6 @@ class UnreadableRecords:
             places = some_of([self._source.place(index) for index in sorted(self.indices)])
             raise DataError(
                 f"{len(self.indices):,} of {len(self._source):,} records are unreadable, and the "
-                f"limit is {limit:,}: {places}. Mend or remove them, or raise "
+                f"limit is {limit:,}: {places}. Fix or remove them, or raise "
                 f"data.max_unreadable from {self._share:g}."
             )

@@ -1,4 +1,4 @@
-"""Opens the splits at a path as `train --data` does, but past a missing or a broken one."""
+"""Opens the splits at a path as `train --data` does, but continues past a missing or broken one."""
 
 import functools
 import logging
@@ -30,9 +30,11 @@ _RECIPES_WITH_MASKS = {"quick_retinanet": "quick_maskrcnn"}
 
 
 class Split(NamedTuple):
+    """One opened split of the inspected data."""
+
     config: SourceConfig
     stored: Source
-    """As its files hold it: documents, or a table's text."""
+    """The split as its files hold it, such as whole documents or a table's text."""
     source: Source
     """The split as the task reads it."""
 
@@ -55,59 +57,66 @@ class Split(NamedTuple):
 
 
 class Opened(NamedTuple):
+    """The inspected data, and the experiment that reads it."""
+
     recipe: str | None
-    """The one that was chosen, for want of a config."""
+    """The recipe that was chosen, if no config was given."""
     experiment: Experiment
     splits: dict[str, Split]
 
     @property
     def first(self) -> Split:
-        """The training split, or what stands in for it."""
+        """The training split, or the first other split if there is none."""
         return next(iter(self.splits.values()))
 
 
 def open_data(
     path: str | Path, config: Config | None, overrides: Sequence[str], max_rows: int | None
 ) -> Opened:
+    """Opens the data as `config` would, or else as the default recipe of its format would.
+
+    `max_rows` limits how much of a table is read.
+    """
     open_once: Callable[[SourceConfig], Source] = functools.cache(lambda source: source.open())
     recipe, discovery = None, None
     if config is None:
         discovery = detect(path)
         config = recipe = _recipe_for(_first_source(discovery.sources), open_once)
-    written = _as_written(config, overrides)
-    # The recipe's task has the last word, as it would in `train --data`.
+    written = _load_with_task_type(config, overrides)
+    # The recipe's task decides how the path is read, as it would in `train --data`.
     if discovery is None or discovery.formats != written.task.formats:
         discovery = detect(path, written.task.formats)
     found = with_lone_split_as_train(discovery.sources)
-    experiment = _reading({"train": _first_source(found)} | found, written, overrides)
+    experiment = _with_sources({"train": _first_source(found)} | found, written, overrides)
     reader = experiment.task.reader(experiment.data.train)
 
     def open_split(name: str) -> Split:
-        stored = open_once(source := experiment.data.sources[name])
+        source = experiment.data.sources[name]
+        stored = open_once(source)
         if max_rows and hasattr(stored, "first") and not experiment.data.holdout:
             stored = stored.first(max_rows + 1)  # One more tells whether the table goes on.
-        if not len(read := reader(stored)):
+        read = reader(stored)
+        if not len(read):
             raise DataError(f"{path}: the {name} split has no example that can be used.")
         return Split(source, stored, read)
 
     names = [name for name in experiment.data.sources if name != "train" or name in found]
     splits = findings.sound("unreadable", names, open_split)
     if "train" not in found:
-        fault = f"{path}: has {' and '.join(found)}, but no train split. It can only be scored."
-        findings.refuse("refusal", [fault])
+        problem = f"{path}: has {' and '.join(found)}, but no train split. It can only be scored."
+        findings.refuse("refusal", [problem])
     elif experiment.data.holdout and (whole := splits.get("train")):
-        parted = Splits(experiment.data, opened={"train": whole.source})
-        parts = findings.sound("refusal", ("train", "validation"), parted.__getitem__)
-        splits = {name: Split(whole.config, x, x) for name, x in parts.items()} | {
-            name: each for name, each in splits.items() if name not in parts
-        }
+        divided = Splits(experiment.data, opened={"train": whole.source})
+        parts = findings.sound("refusal", ("train", "validation"), divided.__getitem__)
+        others = {name: split for name, split in splits.items() if name not in parts}
+        splits = {name: Split(whole.config, part, part) for name, part in parts.items()} | others
     elif names == ["train"]:
         logger.info("There is one split, so training holds out %s.", f"{DEFAULT_HOLDOUT:.0%}")
     return Opened(recipe, experiment, splits)
 
 
 def stated_task(experiment: Experiment, train: Source, overrides: Sequence[str]) -> TaskConfig:
-    """Without what came from the config's own data. Overrides have the last word."""
+    """Returns the task without the settings that came from the config's own data."""
     return forget_old_data(experiment, train, overrides).task
 
 
@@ -125,16 +134,19 @@ def _recipe_for(source: SourceConfig, open_once: Callable[[SourceConfig], Source
     return recipe
 
 
-def _as_written(config: Config, overrides: Sequence[str]) -> Experiment:
-    """With the task's type. Other overrides may fit only once the data is in."""
+def _load_with_task_type(config: Config, overrides: Sequence[str]) -> Experiment:
+    """Loads the config with only the overrides of the task's type, as others may need the data."""
     recipe = RECIPES.get(config) if isinstance(config, str) else None
-    typing = [each for each in overrides if key_of(each) in (("task",), ("task", "type"))]
-    return load_config((recipe and recipe.with_data) or config, typing)
+    type_overrides = [each for each in overrides if key_of(each) in (("task",), ("task", "type"))]
+    if recipe and recipe.with_data:
+        config = recipe.with_data
+    return load_config(config, type_overrides)
 
 
-def _reading(
+def _with_sources(
     sources: Mapping[str, SourceConfig], written: Experiment, overrides: Sequence[str]
 ) -> Experiment:
+    """Returns the experiment with these sources and all the overrides applied."""
     tree = written.to_tree()
     apply_data(tree, sources, type(written.task))
     return validate_with_weights(Document(tree, {(): "config"}), overrides)

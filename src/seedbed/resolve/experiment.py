@@ -1,4 +1,4 @@
-"""Reads a config, applies the overrides and `--data`, and decides on a holdout."""
+"""Turns CONFIG, the overrides and `--data` into an Experiment and its splits."""
 
 import copy
 from collections.abc import Sequence
@@ -14,9 +14,6 @@ from seedbed.recipes import RECIPES
 from seedbed.resolve.continuation import Continued, Inheritance, KeyPath
 from seedbed.resolve.new_data import replace_sources, sets_for_new_data, with_fake_data
 from seedbed.resolve.pretrained_defaults import validate_with_weights
-from seedbed.resolve.reading import as_written as as_written
-from seedbed.resolve.reading import foreign_file as foreign_file
-from seedbed.resolve.reading import in_our_terms as in_our_terms
 from seedbed.resolve.reading import read_config
 from seedbed.resolve.selection import check_best_checkpoint, needs_holdout, with_default_holdout
 
@@ -24,6 +21,7 @@ _BEST_KEYS = (("checkpoint", "best"), ("checkpoint", "best_is"), ("checkpoint", 
 
 
 def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
+    """Reads and validates a config with its overrides, without opening any data."""
     return validate_with_weights(read_config(config), overrides)
 
 
@@ -34,18 +32,19 @@ def resolve(
     fake_data: bool = False,
     continued: Continued | None = None,
 ) -> tuple[Experiment, Splits]:
-    """Returns the experiment and its data. Overrides have the last word, also over `data`.
+    """Returns the experiment and its data. Overrides take precedence, also over `data`.
 
-    `continued` is the run that training goes on from, whose holdout stays as it is.
+    `continued` is the run that training continues from, whose holdout stays as it is.
     """
     recipe = RECIPES.get(config) if isinstance(config, str) else None
-    document = read_config(config, recipe.with_data if recipe and data is not None else None)
+    function = recipe.with_data if recipe and data is not None else None
+    document = read_config(config, function)
     keys = [key_of(override) for override in overrides]
     is_a_recipe = recipe or (isinstance(config, str) and config.startswith("seedbed.recipes."))
     written = {} if is_a_recipe else copy.deepcopy(document.tree)
 
     def is_stated(key: KeyPath) -> bool:
-        """Says whether the user chose a setting, rather than a recipe or a default."""
+        """Returns whether the user chose a setting, rather than a recipe or a default."""
         return any(key[: len(each)] == each for each in keys) or _has_value(written, key)
 
     if data is not None:

@@ -41,6 +41,7 @@ def replace_sources(document: Document, path: str | Path, overrides: Sequence[st
 def sets_for_new_data(
     stated: dict[str, EvalSet] | None, splits: list[str]
 ) -> dict[str, EvalSet] | None:
+    """Returns the evaluation sets that the new splits can serve, with test replacing validation."""
     if not stated:
         return stated
     sets = {}
@@ -56,20 +57,22 @@ def sets_for_new_data(
 
 
 def with_fake_data(experiment: Experiment, overrides: Sequence[str]) -> Experiment:
-    """The training split keeps its size, and so the schedule its steps. Evaluation is short."""
+    """Replaces every split with generated data.
+
+    The training split keeps its size, so the schedule keeps its steps. Evaluation is kept short.
+    """
     size = train_size(experiment) or 100 * experiment.train.batch_size
     evaluated = [each.split for each in experiment.eval_sets().values()] or ["validation"]
     is_stated = any(key_of(override) == ("eval", "max_examples") for override in overrides)
     limit = experiment.eval.max_examples if is_stated else FAKE_EVALUATION_EXAMPLES
-    sources = dict.fromkeys(evaluated, Fake(examples=limit or size)) | {
-        "train": Fake(examples=size)
-    }
+    sources = dict.fromkeys(evaluated, Fake(examples=limit or size))
+    sources["train"] = Fake(examples=size)
     data = experiment.data.replace(**settings_for(sources))
     return experiment.replace(data=data, eval=experiment.eval.replace(max_examples=limit))
 
 
 def _task_type(document: Document, overrides: Sequence[str]) -> type[TaskConfig]:
-    """The config cannot be validated until its sources are replaced."""
+    """Returns the task's type without validation, which has to wait for the new sources."""
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
         task = Document({"task": copy.deepcopy(document.tree.get("task"))}, {(): ""})
         apply_overrides(task, Experiment, [x for x in overrides if key_of(x)[0] == "task"])

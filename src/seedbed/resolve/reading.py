@@ -20,9 +20,11 @@ logger = logging.getLogger(__name__)
 
 
 def read_config(config: str | Path | Experiment, function: str | None = None) -> Document:
+    """Returns a config's tree, before validation. `function` replaces a recipe's own function."""
     if isinstance(config, Experiment):
         return Document(config.to_tree(), {(): "config"})
-    name, path = str(config), Path(os.path.expanduser(config))
+    name = str(config)
+    path = Path(os.path.expanduser(config))
     if isinstance(config, str) and name in RECIPES:
         return Document(_call(function or RECIPES[name].function).to_tree(), {(): name})
     if os.path.isdir(path):
@@ -35,12 +37,16 @@ def read_config(config: str | Path | Experiment, function: str | None = None) ->
 
 
 def _call(reference: str) -> Experiment:
+    """Calls the `module:function` that builds an experiment, and reports errors as ConfigError."""
     try:
         function = import_object(reference)
         experiment = function() if callable(function) else None
     except pydantic.ValidationError as error:
-        mistakes = [f"{dotted((error.title, *e['loc']))}: {e['msg']}" for e in error.errors()]
-        raise ConfigError("\n".join(f"{reference}: {each}" for each in mistakes)) from error
+        lines = []
+        for mistake in error.errors():
+            key = dotted((error.title, *mistake["loc"]))
+            lines.append(f"{reference}: {key}: {mistake['msg']}")
+        raise ConfigError("\n".join(lines)) from error
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{reference}: {error}") from error
     if not isinstance(experiment, Experiment):
@@ -51,24 +57,29 @@ def _call(reference: str) -> Experiment:
 def in_our_terms(
     config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
 ) -> tuple[str | Path | Experiment, Sequence[str]]:
-    """Imports a foreign config, with the overrides in its spelling. Others pass through."""
-    if not (imported := foreign_file(config, overrides, options)):
+    """Imports another framework's config, and translates the overrides in its spelling.
+
+    Seedbed's own configs and their overrides are returned unchanged.
+    """
+    imported = foreign_file(config, overrides, options)
+    if not imported:
         if options.base or options.allow or options.as_upstream:
             raise InputError(
                 "--base, --allow and --as-upstream are for another framework's config."
             )
         return config, overrides
-    report, experiment = imported.report, imported.report.experiment
+    report = imported.report
     logger.info("Imported from %s. `seedbed import` lists every key.", report.summary())
     for finding in report.findings:
         if finding.status == "changed":
             logger.warning("%s: %s: %s", finding.place, finding.key, finding.note)
-    return experiment, imported.overrides
+    return report.experiment, imported.overrides
 
 
 def foreign_file(
     config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
 ) -> Imported | None:
+    """Imports the config if it is another framework's file, or else returns None."""
     if isinstance(config, Experiment) or (isinstance(config, str) and config in RECIPES):
         return None
     path = Path(os.path.expanduser(config))
@@ -79,6 +90,7 @@ def foreign_file(
 
 
 def train_size(experiment: Experiment) -> int | None:
+    """Returns the size of the training split, or None if it is neither stated nor readable."""
     with contextlib.suppress(DataError):
         return experiment.data.train_examples or len(experiment.splits()["train"])
     return None

@@ -15,11 +15,15 @@ DEFAULT_HOLDOUT = 0.1
 
 
 def needs_holdout(experiment: Experiment, continued: Continued | None) -> bool:
-    """A run goes on as it began. A new one needs something to be scored and to be selected by."""
+    """Returns whether a validation split should be held out from the training data.
+
+    A continued run keeps its earlier choice. A new one needs a split to score and to select by.
+    """
     names = experiment.data.split_names
     if "validation" in names:
         return False
-    if continued and not (before := continued.config.data).validation:
+    if continued and not continued.config.data.validation:
+        before = continued.config.data
         is_same_data = not continued.is_branch or before.train == experiment.data.train
         if before.holdout or is_same_data:
             return bool(before.holdout)
@@ -27,9 +31,10 @@ def needs_holdout(experiment: Experiment, continued: Continued | None) -> bool:
 
 
 def with_default_holdout(splits: Splits) -> Splits:
-    parted = splits.holding_out(DEFAULT_HOLDOUT)
+    """Returns the splits with the default share held out, or unchanged if that is impossible."""
+    divided = splits.holding_out(DEFAULT_HOLDOUT)
     try:
-        held = parted["validation"]
+        held = divided["validation"]
     except NothingToHoldOutError as error:
         logger.warning("%s", error)
         return splits
@@ -39,13 +44,17 @@ def with_default_holdout(splits: Splits) -> Splits:
         "it" if held.labels is None else "each class",
         f"{len(held):,}",
     )
-    return parted
+    return divided
 
 
 def check_best_checkpoint(
     experiment: Experiment, continued: Continued | None, is_asked_for: bool
 ) -> Experiment:
-    """A test split never chooses a checkpoint. A recipe without validation keeps no best."""
+    """Makes sure that a test split never selects the best checkpoint.
+
+    Without a validation split, a recipe's `checkpoint.best` is turned off, and the user's is
+    refused.
+    """
     splits = {each.split for each in experiment.eval_sets().values()}
     if not is_asked_for and splits <= {"train", "test"}:
         return experiment.replace(checkpoint=experiment.checkpoint.replace(best=None))
@@ -58,6 +67,6 @@ def check_best_checkpoint(
         )
         return experiment
     raise ConfigError(
-        "checkpoint.best: the test split would choose the checkpoint, and its score would then "
-        "flatter it. Select by a validation split, which data.holdout=0.1 makes."
+        "checkpoint.best: the test split would choose the checkpoint, so its score would be too "
+        "optimistic. Select by a validation split, which data.holdout=0.1 makes."
     )

@@ -1,4 +1,4 @@
-"""Which data `eval` scores."""
+"""Decides which data `eval` scores, and opens it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from seedbed.experiment.given_data import apply_data
 logger = logging.getLogger(__name__)
 
 MembershipLookup = Callable[[Sequence[SourceConfig | None]], Membership]
-"""Gives what a model has trained on and held out, from the places where its data may now be."""
+"""Returns a model's trained and held-out examples, given the places where its data may now be."""
 
 
 def open_for_evaluation(
@@ -38,20 +38,26 @@ def open_for_evaluation(
     if path is None:
         return config, config.splits(membership_of([config.data.train]), "evaluate")
 
-    found, own = discover(path, config.task.formats), config.data
+    found = discover(path, config.task.formats)
+    own = config.data
     candidate = found.get("train") or found.get("")
-    known, reader = membership_of([candidate]), config.task.reader(own.train or candidate)
-    opened, holdout = {}, 0.0
+    known = membership_of([candidate])
+    reader = config.task.reader(own.train or candidate)
+    opened = {}
+    holdout = 0.0
     if candidate and ("" in found or (own.holdout and "validation" not in found)):
         source = reader(candidate.open())
         is_own, has_held_out = _compare(source, known, is_for_validation=_is_validation(split))
         if known.trained is None and candidate == own.train:
             is_own = has_held_out = True
         name = "train"
-        if found.pop("", None) and not (is_own and (own.holdout or split is None)):
+        is_unnamed = found.pop("", None) is not None
+        counts_as_train = is_own and (own.holdout or split is None)
+        if is_unnamed and not counts_as_train:
             stem = Path(path).resolve().stem
             name = split or split_named(stem) or stem
-        found[name], opened[name] = candidate, source
+        found[name] = candidate
+        opened[name] = source
         if name == "train" and has_held_out and "validation" not in found:
             holdout = own.holdout
         if is_own and candidate != own.train:
@@ -60,7 +66,7 @@ def open_for_evaluation(
     apply_data(tree, found)
     stated = config.replace(data=DataConfig.model_validate(tree["data"] | {"holdout": holdout}))
     config = overridden(stated, [each for each in overrides if key_of(each)[0] == "data"])
-    opened = {k: x for k, x in opened.items() if config.data.sources.get(k) == candidate}
+    opened = {name: x for name, x in opened.items() if config.data.sources.get(name) == candidate}
     return config, Splits(
         config.data, config.task.reader(config.data.train), known, "evaluate", opened
     )
@@ -78,20 +84,27 @@ def sets_to_score(config: Experiment, split: str | None) -> list[str]:
         if split_named(split) not in available:
             raise InputError(f"There is no split {split}. {did_you_mean(split, available)}")
         split = split_named(split)
-    return [split] if split else [name for name in available if name != "train"] or available
+    if split:
+        return [split]
+    return [name for name in available if name != "train"] or available
 
 
 def _compare(source: Source, known: Membership, is_for_validation: bool) -> tuple[bool, bool]:
-    """Says whether the source is the run's training data, and whether it has held-out examples.
+    """Returns whether the source is the run's training data, and whether it has held-out examples.
 
     A few trained examples in other data do not make it so: they are counted as overlap. Under the
     name of the run's holdout, though, even one would be a trained example scored as held out.
     """
     units = source if known.by_record else source.units()
-    if known.trained is None or (digests := units.digests()) is None:
+    if known.trained is None:
         return False, False
-    digests, held_out = union(digests), union(known.held_out)
-    trained, held = (int(is_among(digests, x).sum()) for x in (known.trained, held_out))
+    digests = units.digests()
+    if digests is None:
+        return False, False
+    digests = union(digests)
+    held_out = union(known.held_out)
+    trained = int(is_among(digests, known.trained).sum())
+    held = int(is_among(digests, held_out).sum())
     smaller = min(len(digests), len(known.trained) + len(held_out))
     is_own = 2 * (trained + held) > smaller or (is_for_validation and len(held_out) > 0)
     return trained > 0 and is_own, held > 0
@@ -102,7 +115,7 @@ def _is_validation(split: str | None) -> bool:
 
 
 def _without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Experiment:
-    """A limit that keeps training's evaluations short does not apply to a score that is asked for.
+    """Removes the limits that keep training's evaluations short, unless they are overridden.
 
     A set on the training split keeps its limit, since it is meant as a sample.
     """
@@ -112,11 +125,11 @@ def _without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Expe
         return any(key[: len(each)] == each for each in stated)
 
     settings = config.eval
-    sets = settings.sets and {
-        name: each
-        if each.split == "train" or is_stated("eval", "sets", name, "max_examples")
-        else each.replace(max_examples=None)
-        for name, each in settings.sets.items()
-    }
+    sets = None
+    if settings.sets is not None:
+        sets = dict(settings.sets)
+        for name, each in settings.sets.items():
+            if each.split != "train" and not is_stated("eval", "sets", name, "max_examples"):
+                sets[name] = each.replace(max_examples=None)
     limit = settings.max_examples if is_stated("eval", "max_examples") else None
     return config.replace(eval=settings.replace(sets=sets, max_examples=limit))

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from seedbed.config.text import read_text
@@ -19,7 +18,7 @@ from seedbed.errors import DataError, InputError
 
 logger = logging.getLogger(__name__)
 
-LAYOUTS = (
+_LAYOUTS = (
     "Expected COCO JSON files named by split (annotations/instances_train.json), Pascal VOC "
     "(Annotations, JPEGImages and ImageSets/Main, or XML files beside their images), YOLO's "
     "images, labels and data.yaml, TFRecord files with image/object keys, or a TFDS folder; alone, "
@@ -29,22 +28,29 @@ _OTHER_COCO_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info|res
 
 
 def recognise(path: Path) -> Found:
+    """Returns the splits of the first detection format that is found at the path."""
     finders = (described_at, _tfds, _in_one_place, _in_split_folders, _voc_below, laid_out_at)
-    return next((found for finder in finders if (found := finder(path))), {})
+    for finder in finders:
+        if found := finder(path):
+            return found
+    return {}
 
 
 def _in_one_place(path: Path) -> Found:
     if path.is_file() and path.suffix.lower() == ".json":
         return {"": Coco(annotations=str(path))}
-    by_split = record_files_by_split(path)
-    records: Found = {name: ObjectRecords(files=tuple(files)) for name, files in by_split.items()}
-    return records or (_coco(path) or _voc(path) if path.is_dir() else {})
+    if by_split := record_files_by_split(path):
+        return {split: ObjectRecords(files=tuple(files)) for split, files in by_split.items()}
+    if path.is_dir():
+        return _coco(path) or _voc(path)
+    return {}
 
 
 def _in_split_folders(path: Path) -> Found:
     found: Found = {}
     for folder in _folders(path).values():
-        if (split := last_split_in(folder.name)) and (sources := _in_one_place(folder)):
+        split = last_split_in(folder.name)
+        if split and (sources := _in_one_place(folder)):
             if split in found:
                 raise DataError(f"{path}: two folders could each be the {split} split. Rename one.")
             found[split] = sources.get(split) or next(iter(sources.values()))
@@ -71,12 +77,12 @@ def _coco(path: Path) -> Found:
     for file in filter(_looks_like_coco, files):
         by_split.setdefault(last_split_in(file.stem), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
-        logger.warning("%s: left out, as its name tells no split.", others[0])
-    for split, rivals in by_split.items():
-        if len(rivals) > 1:
+        logger.warning("%s: left out, as its name does not say which split it is.", others[0])
+    for split, candidates in by_split.items():
+        if len(candidates) > 1:
             raise DataError(
-                f"{path}: {' and '.join(file.name for file in rivals[:2])} could each be the "
-                f"{split or 'only'} split. Name one file a split, or set data.train.annotations."
+                f"{path}: {' and '.join(file.name for file in candidates[:2])} could each be the "
+                f"{split or 'only'} split. Keep one file per split, or set data.train.annotations."
             )
     if len(by_split) > 1 and "test" in by_split and _withholds_its_boxes(by_split["test"][0]):
         logger.warning("%s: the test split is left out, as it has no boxes.", by_split["test"][0])
@@ -91,12 +97,12 @@ def _looks_like_coco(file: Path) -> bool:
         text = read_text(file, MAX_MIB)
     except InputError:
         text = ""
-    # A damaged file must not be left out in silence.
+    # A damaged file must not be left out silently.
     return '"category_id"' in text or '"categories"' in text or _is_named_like_coco(file)
 
 
 def _withholds_its_boxes(file: Path) -> bool:
-    """Contests publish the images of their test split without labels."""
+    """Returns whether a COCO file lists images without boxes, as a contest's test split does."""
     try:
         text = read_text(file, MAX_MIB)
     except InputError:  # Opening the split reports it.
@@ -119,14 +125,15 @@ def _voc(path: Path) -> Found:
     lists = {Path(x.path).stem.lower(): x.path for x in visible_entries(main)} if main else {}
     named = {split: file for name, file in lists.items() if (split := split_named(name))}
     if "train" not in named and "trainval" in lists:
-        named = {"train": lists["trainval"]} | {k: x for k, x in named.items() if k == "test"}
+        named.pop("validation", None)  # trainval includes it.
+        named = {"train": lists["trainval"]} | named
     return {split: whole.replace(listed=file) for split, file in named.items()} or {"": whole}
 
 
 def _voc_below(path: Path) -> Found:
-    """As archives unpack: BCCD/, or VOCdevkit/VOC2012/."""
-    below: Iterable[Path] = _folders(path).values()
-    below = [*below, *(each for folder in below for each in _folders(folder).values())]
+    """Finds a VOC data set one or two folders down, as in BCCD/ or VOCdevkit/VOC2012/."""
+    children = list(_folders(path).values())
+    below = children + [folder for child in children for folder in _folders(child).values()]
     roots = [folder for folder in below if {"annotations", "jpegimages"} <= _folders(folder).keys()]
     if len(roots) > 1:
         raise DataError(f"{path}: holds several data sets. Give one, such as {roots[0]}.")
@@ -134,8 +141,9 @@ def _voc_below(path: Path) -> Found:
 
 
 def _folders(path: Path) -> dict[str, Path]:
+    """Returns the sub-folders of a path by their lower-case names."""
     entries = visible_entries(path) if path.is_dir() else []
     return {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}
 
 
-OBJECTS = Formats(recognise, LAYOUTS, kinds=("boxes", "masks"))
+OBJECTS = Formats(recognise, _LAYOUTS, kinds=("boxes", "masks"))

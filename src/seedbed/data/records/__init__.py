@@ -1,1 +1,1 @@
-"""TensorFlow's record files, read at random and without TensorFlow."""
+"""Reads TensorFlow's record files with random access, and without TensorFlow."""

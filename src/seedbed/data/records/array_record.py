@@ -1,4 +1,4 @@
-"""The ArrayRecord format, which has an index and checksums of its own."""
+"""Reads the ArrayRecord format, which has an index and checksums of its own."""
 
 import functools
 import threading
@@ -11,6 +11,8 @@ from seedbed.errors import DataError, UnreadableRecordError
 
 
 class ArrayRecordFile:
+    """Gives random access to the records of one ArrayRecord file."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         reader, lock = _open(path, _version(path))
@@ -23,9 +25,11 @@ class ArrayRecordFile:
         return self._length
 
     def reading(self) -> AbstractContextManager[Callable[[int], bytes]]:
+        """Opens a `read` function for one thread that reads many records."""
         return nullcontext(self.read)
 
     def read(self, index: int) -> bytes:
+        """Returns one record's bytes. Raises UnreadableRecordError if it is corrupt."""
         try:
             reader, lock = _open(self.path, _version(self.path))
             with lock:
@@ -42,6 +46,7 @@ def _version(path: Path) -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=256)  # Each holds a file descriptor.
 def _open(path: Path, version: tuple[int, ...]) -> tuple[Any, threading.Lock]:
+    """Returns a shared reader and its lock. `version` only serves as a part of the cache key."""
     try:
         from array_record.python.array_record_module import ArrayRecordReader
     except ImportError:

@@ -1,4 +1,4 @@
-"""What is worked out from a data file once, and kept outside the data's folder."""
+"""Caches arrays that are computed from a data file, outside the data's folder."""
 
 import contextlib
 import hashlib
@@ -33,11 +33,13 @@ def cached(source: Path, purpose: tuple[str, ...], make: Callable[[], Columns]) 
         return make()
 
     with contextlib.suppress(OSError), entry.open("rb") as file:
-        checksum, archive = file.read(_CHECKSUM_BYTES), file.read()
+        checksum = file.read(_CHECKSUM_BYTES)
+        archive = file.read()
         if checksum == _checksum(version, archive):
             return dict(np.load(io.BytesIO(archive), allow_pickle=False))
 
-    columns, buffer = make(), io.BytesIO()
+    columns = make()
+    buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **columns)
     with contextlib.suppress(OSError), creating(entry) as target:
         target.write(_checksum(version, buffer.getbuffer()))
@@ -46,7 +48,9 @@ def cached(source: Path, purpose: tuple[str, ...], make: Callable[[], Columns]) 
 
 
 def _checksum(version: str, archive: bytes | memoryview) -> bytes:
-    """It covers the source's stamp, so one comparison exposes both stale and damaged entries."""
+    """Hashes the source's stamp with the archive, so one comparison finds stale and damaged
+    entries.
+    """
     hasher = hashlib.sha256(version.encode())
     hasher.update(archive)
     return hasher.digest()

@@ -9,7 +9,7 @@ from seedbed.errors import UnreadableRecordError
 from seedbed.protos import message_class
 
 Features = dict[str, list[Any]]
-"""By key, a list of bytes, of floats or of integers."""
+"""Maps each key to a list of bytes, of floats or of integers."""
 
 _SCHEMA = {
     "Strings": "values:bytes*",
@@ -27,6 +27,7 @@ _SCHEMA = {
 
 
 def parse_example(payload: bytes) -> Features:
+    """Returns an Example's features. Raises UnreadableRecordError if the payload is not one."""
     try:
         entries = _class_of("Example").FromString(payload).features.entries
     except message.DecodeError:
@@ -42,7 +43,7 @@ def parse_example(payload: bytes) -> Features:
 
 
 def parse_sequences(payload: bytes) -> dict[str, list[bytes]]:
-    """The strings in a SequenceExample's lists. Its context parses as an Example."""
+    """Returns the strings in a SequenceExample's lists. `parse_example` reads its context."""
     try:
         entries = _class_of("SequenceExample").FromString(payload).lists.entries
     except message.DecodeError:

@@ -1,4 +1,4 @@
-"""Sets of record files: finding them, and reading several as one."""
+"""Finds sets of record files, and reads several files as one."""
 
 import glob
 import logging
@@ -30,53 +30,64 @@ _FILES_TO_SNIFF = 50
 
 
 class RecordFile(Protocol):
+    """A file that gives random access to its records' bytes."""
+
     path: Path
 
     def __len__(self) -> int: ...
 
-    def read(self, index: int) -> bytes: ...
+    def read(self, index: int) -> bytes:
+        """Returns one record's bytes. Raises UnreadableRecordError if it is corrupt."""
 
     def reading(self) -> AbstractContextManager[Callable[[int], bytes]]:
-        """`read`, for one thread that reads many records."""
+        """Opens a `read` function for one thread that reads many records."""
 
 
 class Concatenation:
+    """Presents the records of several files as one sequence."""
+
     def __init__(self, files: Sequence[RecordFile]) -> None:
-        self.files, self._ends = files, np.cumsum([len(file) for file in files])
+        self.files = files
+        self._ends = np.cumsum([len(file) for file in files])
 
     def __len__(self) -> int:
         return int(self._ends[-1]) if self.files else 0
 
     def locate(self, index: int) -> tuple[RecordFile, int]:
+        """Returns the file that holds a record, and the record's index in that file."""
         number = int(np.searchsorted(self._ends, index, "right"))
         return self.files[number], index - int(self._ends[number]) + len(self.files[number])
 
     def read(self, index: int) -> bytes:
+        """Returns one record's bytes."""
         file, within = self.locate(index)
         return file.read(within)
 
     def key(self, index: int) -> str:
+        """Returns a name for the record that does not depend on its file's folder."""
         file, within = self.locate(index)
         return f"{file.path.name}:{within}"
 
     def place(self, index: int) -> str:
+        """Returns the record's location, as messages show it."""
         file, within = self.locate(index)
         return f"{file.path}, record {within}"
 
 
 def open_record_files(patterns: Sequence[str]) -> list[TfRecordFile]:
+    """Opens the TFRecord files that the patterns match, and checks that no shard is missing."""
     paths = files_matching(patterns, "TFRecord files, such as train-00000-of-01024")
     require_all_shards(patterns, paths)
     return [TfRecordFile(path) for path in paths]
 
 
 def record_files_by_split(path: Path) -> dict[str, list[str]]:
-    """Patterns for the TFRecord files at a path, by the split that their names tell."""
+    """Returns patterns for the TFRecord files at a path, by the split in their names."""
     entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
     candidates = [entry for entry in entries if entry.is_file()]
     if not any(map(is_tfrecord, candidates[:_FILES_TO_SNIFF])):
         return {}
-    # A shard that is damaged at its start must not be left out in silence.
+    # A shard that is damaged at its start must not be left out silently.
     files = [x for x in candidates if is_tfrecord(x) or SHARD_NUMBERS.fullmatch(x.name)]
     by_split: dict[str, list[Path]] = {}
     for file in files:
@@ -84,7 +95,7 @@ def record_files_by_split(path: Path) -> dict[str, list[str]]:
         by_split.setdefault(split, []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         names = some_of([file.name for file in others])
-        logger.warning("%s: left out, as their names tell no split: %s.", path, names)
+        logger.warning("%s: left out, as their names do not say a split: %s.", path, names)
 
     if not path.is_dir():
         return {split: [str(path)] for split in by_split}
@@ -92,7 +103,10 @@ def record_files_by_split(path: Path) -> dict[str, list[str]]:
 
 
 def as_patterns(files: list[Path]) -> list[str]:
-    """One pattern where it finds just these files, so that the stored config stays short."""
+    """Returns one pattern that matches exactly these files if there is one, or else their names.
+
+    A pattern keeps the stored config short.
+    """
     names = [str(file) for file in files]
     stem = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
     pattern = f"{glob.escape(stem)}*"
@@ -105,7 +119,7 @@ def as_patterns(files: list[Path]) -> list[str]:
 
 
 def first_example(file: RecordFile) -> Features:
-    """The first that is readable among the first few, or else none."""
+    """Returns the features of the first readable record among the first 20, or an empty dict."""
     for index in range(min(len(file), 20)):
         try:
             return parse_example(file.read(index))
@@ -120,6 +134,7 @@ def unreadable_digest(file: RecordFile, index: int) -> int:
 
 
 def require_key(file: RecordFile, key: str, setting: str) -> None:
+    """Raises DataError, naming the setting to change, if the file's records lack the key."""
     if (found := first_example(file)) and key not in found:
         raise DataError(
             f"{file.path}: its records have no key {key}. Set the source's {setting}. "

@@ -1,4 +1,4 @@
-"""Images in TFRecord files."""
+"""Reads images in TFRecord files."""
 
 import logging
 from pathlib import Path
@@ -35,14 +35,20 @@ _NAME_KEYS = ("image/class/synset", "image/class/text")
 
 
 class ImageRecords(SourceConfig):
+    """TFRecord files with one encoded image, and usually its label, per `tf.Example`."""
+
     files: tuple[PathOrUrl, ...] = setting(
-        "Files or patterns, such as /data/train-*. Plain or gzip.", min_length=1
+        "The files or glob patterns, such as /data/train-*. Files may be compressed with gzip.",
+        min_length=1,
     )
-    image_key: str = setting("Holds the encoded image.", default="image/encoded")
+    image_key: str = setting("The key of the encoded image.", default="image/encoded")
     label_key: str | None = setting(
-        "Holds the class's number. null: there is none.", default="image/class/label"
+        "The key of the class's number, or null if there are no labels.",
+        default="image/class/label",
     )
-    name_key: str | None = setting("Holds its name. Unset: the number is the name.", default=None)
+    name_key: str | None = setting(
+        "The key of the class's name. If unset, the number is the name.", default=None
+    )
     label_offset: int = setting(
         "The number of the first class: 1 in the classic ImageNet files.", default=0, ge=0
     )
@@ -72,7 +78,7 @@ class ImageRecords(SourceConfig):
 
     @classmethod
     def fitting(cls, patterns: list[str]) -> Self:
-        """With the keys and the offset that these files have."""
+        """Returns a config with the keys and the label offset that these files use."""
         first = files_matching(patterns[:1], "TFRecord files")[0]
         found = first_example(TfRecordFile(first))
         image, label, name = (
@@ -91,20 +97,24 @@ class ImageRecords(SourceConfig):
         counts_from_one = label == "image/class/label" and not (shards.labels == 0).any()
         if counts_from_one:
             logger.info("No record has the label 0, so label_offset is 1, as in ImageNet's files.")
-        name = name if _is_one_to_one(shards) else None
+        if not _is_one_to_one(shards):
+            name = None
         return config.replace(name_key=name, label_offset=int(counts_from_one))
 
     def suitable_recipe(self) -> str:
         return "quick_reformer" if self.label_key is None else self.default_recipe
 
     def inert_settings(self) -> dict[str, str]:
-        keys = () if self.label_key else ("name_key", "label_offset")
-        return dict.fromkeys(keys, "label_key is null")
+        if self.label_key:
+            return {}
+        return dict.fromkeys(("name_key", "label_offset"), "label_key is null")
 
     def _shards(self, label_key: str) -> Shards:
         return Shards(open_record_files(self.files), Keys(self.image_key, label_key, self.name_key))
 
 
 def _is_one_to_one(shards: Shards) -> bool:
-    labels, names = ({pair[side] for pair in shards.named} for side in (0, 1))
+    """Returns whether each label has exactly one name, and each name one label."""
+    labels = {label for label, _ in shards.named}
+    names = {name for _, name in shards.named}
     return len(labels) == len(names) == len(shards.named)

@@ -25,21 +25,24 @@ _SECONDS_BETWEEN_REPORTS = 10
 
 
 class Keys(NamedTuple):
+    """The feature keys under which the records store their content."""
+
     image: str | None
-    """None where the pixels are not among the features."""
+    """The encoded image's key, or None if the pixels are not among the features."""
     label: str
     name: str | None = None
     frames: str | None = None
-    """The list of encoded frames, where the records are videos."""
+    """The key of the list of encoded frames, if the records are videos."""
 
 
 class Shards(Concatenation):
-    """Several files as one sequence, with each record's labels and the hash of its input."""
+    """Presents several files as one sequence, and indexes each record's labels and input hash."""
 
     def __init__(self, files: Sequence[RecordFile], keys: Keys) -> None:
         super().__init__(files)
         self.keys = keys
-        scanned, reported = [], time.monotonic()
+        scanned = []
+        reported = time.monotonic()
         for number, file in enumerate(files, 1):
             purpose = ("labels and digests", *map(str, keys), str(len(file)))
             scanned.append(cached(file.path, purpose, functools.partial(_scan, file, keys)))
@@ -47,30 +50,32 @@ class Shards(Concatenation):
                 logger.info("Indexing, once: file %d of %d, %s", number, len(files), file.path.name)
                 reported = time.monotonic()
         self.labels = np.concatenate([each["labels"] for each in scanned])
-        """Of all the records, one after another."""
+        """The labels of all the records, concatenated."""
         self.counts = np.concatenate([each["counts"] for each in scanned])
-        """How many of them each record has, or -1 if it is unreadable."""
+        """The number of labels of each record, or -1 if it is unreadable."""
         self.digests = np.concatenate([each["digests"] for each in scanned])
         """The hash of each record's encoded image or frames."""
-        self.named: set[tuple[int, str]] = {
-            pair
-            for each in scanned
-            for pair in zip(each["named_labels"].tolist(), each["names"].tolist(), strict=True)
-        }
+        self.named: set[tuple[int, str]] = set()
+        """Every pair of a label and its name that the records state."""
+        for each in scanned:
+            pairs = zip(each["named_labels"].tolist(), each["names"].tolist(), strict=True)
+            self.named.update(pairs)
 
 
 class LabelledImages(Source):
-    """A record's class is `classes[stored label - offset]`."""
+    """Images in records, whose class is `classes[stored label - offset]`."""
 
     labels: Sequence[Label]
 
     def __init__(
         self, shards: Shards, classes: Sequence[str], offset: int, rows: np.ndarray
     ) -> None:
-        self.classes, self.label_offset = tuple(classes), offset
+        self.classes = tuple(classes)
+        self.label_offset = offset
         self._is_multi_label = bool((shards.counts > 1).any())
         counts = np.maximum(shards.counts, 0)
-        owners, ids = np.repeat(np.arange(len(shards)), counts), shards.labels - offset
+        owners = np.repeat(np.arange(len(shards)), counts)  # The record of each label.
+        ids = shards.labels - offset
         wrong = np.flatnonzero(((ids < 0) | (ids >= len(classes))) & np.isin(owners, rows))
         if len(wrong):
             rows = rows[~np.isin(rows, owners[wrong])]
@@ -87,7 +92,8 @@ class LabelledImages(Source):
             findings.refuse("bad_label", [f"{fault}." for fault in faults])
         self._shards, self._rows = shards, rows
         if self._is_multi_label:
-            ends, listed = np.cumsum(counts)[rows], ids.tolist()
+            ends = np.cumsum(counts)[rows]
+            listed = ids.tolist()
             spans = zip((ends - counts[rows]).tolist(), ends.tolist(), strict=True)
             self.labels = [tuple(classes[n] for n in listed[start:end]) for start, end in spans]
         else:
@@ -122,10 +128,14 @@ class LabelledImages(Source):
 
 
 class UnlabelledImages(Source):
+    """Images in records that have no labels."""
+
     def __init__(self, records: Concatenation, key: str, rows: np.ndarray) -> None:
-        self._records, self._key, self._rows = records, key, rows
-        for file in records.files[:1]:
-            require_key(file, key, "image_key")
+        self._records = records
+        self._key = key
+        self._rows = rows
+        if records.files:
+            require_key(records.files[0], key, "image_key")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -173,15 +183,19 @@ def _scan_images(file: RecordFile, key: str) -> Columns:
 
 
 def _scan(file: RecordFile, keys: Keys) -> Columns:
+    """Reads every record of a file, and returns the labels, their names and the input hashes."""
     for setting, key in (("image", keys.image), ("label", keys.label), ("name", keys.name)):
         if key is not None:
             require_key(file, key, f"{setting}_key")
-    labels, counts, named = [], np.full(len(file), _UNREADABLE, np.int32), set()
+    labels = []
+    named = set()
+    counts = np.full(len(file), _UNREADABLE, np.int32)
     digests = np.zeros(len(file), np.uint64)
     with file.reading() as read:
         for index in range(len(file)):
             try:
-                features = parse_example(payload := read(index))
+                payload = read(index)
+                features = parse_example(payload)
                 image, own = _image_and_labels(features, keys)
                 digests[index] = _input_digest(payload, image, keys)
             except UnreadableRecordError:

@@ -31,7 +31,7 @@ def allowing_missing_shards(allowed: bool = True) -> Iterator[None]:
 
 
 def are_missing_shards_allowed() -> bool:
-    """Says whether this thread is inside `allowing_missing_shards`."""
+    """Returns whether this thread is inside `allowing_missing_shards`."""
     return _ARE_ALLOWED.get()
 
 

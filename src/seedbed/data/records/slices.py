@@ -1,4 +1,4 @@
-"""TFDS's split expressions, such as `train[:10%]+validation`."""
+"""Parses TFDS's split expressions, such as `train[:10%]+validation`."""
 
 import logging
 import re
@@ -11,20 +11,23 @@ _PART = re.compile(rf"([\w-]+)(?:\[{_BOUND}:{_BOUND}\])?")
 
 
 class Slice(NamedTuple):
+    """One term of a split expression: a split's name, and the bounds as they were written."""
+
     split: str
     start: str | None
     stop: str | None
 
     def rows(self, size: int) -> range:
-        """Percentages round to the nearest record, as TFDS's do."""
+        """Returns the selected rows of a split of this size. Percentages are rounded as in TFDS."""
 
         def position(bound: str | None) -> int | None:
             if bound is None:
                 return None
             is_share = bound.endswith("%")
-            value = (
-                round(float(bound[:-1]) * size / 100) if is_share else int(bound.replace("_", ""))
-            )
+            if is_share:
+                value = round(float(bound[:-1]) * size / 100)
+            else:
+                value = int(bound.replace("_", ""))
             if abs(value) > size:
                 logger.warning(
                     "%s has %d records, so its slice ends there and not at %s.",
@@ -32,13 +35,15 @@ class Slice(NamedTuple):
                     size,
                     bound,
                 )
-            return size if is_share and value == 0 and float(bound[:-1]) < 0 else value
+            if is_share and value == 0 and float(bound[:-1]) < 0:
+                return size  # A negative bound that rounds to 0 still counts from the end.
+            return value
 
         return range(size)[position(self.start) : position(self.stop)]
 
 
 def parse_split(text: str) -> list[Slice]:
-    """Raises ValueError."""
+    """Returns the terms of a split expression. Raises ValueError if it is malformed."""
     parts = [_PART.fullmatch(part) for part in "".join(text.split()).split("+")]
     if not all(parts):
         raise ValueError(

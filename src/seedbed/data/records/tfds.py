@@ -1,4 +1,4 @@
-"""Images in a folder that TensorFlow Datasets has prepared."""
+"""Reads images in a folder that TensorFlow Datasets has prepared."""
 
 import contextlib
 import functools
@@ -41,18 +41,21 @@ _MAX_MIB = 64
 
 
 class Tfds(SourceConfig):
+    """A split of a prepared TFDS data set of images."""
+
     name: str = setting(
-        "NAME, NAME/CONFIG or NAME:VERSION. The newest version that fits is read.",
+        "The data set, as NAME, NAME/CONFIG or NAME:VERSION. The newest matching version is read.",
         pattern=r"^[\w-]+(/[\w.-]+)?(:[0-9*]+\.[0-9*]+\.[0-9*]+)?$",
     )
-    split: str = setting("Such as train, train[:50000], train[:10%] or train+test.")
+    split: str = setting("The split, such as train, train[:50000], train[:10%] or train+test.")
     data_dir: PathOrUrl | None = setting(
-        "Unset: TFDS_DATA_DIR, or ~/tensorflow_datasets. A version's own folder will do too.",
+        "The TFDS data folder, or one version's own folder. If unset, it is TFDS_DATA_DIR or "
+        "~/tensorflow_datasets.",
         default=None,
     )
     image_key: str = setting("The feature that holds the image.", default="image")
     label_key: str | None = setting(
-        "The feature that holds its class. null: none.", default="label"
+        "The feature that holds its class, or null if there are no labels.", default="label"
     )
 
     def open(self) -> Source:
@@ -64,17 +67,19 @@ class Tfds(SourceConfig):
         return LabelledImages(shards, classes, 0, rows)
 
     def records(self) -> tuple["_Prepared", list[RecordFile], np.ndarray]:
-        """The data set, the files of the split, and its rows in them."""
-        prepared, parts = _Prepared(self._folder()), parse_split(self.split)
+        """Returns the prepared data set, the split's files, and the split's rows in those files."""
+        prepared = _Prepared(self._folder())
+        parts = parse_split(self.split)
         files: list[RecordFile] = []
         spans: dict[str, range] = {}
         for split in dict.fromkeys(part.split for part in parts):
             first = sum(map(len, files))
             files += prepared.files(split)
             spans[split] = range(first, sum(map(len, files)))
-        rows = [
-            spans[x.split].start + np.array(x.rows(len(spans[x.split])), np.int64) for x in parts
-        ]
+        rows = []
+        for part in parts:
+            span = spans[part.split]
+            rows.append(span.start + np.array(part.rows(len(span)), np.int64))
         return prepared, files, np.concatenate(rows)
 
     @classmethod
@@ -88,13 +93,15 @@ class Tfds(SourceConfig):
 
     @classmethod
     def splits_at(cls, path: Path) -> dict[str, Self]:
+        """Returns the standard splits of the newest prepared version at the path, if any."""
         folders = _prepared_folders(path)
         if len({folder.parent for folder in folders}) > 1:
             names = some_of(sorted({str(folder.parent.relative_to(path)) for folder in folders}))
             raise DataError(f"{path}: holds several data sets: {names}. Give the folder of one.")
         if not folders:
             return {}
-        prepared, found = _Prepared(max(folders, key=_version)), {}
+        prepared = _Prepared(max(folders, key=_version))
+        found = {}
         for split in prepared.splits:
             source = cls(name=prepared.name, split=split, data_dir=str(prepared.folder))
             if (standard := split_named(split)) is None:
@@ -145,8 +152,11 @@ class Tfds(SourceConfig):
         else:
             folders = _prepared_folders(root / name)
         folders = [folder for folder in folders if wanted.fullmatch(folder.name)]
-        if len(configs := sorted({folder.parent.name for folder in folders})) > 1:
-            raise DataError(f"{root / name}: has several configs. Write {name}/{configs[0]} or so.")
+        configs = sorted({folder.parent.name for folder in folders})
+        if len(configs) > 1:
+            raise DataError(
+                f"{root / name}: has several configs. Write {name}/{configs[0]}, for example."
+            )
         if not folders:
             raise DataError(
                 f"The data set {self.name} is not in {root}. Expected "
@@ -157,13 +167,14 @@ class Tfds(SourceConfig):
 
 
 class _Prepared:
-    """One version's folder."""
+    """The folder of one prepared version, as its dataset_info.json describes it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
             info = json.loads(read_text(folder / _INFO, _MAX_MIB))
-            self.name, self._format = str(info["name"]), info.get("fileFormat", "tfrecord")
+            self.name = str(info["name"])
+            self._format = info.get("fileFormat", "tfrecord")
             self.splits = {
                 str(each["name"]): (
                     str(each.get("filepathTemplate") or _TEMPLATE),
@@ -179,6 +190,7 @@ class _Prepared:
             raise DataError(f"{folder}: is in {self._format}. Prepare tfrecord or array_record.")
 
     def files(self, split: str) -> list[RecordFile]:
+        """Opens the shards of a split."""
         if split not in self.splits:
             hint = did_you_mean(split, self.splits)
             raise DataError(f"{self.folder}: has no split {split}. {hint}")
@@ -199,7 +211,7 @@ class _Prepared:
         return files
 
     def classes(self, label_key: str, seen: int) -> list[str]:
-        """Their names, or else their numbers."""
+        """Returns the class names, or else their numbers as text."""
         file = self.folder / f"{label_key.replace('/', '-')}.labels.txt"
         lines = read_text(file, _MAX_MIB).split("\n") if file.is_file() else []
         names = [line.strip() for line in lines if line.strip()]
@@ -209,7 +221,8 @@ class _Prepared:
         return [str(number) for number in range(min(count, MAX_CLASSES))]
 
     def _stated_classes(self, label_key: str) -> int | None:
-        if not (file := self.folder / "features.json").is_file():
+        file = self.folder / "features.json"
+        if not file.is_file():
             return None
         try:
             features: Any = json.loads(read_text(file, _MAX_MIB))["featuresDict"]["features"]
@@ -222,7 +235,9 @@ class _AsListed:
     """A shard at its listed length, so that damage moves no slice and each lost record counts."""
 
     def __init__(self, file: RecordFile, length: int) -> None:
-        self.path, self._file, self._length = file.path, file, length
+        self.path = file.path
+        self._file = file
+        self._length = length
         if not len(file) - 1 <= length <= max(len(file), 1) * 10**6:
             raise DataError(
                 f"{file.path}: has {len(file):,} records, but {_INFO} lists {length:,}. "
@@ -247,7 +262,11 @@ class _AsListed:
 
 
 def _prepared_folders(path: Path, depth: int = 3) -> list[Path]:
-    """It gives up on a folder of many files, which would be a class of images."""
+    """Returns the version folders up to `depth` levels below the path.
+
+    Only the first 300 entries of each folder are tried, since a larger one would be a class of
+    images.
+    """
     if (path / _INFO).is_file():
         return [path] if depth == 3 or re.fullmatch(_VERSION, path.name) else []
     if not depth or not path.is_dir() or not os.access(path, os.R_OK):

@@ -1,4 +1,4 @@
-"""The TFRecord format: a length, its checksum, a payload and its checksum, over and over."""
+"""Reads the TFRecord format. Each record is a length and a payload, each with a checksum."""
 
 import contextlib
 import functools
@@ -23,12 +23,16 @@ from seedbed.storage.durable import creating
 
 MAX_RECORD_BYTES = 2**30
 
-_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_HEADER = struct.Struct("<QI")
+_FOOTER = struct.Struct("<I")
 _MAYBE_A_HEADER = re.compile(rb"(?=....\0\0\0\0(?!\0\0\0\0))", re.DOTALL)
 
 
 class TfRecordFile:
-    """Holds only each record's offset. A stretch that is damaged counts as one record."""
+    """Gives random access to one TFRecord file, and keeps only the offsets in memory.
+
+    A damaged stretch of the file counts as one record.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,6 +43,7 @@ class TfRecordFile:
         return len(self._offsets)
 
     def read(self, index: int) -> bytes:
+        """Returns one record's bytes. Raises UnreadableRecordError if it is corrupt."""
         try:
             with self._plain.open("rb") as file:
                 return self._read_from(file, index)
@@ -47,6 +52,7 @@ class TfRecordFile:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Callable[[int], bytes]]:
+        """Opens a `read` function for one thread that reads many records."""
         # A failing disk stops the caller, which would otherwise store its records as unreadable.
         try:
             with self._plain.open("rb") as file:
@@ -58,7 +64,8 @@ class TfRecordFile:
         file.seek(int(self._offsets[index]))
         header = file.read(_HEADER.size)
         length = _length_in(header)
-        payload, footer = file.read(length or 0), file.read(_FOOTER.size)
+        payload = file.read(length or 0)
+        footer = file.read(_FOOTER.size)
         if length is None and len(header) == _HEADER.size:
             raise UnreadableRecordError("has a corrupt header")
         if len(footer) < _FOOTER.size:
@@ -83,7 +90,7 @@ class TfRecordFile:
 
 
 def is_tfrecord(path: Path) -> bool:
-    """By content: plain or gzip."""
+    """Returns whether a file, plain or compressed with gzip, starts with a valid record header."""
     try:
         with gzip.open(path) if _is_gzip(path) else path.open("rb") as file:
             return _length_in(file.read(_HEADER.size)) is not None
@@ -92,6 +99,7 @@ def is_tfrecord(path: Path) -> bool:
 
 
 def _length_in(header: bytes) -> int | None:
+    """Returns the payload length that a header states, or None if the header is invalid."""
     if len(header) < _HEADER.size:
         return None
     length, stated = _HEADER.unpack(header)
@@ -99,6 +107,8 @@ def _length_in(header: bytes) -> int | None:
 
 
 def _offsets_in(content: mmap.mmap) -> Iterator[int]:
+    """Yields each record's offset. After a corrupt header, it searches for the next valid one."""
+
     def length_at(offset: int) -> int | None:
         return _length_in(content[offset : offset + _HEADER.size])
 
@@ -109,7 +119,8 @@ def _offsets_in(content: mmap.mmap) -> Iterator[int]:
             offset += _HEADER.size + length + _FOOTER.size
             continue
         while match := _MAYBE_A_HEADER.search(content, offset + 1):
-            if length_at(offset := match.start()) is not None:
+            offset = match.start()
+            if length_at(offset) is not None:
                 break
         else:
             return
@@ -136,7 +147,10 @@ def _unpacked(path: Path) -> Path:
 
 
 def _copy_path(digest: int) -> Path:
-    """A copy is named by its content, so an edit never changes it under a run that reads it."""
+    """Returns the path of an unpacked copy.
+
+    A copy is named by its content, so an edit never changes it under a run that reads it.
+    """
     return cache_entry("records", f"{digest:016x}.tfrecord")
 
 

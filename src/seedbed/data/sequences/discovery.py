@@ -25,21 +25,23 @@ from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
 
-LAYOUTS = (
+_LAYOUTS = (
     "Expected images, text files, .npy arrays of token ids or TFRecord files, either alone or in "
     "files or folders whose names say train, validation or test; or a TFDS folder of images."
 )
 _TOKEN_KEYS = ("targets", "tokens", "input_ids")
 _FILES_TO_SNIFF = 20
-_MOST_NAMES = 100
+_MAX_NAMES = 100
 
 
 def recognise(path: Path) -> Found:
+    """Returns the splits of the text, token ids or images at the path."""
     if prepared := Tfds.recognise(path, needs_labels=False):
         return dict(prepared)
     if path.is_file():
-        is_a_list = path.suffix.lower() in (".csv", ".tsv")
-        return dict(ImageList.recognise(path)) if is_a_list else _lone(_source([path]))
+        if path.suffix.lower() in (".csv", ".tsv"):
+            return dict(ImageList.recognise(path))
+        return _lone(_source([path]))
     entries = [Path(entry.path) for entry in visible_entries(path)]
     by_split: dict[str | None, list[Path]] = {}
     for entry in entries:
@@ -48,24 +50,25 @@ def recognise(path: Path) -> Found:
     others = [x for x in by_split.pop(None, []) if not x.is_dir() or any(files_under(x))]
     named = sum(map(len, by_split.values()))
     # Among many classes or documents, one may well be called train.
-    is_plain = len(by_split) > 1 and any(split_named(x.stem) == "train" for x in entries)
-    if not by_split or not (is_plain or len(others) <= 2 * named):
+    has_clear_splits = len(by_split) > 1 and any(split_named(x.stem) == "train" for x in entries)
+    if not by_split or not (has_clear_splits or len(others) <= 2 * named):
         return _lone(_source([path]))
     if _are_classes(by_split, others):
         return _lone(_source([path]))
     if others:
         names = some_of([entry.name for entry in others])
-        logger.warning("%s: left out, as their names tell no split: %s.", path, names)
+        logger.warning("%s: left out, as their names do not say a split: %s.", path, names)
     found = {}
     for split, members in by_split.items():
-        if (source := _source(members)) is None:
-            raise DataError(f"{members[0]}: holds no data that Seedbed knows. {LAYOUTS}")
+        source = _source(members)
+        if source is None:
+            raise DataError(f"{members[0]}: holds no data that Seedbed knows. {_LAYOUTS}")
         found[str(split)] = source
     return found
 
 
 def _are_classes(by_split: dict[str | None, list[Path]], others: list[Path]) -> bool:
-    """One folder of images with a split's name, beside other folders of images, is a class."""
+    """Returns whether the one folder with a split's name is a class among other image folders."""
     named = [entry for members in by_split.values() for entry in members]
     return len(named) == 1 and _has_loose_images(named[0]) and any(map(_has_loose_images, others))
 
@@ -86,9 +89,11 @@ def _split_of(path: Path) -> str | None:
 
 
 def _source(members: list[Path]) -> SourceConfig | None:
-    """Of the kind that most of a sample of the files have."""
+    """Returns a source for these files and folders, of the most common kind in a sample of them."""
     folders = [path for path in members if path.is_dir()]
-    files = [Path(x) for path in members for x in (files_under(path) if path.is_dir() else [path])]
+    files: list[Path] = []
+    for path in members:
+        files += map(Path, files_under(path)) if path.is_dir() else [path]
     kinds = [_kind(file) for file in files[:: max(len(files) // _FILES_TO_SNIFF, 1)]]
     # A README may lie beside a single array or record file.
     order = ("records", "array", "image", "text")
@@ -99,21 +104,23 @@ def _source(members: list[Path]) -> SourceConfig | None:
         return None
     if kind == "image":
         return _images(folders)
-    if kind == "text" and (folders or len(files) > _MOST_NAMES):
-        return TextFiles(files=tuple(_few_names(members)), skip_binary=True)
+    if kind == "text" and (folders or len(files) > _MAX_NAMES):
+        return TextFiles(files=tuple(_names_or_pattern(members)), skip_binary=True)
     is_own = {file: _kind(file) == kind or _is_a_shard(file, kind) for file in files}
     if others := [file.name for file in files if not is_own[file]]:
-        logger.warning("%s: left out, as of another kind: %s.", members[0].parent, some_of(others))
+        logger.warning(
+            "%s: left out, as they are of another kind: %s.", members[0].parent, some_of(others)
+        )
     own = [file for file in files if is_own[file]]
     if kind == "text":
         return TextFiles(files=tuple(map(str, own)))
     return TokenArrays(files=tuple(as_patterns(own))) if kind == "array" else _records(own)
 
 
-def _few_names(members: list[Path]) -> list[str]:
+def _names_or_pattern(members: list[Path]) -> list[str]:
     """Returns the names, or one pattern for very many files, so that the config stays small."""
     names = [str(member) for member in members]
-    if len(names) <= _MOST_NAMES or not all(member.is_file() for member in members):
+    if len(names) <= _MAX_NAMES or not all(member.is_file() for member in members):
         return names
     start = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
     backwards = [name.removeprefix(start)[::-1] for name in names]
@@ -127,11 +134,13 @@ def _kind(file: Path) -> str | None:
         return "array"
     if is_tfrecord(file):
         return "records"
-    return "image" if is_image(str(file)) else "text" if is_text(file) else None
+    if is_image(str(file)):
+        return "image"
+    return "text" if is_text(file) else None
 
 
 def _is_a_shard(file: Path, kind: str) -> bool:
-    """One that is damaged at its start must not be left out."""
+    """Returns whether a file is named like a shard, which counts even if its start is damaged."""
     return kind == "records" and bool(re.search("-[0-9]+-of-[0-9]+", file.name))
 
 
@@ -139,11 +148,14 @@ def _images(folders: list[Path]) -> SourceConfig:
     if len(folders) > 1:
         names = " and ".join(folder.name for folder in folders[:2])
         raise DataError(f"{folders[0].parent}: {names} could each be one split. Rename one.")
-    return (Images if _has_loose_images(folders[0]) else ImageFolder)(path=str(folders[0]))
+    if _has_loose_images(folders[0]):
+        return Images(path=str(folders[0]))
+    return ImageFolder(path=str(folders[0]))
 
 
 def _records(files: list[Path]) -> SourceConfig:
-    found, patterns = first_example(TfRecordFile(files[0])), tuple(as_patterns(files))
+    found = first_example(TfRecordFile(files[0]))
+    patterns = tuple(as_patterns(files))
     if image := next((key for key in IMAGE_KEYS if key in found), None):
         if any(found.get(key) for key in LABEL_KEYS):
             return ImageRecords.fitting(list(patterns))
@@ -157,4 +169,4 @@ def _records(files: list[Path]) -> SourceConfig:
     )
 
 
-SEQUENCES = Formats(recognise, LAYOUTS, kinds=("text", "tokens", "images"))
+SEQUENCES = Formats(recognise, _LAYOUTS, kinds=("text", "tokens", "images"))

@@ -25,7 +25,7 @@ def _recognise(path: Path) -> Found:
     by_split: dict[str, list[str]] = {}
     for file in tables_under(path):
         named = filter(None, map(_split_in, Path(file).relative_to(path).parts))
-        by_split.setdefault(next(named, ""), []).append(file)
+        by_split.setdeproblem(next(named, ""), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         _refuse_rows_without_a_split(others, by_split)
         names = some_of([str(Path(file).relative_to(path)) for file in others])
@@ -55,10 +55,12 @@ def _refuse_rows_without_a_split(others: list[str], by_split: dict[str, list[str
     alike = [file for file in others if _columns_of(file) == columns]
     if len(by_split) > 1 and _size_of(alike) < _LARGEST_SAMPLE * _size_of(train):
         return
-    fault = f"has the columns of {Path(train[0]).name}, but its name tells no split."
+    problem = (
+        f"has the columns of {Path(train[0]).name}, but its name does not say which split it is."
+    )
     findings.refuse(
         "refusal",
-        [f"{file}: {fault}" for file in alike],
+        [f"{file}: {problem}" for file in alike],
         "Put train, validation or test in its name, or move it out of the folder.",
     )
 
@@ -74,10 +76,11 @@ def _columns_of(file: str) -> frozenset[str] | int | None:
 
 
 def _refuse_copies(split: str, files: list[str]) -> None:
+    """Refuses files whose names differ only in their suffix, such as day.csv and day.parquet."""
     seen: dict[str, str] = {}
     for file in files:
         stem = re.sub(r"(?i)(\.[a-z]+)?(\.gz)?$", "", file, count=1)
-        if (other := seen.setdefault(stem, file)) != file:
+        if (other := seen.setdeproblem(stem, file)) != file:
             raise DataError(
                 f"{other} and {Path(file).name} look like two copies of the {split or 'same'} "
                 "rows. Move one away."

@@ -1,4 +1,4 @@
-"""Tables as a source, and how `--data` finds them."""
+"""The config of a source that reads tables."""
 
 import importlib.util
 import os
@@ -22,12 +22,14 @@ _TABLE_NAME = r"(?i)(?!_|readme|licen[cs]e)([^.]+|.+\.(csv|tsv|txt|tab|parquet|p
 
 
 class Table(SourceConfig):
-    """CSV, TSV or Parquet. Text may be in gzip."""
+    """Rows in CSV, TSV or Parquet files. Text files may be compressed with gzip."""
 
     data_kind: ClassVar[str] = "table"
     default_recipe: ClassVar[str] = "quick_dlrm"
 
-    files: tuple[PathOrUrl, ...] = setting("Files or patterns, such as /data/day_*.", min_length=1)
+    files: tuple[PathOrUrl, ...] = setting(
+        "The files or glob patterns, such as /data/day_*.", min_length=1
+    )
 
     def open(self) -> "Tables":
         paths = files_matching(self.files, "CSV, TSV or Parquet files")
@@ -37,6 +39,7 @@ class Table(SourceConfig):
 
 
 def open_tables(paths: Sequence[Path]) -> "Tables":
+    """Opens the files as one table. Raises InputError if pyarrow is not installed."""
     if not importlib.util.find_spec("pyarrow"):
         raise InputError(f"{paths[0]}: reading a table needs: pip install 'seedbed[tables]'")
     from seedbed.data.tables.convert import Tables
@@ -45,6 +48,7 @@ def open_tables(paths: Sequence[Path]) -> "Tables":
 
 
 def tables_under(path: Path) -> list[str]:
+    """Returns the files at a path whose names could be those of tables."""
     files = [str(path)] if path.is_file() else files_under(path)
     return [file for file in files if re.fullmatch(_TABLE_NAME, Path(file).name)]
 

@@ -1,1 +1,1 @@
-"""Videos, in files, in folders of frames and in records."""
+"""Reads videos from files, from folders of frames and from records."""

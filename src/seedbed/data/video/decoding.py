@@ -1,4 +1,4 @@
-"""Video files, through PyAV. Headers are not believed: frames are counted, and found by time."""
+"""Decodes video files with PyAV. Headers are not trusted: frames are counted, and found by time."""
 
 import bisect
 import contextlib
@@ -30,21 +30,22 @@ _NO_TIME = -(2**63)
 
 
 class VideoFile:
-    """Opening indexes the file, once. After that a clip costs its own frames and a seek."""
+    """A video file that is indexed once, after which a clip costs one seek and its own frames."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
-        index = cached(path, ("frames", "1"), self._indexed)
+        index = cached(path, ("frames", "1"), self._build_index)
         self._times, self._keyframes = index["times"], index["keyframes"]
 
     def __len__(self) -> int:
         return len(self._times)
 
     def frames(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        """Yields upright RGB frames, for distinct indices in ascending order."""
         done = 0
-        for way in (self._by_seeking, self._from_the_start):
+        for decode in (self._by_seeking, self._from_the_start):
             with self._opened() as (container, stream):
-                for frame in way(container, stream, indices[done:]):
+                for frame in decode(container, stream, indices[done:]):
                     yield _upright(frame)
                     done += 1
             if done == len(indices):
@@ -54,9 +55,14 @@ class VideoFile:
     def _by_seeking(
         self, container: InputContainer, stream: VideoStream, indices: Sequence[int]
     ) -> Iterator[av.VideoFrame]:
-        """It stops early where a container's seeks land in the wrong place."""
-        now, decoded = _NO_TIME, iter(container.decode(stream))
-        for time in self._times[indices].tolist() if len(self._keyframes) else ():
+        """Yields frames by seeking to keyframes, and stops early if a seek lands in the wrong
+        place.
+        """
+        if not len(self._keyframes):
+            return
+        now = _NO_TIME
+        decoded = iter(container.decode(stream))
+        for time in self._times[indices].tolist():
             number = bisect.bisect_right(self._keyframes, time) - 1
             if number > 0 and self._keyframes[number] > now:
                 try:
@@ -73,7 +79,10 @@ class VideoFile:
     def _from_the_start(
         self, container: InputContainer, stream: VideoStream, indices: Sequence[int]
     ) -> Iterator[av.VideoFrame]:
-        """By time where that is known, so that a lost frame does not shift the others."""
+        """Yields frames by decoding from the start of the file.
+
+        They are matched by time if that is known, so that a lost frame does not shift the others.
+        """
         decoded = container.decode(stream)
         if not len(self._keyframes):
             wanted = set(indices)
@@ -86,8 +95,12 @@ class VideoFile:
                 return
             yield frame
 
-    def _indexed(self) -> Columns:
-        """From the packets, if the frames at both ends bear them out, or else from all frames."""
+    def _build_index(self) -> Columns:
+        """Returns the times of all frames and of the keyframes.
+
+        They come from the packets if the frames at both ends confirm them, or else from decoding
+        every frame.
+        """
         with self._opened() as (container, stream):
             packets = [
                 (x.pts, x.is_keyframe, x.is_corrupt)
@@ -113,6 +126,7 @@ class VideoFile:
         return {"times": found, "keyframes": found[are_keys & can_seek]}
 
     def _ends_agree(self, times: list[int], keyframes: list[int]) -> bool:
+        """Returns whether the first and the last decoded frames have the packets' times."""
         with self._opened() as (container, stream):
             decoded = container.decode(stream)
             if [x.pts for x in itertools.islice(decoded, 1)] != times[:1]:
@@ -138,10 +152,10 @@ class VideoFile:
                 covers = av.stream.Disposition.attached_pic
                 streams = [x for x in container.streams.video if not x.disposition & covers]
                 if not streams:
-                    raise UnreadableRecordError(
-                        f"has {'sound but ' * bool(container.streams.audio)}no video"
-                    )
-                if not (decoder := streams[0].codec_context):
+                    cause = "has sound but no video" if container.streams.audio else "has no video"
+                    raise UnreadableRecordError(cause)
+                decoder = streams[0].codec_context
+                if not decoder:
                     raise UnreadableRecordError("has a codec that FFmpeg lacks")
                 if decoder.width * decoder.height > MAX_PIXELS:
                     raise UnreadableRecordError(f"has more than the limit of {MAX_PIXELS:,} pixels")
@@ -154,11 +168,16 @@ class VideoFile:
 
 
 def _upright(frame: av.VideoFrame) -> np.ndarray:
-    """The display matrix sends a pixel (x, y) to (a x + c y, b x + d y)."""
+    """Applies the frame's display matrix, which maps a pixel (x, y) to (a x + c y, b x + d y)."""
     pixels = frame.to_ndarray(format="rgb24")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return pixels
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     if abs(b) > abs(a):
-        pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+        pixels = pixels.swapaxes(0, 1)
+        a, d = c, b
+    if d < 0:
+        pixels = pixels[::-1]
+    if a < 0:
+        pixels = pixels[:, ::-1]
+    return np.ascontiguousarray(pixels)

@@ -15,16 +15,18 @@ from seedbed.data.split_names import SplitName
 from seedbed.seeding import generator
 
 _STEPS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
-_SIDE, _DIGIT, _FRAMES = 32, 16, 16
+_SIDE = 32
+_DIGIT = 16
+_FRAMES = 16
 
 
 class MovingDigits(SourceConfig):
-    """Generated. A digit slides over a canvas that wraps around, so no frame tells its class."""
+    """Generated clips of a sliding digit that wraps around, so no one frame shows its class."""
 
     data_kind: ClassVar[str] = "videos"
     default_recipe: ClassVar[str] = "quick_video"
 
-    split: SplitName = setting("Of the digits.", default="train")
+    split: SplitName = setting("The split of the built-in digits to use.", default="train")
 
     def open(self) -> Source:
         return _Clips(Digits(split=self.split).open(), self.split)
@@ -44,8 +46,10 @@ class _Clips(Source):
     def read(self, index: int) -> Record:
         canvas = np.zeros((_SIDE, _SIDE, 3), np.uint8)
         canvas[:_DIGIT, :_DIGIT] = cv2.resize(self._digits.read(index)["image"], (_DIGIT, _DIGIT))
-        rng, label = generator(0, "motion", self._split, index), self.labels[index]
-        start, step = rng.integers(_SIDE, size=2), rng.integers(1, 3) * np.array(_STEPS[label])
+        label = self.labels[index]
+        rng = generator(0, "motion", self._split, index)
+        start = rng.integers(_SIDE, size=2)
+        step = rng.integers(1, 3) * np.array(_STEPS[label])
         return {"video": _Sliding(np.roll(canvas, start, (0, 1)), step), "label": label}
 
     def place(self, index: int) -> str:
@@ -62,6 +66,8 @@ class _Clips(Source):
 
 
 class _Sliding:
+    """A video that shifts its first frame by `step` pixels per frame."""
+
     def __init__(self, first: np.ndarray, step: np.ndarray) -> None:
         self._first, self._step = first, step
 

@@ -1,4 +1,4 @@
-"""How `--data` finds videos."""
+"""Finds the format and the splits of a video data set."""
 
 import logging
 import os
@@ -26,9 +26,11 @@ def _recognise(path: Path) -> Found:
     if path.is_file():
         return dict(_listed(path).by_split()) if _is_a_list(path) else {}
     entries = [Path(entry.path) for entry in visible_entries(path)]
-    found = _in_lists(path, [x for x in entries if _is_a_list(x)])
-    found = found or _in_split_folders([x for x in entries if x.is_dir()])
-    return found or ({"": VideoFolder(path=str(path))} if _has_classes(path) else {})
+    if found := _in_lists(path, [entry for entry in entries if _is_a_list(entry)]):
+        return found
+    if found := _in_split_folders([entry for entry in entries if entry.is_dir()]):
+        return found
+    return {"": VideoFolder(path=str(path))} if _has_classes(path) else {}
 
 
 def _in_lists(folder: Path, lists: list[Path]) -> Found:
@@ -47,22 +49,23 @@ def _in_lists(folder: Path, lists: list[Path]) -> Found:
 
 
 def _in_split_folders(folders: list[Path]) -> Found:
-    """A folder called train that holds the videos themselves is a class."""
+    """Returns the splits that are folders. One that holds videos directly is a class instead."""
     found: Found = {}
     used: list[Path] = []
     for folder in folders:
-        if (split := split_named(folder.name)) and (source := _recognise(folder)):
+        split = split_named(folder.name)
+        if split and (source := _recognise(folder)):
             if split in found:
                 raise DataError(f"{folder}: another folder is the {split} split too. Rename one.")
             found[split] = source.get(split) or next(iter(source.values()))
             used.append(folder)
     if used:
-        _account_for_others(used, [folder for folder in folders if folder not in used])
+        _check_other_folders(used, [folder for folder in folders if folder not in used])
     return found
 
 
-def _account_for_others(splits: list[Path], others: list[Path]) -> None:
-    """Videos beside the splits are never dropped in silence, since they may be the classes."""
+def _check_other_folders(splits: list[Path], others: list[Path]) -> None:
+    """Refuses or warns about videos beside the splits, since they may be the real classes."""
     others = [x for x in others if _holds_videos(x)]
     classes = [folder.name for folder in others if not split_named(folder.name)]
     if classes and len(splits) == 1:
@@ -73,7 +76,7 @@ def _account_for_others(splits: list[Path], others: list[Path]) -> None:
             "If it is a class, rename it, or put all the classes into a folder called train."
         )
     if others:
-        findings.note("left_out", map(str, others), "is no split with class folders")
+        findings.note("left_out", map(str, others), "is not a split with class folders")
         names = some_of([folder.name for folder in others])
         logger.warning(
             "%s: left out, as they are not splits with class folders: %s.", splits[0].parent, names

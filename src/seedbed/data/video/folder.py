@@ -1,4 +1,4 @@
-"""Videos in one folder a class."""
+"""Reads videos that are stored in one folder per class."""
 
 import logging
 import os
@@ -17,11 +17,14 @@ logger = logging.getLogger(__name__)
 
 
 class VideoFolder(SourceConfig):
+    """A folder with one sub-folder of videos per class."""
+
     data_kind: ClassVar[str] = "videos"
     default_recipe: ClassVar[str] = "quick_video"
 
     path: LocalPath = setting(
-        "Holds one folder for each class, with video files or folders of frames at any depth."
+        "The folder that holds one sub-folder per class, with video files or folders of frames at "
+        "any depth."
     )
 
     def open(self) -> VideoFiles:
@@ -30,8 +33,11 @@ class VideoFolder(SourceConfig):
             raise DataError(f"{self.path}: no such folder. {layout}")
         videos, labels, ignored = [], [], []
         for entry in visible_entries(self.path):
-            found, others = videos_under(entry.path) if entry.is_dir() else ([], [entry.path])
-            if entry.path in found:  # Loose images in a class's own folder are no video.
+            if not entry.is_dir():
+                ignored.append(entry.path)
+                continue
+            found, others = videos_under(entry.path)
+            if entry.path in found:  # Loose images in a class's own folder are not a video.
                 found.remove(entry.path)
                 others.append(os.path.join(entry.path, "*"))
             videos += found
@@ -41,7 +47,7 @@ class VideoFolder(SourceConfig):
             raise DataError(f"{self.path}: holds no videos in class folders. {layout}")
         start = len(os.path.join(self.path, ""))
         if ignored:
-            findings.note("left_out", ignored, "is no video in a class folder")
+            findings.note("left_out", ignored, "is not a video in a class folder")
             names = some_of([path[start:] for path in ignored])
             logger.warning(
                 "%s: left out, as they are not videos in a class folder: %s.", self.path, names
@@ -50,7 +56,7 @@ class VideoFolder(SourceConfig):
 
 
 def videos_under(folder: str) -> tuple[list[str], list[str]]:
-    """The video files and the folders of frames, and the other files."""
+    """Returns the videos under a folder (files or folders of frames), and the other files."""
     by_folder: dict[str, list[str]] = {}
     for file in files_under(folder):
         by_folder.setdefault(os.path.dirname(file), []).append(file)

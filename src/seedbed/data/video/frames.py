@@ -1,4 +1,4 @@
-"""What a task gets of a video: its length, and the frames that it asks for."""
+"""The interface through which a task reads a video's frames, and the source of video files."""
 
 import collections
 import contextlib
@@ -29,16 +29,16 @@ SUFFIXES = (
 
 
 class Video(Protocol):
-    """Each raises UnreadableRecordError when it meets damage."""
+    """A sequence of frames. Its methods raise UnreadableRecordError if the video is damaged."""
 
     def __len__(self) -> int: ...
 
     def frames(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
-        """Upright RGB bytes, for distinct indices in ascending order."""
+        """Yields upright uint8 RGB frames, for distinct indices in ascending order."""
 
 
 class Stills:
-    """A video that is stored as one image a frame."""
+    """A video that is stored as one image per frame."""
 
     def __init__(self, images: Sequence[str] | Sequence[bytes]) -> None:
         if not images:
@@ -49,9 +49,11 @@ class Stills:
         return len(self._images)
 
     def frames(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        """Decodes and yields the frames at these indices."""
         for index in indices:
+            image = self._images[index]
             try:
-                yield read_image(image := self._images[index])
+                yield read_image(image)
             except UnreadableRecordError as error:
                 name = os.path.basename(image) if isinstance(image, str) else index
                 raise UnreadableRecordError(f"has a frame, {name}, that {error}") from None
@@ -63,8 +65,10 @@ class VideoFiles(ImageFiles):
     has_videos = True
 
     def read(self, index: int) -> Record:
-        video = open_video(Path(self._root, self._files[index]))
-        return {"video": video} | ({"label": self.labels[index]} if self.labels else {})
+        record: Record = {"video": open_video(Path(self._root, self._files[index]))}
+        if self.labels:
+            record["label"] = self.labels[index]
+        return record
 
     def digests(self) -> np.ndarray:
         return self._video_digests
@@ -80,7 +84,8 @@ class VideoFiles(ImageFiles):
     @functools.cached_property
     def _video_digests(self) -> np.ndarray:
         paths = [os.path.normpath(self.file(index)) for index in range(len(self))]
-        files, folders_by_parent = [], collections.defaultdict(list)
+        files = []
+        folders_by_parent = collections.defaultdict(list)
         for path in dict.fromkeys(paths):
             if os.path.isdir(path):
                 folders_by_parent[os.path.dirname(path)].append(path)
@@ -93,6 +98,7 @@ class VideoFiles(ImageFiles):
 
 
 def open_video(path: Path) -> Video:
+    """Opens a video file, or a folder of frames."""
     if path.is_dir():
         return Stills(_frames_in(path))
     if not importlib.util.find_spec("av"):
@@ -103,6 +109,7 @@ def open_video(path: Path) -> Video:
 
 
 def is_video_name(name: str) -> bool:
+    """Returns whether a file name has a video's suffix."""
     return name.lower().endswith(SUFFIXES)
 
 
@@ -112,7 +119,10 @@ def _frames_in(folder: str | Path) -> list[str]:
 
 
 def _folder_digests(folders: Sequence[str]) -> dict[str, int]:
-    """A folder without frames is hashed by its name, and is reported when it is decoded."""
+    """Returns a hash of each folder's frames.
+
+    A folder without frames is hashed by its name, and is reported when it is decoded.
+    """
     frames: dict[str, list[str]] = {}
     for folder in folders:
         with contextlib.suppress(DataError):
@@ -126,6 +136,6 @@ def _folder_digests(folders: Sequence[str]) -> dict[str, int]:
 
 
 def _in_numeric_order(path: str) -> list[int | str]:
-    """Frame 2 comes before frame 10."""
+    """Returns a sort key under which frame 2 comes before frame 10."""
     parts = re.split("([0-9]+)", os.path.basename(path))
     return [int(part) if number % 2 else part.lower() for number, part in enumerate(parts)]

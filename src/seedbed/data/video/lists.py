@@ -1,4 +1,4 @@
-"""Videos that a text file lists, as Kinetics, UCF101 and HMDB51 are usually kept."""
+"""Reads videos that a text file lists, as Kinetics, UCF101 and HMDB51 are usually kept."""
 
 import os
 import re
@@ -40,12 +40,15 @@ class VideoList(ImageList):
     usual_roots: ClassVar[Sequence[str]] = ("videos", "frames", "rawframes", "clips")
 
     root: LocalPath | None = setting(
-        "What its paths are relative to. Unset: its own folder, or else the one beside it that "
-        "has its name or is called videos, frames, rawframes or clips.",
+        "The folder that the list's paths are relative to. If unset, it is the list's own folder, "
+        "or else the one beside it that has the list's name or is called videos, frames, "
+        "rawframes or clips.",
         default=None,
     )
     names: LocalPath | None = setting(
-        "A file that names numbered classes, one a line: from 0, or as `NUMBER NAME`.", default=None
+        "A file that names the numbered classes, one per line: counting from 0, or as "
+        "`NUMBER NAME`.",
+        default=None,
     )
 
     def open(self) -> VideoFiles:
@@ -54,18 +57,21 @@ class VideoList(ImageList):
 
         def label_of(entry: Entry) -> Label:
             cell = unicodedata.normalize("NFC", entry.label)
-            label = self._parted([cell])[0] if self.label_separator else cell
+            label = self._split_labels([cell])[0] if self.label_separator else cell
             return self._named(label, names, entry.line) if names else label
 
         named = findings.sound("bad_label", entries, label_of)
         videos = VideoFiles(root, [x.file for x in named], None)
-        videos.labels, videos.classes = list(named.values()), tuple(names.values()) or None
+        videos.labels = list(named.values())
+        videos.classes = tuple(names.values()) or None
         return videos
 
     def has_columns(self) -> bool:
+        """Returns whether the file is a table with a column of paths and one of labels."""
         return self._table() is not None
 
     def by_split(self) -> dict[str, Self]:
+        """Returns one source per value of the split column, or one unnamed source without it."""
         splits = dict.fromkeys(entry.split for entry in self._entries() if entry.split)
         return {split: self.replace(split=split) for split in splits} or {"": self}
 
@@ -85,27 +91,29 @@ class VideoList(ImageList):
                 entry = entry_of(number, match["file"], match["label"] or "")
                 # UCF101's test lists leave the class to the folder's name.
                 entries.append(entry._replace(label=entry.label or Path(entry.file).parent.name))
-        bare = [f"{self.path}:{x.line}: has no label." for x in entries if not x.label]
-        cure = "Write PATH LABEL on each line, or add a header with the columns video and label."
-        findings.refuse("bad_label", bare, cure, among=len(entries))
+        unlabelled = [f"{self.path}:{x.line}: has no label." for x in entries if not x.label]
+        hint = "Write PATH LABEL on each line, or add a header with the columns video and label."
+        findings.refuse("bad_label", unlabelled, hint, among=len(entries))
         return [x for x in entries if x.label]
 
     def _named(self, label: Label, names: dict[str, str], line: int) -> Label:
+        """Replaces class numbers by their names. Raises DataError for an unknown class."""
         if not isinstance(label, str):
             return tuple(str(self._named(each, names, line)) for each in label)
         if label not in names and label not in names.values():
             raise DataError(
                 f"{self.path}:{line}: the label {label!r} is not among the {len(names)} classes of "
-                f"{self.names}, which count from {next(iter(names))}. Mend one of them."
+                f"{self.names}, which count from {next(iter(names))}. Fix one of them."
             )
         return names.get(label, label)
 
 
 def _class_names(path: Path) -> dict[str, str]:
-    """By their numbers, as text."""
+    """Reads a file of class names, and returns them keyed by their numbers as text."""
     lines = [x.strip(' \t,;"') for x in read_text(path, _MAX_NAMES_MIB).split("\n")]
-    if not (lines := list(filter(None, lines))):
-        raise DataError(f"{path}: is empty. Name one class a line.")
+    lines = [line for line in lines if line]
+    if not lines:
+        raise DataError(f"{path}: is empty. Name one class per line.")
     numbered = [re.fullmatch(f"([0-9]{{1,9}}){_GAP}(.+)", line) for line in lines]
     pairs = sorted((int(x[1]), x[2]) for x in numbered if x)
     if len(dict(pairs)) < len(lines):

@@ -46,12 +46,16 @@ def recordings(files: Sequence[str], names: Sequence[str], labels: Sequence[Labe
 
 
 def _class_names(file: str, label: Label) -> list[str]:
-    """What a name may call the class. A list's labels can be numbers, so the folder counts too."""
+    """Returns what a file name may call its class: the labels, and the folder's name.
+
+    The folder counts because a list's labels can be numbers.
+    """
     own = [label] if isinstance(label, str) else label
     return [*own, os.path.basename(os.path.dirname(file))]
 
 
 def _recording(name: str, classes: Sequence[str]) -> str | None:
+    """Returns the recording that a clip's name refers to, if the name follows a known scheme."""
     if match := _UCF101.fullmatch(name):
         return match[1]
     if match := _HMDB51.fullmatch(name):

@@ -1,4 +1,4 @@
-"""Videos in Model Garden's records: a SequenceExample with one encoded image a frame."""
+"""Reads videos in Model Garden's records: a SequenceExample with one encoded image per frame."""
 
 import contextlib
 from typing import ClassVar
@@ -16,20 +16,25 @@ from seedbed.errors import DataError, UnreadableRecordError, did_you_mean
 
 
 class VideoRecords(SourceConfig):
+    """TFRecord files with one labelled video per record."""
+
     data_kind: ClassVar[str] = "videos"
     default_recipe: ClassVar[str] = "quick_video"
 
-    files: tuple[PathOrUrl, ...] = setting("Files or patterns. Plain or gzip.", min_length=1)
-    frames_key: str = setting("The list of encoded frames.", default="image/encoded")
+    files: tuple[PathOrUrl, ...] = setting(
+        "The files or glob patterns. Files may be compressed with gzip.", min_length=1
+    )
+    frames_key: str = setting("The key of the list of encoded frames.", default="image/encoded")
     label_key: str = setting(
-        "The class's number, from 0, in the context.", default="clip/label/index"
+        "The context key of the class's number, which counts from 0.", default="clip/label/index"
     )
 
     def open(self) -> Source:
         keys = Keys(None, self.label_key, frames=self.frames_key)
         shards = Shards(open_record_files(self.files), keys)
         with contextlib.suppress(UnreadableRecordError):
-            if len(shards) and self.frames_key not in (lists := parse_sequences(shards.read(0))):
+            lists = parse_sequences(shards.read(0)) if len(shards) else None
+            if lists is not None and self.frames_key not in lists:
                 raise DataError(
                     f"{shards.place(0)}: has no list {self.frames_key}. Set the source's "
                     f"frames_key. {did_you_mean(self.frames_key, sorted(lists))}"
@@ -42,7 +47,8 @@ class _Videos(LabelledImages):
 
     def __init__(self, shards: Shards, key: str) -> None:
         count = min(int(shards.labels.max(initial=0)) + 1, MAX_CLASSES)
-        super().__init__(shards, [str(n) for n in range(count)], 0, np.arange(len(shards)))
+        classes = [str(number) for number in range(count)]
+        super().__init__(shards, classes, 0, np.arange(len(shards)))
         self._key = key
 
     def _content(self, payload: bytes, image: bytes) -> Record:

@@ -25,7 +25,7 @@ def _recognise(path: Path) -> Found:
     by_split: dict[str, list[str]] = {}
     for file in tables_under(path):
         named = filter(None, map(_split_in, Path(file).relative_to(path).parts))
-        by_split.setdeproblem(next(named, ""), []).append(file)
+        by_split.setdefault(next(named, ""), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         _refuse_rows_without_a_split(others, by_split)
         names = some_of([str(Path(file).relative_to(path)) for file in others])
@@ -80,7 +80,7 @@ def _refuse_copies(split: str, files: list[str]) -> None:
     seen: dict[str, str] = {}
     for file in files:
         stem = re.sub(r"(?i)(\.[a-z]+)?(\.gz)?$", "", file, count=1)
-        if (other := seen.setdeproblem(stem, file)) != file:
+        if (other := seen.setdefault(stem, file)) != file:
             raise DataError(
                 f"{other} and {Path(file).name} look like two copies of the {split or 'same'} "
                 "rows. Move one away."

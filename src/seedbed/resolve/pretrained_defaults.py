@@ -79,10 +79,7 @@ class _PretrainedDefaults:
         self._warm_start = self._task.warm_start
         self.location = str(self._init.weights)
         self._weights = open_weights(self.location)
-        self.replaces = ("init",) in self._override_keys or (
-            "init",
-            "weights",
-        ) in self._override_keys
+        self.replaces = any(key in (("init",), ("init", "weights")) for key in self._override_keys)
         """Whether an override names the weights, which then replace the config's settings."""
 
     @classmethod

@@ -15,10 +15,10 @@ from pycocotools import mask as pycoco
 from pycocotools.coco import COCO
 from record_files import example, framed
 
+from seedbed.data.catalogue import Category
 from seedbed.data.objects import masks
 from seedbed.data.objects.coco import Coco
 from seedbed.data.objects.discovery import recognise
-from seedbed.data.source import Category
 from seedbed.errors import DataError, InputError, UnreadableRecordError
 
 VOC = """<annotation><filename>stale.jpg</filename>

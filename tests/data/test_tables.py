@@ -14,9 +14,10 @@ from rankers import write_shop
 from seedbed.data import text_stream
 from seedbed.data.discovery import discover
 from seedbed.data.tables import cells, order, rows
+from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.order import BlockShuffle, permuted
 from seedbed.data.tables.schema import Columns, criteo_schema
-from seedbed.data.tables.source import TABLES, open_tables
+from seedbed.data.tables.source import open_tables
 from seedbed.errors import DataError
 
 CLEAN = "label,price,size,city\n1,2.5,3,Oslo\n0,,-4,New York\n0,1200,5,\n1,0.25,6,Köln\n"

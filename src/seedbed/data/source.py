@@ -11,7 +11,6 @@ import numpy as np
 
 from seedbed.config import Choice
 from seedbed.data.catalogue import Catalogue
-from seedbed.data.catalogue import Category as Category
 from seedbed.data.digests import digest_of, file_digests, label_digests
 from seedbed.data.groups import groups_by_pattern
 from seedbed.data.record_digests import record_digests

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from seedbed.config import setting
 from seedbed.data.listing import files_matching, files_under
@@ -51,9 +51,3 @@ def tables_under(path: Path) -> list[str]:
     """Returns the files at a path whose names could be those of tables."""
     files = [str(path)] if path.is_file() else files_under(path)
     return [file for file in files if re.fullmatch(_TABLE_NAME, Path(file).name)]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "TABLES":
-        return importlib.import_module("seedbed.data.tables.discovery").TABLES
-    raise AttributeError(name)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jaxtyping import Float, Real
+from jaxtyping import Real
 
 from seedbed.data import Batch
 from seedbed.metrics import Mean
@@ -25,7 +25,7 @@ def huber(predictions: Array, targets: Array, delta: float) -> Array:
 
 
 def term(
-    totals: Float[Array, " batch"], counts: Real[Array, " batch"], batch: Batch, extra: float = 0
+    totals: Real[Array, " batch"], counts: Real[Array, " batch"], batch: Batch, extra: float = 0
 ) -> Mean:
     """Returns a loss term: the sum of `totals`, divided by the sum of `counts` plus `extra`.
 

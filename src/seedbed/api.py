@@ -36,7 +36,7 @@ from seedbed.importers.translate import ImportOptions
 from seedbed.pretrained import open_weights
 from seedbed.resolve.continuation import Continued
 from seedbed.resolve.experiment import load_config, resolve
-from seedbed.resolve.reading import as_written, foreign_file, in_our_terms
+from seedbed.resolve.reading import as_written, foreign_file, import_if_foreign
 from seedbed.resolve.rescale import rescaled
 from seedbed.runs.run import Folders, Run
 from seedbed.runs.samples import sample_folder, sample_results
@@ -68,7 +68,7 @@ def show(
     """Returns the resolved config as YAML that runs on its own. Credentials are masked."""
     options = ImportOptions(base, allow, as_upstream)
     with trusting(trust_code):
-        return load_config(*in_our_terms(config, overrides, options)).to_yaml()
+        return load_config(*import_if_foreign(config, overrides, options)).to_yaml()
 
 
 def import_config(
@@ -110,7 +110,9 @@ def check(
         raise InputError("--lr-at counts the updates that are done, from 0.")
     options = ImportOptions(base, allow, as_upstream)
     with trusting(trust_code):
-        experiment, splits = resolve(*in_our_terms(_trainable(config), overrides, options), data)
+        experiment, splits = resolve(
+            *import_if_foreign(_trainable(config), overrides, options), data
+        )
     if experiment.data.train:
         refuse_sets_without_a_split(experiment)
         try:
@@ -153,7 +155,7 @@ def train(
         join()  # An import may count the cluster's devices.
     options = ImportOptions(base, allow, as_upstream, min_devices=processes or 1)
     with trusting(trust_code):
-        config, ours = in_our_terms(_trainable(config), overrides, options)
+        config, ours = import_if_foreign(_trainable(config), overrides, options)
     if rescale and len(ours) < len(overrides):
         raise InputError(
             "--rescale needs overrides in Seedbed's spelling, such as train.batch_size."

@@ -42,14 +42,14 @@ class Chunked:
         return np.asarray(self) if self.nbytes <= CHUNK_BYTES else self
 
 
-def rows_a_chunk(table: Any) -> int:
+def rows_per_chunk(table: Any) -> int:
     """Returns how many of the table's rows fit in one chunk."""
     return max(CHUNK_BYTES // (math.prod(table.shape[1:]) * table.dtype.itemsize), 1)
 
 
 def chunks_of(table: Any, start: int = 0, stop: int | None = None) -> Iterator[slice]:
     """Yields slices that cover the rows from `start` to `stop`, a chunk at a time."""
-    size, stop = rows_a_chunk(table), table.shape[0] if stop is None else stop
+    size, stop = rows_per_chunk(table), table.shape[0] if stop is None else stop
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 

@@ -100,7 +100,11 @@ class Behaviour:
                 (clock.steps(x.every), x.batch_size, x.max_examples)
                 for x in experiment.eval_sets().values()
             ],
-            [experiment.recovery.fault_in(loss, n, clock) for loss in (1e6, 2e6) for n in (0, 1)],
+            [
+                experiment.recovery.divergence_in(loss, n, clock)
+                for loss in (1e6, 2e6)
+                for n in (0, 1)
+            ],
             (experiment.recovery.max_retries, experiment.init.weights),
         )
 

@@ -97,7 +97,7 @@ def test_model_garden_recovers_from_the_same_losses(case):
     for loss, outcome in zip(map(float, case["losses"]), case["outcomes"], strict=True):
         # Before its bound holds, upstream trains on from an infinite loss. Seedbed never does.
         expected = outcome != "continue" or math.isinf(loss)
-        assert bool(config.fault_in(loss, case["global_step"], Clock(1000))) == expected
+        assert bool(config.divergence_in(loss, case["global_step"], Clock(1000))) == expected
 
 
 @pytest.mark.parametrize(("name", "unbiased"), [("plain_4d", True), ("synchronized_4d", False)])

@@ -19,7 +19,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from seedbed.chunked import Chunked, chunks_of, from_blocks, rows_a_chunk
+from seedbed.chunked import Chunked, chunks_of, from_blocks, rows_per_chunk
 from seedbed.errors import InputError, RunError
 from seedbed.storage import durable
 
@@ -72,7 +72,7 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
         "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in everything.items()},
     }
     if tables:
-        manifest["rows_a_chunk"] = {name: rows_a_chunk(table) for name, table in tables.items()}
+        manifest["rows_a_chunk"] = {name: rows_per_chunk(table) for name, table in tables.items()}
     manifest["files"] = {file.relative_to(folder).as_posix(): _file_crc(file) for file in files}
     durable.write_text(folder / MANIFEST, json.dumps(manifest | {"crc32": _crc(manifest)}))
 

@@ -39,7 +39,7 @@ class TrainState(NamedTuple):
         return TrainState(params, {path: others.get(path, x) for path, x in self.buffers.items()})
 
 
-def laid_out(shapes: TrainState, layout: Layout, tables: Tables = _NO_TABLES) -> TrainState:
+def with_shardings(shapes: TrainState, layout: Layout, tables: Tables = _NO_TABLES) -> TrainState:
     """Adds shardings. An array with a parameter's path and shape is sharded like the parameter."""
 
     def with_sharding(keys: Any, leaf: Any) -> jax.ShapeDtypeStruct:
@@ -47,7 +47,9 @@ def laid_out(shapes: TrainState, layout: Layout, tables: Tables = _NO_TABLES) ->
         matches_param = path in shapes.params and shapes.params[path].shape == leaf.shape
         if matches_param and path in tables:
             return RowShards(layout).padded(leaf)
-        sharding = layout.at_rest(str(path), leaf.shape) if matches_param else layout.replicated
+        sharding = (
+            layout.storage_sharding(str(path), leaf.shape) if matches_param else layout.replicated
+        )
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
     return jax.tree.map_with_path(with_sharding, shapes)
@@ -73,7 +75,7 @@ def named_arrays(state: TrainState) -> Arrays:
     return arrays
 
 
-def gathered(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
+def gather_arrays(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
     """Copies `named_arrays` from the devices to the lead host. Every host must call it."""
     rows = _true_rows(state, tables)
     shards = RowShards(layout)
@@ -94,9 +96,7 @@ def weights_in(arrays: Mapping[str, Any], averaged: bool) -> Arrays:
     return weights
 
 
-def refuse_a_misfit(
-    like: TrainState, arrays: Mapping[str, Any], tables: Tables = _NO_TABLES
-) -> None:
+def check_shapes(like: TrainState, arrays: Mapping[str, Any], tables: Tables = _NO_TABLES) -> None:
     """Raises an error unless `arrays` has every array of `like`, and no other weights."""
     wanted = {name: leaf.shape for name, leaf in named_arrays(like).items()}
     wanted |= {name: (rows, *wanted[name][1:]) for name, rows in _true_rows(like, tables).items()}
@@ -121,7 +121,7 @@ def from_named_arrays(
     like: TrainState, arrays: Mapping[str, Any], layout: Layout, tables: Tables = _NO_TABLES
 ) -> TrainState:
     """Returns a state with the structure, shapes and shardings of `like`, on the devices."""
-    refuse_a_misfit(like, arrays, tables)
+    check_shapes(like, arrays, tables)
     rows = _true_rows(like, tables)
     shards = RowShards(layout)
     leaves = [

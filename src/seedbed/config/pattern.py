@@ -51,7 +51,7 @@ def first_match(rules: Sequence[Rule], path: str) -> Rule | None:
     return next((rule for rule in rules if rule.matches(path)), None)
 
 
-def idle_rules(rules: Sequence[PathRule], paths: Iterable[str]) -> list[int]:
+def unused_rules(rules: Sequence[PathRule], paths: Iterable[str]) -> list[int]:
     """Returns the indices of the rules that are not the first match for any path."""
     used = {id(first_match(rules, path)) for path in paths}
     return [index for index, rule in enumerate(rules) if id(rule) not in used]

@@ -77,7 +77,7 @@ def refuse(kind: Kind, messages: Sequence[str], hint: str = "", among: int | Non
 
 
 @contextlib.contextmanager
-def passing(kind: Kind) -> Iterator[None]:
+def recording_errors(kind: Kind) -> Iterator[None]:
     """Records an InputError and ends only this block, if findings are being collected."""
     try:
         yield
@@ -87,13 +87,13 @@ def passing(kind: Kind) -> Iterator[None]:
         add([_refused(kind, str(error))])
 
 
-def sound(
+def read_each(
     kind: Kind, items: Iterable[Item], read: Callable[[Item], Content]
 ) -> dict[Item, Content]:
     """Returns `read(item)` by item. While collecting, failed items are recorded and skipped."""
     contents = {}
     for item in items:
-        with passing(kind):
+        with recording_errors(kind):
             contents[item] = read(item)
     return contents
 

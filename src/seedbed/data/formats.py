@@ -5,12 +5,12 @@ for the formats that a task reads.
 """
 
 import functools
-import importlib.metadata
 import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from seedbed.config.plugins import installed_entry_points
 from seedbed.data.source import SourceConfig
 
 logger = logging.getLogger(__name__)
@@ -43,9 +43,8 @@ def installed_formats() -> tuple[type[SourceConfig], ...]:
 
     A broken one is skipped with a warning, so that it does not stop work on other data.
     """
-    entries = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
     formats = []
-    for entry in sorted(entries, key=lambda entry: (entry.name, entry.value)):
+    for entry in installed_entry_points(ENTRY_POINT_GROUP):
         try:
             formats.append(_load(entry.value))
         except ValueError as error:

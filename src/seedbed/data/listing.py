@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from seedbed.data.paths import refuse_a_bucket
+from seedbed.data.paths import require_local
 from seedbed.errors import DataError
 
 _SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
@@ -52,7 +52,7 @@ def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = F
     """
     found: list[str] = []
     for pattern in patterns:
-        refuse_a_bucket(pattern)
+        require_local(pattern)
         if folders_too and os.path.isdir(pattern):
             names = list(files_under(pattern))
         elif os.path.isfile(pattern):

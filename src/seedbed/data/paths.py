@@ -25,7 +25,7 @@ PathOrUrl = Annotated[str, pydantic.AfterValidator(_absolute_unless_url)]
 """A `LocalPath` or a URL. An imported config may name a bucket, which is refused on opening."""
 
 
-def refuse_a_bucket(location: str) -> None:
+def require_local(location: str) -> None:
     """Raises DataError if the location is a URL, since only local data can be read."""
     if "://" in location:
         raise DataError(

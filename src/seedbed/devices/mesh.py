@@ -77,11 +77,11 @@ class Layout:
         """Returns the sharding that splits each leading dimension over the given mesh axes."""
         return NamedSharding(self.mesh, PartitionSpec(*axes))
 
-    def in_use(self, path: str, shape: Sequence[int]) -> NamedSharding:
+    def compute_sharding(self, path: str, shape: Sequence[int]) -> NamedSharding:
         """Returns a parameter's sharding while the model computes with it."""
         return self.sharding(*self._model_axes(path, shape))
 
-    def at_rest(self, path: str, shape: Sequence[int]) -> NamedSharding:
+    def storage_sharding(self, path: str, shape: Sequence[int]) -> NamedSharding:
         """Returns a parameter's sharding between steps.
 
         Its gradient, its moving average and its optimizer state have the same sharding.

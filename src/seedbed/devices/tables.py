@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec, SingleDeviceSharding
 from jaxtyping import Float, Int
 
-from seedbed.chunked import Chunked, chunks_of, rows_a_chunk
+from seedbed.chunked import Chunked, chunks_of, rows_per_chunk
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
 
@@ -84,7 +84,7 @@ class RowShards:
 
         Every host must read the same chunks in the same order, before the next step.
         """
-        size = min(rows_a_chunk(table), rows)
+        size = min(rows_per_chunk(table), rows)
 
         def read(start: int, stop: int) -> np.ndarray:
             ids = np.arange(start, start + max(size, stop - start), dtype=np.int32)

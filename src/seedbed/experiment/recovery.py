@@ -21,7 +21,7 @@ class RecoveryConfig(Config):
     loss_bound: float | None = setting("A loss above it is a divergence.", default=None)
     bound_from: Duration = setting("The step from which the bound holds.", default=0)
 
-    def fault_in(self, loss: float, step: int, clock: Clock) -> str | None:
+    def divergence_in(self, loss: float, step: int, clock: Clock) -> str | None:
         """Describes what is wrong with a step's loss, or returns None if it is acceptable."""
         if not math.isfinite(loss):
             return f"The loss is {loss}"

@@ -59,7 +59,9 @@ class Network:
             x = self.in_precision(path, x, mode.dtype)
             # After the cast, so that it is the smaller copy that devices exchange.
             params[path] = (
-                x if path in tables else self.layout.constrain(x, self.layout.in_use(path, x.shape))
+                x
+                if path in tables
+                else self.layout.constrain(x, self.layout.compute_sharding(path, x.shape))
             )
         model = self.blueprint.assemble(params, buffers)
         outputs = jax.tree.map(

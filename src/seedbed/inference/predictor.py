@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from seedbed.checkpoints.state import TrainState, from_named_arrays, laid_out, refuse_a_misfit
+from seedbed.checkpoints.state import TrainState, check_shapes, from_named_arrays, with_shardings
 from seedbed.data import Batch, Record, Source
 from seedbed.data.loader import Loaded, Loader, default_workers
 from seedbed.errors import InputError
@@ -173,10 +173,10 @@ class _LazyWeights:
     def __init__(self, network: Network, weights: Arrays) -> None:
         self._layout, self._tables = network.layout, network.blueprint.tables
         shapes = TrainState(network.blueprint.param_shapes, network.blueprint.buffer_shapes)
-        self._shapes = laid_out(shapes, self._layout, self._tables)
+        self._shapes = with_shardings(shapes, self._layout, self._tables)
         kinds = dict.fromkeys(shapes.buffers, "buffers")
         self._arrays = {f"{kinds.get(path, 'params')}/{path}": x for path, x in weights.items()}
-        refuse_a_misfit(self._shapes, self._arrays, self._tables)
+        check_shapes(self._shapes, self._arrays, self._tables)
 
     @functools.cached_property
     def placed(self) -> TrainState:

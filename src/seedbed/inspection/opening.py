@@ -101,13 +101,13 @@ def open_data(
         return Split(source, stored, read)
 
     names = [name for name in experiment.data.sources if name != "train" or name in found]
-    splits = findings.sound("unreadable", names, open_split)
+    splits = findings.read_each("unreadable", names, open_split)
     if "train" not in found:
         problem = f"{path}: has {' and '.join(found)}, but no train split. It can only be scored."
         findings.refuse("refusal", [problem])
     elif experiment.data.holdout and (whole := splits.get("train")):
         divided = Splits(experiment.data, opened={"train": whole.source})
-        parts = findings.sound("refusal", ("train", "validation"), divided.__getitem__)
+        parts = findings.read_each("refusal", ("train", "validation"), divided.__getitem__)
         others = {name: split for name, split in splits.items() if name not in parts}
         splits = {name: Split(whole.config, part, part) for name, part in parts.items()} | others
     elif names == ["train"]:
@@ -127,7 +127,7 @@ def _first_source(found: Mapping[str, SourceConfig]) -> SourceConfig:
 def _recipe_for(source: SourceConfig, open_once: Callable[[SourceConfig], Source]) -> str:
     recipe = source.suitable_recipe()
     if recipe in _RECIPES_WITH_MASKS:
-        with findings.passing("unreadable"):
+        with findings.recording_errors("unreadable"):
             catalogue = open_once(source).catalogue
             if catalogue and catalogue.masks.any():
                 return _RECIPES_WITH_MASKS[recipe]

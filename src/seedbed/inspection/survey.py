@@ -22,7 +22,7 @@ from seedbed.inspection.opening import Config, Opened, Split, open_data, stated_
 from seedbed.inspection.records import Scan, scan_records
 from seedbed.inspection.report import DataReport, SplitReport
 from seedbed.inspection.sheet import draw_sheet
-from seedbed.resolve.reading import in_our_terms
+from seedbed.resolve.reading import import_if_foreign
 from seedbed.storage import Location
 from seedbed.task import ChecksLabels, PreviewsWithoutLabels, TaskConfig
 
@@ -50,7 +50,9 @@ def inspect_data(
     own_config: Config | None = None
     changes: Sequence[str] = overrides
     if config is not None:
-        own_config, changes = in_our_terms(config, changes, ImportOptions(base, allow, as_upstream))
+        own_config, changes = import_if_foreign(
+            config, changes, ImportOptions(base, allow, as_upstream)
+        )
     elif base or allow or as_upstream:
         raise InputError("--base, --allow and --as-upstream go with --config.")
     root = Path(os.path.abspath(os.path.expanduser(path)))
@@ -96,12 +98,12 @@ def _checked_task(opened: Opened, overrides: Sequence[str]) -> TaskConfig | None
     task = None
     train = opened.first.source
     sources = {name: split.source for name, split in opened.splits.items()}
-    with findings.passing("refusal"):
+    with findings.recording_errors("refusal"):
         stated = stated_task(opened.experiment, train, overrides)
         if isinstance(stated, ChecksLabels):
             findings.add(stated.label_findings(sources))
         task = stated.for_data(train)
-        findings.sound("refusal", sources.values(), task.build().check_split)
+        findings.read_each("refusal", sources.values(), task.build().check_split)
     return task
 
 
@@ -116,7 +118,7 @@ def _survey(opened: Opened, task: TaskConfig | None, limit: int | None) -> dict[
         scans[name] = scan
         causes = {source.place(index): cause for index, cause in scan.unreadable.items()}
         findings.add(Finding("unreadable", f"{x} {cause}.", [x]) for x, cause in causes.items())
-        with findings.passing("refusal"):
+        with findings.recording_errors("refusal"):
             UnreadableRecords(source, data.max_unreadable, "", known=scan.unreadable).add({})
     sources = {name: scan.source for name, scan in scans.items()}
     findings.add(classes.absent_from_training(sources, task))

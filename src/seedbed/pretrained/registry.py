@@ -1,10 +1,8 @@
 """Lists the converters: those of installed packages, and then the built-in ones."""
 
-import importlib.metadata
 import logging
-import os
-import sys
 
+from seedbed.config.plugins import installed_entry_points
 from seedbed.pretrained.converter import HubConverter, TensorFlowConverter
 from seedbed.pretrained.models.garden_darknet import GardenDarknet
 from seedbed.pretrained.models.garden_resnet import GardenResNet
@@ -35,7 +33,7 @@ def tensorflow_converters() -> list[TensorFlowConverter]:
 def _converters() -> list[Converter]:
     """Installed converters come first, so that one can take a model that a built-in one refuses."""
     converters: list[Converter] = []
-    for entry_point in _entry_points():
+    for entry_point in installed_entry_points(ENTRY_POINT_GROUP):
         try:
             converter = entry_point.load()()
             if not isinstance(converter, Converter):
@@ -50,18 +48,3 @@ def _converters() -> list[Converter]:
         else:
             converters.append(converter)
     return converters + [built_in() for built_in in _BUILT_IN]
-
-
-def _entry_points() -> list[importlib.metadata.EntryPoint]:
-    """Returns the entry points of installed packages.
-
-    Installing a package is consent to run it. The working directory can be on `sys.path` without
-    any such consent, and may hold a downloaded model, so it is not searched.
-    """
-    working_directory = os.path.realpath(".")
-    folders = [folder for folder in sys.path if os.path.realpath(folder) != working_directory]
-    by_target: dict[str, importlib.metadata.EntryPoint] = {}
-    for distribution in importlib.metadata.distributions(path=folders):
-        for entry_point in distribution.entry_points.select(group=ENTRY_POINT_GROUP):
-            by_target.setdefault(entry_point.value, entry_point)
-    return [by_target[target] for target in sorted(by_target)]

@@ -54,7 +54,7 @@ def _call(reference: str) -> Experiment:
     return experiment
 
 
-def in_our_terms(
+def import_if_foreign(
     config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
 ) -> tuple[str | Path | Experiment, Sequence[str]]:
     """Imports another framework's config, and translates the overrides in its spelling.

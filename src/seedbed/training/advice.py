@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from seedbed.config import Clock
 from seedbed.config.inspection import inert_settings
-from seedbed.config.pattern import PathRule, idle_rules
+from seedbed.config.pattern import PathRule, unused_rules
 from seedbed.experiment.config import Experiment
 from seedbed.training.step import TrainStep
 
@@ -51,7 +51,7 @@ def _step_warnings(experiment: Experiment, train_step: TrainStep) -> Iterator[st
     if train_step.sparse:
         caveats += ", not counting tables, to which it does not apply"
     for key, rules in rule_lists.items():
-        for index in idle_rules(rules, other_paths.get(key, optimized_paths)):
+        for index in unused_rules(rules, other_paths.get(key, optimized_paths)):
             yield (
                 f"{key}.{index} has no effect: {rules[index].pattern} is not the first pattern to "
                 f"match any parameter's whole path{caveats}. `seedbed check` lists the paths."

@@ -130,7 +130,7 @@ def _single_pass(
 
     gradients, result = jax.grad(scaled_loss, has_aux=True)(network.blueprint.trainable(params))
     for path in sorted(gradients.keys() - rows.keys()):
-        at_rest = network.layout.at_rest(path, gradients[path].shape)
+        at_rest = network.layout.storage_sharding(path, gradients[path].shape)
         gradients[path] = network.layout.constrain(gradients[path], at_rest)
     return result._replace(gradients=gradients)
 
@@ -141,7 +141,7 @@ def _table_gradient(
     """Turns the gradients of the rows that were looked up into the gradient of their table."""
     if path not in network.blueprint.tables:
         dense = jnp.zeros_like(table).at[ids].add(row_gradients)
-        return network.layout.constrain(dense, network.layout.at_rest(path, table.shape))
+        return network.layout.constrain(dense, network.layout.storage_sharding(path, table.shape))
     rows = RowGradient(ids.ravel().astype(jnp.int32), row_gradients.reshape(-1, table.shape[1]))
     if is_sparse:
         return network.layout.constrain(rows, network.layout.replicated).summed()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from seedbed.checkpoints import Checkpoint
-from seedbed.checkpoints.state import refuse_a_misfit
+from seedbed.checkpoints.state import check_shapes
 from seedbed.devices.hosts import Hosts
 from seedbed.errors import InputError, some_of
 from seedbed.experiment.folder import Origin, RunFolder
@@ -168,4 +168,4 @@ def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) 
             f"{job.clock.total_steps} steps. Make the run longer, or start a new one."
         )
     needed = job.train_step.state_shapes._replace(ema=None, loss_scale=None)
-    refuse_a_misfit(needed, checkpoint.arrays, job.train_step.tables)
+    check_shapes(needed, checkpoint.arrays, job.train_step.tables)

@@ -12,10 +12,10 @@ from jax import Array
 from seedbed.checkpoints.state import (
     TrainState,
     from_named_arrays,
-    laid_out,
     named_arrays,
     shardings_of,
     weights_in,
+    with_shardings,
 )
 from seedbed.data import Batch
 from seedbed.devices import runtime
@@ -82,7 +82,7 @@ class TrainStep:
         dense = self._dense(self.trained_shapes)
         self.updater = Updater(experiment.optimizer, dense, experiment.schedule.learning_rate)
         weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
-        self.state_shapes = laid_out(
+        self.state_shapes = with_shardings(
             jax.eval_shape(self._with_training_state, weights), layout, self.tables
         )
 

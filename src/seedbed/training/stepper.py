@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from seedbed.checkpoints import Checkpoint
-from seedbed.checkpoints.state import gathered
+from seedbed.checkpoints.state import gather_arrays
 from seedbed.data.loader import Loaded
 from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence, Recovery
 from seedbed.scores import Scores
@@ -94,7 +94,7 @@ class Stepper:
         _, not_finite = self._train_step.inspect(self.state)
         if not_finite:
             raise self._diverged(f"{not_finite[0]} is found not to be finite", {}, [])
-        arrays = gathered(self.state, self._train_step.layout, self._train_step.tables)
+        arrays = gather_arrays(self.state, self._train_step.layout, self._train_step.tables)
         return Checkpoint(self.progress.step, arrays, self.progress.notes())
 
     def _inputs_at(self, step: int) -> StepInputs:
@@ -121,7 +121,7 @@ class Stepper:
         if self._train_step.sparse:
             self._latest["embedding_learning_rate"] = inputs.embedding_rate
 
-        fault = recovery.fault_in(loss, progress.step, self._job.clock)
+        fault = recovery.divergence_in(loss, progress.step, self._job.clock)
         overflowed = not math.isfinite(loss + norm)
         if self._experiment.train.scaling:
             if not math.isfinite(loss) and not recovery.max_retries:

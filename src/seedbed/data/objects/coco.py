@@ -26,7 +26,7 @@ from seedbed.data.objects.annotations import (
     Size,
     refuse_no_labels,
 )
-from seedbed.data.paths import PathOrUrl, refuse_a_bucket
+from seedbed.data.paths import PathOrUrl, require_local
 from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError, some_of
 
@@ -49,8 +49,8 @@ class Coco(SourceConfig):
     )
 
     def open(self) -> Source:
-        refuse_a_bucket(self.annotations)
-        refuse_a_bucket(self.images or "")
+        require_local(self.annotations)
+        require_local(self.images or "")
         file = Path(self.annotations)
         tree = read_json(file)
         categories = _categories(file, tree)
@@ -59,7 +59,7 @@ class Coco(SourceConfig):
         places: dict[Any, list[str]] = {key: [] for key in images}
         for number, entry in enumerate(_section(file, tree, "annotations")):
             place = f"annotation {entry['id']}" if "id" in entry else f"annotations[{number}]"
-            with findings.passing("bad_label"), _explained(file, place):
+            with findings.recording_errors("bad_label"), _explained(file, place):
                 owner, category = _id(entry["image_id"]), _id(entry["category_id"])
                 if owner not in images or category not in categories:
                     field = "category_id" if owner in images else "image_id"

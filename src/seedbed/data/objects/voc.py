@@ -51,7 +51,7 @@ class Voc(SourceConfig):
         }
         images = []
         bad = BadBoxes()
-        read = findings.sound("bad_label", self._stems(files), lambda stem: _read(files[stem]))
+        read = findings.read_each("bad_label", self._stems(files), lambda stem: _read(files[stem]))
         for stem, (named, size, objects) in read.items():
             places = [f"{files[stem].name}, object {n + 1}" for n in range(len(objects.boxes))]
             bad.add(objects.boxes, size, places)

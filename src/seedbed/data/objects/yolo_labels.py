@@ -64,7 +64,7 @@ class YoloLabels(SourceConfig):
         for image in images:
             file = finder.label_file(image)
             lines = {}
-            with findings.passing("unreadable"):
+            with findings.recording_errors("unreadable"):
                 lines = _read(file, self.names) if file else {}
             objects.append(Objects.of(list(lines.values())))
             places = [f"{os.path.basename(file or '')}:{number}" for number in lines]
@@ -164,7 +164,7 @@ def _read(file: str, names: Sequence[str] | None) -> dict[int, Annotation]:
     """Returns the annotations by line number, with boxes as fractions."""
     lines = read_text(Path(file), _MAX_MIB).split("\n")
     filled = (n for n, line in enumerate(lines, 1) if line.strip(" \t\xa0,;"))
-    return findings.sound(
+    return findings.read_each(
         "bad_label", filled, lambda n: _parsed(lines[n - 1], names, f"{file}:{n}")
     )
 

@@ -16,7 +16,7 @@ import pydantic
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
-from seedbed.data.paths import PathOrUrl, refuse_a_bucket
+from seedbed.data.paths import PathOrUrl, require_local
 from seedbed.data.records.array_record import ArrayRecordFile
 from seedbed.data.records.files import Concatenation, RecordFile
 from seedbed.data.records.labelled_images import (
@@ -143,7 +143,7 @@ class Tfds(SourceConfig):
 
     def _folder(self) -> Path:
         default = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-        refuse_a_bucket(self.data_dir or default)
+        require_local(self.data_dir or default)
         root = Path(self.data_dir or os.path.expanduser(default))
         name, _, version = self.name.partition(":")
         wanted = re.compile(re.escape(version).replace(r"\*", "[0-9]+") or ".*")

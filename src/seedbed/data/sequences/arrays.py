@@ -39,7 +39,7 @@ class Arrays(StoredDocuments):
     """The rows of memory-mapped arrays, as documents."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        if not (mapped := findings.sound("unreadable", paths, _mapped)):
+        if not (mapped := findings.read_each("unreadable", paths, _mapped)):
             raise DataError(f"{paths[0].parent}: no array of the split can be read.")
         self._paths, self._arrays = list(mapped), list(mapped.values())
         super().__init__(self._paths, "arrays")

@@ -54,7 +54,7 @@ class Texts(StoredDocuments):
     """Text files as they are stored, less any byte-order mark. UTF-16 and UTF-32 become UTF-8."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        if not (files := findings.sound("unreadable", paths, _inspect)):
+        if not (files := findings.read_each("unreadable", paths, _inspect)):
             raise DataError(f"{paths[0].parent}: no text file of the split can be read.")
         if crlf := [str(path) for path, file in files.items() if file.has_crlf]:
             logger.warning(

@@ -90,7 +90,7 @@ class Tables(Source):
             logger.info("Converting %s, once.", some_of([path.name for path in self._paths], 3))
         left = self._limit
         for number in range(len(self._paths)):
-            with findings.passing("unreadable"):
+            with findings.recording_errors("unreadable"):
                 for rows in _rows_in(self._file(number), schema):
                     rows["origin"] += number * _ROWS_PER_FILE
                     yield rows[:left]

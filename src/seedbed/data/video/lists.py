@@ -60,7 +60,7 @@ class VideoList(ImageList):
             label = self._split_labels([cell])[0] if self.label_separator else cell
             return self._named(label, names, entry.line) if names else label
 
-        named = findings.sound("bad_label", entries, label_of)
+        named = findings.read_each("bad_label", entries, label_of)
         videos = VideoFiles(root, [x.file for x in named], None)
         videos.labels = list(named.values())
         videos.classes = tuple(names.values()) or None

@@ -12,8 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones import BackboneConfig
-from seedbed.backbones.base import BACKBONE_IN_TRAINING
-from seedbed.backbones.base import NORM_IN_TRAINING as NORM_IN_TRAINING
+from seedbed.backbones.base import BACKBONE_IN_TRAINING, NORM_IN_TRAINING
 from seedbed.backbones.fpn import FpnConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting

@@ -12,12 +12,13 @@ from jaxtyping import Float, Int
 
 from seedbed.config import Choice, Share, setting
 from seedbed.nn import Activation, Dense, LayerNorm, Mode, VarianceScaling, parameter
+from seedbed.nn.initializers import GLOROT
 from seedbed.nn.residual import Streams
 from seedbed.tasks.sequence.attention.base import MAX_WIDTH, AttentionConfig, Site
 from seedbed.tasks.sequence.attention.lsh import Lsh
 from seedbed.tasks.sequence.attention.softmax import Full
 from seedbed.tasks.sequence.positions import Axial, Extent, Learned, PositionsConfig, Sinusoidal
-from seedbed.tasks.sequence.positionwise import GLOROT, Positions, Sequences, dropped
+from seedbed.tasks.sequence.positionwise import Positions, Sequences, dropped
 from seedbed.tasks.sequence.stack import BlockPlan, Stack
 
 Tokens = Int[Array, "batch length"]

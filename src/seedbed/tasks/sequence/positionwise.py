@@ -9,7 +9,6 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from seedbed.nn import Mode, dropout
-from seedbed.nn.initializers import GLOROT as GLOROT
 
 Sequences = Float[Array, "batch length width"]
 Positions = Int[Array, " length"]

@@ -11,11 +11,11 @@ from jaxtyping import Float
 
 from seedbed.config import setting
 from seedbed.nn import Dense, LayerNorm, Mode, VarianceScaling, parameter
-from seedbed.nn.initializers import Constant
+from seedbed.nn.initializers import GLOROT, Constant
 from seedbed.tasks.sequence.attention.base import MAX_WIDTH
 from seedbed.tasks.sequence.models import Embedder, LanguageModel, Reformer, Tokens
 from seedbed.tasks.sequence.positions import Extent
-from seedbed.tasks.sequence.positionwise import GLOROT, Sequences, cut, dropped, joined
+from seedbed.tasks.sequence.positionwise import Sequences, cut, dropped, joined
 from seedbed.tasks.sequence.stack import Stack
 
 _TAPS = 3

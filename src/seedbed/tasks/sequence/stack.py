@@ -10,9 +10,10 @@ from flax import nnx
 from jax import Array
 
 from seedbed.nn import Activation, Dense, LayerNorm, Mode, activate
+from seedbed.nn.initializers import GLOROT
 from seedbed.nn.residual import Streams, added, residual, reversible
 from seedbed.tasks.sequence.attention import AttentionConfig, Site
-from seedbed.tasks.sequence.positionwise import GLOROT, Positions, Sequences, dropped, in_chunks
+from seedbed.tasks.sequence.positionwise import Positions, Sequences, dropped, in_chunks
 
 
 class BlockPlan(NamedTuple):

@@ -5,10 +5,11 @@ from typing import Annotated, ClassVar, Self
 import pydantic
 
 from seedbed.backbones import BackboneConfig
+from seedbed.backbones.base import NORM_IN_TRAINING
 from seedbed.backbones.darknet import DarknetConfig
 from seedbed.config import Share, setting
 from seedbed.data.transforms import ImageFormat
-from seedbed.tasks.detection.config import NORM_IN_TRAINING, DetectionConfig, Levels
+from seedbed.tasks.detection.config import DetectionConfig, Levels
 from seedbed.tasks.detection.nms import SelectionConfig
 from seedbed.tasks.detection.yolo.augment import AugmentConfig
 from seedbed.tasks.detection.yolo.grid import AssignmentConfig, Grid, Sizing

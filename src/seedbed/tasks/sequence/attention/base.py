@@ -12,7 +12,8 @@ from jaxtyping import Float
 
 from seedbed.config import Choice, setting
 from seedbed.nn import Dense, Mode, VarianceScaling, dropout, parameter
-from seedbed.tasks.sequence.positionwise import GLOROT, Sequences
+from seedbed.nn.initializers import GLOROT
+from seedbed.tasks.sequence.positionwise import Sequences
 
 MAX_WIDTH = 2**17
 

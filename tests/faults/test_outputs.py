@@ -19,7 +19,8 @@ from typer.testing import CliRunner
 import seedbed
 from seedbed.cli.commands import app
 from seedbed.errors import InputError
-from seedbed.inspection.sheet import Tile, draw_sheet
+from seedbed.inspection.sheet import draw_sheet
+from seedbed.task import Tile
 
 STORED = TESTS / "runs" / "stored"
 FILES = {

@@ -57,7 +57,7 @@ def test_bits_are_the_models_over_real_tokens_and_sampling_uses_that_model(write
 
     (tmp_path / "a.txt").write_text(text := "a fox, brown")
     (tmp_path / "long.txt").write_text(text * 3)
-    tokens = np.frombuffer(text.encode(), np.uint8) + 2
+    tokens = np.frombuffer(text.encode(), np.uint8).astype(np.int32) + 2
     nats = -float(jax.nn.log_softmax(logits(tokens))[np.arange(12), tokens].mean())
     (scores,), (short, long) = writer.evaluate(tmp_path / "a.txt"), writer.predict(tmp_path)
     found = [scores["loss"] / math.log(2), scores["bits_per_token"], short["bits_per_token"]]

@@ -108,18 +108,39 @@ def test_two_devices_give_what_one_does(experiment, tmp_path):
     assert logged(tmp_path / "two") == approximately(logged(tmp_path / "one"), 1e-3)
 
 
-@pytest.mark.parametrize(
-    "experiment", every_task(["a Reformer", "RetinaNet", "video"]), indirect=True
-)
+@pytest.mark.parametrize("name", every_task(["a Reformer", "RetinaNet", "video"]))
 @pytest.mark.parametrize(
     ("precision", "remat"),
-    [("bfloat16", "true"), pytest.param("float16", "false", marks=pytest.mark.slow)],
+    [
+        ("bfloat16", "true"),
+        pytest.param("float16", "true", marks=pytest.mark.slow),
+        pytest.param("float16", "false", marks=pytest.mark.slow),
+    ],
 )
-def test_it_trains_on_fake_data_in_half_precision_and_in_parts(
-    experiment, precision, remat, tmp_path
+def test_half_precision_in_parts_follows_float32_on_fake_data(
+    name, precision, remat, made_once, tmp_path
 ):
-    settings = (f"train.precision={precision}", "train.microbatches=2", f"train.remat={remat}")
-    run = seedbed.train(experiment, *settings, out=tmp_path, fake_data=True)
-    *_, last, scores = logged(run.path)
+    def train(out, *settings):
+        seedbed.train(*TASKS[name], "train.microbatches=2", *settings, out=out, fake_data=True)
+        return out
+
+    full = logged(made_once(f"{name} in float32", train))
+    settings = [f"train.precision={precision}", f"train.remat={remat}"]
+    if precision == "float16":
+        settings.append("train.initial_loss_scale=128")  # The default skips steps until it fits.
+    half = logged(train(tmp_path, *settings))
+
+    # The first step starts from the same weights, so only rounding separates the two runs.
+    terms = [key for key in full[0] if key.partition("/")[0] == "loss"]
+    for key in terms:
+        assert half[0][key] == pytest.approx(full[0][key], rel=0.02, abs=1e-6), key
+    tolerance = 0.1 if (name, precision) == ("YOLO", "bfloat16") else 0.03  # YOLO's is 5% off.
+    assert half[0]["l2_grads"] == pytest.approx(full[0]["l2_grads"], rel=tolerance)
+    assert half[0]["l2_grads"] != full[0]["l2_grads"], "the step ran in float32"
+
+    # Then the weights drift apart, by up to 8% of a step's loss and 2% of the evaluation's.
+    assert [row["loss"] for row in half] == pytest.approx([row["loss"] for row in full], rel=0.2)
+    *_, last, scores = half
     assert last["l2_grads"] > 0
-    assert (scores["examples"], scores["loss"] > 0) == (64, True)
+    assert scores["examples"] == 64
+    assert scores["loss"] == pytest.approx(full[-1]["loss"], rel=0.06)

@@ -8,9 +8,13 @@ import filelock
 import hypothesis
 import jax
 import pytest
-from support import CPU_DEVICES, TINY, visible_devices, write_class_folders
+import shape_checks
 
-import seedbed
+shape_checks.install()  # It must come before anything imports Seedbed's modules.
+
+from support import CPU_DEVICES, TINY, visible_devices, write_class_folders  # noqa: E402
+
+import seedbed  # noqa: E402
 
 
 def _set_jax_option(name, value):
@@ -21,6 +25,8 @@ def _set_jax_option(name, value):
 
 _set_jax_option("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", CPU_DEVICES)
+# Seedbed sets this before it starts JAX, but here any test may be the one that starts it.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 # Compiled code is shared by the workers and kept between runs. Most programs here compile in less
 # than JAX's minimum time, and together those take longer than the large ones.
 _KEPT_CACHE = Path(__file__).parents[1] / ".pytest_cache" / "jax"

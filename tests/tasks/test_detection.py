@@ -288,4 +288,5 @@ def test_two_hosts_merge_their_detections(rectangles, tmp_path):
 def test_a_run_starts_another_with_other_classes(rectangles, tmp_path, caplog):
     settings = (*TINY_MASK_RCNN, f"init.weights={rectangles[0].path}")
     assert len(seedbed.train(*settings, out=tmp_path, stop_at=1).labels) == 10
-    assert "the new rows of per_class/boxes/bias" in caplog.text
+    assert "starting fresh: classes 0, 1, 2" in caplog.text
+    assert "Left at random: per_class/boxes/bias" in caplog.text

@@ -60,11 +60,15 @@ def is_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 def stamp(path: str | Path) -> str | None:
     """Returns text that changes whenever the file does, for use in a cache's key.
 
-    It has the time of the last status change, which no program can set back as it can the time of
-    modification. A file that changed a moment ago gives None and must not be cached: file systems
-    keep coarse times, so a second change could leave the same ones.
+    It has the time of the last status change, which no program can set back, and the inode, since
+    renaming a folder changes no time of the files in it. A file that changed a moment ago gives
+    None and must not be cached: file systems keep coarse times, so a second change could leave the
+    same ones.
     """
-    return _stamp(os.stat(path), time.time_ns())
+    status = os.stat(path)
+    if abs(time.time_ns() - status.st_ctime_ns) < _SETTLING_NANOSECONDS:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 def file_digests(paths: Sequence[str]) -> np.ndarray:
@@ -75,9 +79,8 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     entries = np.zeros(len(paths), _ENTRY)
     if not paths:
         return entries["digest"]
-    entries["path"] = _text_digests(iter(paths), len(paths))
-    entries["stamp"] = _text_digests(_stamps(paths), len(paths))
-    is_cacheable = entries["stamp"] != _text_digests(iter([""]), 1)
+    entries["path"] = _path_digests(paths)
+    entries["stamp"], is_cacheable = _stamps(paths)
 
     folder = os.path.commonpath([os.path.abspath(min(paths)), os.path.abspath(max(paths))])
     with _locked_cache(folder) as cache:
@@ -86,6 +89,7 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
         if len(known):
             found = known[np.searchsorted(known["path"], entries["path"]).clip(max=len(known) - 1)]
             is_done = (found["path"] == entries["path"]) & (found["stamp"] == entries["stamp"])
+            is_done &= is_cacheable
             entries["digest"] = found["digest"]
         pending = np.flatnonzero(~is_done)
         try:
@@ -100,24 +104,27 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     return np.ascontiguousarray(entries["digest"])
 
 
-def _stamp(status: os.stat_result, now: int) -> str | None:
-    if abs(now - status.st_ctime_ns) < _SETTLING_NANOSECONDS:
-        return None
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _stamps(paths: Sequence[str]) -> Iterator[str]:
+def _stamps(paths: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Does what `stamp` does for many files. Returns their stamps, and which may be cached."""
     now = time.time_ns()
-    for path in paths:
+    fields = np.zeros((len(paths), 4), np.int64)
+    for index, path in enumerate(paths):
         try:
-            yield _stamp(os.stat(path), now) or ""
-        except (OSError, ValueError):
-            yield ""
+            status = os.stat(path)
+            inode = status.st_ino % 2**63
+            fields[index] = status.st_ctime_ns, status.st_mtime_ns, status.st_size, inode
+        except (OSError, ValueError, OverflowError):
+            fields[index, 0] = now  # Like a file that has just changed, it is not cached.
+    stamps = np.zeros(len(paths), np.uint64)
+    for column in fields.T:
+        stamps = mixed(stamps ^ column.astype(np.uint64))
+    return stamps, np.abs(now - fields[:, 0]) >= _SETTLING_NANOSECONDS
 
 
-def _text_digests(texts: Iterator[str], count: int) -> np.ndarray:
-    hashes = (hashlib.blake2b(x.encode(errors="surrogatepass"), digest_size=8) for x in texts)
-    return np.frombuffer(b"".join(each.digest() for each in hashes), "<u8", count)
+def _path_digests(paths: Sequence[str]) -> np.ndarray:
+    encoded = (path.encode(errors="surrogatepass") for path in paths)
+    hashes = [hashlib.blake2b(path, digest_size=8).digest() for path in encoded]
+    return np.frombuffer(b"".join(hashes), "<u8")
 
 
 def _hash_files(
@@ -139,10 +146,13 @@ def _hash_files(
 def _file_digest(path: str) -> int | None:
     hasher = hashlib.sha256()
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # A pipe or a device might never end.
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
             return None
+        # A buffer far larger than the file would cost more than reading it.
+        size = min(status.st_size + 4096, _READ_BYTES)
         with open(path, "rb", buffering=0) as file:
-            while content := file.read(_READ_BYTES):
+            while content := file.read(size):
                 hasher.update(content)
     except (OSError, ValueError):
         return None

@@ -15,7 +15,7 @@ class ImageFiles(Source):
     """A list of image files, with optional labels. Relative paths start at `root`."""
 
     def __init__(self, root: str, files: Sequence[str], labels: Sequence[str] | None) -> None:
-        self._root = root
+        self._prefix = os.path.join(root, "")
         self._files = files
         if labels is not None:
             # macOS spells accents in file names differently from other systems.
@@ -38,7 +38,9 @@ class ImageFiles(Source):
         return self.file(index)
 
     def file(self, index: int) -> str:
-        return os.path.join(self._root, self._files[index])
+        # Every start asks this for every file, and `os.path.join` takes twice as long.
+        name = self._files[index]
+        return name if os.path.isabs(name) else self._prefix + name
 
     def groups(self, by: str | None) -> np.ndarray | None:
         if by is not None or self.labels is None:

@@ -65,7 +65,7 @@ class VideoFiles(ImageFiles):
     has_videos = True
 
     def read(self, index: int) -> Record:
-        record: Record = {"video": open_video(Path(self._root, self._files[index]))}
+        record: Record = {"video": open_video(Path(self.file(index)))}
         if self.labels:
             record["label"] = self.labels[index]
         return record

@@ -46,7 +46,8 @@ def test_all_mistakes_come_together_with_their_lines(load):
         "run.yaml:11: schedule.learning_rate must be a number, not 'fast'.",
         "run.yaml:12: sede is not a setting of an experiment. Did you mean seed?",
         "run.yaml:2: task.type: classifikation is not a known type. Did you mean classification?",
-        "run.yaml:3: train.batch_size is missing. The number of examples per update, over all devices.",
+        "run.yaml:3: train.batch_size is missing. The number of examples per update, over all "
+        "devices.",
         "run.yaml:5: train.steps is already set at run.yaml:4. Remove one of the two.",
         "run.yaml:5: train.steps must be greater than 0, not 0.",
         "run.yaml:8: optimizer.momentun is not a setting of sgd. Did you mean momentum?",

@@ -1,7 +1,6 @@
 """Finds the records that belong together, and must stay on one side of a holdout."""
 
 import collections
-import itertools
 import os
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -32,7 +31,7 @@ def groups_by_pattern(pattern: str, names: Sequence[str]) -> np.ndarray:
     matches = [search(name) for name in names]
     if missed := [name for name, match in zip(names, matches, strict=True) if not match]:
         raise ConfigError(
-            f"data.group_by: {pattern} is no column of the data, and as a pattern it does not "
+            f"data.group_by: {pattern} is not a column of the data, and as a pattern it does not "
             f"match {some_of(missed, 3)}. It must match the name of every training example."
         )
     return numbered(match.groups() or match[0] for match in matches if match)
@@ -48,7 +47,10 @@ def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.nda
     parents_by_label = collections.defaultdict(list)
     for parent, label in set(zip(parents, labels, strict=True)):
         parents_by_label[label].append(parent.split(os.sep))
-    roots = {label: _common_folder(each) for label, each in parents_by_label.items()}
+    roots = {
+        label: os.path.commonprefix(folders)  # noqa: RUF071 (these are lists of names, not text)
+        for label, folders in parents_by_label.items()
+    }
     last_names = collections.Counter(root[-1] for root in roots.values() if root)
 
     group_by_place: dict[tuple[str, Hashable], str] = {}
@@ -66,9 +68,3 @@ def groups_by_folder(files: Sequence[str], labels: Sequence[Hashable]) -> np.nda
     if not group_by_place:
         return None
     return numbered(map(group_by_place.get, zip(parents, labels, strict=True)))
-
-
-def _common_folder(folders: Sequence[list[str]]) -> list[str]:
-    """Returns the deepest folder that holds all these. Each is a list of path components."""
-    pairs = zip(min(folders), max(folders), strict=False)
-    return [name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]

@@ -210,7 +210,8 @@ class Splits:
 
         units = self._units(whole)
         groups = Groups(units, config.group_by)
-        trained, held_out = union(earlier.trained), union(earlier.held_out)
+        trained = NO_DIGESTS if earlier.trained is None else earlier.trained
+        held_out = NO_DIGESTS if earlier.held_out is None else earlier.held_out
         was_trained = is_among(groups.digests, trained)
         was_held = is_among(groups.digests, held_out)
         is_new_data = self._purpose == "start" and not (was_trained | was_held).any()
@@ -219,7 +220,7 @@ class Splits:
             # A new frame of a held-out recording must not be trained on. Neither is it scored,
             # since no hash can tell a new example from an edited copy of a trained one.
             is_trained = was_trained | ~groups.spread(is_held)
-            self._log_changes(groups.digests, is_held, is_trained, was_trained)
+            self._log_changes(len(held_out), groups.digests, is_held, is_trained, was_trained)
         else:
             is_held = groups.choose(config.holdout, trained, preferred=held_out)
             is_trained = ~is_held
@@ -238,9 +239,14 @@ class Splits:
         return _Parts(whole.keeping(is_trained), whole.keeping(is_held), membership)
 
     def _log_changes(
-        self, digests: np.ndarray, held: np.ndarray, trained: np.ndarray, was_trained: np.ndarray
+        self,
+        held_before: int,
+        digests: np.ndarray,
+        held: np.ndarray,
+        trained: np.ndarray,
+        was_trained: np.ndarray,
     ) -> None:
-        gone = len(union(self._earlier.held_out)) - len(union(digests[held]))
+        gone = held_before - len(union(digests[held]))
         if gone:
             logger.info("%s of the held-out examples are gone or edited.", f"{gone:,}")
         if self._purpose != "evaluate":

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from seedbed.config.base import Config, plain
@@ -23,6 +23,11 @@ def apply_overrides(document: Document, root: type[Config], overrides: Sequence[
             _apply(document, root, override)
         except ConfigError as error:
             document.mistakes.append(str(error))
+
+
+def is_overridden(key: Sequence[str], override_keys: Iterable[tuple[str, ...]]) -> bool:
+    """Returns whether an override sets this key, or a section that contains it."""
+    return any(tuple(key[: len(each)]) == each for each in override_keys)
 
 
 def key_of(override: str) -> tuple[str, ...]:

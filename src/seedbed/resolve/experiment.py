@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from pathlib import Path
 
-from seedbed.config.overrides import key_of
+from seedbed.config.overrides import is_overridden, key_of
 from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.splits import Splits
 from seedbed.experiment.config import Experiment
@@ -45,7 +45,7 @@ def resolve(
 
     def is_stated(key: KeyPath) -> bool:
         """Returns whether the user chose a setting, rather than a recipe or a default."""
-        return any(key[: len(each)] == each for each in keys) or _has_value(written, key)
+        return is_overridden(key, keys) or _has_value(written, key)
 
     if data is not None:
         is_old_run = continued is not None and is_migrated(continued.folder, continued.config)

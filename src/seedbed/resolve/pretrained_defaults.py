@@ -12,7 +12,7 @@ import pydantic
 
 from seedbed.config.base import Tree, plain
 from seedbed.config.imports import is_reference
-from seedbed.config.overrides import apply_overrides, key_of
+from seedbed.config.overrides import apply_overrides, is_overridden, key_of
 from seedbed.config.stored import ImportPolicy, StoredName
 from seedbed.config.trust import has_consent
 from seedbed.config.validation import overridden, validate
@@ -102,7 +102,7 @@ class _PretrainedDefaults:
     def is_overridden(self, dotted_key: str) -> bool:
         """Returns whether an override sets this key, or a group that holds it."""
         key = tuple(dotted_key.split("."))
-        return any(key[: len(each)] == each for each in self._override_keys)
+        return is_overridden(key, self._override_keys)
 
     def may_have_settings(self) -> bool:
         """Returns whether the weights can have supplied an architecture. It fetches nothing."""

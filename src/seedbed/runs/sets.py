@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from seedbed.config.overrides import key_of
+from seedbed.config.overrides import is_overridden, key_of
 from seedbed.config.validation import overridden
 from seedbed.data.digests import is_among
 from seedbed.data.discovery import discover
@@ -122,7 +122,7 @@ def _without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Expe
     stated = [key_of(each) for each in overrides]
 
     def is_stated(*key: str) -> bool:
-        return any(key[: len(each)] == each for each in stated)
+        return is_overridden(key, stated)
 
     settings = config.eval
     sets = None

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import math
 import os
+import shutil
 import threading
 import time
 import uuid
@@ -25,6 +26,8 @@ _LEASES = "leases"
 _RECENT_SECONDS = 3600
 """Data used this recently stays, so that commands on one large data set do not evict each other."""
 _ABANDONED_SECONDS = 24 * 3600
+_REFUSAL_SECONDS = 60
+"""A cache that was full is taken to stay so for this long, which saves listing it for each file."""
 
 
 class _Entry(NamedTuple):
@@ -56,6 +59,7 @@ class _Lease:
 
 _leases: dict[Path, _Lease] = {}
 _leases_lock = threading.Lock()
+_refusals: dict[tuple[Path, float], tuple[float, int]] = {}
 
 
 def cache_folder(name: str) -> Path:
@@ -75,6 +79,31 @@ def cache_entry(folder: str, name: str) -> Path:
         if lease := _lease(entry.parent.parent):
             lease.add(entry)
         _mark_used(entry)
+    return entry
+
+
+def reserve_entry(folder: str, name: str, size: int) -> Path | None:
+    """Returns a cache file of `size` bytes, new ones being sparse, or None if there is no room.
+
+    Unlike other entries, these never take the cache past its limit, and together reserve no more
+    than the disk has free.
+    """
+    try:
+        entry = cache_entry(folder, name)
+        if entry.exists():
+            return entry
+        root = entry.parent.parent
+        refused_at, refused_size = _refusals.get((root, _limit()), (-math.inf, 0))
+        if size >= refused_size and time.monotonic() - refused_at < _REFUSAL_SECONDS:
+            return None
+        with filelock.FileLock(entry.parent / "reserving.lock"):
+            if not entry.exists() and not _make_room(entry.parent, size):
+                _refusals[root, _limit()] = time.monotonic(), size
+                return None
+            with entry.open("ab") as file:
+                file.truncate(size)
+    except OSError:
+        return None
     return entry
 
 
@@ -150,7 +179,22 @@ def _mark_used(entry: Path) -> None:
         os.utime(entry, ns=(time.time_ns(), entry.stat().st_mtime_ns))
 
 
-def _prune(root: Path, entries: list[_Entry]) -> None:
+def _make_room(folder: Path, size: int) -> bool:
+    """Prunes the cache so that `size` more bytes fit, and says whether they do."""
+    root = folder.parent
+    room = (1 - _COMPILED_CODE_SHARE) * _limit() - size
+    if room < 0:
+        return False
+    entries = list(_entries(_data_folders(root)))
+    if sum(entry.size for entry in entries) > room:
+        _prune(root, entries, extra=size)
+        entries = [entry for entry in entries if entry.path.exists()]
+    reserved = size + sum(entry.size for entry in entries if entry.path.parent == folder)
+    fits_the_disk = reserved <= shutil.disk_usage(folder).free
+    return fits_the_disk and sum(entry.size for entry in entries) <= room
+
+
+def _prune(root: Path, entries: list[_Entry], extra: int = 0) -> None:
     spared = _used_by_other_processes(root)
     if lease := _leases.get(root):
         spared |= lease.entries
@@ -160,7 +204,7 @@ def _prune(root: Path, entries: list[_Entry]) -> None:
     for entry in entries:
         if entry.path.suffix == ".partial" and entry.written < time.time() - _ABANDONED_SECONDS:
             _remove(entry.path)
-    _evict(entries, (1 - _COMPILED_CODE_SHARE) * _limit(), spared)
+    _evict(entries, (1 - _COMPILED_CODE_SHARE) * _limit() - extra, spared)
 
 
 def _evict(entries: list[_Entry], limit: float, spared: set[Path]) -> None:

@@ -1,6 +1,6 @@
 """Scores weights on one evaluation set."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,11 +9,12 @@ import numpy as np
 from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
 from seedbed.data.digests import mixed
-from seedbed.data.loader import Loader
+from seedbed.data.loader import Loaded, Loader
 from seedbed.data.source import Source, Subset
 from seedbed.data.splits import Splits
 from seedbed.data.unreadable import UnreadableRecords
 from seedbed.devices.mesh import Layout
+from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.experiment.config import Experiment
 from seedbed.inference.network import Network, batch_shapes
 from seedbed.inference.predictor import Predictor, predict_batches
@@ -59,11 +60,15 @@ class Evaluator:
         """Returns the scores of the whole set. Every host must call it, and gets them."""
         layout, totals = self._network.layout, None
         unreadable: dict[int, str] = {}
+
+        def launch(loaded: Loaded) -> tuple[Mapping[int, str], Pending[Any]]:
+            placed = layout.place_batch(loaded.batch, self._size)
+            return loaded.unreadable, Pending(self._network.eval_step(weights, placed, self._key))
+
         with self._loader.evaluation() as batches:
-            for batch, causes in batches:
+            for causes, result in read_one_behind(map(launch, batches)):
                 unreadable |= causes
-                placed = layout.place_batch(batch, self._size)
-                found = jax.tree.map(_widen, self._network.eval_step(weights, placed, self._key))
+                found = jax.tree.map(_widen, result)
                 totals = found if totals is None else _merged(totals, found)
         for causes in layout.hosts.share(list(unreadable.items()) or None):
             unreadable |= dict(causes or ())

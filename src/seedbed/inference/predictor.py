@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from seedbed.checkpoints.state import TrainState, check_shapes, from_named_arrays, with_shardings
 from seedbed.data import Batch, Record, Source
 from seedbed.data.loader import Loaded, Loader, default_workers
+from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.errors import InputError
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network, wrap_key
@@ -41,9 +41,12 @@ def predict_batches(
     network: Network, weights: TrainState, batches: Iterable[Loaded], size: int, key: Any
 ) -> Iterator[tuple[Loaded, Predictions]]:
     """Yields each batch with its predictions. All prediction, for any command, goes through it."""
-    for loaded in batches:
+
+    def launch(loaded: Loaded) -> tuple[Loaded, Pending[Predictions]]:
         placed = network.layout.place_batch(loaded.batch, size)
-        yield loaded, jax.device_get(network.predict_step(weights, placed, key))
+        return loaded, Pending(network.predict_step(weights, placed, key))
+
+    return read_one_behind(map(launch, batches))
 
 
 class Predictor:

@@ -13,6 +13,7 @@ from jax import Array, lax
 from seedbed.checkpoints.state import TrainState, shardings_of
 from seedbed.data import Batch
 from seedbed.devices import runtime
+from seedbed.devices.pending import Pending
 from seedbed.inference.network import batch_shapes
 from seedbed.nn.ops.platform import target_platform
 from seedbed.optim.optimizers import Warmup
@@ -70,14 +71,26 @@ class CompiledStep:
         key: np.ndarray,
         inputs: Sequence[StepInputs],
     ) -> tuple[TrainState, list[StepMetrics]]:
-        """Takes up to `capacity` steps. Each batch holds this host's rows."""
-        size = self._train_step.config.batch_size
-        count = len(batches)
-        placed = [self._layout.place_batch(self._typed(batch), size) for batch in batches]
+        """Takes up to `capacity` steps, and waits for their metrics."""
+        state, pending = self.launch(state, [self.place(batch) for batch in batches], key, inputs)
+        return state, unstacked(pending.result(), len(batches))
+
+    def place(self, batch: Batch) -> Batch:
+        """Starts to copy this host's rows of a batch to the devices."""
+        return self._layout.place_batch(self._typed(batch), self._train_step.config.batch_size)
+
+    def launch(
+        self,
+        state: TrainState,
+        placed: Sequence[Batch],
+        key: np.ndarray,
+        inputs: Sequence[StepInputs],
+    ) -> tuple[TrainState, Pending[StepMetrics]]:
+        """Queues up to `capacity` steps on the devices. Their metrics come stacked."""
+        count = len(placed)
         filled = (*placed, *placed[-1:] * (self.capacity - count))
         state, stacked = self._compiled(state, filled, key, self._stacked(inputs), np.int32(count))
-        stacked = jax.tree.map(np.asarray, stacked)
-        return state, [jax.tree.map(operator.itemgetter(step), stacked) for step in range(count)]
+        return state, Pending(stacked)
 
     def memory(self) -> dict[str, int]:
         """Returns the bytes needed on each device, by purpose, as the compiler reports them."""
@@ -85,7 +98,8 @@ class CompiledStep:
         return {
             "weights": _bytes_per_device((state.params, state.buffers)),
             "optimizer": _bytes_per_device((state.optimizer, state.ema, state.table_sums)),
-            "batch": _bytes_per_device(self.batch_shapes) * self.capacity,
+            # The next dispatch's batches are placed while this one runs.
+            "batch": _bytes_per_device(self.batch_shapes) * self.capacity * 2,
             "scratch": getattr(self._compiled.memory_analysis(), "temp_size_in_bytes", 0),
         }
 
@@ -122,6 +136,11 @@ class CompiledStep:
 
     def _typed(self, batch: Batch) -> Batch:
         return {name: np.asarray(batch[name], x.dtype) for name, x in self.batch_shapes.items()}
+
+
+def unstacked(stacked: StepMetrics, count: int) -> list[StepMetrics]:
+    """Returns the metrics of each of the first `count` steps of a dispatch."""
+    return [jax.tree.map(operator.itemgetter(step), stacked) for step in range(count)]
 
 
 def _bytes_per_device(shapes: Any) -> int:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from seedbed.devices import plugin as _plugin
 from seedbed.errors import SeedbedError
 from seedbed.recipes import list_recipes
 
@@ -44,6 +45,8 @@ __all__ = [
     "watch",
 ]
 _APART_FROM_API = {"inspect_data": "seedbed.inspection", "report": "seedbed.reports"}
+
+_plugin.hide_compiler_only_plugin()  # A program may start JAX before it calls Seedbed.
 
 
 def __getattr__(name: str) -> Any:

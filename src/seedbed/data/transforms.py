@@ -36,9 +36,10 @@ class ImageFormat(Config):
     """The size and the normalisation of the images that a model takes."""
 
     size: Size = setting("The height and width, or one number for a square.", default=(224, 224))
-    interpolation: Literal["bilinear", "area"] = setting(
+    interpolation: Literal["bilinear", "area", "antialiased"] = setting(
         "bilinear has half-pixel centres and no antialiasing, like TensorFlow's. area averages "
-        "when it shrinks, which suits photos much larger than `size`.",
+        "when it shrinks, which suits photos much larger than `size`. antialiased is Pillow's "
+        "bilinear filter, which PyTorch's models are trained with.",
         default="bilinear",
     )
     mean: tuple[float, float, float] = setting(
@@ -53,8 +54,11 @@ class ImageFormat(Config):
 
         They are not rounded to uint8, since the upstream frameworks do not round either.
         """
-        image = image.astype(np.float32, copy=False)
         size = size or self.size
+        if self.interpolation == "antialiased":  # Pillow takes and returns only bytes.
+            picture = Image.fromarray(to_bytes(image))
+            image = np.asarray(picture.resize(size[::-1], Image.Resampling.BILINEAR))
+        image = image.astype(np.float32, copy=False)
         if image.shape[:2] == size:
             return image
         shrinks = image.shape[0] >= size[0] and image.shape[1] >= size[1]

@@ -32,6 +32,7 @@ class TaskConfig(Choice):
         "retinanet": "seedbed.tasks.detection.retinanet.config:RetinaNetConfig",
         "mask_rcnn": "seedbed.tasks.detection.rcnn.config:MaskRcnnConfig",
         "yolo": "seedbed.tasks.detection.yolo.config:YoloConfig",
+        "detr": "seedbed.tasks.detection.detr.config:DetrConfig",
         "sequence": "seedbed.tasks.sequence.config:SequenceConfig",
         "video": "seedbed.tasks.classification.video.config:VideoConfig",
         "ranking": "seedbed.tasks.ranking.config:RankingConfig",
@@ -48,6 +49,9 @@ class TaskConfig(Choice):
 
     max_report_examples: ClassVar[int] = 5_000
     """The most examples that `seedbed report` runs, unless `--max-examples` is given."""
+
+    published_batch_size: ClassVar[int] = 16
+    """The batch size of a published model, which has no run to take one from."""
 
     warm_start: ClassVar[WarmStart] = WarmStart()
     """Decides which settings `init.weights` adopts, and how its weights are matched."""

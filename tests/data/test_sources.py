@@ -99,7 +99,7 @@ def test_a_spreadsheets_decimals_are_whole_labels(root):
         ("file,label\nred/0.png,dark,red\n", "list.csv:2: has 3 cells"),
         ("file,label\nred/0.png,red\nred/9.png,red", r"list.csv:3: there is no file .*9\.png"),
         ('file,label\nred/0.png,"red\nred/1.png,red\n', "list.csv:2: .* quote"),
-        ("file,label,split\nred/0.png,red,dev", "list.csv:2: the split is 'dev'"),
+        ("file,label,split\nred/0.png,red,new", "list.csv:2: the split is 'new'"),
         ("file,label\nred/0.png,caf\x81", "list.csv:2: is not UTF-8"),
     ],
 )
@@ -129,12 +129,12 @@ def test_discovers_split_folders_in_any_spelling(tmp_path):
 
 def test_what_discovery_passes_over_is_named(tmp_path, caplog):
     write_class_folders(tmp_path / "train", 2)
-    write_class_folders(tmp_path / "dev", 1)
-    with pytest.raises(DataError, match="train/ could be a split, or a class beside dev/"):
+    write_class_folders(tmp_path / "more", 1)
+    with pytest.raises(DataError, match="train/ could be a split, or a class beside more/"):
         discover(tmp_path)
     write_class_folders(tmp_path / "test", 1)
     assert sizes(tmp_path) == {"train": 6, "test": 3}
-    assert "no split has such a name: dev/" in caplog.text
+    assert "no split has such a name: more/" in caplog.text
     (tmp_path / "train.txt").write_text("red/0.png\n")
     assert sizes(tmp_path) == {"train": 6, "test": 3}
     assert "So the folder train is used" in caplog.text

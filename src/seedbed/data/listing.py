@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from seedbed.config.trust import is_run_folder
 from seedbed.data.paths import require_local
 from seedbed.errors import DataError
 
@@ -26,8 +27,8 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
             kept = [entry for entry in entries if not _is_hidden(entry.name)]
     except OSError as error:
         raise DataError(f"{folder}: cannot be listed: {error.strerror}.") from error
-    kept = [entry for entry in kept if not (entry.is_dir() and _is_run(entry.path))]
-    if _is_run(os.fspath(folder)):
+    kept = [entry for entry in kept if not (entry.is_dir() and is_run_folder(Path(entry.path)))]
+    if is_run_folder(Path(folder)):
         kept = [entry for entry in kept if entry.name not in _RUN_CONTENTS]
     return sorted(kept, key=lambda entry: entry.name)
 
@@ -72,10 +73,6 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_FILES
 
 
-def _is_run(folder: str) -> bool:
-    return all(os.path.isfile(os.path.join(folder, x)) for x in ("status.json", "config.yaml"))
-
-
 def _belongs_to_a_run(file: str) -> bool:
     folder, name = os.path.split(file)
-    return name in _RUN_CONTENTS and _is_run(folder)
+    return name in _RUN_CONTENTS and is_run_folder(Path(folder))

@@ -20,7 +20,7 @@ from seedbed.data.sequences.images import Images
 from seedbed.data.sequences.records import TokenRecords
 from seedbed.data.sequences.text import TextFiles, is_text
 from seedbed.data.source import SourceConfig
-from seedbed.data.split_names import TEXT_SPELLINGS, last_split_in, split_named
+from seedbed.data.split_names import last_split_in, split_named
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _lone(source: SourceConfig | None) -> Found:
 def _split_of(path: Path) -> str | None:
     if path.is_file() and is_image(str(path)):
         return None
-    return last_split_in(path.name, TEXT_SPELLINGS) or None
+    return last_split_in(path.name) or None
 
 
 def _source(members: list[Path]) -> SourceConfig | None:

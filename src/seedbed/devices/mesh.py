@@ -51,10 +51,17 @@ class Layout:
     A run computes the same thing on every layout, up to rounding.
     """
 
-    def __init__(self, config: MeshConfig, hosts: Hosts = ALONE, limit: int | None = None) -> None:
+    def __init__(
+        self,
+        config: MeshConfig,
+        hosts: Hosts = ALONE,
+        limit: int | None = None,
+        devices: Sequence[Any] = (),
+    ) -> None:
+        """`devices` replaces this run's own, to compile for a machine that is not here."""
         self.config = config
         self.hosts = hosts
-        devices = (jax.devices() if hosts.count > 1 else jax.local_devices())[:limit]
+        devices = (devices or (jax.devices() if hosts.count > 1 else jax.local_devices()))[:limit]
         # The model axis communicates most, and in this order it crosses the fewest hosts.
         self.devices = sorted(devices, key=lambda device: (device.process_index, device.id))
         self.model = math.gcd(config.model, len(devices))

@@ -6,31 +6,49 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from seedbed.nn.mode import Mode, dropout
 from seedbed.nn.ops.platform import target_platform
 
 Heads = Float[Array, "batch tokens heads depth"]
+Queries = Float[Array, "batch queries heads depth"]
+KeyMask = Bool[Array, "batch tokens"]
 
 
 def attend(
-    query: Heads, key: Heads, value: Heads, dropout_rate: float, mode: Mode, may_fuse: bool = True
-) -> Heads:
-    """Applies attention, with cuDNN's fused kernel where that is allowed and available."""
+    query: Queries,
+    key: Heads,
+    value: Heads,
+    dropout_rate: float,
+    mode: Mode,
+    may_fuse: bool = True,
+    key_mask: KeyMask | None = None,
+) -> Queries:
+    """Applies attention, with cuDNN's fused kernel where that is allowed and available.
+
+    Only the keys for which `key_mask` is true are attended to.
+    """
     has_dropout = mode.training and dropout_rate > 0
-    if may_fuse and not has_dropout and can_fuse(query):
+    if may_fuse and not has_dropout and key_mask is None and can_fuse(query):
         return attend_fused(query, key, value)
-    return attend_reference(query, key, value, dropout_rate, mode)
+    return attend_reference(query, key, value, dropout_rate, mode, key_mask)
 
 
 def attend_reference(
-    query: Heads, key: Heads, value: Heads, dropout_rate: float, mode: Mode
-) -> Heads:
+    query: Queries,
+    key: Heads,
+    value: Heads,
+    dropout_rate: float,
+    mode: Mode,
+    key_mask: KeyMask | None = None,
+) -> Queries:
     """Applies attention with two matmuls. The softmax is in float32 at every precision."""
     query = query / math.sqrt(query.shape[-1])
     query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
     scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
+    if key_mask is not None:
+        scores = jnp.where(key_mask[:, None, None], scores, jnp.finfo(jnp.float32).min)
     weights = dropout(jax.nn.softmax(scores).astype(value.dtype), dropout_rate, mode)
     return (weights @ value).swapaxes(1, 2)
 

@@ -30,6 +30,9 @@ class RunLogger:
     It writes nothing; `LeadRunLogger` does the writing.
     """
 
+    def __init__(self, job: Job | None = None, folder: RunFolder | None = None) -> None:
+        pass
+
     @contextlib.contextmanager
     def recording(self, progress: Progress) -> Iterator[None]:
         """Keeps the run folder's files up to date during the block, however it ends."""

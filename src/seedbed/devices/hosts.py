@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
 import os
@@ -10,11 +11,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
+from seedbed.devices.pending import Pending
 from seedbed.errors import SeedbedError
 
 _HEARTBEAT_TIMEOUT_SECONDS = 60
@@ -48,6 +52,13 @@ class Hosts:
         texts = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
         return [json.loads(each.tobytes().strip() or b"null") for each in texts]
 
+    def poll(self, flag: bool) -> Pending[Any]:
+        """Starts to find out whether any host's `flag` is set, and does not wait for the answer.
+
+        The exchange is queued on the devices behind their current work.
+        """
+        return Pending(_any(_flag_on_own_devices(flag)))
+
     def from_lead(self, message: Any) -> Any:
         """Returns the lead's `message` on every host."""
         return self.share(message if self.is_lead else None)[0]
@@ -69,6 +80,17 @@ class Hosts:
 
 
 ALONE = Hosts()
+
+_any = jax.jit(jnp.max)
+
+
+@functools.cache
+def _flag_on_own_devices(flag: bool) -> jax.Array:
+    """Returns an array with an element on every device, of which this host's hold `flag`."""
+    sharding = NamedSharding(Mesh(jax.devices(), ("devices",)), PartitionSpec("devices"))
+    return jax.make_array_from_callback(
+        (jax.device_count(),), sharding, lambda _: np.array([flag], np.int32)
+    )
 
 
 def join() -> Hosts:

@@ -1,10 +1,11 @@
 """The training loop. Every host runs it, and all of them make the same decisions."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from seedbed.config import Clock
+from seedbed.devices.pending import Pending
 from seedbed.errors import RunInterruptedError
 from seedbed.experiment.folder import RunFolder
 from seedbed.experiment.profiling import tracing
@@ -12,7 +13,7 @@ from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence,
 from seedbed.training.job import Job
 from seedbed.training.resume import Start, newest_on_all_hosts
 from seedbed.training.run_logger import LeadRunLogger, RunLogger
-from seedbed.training.stepper import Stepper
+from seedbed.training.stepper import Dispatch, Stepper
 from seedbed.training.streams import tolerant_streams
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,12 @@ class HostSignals(NamedTuple):
     save: bool = False
     stop: str | None = None
     """The reason to stop early, if there is one."""
+
+
+class _Launched(NamedTuple):
+    dispatch: Dispatch
+    has_messages: Pending[Any] | None
+    """Whether any host had something to share when it was launched, or None on a single host."""
 
 
 class Trainer:
@@ -91,17 +98,15 @@ class Trainer:
             self._evaluate(done=scored)
         requests = self._sync_hosts()
         while self.step < last and not (requests.signal or requests.stop):
-            self._advance(last, on_step)
-            requests = self._sync_hosts()
-            should_log = self._is_time_to_log(self.step)
-            if should_log:
-                self._run_logger.log(self._stepper.log_row())
+            first = self.step + 1
+            with tracing(self._experiment.profile, first, self._hosts.index, self._folder.path):
+                requests = self._advance(last, on_step)
             if self.step == last or self._experiment.checkpoint.is_due(self.step, self._clock):
                 self._save()
             # Evaluation comes after the save, so that its failure loses no training.
             skips_evaluation = stops_early if self.step == last else requests.signal
             has_evaluated = False if skips_evaluation else self._evaluate()
-            if has_evaluated or should_log:  # Either may have led to a new request.
+            if has_evaluated or self._tells_callbacks(self.step):  # Either may make a request.
                 requests = self._sync_hosts()
             if requests.save:
                 self._save()
@@ -114,31 +119,68 @@ class Trainer:
             state = f"saved at step {self.step}" if self.step else "stopped before the first step"
             raise RunInterruptedError(f"{requests.signal}: {state}. The same command resumes.")
 
-    def _advance(self, last: int, on_step: OnStep | None) -> None:
-        """Runs one dispatch, which ends at the first step that the host must act on."""
-        first = end = self.step + 1
-        while end < min(last, self.step + self._job.step.capacity) and not self._needs_the_host(
-            end
-        ):
+    def _advance(self, last: int, on_step: OnStep | None) -> HostSignals:
+        """Takes steps until the devices have none queued, and returns the hosts' requests.
+
+        Each dispatch is queued before the results of the one before are read, so the devices never
+        wait for the host. That ends at a step whose state is needed, or once there is a request.
+        """
+        running: _Launched | None = self._launch(last)
+        requests = HostSignals()
+        while running:
+            following = None
+            if not any(requests) and self._may_run_ahead_of(running, last):
+                following = self._launch(last)
+            requests = self._settle(running, last, on_step)
+            running = following
+        return requests
+
+    def _may_run_ahead_of(self, running: _Launched, last: int) -> bool:
+        end = self._stepper.launched_step
+        if end == last or self._needs_the_state(end):
+            return False
+        # Reading a finished step first costs nothing. Several hosts must all decide alike, though.
+        return self._hosts.count > 1 or not running.dispatch.outcome.done()
+
+    def _launch(self, last: int) -> _Launched:
+        """Queues one dispatch, which ends at the first step that the host must act on."""
+        start = self._stepper.launched_step
+        end = start + 1
+        limit = min(last, start + self._job.step.capacity)
+        while end < limit and not (self._is_time_to_log(end) or self._needs_the_state(end)):
             end += 1
-        with tracing(self._experiment.profile, first, self._hosts.index, self._folder.path):
-            losses = self._stepper.advance(end - self.step)
-        for step, loss in enumerate(losses, first):
+        dispatch = self._stepper.launch(end - start, self._is_time_to_log(end))
+        if self._hosts.count == 1:
+            return _Launched(dispatch, None)
+        return _Launched(dispatch, self._hosts.poll(bool(self._own_message(dispatch.unreadable))))
+
+    def _settle(self, launched: _Launched, last: int, on_step: OnStep | None) -> HostSignals:
+        """Waits for a dispatch, reports and logs its steps, and returns the hosts' requests."""
+        first = self.step + 1
+        for step, loss in enumerate(self._stepper.settle(launched.dispatch), first):
             if on_step:
                 on_step(StepReport(step, last, self._experiment.train.batch_size, loss))
+        requests = HostSignals()
+        if launched.has_messages is None or launched.has_messages.result():
+            requests = self._sync_hosts(launched.dispatch.unreadable)
+        if self._is_time_to_log(self.step):
+            self._run_logger.log(self._stepper.log_row(launched.dispatch))
+        return requests
 
-    def _sync_hosts(self) -> HostSignals:
-        """Exchanges signals, requests and unreadable records, so that all hosts act alike."""
-        unreadable = self._stepper.unshared_unreadable
-        self._stepper.unshared_unreadable = {}
+    def _own_message(self, unreadable: Mapping[int, str]) -> dict[str, Any]:
+        """Returns what only this host knows and the others must, which is usually nothing."""
         own = {"signal": next(iter(self._signals), None), "unreadable": list(unreadable.items())}
-        own = {name: value for name, value in (own | self._run_logger.requests()).items() if value}
+        return {name: value for name, value in (own | self._run_logger.requests()).items() if value}
+
+    def _sync_hosts(self, unreadable: Mapping[int, str] | None = None) -> HostSignals:
+        """Exchanges signals, requests and unreadable records, so that all hosts act alike."""
+        all_unreadable: dict[int, str] = {}
         pooled: dict[str, Any] = {}
-        for message in filter(None, self._hosts.share(own or None)):
-            unreadable |= dict(message.pop("unreadable", ()))
+        for message in filter(None, self._hosts.share(self._own_message(unreadable or {}) or None)):
+            all_unreadable |= dict(message.pop("unreadable", ()))
             pooled |= message
-        if unreadable:
-            self._stepper.progress.unreadable.add(unreadable)
+        if all_unreadable:
+            self._stepper.progress.unreadable.add(all_unreadable)
         return HostSignals(**pooled)
 
     def _evaluate(self, done: Collection[str] = ()) -> bool:
@@ -185,13 +227,18 @@ class Trainer:
         self._stepper = Stepper(self._job, checkpoint, self._recoveries)
         self._run_logger.follow(self._stepper.progress)
 
-    def _needs_the_host(self, step: int) -> bool:
+    def _needs_the_state(self, step: int) -> bool:
+        """Returns whether the next step must wait until the host has acted on this one."""
         return (
-            self._is_time_to_log(step)
+            self._tells_callbacks(step)
             or self._experiment.checkpoint.is_due(step, self._clock)
             or any(self._is_due(each.every, step) for each in self._job.evaluators)
             or not {step, step + 1}.isdisjoint(self._experiment.profile.steps)
         )
+
+    def _tells_callbacks(self, step: int) -> bool:
+        """Returns whether callbacks get a row at this step, and so may stop the run at it."""
+        return bool(self._experiment.callbacks) and self._is_time_to_log(step)
 
     def _is_time_to_log(self, step: int) -> bool:
         return step == 1 or self._is_due(self._log_interval, step)

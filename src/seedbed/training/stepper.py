@@ -5,15 +5,23 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from seedbed.checkpoints import Checkpoint
 from seedbed.checkpoints.state import gather_arrays
 from seedbed.data.loader import Loaded
+from seedbed.devices.pending import Pending
 from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence, Recovery
+from seedbed.nn import Arrays
+from seedbed.optim.update import squares
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
+from seedbed.training.dispatch import unstacked
 from seedbed.training.initial import initial_weights
 from seedbed.training.job import Job
 from seedbed.training.progress import Progress
@@ -23,6 +31,27 @@ from seedbed.training.throughput import ThroughputMeter
 logger = logging.getLogger(__name__)
 
 MAX_OVERFLOWS_IN_A_ROW = 64
+
+
+@jax.jit
+def _l2_norm(arrays: Arrays) -> jax.Array:
+    return jnp.sqrt(squares(arrays).sum()) if arrays else jnp.zeros(())
+
+
+class Dispatch(NamedTuple):
+    """One or several steps that have been queued on the devices. Times are `perf_counter`'s."""
+
+    inputs: list[StepInputs]
+    unreadable: dict[int, str]
+    """The records of these steps that this host could not read, each with the cause."""
+    outcome: Future[tuple[StepMetrics, float]]
+    """The steps' stacked metrics, and the time at which the devices finished them."""
+    norm: Pending[Any] | None
+    """The norm of the parameters after the last step, if the log needs it."""
+    started: float
+    requested: float
+    """When the loader was asked for the batches."""
+    arrived: float
 
 
 class Stepper:
@@ -43,47 +72,73 @@ class Stepper:
         else:
             loaded = initial_weights(job.experiment, self._train_step.blueprint)
             self.state = self._train_step.initial_state(job.experiment.seed, loaded)
-        self.unshared_unreadable: dict[int, str] = {}
-        """The unreadable records that this host has not yet reported to the others."""
+        self.launched_step = self.progress.step
+        """The number of steps that have been queued on the devices. `progress` may lag behind."""
         self._latest: Scores = {}
         self._throughput = ThroughputMeter()
+        self._idle_since = 0.0
 
     @contextlib.contextmanager
     def feeding(self, last_step: int) -> Iterator[None]:
-        """Runs the loader, up to `last_step`, for the calls of `advance` in this block."""
+        """Runs the loader, up to `last_step`, for the calls of `launch` in this block."""
         self._numbers = BatchNumbers(range(self.progress.step, last_step), self._recoveries)
-        with self._job.loader.training(self._numbers) as batches:
+        with (
+            self._job.loader.training(self._numbers) as batches,
+            ThreadPoolExecutor(1, "seedbed-results") as self._reader,
+        ):
             self._batches: Iterator[Loaded] = batches
             yield
 
-    def advance(self, count: int) -> list[float]:
-        """Takes `count` steps in one dispatch, and returns their losses."""
+    def launch(self, count: int, for_the_log: bool) -> Dispatch:
+        """Places the next `count` batches and queues their steps, without waiting for a result.
+
+        `for_the_log` also queues what a row of the log needs from the state, which the next
+        dispatch will overwrite.
+        """
         started = time.perf_counter()
-        first = self.progress.step
+        first = self.launched_step
         all_inputs = [self._inputs_at(step) for step in range(first, first + count)]
         requested = time.perf_counter()
         loaded = [next(self._batches) for _ in all_inputs]
-        waiting = time.perf_counter() - requested
-        for each in loaded:
-            self.unshared_unreadable |= each.unreadable
-        batches = [each.batch for each in loaded]
-        self.state, all_metrics = self._job.step(self.state, batches, self._key, all_inputs)
+        arrived = time.perf_counter()
+        placed = [self._job.step.place(each.batch) for each in loaded]
+        self.state, metrics = self._job.step.launch(self.state, placed, self._key, all_inputs)
+        self.launched_step += count
+        return Dispatch(
+            inputs=all_inputs,
+            unreadable={k: cause for each in loaded for k, cause in each.unreadable.items()},
+            outcome=self._read_when_ready(metrics),
+            norm=self._parameter_norm() if for_the_log else None,
+            started=started,
+            requested=requested,
+            arrived=arrived,
+        )
+
+    def settle(self, dispatch: Dispatch) -> list[float]:
+        """Waits for the oldest dispatch, records its steps and returns their losses."""
+        stacked, finished = dispatch.outcome.result()
+        count = len(dispatch.inputs)
         losses = [
             self._check_step(inputs, metrics)
-            for inputs, metrics in zip(all_inputs, all_metrics, strict=True)
+            for inputs, metrics in zip(dispatch.inputs, unstacked(stacked, count), strict=True)
         ]
-        self._throughput.add(count, time.perf_counter() - started, waiting)
+        # Waiting for a batch costs nothing while the devices still work on the dispatch before.
+        waiting = dispatch.arrived - max(dispatch.requested, self._idle_since)
+        seconds = finished - max(dispatch.started, self._idle_since)
+        self._throughput.add(count, seconds, max(waiting, 0.0))
+        self._idle_since = finished
         return losses
 
-    def log_row(self) -> Scores:
-        """Returns the next row of the log.
+    def log_row(self, dispatch: Dispatch) -> Scores:
+        """Returns the next row of the log, which ends with the dispatch that was just settled.
 
         Losses and scores are means since the previous row. The other values are from the latest
         step.
         """
+        assert dispatch.norm is not None
         speeds = self._throughput.drain(self._experiment.train.batch_size, self._job.step.flops)
         row = self.progress.meter.drain() | speeds | self._latest
-        row["l2_params"] = self._train_step.norm(self.state)
+        row["l2_params"] = float(dispatch.norm.result())
         return {"split": "train", **row, "unreadable": len(self.progress.unreadable.indices)}
 
     def checkpoint(self) -> Checkpoint:
@@ -96,6 +151,24 @@ class Stepper:
             raise self._diverged(f"{not_finite[0]} is found not to be finite", {}, [])
         arrays = gather_arrays(self.state, self._train_step.layout, self._train_step.tables)
         return Checkpoint(self.progress.step, arrays, self.progress.notes())
+
+    def _parameter_norm(self) -> Pending[Any]:
+        """Queues the L2 norm of the parameters, leaving out the sparse tables."""
+        sparse = self._train_step.sparse
+        dense = {path: x for path, x in self.state.params.items() if path not in sparse}
+        return Pending(_l2_norm(dense))
+
+    def _read_when_ready(self, metrics: Pending[StepMetrics]) -> Future[tuple[StepMetrics, float]]:
+        """Reads the metrics on another thread, which also sees when the devices finish."""
+
+        def read() -> tuple[StepMetrics, float]:
+            return metrics.result(), time.perf_counter()
+
+        if not metrics.is_ready():
+            return self._reader.submit(read)
+        outcome: Future[tuple[StepMetrics, float]] = Future()
+        outcome.set_result(read())
+        return outcome
 
     def _inputs_at(self, step: int) -> StepInputs:
         schedule = self._experiment.schedule

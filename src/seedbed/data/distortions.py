@@ -8,7 +8,7 @@ import numpy as np
 
 from seedbed.config import setting
 from seedbed.data import pixel_ops as ops
-from seedbed.data.transforms import Bounds, ImageFormat, ImageTransform, Shares
+from seedbed.data.transforms import Bounds, ImageFormat, ImageTransform, Levels, Shares
 
 Operation = Literal[
     "auto_contrast", "equalize", "invert", "rotate", "posterize", "solarize", "color", "contrast",
@@ -53,6 +53,9 @@ class RandAugment(ImageTransform):
             if drawn < len(names) and rng.random() < self.probability:
                 image = self.apply(names[drawn], image, rng)
         return image
+
+    def levels_after(self, levels: Levels) -> Levels:
+        return "whole"
 
     def apply(self, name: Operation, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Applies the named operation to a uint8 image."""
@@ -111,6 +114,9 @@ class ColorJitter(ImageTransform):
             image = change(image, rng.uniform(max(1 - strength, 0), 1 + strength))
         return image
 
+    def levels_after(self, levels: Levels) -> Levels:
+        return "whole" if levels == "whole" else "fractional"
+
 
 class RandomErasing(ImageTransform):
     """Resizes, then fills a box with noise (Zhong et al., 2017). Put it last."""
@@ -144,6 +150,9 @@ class RandomErasing(ImageTransform):
                 image[box] = 255 * rng.normal(target.mean, target.std, image[box].shape)
                 break
         return image
+
+    def levels_after(self, levels: Levels) -> Levels:
+        return "unbounded" if self.probability else levels  # The noise is normal.
 
 
 def _cut_out(image: np.ndarray, half_size: int, rng: np.random.Generator) -> np.ndarray:

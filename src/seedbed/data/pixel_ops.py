@@ -1,4 +1,4 @@
-"""RandAugment's operations on (height, width, 3) uint8 images. Results are rounded down."""
+"""Conversions to uint8, and RandAugment's operations on such images, which round down."""
 
 import math
 
@@ -13,6 +13,13 @@ _BLUR = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 def to_bytes(image: np.ndarray) -> np.ndarray:
     """Clips pixels to the range 0 to 255, and converts them to uint8."""
     return image if image.dtype == np.uint8 else np.clip(image, 0, 255).astype(np.uint8)
+
+
+def rounded(pixels: np.ndarray) -> np.ndarray:
+    """Rounds pixels from 0 to 255, in an array of any shape, to the nearest uint8."""
+    if pixels.dtype == np.uint8 or not pixels.size:
+        return pixels.astype(np.uint8, copy=False)
+    return cv2.convertScaleAbs(pixels.reshape(len(pixels), -1)).reshape(pixels.shape)
 
 
 def blend(plain: np.ndarray | float, image: np.ndarray, factor: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import cv2
@@ -30,6 +30,10 @@ _Fraction = Annotated[float, pydantic.Field(gt=0, le=1)]
 Size = Annotated[tuple[_Side, _Side], pydantic.BeforeValidator(_square_if_single)]
 Shares = Annotated[tuple[_Fraction, _Fraction], pydantic.AfterValidator(_ascending)]
 Bounds = Annotated[tuple[_Positive, _Positive], pydantic.AfterValidator(_ascending)]
+
+Levels = Literal["whole", "fractional", "unbounded"]
+"""What is known of an image's pixels. `whole` ones are integers from 0 to 255 in an image of the
+model's size, `fractional` ones are within that range, and `unbounded` ones may be outside it."""
 
 
 class ImageFormat(Config):
@@ -104,6 +108,20 @@ class ImageTransform(Choice):
     ) -> np.ndarray:
         """Transforms (height, width, 3) pixels from 0 to 255, without modifying `image`."""
 
+    def levels_after(self, levels: Levels) -> Levels:
+        """Says what is known of the result's pixels, which decides whether bytes can hold them."""
+        return "unbounded"
+
+
+def levels_after(transforms: Iterable[ImageTransform]) -> Levels:
+    """Says what is known of the pixels after these transforms and the final resizing."""
+    levels: Levels = "fractional"
+    for transform in transforms:
+        # A user's subclass may do anything, whatever the class that it extends does.
+        is_known = "levels_after" in vars(type(transform))
+        levels = transform.levels_after(levels) if is_known else "unbounded"
+    return levels
+
 
 class CenterCrop(ImageTransform):
     """Crops the central square, and resizes it."""
@@ -116,6 +134,9 @@ class CenterCrop(ImageTransform):
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
         return target.resize(self.box(*image.shape[:2]).crop(image))
+
+    def levels_after(self, levels: Levels) -> Levels:
+        return "fractional" if levels == "whole" else levels
 
     def box(self, height: int, width: int) -> Box:
         """Returns the square to crop from an image of this size."""
@@ -160,6 +181,9 @@ class ResizeAndCrop(ImageTransform):
         bottom, right = (corner + size) * shape / scaled
         return np.asarray(photo.resize(target.size[::-1], method, (left, top, right, bottom)))
 
+    def levels_after(self, levels: Levels) -> Levels:
+        return "whole"
+
 
 class RandomResizedCrop(ImageTransform):
     """Crops and resizes a box of random area and shape, or the centre if none fits."""
@@ -181,6 +205,9 @@ class RandomResizedCrop(ImageTransform):
     ) -> np.ndarray:
         cropped = self.box(image.shape[0], image.shape[1], rng).crop(image)
         return target.resize(cropped) if self.resize else cropped
+
+    def levels_after(self, levels: Levels) -> Levels:
+        return "fractional" if levels == "whole" else levels
 
     def box(self, height: int, width: int, rng: np.random.Generator) -> Box:
         """Draws the box to crop from an image of this size."""
@@ -223,6 +250,9 @@ class PadAndCrop(ImageTransform):
         top, left = rng.integers(2 * pad + 1, size=2)
         return Box(top, left, *target.size).crop(padded)
 
+    def levels_after(self, levels: Levels) -> Levels:
+        return levels
+
 
 class Flip(ImageTransform):
     """Flips the image horizontally at random."""
@@ -233,3 +263,6 @@ class Flip(ImageTransform):
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
         return cv2.flip(image, 1) if rng.random() < self.probability else image
+
+    def levels_after(self, levels: Levels) -> Levels:
+        return levels

@@ -122,7 +122,7 @@ class Task(abc.ABC):
     metrics that the shared train step uses.
     """
 
-    # These methods run on the host, in background threads.
+    # These methods run on the host, in background threads or worker processes.
 
     @abc.abstractmethod
     def example(
@@ -156,7 +156,7 @@ class Task(abc.ABC):
     def finish_batch(self, batch: Batch, training: bool) -> Batch:
         """Transforms an assembled batch, for work that is faster on whole columns.
 
-        Each host sees only its own rows, so no row may depend on another.
+        Each host and each worker process sees only its own rows, so no row may depend on another.
         """
         return batch
 

@@ -31,9 +31,8 @@ class ClassificationConfig(ClassificationSettings):
     ensemble_type: ClassVar[str | None] = "seedbed.tasks.classification.ensemble:EnsembleConfig"
 
     def build(self) -> Classification:
-        if self.multi_label:
-            return MultiLabelClassification(self)
-        return Classification(self)
+        task_class = MultiLabelClassification if self.multi_label else Classification
+        return task_class(self, takes_bytes=True)
 
     def for_data(self, train: Source) -> Self:
         offset = train.label_offset if self.label_offset == "stored" else self.label_offset

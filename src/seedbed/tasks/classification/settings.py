@@ -9,7 +9,14 @@ from seedbed.backbones import BackboneConfig
 from seedbed.backbones.base import BACKBONE_IN_TRAINING
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting
-from seedbed.data.transforms import CenterCrop, Flip, ImageFormat, ImageTransform, RandomResizedCrop
+from seedbed.data.transforms import (
+    CenterCrop,
+    Flip,
+    ImageFormat,
+    ImageTransform,
+    RandomResizedCrop,
+    levels_after,
+)
 from seedbed.errors import did_you_mean
 from seedbed.nn import BatchNormConfig, VarianceScaling
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig, Link
@@ -28,6 +35,7 @@ class ClassificationSettings(UncertainConfig):
     training_only: ClassVar[tuple[str, ...]] = (
         "augment",
         "mix",
+        "round_pixels",
         "dropout",
         "head_init",
         "head_bias",
@@ -95,6 +103,11 @@ class ClassificationSettings(UncertainConfig):
         "The transforms applied in order to training images, which are then resized if necessary.",
         default=(RandomResizedCrop(), Flip()),
     )
+    round_pixels: bool = setting(
+        "Round augmented training images to whole values, so that they reach the device as bytes, "
+        "at a quarter of the size. Images that are whole already always do.",
+        default=False,
+    )
     mix: MixConfig | None = setting("Applies mixup and cutmix to training batches.", default=None)
     eval_transforms: tuple[ImageTransform, ...] = setting(
         "The transforms applied in order to images for evaluation and prediction.",
@@ -124,6 +137,12 @@ class ClassificationSettings(UncertainConfig):
         """The function that turns logits into probabilities."""
         is_binary = self.multi_label or isinstance(self.loss, SigmoidCrossEntropy)
         return "sigmoid" if is_binary else "softmax"
+
+    def inert_settings(self) -> dict[str, str]:
+        inert = super().inert_settings()
+        if levels_after(self.augment) == "unbounded":
+            inert["round_pixels"] = "task.augment may give values that a byte cannot hold"
+        return inert
 
     @pydantic.model_validator(mode="after")
     def _check_multi_label(self) -> Self:

@@ -1,5 +1,6 @@
 """The classification tasks, for one class per image and for any number of classes."""
 
+import copy
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import images_in
 from seedbed.data.listing import files_under
+from seedbed.data.pixel_ops import rounded
+from seedbed.data.transforms import levels_after
 from seedbed.errors import ConfigError, DataError
 from seedbed.metrics import Mean, Metric
 from seedbed.metrics.classes import CalibrationError, ClassCounts, rank_of_label
@@ -40,13 +43,16 @@ NO_LABEL = -1
 class Classification(Task):
     """Predicts one class per image.
 
-    A batch holds `image`, as RGB from 0 to 255, and `label`, as a class id.
+    A batch holds `image`, as RGB from 0 to 255, and `label`, as a class id. With
+    `takes_bytes`, images travel as uint8 wherever that changes nothing or `round_pixels` allows it.
+    Without it they are float32, which a subclass can rely on.
     """
 
     reads_videos = False
 
-    def __init__(self, config: ClassificationSettings) -> None:
+    def __init__(self, config: ClassificationSettings, *, takes_bytes: bool = False) -> None:
         self.config = config
+        self._takes_bytes = takes_bytes
         self._ids = {name: class_id for class_id, name in enumerate(self.labels)}
         self._outputs = config.outputs
         if not self._outputs:
@@ -86,6 +92,14 @@ class Classification(Task):
     def fake_example(self, rng: np.random.Generator) -> Example:
         image = 255 * rng.random(self._input_shape, np.float32)
         return {"image": image, "label": self._encoded([int(rng.integers(len(self.labels)))])}
+
+    def finish_batch(self, batch: Batch, training: bool) -> Batch:
+        config = self.config
+        levels = levels_after(config.augment if training else config.eval_transforms)
+        may_round = training and config.round_pixels and levels == "fractional"
+        if self._takes_bytes and (levels == "whole" or may_round):
+            return batch | {"image": rounded(batch["image"])}
+        return batch
 
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
         config = self.config
@@ -170,6 +184,11 @@ class Classification(Task):
 
     def examples_in(self, values: Any) -> Source:
         return images_in(values)
+
+    def for_export(self) -> Self:
+        other = copy.copy(self)
+        other._takes_bytes = False  # An export takes floats, whatever its transforms.
+        return other
 
     def preprocessing(self) -> Scores:
         config = self.config.to_tree()

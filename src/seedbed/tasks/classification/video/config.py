@@ -48,6 +48,9 @@ class VideoConfig(ClassificationConfig):
         task_class = MultiLabelVideo if self.multi_label else VideoClassification
         return task_class(self, self.clip, self.views)
 
+    def inert_settings(self) -> dict[str, str]:
+        return super().inert_settings() | {"round_pixels": "clips are always bytes"}
+
     @pydantic.model_validator(mode="after")
     def _backbone_spans_time(self) -> Self:
         if (name := self.backbone.type_name()) in BackboneConfig.types and name != "resnet3d":

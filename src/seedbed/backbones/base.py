@@ -18,6 +18,9 @@ BACKBONE_IN_TRAINING = (
 )
 """The backbone's keys in a task config that affect only training."""
 
+LayerPaths = list[tuple[str, ...]]
+"""For each layer of a backbone, the prefixes of its parameters' paths inside the backbone."""
+
 
 class Backbone(Protocol):
     """A Flax module that returns feature maps by level. Level L has a stride of 2**L pixels."""
@@ -59,6 +62,21 @@ class BackboneConfig(Choice):
         A backbone whose weights depend on the image's size overrides it.
         """
         return self.build(image_shape[-1], rngs)
+
+    def build_for_classifier(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> Backbone:
+        """Builds the backbone with the layers around its pooling, which a detector has no use for.
+
+        A backbone that has such layers overrides this, and keeps them in the attribute `top`.
+        """
+        return self.build_for(image_shape, rngs)
+
+    def layer_paths(self) -> LayerPaths:
+        """Returns the layers from input to output, for layer-wise learning-rate decay.
+
+        A layer is the stem or one block, and is given as prefixes such as `("stage1/block0/",)`.
+        Every parameter is in exactly one. The list is empty if the backbone states no order.
+        """
+        return []
 
     def conventions(self) -> dict[str, Any]:
         """Returns the settings that trained weights depend on, but that no shape reveals."""

@@ -7,7 +7,7 @@ import pydantic
 from flax import nnx
 from jax import Array
 
-from seedbed.backbones.base import BackboneConfig
+from seedbed.backbones.base import BackboneConfig, LayerPaths
 from seedbed.config import setting
 from seedbed.nn import (
     Activation,
@@ -68,6 +68,15 @@ class DarknetConfig(BackboneConfig):
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "Darknet":
         return Darknet(self, input_channels)
+
+    def layer_paths(self) -> LayerPaths:
+        layers: LayerPaths = [("stem/",)]
+        for index, size in enumerate(self.blocks):
+            stage = f"stage{index}"
+            layers += [(f"{stage}/block{number}/",) for number in range(size)]
+            layers[-size] += (f"{stage}/down/", f"{stage}/bypass/", f"{stage}/enter/")
+            layers[-1] += (f"{stage}/leave/", f"{stage}/join/")
+        return layers
 
     def conventions(self) -> dict[str, Any]:
         return conventions_of(self)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from seedbed.backbones.base import BackboneConfig
+from seedbed.backbones.base import BackboneConfig, LayerPaths
 from seedbed.backbones.darknet import INIT, NORM, Unit, conventions_of
 from seedbed.config import setting
 from seedbed.nn import Activation, BatchNormConfig, Mode, Padding, VarianceScaling
@@ -31,6 +31,10 @@ class TinyDarknetConfig(BackboneConfig):
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "TinyDarknet":
         return TinyDarknet(self, input_channels)
+
+    def layer_paths(self) -> LayerPaths:
+        stages = [(f"stage{index}/",) for index in range(self.stages)]
+        return [("stem0/", "stem1/"), *stages, ("top/",)]
 
     def conventions(self) -> dict[str, Any]:
         return conventions_of(self)

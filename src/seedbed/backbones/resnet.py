@@ -8,7 +8,7 @@ import pydantic
 from flax import nnx
 from jax import Array
 
-from seedbed.backbones.base import BackboneConfig
+from seedbed.backbones.base import BackboneConfig, LayerPaths
 from seedbed.config import Share, setting
 from seedbed.errors import ConfigError
 from seedbed.nn import (
@@ -130,6 +130,12 @@ class ResNetConfig(BackboneConfig):
         if len(image_shape) - 1 != self.dimensions:
             raise ConfigError("task.backbone: resnet is for images, and resnet3d for video.")
         return self.build(image_shape[-1], rngs)
+
+    def layer_paths(self) -> LayerPaths:
+        layers: LayerPaths = [("stem/",)]
+        for index, size in enumerate(self.stage_sizes):
+            layers += [(f"stage{index}/block{number}/",) for number in range(size)]
+        return layers
 
     def conventions(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("activation", "padding", "shortcut")}

@@ -7,7 +7,7 @@ import pydantic
 from flax import nnx
 from jax import Array
 
-from seedbed.backbones.base import BackboneConfig
+from seedbed.backbones.base import BackboneConfig, LayerPaths
 from seedbed.backbones.resnet import Block, ConvStack, Layer, ResNetConfig, Stage, Stem
 from seedbed.config import Share, setting
 from seedbed.nn import Activation, BatchNormConfig, Mode, VarianceScaling, activate
@@ -99,6 +99,15 @@ class SpineNetConfig(BackboneConfig):
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "SpineNet":
         return SpineNet(self, input_channels)
 
+    def layer_paths(self) -> LayerPaths:
+        outputs = _output_nodes(self.levels)
+        layers: LayerPaths = [("stem/",)]
+        for index in _needed_for(outputs.values()):
+            links = (f"link{parent}_{index}/" for parent in _NODES[index].parents)
+            own_outputs = (f"output{level}/" for level, node in outputs.items() if node == index)
+            layers.append((*links, f"node{index}/", *own_outputs))
+        return layers
+
     def conventions(self) -> dict[str, Any]:
         return {"activation": self.activation, "norm.epsilon": self.norm.epsilon}
 
@@ -118,11 +127,7 @@ class SpineNet(nnx.Module):
         shared = {name: getattr(config, name) for name in ("activation", "norm", "init")}
         style = ResNetConfig(depth=50, padding="same", **shared)
         levels = range(config.levels[0], config.levels[1] + 1)
-        self.outputs = {
-            node.level: index
-            for index, node in enumerate(_NODES)
-            if index >= _FIRST_OUTPUT and node.level in levels
-        }
+        self.outputs = _output_nodes(config.levels)
         self.channels = dict.fromkeys(levels, config.output_width or scaling.output_width)
         self.numbers = _needed_for(self.outputs.values())
         self.activation = config.activation
@@ -210,6 +215,15 @@ class Resampling(nnx.Module):
         if self.octaves < 0:
             x = upsample(x, 2**-self.octaves, size)
         return self.widen(x, mode)
+
+
+def _output_nodes(levels: tuple[int, int]) -> dict[int, int]:
+    """Returns the index of the node that gives each level, from the lowest to the highest."""
+    return {
+        node.level: index
+        for index, node in enumerate(_NODES)
+        if index >= _FIRST_OUTPUT and levels[0] <= node.level <= levels[1]
+    }
 
 
 def _needed_for(outputs: Iterable[int]) -> tuple[int, ...]:

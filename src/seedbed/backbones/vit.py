@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from seedbed.backbones.base import BackboneConfig
+from seedbed.backbones.base import BackboneConfig, LayerPaths
 from seedbed.config import Config, Share, setting
 from seedbed.errors import ConfigError
 from seedbed.nn import (
@@ -134,6 +134,12 @@ class VitConfig(BackboneConfig):
                 f"ViT takes 1 to {MAX_PATCHES:,}. Change task.image.size or task.backbone.patch."
             )
         return Vit(self, channels, patches)
+
+    def layer_paths(self) -> LayerPaths:
+        layers: LayerPaths = [("embedding/", "token", "registers", "positions")]
+        layers += [(f"block{index}/",) for index in range(self.sizes.depth)]
+        layers[-1] += ("norm/", "representation/")
+        return layers
 
     def conventions(self) -> dict[str, Any]:
         own = {"activation": self.activation, "norm_epsilon": self.norm_epsilon}

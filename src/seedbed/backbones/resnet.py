@@ -26,6 +26,7 @@ from seedbed.nn import (
 )
 from seedbed.nn.initializers import truncated
 from seedbed.nn.ops.windows import Sizes
+from seedbed.nn.padded import without_padding
 from seedbed.nn.pool import average_pool, max_pool
 
 _BLOCKS_BY_DEPTH = {
@@ -245,7 +246,10 @@ class ConvStack(Segment):
         for number in range(1, self.size + 1):
             if number > 1:
                 x = activate(self.config.activation, x)
-            x = getattr(self, f"norm{number}")(getattr(self, f"conv{number}")(x), mode)
+            conv = getattr(self, f"conv{number}")
+            if conv.kernel.shape[0] > 1:
+                x = without_padding(x, mode)
+            x = getattr(self, f"norm{number}")(conv(x), mode)
         return x
 
 
@@ -266,7 +270,9 @@ class Stem(ConvStack):
     def forward(self, x: Array, mode: Mode) -> Array:
         config = self.config
         x = activate(config.activation, self.convolve(x, mode))
-        return max_pool(x, *config.pool_shape(), config.padding) if self.pool == "max" else x
+        if self.pool != "max":
+            return x
+        return max_pool(without_padding(x, mode), *config.pool_shape(), config.padding)
 
 
 class Block(ConvStack):

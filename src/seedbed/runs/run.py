@@ -211,7 +211,8 @@ class Run:
     def prepare(self, inputs: Any) -> Batch:
         """Turns what `predict` takes into the arrays that an export takes."""
         batch = self.predictor.prepare(inputs)
-        return {name: batch[name] for name in self._served.inputs}
+        # Pixels may travel to the device as bytes, where an export takes floats.
+        return {name: batch[name].astype(x.dtype) for name, x in self._served.inputs.items()}
 
     def sample(
         self,

@@ -1,32 +1,13 @@
 """Sparse updates of embedding tables, whose cost follows the batch size and not the table's."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import Array
 
 from seedbed.config import Config, setting
-from seedbed.devices.tables import NO_ROW, RowShards
+from seedbed.devices.tables import RowGradient, RowShards, take_rows
 from seedbed.optim.schedules import Schedule
-
-
-class RowGradient(NamedTuple):
-    """A table's gradient, given for some rows and zero in all others."""
-
-    ids: Int[Array, " n"]
-    values: Float[Array, "n width"]
-
-    def summed(self) -> "RowGradient":
-        """Sums the values of repeated ids, and fills the freed slots with `NO_ROW`.
-
-        Gradient norms and Adagrad need each id to appear once.
-        """
-        ordered = lax.sort(self.ids, is_stable=False)  # Far faster on a CPU than an argsort.
-        slots = jnp.searchsorted(ordered, self.ids)
-        is_first = jnp.diff(ordered, prepend=-1) != 0
-        totals = jnp.zeros_like(self.values).at[slots].add(self.values)
-        return RowGradient(jnp.where(is_first, ordered, NO_ROW), totals)
 
 
 class EmbeddingsConfig(Config):
@@ -60,13 +41,17 @@ class EmbeddingsConfig(Config):
     def update(
         self, table: Array, sums: Array | None, rows: RowGradient, rate: Array, shards: RowShards
     ) -> tuple[Array, Array | None]:
-        """Returns the updated table and sums of squares. No id in `rows` may repeat."""
-        ids, steps = rows
-        if sums is not None:
-            # Writing the sums before reading them leaves the compiler no reason to copy them.
-            sums = shards.add(sums, ids, jnp.square(steps))
-            steps /= jnp.sqrt(shards.take(sums, ids)) + self.epsilon
-        return shards.add(table, ids, -rate * steps), sums
+        """Returns the updated table and sums of squares. `rows` comes from `shards.summed`."""
+
+        def update_shard(arrays: Any, rows: RowGradient) -> tuple[Array, Array | None]:
+            (table, sums), (ids, steps) = arrays, rows
+            if sums is not None:
+                # Writing the sums before reading them leaves the compiler no reason to copy them.
+                sums = _added(sums, ids, jnp.square(steps))
+                steps /= jnp.sqrt(take_rows(sums, ids)) + self.epsilon
+            return _added(table, ids, -rate * steps), sums
+
+        return shards.updated(update_shard, (table, sums), rows)
 
     def rate_factor(self, batch_ratio: float) -> float:
         """Returns the factor that `--rescale` applies to the rate, for this ratio of batches."""
@@ -75,3 +60,8 @@ class EmbeddingsConfig(Config):
     def inert_settings(self) -> dict[str, str]:
         keys = ("initial_accumulator", "epsilon") if self.optimizer == "sgd" else ()
         return dict.fromkeys(keys, "the optimizer is sgd")
+
+
+def _added(table: Array, ids: Array, values: Array) -> Array:
+    # Knowing that no id repeats, a deterministic GPU step need not sort them first.
+    return table.at[ids].add(values, mode="drop", unique_indices=True)

@@ -9,12 +9,12 @@ from jax import Array, lax
 
 from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
+from seedbed.devices.tables import RowGradient
 from seedbed.experiment.config import TrainConfig
 from seedbed.inference.network import Network
 from seedbed.metrics import Mean
 from seedbed.metrics.base import add_states
 from seedbed.nn import Arrays, Mode
-from seedbed.optim.sparse import RowGradient
 
 
 class LossAndGrads(NamedTuple):
@@ -56,8 +56,12 @@ def loss_and_grads(
         microbatches = layout.constrain(microbatches, layout.sharding(None, "data"))
         # The rows are looked up here, so that the loop over microbatches holds no table.
         ids = jax.vmap(network.task.lookups)(microbatches)
-        rows = network.rows_at(state.params, ids)
+        # Devices split the second axis, and the exchange of rows expects them to split the first.
+        swap = _swap_leading_axes if layout.data > 1 else dict
+        ids = swap(ids)
+        rows = swap(network.rows_at(state.params, ids))
         result = _accumulate(network, config, state, rows, microbatches, key, scale)
+        result.gradients.update(swap({p: x for p, x in result.gradients.items() if p in rows}))
 
     gradients = dict(result.gradients)
     for path, table_ids in network.blueprint.trainable(ids).items():
@@ -65,6 +69,10 @@ def loss_and_grads(
             network, path, state.params[path], table_ids, gradients[path], path in sparse
         )
     return result._replace(gradients=gradients)
+
+
+def _swap_leading_axes(arrays: Arrays) -> Arrays:
+    return {path: x.swapaxes(0, 1) for path, x in arrays.items()}
 
 
 def _accumulate(
@@ -144,8 +152,8 @@ def _table_gradient(
         return network.layout.constrain(dense, network.layout.storage_sharding(path, table.shape))
     rows = RowGradient(ids.ravel().astype(jnp.int32), row_gradients.reshape(-1, table.shape[1]))
     if is_sparse:
-        return network.layout.constrain(rows, network.layout.replicated).summed()
-    return network.shards.add(jnp.zeros_like(table), *rows)
+        return network.shards.summed(table, rows)
+    return network.shards.dense(table, rows)
 
 
 def _forward(

@@ -22,6 +22,7 @@ from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
 from seedbed.devices import runtime
+from seedbed.devices.chips import Machine
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
 from seedbed.devices.mesh import Layout
@@ -99,16 +100,22 @@ def check(
     *overrides: str,
     data: str | Path | None = None,
     lr_at: Sequence[int] = (),
+    on: str | None = None,
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
     trust_code: bool = False,
 ) -> CheckReport:
-    """Compiles a train step from shapes alone, and reports its size. Data is optional."""
+    """Compiles a train step from shapes alone, and reports its size. Data is optional.
+
+    `on` names GPUs to compile for in place of this machine's devices, such as `h100:64`. The report
+    then has a `plan`.
+    """
+    machine = None if on is None else Machine.parse(on)
     runtime.configure()
     if any(step < 0 for step in lr_at):
         raise InputError("--lr-at counts the updates that are done, from 0.")
-    options = ImportOptions(base, allow, as_upstream)
+    options = ImportOptions(base, allow, as_upstream, min_devices=machine.devices if machine else 1)
     with trusting(trust_code):
         experiment, splits = resolve(
             *import_if_foreign(_trainable(config), overrides, options), data
@@ -124,7 +131,7 @@ def check(
             task = experiment.task.build()
             for name in experiment.data.split_names if data else ():
                 task.check_split(splits[name])
-    return checking.check(experiment, lr_at)
+    return checking.check(experiment, lr_at, machine)
 
 
 def train(
@@ -152,6 +159,7 @@ def train(
         raise InputError("Give --data or --fake-data, not both.")
     launches = processes is not None and _must_launch(processes)
     if not launches:
+        runtime.expect_training()
         join()  # An import may count the cluster's devices.
     options = ImportOptions(base, allow, as_upstream, min_devices=processes or 1)
     with trusting(trust_code):
@@ -198,6 +206,7 @@ def train_here(
 ) -> None:
     """Does this process's share of `train`. Each worker of `--processes` calls it."""
     folder, origin = RunFolder(out), None if from_run is None else Origin.parse(from_run)
+    runtime.expect_training()
     hosts = join()  # Before reading a checkpoint starts JAX's backend.
     folder.check_access()
     with trusting(trust_code):
@@ -234,6 +243,7 @@ def load(
     `weights` is by default the average, where the run kept one. `ensemble` names more runs, whose
     probabilities are averaged with this one's.
     """
+    runtime.configure()  # Before reading a checkpoint starts JAX's backend.
     others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
     with trusting(trust_code):
         sources = [open_source(each, overrides) for each in (run, *others)]
@@ -275,6 +285,7 @@ def watch(
     trust_code: bool = False,
 ) -> Iterator[Scores]:
     """Scores each new checkpoint, until the run ends or none comes for `timeout` seconds."""
+    runtime.configure()
     if math.isnan(timeout) or timeout < 0:
         raise InputError("--timeout must be 0 seconds or more.")
     if open_weights(str(run)).is_published:

@@ -21,6 +21,7 @@ from seedbed.cli.options import (
     step_number,
     within_limits,
 )
+from seedbed.cli.plan import print_plan
 from seedbed.cli.progress import progress_display
 from seedbed.devices.cluster import membership
 
@@ -77,6 +78,10 @@ def check(
     lr_at: Annotated[
         str | None, typer.Option(metavar="N,N,...", help="Print the learning rate after N updates.")
     ] = None,
+    on: Annotated[
+        str | None,
+        typer.Option(metavar="CHIP:N", help="Compile for GPUs that are not here, such as h100:64."),
+    ] = None,
     json: Json = False,
     base: Base = None,
     allow: Allow = None,
@@ -86,8 +91,11 @@ def check(
     """Print a config's parameters, schedule, FLOPs and memory, without training."""
     steps = [] if lr_at is None else [step_number(n, "--lr-at N,N,...") for n in lr_at.split(",")]
     options = foreign(base, allow, as_upstream)
-    options |= {"data": data, "lr_at": steps, "trust_code": trust_code}
-    results.print_check(seedbed.check(config, *overrides or (), **options), json)
+    options |= {"data": data, "lr_at": steps, "on": on, "trust_code": trust_code}
+    report = seedbed.check(config, *overrides or (), **options)
+    results.print_check(report, json)
+    if report.plan and not json:
+        print_plan(report.plan, report.memory_bytes["total"])
 
 
 def train(

@@ -1,8 +1,7 @@
-"""Process-wide settings that make JAX start and run faster. None changes a result."""
+"""Process-wide settings: how JAX takes memory, and where it keeps compiled code."""
 
 import contextlib
 import ctypes
-import functools
 import logging
 import os
 import platform
@@ -11,20 +10,56 @@ from collections.abc import Iterator
 import jax
 
 from seedbed.cache import compiled_code_folder
+from seedbed.devices.cluster import membership
 
 logger = logging.getLogger(__name__)
 
+GPU_MEMORY_SHARE = 0.9
+"""The share of a GPU that JAX may take, in place of its 75%. CUDA and NCCL need the rest."""
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _DEFAULT_MMAP_MAX = 65536
 _mmap_max = _DEFAULT_MMAP_MAX
+_is_configured = False
+_will_train = False
+_reserves_gpu_memory = False
 
 
-@functools.cache
+def expect_training() -> None:
+    """Makes `configure` reserve the GPUs' memory in one piece, which a large step needs.
+
+    Any other process takes memory as it needs it, so that it can run beside a trainer.
+    """
+    global _will_train
+    _will_train = True
+
+
 def configure() -> None:
-    """Turns on the compilation cache and tunes the allocator. Call it before JAX computes."""
-    _enable_compilation_cache()
-    if platform.libc_ver()[0] == "glibc" and os.environ.get("SEEDBED_TUNE_MALLOC") != "0":
+    """Starts JAX with Seedbed's settings. Only the first call acts, and it must precede any use."""
+    global _is_configured
+    if _is_configured:
+        return
+    _is_configured = True
+    tunes_malloc = platform.libc_ver()[0] == "glibc" and os.getenv("SEEDBED_TUNE_MALLOC") != "0"
+    if tunes_malloc:
+        # Only the main thread's heap can keep large blocks, so steps must start there.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+    backend = _start_backend()
+    if backend == "gpu":
+        # NVLink's switches may add in another order each time, and NCCL reads this only once.
+        os.environ.setdefault("NCCL_NVLS_ENABLE", "0")
+    if backend != "gpu" or _on_one_machine():
+        # Only process 0 writes the cache. If it alone found a step there, the others would wait
+        # for its share of the autotuning, so a GPU cluster must name a folder that all can read.
+        _enable_compilation_cache()
+    if tunes_malloc and backend == "cpu":
         _keep_scratch_memory()
+
+
+def reserves_gpu_memory() -> bool:
+    """Returns whether this process takes all the GPU memory that it will ever have at once."""
+    return _reserves_gpu_memory
 
 
 def give_back_scratch_memory() -> None:
@@ -56,6 +91,30 @@ def _set_mmap_max(count: int) -> None:
         _mmap_max = count
 
 
+def _start_backend() -> str:
+    """Starts JAX's backend and returns its platform. The user's own variables take precedence."""
+    global _reserves_gpu_memory
+    defaults = {}
+    if _PREALLOCATE not in os.environ:
+        defaults[_PREALLOCATE] = "true" if _will_train else "false"
+    if not any(name in os.environ for name in _SHARE_VARIABLES):
+        defaults[_SHARE_VARIABLES[0]] = str(GPU_MEMORY_SHARE)
+    os.environ.update(defaults)
+    try:
+        _reserves_gpu_memory = os.environ[_PREALLOCATE] not in ("false", "False", "0")
+        return jax.default_backend()
+    finally:
+        for name in defaults:  # A process that this one starts makes its own choice.
+            del os.environ[name]
+
+
+def _on_one_machine() -> bool:
+    if not jax.distributed.is_initialized():
+        return True
+    member = membership(os.environ)
+    return member is not None and member.is_local
+
+
 def _enable_compilation_cache() -> None:
     options = jax.config.values
     if options["jax_compilation_cache_dir"] or not options["jax_enable_compilation_cache"]:
@@ -72,9 +131,6 @@ def _keep_scratch_memory() -> None:
     """Makes glibc keep the scratch memory that XLA allocates anew for each step on a CPU.
 
     glibc would map and unmap it each time, and the page faults cost about a fifth of a ResNet step.
-    Only the main thread's heap can keep blocks that large, so steps must start there.
     """
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.default_backend() == "cpu":
-        _set_mmap_max(0)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
+    _set_mmap_max(0)
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)

@@ -12,6 +12,7 @@ from seedbed.config.yaml_io import dump_yaml
 from seedbed.data.membership import Membership
 from seedbed.data.splits import DataConfig, Purpose, Splits
 from seedbed.devices.mesh import MeshConfig
+from seedbed.devices.numerics import MatmulPrecision, Numerics
 from seedbed.errors import ConfigError
 from seedbed.experiment.init import InitConfig
 from seedbed.experiment.profiling import ProfileConfig
@@ -57,6 +58,17 @@ class TrainConfig(Config):
         "The precision of the forward and backward passes. Weights stay in float32.",
         default="float32",
     )
+    matmul_precision: MatmulPrecision = setting(
+        "What float32 means for matmuls and convolutions on an accelerator, in evaluation too. "
+        "default is TF32 on a GPU and bfloat16 on a TPU; high is TF32 on a GPU and three bfloat16 "
+        "passes on a TPU; highest is true float32, which a CPU always computes.",
+        default="default",
+    )
+    deterministic: bool = setting(
+        "Use only GPU kernels whose results repeat bit for bit, so that a resumed run equals an "
+        "unbroken one. false trades that for speed. CPUs and TPUs always repeat.",
+        default=True,
+    )
     loss_scale: Literal["dynamic"] | Annotated[float, pydantic.Field(gt=0, le=MAX_SCALE)] | None = (
         setting(
             "The loss scale for float16: dynamic, a fixed number, or null for none.",
@@ -87,6 +99,11 @@ class TrainConfig(Config):
     def scaling(self) -> Literal["dynamic"] | float | None:
         """The loss scale that is in effect."""
         return self.loss_scale if self.precision == "float16" else None
+
+    @property
+    def numerics(self) -> Numerics:
+        """How the devices round."""
+        return Numerics(self.deterministic, self.matmul_precision)
 
     def inert_settings(self) -> dict[str, str]:
         inert = {}

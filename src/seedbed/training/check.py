@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seedbed.config import Clock
+from seedbed.devices.chips import Machine
 from seedbed.devices.mesh import Layout
 from seedbed.experiment.config import Experiment
 from seedbed.optim import Schedule
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
+from seedbed.training.plan import Plan, plan_of, planning
 from seedbed.training.step import TrainStep
 
 
@@ -39,20 +41,38 @@ class CheckReport:
     flops_per_step: int | None
     """The FLOPs of the matmuls and convolutions, or None if there are none."""
     memory_bytes: dict[str, int]
-    """The memory that one step needs on each of this machine's devices, by purpose."""
+    """The memory that one step needs on each device, by purpose."""
     frozen_parameters: int = 0
     embedding_learning_rate: dict[int, float] = dataclasses.field(default_factory=dict)
     """The counterpart of `learning_rate` for the tables that are updated sparsely."""
+    plan: Plan | None = None
+    """What the step would need on the machine that `on` names."""
 
     def to_tree(self) -> dict[str, Any]:
-        """Returns the report as nested dicts."""
+        """Returns the report as nested dicts. The plan's fields are at the top level."""
         tensors = {name: tensor._asdict() for name, tensor in self.tensors.items()}
-        return dataclasses.asdict(self) | {"tensors": tensors}
+        tree = dataclasses.asdict(self) | {"tensors": tensors}
+        plan = tree.pop("plan")
+        return tree | (plan or {})
 
 
-def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
-    """Compiles the experiment's step and reports on it, with the learning rates at `lr_at`."""
-    train_step = TrainStep(experiment, Layout(experiment.mesh))
+def check(
+    experiment: Experiment, lr_at: Sequence[int] = (), machine: Machine | None = None
+) -> CheckReport:
+    """Compiles the experiment's step and reports on it, with the learning rates at `lr_at`.
+
+    The step is compiled for `machine`, or else for this process's devices.
+    """
+    if machine is None:
+        return _report(experiment, Layout(experiment.mesh), lr_at, None)
+    with planning(experiment, machine) as layout:
+        return _report(experiment, layout, lr_at, machine)
+
+
+def _report(
+    experiment: Experiment, layout: Layout, lr_at: Sequence[int], machine: Machine | None
+) -> CheckReport:
+    train_step = TrainStep(experiment, layout)
     length_is_known = experiment.train.steps or experiment.data.train_examples
     clock = experiment.clock() if lr_at or length_is_known else None
     warn_of_idle_settings(experiment, train_step, clock)
@@ -86,6 +106,7 @@ def check(experiment: Experiment, lr_at: Sequence[int] = ()) -> CheckReport:
         embedding_learning_rate=table_rates,
         flops_per_step=step.flops or None,
         memory_bytes=memory | {"total": sum(memory.values())},
+        plan=plan_of(experiment, train_step, step, machine) if machine else None,
     )
 
 

@@ -10,15 +10,18 @@ from seedbed.devices import memory
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, RunError
 from seedbed.experiment.config import Experiment
-from seedbed.training.dispatch import CompiledStep
+from seedbed.nn.ops.platform import target_platform
+from seedbed.training.dispatch import CompiledStep, StepTooLargeError
 from seedbed.training.step import TrainStep
 
 logger = logging.getLogger(__name__)
 
-_USABLE_SHARE = 0.8
-"""The rest of the memory is left for the compiler, the libraries and fragmentation."""
 _BATCHES_ON_THE_HOST = 4
 _FEW_EXAMPLES_FOR_BATCH_NORM = 32
+
+
+class NothingFitsError(RunError):
+    """No choice of microbatches and rematerialisation makes the step fit."""
 
 
 def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) -> Experiment:
@@ -26,8 +29,8 @@ def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) ->
 
     `stored` is the config of the run that is being resumed. Its choice is kept if it still fits.
     """
-    budget = min(layout.hosts.share(int(_USABLE_SHARE * memory.available())))
-    search = _Search(experiment, layout, budget)
+    budget = min(layout.hosts.share(memory.budget()))
+    search = FitSearch(experiment, layout, budget)
     train = experiment.train
     start = train.microbatches, train.remat
     if stored and stored.train.batch_size == train.batch_size:
@@ -35,11 +38,8 @@ def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) ->
             max(stored.train.microbatches, train.microbatches),
             stored.train.remat or train.remat,
         )
-    microbatches, remat = search.choose(*start)
-    if (microbatches, remat) == (train.microbatches, train.remat):
-        result = experiment
-    else:
-        result = _with_small_evaluation_batches(search.variant(microbatches, remat))
+    result = search.fitted(*start)
+    microbatches, remat = result.train.microbatches, result.train.remat
 
     needed = decimal(search.needs(microbatches, remat))
     logger.info("Fit: a step needs %s on each device, of %s available.", needed, decimal(budget))
@@ -55,18 +55,35 @@ def fitted(experiment: Experiment, layout: Layout, stored: Experiment | None) ->
     return result
 
 
-class _Search:
+class FitSearch:
     """Searches for settings that fit. It compiles few candidates, since each takes seconds."""
 
-    def __init__(self, experiment: Experiment, layout: Layout, budget: int) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        layout: Layout,
+        budget: int,
+        as_stated: dict[str, int] | None = None,
+    ) -> None:
+        """`as_stated` is the memory of the unchanged step, if that has been compiled already."""
         self._experiment = experiment
         self._layout = layout
         self._budget = budget
         self._size = experiment.train.batch_size
         self._measured: dict[tuple[int, bool], dict[str, int]] = {}
+        if as_stated:
+            self._measured[experiment.train.microbatches, experiment.train.remat] = as_stated
         self.blueprint = TrainStep(experiment, layout).blueprint
 
-    def choose(self, microbatches: int, remat: bool) -> tuple[int, bool]:
+    def fitted(self, microbatches: int, remat: bool) -> Experiment:
+        """Returns the experiment with settings that fit, starting from the given ones."""
+        train = self._experiment.train
+        choice = self._choose(microbatches, remat)
+        if choice == (train.microbatches, train.remat):
+            return self._experiment
+        return _with_small_evaluation_batches(self._variant(*choice))
+
+    def _choose(self, microbatches: int, remat: bool) -> tuple[int, bool]:
         """Returns the microbatch count and remat flag that fit, starting from the given ones."""
         can_remat = self.blueprint.has_segments
         # Rematerialisation goes first because it changes no result, while microbatches can.
@@ -81,14 +98,14 @@ class _Search:
                 return fewer, True
         if not count:
             least = min(sum(parts.values()) for parts in self._measured.values())
-            raise RunError(
-                f"Even the smallest pass needs {decimal(least)} on each device, and "
+            raise NothingFitsError(
+                f"Even the smallest pass needs {decimal(least)} or more on each device, and "
                 f"{decimal(self._budget)} are available. Use more devices with "
                 "mesh.fully_sharded=true, or a smaller model, input or batch."
             )
         return count, remat
 
-    def variant(self, microbatches: int, remat: bool) -> Experiment:
+    def _variant(self, microbatches: int, remat: bool) -> Experiment:
         train = self._experiment.train.replace(microbatches=microbatches, remat=remat)
         return self._experiment.replace(train=train)
 
@@ -123,16 +140,19 @@ class _Search:
 
     def _memory(self, microbatches: int, remat: bool) -> dict[str, int]:
         if (microbatches, remat) not in self._measured:
-            train_step = TrainStep(self.variant(microbatches, remat), self._layout)
-            parts = CompiledStep(train_step, will_run=False).memory()
-            if memory.shares_host_memory():
-                saving = parts["weights"] + parts["optimizer"] - _bytes_of_sparse_tables(train_step)
+            train_step = TrainStep(self._variant(microbatches, remat), self._layout)
+            try:
+                parts = CompiledStep(train_step, will_run=False).memory()
+            except StepTooLargeError:  # All that is known is that it needs more than there is.
+                parts = {"scratch": max(memory.capacity(), self._budget + 1)}
+            if "weights" in parts and target_platform() == "cpu":
+                saving = parts["weights"] + parts["optimizer"] - bytes_of_sparse_tables(train_step)
                 parts["host"] = _BATCHES_ON_THE_HOST * parts["batch"] + saving
             self._measured[microbatches, remat] = parts
         return self._measured[microbatches, remat]
 
 
-def _bytes_of_sparse_tables(train_step: TrainStep) -> int:
+def bytes_of_sparse_tables(train_step: TrainStep) -> int:
     """Returns the bytes per device of the sparse tables, which are saved without a copy."""
     state = train_step.state_shapes
     tables = [

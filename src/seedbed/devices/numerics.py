@@ -44,3 +44,6 @@ class Numerics(NamedTuple):
         """Returns `jax.jit(function, **options)` under these settings, for this run's devices."""
         compiler_options = self.compiler_options(jax.default_backend())
         return jax.jit(self.with_precision(function), compiler_options=compiler_options, **options)
+
+
+DEFAULT_NUMERICS = Numerics()

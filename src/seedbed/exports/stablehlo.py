@@ -23,7 +23,8 @@ def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
         return model.predict(model.weights, inputs)
 
     predict.__name__ = STABLEHLO_FUNCTION  # It is stored, and marks the file as Seedbed's.
-    with _without_source_locations():
+    # By default, a GPU would multiply in TF32 and a TPU in bfloat16.
+    with _without_source_locations(), jax.default_matmul_precision("highest"):
         exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(**model.inputs)
     program.write(bytes(exported.serialize()))
     description.write(to_json(about, indent=2).encode())

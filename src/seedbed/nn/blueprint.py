@@ -55,15 +55,26 @@ class Blueprint:
 
         Each array is seeded by its path, so adding a layer does not change the others' values.
         """
-        shapes = self.param_shapes | self.buffer_shapes
-        values = self._from_flax_initializers(seed)
-        for name, initializer in self._initializers.items():
-            if name in self.tables:
-                values[name] = self._initial_table(seed, name)
-            else:
-                values[name] = initializer(generator(seed, "init", name), shapes[name].shape)
+        values = dict(self.draw(seed, self._names))
         params = {name: values[name] for name in self.param_shapes}
         return params, {name: values[name] for name in self.buffer_shapes}
+
+    def draw(
+        self, seed: int, paths: Sequence[str], shardings: Mapping[str, Any] | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        """Yields the path and `initial` value of some arrays, drawing each only when it is reached.
+
+        The variables of stock Flax layers are drawn on the devices, with `shardings` if given.
+        """
+        shapes = self.param_shapes | self.buffer_shapes
+        stock = [path for path in paths if path not in self._initializers]
+        yield from self._from_flax_initializers(seed, stock, shardings).items()
+        for path in paths:
+            if path in self.tables:
+                yield path, self._initial_table(seed, path)
+            elif path in self._initializers:
+                rng = generator(seed, "init", path)
+                yield path, self._initializers[path](rng, shapes[path].shape)
 
     def assemble(self, params: Mapping[str, Any], buffers: Mapping[str, Any]) -> Any:
         """Returns the Flax module that holds these arrays."""
@@ -122,16 +133,18 @@ class Blueprint:
 
         return from_blocks(shape, np.float32, _ROWS_PER_DRAW, blocks).whole_if_small()
 
-    def _from_flax_initializers(self, seed: int) -> Arrays:
+    def _from_flax_initializers(
+        self, seed: int, names: Sequence[str], shardings: Mapping[str, Any] | None
+    ) -> Arrays:
         """Initialises the variables of stock Flax layers, which need JAX's slower samplers."""
-        names = [name for name in self._names if name not in self._initializers]
 
         def draw(key: jax.Array) -> Arrays:
             model = self._build(nnx.Rngs(jax.random.wrap_key_data(key, impl="threefry2x32")))
             variables = _variables(nnx.state(model))
             return {name: variables[name].get_value() for name in names}
 
-        return jax.jit(draw)(key_data(seed, "init")) if names else {}
+        placed = shardings and {name: shardings[name] for name in names}
+        return jax.jit(draw, out_shardings=placed)(key_data(seed, "init")) if names else {}
 
 
 def _variables(state: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Batch and layer normalisation."""
 
+import functools
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ from seedbed.config import Config, Share, setting
 from seedbed.errors import ConfigError
 from seedbed.nn.initializers import Constant, parameter
 from seedbed.nn.mode import Mode
+from seedbed.nn.ops.local import is_split
+from seedbed.nn.ops.platform import target_platform
 
 
 class BatchNormConfig(Config):
@@ -59,7 +62,9 @@ class BatchNorm(nnx.Module):
         leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
         rows = x.reshape(*leading, -1, x.shape[-1]).astype(jnp.float32)
         if training:
-            mean, variance = _moments(rows)
+            # A TPU has no float64, so it takes one exchange for the mean and one for the variance.
+            is_pooled = is_split(x) and target_platform() != "tpu"
+            mean, variance = _moments(rows, len(x) // groups if is_pooled else None)
             count = rows.shape[-2]
             correction = count / max(count - 1, 1) if self.config.unbiased_moving_variance else 1
             self._update_moving_average(self.mean, mean)
@@ -75,17 +80,39 @@ class BatchNorm(nnx.Module):
         moving[...] = momentum * moving[...] + (1 - momentum) * value
 
 
-@jax.custom_jvp
-def _moments(rows: Array) -> tuple[Array, Array]:
+def _centred_moments(rows: Array) -> tuple[Array, Array]:
     mean = rows.mean(-2, keepdims=True)
     return mean, jnp.square(rows - mean).mean(-2, keepdims=True)
 
 
+def _pooled_moments(rows: Array, examples: int) -> tuple[Array, Array]:
+    """Pools the moments of each example in a single sum, which is one exchange between devices.
+
+    Subtracting the squared mean would cancel the digits of a float32, so that part is in float64.
+    """
+    by_example = rows.reshape(*rows.shape[:-2], examples, -1, rows.shape[-1])
+    means, variances = _centred_moments(by_example)
+    with jax.enable_x64(True):
+        means, variances = means.astype(jnp.float64), variances.astype(jnp.float64)
+        pooled = jnp.concatenate([means, variances + jnp.square(means)], -2).mean(-3)
+        mean, mean_square = jnp.split(pooled, 2, -2)
+        variance = jnp.maximum(mean_square - jnp.square(mean), 0)
+        return mean.astype(jnp.float32), variance.astype(jnp.float32)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _moments(rows: Array, examples: int | None) -> tuple[Array, Array]:
+    """Returns the mean and the variance of the rows, pooled from so many `examples` if given."""
+    return _pooled_moments(rows, examples) if examples else _centred_moments(rows)
+
+
 @_moments.defjvp
-def _moments_jvp(inputs: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+def _moments_jvp(
+    examples: int | None, inputs: tuple[Array], tangents: tuple[Array]
+) -> tuple[Any, Any]:
     """Differentiates without the centred rows, which autodiff would store and sum once more."""
     (rows,), (tangent,) = inputs, tangents
-    mean, variance = _moments(rows)
+    mean, variance = _moments(rows, examples)
     d_mean, d_half_squares = (x.mean(-2, keepdims=True) for x in (tangent, rows * tangent))
     return (mean, variance), (d_mean, 2 * (d_half_squares - mean * d_mean))
 

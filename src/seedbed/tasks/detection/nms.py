@@ -6,15 +6,18 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from seedbed.config import Config, Share, setting
+from seedbed.nn.ops.platform import target_platform
 from seedbed.tasks.detection import boxes
 
 COCO_LIMIT = 100
 """The number of detections per image that COCO scores."""
 
 _MAX_COUNT = 100_000
+_TILE = 256
+_SWEEPS_PER_CHECK = 4  # A GPU waits for its host whenever a loop checks whether it is done.
 
 
 class NmsResult(NamedTuple):
@@ -28,11 +31,19 @@ class NmsResult(NamedTuple):
 def suppress(
     candidates: Float[Array, "groups n 4"], scores: Float[Array, "groups n"], iou: float, count: int
 ) -> NmsResult:
-    """Takes the best box `count` times, each time removing its group's boxes at `iou` or more.
+    """Returns the best `count` boxes that no better kept box of their group overlaps by `iou`.
 
-    This equals suppression within each group followed by taking the best `count` of all, but needs
-    one loop instead of one per group. A score of -inf marks a box that is not a candidate.
+    A score of -inf marks a box that is not a candidate. Among equal scores, the first box wins.
     """
+    # A CPU sorts slowly and loops cheaply, and ONNX needs a loop of fixed length.
+    form = suppress_in_tiles if target_platform() in ("gpu", "tpu") else suppress_greedily
+    return form(candidates, scores, iou, count)
+
+
+def suppress_greedily(
+    candidates: Float[Array, "groups n 4"], scores: Float[Array, "groups n"], iou: float, count: int
+) -> NmsResult:
+    """Takes the best box `count` times, each time removing its group's boxes at `iou` or more."""
     groups = jnp.arange(scores.shape[0])[:, None]
     indices = jnp.arange(scores.shape[1])
 
@@ -49,6 +60,63 @@ def suppress(
         return remaining, NmsResult(box, by_group[group], group)
 
     return lax.scan(take_best, scores, length=count)[1]
+
+
+def suppress_in_tiles(
+    candidates: Float[Array, "groups n 4"],
+    scores: Float[Array, "groups n"],
+    iou: float,
+    count: int,
+    tile: int = _TILE,
+) -> NmsResult:
+    """Gives the result of `suppress_greedily`, but decides on a whole tile of boxes at a time.
+
+    It goes through the candidates from the best down, until it has kept `count` or none is left.
+    """
+    order = jnp.argsort(-scores.ravel(), stable=True)
+    order = jnp.pad(order, (0, -len(order) % tile), constant_values=len(order)).reshape(-1, tile)
+    tile_has_candidates = (scores > -jnp.inf).sum() > tile * jnp.arange(len(order) + 1)
+
+    def boxes_at(indices: Array) -> NmsResult:
+        """Returns the candidates at flat indices. One that is out of range is an unused slot."""
+        return NmsResult(
+            candidates.reshape(-1, 4).at[indices].get(mode="fill", fill_value=0),
+            scores.ravel().at[indices].get(mode="fill", fill_value=-math.inf),
+            jnp.where(indices < scores.size, indices // scores.shape[1], 0),
+        )
+
+    def clashes(a: NmsResult, b: NmsResult) -> Array:
+        return (boxes.iou(a.boxes, b.boxes) >= iou) & (a.groups[:, None] == b.groups)
+
+    def has_more(state: tuple[Array, Array]) -> Array:
+        number, kept = state
+        return tile_has_candidates[number] & (kept[-1] == scores.size)
+
+    def add_tile(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, kept = state
+        new = boxes_at(order[number])
+        is_open = (new.scores > -jnp.inf) & ~clashes(boxes_at(kept), new).any(0)
+        survives = _survivors(is_open, jnp.triu(clashes(new, new), 1))
+        slots = jnp.where(survives, (kept < scores.size).sum() + survives.cumsum() - 1, count)
+        return number + 1, kept.at[slots].set(order[number], mode="drop", unique_indices=True)
+
+    _, kept = lax.while_loop(has_more, add_tile, (jnp.array(0), jnp.full(count, scores.size)))
+    return boxes_at(kept)
+
+
+def _survivors(is_open: Bool[Array, " n"], removes: Bool[Array, "n n"]) -> Bool[Array, " n"]:
+    """Returns the open boxes that no surviving box `removes`. A box removes only later ones.
+
+    Each sweep settles at least one more box, and usually a few sweeps settle all of them.
+    """
+
+    def sweep(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        after, _ = state
+        for _ in range(_SWEEPS_PER_CHECK):
+            before, after = after, is_open & ~(removes & after[:, None]).any(0)
+        return after, (before != after).any()
+
+    return lax.while_loop(lambda state: state[1], sweep, (is_open, jnp.array(True)))[0]
 
 
 class SelectionConfig(Config):

@@ -12,6 +12,7 @@ from jax import Array, lax
 from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
+from seedbed.nn.ops.local import per_example
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Maps
@@ -64,12 +65,12 @@ class MaskRcnnTask(PyramidDetection):
         head = self._box_head
         maps = model.features(self.images(batch, mode), mode)
         logits, codes = model.rpn(maps, mode)
-        targets = jax.vmap(self._anchor_targets)(*truth, mode.fork("anchors").keys())
+        targets = per_example(self._anchor_targets)(*truth, mode.fork("anchors").keys())
         rois = self.propose(*lax.stop_gradient((logits, codes)), mode.training).boxes
 
         labelled = jax.vmap(functools.partial(proposals.label, head))(rois, *truth)
         keys = mode.fork("proposals").keys()
-        sampled = jax.vmap(functools.partial(proposals.sample, head))(labelled, keys)
+        sampled = per_example(functools.partial(proposals.sample, head))(labelled, keys)
         classified = model.classify(maps, sampled.rois, mode)
         return Outputs(
             RpnOutputs(logits, codes, *targets),
@@ -99,7 +100,7 @@ class MaskRcnnTask(PyramidDetection):
         selection = selection.for_objects(config.object_limit)
         found = boxes.clip(boxes.decode(codes, config.all_anchors()), config.image.size)
         propose = functools.partial(selection.propose, spans=config.spans().values())
-        return jax.vmap(propose)(found, logits)
+        return per_example(propose)(found, logits)
 
     def select(self, rois: Array, logits: Array, codes: Array) -> NmsResult:
         """Turns the box head's outputs into the detections of each image."""
@@ -107,7 +108,7 @@ class MaskRcnnTask(PyramidDetection):
         outputs = np.array(config.outputs)
         found = boxes.decode(codes[:, :, outputs], rois[:, :, None], proposals.CODE_WEIGHTS)
         scores = jax.nn.softmax(logits)[..., outputs]
-        return jax.vmap(config.detections.select)(boxes.clip(found, config.image.size), scores)
+        return per_example(config.detections.select)(boxes.clip(found, config.image.size), scores)
 
     def _anchor_targets(self, objects: Array, classes: Array, key: Array) -> tuple[Array, Array]:
         """Returns one image's anchor labels, with -1 for those not sampled, and box codes."""

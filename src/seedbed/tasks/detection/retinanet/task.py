@@ -14,6 +14,7 @@ from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
 from seedbed.nn.initializers import normal
+from seedbed.nn.ops.local import per_example
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Detector, Tower, TowerConfig, by_anchor, conv
@@ -108,4 +109,4 @@ class RetinaNetTask(PyramidDetection):
         config = self.config
         found = boxes.clip(boxes.decode(outputs.codes, config.all_anchors()), config.image.size)
         scores = jax.nn.sigmoid(outputs.logits[..., np.array(config.outputs)])
-        return jax.vmap(config.detections.select)(found[:, :, None], scores), None
+        return per_example(config.detections.select)(found[:, :, None], scores), None

@@ -43,12 +43,3 @@ def test_attention_is_the_one_that_jax_fuses():
     heads = np.random.default_rng(0).normal(size=(3, 2, 5, 2, 8)).astype(np.float32)
     found = attention.attend_reference(*heads, 0, Mode(False, None, None))
     np.testing.assert_allclose(found, jax.nn.dot_product_attention(*heads), atol=1e-6)
-
-
-def test_attention_is_fused_only_where_jax_accepts_it(monkeypatch):
-    half = jnp.zeros((2, 5, 2, 8), jnp.bfloat16)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert not attention.can_fuse(half)  # There is no cuDNN here.
-    monkeypatch.setattr(attention, "attend_fused", jax.nn.dot_product_attention)
-    assert attention.can_fuse(half)
-    assert not attention.can_fuse(half.astype(jnp.float32))

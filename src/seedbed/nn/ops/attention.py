@@ -1,7 +1,9 @@
 """Scaled dot-product attention."""
 
 import functools
+import logging
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +11,17 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from seedbed.nn.mode import Mode, dropout
-from seedbed.nn.ops.platform import target_platform
+from seedbed.nn.ops.local import on_own_examples
+from seedbed.nn.ops.platform import compute_capability, target_is_attached
+
+logger = logging.getLogger(__name__)
 
 Heads = Float[Array, "batch tokens heads depth"]
 Queries = Float[Array, "batch queries heads depth"]
 KeyMask = Bool[Array, "batch tokens"]
+
+_AMPERE = (8, 0)  # JAX does not check this, and a T4 or a V100 would fail later.
+_kernel = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
 
 
 def attend(
@@ -30,7 +38,7 @@ def attend(
     Only the keys for which `key_mask` is true are attended to.
     """
     has_dropout = mode.training and dropout_rate > 0
-    if may_fuse and not has_dropout and key_mask is None and can_fuse(query):
+    if may_fuse and not has_dropout and key_mask is None and can_fuse(query, key):
         return attend_fused(query, key, value)
     return attend_reference(query, key, value, dropout_rate, mode, key_mask)
 
@@ -53,23 +61,44 @@ def attend_reference(
     return (weights @ value).swapaxes(1, 2)
 
 
-attend_fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
+def attend_fused(query: Queries, key: Heads, value: Heads, is_causal: bool = False) -> Queries:
+    """Applies attention with cuDNN's kernel, which never stores the attention weights.
 
-
-def can_fuse(heads: Heads) -> bool:
-    """Returns whether cuDNN's kernel accepts heads of this shape and dtype.
-
-    Its limits on GPUs, versions and shapes keep changing, so this traces it and sees if JAX
-    objects.
+    JAX refuses its gradient for an odd number of tokens, as a class token makes. So one is added,
+    and the kernel is told not to attend to it.
     """
-    if target_platform() != "gpu" or heads.dtype == jnp.float32:
+    queries, keys = query.shape[1], key.shape[1]
+
+    def attend_own(*heads: Array) -> Array:
+        lengths = jnp.full(len(heads[0]), keys, jnp.int32) if keys % 2 else None
+        even = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in heads)
+        return _kernel(*even, key_value_seq_lengths=lengths, is_causal=is_causal)[:, :queries]
+
+    return on_own_examples(attend_own, heads_axis=2)(query, key, value)
+
+
+def can_fuse(query: Queries, key: Heads, is_causal: bool = False) -> bool:
+    """Returns whether cuDNN has a kernel for these shapes and this dtype on the target's chip."""
+    has_kernel = (compute_capability() or (0, 0)) >= _AMPERE and query.dtype != jnp.float32
+    if not (has_kernel and target_is_attached()):
         return False
+    return _compiles(query.shape[1:], key.shape[1:], query.dtype, is_causal)
 
-    def total(x: Array) -> Array:
-        return attend_fused(x, x, x).sum()
 
+@functools.cache
+def _compiles(query: tuple[int, ...], key: tuple[int, ...], dtype: Any, is_causal: bool) -> bool:
+    """Compiles the kernel's gradient, since cuDNN's limits change with every version and chip.
+
+    XLA asks cuDNN for a deterministic gradient in a deterministic step, and some chips lack that.
+    """
+
+    def total(query: Array, key: Array) -> Array:
+        return attend_fused(query, key, key, is_causal).sum()
+
+    shapes = (jax.ShapeDtypeStruct((1, *shape), dtype) for shape in (query, key))
     try:
-        jax.eval_shape(jax.grad(total), jax.ShapeDtypeStruct(heads.shape, heads.dtype))
-    except (RuntimeError, ValueError):
+        jax.jit(jax.grad(total, (0, 1))).lower(*shapes).compile({"xla_gpu_deterministic_ops": True})
+    except (RuntimeError, ValueError) as error:
+        logger.info("Attention is not fused: %s", str(error).partition("\n")[0])
         return False
     return True

@@ -120,6 +120,11 @@ class Attention(nnx.Module):
     def __call__(self, x: Sequences, mode: Mode, buckets: Any = None) -> tuple[Sequences, Any]:
         """Returns the output and the buckets. Passing `buckets` back in skips the hashing."""
         heads = self._heads(x, mode, buckets)
+        mixed = self.mix_all(heads, mode)
+        return self.out.merge(mixed.astype(x.dtype), mode.fork("out")), heads.buckets
+
+    def mix_all(self, heads: Head, mode: Mode) -> ByHead:
+        """Applies `mix` to every head of every example."""
         rngs = None
         if mode.training:
             split = jax.vmap(lambda key: jax.random.split(key, self.site.heads), out_axes=1)
@@ -130,10 +135,8 @@ class Attention(nnx.Module):
 
         if (self.parallel_heads or self.site.heads) < self.site.heads:
             size = None if self.parallel_heads == 1 else self.parallel_heads
-            mixed = lax.map(jax.checkpoint(one_head), (heads, rngs), batch_size=size)
-        else:
-            mixed = jax.vmap(one_head)((heads, rngs))
-        return self.out.merge(mixed.astype(x.dtype), mode.fork("out")), heads.buckets
+            return lax.map(jax.checkpoint(one_head), (heads, rngs), batch_size=size)
+        return jax.vmap(one_head)((heads, rngs))
 
     def start(self, batch: int, length: int, dtype: Any) -> Any:
         """Returns the empty cache of all heads and examples."""

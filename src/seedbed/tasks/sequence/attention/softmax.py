@@ -11,7 +11,9 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from seedbed.config import Share, setting
-from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig, Head, Site
+from seedbed.nn import Mode
+from seedbed.nn.ops.attention import attend_fused, can_fuse
+from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig, ByHead, Head, Site
 from seedbed.tasks.sequence.positionwise import cut, joined
 
 HIDDEN = -1e9
@@ -80,6 +82,15 @@ class Windowed(Attention):
         self.chunks_before = chunks_before
         self.memory = config.memory
         self.forget = config.forget
+
+    def mix_all(self, heads: Head, mode: Mode) -> ByHead:
+        """Uses cuDNN's kernel for full attention without dropout, where the chip has one."""
+        has_dropout = mode.training and self.rate > 0
+        if self.chunk is None and not has_dropout and self.key_width == self.value_width:
+            query, key, value = (jnp.moveaxis(x, 0, 2) for x in heads[:3])
+            if can_fuse(query, key, is_causal=True):
+                return jnp.moveaxis(attend_fused(query, key, value, is_causal=True), 2, 0)
+        return super().mix_all(heads, mode)
 
     def mix(self, head: Head, rng: Array | None) -> Array:
         length = len(head.query)

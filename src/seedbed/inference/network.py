@@ -13,6 +13,7 @@ from seedbed.config.pattern import PathRule
 from seedbed.data import Batch
 from seedbed.data.loader import mark_rows
 from seedbed.devices.mesh import Layout
+from seedbed.devices.numerics import DEFAULT_NUMERICS, Numerics
 from seedbed.devices.tables import RowShards
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Arrays, Blueprint, Mode
@@ -23,14 +24,19 @@ class Network:
     """The forward pass that training, evaluation and prediction share."""
 
     def __init__(
-        self, task: Task, layout: Layout, precision: str, frozen: Sequence[PathRule] = ()
+        self,
+        task: Task,
+        layout: Layout,
+        precision: str,
+        frozen: Sequence[PathRule] = (),
+        numerics: Numerics = DEFAULT_NUMERICS,
     ) -> None:
         """`precision` is that of evaluation. What `frozen` matches is never changed by a pass."""
         self.task, self.layout, self.shards = task, layout, RowShards(layout)
         self.blueprint = Blueprint(task.build_model, frozen)
         self.eval_dtype = jnp.dtype(precision)
-        self.eval_step = jax.jit(self._eval_step, out_shardings=layout.replicated)
-        self.predict_step = jax.jit(self.predictions)
+        self.eval_step = numerics.jit(self._eval_step, out_shardings=layout.replicated)
+        self.predict_step = numerics.jit(self.predictions)
 
     def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
         """Returns the parameters with each embedding table cut down to the rows that the batch

@@ -104,7 +104,7 @@ class Classification(Task):
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
         config = self.config
         size = config.head_size
-        backbone = config.backbone.build_for(self._input_shape, rngs)
+        backbone = config.backbone.build_for_classifier(self._input_shape, rngs)
         noise = None
         if config.heteroscedastic:
             noise = LogitNoise(config.heteroscedastic, config.link, head_inputs(backbone), size)

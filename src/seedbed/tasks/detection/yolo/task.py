@@ -12,6 +12,7 @@ from seedbed.data import Batch, Example, Fetch, Record
 from seedbed.data.objects.annotations import Objects
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
+from seedbed.nn.ops.local import per_example
 from seedbed.scores import Scores
 from seedbed.tasks.detection.losses import term
 from seedbed.tasks.detection.nms import NmsResult
@@ -95,7 +96,7 @@ class YoloTask(Detection):
     def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
         found = corners(self.grid.decode(outputs[..., :4]), self.config.image.size)
         scores = class_scores(outputs)[..., : len(self.config.outputs)]
-        return jax.vmap(self.config.detections.select)(found[:, :, None], scores), None
+        return per_example(self.config.detections.select)(found[:, :, None], scores), None
 
     def predictions(self, outputs: Outputs, batch: Batch) -> dict[str, Array]:
         found = super().predictions(outputs, batch)

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO, outlined
+from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO, outlined
 from PIL import Image
 from rankers import TINY_DLRM
 from sequences import TINY_REFORMER
@@ -108,6 +108,7 @@ TASKS = {
     "retinanet": (write_scenes, TINY_RETINANET),
     "mask_rcnn": (write_scenes, TINY_MASK_RCNN),
     "yolo": (write_scenes, TINY_YOLO),
+    "detr": (write_scenes, TINY_DETR),
     "video": (write_videos, ("seedbed.recipes.video:quick_video", *TINY_VIDEO[1:])),
     "ranking": (write_table, TINY_DLRM),
     "sequence": (write_text, _TINY_TEXT),

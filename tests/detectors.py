@@ -31,6 +31,13 @@ TINY_YOLO = (
     *("task.augment.hue=0.1", "task.loss.darknet_gradient=true", "task.loss.max_delta=5"),
     *_TINY[5:],
 )
+TINY_DETR = (
+    *("finetune_detr", "init.weights=null", "optimizer=adam", _TINY[0], _TINY[3], *_TINY[5:]),
+    *(f"task.transformer.{x}" for x in ("queries=6", "width=16", "heads=2", "mlp_width=16")),
+    *(f"task.transformer.{x}" for x in ("encoder_layers=1", "decoder_layers=2")),
+    *("task.transformer.hidden_dropout=0.05", "task.augment.crop=0.3"),
+    "schedule.learning_rate=0.005",
+)
 
 
 def task_for(source, *settings):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
+from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
@@ -34,6 +34,7 @@ TASKS = {
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,
+    "DETR": TINY_DETR,
     "video": TINY_VIDEO,
     "DLRM": TINY_DLRM,
     "DCN": TINY_DCN,

@@ -1,4 +1,4 @@
-"""Defines the RetinaNet, Mask R-CNN and YOLOv4 recipes."""
+"""Defines the RetinaNet, Mask R-CNN, YOLOv4 and DETR recipes."""
 
 from typing import Any
 
@@ -21,6 +21,9 @@ from seedbed.optim.optimizers import AdamW, RateScale, Sgd
 from seedbed.optim.schedules import Cosine, Stepwise
 from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.config import DetectionConfig
+from seedbed.tasks.detection.detr.augment import DetrAugment
+from seedbed.tasks.detection.detr.config import DetrConfig
+from seedbed.tasks.detection.detr.transformer import TransformerConfig
 from seedbed.tasks.detection.layers import TowerConfig
 from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
 from seedbed.tasks.detection.nms import SelectionConfig
@@ -38,6 +41,11 @@ from seedbed.tasks.detection.yolo.neck import NeckConfig
 
 _COCO_EXAMPLES = 118_287
 _STEPS_PER_EPOCH = _COCO_EXAMPLES // 256
+_COCO = DataConfig(
+    train=TfdsObjects(name="coco/2017", split="train"),
+    validation=TfdsObjects(name="coco/2017", split="validation"),
+    train_examples=_COCO_EXAMPLES,
+)
 _WIDE_JITTER = JitterConfig(scale=(0.5, 2.0))
 _RESNET50 = InitConfig(weights="hf:timm/resnet50.a1_in1k", part="backbone")
 _YOLO_ANCHORS = (
@@ -60,7 +68,9 @@ _ON_SPINENET: dict[str, Any] = {
 
 def retinanet_resnetfpn_coco() -> Experiment:
     """Returns Model Garden's ResNet-50 FPN RetinaNet on COCO, starting from timm's weights."""
-    task = RetinaNetConfig(backbone=_resnet50(0.99), augment=_WIDE_JITTER, **_COCO_LIMITS)
+    task = RetinaNetConfig(
+        backbone=_resnet50(0.99), augment=_WIDE_JITTER, round_pixels=True, **_COCO_LIMITS
+    )
     train = TrainConfig(steps=72 * _STEPS_PER_EPOCH, batch_size=256, precision="bfloat16")
     schedule = _stepwise(0.28, 500, 57 * _STEPS_PER_EPOCH, 67 * _STEPS_PER_EPOCH)
     return _on_coco(task, train, schedule, 1e-4, _STEPS_PER_EPOCH).replace(init=_RESNET50)
@@ -86,6 +96,7 @@ def maskrcnn_resnetfpn_coco() -> Experiment:
         norm=BatchNormConfig(momentum=0.997, epsilon=1e-4),
         image=ImageFormat(size=(1024, 1024)),
         augment=JitterConfig(scale=(0.8, 1.25)),
+        round_pixels=True,
         **_COCO_LIMITS,
     )
     train = TrainConfig(steps=22_500, batch_size=64, precision="bfloat16")
@@ -95,7 +106,7 @@ def maskrcnn_resnetfpn_coco() -> Experiment:
 
 def maskrcnn_spinenet_coco() -> Experiment:
     """Returns Model Garden's SpineNet-49 Mask R-CNN on COCO, trained from scratch."""
-    task = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), **_ON_SPINENET)
+    task = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), round_pixels=True, **_ON_SPINENET)
     epoch = _STEPS_PER_EPOCH + 1
     train = TrainConfig(steps=350 * epoch, batch_size=256, precision="bfloat16")
     return _on_coco(task, train, _stepwise(0.28, 2000, 320 * epoch, 340 * epoch), 4e-5, epoch)
@@ -151,6 +162,52 @@ def yolo_v4_tiny_coco() -> Experiment:
             learning_rate=0.00261, warmup=1000, boundaries=(400_000, 450_000), float32_step=False
         ),
         eval=EvalConfig(every=10_000, batch_size=8),
+    )
+
+
+def detr_resnet50_coco() -> Experiment:
+    """Returns DETR on COCO with its paper's 300 epochs, starting from timm's ResNet-50."""
+    task = DetrConfig(
+        image=ImageFormat(size=(1333, 1333), interpolation="antialiased"),
+        shortest_side=800,
+        round_pixels=True,
+        augment=DetrAugment(scale=(0.6, 1.0), crop=0.5),
+    )
+    epoch = _COCO_EXAMPLES // 64
+    return Experiment(
+        task=task,
+        init=_RESNET50,
+        data=_COCO,
+        train=TrainConfig(epochs=300, batch_size=64),
+        optimizer=AdamW(
+            weight_decay=1e-4,
+            rate_scales=(RateScale(pattern="backbone", scale=0.1),),
+            frozen=("backbone/(stem|stage0)", r"backbone/.*/norm\d*"),
+            clip_global_norm=0.1,
+        ),
+        schedule=Stepwise(learning_rate=1e-4, boundaries=("200 epochs",), factors=(0.1,)),
+        eval=EvalConfig(every=epoch, batch_size=8),
+        checkpoint=CheckpointConfig(every=epoch, keep_last=5),
+    )
+
+
+def finetune_detr() -> Experiment:
+    """Returns the published DETR, to be fine-tuned at 320 px with its backbone frozen."""
+    task = DetrConfig(
+        image=ImageFormat(size=(320, 320), interpolation="antialiased"),
+        augment=DetrAugment(scale=(0.8, 1.25)),
+        transformer=TransformerConfig(dropout=0, attention_dropout=0, hidden_dropout=0),
+    )
+    return _quick(task, steps=1000).replace(
+        init=InitConfig(weights="hf:facebook/detr-resnet-50"),
+        optimizer=AdamW(
+            weight_decay=1e-4,
+            rate_scales=(RateScale(pattern="per_class", scale=10),),
+            frozen=("backbone",),
+            clip_global_norm=0.1,
+        ),
+        schedule=Cosine(learning_rate=1e-4, warmup="5%"),
+        eval=EvalConfig(every="20%", max_examples=250),
     )
 
 
@@ -353,11 +410,7 @@ def _on_coco(
 ) -> Experiment:
     return Experiment(
         task=task,
-        data=DataConfig(
-            train=TfdsObjects(name="coco/2017", split="train"),
-            validation=TfdsObjects(name="coco/2017", split="validation"),
-            train_examples=_COCO_EXAMPLES,
-        ),
+        data=_COCO,
         train=train,
         optimizer=Sgd(rate_in_momentum=True, kernel_l2_loss=l2),
         schedule=schedule,

@@ -37,6 +37,27 @@ def iou(a: Float[Array, "n 4"], b: Float[Array, "m 4"]) -> Float[Array, "n m"]:
     return height * width / jnp.maximum(area(a) + area(b) - height * width, _TINY)
 
 
+def generalised_iou(a: Boxes, b: Boxes) -> Float[Array, "..."]:
+    """Returns the IoU less the share of the enclosing box that neither covers. Axes broadcast."""
+    (a_start, a_stop), (b_start, b_stop) = jnp.split(a, 2, -1), jnp.split(b, 2, -1)
+    inner = jnp.maximum(jnp.minimum(a_stop, b_stop) - jnp.maximum(a_start, b_start), 0)
+    outer = jnp.maximum(a_stop, b_stop) - jnp.minimum(a_start, b_start)
+    overlap, enclosing = (sides[..., 0] * sides[..., 1] for sides in (inner, outer))
+    union = area(a) + area(b) - overlap
+    return overlap / jnp.maximum(union, _TINY) - (enclosing - union) / jnp.maximum(enclosing, _TINY)
+
+
+def to_centred(boxes: Boxes) -> Float[Array, "... 4"]:
+    """Returns each box as its centre's y and x, its height and its width."""
+    return jnp.concatenate(_centre_and_size(boxes), -1)
+
+
+def from_centred(centred: Float[Array, "... 4"]) -> Boxes:
+    """Returns the corners of boxes that are given by their centres and sizes."""
+    centre, half = centred[..., :2], centred[..., 2:] / 2
+    return jnp.concatenate([centre - half, centre + half], -1)
+
+
 def clip(boxes: Boxes, size: tuple[int, int]) -> Boxes:
     """Clips boxes to an image of this height and width."""
     return jnp.clip(boxes, 0, np.array([*size, *size], np.float32))

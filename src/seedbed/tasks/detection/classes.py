@@ -1,7 +1,8 @@
 """Finds a detector's classes, and matches the categories of any data set to them."""
 
 import collections
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 from seedbed.data.catalogue import Catalogue, Category
 from seedbed.data.source import Source
@@ -67,6 +68,16 @@ def refuse_case_variants(source: Source) -> None:
 def most_objects_in(source: Source) -> int:
     """Returns the number of objects in the source's fullest image, without crowds."""
     return int(catalogue_of(source).counts.max(initial=0))
+
+
+def respelt(classes: Sequence[str], names: Collection[str]) -> list[str]:
+    """Spells classes as `names` does, where only letter case or word separators differ."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name.casefold())
+
+    spellings = {plain(name): name for name in sorted(set(names) - set(classes))}
+    return [each if each in names else spellings.pop(plain(each), each) for each in classes]
 
 
 class Classes:

@@ -61,6 +61,7 @@ class DetectionConfig(TaskConfig):
     max_report_examples: ClassVar[int] = 500
     training_only: ClassVar[tuple[str, ...]] = (
         "augment",
+        "round_pixels",
         *BACKBONE_IN_TRAINING,
         *(f"norm.{name}" for name in NORM_IN_TRAINING),
     )
@@ -91,6 +92,11 @@ class DetectionConfig(TaskConfig):
     image: ImageFormat = setting(
         "The model's input. An image is resized to fit this size, keeping its aspect ratio.",
         default=ImageFormat(size=(640, 640)),
+    )
+    round_pixels: bool = setting(
+        "Round training images to whole values, so that they reach the device as bytes, at a "
+        "quarter of the size.",
+        default=False,
     )
     max_objects: int | None = setting(
         "The maximum number of objects in a training example. If unset, it is as many as the "

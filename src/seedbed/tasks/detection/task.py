@@ -16,6 +16,7 @@ from seedbed.data.in_memory import images_in
 from seedbed.data.listing import files_under
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import Objects
+from seedbed.data.pixel_ops import rounded
 from seedbed.errors import DataError, some_of
 from seedbed.metrics import Metric
 from seedbed.nn import Mode
@@ -97,6 +98,11 @@ class Detection(Task):
             example["masks"][:count, : self._mask_size // 2] = 255
             example["has_mask"][:count] = True
         return example
+
+    def finish_batch(self, batch: Batch, training: bool) -> Batch:
+        if training and self._config.round_pixels:
+            return batch | {"image": rounded(batch["image"])}
+        return batch
 
     def images(self, batch: Batch, mode: Mode) -> Array:
         """Returns the batch's images, normalised and in the compute dtype."""
@@ -188,6 +194,26 @@ class Detection(Task):
                 return f"task.{key}={limit} lowers AP, as an image has {most_objects} objects"
         return None
 
+    def _placed(self, record: Record, placement: Placement) -> Example:
+        """Returns the example that has a record's image and objects where `placement` puts them."""
+        config = self._config
+        size = placement.original
+        example = self._without_objects(placement) | {
+            "image": placement.image(record["image"], config.image, config.padded_size)
+        }
+        objects = record.get("objects") or Objects.of([])
+        boxes = placement.boxes(objects.boxes).astype(np.float32)
+        is_visible = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
+        classes = self._class_ids(objects)
+        for slot, row in enumerate(np.flatnonzero(is_visible)[: config.object_limit]):
+            example["boxes"][slot] = boxes[row]
+            example["classes"][slot] = self._outputs[classes[row]]
+            if self._mask_size and objects.masks[row] is not None:
+                mask = masks.decode(objects.masks[row], size)
+                example["masks"][slot] = placement.mask(mask, boxes[row], self._mask_size)
+                example["has_mask"][slot] = True
+        return example
+
     def _without_objects(self, placement: Placement) -> Example:
         """Returns an example without its image, in which all object slots are empty."""
         count = self._config.object_limit
@@ -223,18 +249,4 @@ class PyramidDetection(Detection):
             placement = config.augment.draw(size, config.image.size, rng)
         else:
             placement = Placement.fitting(size, config.image.size)
-        example = self._without_objects(placement) | {
-            "image": placement.image(record["image"], config.image, config.padded_size)
-        }
-        objects = record.get("objects") or Objects.of([])
-        boxes = placement.boxes(objects.boxes).astype(np.float32)
-        is_visible = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
-        classes = self._class_ids(objects)
-        for slot, row in enumerate(np.flatnonzero(is_visible)[: config.object_limit]):
-            example["boxes"][slot] = boxes[row]
-            example["classes"][slot] = self._outputs[classes[row]]
-            if self._mask_size and objects.masks[row] is not None:
-                mask = masks.decode(objects.masks[row], size)
-                example["masks"][slot] = placement.mask(mask, boxes[row], self._mask_size)
-                example["has_mask"][slot] = True
-        return example
+        return self._placed(record, placement)

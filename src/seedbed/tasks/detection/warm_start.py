@@ -58,7 +58,7 @@ class RetinaNetWarmStart(PyramidWarmStart):
         if not task.get("classes") or "head" not in task:
             return {}
         anchors = task["anchors"]["scales"] * len(task["anchors"]["aspects"])
-        return _layer("scores", _for_each_anchor(_outputs_after_background(task), anchors))
+        return per_class_axes("scores", _for_each_anchor(_outputs_after_background(task), anchors))
 
 
 class MaskRcnnWarmStart(PyramidWarmStart):
@@ -79,11 +79,11 @@ class MaskRcnnWarmStart(PyramidWarmStart):
         if not task.get("classes") or "box_head" not in task:
             return {}
         outputs = _outputs_after_background(task)
-        axes = dict(_layer("scores", outputs))
+        axes = dict(per_class_axes("scores", outputs))
         for name, head, size in (("boxes", task["box_head"], 4), ("masks", task["masks"], 1)):
             if head:
                 blocks = [Block(("all classes",))] if head["class_agnostic"] else outputs
-                axes |= _layer(name, [each._replace(size=size) for each in blocks])
+                axes |= per_class_axes(name, [each._replace(size=size) for each in blocks])
         return axes
 
 
@@ -104,7 +104,7 @@ class YoloWarmStart(DetectorWarmStart):
         low, high = task["levels"]
         axes: dict[str, dict[int, Axis]] = {}
         for level in range(low, high + 1):
-            axes |= _layer(f"scores{level}", blocks)
+            axes |= per_class_axes(f"scores{level}", blocks)
         return axes
 
 
@@ -131,5 +131,6 @@ def _for_each_anchor(blocks: Sequence[Block], anchors: int) -> list[Block]:
     return repeated
 
 
-def _layer(name: str, outputs: Sequence[Block]) -> dict[str, dict[int, Axis]]:
+def per_class_axes(name: str, outputs: Sequence[Block]) -> dict[str, dict[int, Axis]]:
+    """Names the outputs of the layer `per_class/NAME`."""
     return {f"per_class/{name}/{leaf}": {-1: Axis(outputs)} for leaf in ("kernel", "bias")}

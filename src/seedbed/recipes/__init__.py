@@ -106,6 +106,14 @@ RECIPES = {
         "The Purdue fork's YOLOv4-tiny on COCO, from scratch: 500,200 steps at batch 64.",
         "seedbed.recipes.detection:yolo_v4_tiny_on_photos",
     ),
+    "detr_resnet50_coco": Recipe(
+        "seedbed.recipes.detection:detr_resnet50_coco",
+        "DETR on COCO, from timm's ResNet-50 instead of torchvision's: 300 epochs at batch 64.",
+    ),
+    "finetune_detr": Recipe(
+        "seedbed.recipes.detection:finetune_detr",
+        "The published DETR, fine-tuned at 320 px on your own photos with its backbone frozen.",
+    ),
     "quick_reformer": Recipe(
         "seedbed.recipes.sequence:quick_reformer",
         "A small Reformer for 32 px images, text or token ids; minutes on a CPU.",

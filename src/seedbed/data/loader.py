@@ -1,60 +1,36 @@
-"""Makes batches on background threads. Each is a pure function of the seed and its number."""
+"""Orders a source's records into batches, and has them made ahead of their use."""
 
 import collections
 import contextlib
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from seedbed.data.source import Batch, Example, Fetch, Record, Source
-from seedbed.errors import DataError, UnreadableRecordError
+from seedbed.data.batches import ROWS_PER_JOB, BatchMaker, Loaded, Preparer, Request, mark_rows
+from seedbed.data.source import Source
+from seedbed.data.workers.choice import Workers, default_workers
+from seedbed.data.workers.pool import ProcessPool, UnsuitableError
+from seedbed.errors import ConfigError
 from seedbed.seeding import generator
 
-_ROWS_PER_JOB = 32
+__all__ = ["Loaded", "Loader", "Preparer", "Workers", "default_workers", "mark_rows"]
+
+logger = logging.getLogger(__name__)
+
 _BATCHES_AHEAD = 2
-_MAX_REPLACEMENTS = 200
 
-_Map = Callable[[Callable[[int], None], Iterable[int]], Iterable[None]]
-"""Runs the jobs of one batch: the built-in `map`, or that of a thread pool."""
-
-
-class Preparer(Protocol):
-    """The part of a task that the loader calls."""
-
-    def example(
-        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
-    ) -> Example:
-        """Prepares the record at `index` for the model."""
-
-    def blank_example(self) -> Example:
-        """Returns an example with the right shapes and dtypes, for padding."""
-
-    def fake_example(self, rng: np.random.Generator) -> Example:
-        """Generates a random example."""
-
-    def fake_batch(self, rng: np.random.Generator, size: int) -> Batch | None:
-        """Generates a whole random batch, or returns None to generate it row by row."""
-
-    def finish_batch(self, batch: Batch, training: bool) -> Batch:
-        """Applies the steps that need the whole batch."""
-
-
-class Loaded(NamedTuple):
-    """A batch, and the corrupt records that were met while it was made."""
-
-    batch: Batch
-    unreadable: dict[int, str]
-    """The errors by record index. They travel with the batch, so prefetching changes no count."""
+_RequestOf = Callable[[int], Request]
 
 
 class Loader:
     """Reads a source, and prepares its training and evaluation batches.
 
     Given `rows`, it reads and returns only those rows of each batch, which are one host's share.
+    `workers` is a choice of threads or processes, or just a number of threads. It changes no batch,
+    and a batch stays valid for as long as anything refers to it.
     """
 
     def __init__(
@@ -63,16 +39,18 @@ class Loader:
         task: Preparer,
         seed: int,
         batch_size: int,
-        workers: int | None = None,
+        workers: Workers | int | None = None,
         rows: range | None = None,
     ) -> None:
         self._source = source
-        self._task = task
         self._seed = seed
         self._size = batch_size
         self._rows = np.array(range(batch_size) if rows is None else rows, np.int64)
-        self._workers = workers or default_workers()
-        self._order = functools.lru_cache(maxsize=2)(self._shuffled)
+        self._workers = workers if isinstance(workers, Workers) else Workers(workers, "threads")
+        self._maker = BatchMaker(source, task, seed, batch_size)
+        # A bound method would form a cycle, and keep idle workers alive after the loader's use.
+        self._order = functools.lru_cache(maxsize=2)(functools.partial(_shuffled, source, seed))
+        self._idle_pool: ProcessPool | None = None
 
     def training(
         self, numbers: Sequence[int]
@@ -81,15 +59,16 @@ class Loader:
 
         They are cut from one shuffled epoch after another, so that no record is dropped.
         """
-        return self._prefetched(numbers, self._training_batch)
+        return self._prefetched(numbers, self._training_request, keeps_workers=False)
 
     def evaluation(self) -> contextlib.AbstractContextManager[Iterator[Loaded]]:
         """Opens an iterator over batches that hold every record once, in order.
 
-        Padding rows and corrupt records are marked as not valid.
+        Padding rows and corrupt records are marked as not valid. Worker processes wait for the
+        next evaluation, and end with the loader.
         """
-        starts = range(0, len(self._source), self._size)
-        return self._prefetched(starts, self._evaluation_batch)
+        numbers = range(-(-len(self._source) // self._size))
+        return self._prefetched(numbers, self._evaluation_request, keeps_workers=True)
 
     def records_of(self, number: int) -> np.ndarray:
         """Returns the index of the record in each row of a whole training batch."""
@@ -103,96 +82,74 @@ class Loader:
         own = self._source.shuffled(self._seed, epoch, offsets)
         return self._order(epoch)[offsets] if own is None else own
 
-    def _training_batch(self, number: int, map_jobs: _Map) -> Loaded:
-        positions = number * self._size + self._rows
-        indices = self.records_of(number)[self._rows]
-        unreadable: dict[int, str] = {}
+    def _training_request(self, number: int) -> Request:
+        return Request(True, number, self._rows, self.records_of(number)[self._rows])
 
-        def example(row: int) -> Example:
-            position = int(positions[row])
-            fetch = _Fetch(self._source, unreadable, (self._seed, position))
-
-            def make(index: int) -> Example:
-                return self._example(fetch, index, generator(self._seed, "example", position), True)
-
-            return fetch.read_or_replace(make, int(indices[row]))
-
-        batch = (
-            self._source.read_batch(indices) or self._fake(number) or self._stack(example, map_jobs)
-        )
-        batch = mark_rows(batch, self._rows, np.ones(len(self._rows), bool))
-        return Loaded(self._task.finish_batch(batch, True), unreadable)
-
-    def _evaluation_batch(self, start: int, map_jobs: _Map) -> Loaded:
-        indices = start + self._rows
-        valid = indices < len(self._source)
-        unreadable: dict[int, str] = {}
-
-        def example(row: int) -> Example:
-            if valid[row]:
-                index = int(indices[row])
-                rng = generator(self._seed, "evaluation example", index)
-                fetch = _Fetch(self._source, unreadable)
-                try:
-                    return fetch.read_or_replace(
-                        lambda n: self._example(fetch, n, rng, False), index
-                    )
-                except UnreadableRecordError:
-                    valid[row] = False
-            return self._task.blank_example()
-
-        batch = self._source.read_batch(indices * valid) or self._stack(example, map_jobs)
-        return Loaded(self._task.finish_batch(mark_rows(batch, indices, valid), False), unreadable)
-
-    def _example(
-        self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
-    ) -> Example:
-        if self._source.is_fake:
-            return self._task.fake_example(rng)
-        return self._task.example(fetch, index, rng, training)
-
-    def _fake(self, number: int) -> Batch | None:
-        if not self._source.is_fake:
-            return None
-        whole = self._task.fake_batch(generator(self._seed, "fake batch", number), self._size)
-        if whole is None:
-            return None
-        return {name: column[self._rows] for name, column in whole.items()}
-
-    def _shuffled(self, epoch: int) -> np.ndarray:
-        return generator(self._seed, "shuffle", epoch).permutation(len(self._source))
-
-    def _stack(self, example: Callable[[int], Example], map_jobs: _Map) -> Batch:
-        size = len(self._rows)
-        blank = self._task.blank_example()
-        batch = {name: np.empty((size, *row.shape), row.dtype) for name, row in blank.items()}
-
-        def fill(first: int) -> None:
-            for row in range(first, min(first + _ROWS_PER_JOB, size)):
-                made = example(row)
-                for name, column in batch.items():
-                    column[row] = made[name]
-
-        list(map_jobs(fill, range(0, size, _ROWS_PER_JOB)))
-        return batch
+    def _evaluation_request(self, number: int) -> Request:
+        return Request(False, number, self._rows, number * self._size + self._rows)
 
     @contextlib.contextmanager
     def _prefetched(
-        self, numbers: Sequence[int], make: Callable[[int, _Map], Loaded]
+        self, numbers: Sequence[int], request_of: _RequestOf, keeps_workers: bool
     ) -> Iterator[Iterator[Loaded]]:
-        if len(numbers) == 1 and len(self._rows) <= _ROWS_PER_JOB:  # One job needs no thread.
-            yield (make(number, map) for number in numbers)
+        pool = None
+        if keeps_workers:
+            pool, self._idle_pool = self._idle_pool, None
+        if pool is None and self._workers.wants_processes(len(numbers) * len(self._rows)):
+            pool = self._started_pool(request_of(numbers[0]))
+        if pool is None:
+            with self._on_threads(numbers, request_of) as batches:
+                yield batches
+            return
+        try:
+            yield pool.batches(map(request_of, numbers))
+        finally:
+            if keeps_workers and pool.is_idle:
+                self._idle_pool = pool
+            else:
+                pool.close()
+
+    def _started_pool(self, first: Request) -> ProcessPool | None:
+        """Starts worker processes, or returns None if threads have to do the work."""
+        is_stated = self._workers.kind == "processes"
+        try:
+            if not self._maker.makes_whole_columns():
+                return ProcessPool(self._maker, self._workers.processes, first)
+            if is_stated:
+                raise UnsuitableError("a table is read as whole columns, which threads do faster")
+        except UnsuitableError as error:
+            if is_stated:
+                raise ConfigError(
+                    f"data.worker_type: processes cannot be used: {error}. Set it to threads."
+                ) from error
+            logger.warning("Input runs on threads, which may be slower, because %s.", error)
+        self._workers = self._workers._replace(kind="threads")
+        return None
+
+    @contextlib.contextmanager
+    def _on_threads(
+        self, numbers: Sequence[int], request_of: _RequestOf
+    ) -> Iterator[Iterator[Loaded]]:
+        if len(numbers) == 1 and len(self._rows) <= ROWS_PER_JOB:  # One job needs no thread.
+            yield (self._maker(request_of(number)) for number in numbers)
             return
         # Small batches are made side by side; a large one is shared out, to bound the memory.
-        rows = max(len(self._rows), _ROWS_PER_JOB)
-        ahead = max(_BATCHES_AHEAD, self._workers * _ROWS_PER_JOB // rows)
-        with ThreadPoolExecutor(self._workers, "seedbed-decode") as decoders:
+        threads, rows = self._workers.threads, max(len(self._rows), ROWS_PER_JOB)
+        ahead = max(_BATCHES_AHEAD, threads * ROWS_PER_JOB // rows)
+        with ThreadPoolExecutor(threads, "seedbed-decode") as decoders:
+
+            def make(number: int) -> Loaded:
+                return self._maker(request_of(number), decoders.map)
+
             makers = ThreadPoolExecutor(ahead, "seedbed-batch")
             try:
-                futures = (makers.submit(make, number, decoders.map) for number in numbers)
-                yield _in_order(futures, ahead)
+                yield _in_order((makers.submit(make, number) for number in numbers), ahead)
             finally:
                 makers.shutdown(cancel_futures=True)
+
+
+def _shuffled(source: Source, seed: int, epoch: int) -> np.ndarray:
+    return generator(seed, "shuffle", epoch).permutation(len(source))
 
 
 def _in_order(futures: Iterator[Future[Loaded]], ahead: int) -> Iterator[Loaded]:
@@ -204,61 +161,3 @@ def _in_order(futures: Iterator[Future[Loaded]], ahead: int) -> Iterator[Loaded]
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
-
-
-def mark_rows(batch: Batch, ids: np.ndarray, valid: np.ndarray) -> Batch:
-    """Returns the batch with its `id` and `valid` columns added."""
-    return batch | {"id": ids.astype(np.uint32), "valid": valid}
-
-
-class _Fetch:
-    """Notes corrupt records and, given a seed and a position, reads others in their place."""
-
-    def __init__(
-        self,
-        source: Source,
-        unreadable: dict[int, str],
-        replacement_key: tuple[int, int] | None = None,
-    ) -> None:
-        self._source = source
-        self._unreadable = unreadable
-        self._replacement_key = replacement_key
-        self._latest = 0
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def __call__(self, index: int) -> Record:
-        return self.read_or_replace(self._source.read, index)
-
-    def read_or_replace(self, read: Callable[[int], Record], index: int) -> Record:
-        """Calls `read`, and in training tries other records for as long as it finds corrupt ones.
-
-        An error is attributed to the record read last, since a video's damage shows only when it is
-        decoded.
-        """
-        for attempt in range(_MAX_REPLACEMENTS):
-            self._latest = index
-            try:
-                return read(index)
-            except UnreadableRecordError as error:
-                self._unreadable[self._latest] = str(error)
-                if self._replacement_key is None:
-                    raise
-            seed, position = self._replacement_key
-            index = int(generator(seed, "replacement", position, attempt).integers(len(self)))
-        raise DataError(
-            f"{_MAX_REPLACEMENTS} records in a row were unreadable. The last, "
-            f"{self._source.place(self._latest)}, {self._unreadable[self._latest]}."
-        )
-
-
-def default_workers() -> int:
-    """Returns the default number of decoding threads: one per usable core, up to 32."""
-    return min(_usable_cores(), 32)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -75,7 +75,8 @@ class Config(pydantic.BaseModel):
     def _require_one_alternative(self) -> Self:
         chosen = [name for name in self.alternatives if getattr(self, name) is not None]
         if self.alternatives and len(chosen) != 1:
-            raise ValueError(f"set exactly one of {' and '.join(self.alternatives)}.")
+            *others, last = self.alternatives
+            raise ValueError(f"set exactly one of {', '.join(others)} and {last}.")
         return self
 
 

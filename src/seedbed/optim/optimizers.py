@@ -75,6 +75,17 @@ class OptimizerConfig(Choice):
         "norms in a frozen part use their stored statistics.",
         default=(),
     )
+    freeze_statistics: bool = setting(
+        "Make any batch norms use their stored statistics and keep them, as `frozen` ones do.",
+        default=False,
+    )
+    layer_decay: float = setting(
+        "Multiply the learning rate by this once more for each layer of the backbone, from the "
+        "last to the first. Everything after the backbone keeps the whole rate.",
+        default=1.0,
+        gt=0,
+        le=1,
+    )
     rate_scales: tuple[RateScale, ...] = setting(
         "The first rule that matches a parameter scales its learning rate.", default=()
     )
@@ -112,8 +123,9 @@ class OptimizerConfig(Choice):
 
     @property
     def frozen_rules(self) -> list[PartRule]:
-        """The `frozen` patterns, as rules."""
-        return [PartRule(pattern=pattern) for pattern in self.frozen]
+        """The `frozen` patterns as rules, followed by the one for `freeze_statistics`."""
+        statistics = [".*/(mean|variance)"] if self.freeze_statistics else []
+        return [PartRule(pattern=pattern) for pattern in (*self.frozen, *statistics)]
 
     def decay(self, paths: Iterable[str]) -> WeightDecay:
         """Returns the weight decay for the parameters at `paths`."""

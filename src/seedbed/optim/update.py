@@ -1,6 +1,6 @@
 """Turns the gradients of a task's loss into new parameters, with decay and clipping."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from seedbed.config.pattern import first_match
 from seedbed.nn import Arrays
 from seedbed.optim.decay import DecayScale, WeightDecay
+from seedbed.optim.layer_decay import layer_scales
 from seedbed.optim.optimizers import OptimizerConfig, Warmup
 
 
@@ -23,10 +24,17 @@ class Updated(NamedTuple):
 
 
 class Updater:
-    """Applies weight decay, gradient clipping and the optimizer to the parameters at `paths`."""
+    """Applies weight decay, gradient clipping and the optimizer to the parameters at `paths`.
+
+    `layers` are the path prefixes of the layers to which `layer_decay` applies, from the input on.
+    """
 
     def __init__(
-        self, config: OptimizerConfig, paths: Collection[str], base_rate: float = 1
+        self,
+        config: OptimizerConfig,
+        paths: Collection[str],
+        base_rate: float = 1,
+        layers: Sequence[tuple[str, ...]] = (),
     ) -> None:
         self.config = config
         self.decay = config.decay(paths)
@@ -35,6 +43,8 @@ class Updater:
         self._kernel_l2 = WeightDecay.by_path("l2_loss", config.kernel_l2_loss, exempt, kernels)
         rules = {path: first_match(config.rate_scales, path) for path in paths}
         self._rate_scales = {path: rule.scale for path, rule in rules.items() if rule}
+        for path, scale in layer_scales(config.layer_decay, layers, paths).items():
+            self._rate_scales[path] = self._rate_scales.get(path, 1) * scale
         self._late_rates: dict[str, float] = {}
         if late := config.decay_after_update:
             divisor = base_rate if late.decouple and base_rate else 1

@@ -6,6 +6,7 @@ protocols beside them are optional, and each one gives a task another feature of
 
 from seedbed.task import panels
 from seedbed.task.base import Task, TaskConfig
+from seedbed.task.embedding import Embeds, TrainsOnEmbeddings
 from seedbed.task.evaluation import ScoredSplit
 from seedbed.task.labels import ChecksLabels
 from seedbed.task.outputs import OutputRequest, ReportsPredictions
@@ -27,6 +28,7 @@ __all__ = [
     "ChecksLabels",
     "DrawSamples",
     "DrawsSamples",
+    "Embeds",
     "HasUncertainty",
     "Outline",
     "OutputRequest",
@@ -43,6 +45,7 @@ __all__ = [
     "Task",
     "TaskConfig",
     "Tile",
+    "TrainsOnEmbeddings",
     "WarmStart",
     "panels",
 ]

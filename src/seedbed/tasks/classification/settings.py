@@ -3,7 +3,10 @@
 import collections
 from typing import ClassVar, Literal, Self
 
+import jax.numpy as jnp
+import numpy as np
 import pydantic
+from jax import Array
 
 from seedbed.backbones import BackboneConfig
 from seedbed.backbones.base import BACKBONE_IN_TRAINING
@@ -137,6 +140,18 @@ class ClassificationSettings(UncertainConfig):
         """The function that turns logits into probabilities."""
         is_binary = self.multi_label or isinstance(self.loss, SigmoidCrossEntropy)
         return "sigmoid" if is_binary else "softmax"
+
+    def selected(self, logits: Array) -> Array:
+        """Returns the head's outputs that `label_indices` picks, or else all of them."""
+        return logits[:, np.array(self.label_indices)] if self.label_indices else logits
+
+    def by_class_id(self, logits: Array, training: bool) -> Array:
+        """Puts the logits in the order of the class ids, and applies the temperature."""
+        if not training:
+            logits = logits / self.temperature
+        if self.label_offset and self.label_offset != "stored":
+            logits = jnp.roll(logits, -self.label_offset, 1)
+        return logits
 
     def inert_settings(self) -> dict[str, str]:
         inert = super().inert_settings()

@@ -19,7 +19,7 @@ from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import images_in
 from seedbed.data.listing import files_under
 from seedbed.data.pixel_ops import rounded
-from seedbed.data.transforms import levels_after
+from seedbed.data.transforms import CenterCrop, ResizeAndCrop, levels_after
 from seedbed.errors import ConfigError, DataError
 from seedbed.metrics import Mean, Metric
 from seedbed.metrics.classes import CalibrationError, ClassCounts, rank_of_label
@@ -33,6 +33,7 @@ from seedbed.tasks.classification.classes import (
     refuse_several_labels,
     refuse_unknown_labels,
 )
+from seedbed.tasks.classification.head import HeadOnly
 from seedbed.tasks.classification.heteroscedastic import LogitNoise
 from seedbed.tasks.classification.model import Classifier, head_inputs
 from seedbed.tasks.classification.settings import ClassificationSettings
@@ -126,13 +127,30 @@ class Classification(Task):
 
     def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
         """Returns the logits in the order of the class ids, followed by any spare outputs."""
-        config = self.config
-        logits = self._logits(model, batch["image"], mode)
-        if not mode.training:
-            logits = logits / config.temperature
-        if config.label_offset and config.label_offset != "stored":
-            logits = jnp.roll(logits, -config.label_offset, 1)
-        return logits
+        return self.config.by_class_id(self._logits(model, batch["image"], mode), mode.training)
+
+    @property
+    def has_embedding(self) -> bool:
+        """False for a subclass with its own model or pass, which the embedding would skip."""
+        own = type(self)
+        return (
+            own.forward is Classification.forward and own.build_model is Classification.build_model
+        )
+
+    def forward_with_embedding(
+        self, model: Classifier, batch: Batch, mode: Mode
+    ) -> tuple[Array, Array]:
+        """Returns the logits, and the pooled features that the head computes them from."""
+        logits, embedding = self._logits_and_embedding(model, batch["image"], mode)
+        return self.config.by_class_id(logits, mode.training), embedding
+
+    def on_embeddings(self, size: int) -> Task | None:
+        """Returns the task that runs only the head, unless training augments its images."""
+        is_fixed = all(type(each) in (CenterCrop, ResizeAndCrop) for each in self.config.augment)
+        is_built_in = type(self) in (Classification, MultiLabelClassification)
+        if not is_fixed or not is_built_in or self.config.mix:
+            return None
+        return HeadOnly(self, self.config, size)
 
     def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
         targets, counted = self._targets(batch)
@@ -238,9 +256,14 @@ class Classification(Task):
         return self.config.image.resize(image)
 
     def _logits(self, model: Classifier, pixels: Array, mode: Mode) -> Array:
-        logits = model(self.config.image.normalise(pixels).astype(mode.dtype), mode)
-        indices = self.config.label_indices
-        return logits[:, np.array(indices)] if indices else logits
+        images = self.config.image.normalise(pixels).astype(mode.dtype)
+        return self.config.selected(model(images, mode))
+
+    def _logits_and_embedding(
+        self, model: Classifier, pixels: Array, mode: Mode
+    ) -> tuple[Array, Array]:
+        embedding = model.embed(self.config.image.normalise(pixels).astype(mode.dtype), mode)
+        return self.config.selected(model.classify(embedding, mode)), embedding
 
     def _encoded(self, ids: list[int]) -> Any:
         """Returns an example's `label` for its class ids."""

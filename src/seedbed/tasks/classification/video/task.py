@@ -119,6 +119,17 @@ class VideoClassification(Classification):
         # The views run one after another, so that thirty need no more memory than one.
         return self.pooled(jax.lax.map(logits_of, jnp.moveaxis(pixels, 1, 0)))
 
+    def _logits_and_embedding(
+        self, model: Classifier, pixels: Array, mode: Mode
+    ) -> tuple[Array, Array]:
+        def of(clips: Array) -> tuple[Array, Array]:
+            return super(VideoClassification, self)._logits_and_embedding(model, clips, mode)
+
+        if pixels.ndim == 5:
+            return of(pixels)
+        logits, embeddings = jax.lax.map(of, jnp.moveaxis(pixels, 1, 0))
+        return self.pooled(logits), embeddings.mean(0)
+
 
 class MultiLabelVideo(VideoClassification, MultiLabelClassification):
     """Predicts any number of classes per video."""

@@ -8,6 +8,7 @@ import jaxlib
 from jax.experimental import topologies
 from jaxlib import xla_client
 
+from seedbed.devices import runtime
 from seedbed.devices.chips import GPUS_PER_HOST, Chip, Machine
 from seedbed.errors import InputError
 
@@ -43,8 +44,9 @@ def _compiler() -> Any:
             f"--on needs the GPU compiler of this JAX, and has that of {package.version}. Run: "
             f"pip install {_COMPILER}=={jaxlib.__version__}"
         )
-    api = xla_client.load_pjrt_plugin_dynamically("cuda", str(package.locate_file(_LIBRARY)))
-    xla_client.initialize_pjrt_plugin("cuda")
+    with runtime.silencing(runtime.STANDARD_ERROR):  # It announces that there is no driver.
+        api = xla_client.load_pjrt_plugin_dynamically("cuda", str(package.locate_file(_LIBRARY)))
+        xla_client.initialize_pjrt_plugin("cuda")
     return api
 
 

@@ -9,6 +9,7 @@ _KINDS = (
     *("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "ragged-all-to-all"),
     *("collective-permute", "collective-broadcast"),
 )
+_FEW_PER_EXAMPLE = 4
 _HEADER = re.compile(r"(ENTRY )?%(\S+) \(.*\{$")
 # No shape has a space before a name and a bracket, so the first such name is the operation.
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%\S+ = (.*?) ([a-z][a-z0-9-]*)\((.*)")
@@ -22,10 +23,20 @@ class Shape(NamedTuple):
     dimensions: tuple[int, ...]
 
     @property
+    def is_float(self) -> bool:
+        """Whether the elements are floating-point numbers."""
+        return self.dtype.startswith(("f", "bf"))
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.dimensions)
+
+    @property
     def bytes(self) -> int:
         """The array's size in bytes."""
         bits = re.search("[0-9]+", self.dtype)
-        return math.prod(self.dimensions) * (int(bits[0]) if bits else 8) // 8
+        return self.size * (int(bits[0]) if bits else 8) // 8
 
 
 class Collective(NamedTuple):
@@ -100,6 +111,23 @@ class Program:
     def longest_loop(self) -> int:
         """The largest trip count that the compiler knows, or 0."""
         return max((loop.trips or 0 for loop in self.loops), default=0)
+
+    @property
+    def scatter_loops(self) -> list[Loop]:
+        """The scatters that the compiler has turned into a loop over their indices."""
+        return [loop for loop in self.loops if "scatter" in loop.source.rpartition("/")[2]]
+
+    def gathered_activations(self, batch_size: int) -> list[Collective]:
+        """Returns the all-gathers of more than a few floats for each example of a batch.
+
+        Those of weights count too, so this is for a mesh that replicates them.
+        """
+        return [
+            each
+            for each in self.collectives
+            if each.kind == "all-gather"
+            and any(x.is_float and x.size > _FEW_PER_EXAMPLE * batch_size for x in each.results)
+        ]
 
     def totals(self) -> dict[str, dict[str, int]]:
         """Returns the `count` and the result `bytes` on one device, for each kind that occurs."""

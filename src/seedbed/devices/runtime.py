@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import logging
+import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
 
 import jax
@@ -14,6 +16,7 @@ from seedbed.devices.cluster import membership
 
 logger = logging.getLogger(__name__)
 
+STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
 GPU_MEMORY_SHARE = 0.9
 """The share of a GPU that JAX may take, in place of its 75%. CUDA and NCCL need the rest."""
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -82,6 +85,32 @@ def outside_the_heap() -> Iterator[None]:
         yield
     finally:
         _set_mmap_max(before)
+
+
+@contextlib.contextmanager
+def without_caching() -> Iterator[None]:
+    """Keeps what this block compiles out of the cache. JAX decides only once whether to use one."""
+    option = "jax_persistent_cache_min_compile_time_secs"
+    before = jax.config.values[option]
+    jax.config.update(option, math.inf)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
+
+
+@contextlib.contextmanager
+def silencing(descriptor: int) -> Iterator[None]:
+    """Discards what this block writes to a standard stream, also from a native library."""
+    sys.stdout.flush()
+    kept = os.dup(descriptor)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), descriptor)
+        yield
+    finally:
+        os.dup2(kept, descriptor)
+        os.close(kept)
 
 
 def _set_mmap_max(count: int) -> None:

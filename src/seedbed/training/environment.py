@@ -2,17 +2,26 @@
 
 import contextlib
 import importlib.metadata
+import os
 import platform
 from typing import Any
+
+import jax
+from jax._src import lib as jax_libraries
 
 from seedbed.devices.mesh import Layout
 
 _PACKAGES = ("seedbed", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _IMAGE_PACKAGES = ("pillow", "opencv-python-headless")
+_ACCELERATOR_PACKAGES = ("nvidia-", "jax-cuda", "libtpu")
+_ACCELERATOR_VARIABLES = (
+    *("NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "NVIDIA_TF32_OVERRIDE"),
+    "LIBTPU_INIT_ARGS",
+)
 
 
 def describe_environment(layout: Layout) -> dict[str, Any]:
-    """Returns the platform, the devices and the versions of the numerical packages."""
+    """Returns the platform, the devices, XLA's flags and the versions of the numerical packages."""
     versions = {}
     for package in (*_PACKAGES, *_IMAGE_PACKAGES):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -23,5 +32,25 @@ def describe_environment(layout: Layout) -> dict[str, Any]:
         "device": layout.devices[0].device_kind,
         "mesh": f"{layout.data}x{layout.model}",
         "processes": layout.hosts.count,
+        "xla_flags": os.environ.get("XLA_FLAGS", ""),
+        "default_matmul_precision": jax.config.values["jax_default_matmul_precision"],
         **versions,
+        **_accelerator_software(layout.devices[0]),
     }
+
+
+def _accelerator_software(device: Any) -> dict[str, Any]:
+    """Returns the versions of an accelerator's libraries, and the variables that steer them."""
+    if device.platform == "cpu":
+        return {}
+    found: dict[str, Any] = {"runtime": device.client.platform_version}
+    # These are the libraries that were loaded, which may be the system's and not a package's.
+    if device.platform == "gpu" and (cuda := jax_libraries.cuda_versions):
+        found["cuda"] = cuda.cuda_runtime_get_version()
+        found["cudnn"] = cuda.cudnn_get_version()
+        found["cublas"] = cuda.cublas_get_version()
+    for package in importlib.metadata.distributions():
+        name = (package.name or "").lower().replace("_", "-")
+        if name.startswith(_ACCELERATOR_PACKAGES):
+            found[name] = package.version
+    return found | {name: os.environ.get(name) for name in _ACCELERATOR_VARIABLES}

@@ -4,20 +4,26 @@ import math
 from typing import Any
 
 from jax.extend.core import jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from seedbed.nn.ops.counting import flops_scale
 
 
 def in_products(jaxpr: Any) -> int:
-    """Returns the FLOPs of the matmuls and convolutions in `jaxpr`.
+    """Returns the FLOPs of the matmuls and convolutions on which the outputs of `jaxpr` depend.
 
     The body of a `scan` counts once per iteration, and the body of any other loop counts once.
     """
+    live, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return _flops_in(live)
+
+
+def _flops_in(jaxpr: Any) -> int:
     total = 0
     for equation in jaxpr.eqns:
         repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
         own = round(_flops_of(equation) * flops_scale(str(equation.source_info.name_stack)))
-        total += own + repeats * sum(map(in_products, jaxprs_in_params(equation.params)))
+        total += own + repeats * sum(map(_flops_in, jaxprs_in_params(equation.params)))
     return total
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Iterator
 
 from seedbed.config.inspection import differences
-from seedbed.devices import memory
+from seedbed.devices import memory, runtime
 from seedbed.devices.chips import Chip, Machine
 from seedbed.devices.gpu_compiler import planned_devices
 from seedbed.devices.hosts import Hosts
@@ -15,6 +16,8 @@ from seedbed.nn.ops.platform import targeting
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.fit import FitSearch, NothingFitsError, bytes_of_sparse_tables
 from seedbed.training.step import TrainStep
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Plan:
 def planning(experiment: Experiment, machine: Machine) -> Iterator[Layout]:
     """Gives the experiment's layout on the machine, and traces the block's code for its chip."""
     devices = planned_devices(machine)
-    with targeting("gpu", machine.chip.compute_capability):
+    # Without a GPU, JAX can write such code to its cache but not read it back.
+    with targeting("gpu", machine.chip.compute_capability), runtime.without_caching():
         yield Layout(experiment.mesh, Hosts(0, machine.hosts), devices=devices)
 
 
@@ -72,6 +76,13 @@ def plan_of(
         "memory": 2 * max(updated, 0) / machine.chip.memory_bandwidth,
         "network": sum(x.bytes for x in program.collectives) / machine.chip.link_bandwidth,
     }
+    for loop in program.scatter_loops:
+        logger.warning(
+            "To be deterministic, %s has become a loop of %s iterations, which is slow. "
+            "train.deterministic=false avoids that.",
+            loop.source,
+            loop.trips,
+        )
     unknown = sum(loop.trips is None for loop in program.loops)
     return Plan(
         chip=machine.chip.name,

@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 def window_max(x: Array, window: Sizes, strides: Sizes, pads: Pads) -> Array:
     """Returns each window's maximum, in the form that is fastest on the target platform."""
-    if target_platform() != "cpu":
+    if target_platform() not in ("cpu", "gpu"):
         return window_max_reference(x, window, strides, pads)
-    # On a CPU, XLA's own gradient is a scatter, which takes five times as long.
+    # XLA's own gradient is a scatter. On a CPU that takes five times as long, and on a GPU it is
+    # deterministic only after sorting all the outputs.
     return window_max_by_axis(x, window, strides, pads)
 
 

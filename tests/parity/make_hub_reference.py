@@ -102,12 +102,15 @@ def inputs(height, width):
     return torch.tensor(images).permute(0, 3, 1, 2)
 
 
-torch.manual_seed(0)
-torch.set_grad_enabled(False)
-reference = {
-    "source": {module.__name__: str(module.__version__) for module in (torch, timm, transformers)},
-    "transformers": tiny_transformers(),
-    "timm": tiny_timm(),
-    "published": {name: answer(name, photo(301, 400)) for name in PUBLISHED},
-}
-(FOLDER / "hub.json").write_text(json.dumps(reference, separators=(",", ":")) + "\n")
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    reference = {
+        "source": {
+            module.__name__: str(module.__version__) for module in (torch, timm, transformers)
+        },
+        "transformers": tiny_transformers(),
+        "timm": tiny_timm(),
+        "published": {name: answer(name, photo(301, 400)) for name in PUBLISHED},
+    }
+    (FOLDER / "hub.json").write_text(json.dumps(reference, separators=(",", ":")) + "\n")

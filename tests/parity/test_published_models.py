@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -85,13 +86,19 @@ def test_timms_logits_from_a_bfloat16_file(name, settings):
     np.testing.assert_allclose(found, STORED["timm"][name], 1e-5, 1e-4)
 
 
-def published(name):
+@contextlib.contextmanager
+def skipping_without_the_hub():
     try:
-        return seedbed.load(f"hf:{name}")
+        yield
     except InputError as error:
         if "cannot be fetched" in str(error) and not os.environ.get("CI"):
             pytest.skip("needs the Hugging Face hub")
         raise
+
+
+def published(name):
+    with skipping_without_the_hub():
+        return seedbed.load(f"hf:{name}")
 
 
 @pytest.mark.slow

@@ -124,7 +124,7 @@ def test_a_stray_tensor_is_an_error_also_when_only_the_backbone_is_loaded(vit):
 @pytest.mark.parametrize(
     ("file", "changes", "kind", "message"),
     [
-        ("config.json", {"model_type": "dinov2"}, UnsupportedError, "model_type is 'dinov2'"),
+        ("config.json", {"model_type": "swin"}, UnsupportedError, "model_type is 'swin'"),
         ("config.json", {"qkv_bias": False}, UnsupportedError, "qkv_bias is False"),
         ("config.json", {"hidden_size": "wide"}, InputError, "hidden_size cannot be 'wide'"),
         ("config.json", {"id2label": {"1": "a", "2": "b"}}, InputError, "skips an id"),

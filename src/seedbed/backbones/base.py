@@ -45,6 +45,9 @@ class BackboneConfig(Choice):
 
     types: ClassVar[Mapping[str, str]] = {
         "resnet": "seedbed.backbones.resnet:ResNetConfig",
+        "convnext": "seedbed.backbones.convnext:ConvNextConfig",
+        "efficientnet": "seedbed.backbones.efficientnet:EfficientNetConfig",
+        "mobilenet": "seedbed.backbones.mobilenet:MobileNetConfig",
         "darknet": "seedbed.backbones.darknet:DarknetConfig",
         "darknet_tiny": "seedbed.backbones.darknet_tiny:TinyDarknetConfig",
         "spinenet": "seedbed.backbones.spinenet:SpineNetConfig",

@@ -1,4 +1,4 @@
-"""The Vision Transformer (Dosovitskiy et al., 2020)."""
+"""The Vision Transformer (Dosovitskiy et al., 2020), with the additions of DeiT and DINOv2."""
 
 import math
 from typing import Any, Literal, NamedTuple, Self
@@ -17,7 +17,9 @@ from seedbed.nn import (
     Constant,
     Dense,
     LayerNorm,
+    LayerScale,
     Mode,
+    PatchConv,
     Segment,
     VarianceScaling,
     activate,
@@ -87,8 +89,22 @@ class VitConfig(BackboneConfig):
         default=16,
         gt=0,
     )
-    pooling: Literal["token", "mean"] = setting(
-        "What a classifier reads: a class token, or the patches' mean.", default="token"
+    pooling: Literal["token", "mean", "token_and_mean", "two_tokens"] = setting(
+        "What a classifier reads: a class token, the patches' mean, both side by side (DINOv2), "
+        "or the class token beside the first register (a distilled DeiT).",
+        default="token",
+    )
+    registers: int = setting(
+        "The number of further learned tokens, which have no position.", default=0, ge=0, le=1024
+    )
+    layer_scale: float | None = setting(
+        "The initial value of a learned scale on each branch, as in DeiT III and DINOv2.",
+        default=None,
+        gt=0,
+    )
+    gated_mlp: bool = setting(
+        "Multiply each MLP's activations by a second projection. With swish, this is SwiGLU.",
+        default=False,
     )
     representation: int | None = setting(
         "The width of a tanh layer after the pooling.", default=None, gt=0, le=2**17
@@ -126,6 +142,8 @@ class VitConfig(BackboneConfig):
         return self.build_for((224, 224, input_channels), rngs)
 
     def build_for(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> "Vit":
+        if len(image_shape) != 3:
+            raise ConfigError("task.backbone: vit is for images, and resnet3d for video.")
         rows, columns, channels = image_shape
         patches = (rows // self.patch) * (columns // self.patch)
         if not 1 <= patches <= MAX_PATCHES:
@@ -162,6 +180,12 @@ class VitConfig(BackboneConfig):
             raise ValueError(f"{heads} heads cannot share a width of {width}. Set heads too.")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _pooled_tokens_exist(self) -> Self:
+        if self.pooling == "two_tokens" and not self.registers:
+            raise ValueError("two_tokens pools the first register. Set registers to 1 or more.")
+        return self
+
 
 class Vit(nnx.Module):
     """A transformer encoder over the patches of an image."""
@@ -170,62 +194,64 @@ class Vit(nnx.Module):
         self.config = config
         self.depth = config.sizes.depth
         width = config.sizes.width
-        has_token = config.pooling == "token"
+        has_token = config.pooling != "mean"
         init = config.init.embedding
-        self.embedding = PatchEmbedding(config.patch, input_channels, width, init)
+        self.embedding = PatchConv(config.patch, input_channels, width, init)
         self.token = parameter((width,), Constant(0)) if has_token else None
+        self.registers = (
+            parameter((config.registers, width), _POSITIONS) if config.registers else None
+        )
+        self.first_patch = int(has_token) + config.registers
         tokens = patches + 1 if has_token else patches
         self.positions = parameter((tokens, width), _POSITIONS)
         for index in range(self.depth):
             drop_rate = config.stochastic_depth * (index + 1) / self.depth
             setattr(self, f"block{index}", Block(config, drop_rate))
         self.norm = LayerNorm(width, config.norm_epsilon)
-        self.pooled_channels = config.representation or width
+        pooled_width = width if config.pooling in ("token", "mean") else 2 * width
+        self.pooled_channels = config.representation or pooled_width
         self.representation = (
-            Dense(width, self.pooled_channels, init) if config.representation else None
+            Dense(pooled_width, self.pooled_channels, init) if config.representation else None
         )
         self.channels = {round(math.log2(config.patch)): width}
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
         """Returns the patch tokens as one map, at the level whose stride is nearest a patch."""
         rows, columns = (side // self.config.patch for side in images.shape[1:3])
-        patches = self.encode(images, mode)[:, -rows * columns :]
+        patches = self.encode(images, mode)[:, self.first_patch :]
         return dict.fromkeys(self.channels, patches.reshape(len(images), rows, columns, -1))
 
     def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
-        """Returns the class token or the mean token, after the representation layer if any."""
+        """Returns the tokens that `pooling` names, after the representation layer if any."""
         tokens = self.encode(images, mode)
-        x = tokens.mean(1) if self.token is None else tokens[:, 0]
+        match self.config.pooling:
+            case "token":
+                x = tokens[:, 0]
+            case "mean":
+                x = tokens[:, self.first_patch :].mean(1)
+            case "token_and_mean":
+                x = jnp.concatenate([tokens[:, 0], tokens[:, self.first_patch :].mean(1)], -1)
+            case "two_tokens":
+                x = tokens[:, :2].reshape(len(tokens), -1)
         return x if self.representation is None else jnp.tanh(self.representation(x))
 
     def encode(self, images: Float[Array, "batch h w channels"], mode: Mode) -> Tokens:
-        """Returns the final tokens, with the class token first if there is one."""
+        """Returns the final tokens: the class token and the registers if any, then the patches."""
         x = self.embedding(images)
+        x = x.reshape(len(x), -1, x.shape[-1])
         if self.token is not None:
             token = jnp.broadcast_to(self.token[...].astype(x.dtype), x[:, :1].shape)
             x = jnp.concatenate([token, x], 1)
-        x = dropout(x + self.positions[...].astype(x.dtype), self.config.dropout, mode)
+        x += self.positions[...].astype(x.dtype)
+        if self.registers is not None:
+            registers = jnp.tile(self.registers[...].astype(x.dtype), (len(x), 1, 1))
+            place = self.first_patch - self.config.registers
+            x = jnp.concatenate([x[:, :place], registers, x[:, place:]], 1)
+        x = dropout(x, self.config.dropout, mode)
         for index in range(self.depth):
             name = f"block{index}"
             x = getattr(self, name)(x, mode.fork(name))
         return self.norm(x)
-
-
-class PatchEmbedding(nnx.Module):
-    """A convolution whose stride equals its window, computed as one matmul on any platform."""
-
-    def __init__(self, patch: int, inputs: int, outputs: int, init: VarianceScaling) -> None:
-        self.kernel = parameter((patch, patch, inputs, outputs), init)
-        self.bias = parameter((outputs,), Constant(0))
-
-    def __call__(self, images: Float[Array, "batch h w channels"]) -> Tokens:
-        kernel = self.kernel[...].astype(images.dtype)
-        patch, _, channels, width = kernel.shape
-        rows, columns = (side // patch for side in images.shape[1:3])
-        whole = images[:, : rows * patch, : columns * patch]
-        patches = whole.reshape(len(images), rows, patch, columns, patch, channels).swapaxes(2, 3)
-        x = patches.reshape(len(images), rows * columns, -1) @ kernel.reshape(-1, width)
-        return x + self.bias[...].astype(x.dtype)
 
 
 class Block(Segment):
@@ -244,8 +270,11 @@ class Block(Segment):
             dropout_rate=config.attention_dropout,
             fused=config.fused_attention,
         )
-        self.expand = Dense(width, hidden, config.init.mlp)
+        self.expand = Dense(width, 2 * hidden if config.gated_mlp else hidden, config.init.mlp)
         self.reduce = Dense(hidden, width, config.init.mlp)
+        self.layer_scale1, self.layer_scale2 = (
+            LayerScale(width, config.layer_scale) if config.layer_scale else None for _ in range(2)
+        )
 
     def forward(self, x: Tokens, mode: Mode) -> Tokens:
         config = self.config
@@ -255,8 +284,17 @@ class Block(Segment):
 
         branch = self.attention(self.norm1(x), mode.fork("attention"))
         branch = dropped(branch, "projection", config.projection_dropout)
+        if self.layer_scale1 is not None:
+            branch = self.layer_scale1(branch)
         x = x + drop_path(branch, self.drop_rate, mode.fork("attention branch"))
 
-        hidden = activate(config.activation, self.expand(self.norm2(x)))
+        hidden = self.expand(self.norm2(x))
+        if config.gated_mlp:
+            gates, values = jnp.split(hidden, 2, axis=-1)
+            hidden = activate(config.activation, gates) * values
+        else:
+            hidden = activate(config.activation, hidden)
         branch = dropped(self.reduce(dropped(hidden, "hidden", config.hidden_dropout)), "mlp")
+        if self.layer_scale2 is not None:
+            branch = self.layer_scale2(branch)
         return x + drop_path(branch, self.drop_rate, mode.fork("mlp branch"))

@@ -2,9 +2,10 @@
 
 from seedbed.nn.activations import Activation, activate
 from seedbed.nn.blueprint import Arrays, Blueprint
-from seedbed.nn.conv import Conv
+from seedbed.nn.conv import Conv, DepthwiseConv, PatchConv
 from seedbed.nn.dense import Dense
 from seedbed.nn.initializers import Constant, VarianceScaling, parameter, table
+from seedbed.nn.layer_scale import LayerScale
 from seedbed.nn.mode import Mode, drop_path, dropout
 from seedbed.nn.norm import BatchNorm, BatchNormConfig, LayerNorm
 from seedbed.nn.ops.windows import Padding
@@ -19,9 +20,12 @@ __all__ = [
     "Constant",
     "Conv",
     "Dense",
+    "DepthwiseConv",
     "LayerNorm",
+    "LayerScale",
     "Mode",
     "Padding",
+    "PatchConv",
     "Segment",
     "VarianceScaling",
     "activate",

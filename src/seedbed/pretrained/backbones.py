@@ -1,5 +1,6 @@
 """Adapts a backbone's arrays to a new image size or to video, whatever the task."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from seedbed.config.base import Tree
 from seedbed.experiment.init import Inflation, Interpolation
@@ -17,6 +19,10 @@ logger = logging.getLogger(__name__)
 REPRESENTATION = "backbone/representation/"
 """The optional last layer of a ViT. A head that was trained on top of it is useless without it."""
 
+TOP = "backbone/top/"
+"""The layers around a backbone's pooling. See `BackboneConfig.build_for_classifier`."""
+
+_REGISTERS = "backbone/registers"
 _POSITIONS = "backbone/positions"
 _TOKEN = "backbone/token"
 _PATCHES = "backbone/embedding/kernel"
@@ -36,8 +42,10 @@ def resized_positions(
     if not (old and new) or old == new:
         return {}
     logger.info("The position embeddings are resized from %d x %d to %d x %d.", *old, *new)
-    rows = _resize_matrix(old[0], new[0], method)
-    columns = _resize_matrix(old[1], new[1], method)
+    # The libraries that publish models with registers antialias when they resize.
+    antialias = _REGISTERS in shapes
+    rows = _resize_matrix(old[0], new[0], method, antialias)
+    columns = _resize_matrix(old[1], new[1], method, antialias)
     grid = table[tokens:].astype(np.float64).reshape(*old, -1)
     grid = np.einsum("ab,cd,bdw->acw", rows, columns, grid, optimize=True)
     return {_POSITIONS: np.concatenate([table[:tokens], grid.reshape(-1, table.shape[1])])}
@@ -65,16 +73,23 @@ def without_video_layers(shapes: Shapes) -> dict[str, tuple[int, ...]]:
 
 
 def _patch_grid(task: Any, patch: int, patches: int) -> tuple[int, int] | None:
-    """Returns the rows and columns of patches. It assumes a square if no image size is stated."""
-    try:
+    """Returns the rows and columns of patches, from the image size or else as a square.
+
+    DINOv2 is published with the positions of larger images than its processor gives.
+    """
+    with contextlib.suppress(KeyError, TypeError, ValueError):
         rows, columns = (int(side) // patch for side in task["image"]["size"])
-    except (KeyError, TypeError, ValueError):
-        rows = columns = math.isqrt(max(patches, 0))
-    return (rows, columns) if rows * columns == patches > 0 else None
+        if rows * columns == patches > 0:
+            return rows, columns
+    side = math.isqrt(max(patches, 0))
+    return (side, side) if side * side == patches > 0 else None
 
 
-def _resize_matrix(old: int, new: int, method: Interpolation) -> np.ndarray:
+def _resize_matrix(old: int, new: int, method: Interpolation, antialias: bool) -> np.ndarray:
     """Returns the (new, old) matrix that resizes one axis."""
+    if method == "bicubic" and antialias:
+        identity = Image.fromarray(np.eye(old, dtype=np.float32))
+        return np.asarray(identity.resize((old, new), Image.Resampling.BICUBIC))
     if method == "bicubic":
         return cv2.resize(np.eye(old), (old, new), interpolation=cv2.INTER_CUBIC)
     return np.maximum(1 - np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old)), 0)

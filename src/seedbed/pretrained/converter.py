@@ -24,6 +24,10 @@ class HubConverter(abc.ABC):
         """Returns whether this converter reads the model that has this `config.json`."""
         return config.get("model_type") in self.model_types
 
+    def model_names(self) -> list[str]:
+        """Returns the models that it reads, as they are suggested in place of an unknown one."""
+        return [f"Transformers' {name}" for name in self.model_types]
+
     def recognises_names(self, names: Collection[str]) -> bool:
         """Returns whether it reads a bare safetensors file whose tensors have these names."""
         return False

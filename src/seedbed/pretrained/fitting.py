@@ -11,6 +11,7 @@ from seedbed.errors import InputError, some_of
 from seedbed.experiment.init import InitConfig
 from seedbed.pretrained.backbones import (
     REPRESENTATION,
+    TOP,
     inflated_kernels,
     resized_positions,
     without_video_layers,
@@ -55,6 +56,11 @@ def fit_weights(
         raise InputError(f"{init.weights}: the model has no backbone. Set init.part=all.")
     if weights.is_partial:
         wanted = {path: shape for path, shape in wanted.items() if path in found}
+
+    if prefixes != ("",) and only_one_has(TOP, found, wanted):
+        # One of the two models is a detector, which does not pool.
+        unshared = [path for path in (*found, *wanted) if path.startswith(TOP)]
+        found, wanted = _without(unshared, found, wanted)
 
     # Classes, columns and tokens are matched by name.
     matched = match_rows(

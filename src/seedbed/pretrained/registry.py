@@ -6,7 +6,12 @@ from seedbed.config.plugins import installed_entry_points
 from seedbed.pretrained.converter import HubConverter, TensorFlowConverter
 from seedbed.pretrained.models.garden_darknet import GardenDarknet
 from seedbed.pretrained.models.garden_resnet import GardenResNet
+from seedbed.pretrained.models.timm_convnext import TimmConvNext
+from seedbed.pretrained.models.timm_efficientnet import TimmEfficientNet
+from seedbed.pretrained.models.timm_mobilenet import TimmMobileNet
 from seedbed.pretrained.models.timm_resnet import TimmResNet
+from seedbed.pretrained.models.timm_vit import TimmVit
+from seedbed.pretrained.models.transformers_dinov2 import TransformersDinov2
 from seedbed.pretrained.models.transformers_resnet import TransformersResNet
 from seedbed.pretrained.models.transformers_vit import TransformersVit
 
@@ -16,8 +21,20 @@ ENTRY_POINT_GROUP = "seedbed.converters"
 
 Converter = HubConverter | TensorFlowConverter
 
-# GardenResNet accepts any checkpoint, so it comes last.
-_BUILT_IN = (TransformersResNet, TransformersVit, TimmResNet, GardenDarknet, GardenResNet)
+# The first match wins. In a bare file, the ResNets and Transformers' ViT are recognised by names
+# that other families have too, and GardenResNet accepts any checkpoint, so those come later.
+_BUILT_IN = (
+    TimmConvNext,
+    TimmEfficientNet,
+    TimmMobileNet,
+    TimmVit,
+    TransformersDinov2,
+    TransformersResNet,
+    TransformersVit,
+    TimmResNet,
+    GardenDarknet,
+    GardenResNet,
+)
 
 
 def hub_converters() -> list[HubConverter]:

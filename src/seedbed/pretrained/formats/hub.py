@@ -1,22 +1,26 @@
 """A model in the layout of the Hugging Face hub: hf:OWNER/NAME, or a folder with its files."""
 
+import difflib
 import functools
 import json
 import os
-import reprlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 import pydantic
 
 from seedbed.config.base import Tree
 from seedbed.config.stored import ImportPolicy, marked, stored_names
-from seedbed.errors import InputError, UnsupportedError
+from seedbed.errors import InputError, UnsupportedError, some_of
 from seedbed.experiment.init import HUB_SCHEME
 from seedbed.pretrained.converter import HubConverter
-from seedbed.pretrained.formats.repository import CONFIG, WEIGHTS, Repository
+from seedbed.pretrained.formats.repository import CONFIG, Repository
 from seedbed.pretrained.formats.safetensors_file import read_tensors
+from seedbed.pretrained.models.timm_classifier import timm_architecture
 from seedbed.pretrained.registry import hub_converters
 from seedbed.pretrained.weights import Pretrained, Shapes, StoredWeights
+
+_MAX_NAME = 80
 
 
 class HubModel(StoredWeights):
@@ -49,8 +53,7 @@ class HubModel(StoredWeights):
 
     def read(self, shapes: Shapes, backbone_only: bool = False) -> Pretrained:
         task = self.task
-        tensors, _ = read_tensors(self._repository.file(WEIGHTS))
-        arrays = self._converter.convert(tensors)
+        arrays = self._converter.convert(self._tensors())
         if "backbone" in task:
             hint = f"Set 'task.backbone={json.dumps(task['backbone'])}'.".replace('"', "")
         else:
@@ -70,12 +73,38 @@ class HubModel(StoredWeights):
             if converter.recognises(config):
                 return converter
         place = f"{self.location}/{CONFIG}"
-        if "model_type" not in config:
+        key = "architecture" if timm_architecture(config) else "model_type"
+        if key not in config:
             raise InputError(
                 f"{place}: model_type is missing. Correct it, or fetch the file again."
             )
-        known = ", ".join(repr(name) for each in converters for name in each.model_types)
+        name = str(config[key])[:_MAX_NAME]
+        known = [each for converter in converters for each in converter.model_names()]
         raise UnsupportedError(
-            f"{place}: model_type is {reprlib.repr(config['model_type'])}, and Seedbed has only "
-            f"{known}. Install a package that has a converter for it, or write one."
+            f"{place}: {key} is {name!r}, which Seedbed does not read. The nearest model that it "
+            f"reads is {_nearest(name, known)}. For this one, install a package that has a "
+            "converter for it, or write one."
         )
+
+    def _tensors(self) -> dict[str, Any]:
+        tensors: dict[str, Any] = {}
+        for file in self._repository.weight_files():
+            shard, _ = read_tensors(file)
+            if repeated := sorted(shard.keys() & tensors.keys()):
+                raise InputError(
+                    f"{self.location}: {file.name} repeats {some_of(repeated, 3)} from another "
+                    "shard. Fetch the model again."
+                )
+            tensors |= shard
+        return tensors
+
+
+def _nearest(name: str, known: Sequence[str]) -> str:
+    """Returns the model whose last word is most like `name`, above all in how it begins."""
+
+    def likeness(model: str) -> float:
+        own = model.rpartition(" ")[2]
+        beginning = len(os.path.commonprefix([name, own]))
+        return difflib.SequenceMatcher(None, name, own).ratio() + beginning / _MAX_NAME
+
+    return max(known, key=likeness)

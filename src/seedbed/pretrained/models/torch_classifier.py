@@ -8,7 +8,7 @@ import numpy as np
 from seedbed.pretrained.converter import HubConverter
 from seedbed.pretrained.models.torch_layout import NameTable, convert_torch_tensors, path_of
 
-_HEADS = {r"fc|classifier|classifier\.1": "head"}
+_HEADS = {r"fc|classifier|classifier\.1|head|head\.fc": "head"}
 
 
 class TorchClassifier(HubConverter):
@@ -41,7 +41,8 @@ def convert_classifier(
     unknown_head = {
         name: tensor
         for name, tensor in tensors.items()
-        if name.startswith(("fc", "classifier")) and not path_of(name.rpartition(".")[0], table)
+        if name.startswith(("fc", "classifier", "head"))
+        and not path_of(name.rpartition(".")[0], table)
     }
     rest = {name: tensor for name, tensor in tensors.items() if name not in unknown_head}
     return convert_torch_tensors(rest, table) | unknown_head

@@ -38,6 +38,15 @@ def convert_torch_tensors(
     return arrays
 
 
+def with_dense_kernels(arrays: Mapping[str, np.ndarray], *layers: str) -> dict[str, np.ndarray]:
+    """Turns 1x1 convolutions into dense layers, where a layer's path ends in one of `layers`."""
+    endings = tuple(f"/{layer}/kernel" for layer in layers)
+    return {
+        path: array[0, 0] if path.endswith(endings) and array.shape[:-2] == (1, 1) else array
+        for path, array in arrays.items()
+    }
+
+
 def path_of(module: str, modules: NameTable) -> str | None:
     """Returns the path that the first matching pattern gives a module, or None."""
     for pattern, path in modules.items():

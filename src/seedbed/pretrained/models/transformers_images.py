@@ -24,12 +24,15 @@ class ClassifierConfig(pydantic.BaseModel):
 class _Size(pydantic.BaseModel):
     height: pydantic.PositiveInt
     width: pydantic.PositiveInt
+    is_shortest_edge: bool = False
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _one_side_is_a_square(cls, size: Any) -> Any:
         side = size.get("shortest_edge") if isinstance(size, dict) else size
-        return {"height": side, "width": side} if side else size
+        if not side:
+            return size
+        return {"height": side, "width": side, "is_shortest_edge": isinstance(size, dict)}
 
 
 class _Processor(pydantic.BaseModel):
@@ -70,10 +73,13 @@ def classification_task(repository: Repository, model: ClassifierConfig, backbon
 
 def _preprocessing(repository: Repository) -> Tree:
     stated = repository.read("preprocessor_config.json", _Processor)
-    if not stated.kind.startswith(("ViT", "DeiT", "ConvNext")) or stated.rescale_factor <= 0:
+    is_known = stated.kind.startswith(("ViT", "DeiT", "ConvNext"))
+    # BiT's processor, which DINOv2 uses, gives images of one size only if it crops them.
+    is_bit = stated.kind.startswith("Bit") and bool(stated.do_center_crop and stated.crop_size)
+    if not (is_known or is_bit) or stated.rescale_factor <= 0:
         raise UnsupportedError(
             f"{repository.location}: Seedbed has no {stated.kind} of this kind. It has ViT's, "
-            "DeiT's and ConvNeXt's."
+            "DeiT's, ConvNeXt's, and BiT's with a crop."
         )
     size = stated.size
     fraction = 1.0
@@ -83,6 +89,7 @@ def _preprocessing(repository: Repository) -> Tree:
         keep_aspect = True
     elif stated.do_center_crop and stated.crop_size:
         fraction = stated.crop_size.height / size.height
+        keep_aspect = is_bit and size.is_shortest_edge
         size = stated.crop_size
     is_bicubic = stated.resample == 3 if stated.resample else not stated.kind.startswith("ViT")
     crop = {

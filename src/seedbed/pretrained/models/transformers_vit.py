@@ -1,7 +1,7 @@
 """Converts the Vision Transformer of Hugging Face Transformers."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -32,37 +32,45 @@ _ACTIVATIONS = {
 }
 
 
-class _Config(ClassifierConfig):
+class EncoderConfig(ClassifierConfig):
+    """The fields of `config.json` that Transformers' Vision Transformers share."""
+
     hidden_size: int = 768
     num_hidden_layers: int = 12
     num_attention_heads: int = 12
-    intermediate_size: int = 3072
     patch_size: int = 16
     hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "relu"] = "gelu"
     layer_norm_eps: float = 1e-12
     qkv_bias: Literal[True] = True
 
+    def backbone(self, mlp_width: int) -> Tree:
+        """Returns the settings of the backbone that these fields describe."""
+        return {
+            "type": "vit",
+            "width": self.hidden_size,
+            "depth": self.num_hidden_layers,
+            "heads": self.num_attention_heads,
+            "mlp_width": mlp_width,
+            "patch": self.patch_size,
+            "activation": _ACTIVATIONS[self.hidden_act],
+            "norm_epsilon": self.layer_norm_eps,
+        }
+
+
+class _Config(EncoderConfig):
+    intermediate_size: int = 3072
+
 
 class TransformersVit(TorchClassifier):
     """Converts `ViTForImageClassification` and `ViTModel`."""
 
-    model_types = ("vit",)
+    model_types: ClassVar[tuple[str, ...]] = ("vit",)
     prefix = "vit."
     modules = _MODULES
 
     def task(self, repository: Repository) -> Tree:
         config = repository.read(CONFIG, _Config)
-        backbone = {
-            "type": "vit",
-            "width": config.hidden_size,
-            "depth": config.num_hidden_layers,
-            "heads": config.num_attention_heads,
-            "mlp_width": config.intermediate_size,
-            "patch": config.patch_size,
-            "activation": _ACTIVATIONS[config.hidden_act],
-            "norm_epsilon": config.layer_norm_eps,
-        }
-        return classification_task(repository, config, backbone)
+        return classification_task(repository, config, config.backbone(config.intermediate_size))
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         tensors = self.without_prefix(tensors)

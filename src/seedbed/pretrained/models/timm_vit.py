@@ -1,0 +1,133 @@
+"""Converts timm's Vision Transformers: ViT, DeiT, DeiT III and DINOv2."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from seedbed.config.base import Tree
+from seedbed.pretrained.models.timm_classifier import TimmClassifier
+from seedbed.pretrained.models.torch_classifier import convert_classifier
+
+_BLOCK = r"blocks\.(\d+)\."
+_MODULES = {
+    r"patch_embed\.proj": "embedding",
+    _BLOCK + r"norm([12])": r"block\1/norm\2",
+    _BLOCK + r"attn\.(query|key|value)": r"block\1/attention/\2",
+    _BLOCK + r"attn\.proj": r"block\1/attention/out",
+    _BLOCK + r"ls([12])": r"block\1/layer_scale\2",
+    _BLOCK + r"mlp\.fc1": r"block\1/expand",
+    _BLOCK + r"mlp\.fc2": r"block\1/reduce",
+    r"norm": "norm",
+}
+
+_SIZES: dict[str, Tree] = {
+    "tiny": {"size": "Ti"},
+    "small": {"size": "S"},
+    "medium": {"size": "S", "width": 512, "heads": 8, "mlp_width": 2048},
+    "base": {"size": "B"},
+    "large": {"size": "L"},
+    "huge": {"size": "H"},
+}
+_DINOV2_GIANT = {"width": 1536, "depth": 40, "heads": 24, "mlp_width": 4096}
+
+
+def _vit(size: str, patch: int, **settings: Any) -> Tree:
+    return {"type": "vit", **_SIZES[size], "patch": patch, "activation": "exact_gelu", **settings}
+
+
+def _backbones() -> dict[str, Tree]:
+    found = {}
+    for side in (224, 384):
+        for size in ("tiny", "small", "base", "large"):
+            found[f"vit_{size}_patch16_{side}"] = _vit(size, 16)
+        for size in ("small", "base", "large"):
+            found[f"vit_{size}_patch32_{side}"] = _vit(size, 32)
+            found[f"deit3_{size}_patch16_{side}"] = _vit(size, 16, layer_scale=1e-6)
+    for size, patch in (("small", 8), ("base", 8), ("large", 14), ("huge", 14)):
+        found[f"vit_{size}_patch{patch}_224"] = _vit(size, patch)
+    for size, patch in (("medium", 16), ("huge", 14)):
+        found[f"deit3_{size}_patch{patch}_224"] = _vit(size, patch, layer_scale=1e-6)
+    for size, side in (("tiny", 224), ("small", 224), ("base", 224), ("base", 384)):
+        found[f"deit_{size}_patch16_{side}"] = _vit(size, 16)
+        distilled = _vit(size, 16, registers=1, pooling="two_tokens")
+        found[f"deit_{size}_distilled_patch16_{side}"] = distilled
+    dinov2 = {size: _vit(size, 14, layer_scale=1e-5) for size in ("small", "base", "large")}
+    dinov2["giant"] = dinov2["base"] | _DINOV2_GIANT | {"gated_mlp": True, "activation": "swish"}
+    for size, backbone in dinov2.items():
+        found[f"vit_{size}_patch14_dinov2"] = backbone
+        found[f"vit_{size}_patch14_reg4_dinov2"] = backbone | {"registers": 4}
+    return found
+
+
+class TimmVit(TimmClassifier):
+    """Converts `VisionTransformer` and `VisionTransformerDistilled`."""
+
+    modules = _MODULES
+    backbones = _backbones()
+    global_pool = "token"
+
+    def recognises_names(self, names: Collection[str]) -> bool:
+        return any(name.removeprefix(self.prefix) == "blocks.0.attn.qkv.weight" for name in names)
+
+    def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        tensors = _with_separate_projections(self.without_prefix(tensors))
+        tokens = _take_tokens(tensors)
+        _merge_heads(tensors)
+        return tokens | convert_classifier(tensors, self.modules)
+
+
+def _with_separate_projections(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Splits each fused projection into those of the query, the key and the value."""
+    separate = {}
+    for name, tensor in tensors.items():
+        if ".qkv." in name and tensor.ndim:
+            parts = zip(("query", "key", "value"), np.array_split(tensor, 3), strict=True)
+            separate |= {name.replace(".qkv.", f".{role}."): part for role, part in parts}
+        else:
+            separate[re.sub(r"\.gamma$", ".weight", name)] = tensor
+    return separate
+
+
+def _take_tokens(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Removes the learned tokens and positions from `tensors`, and returns them converted."""
+    names = ("cls_token", "reg_token", "dist_token", "pos_embed")
+    rows = {
+        name: tensors.pop(name)[0].astype(np.float32)
+        for name in names
+        if name in tensors and tensors[name].ndim == 3 and len(tensors[name]) == 1
+    }
+    arrays = {}
+    if "cls_token" in rows:
+        arrays["backbone/token"] = rows["cls_token"].ravel()
+    if "reg_token" in rows:
+        arrays["backbone/registers"] = rows["reg_token"]
+    if (positions := rows.get("pos_embed")) is None:
+        return arrays
+    if "dist_token" in rows and rows["dist_token"].shape == positions[1:2].shape:
+        # The distillation token is a register here. Those have no position, so its own is added.
+        arrays["backbone/registers"] = rows["dist_token"] + positions[1]
+        positions = np.delete(positions, 1, axis=0)
+    elif _covers_only_patches(positions, tensors):
+        positions = np.pad(positions, ((1, 0), (0, 0)))
+    return arrays | {"backbone/positions": positions}
+
+
+def _covers_only_patches(positions: np.ndarray, tensors: Mapping[str, np.ndarray]) -> bool:
+    """Returns whether the class token has no position, as in DeiT III and with registers."""
+    has_layer_scale = "blocks.0.ls1.weight" in tensors
+    return has_layer_scale and math.isqrt(len(positions)) ** 2 == len(positions)
+
+
+def _merge_heads(tensors: dict[str, np.ndarray]) -> None:
+    """Replaces a distilled model's two heads with one over both tokens, which gives their mean."""
+    names = ("head.weight", "head.bias", "head_dist.weight", "head_dist.bias")
+    if not all(name in tensors for name in names):
+        return
+    weight, bias, other_weight, other_bias = (tensors[name].astype(np.float32) for name in names)
+    if (weight.shape, bias.shape) == (other_weight.shape, other_bias.shape):
+        tensors["head.weight"] = np.hstack([weight, other_weight]) / 2
+        tensors["head.bias"] = (bias + other_bias) / 2
+        del tensors["head_dist.weight"], tensors["head_dist.bias"]

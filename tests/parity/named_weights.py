@@ -1,0 +1,20 @@
+"""Weights that follow from a PyTorch tensor's name and shape, so that none need be stored."""
+
+import math
+import zlib
+
+import numpy as np
+
+
+def named_weights(name, shape):
+    """No two tensors are equal and none is constant, so that any mix-up changes the outputs."""
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    values = 2 * rng.random(shape, np.float32) - 1
+    if name.endswith("weight") and len(shape) > 1:
+        return values * np.float32(math.sqrt(4 / math.prod(shape[1:])))
+    is_scale = name.endswith(("weight", "running_var"))
+    return np.asarray(is_scale + (0.2 if len(shape) == 1 else 1) * values, np.float32)
+
+
+def images(height, width):
+    return np.random.default_rng(0).normal(size=(2, height, width, 3)).astype(np.float32)

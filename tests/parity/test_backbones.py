@@ -1,0 +1,136 @@
+"""ConvNeXt, EfficientNet, MobileNet, DeiT and DINOv2 against timm and Transformers."""
+
+import json
+import lzma
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from named_weights import images, named_weights
+from test_published_models import logits_for, photo, published, skipping_without_the_hub  # noqa: F401
+
+from seedbed.experiment.init import InitConfig
+from seedbed.nn import Blueprint, Mode
+from seedbed.pretrained import open_weights
+from seedbed.pretrained.loading import load_weights
+from seedbed.pretrained.models.timm_classifier import TimmClassifier
+from seedbed.pretrained.registry import hub_converters
+from seedbed.tasks.classification import ClassificationConfig
+
+STORED = json.loads(
+    lzma.decompress((Path(__file__).parent / "reference" / "backbones.json.xz").read_bytes())
+)
+CONVERTERS = {
+    name: converter
+    for converter in hub_converters()
+    if isinstance(converter, TimmClassifier)
+    for name in converter.backbones
+}
+EVALUATING = Mode(False, None, None)
+
+
+def save_weights(folder, shapes):
+    tensors = {name: named_weights(name, shape) for name, shape in shapes.items()}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return folder / "model.safetensors"
+
+
+def classifier(backbone, size):
+    task = {"backbone": backbone, "image": {"size": size}, "num_classes": 5}
+    return ClassificationConfig.model_validate(task)
+
+
+def loaded(weights, config, part="all"):
+    blueprint = Blueprint(config.build().build_model)
+    arrays = load_weights(InitConfig(weights=str(weights), part=part), config, blueprint, seed=0)
+    return blueprint, arrays
+
+
+@pytest.mark.parametrize("name", STORED["timm"])
+def test_timms_logits_and_feature_levels(name, tmp_path):
+    stored = STORED["timm"][name]
+    config = classifier(CONVERTERS[name].backbones[name], stored["size"])
+    blueprint, arrays = loaded(save_weights(tmp_path, stored["shapes"]), config)
+
+    @jax.jit
+    def outputs(arrays, x):
+        model = blueprint.assemble(arrays, {})
+        return model(x, EVALUATING), model.backbone(x, EVALUATING)
+
+    logits, levels = outputs(arrays, images(*stored["size"]))
+    assert np.abs(logits[0] - logits[1]).max() > 2e-3  # The image still matters at the end.
+    np.testing.assert_allclose(logits, stored["logits"], 1e-4, 1e-4)
+    for level, expected in enumerate(stored["levels"], 2):
+        np.testing.assert_allclose(levels[level][0, -1, -1], expected, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("name", STORED["timm_vits"])
+def test_the_logits_of_timms_vits_made_narrow(name, tmp_path):
+    stored = STORED["timm_vits"][name]
+    hidden = stored["shapes"]["blocks.0.mlp.fc2.weight"][1]
+    narrow = {"width": 12, "depth": 2, "heads": 2, "patch": 4, "mlp_width": hidden}
+    config = classifier(CONVERTERS[name].backbones[name] | narrow, stored["size"])
+    blueprint, arrays = loaded(save_weights(tmp_path, stored["shapes"]), config)
+    logits = jax.jit(lambda x: blueprint.assemble(arrays, {})(x, EVALUATING))(images(12, 12))
+    np.testing.assert_allclose(logits, stored["logits"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", STORED["dinov2"])
+def test_transformers_dinov2_at_another_image_size(name, tmp_path):
+    stored = STORED["dinov2"][name]
+    save_weights(tmp_path, stored["shapes"])
+    (tmp_path / "config.json").write_text(json.dumps(stored["config"]))
+    (tmp_path / "preprocessor_config.json").write_text('{"size": 16}')
+    config = classifier(open_weights(str(tmp_path)).task["backbone"], stored["size"])
+    blueprint, arrays = loaded(tmp_path, config)
+    x = images(*stored["size"])
+    logits = jax.jit(lambda x: blueprint.assemble(arrays, {})(x, EVALUATING))(x)
+    np.testing.assert_allclose(logits, stored["logits"], atol=1e-4)
+
+
+def test_every_claimed_name_has_timms_shapes_stored():
+    unchecked = CONVERTERS.keys() - STORED["timm_shapes"].keys()
+    assert all("resnet" in name for name in unchecked)  # timm lacks some of the c and d forms.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STORED["timm_shapes"])
+def test_every_tensor_of_timms_model_has_its_place(name):
+    stored, converter = STORED["timm_shapes"][name], CONVERTERS[name]
+    tensors = {key: np.broadcast_to(np.float32(0), x) for key, x in stored["shapes"].items()}
+    config = classifier(converter.backbones[name], stored["size"])
+    blueprint = Blueprint(config.build().build_model)
+    ours = blueprint.param_shapes | blueprint.buffer_shapes
+    theirs = converter.convert(tensors)
+    assert {path: x.shape for path, x in theirs.items()} == {p: x.shape for p, x in ours.items()}
+    assert config.backbone.conventions().get("heads") == stored["heads"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STORED["published"])
+def test_published_models_give_timms_logits(name, photo):  # noqa: F811
+    run = published(name)
+    assert run.labels[1] == "goldfish, Carassius auratus"
+    found = logits_for(run, photo(301, 400))
+    np.testing.assert_allclose(found, STORED["published"][name], atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_published_dinov2_gives_transformers_pooled_output(photo):  # noqa: F811
+    location = "hf:facebook/dinov2-small"
+    with skipping_without_the_hub():
+        config = ClassificationConfig.model_validate(open_weights(location).task)
+        blueprint, arrays = loaded(location, config, part="backbone")
+    task = config.build()
+    image = task.example(lambda _: task.read_input(photo(301, 400)), 0, None, training=False)
+
+    @jax.jit
+    def pooled(arrays, pixels):
+        backbone = blueprint.assemble(arrays, {}).backbone
+        return backbone.pooled(config.image.normalise(pixels[None]), EVALUATING)[0]
+
+    head = {path: np.zeros(x.shape) for path, x in blueprint.param_shapes.items() if "head" in path}
+    found = pooled(arrays | head, image["image"])
+    np.testing.assert_allclose(found, STORED["facebook/dinov2-small"], atol=1e-3, rtol=0)

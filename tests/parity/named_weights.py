@@ -12,6 +12,8 @@ def named_weights(name, shape):
     values = 2 * rng.random(shape, np.float32) - 1
     if name.endswith("weight") and len(shape) > 1:
         return values * np.float32(math.sqrt(4 / math.prod(shape[1:])))
+    if name.endswith("se.conv_expand.bias"):
+        return values + 1.5  # Half-closed gates would fade the image out within a few blocks.
     is_scale = name.endswith(("weight", "running_var"))
     return np.asarray(is_scale + (0.2 if len(shape) == 1 else 1) * values, np.float32)
 

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from named_weights import images, named_weights
-from test_published_models import logits_for, photo, published, skipping_without_the_hub  # noqa: F401
+from parity.named_weights import images, named_weights
+from parity.test_published_models import logits_for, photo, published, skipping_without_the_hub  # noqa: F401
 
 from seedbed.experiment.init import InitConfig
 from seedbed.nn import Blueprint, Mode

@@ -100,11 +100,11 @@ class HubModel(StoredWeights):
 
 
 def _nearest(name: str, known: Sequence[str]) -> str:
-    """Returns the model whose last word is most like `name`, above all in how it begins."""
+    """Returns the model whose last word is most like `name`, from the same family if any is."""
 
-    def likeness(model: str) -> float:
+    def likeness(model: str) -> tuple[bool, float]:
         own = model.rpartition(" ")[2]
-        beginning = len(os.path.commonprefix([name, own]))
-        return difflib.SequenceMatcher(None, name, own).ratio() + beginning / _MAX_NAME
+        is_same_family = own.partition("_")[0] == name.partition("_")[0]
+        return is_same_family, difflib.SequenceMatcher(None, name, own).ratio()
 
     return max(known, key=likeness)

@@ -74,7 +74,6 @@ def test_neighbouring_rows_are_on_different_devices_and_come_back_in_order(monke
     for number, shard in enumerate(table.addressable_shards):
         assert set(np.asarray(shard.data)[:, 0]) - {0} == set(rows[number::4, 0])
     padded = np.pad(rows, [(0, 7), (0, 0)])
-    np.testing.assert_array_equal(shards.reordered(table), padded)
     chunks = dict(shards.own_rows(table))
     np.testing.assert_array_equal(np.concatenate([chunks[n] for n in sorted(chunks)]), padded)
     np.testing.assert_array_equal(shards.gather(table, 1001), rows)

@@ -105,7 +105,7 @@ class RowShards:
                 shard.block_until_ready()  # Otherwise chunks would queue up on the host.
             shards.append(shard)
         in_order = jax.make_array_from_single_device_arrays(like.shape, self.sharding, shards)
-        return self.reordered(in_order, donate=True)
+        return _spread(in_order, self._layout.mesh) if self._count > 1 else in_order
 
     def gather(self, table: Array, rows: int) -> Chunked | np.ndarray:
         """Returns the first `rows` rows for the host, in lazily read chunks if they are many.
@@ -120,16 +120,6 @@ class RowShards:
 
         return Chunked((rows, *table.shape[1:]), table.dtype, read).whole_if_small()
 
-    def reordered(self, table: Array, donate: bool = False) -> Array:
-        """Turns a spread table into one whose rows are in order, or the other way round.
-
-        Beside the result it needs memory for a few chunks. With `donate`, it works in place.
-        """
-        if self._count == 1:
-            return table
-        with runtime.outside_the_heap():
-            return (_reordered_in_place if donate else _reordered_copy)(table, self._layout.mesh)
-
     def own_rows(self, table: Array) -> Iterator[tuple[int, np.ndarray]]:
         """Yields this host's share of the padded table in order, as chunks with their first row.
 
@@ -139,9 +129,11 @@ class RowShards:
         size = _rows_per_swap(table, self._count)
         for start in range(0, shard_rows, size):
             count = min(size, shard_rows - start)
-            for shard in _chunk_in_order(table, start, count, self._layout.mesh).addressable_shards:
+            chunk = _chunk_in_order(table, start, count, self._layout.mesh)
+            chunk.copy_to_host_async()
+            for shard in chunk.addressable_shards:
                 owner = (shard.index[0].start or 0) // count
-                yield owner * shard_rows + start, np.array(shard.data)
+                yield owner * shard_rows + start, np.asarray(shard.data)
 
     @functools.cached_property
     def _take_everywhere(self) -> Any:
@@ -261,7 +253,10 @@ def _chunk_in_order(table: Array, start: Array, rows: int, mesh: Mesh) -> Array:
     return _on_each(lambda shard: _swapped_chunk(shard, start, rows), mesh)(table)
 
 
-def _reordered(table: Array, mesh: Mesh) -> Array:
+@functools.partial(jax.jit, static_argnums=1, donate_argnums=0)
+def _spread(table: Array, mesh: Mesh) -> Array:
+    """Moves the rows of a table that is in order to their owners, in place and chunk by chunk."""
+
     def swap(shard: Array, start: Any, rows: int) -> Array:
         return lax.dynamic_update_slice_in_dim(shard, _swapped_chunk(shard, start, rows), start, 0)
 
@@ -272,10 +267,6 @@ def _reordered(table: Array, mesh: Mesh) -> Array:
         return swap(shard, chunks * size, rest) if rest else shard
 
     return _on_each(swap_all, mesh)(table)
-
-
-_reordered_copy = jax.jit(_reordered, static_argnums=1)
-_reordered_in_place = jax.jit(_reordered, static_argnums=1, donate_argnums=0)
 
 
 def _zeros(shape: tuple[int, ...], dtype: Any, sharding: SingleDeviceSharding) -> Array:

@@ -1,8 +1,9 @@
 """A `data` x `model` device mesh, and how each array is sharded on it. Models never see it."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -43,6 +44,18 @@ class MeshConfig(Config):
 
     def inert_settings(self) -> dict[str, str]:
         return {"rules": "model is 1"} if self.model == 1 else {}
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightGather:
+    """Gathers a fully sharded weight over the data axis. Its gradient is a reduce-scatter."""
+
+    stored: NamedSharding
+    used: NamedSharding
+
+    def __call__(self, weight: jax.Array) -> jax.Array:
+        shards = jax.lax.with_sharding_constraint(weight, self.stored)
+        return jax.lax.with_sharding_constraint(shards, self.used)
 
 
 class Layout:
@@ -102,6 +115,18 @@ class Layout:
             longest = max(divisible, key=parts.__getitem__)
             axes[longest] = ("model", "data") if axes[longest] else "data"
         return self.sharding(*axes)
+
+    def gathers(self, params: Mapping[str, Any]) -> dict[str, WeightGather]:
+        """Returns how to gather each of the parameters that are split further between steps."""
+        gathers = {}
+        for path, x in params.items():
+            stored, used = (
+                self.storage_sharding(path, x.shape),
+                self.compute_sharding(path, x.shape),
+            )
+            if stored != used:
+                gathers[path] = WeightGather(stored, used)
+        return gathers
 
     def constrain(self, tree: Any, shardings: Any) -> Any:
         """Constrains the sharding of traced arrays. It does nothing on a single device."""

@@ -11,6 +11,7 @@ from flax import nnx
 from seedbed.chunked import from_blocks
 from seedbed.config.pattern import PathRule, first_match
 from seedbed.errors import ConfigError
+from seedbed.nn.gathering import Gather, defer
 from seedbed.nn.norm import BatchNorm
 from seedbed.seeding import generator, key_data
 
@@ -76,10 +77,25 @@ class Blueprint:
                 rng = generator(seed, "init", path)
                 yield path, self._initializers[path](rng, shapes[path].shape)
 
-    def assemble(self, params: Mapping[str, Any], buffers: Mapping[str, Any]) -> Any:
-        """Returns the Flax module that holds these arrays."""
+    def assemble(
+        self,
+        params: Mapping[str, Any],
+        buffers: Mapping[str, Any],
+        gathers: Mapping[str, Gather] | None = None,
+    ) -> Any:
+        """Returns the Flax module that holds these arrays.
+
+        The parameters in `gathers` are in shards. Layers that can do so gather their own when they
+        run, and the others are gathered now.
+        """
         values = {**params, **buffers}
         state = jax.tree.unflatten(self._treedef, [values[name] for name in self._names])
+        variables = _variables(state)
+        for path, gather in (gathers or {}).items():
+            if path.startswith(self._gathering_layers):
+                defer(variables[path], gather)
+            else:
+                variables[path].set_value(gather(values[path]))
         return nnx.merge(self._graph, state)
 
     def buffers_of(self, model: nnx.Module) -> Arrays:
@@ -90,6 +106,9 @@ class Blueprint:
     def _record_structure(self, model: nnx.Module) -> None:
         parts = {"/".join(map(str, path)): part for path, part in nnx.iter_graph(model)}
         self.has_segments = any(getattr(x, "rematerialises", False) for x in parts.values())
+        self._gathering_layers = tuple(
+            f"{path}/" for path, part in parts.items() if getattr(part, "gathers_weights", False)
+        )
         self.has_batch_norm = any(isinstance(part, nnx.BatchStat) for part in parts.values())
         for path, part in parts.items():
             if isinstance(part, BatchNorm):

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
 
 from seedbed.config import Config, Share, setting
@@ -15,6 +16,9 @@ from seedbed.nn.initializers import Constant, parameter
 from seedbed.nn.mode import Mode
 from seedbed.nn.ops.local import is_split
 from seedbed.nn.ops.platform import target_platform
+
+SYNCHRONISED = "synchronised"
+"""The name by which `jax.checkpoint` can store the statistics that devices have exchanged."""
 
 
 class BatchNormConfig(Config):
@@ -113,6 +117,11 @@ def _moments_jvp(
     """Differentiates without the centred rows, which autodiff would store and sum once more."""
     (rows,), (tangent,) = inputs, tangents
     mean, variance = _moments(rows, examples)
+    if examples:
+        mean, variance = (
+            checkpoint_name(mean, SYNCHRONISED),
+            checkpoint_name(variance, SYNCHRONISED),
+        )
     d_mean, d_half_squares = (x.mean(-2, keepdims=True) for x in (tangent, rows * tangent))
     return (mean, variance), (d_mean, 2 * (d_half_squares - mean * d_mean))
 

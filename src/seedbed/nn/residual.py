@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed.nn.gathering import all_but_weights, gathered, has_deferred
 from seedbed.nn.mode import Mode
 
 Streams = tuple[Array, ...]
@@ -38,12 +39,14 @@ def residual(
         number, layer_params = inputs
         choices = []
         for branch, weights in zip(branches, layer_params, strict=True):
-            y, chosen = branch(weights, streams[-1], mode.at(number), None)
+            y, chosen = branch(*gathered(weights, streams[-1]), mode.at(number), None)
             streams = added(streams, y)
             choices.append(chosen)
         return streams, choices
 
-    body = jax.checkpoint(repeat) if mode.remat else repeat
+    body = repeat
+    if mode.remat or has_deferred(params):
+        body = jax.checkpoint(repeat, policy=None if mode.remat else all_but_weights)
     return lax.scan(body, streams, (_layer_indices(params), params))
 
 
@@ -91,7 +94,7 @@ reversible.defvjp(_forward, _backward)
 
 
 def _replayed(branch: Branch, mode: Mode, choices: Any, params: Any, x: Array) -> Array:
-    return branch(params, x, mode, choices)[0]
+    return branch(*gathered(params, x), mode, choices)[0]
 
 
 def _layer_indices(params: Any) -> Array:

@@ -38,6 +38,8 @@ class BlockPlan(NamedTuple):
 class Stack(nnx.Module):
     """A stack of blocks. Its streams stay in float32, so that subtraction can rebuild them."""
 
+    gathers_weights = True
+
     def __init__(
         self, kinds: Sequence[AttentionConfig], depth: int, plan: BlockPlan, is_reversible: bool
     ) -> None:
@@ -56,10 +58,7 @@ class Stack(nnx.Module):
         for name, repeats in by_name.items():
             graph, _ = repeats[0]
             branches.append(functools.partial(_run, graph, name))
-        params = [
-            jax.tree.map(lambda *layers: jnp.stack(layers), *(state for _, state in repeats))
-            for repeats in by_name.values()
-        ]
+        params = [_stacked([state for _, state in repeats]) for repeats in by_name.values()]
         if self.rematerialises:
             return residual(branches, params, streams, mode)[0]
         return reversible(tuple(branches), params, streams, mode)
@@ -86,6 +85,12 @@ class Stack(nnx.Module):
             repeat, kind = divmod(number, self.period)
             yield repeat, f"attention{kind}", block.attention
             yield repeat, f"mlp{kind}", block.mlp
+
+
+def _stacked(states: Sequence[Any]) -> Any:
+    """Stacks the layers' weights. One loop runs them all, so all are gathered like the first."""
+    by_weight = zip(*map(jax.tree.leaves, states), strict=True)
+    return jax.tree.unflatten(jax.tree.structure(states[0]), map(jnp.stack, by_weight))
 
 
 def _run(graph: Any, name: str, state: Any, x: Array, mode: Mode, buckets: Any) -> Any:

@@ -67,7 +67,7 @@ def test_a_run_trains_resumes_branches_and_exports(url, tmp_path):
 
 def test_damage_and_half_an_upload_are_passed_over(url, tmp_path, monkeypatch, caplog):
     def cut_short(source, target, names):
-        upload(source, target, names[:-1] if target.name == "9" else names)
+        upload(source, target, [*names][:-1] if target.name == "9" else names)
         if target.name == "9":
             raise ConnectionResetError("the line went dead")
 

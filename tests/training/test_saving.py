@@ -89,13 +89,13 @@ def test_saving_by_the_clock_and_at_listed_steps(train, monkeypatch):
 
 def test_training_goes_on_during_a_save_and_does_not_disturb_it(train, monkeypatch):
     expected = open_store(train(stop_at=4, out="stopped").path / "checkpoints").read(4)
-    went_on, write = threading.Event(), layout.write
+    went_on, write = threading.Event(), layout.write_part
 
-    def slowly(folder, checkpoint):
+    def slowly(*arguments):
         assert went_on.wait(60)
-        write(folder, checkpoint)
+        return write(*arguments)
 
-    monkeypatch.setattr(layout, "write", slowly)
+    monkeypatch.setattr(layout, "write_part", slowly)
     run = train("checkpoint.keep_steps=[4]", on_step=lambda x: x.step == 9 and went_on.set())
     found = open_store(run.path / "checkpoints").read(4)
     np.testing.assert_equal((found.arrays, found.notes), (expected.arrays, expected.notes))
@@ -105,14 +105,14 @@ def test_training_goes_on_during_a_save_and_does_not_disturb_it(train, monkeypat
 def test_a_failed_background_save_ends_the_run_and_prunes_nothing(
     train, tmp_path, monkeypatch, failing
 ):
-    write = layout.write
+    write, steps = layout.write_part, itertools.count(3, 3)
 
-    def full(folder, checkpoint):
-        if checkpoint.step >= failing:
+    def full(*arguments):
+        if next(steps) >= failing:
             raise OSError(28, "No space left on device")
-        write(folder, checkpoint)
+        return write(*arguments)
 
-    monkeypatch.setattr(layout, "write", full)
+    monkeypatch.setattr(layout, "write_part", full)
     with pytest.raises(RunError, match=f"{failing}: could not be saved: .*No space"):
         train("checkpoint.every=3", "checkpoint.keep_last=1")
     run = tmp_path / "run"

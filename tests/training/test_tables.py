@@ -95,13 +95,14 @@ def test_a_large_table_is_saved_in_chunks_and_resumes_exactly(tmp_path, monkeypa
     monkeypatch.setattr(chunked, "CHUNK_BYTES", 50_000)
     seedbed.train(experiment, out=tmp_path / "parts", stop_at=8)
     folder = tmp_path / "parts/checkpoints/8"
-    assert json.loads((folder / "manifest.json").read_text())["format"] == 2
-    first, *others = sorted((folder / "tables/params/embeddings").iterdir())
-    assert others
-    first.write_bytes(first.read_bytes()[:-1] + b"\x7f")
+    assert json.loads((folder / "manifest.json").read_text())["format"] == 3
+    files = [file for file in (folder / "shards").rglob("*") if file.is_file()]
+    assert len(list((folder / "shards").iterdir())) > 2
+    largest = max(files, key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-1])
 
     run = seedbed.train(experiment, out=tmp_path / "parts")
-    assert "00000.npy fails its checksum" in caplog.text
+    assert f"{largest.name} fails its checksum" in caplog.text
     assert saved_bytes(run.path) == saved_bytes(whole.path)
     assert run.evaluate() == whole.evaluate()
     exports = run.export(tmp_path / "a.safetensors"), whole.export(tmp_path / "b.safetensors")
@@ -121,6 +122,7 @@ def test_two_processes_with_sharded_tables_match_one(tmp_path):
     assert "Resuming at step 6" in result.stderr
     assert logged(tmp_path / "two") == approximately(logged(one), 1e-4)
     expected, found = (open_store(x / "checkpoints").newest() for x in (one, tmp_path / "two"))
-    assert list(found.chunked) == ["params/embeddings", "table_sums/embeddings"]
+    large = [name for name, x in found.arrays.items() if isinstance(x, chunked.Chunked)]
+    assert large == ["params/embeddings", "table_sums/embeddings"]
     for name, x in expected.arrays.items():
         np.testing.assert_allclose(np.asarray(found.arrays[name]), np.asarray(x), atol=1e-5)

@@ -1,31 +1,33 @@
-"""One checkpoint's folder: `arrays/`, written by Orbax, `manifest.json`, and any `tables/`.
+"""One checkpoint's folder: its parts, and a `manifest.json` that says what each of them holds.
 
 Orbax can restore a flipped bit without complaint, so the manifest holds a checksum of every file
-and one of itself, and Orbax only sees files that have passed. A large embedding table is a
-folder of numbered `.npy` chunks, so that nothing ever holds a second copy of it.
+and one of itself, and no file is parsed before it has passed.
+
+| Format | Parts |
+|---|---|
+| 1 | `arrays/` holds every array whole. A small state on one host is still written like this. |
+| 2 | The same, but a large table is a `.npy` file for each chunk. It is no longer written. |
+| 3 | Each folder in `shards/` holds some of the regions that one host had. |
 """
 
-import contextlib
 import json
-import re
-import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-import orbax.checkpoint as ocp
-from flax.traverse_util import flatten_dict, unflatten_dict
-
-from seedbed.chunked import Chunked, chunks_of, from_blocks, rows_per_chunk
+from seedbed.checkpoints import parts, regions
+from seedbed.checkpoints.pieces import Part
+from seedbed.checkpoints.regions import Region
+from seedbed.chunked import Chunked
 from seedbed.errors import InputError, RunError
-from seedbed.storage import durable
+from seedbed.storage import Location, durable, read_bytes
 
-FORMAT_VERSION = 2
-"""Format 2 adds `tables/`. A checkpoint without large tables is written as format 1."""
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
+ONLY_PART = "arrays"
+
+Manifest = dict[str, Any]
 
 
 class Checkpoint(NamedTuple):
@@ -33,123 +35,125 @@ class Checkpoint(NamedTuple):
 
     step: int
     arrays: Mapping[str, Any]
-    """The arrays by name, such as `params/head/bias`."""
+    """The arrays by name, such as `params/head/bias`: in memory, on the devices or in files."""
     notes: dict[str, Any]
     """What else a resumed run needs, as JSON data."""
 
-    @property
-    def chunked(self) -> dict[str, Chunked]:
-        """The arrays that are not in memory."""
-        return {name: x for name, x in self.arrays.items() if isinstance(x, Chunked)}
+
+class Receipt(NamedTuple):
+    """What has been written of a checkpoint, as JSON data."""
+
+    files: dict[str, int]
+    """The checksum of each file, by its path in the checkpoint."""
+    pieces: list[tuple[str, str, Region]]
+    """The name of the array, the part and the region of each piece."""
+
+
+class StoredPiece(NamedTuple):
+    """Where a region of an array is stored."""
+
+    region: Region
+    part: str
+    key: str | None
+    """Its name within the part, or None if the part is a `.npy` file."""
 
 
 class DamagedCheckpointError(RunError):
     """One of a checkpoint's files is missing or fails its checksum."""
 
 
-def write(folder: Path, checkpoint: Checkpoint) -> None:
-    """Writes a checkpoint into a new folder. The manifest is written last."""
-    tables = checkpoint.chunked
-    arrays = {name: np.asarray(x) for name, x in checkpoint.arrays.items() if name not in tables}
-    everything: dict[str, Any] = arrays | tables
-    folder.mkdir(parents=True)
-    # If one write fails inside Orbax, its other writes print pages of tracebacks.
-    durable.require_room(folder, sum(x.nbytes + 2048 for x in everything.values()) + 16384)
-    for name, table in tables.items():
-        (folder / "tables" / name).mkdir(parents=True)
-        for number, rows in enumerate(chunks_of(table)):
-            np.save(_chunk_file(folder, name, number), table[rows], allow_pickle=False)
-    if arrays:
-        with _orbax(folder) as (checkpointer, path):
-            checkpointer.save(path, unflatten_dict(arrays, sep="/"))
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+def write_part(folder: Path, name: str, part: Part) -> Receipt:
+    """Writes a part into a checkpoint's local folder, and waits until it is on the disk."""
+    arrays = {_key(x.name, x.region, x.is_whole): x.values for x in part.pieces}
+    parts.write(folder / name, arrays)
+    files = sorted(path for path in (folder / name).rglob("*") if path.is_file())
     for file in files:
         durable.sync(file)
-    manifest: dict[str, Any] = {
-        "format": FORMAT_VERSION if tables else 1,
+    checksums = {file.relative_to(folder).as_posix(): file_crc(file) for file in files}
+    return Receipt(checksums, [(piece.name, name, piece.region) for piece in part.pieces])
+
+
+def describe(checkpoint: Checkpoint) -> Manifest:
+    """Returns the part of the manifest that is known before anything is written."""
+    arrays = checkpoint.arrays
+    return {
         "step": checkpoint.step,
         "notes": checkpoint.notes,
-        "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in everything.items()},
+        "arrays": {name: [x.dtype.name, list(x.shape)] for name, x in arrays.items()},
+        "tables": [
+            name
+            for name, x in arrays.items()
+            if isinstance(x, Chunked) or getattr(x, "is_table", False)
+        ],
     }
-    if tables:
-        manifest["rows_a_chunk"] = {name: rows_per_chunk(table) for name, table in tables.items()}
-    manifest["files"] = {file.relative_to(folder).as_posix(): _file_crc(file) for file in files}
-    durable.write_text(folder / MANIFEST, json.dumps(manifest | {"crc32": _crc(manifest)}))
 
 
-def read(folder: Path, shown_as: str) -> Checkpoint:
-    """Reads a checkpoint as NumPy arrays, whichever devices saved it.
-
-    Large tables are checked now, and read later. Messages call the folder `shown_as`.
-    """
-    manifest = _read_manifest(folder, shown_as)
-    for name, checksum in manifest["files"].items():
-        try:
-            fault = None if _file_crc(folder / name) == checksum else "fails its checksum"
-        except FileNotFoundError:
-            fault = "is missing"
-        if fault:
-            raise DamagedCheckpointError(f"{shown_as} is damaged: {name} {fault}")
-    arrays: dict[str, Any] = {
-        name: _stored_table(folder, name, rows, *manifest["arrays"][name])
-        for name, rows in manifest.get("rows_a_chunk", {}).items()
-    }
-    if len(arrays) < len(manifest["arrays"]):
-        with _orbax(folder) as (checkpointer, path):
-            tree = checkpointer.restore(path)
-        arrays |= {name: np.asarray(x) for name, x in flatten_dict(tree, sep="/").items()}
-    return Checkpoint(manifest["step"], arrays, manifest["notes"])
+def manifest_text(description: Manifest, receipts: Sequence[Receipt]) -> str:
+    """Returns the manifest of a checkpoint whose parts have all been written."""
+    pieces: dict[str, list[tuple[str, Region]]] = {name: [] for name in description["arrays"]}
+    for receipt in receipts:
+        for name, part, region in receipt.pieces:
+            pieces[name].append((part, region))
+    for name, (_, shape) in description["arrays"].items():
+        written = sum(regions.size_of(region) for _, region in pieces[name])
+        assert written == regions.size_of(regions.whole(shape)), f"{name} was not written whole."
+    files = {name: crc for receipt in receipts for name, crc in receipt.files.items()}
+    manifest = {"format": 1, **description, "files": files}
+    if not all(name.startswith(f"{ONLY_PART}/") for name in files):
+        manifest |= {"format": FORMAT_VERSION, "pieces": pieces}
+    return json.dumps(manifest | {"crc32": _crc(manifest)})
 
 
-def _stored_table(folder: Path, name: str, rows: int, dtype: str, shape: list[int]) -> Chunked:
-    def chunks(numbers: range) -> Iterator[np.ndarray]:
-        try:
-            for number in numbers:
-                yield np.load(_chunk_file(folder, name, number), allow_pickle=False)
-        except FileNotFoundError:
-            raise RunError(f"{folder}: was removed after it was opened. Open it again.") from None
-
-    folder = folder.absolute()
-    return from_blocks(tuple(shape), dtype, rows, chunks)
-
-
-def _chunk_file(folder: Path, name: str, number: int) -> Path:
-    return folder / "tables" / name / f"{number:05}.npy"
-
-
-def _read_manifest(folder: Path, shown_as: str) -> dict[str, Any]:
+def read_manifest(folder: Location) -> Manifest:
+    """Returns a checkpoint's manifest, if it passes its checksum and its format is known."""
     try:
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        manifest: Manifest = json.loads(read_bytes(folder / MANIFEST))
         is_intact = manifest.pop("crc32") == _crc(manifest)
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         is_intact = False
     if not is_intact:
-        raise DamagedCheckpointError(f"{shown_as} is damaged: {MANIFEST} is missing or corrupt")
+        raise DamagedCheckpointError(f"{folder} is damaged: {MANIFEST} is missing or corrupt")
     if manifest["format"] > FORMAT_VERSION:
-        raise InputError(f"{shown_as}: a newer Seedbed wrote this checkpoint. Upgrade to open it.")
+        raise InputError(f"{folder}: a newer Seedbed wrote this checkpoint. Upgrade to open it.")
     return manifest
 
 
-@contextlib.contextmanager
-def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
-    """Yields an Orbax checkpointer, and the path to give it."""
-    with contextlib.ExitStack() as stack:
-        folder = folder.resolve()
-        # Orbax globs its path: under a name such as run[1] it saves what it cannot restore.
-        if not re.fullmatch(r"[\w ./:-]+", folder.as_posix(), re.ASCII):
-            link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint")
-            link.symlink_to(folder)
-            folder = link
-        # This process acts alone, and must not wait for the run's other processes.
-        process = jax.process_index() if jax.distributed.is_initialized() else 0
-        alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-        # Weights hardly compress, and trying takes the cores from training.
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-        checkpointer = stack.enter_context(ocp.Checkpointer(handler, multiprocessing_options=alone))
-        yield checkpointer, folder / "arrays"
+def stored_pieces(manifest: Manifest, name: str) -> list[StoredPiece]:
+    """Returns the pieces that tile one array, in any of the formats."""
+    shape = manifest["arrays"][name][1]
+    whole = regions.whole(shape)
+    if "pieces" in manifest:
+        listed = [(tuple(map(tuple, region)), part) for part, region in manifest["pieces"][name]]
+        return [StoredPiece(x, part, _key(name, x, x == whole)) for x, part in listed]
+    if rows := manifest.get("rows_a_chunk", {}).get(name):
+        return [
+            StoredPiece(
+                ((start, min(start + rows, shape[0])), *whole[1:]),
+                f"tables/{name}/{number:05}.npy",
+                None,
+            )
+            for number, start in enumerate(range(0, shape[0], rows))
+        ]
+    return [StoredPiece(whole, ONLY_PART, name)]
 
 
-def _file_crc(path: Path) -> int:
+def files_by_part(manifest: Manifest) -> dict[str, dict[str, int]]:
+    """Groups the checksums by part, in the order of the hosts that wrote them."""
+    depths = {ONLY_PART: 1, "shards": 2}  # Each file in `tables` is a part of its own.
+    grouped: dict[str, dict[str, int]] = {}
+    for name, checksum in manifest["files"].items():
+        folders = name.split("/")
+        grouped.setdefault("/".join(folders[: depths.get(folders[0])]), {})[name] = checksum
+    return grouped
+
+
+def is_table(manifest: Manifest, name: str) -> bool:
+    """Returns whether the array is an embedding table, or mirrors one."""
+    return name in manifest.get("tables", manifest.get("rows_a_chunk", ()))
+
+
+def file_crc(path: Path) -> int:
+    """Returns the CRC-32 of a file."""
     checksum = 0
     with path.open("rb") as file:
         while chunk := file.read(2**22):
@@ -157,5 +161,9 @@ def _file_crc(path: Path) -> int:
     return checksum
 
 
-def _crc(manifest: dict[str, Any]) -> int:
+def _key(name: str, region: Region, is_whole: bool) -> str:
+    return name if is_whole else f"{name}@{'_'.join(str(start) for start, _ in region)}"
+
+
+def _crc(manifest: Manifest) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())

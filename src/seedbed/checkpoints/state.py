@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from seedbed.checkpoints.pieces import DeviceTable
+from seedbed.checkpoints.reading import StoredArray
 from seedbed.devices.mesh import Layout
 from seedbed.devices.tables import RowShards
 from seedbed.errors import InputError, some_of
@@ -75,12 +78,12 @@ def named_arrays(state: TrainState) -> Arrays:
     return arrays
 
 
-def gather_arrays(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
-    """Copies `named_arrays` from the devices to the lead host. Every host must call it."""
+def arrays_to_save(state: TrainState, layout: Layout, tables: Tables) -> Arrays:
+    """Returns `named_arrays` for a checkpoint. They are still the state's own, on the devices."""
     rows = _true_rows(state, tables)
     shards = RowShards(layout)
     return {
-        name: shards.gather(x, rows[name]) if name in rows else layout.gather(x)
+        name: DeviceTable(x, rows[name], shards) if name in rows else x
         for name, x in named_arrays(state).items()
     }
 
@@ -123,12 +126,20 @@ def from_named_arrays(
     """Returns a state with the structure, shapes and shardings of `like`, on the devices."""
     check_shapes(like, arrays, tables)
     rows = _true_rows(like, tables)
-    shards = RowShards(layout)
     leaves = [
-        shards.place(arrays[name]) if name in rows else layout.place(arrays[name], x.sharding)
+        placed(arrays[name], x.sharding, layout, is_table=name in rows)
         for name, x in named_arrays(like).items()
     ]
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def placed(array: Any, sharding: Any, layout: Layout, is_table: bool) -> jax.Array:
+    """Puts an array onto the devices. Of a stored array, a host reads only its own shards."""
+    if is_table:
+        return RowShards(layout).place(array)
+    source = array if isinstance(array, StoredArray) else np.asarray(array)
+    on_devices = jax.make_array_from_callback(source.shape, sharding, source.__getitem__)
+    return on_devices.block_until_ready()  # Otherwise the host's copies would queue up.
 
 
 def _true_rows(state: TrainState, tables: Tables) -> dict[str, int]:

@@ -101,10 +101,11 @@ class RunFolder:
         write_text(self.config_file, experiment.to_yaml())
 
     def read_checkpoint(self, step: Step) -> Checkpoint:
-        """Reads the checkpoint of a step, the last one or the best one."""
+        """Verifies the checkpoint of a step, the last or the best. Its arrays stay in its files."""
         if step == "best":
             step = self._best_step()
-        checkpoint = self.checkpoints.newest() if step == "last" else self.checkpoints.read(step)
+        store = self.checkpoints
+        checkpoint = store.open_newest() if step == "last" else store.open(step)
         if checkpoint is None:
             raise InputError(f"{self.path}: has no checkpoint yet. Let it train until it saves.")
         return checkpoint

@@ -86,6 +86,6 @@ def _criteo(
         schedule=ConstantSchedule(learning_rate=0.001),
         embeddings=EmbeddingsConfig(schedule=embedding_schedule),
         eval=EvalConfig(every=epochs * _CRITEO_STEPS_PER_EPOCH // 2),
-        checkpoint=CheckpointConfig(every=1000, keep_last=5),
+        checkpoint=CheckpointConfig(every=None, every_minutes=15, keep_last=5),
         log=LogConfig(every=1000),
     )

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from seedbed.checkpoints.reading import in_memory
 from seedbed.checkpoints.state import weights_in
 from seedbed.config.inspection import differences
 from seedbed.config.user_code import changed_types, code_hashes
@@ -132,7 +133,7 @@ class FolderSource(ModelSource):
             "training_data": {key: notes[key] for key in ("records", "content") if key in notes},
             "code": notes.get("code"),
         }
-        arrays = weights_in(checkpoint.arrays, averaged=weights == "ema")
+        arrays = in_memory(weights_in(checkpoint.arrays, averaged=weights == "ema"))
         return self._snapshot(checkpoint.step, weights, arrays, provenance)
 
     def metrics(self) -> list[Scores]:

@@ -65,7 +65,7 @@ class Trainer:
         self._experiment = job.experiment
         self._clock = job.clock
         self._hosts = job.layout.hosts
-        self._run_logger = LeadRunLogger(job, folder) if self._hosts.is_lead else RunLogger()
+        self._run_logger = (LeadRunLogger if self._hosts.is_lead else RunLogger)(job, folder)
         self._recoveries = start.recoveries
         self._log_interval = job.experiment.log.every or _default_log_interval(job.clock)
         self._stepper = Stepper(job, start.checkpoint, self._recoveries)

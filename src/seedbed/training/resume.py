@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from seedbed.checkpoints import Checkpoint
+from seedbed.checkpoints.agreement import failing_together, require_shared
 from seedbed.checkpoints.state import check_shapes
 from seedbed.devices.hosts import Hosts
 from seedbed.errors import InputError, some_of
@@ -35,18 +36,22 @@ def find_start(
     If the run cannot continue, this raises before it changes anything in the folder.
     """
     hosts = job.layout.hosts
-    checkpoint = None
-    if hosts.is_lead:
-        if checkpoint := folder.checkpoints.newest():
-            _resume(job, folder, checkpoint, origin, accept_changes, rescale)
-        elif origin:
-            checkpoint = _branch(job, folder, origin, rescale)
-        elif folder.config_file.exists():
-            logger.info("%s has no checkpoint, so the run starts afresh.", folder.path)
-            if folder.config_file.read_bytes() != job.experiment.to_yaml().encode():
-                folder.write_recoveries([])
-        write_membership(folder, job.membership)
-    return Start(_on_all_hosts(checkpoint, folder, hosts), folder.read_recoveries())
+    require_shared(folder.path, hosts)
+    checkpoint = folder.checkpoints.open_newest(hosts)
+    with failing_together(hosts):
+        if hosts.is_lead:
+            if checkpoint:
+                _resume(job, folder, checkpoint, origin, accept_changes, rescale)
+            elif origin:
+                _branch(job, folder, origin, rescale)
+            elif folder.config_file.exists():
+                logger.info("%s has no checkpoint, so the run starts afresh.", folder.path)
+                if folder.config_file.read_bytes() != job.experiment.to_yaml().encode():
+                    folder.write_recoveries([])
+            write_membership(folder, job.membership)
+    if origin and not checkpoint:
+        checkpoint = folder.checkpoints.open_newest(hosts)
+    return Start(checkpoint, folder.read_recoveries())
 
 
 def newest_on_all_hosts(folder: RunFolder, hosts: Hosts, suspect: int | None) -> Checkpoint | None:
@@ -55,28 +60,14 @@ def newest_on_all_hosts(folder: RunFolder, hosts: Hosts, suspect: int | None) ->
     The `suspect` step is set aside first, if it is the newest of several checkpoints.
     """
     store = folder.checkpoints
-    checkpoint = None
-    if hosts.is_lead:
-        if suspect:
-            steps = store.steps()
-            if len(steps) > 1 and steps[-1] == suspect:
-                store.set_aside_after(suspect - 1)
-        if checkpoint := store.newest():
-            store.set_aside_after(checkpoint.step)
-    return _on_all_hosts(checkpoint, folder, hosts)
-
-
-def _on_all_hosts(on_lead: Checkpoint | None, folder: RunFolder, hosts: Hosts) -> Checkpoint | None:
-    """Makes the other hosts read the checkpoint that the lead has chosen."""
-    step = hosts.from_lead(on_lead and on_lead.step)
-    if hosts.is_lead or step is None:
-        return on_lead
-    if step not in folder.checkpoints.steps():
-        raise InputError(
-            f"{folder.path}: process {hosts.index} cannot see step {step}. Put the run folder on "
-            "a file system that all hosts share, or in an object store."
-        )
-    return folder.checkpoints.read(step)
+    if hosts.is_lead and suspect:
+        steps = store.steps()
+        if len(steps) > 1 and steps[-1] == suspect:
+            store.set_aside_after(suspect - 1)
+    checkpoint = store.open_newest(hosts)
+    if hosts.is_lead and checkpoint:
+        store.set_aside_after(checkpoint.step)
+    return checkpoint
 
 
 def _resume(
@@ -132,7 +123,7 @@ def _started_from(origin: Origin, notes: Mapping[str, Any]) -> bool:
     return isinstance(origin.step, str) and origin.folder.read_checkpoint(origin.step).step in steps
 
 
-def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Checkpoint:
+def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> None:
     """Copies the other run's checkpoint, so that the new run never needs that folder again."""
     origin_config = origin.folder.read_config()
     checkpoint = origin.folder.read_checkpoint(origin.step)
@@ -158,7 +149,6 @@ def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> Check
     write_membership(folder, job.membership)
     write_text(folder.metrics_file, "")
     folder.checkpoints.save(checkpoint)
-    return checkpoint
 
 
 def _refuse_unless_it_fits(job: Job, folder: RunFolder, checkpoint: Checkpoint) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from seedbed.callbacks import Callback, LiveRun
 from seedbed.checkpoints import Checkpoint
 from seedbed.checkpoints.saver import BackgroundSaver
-from seedbed.chunked import chunks_of
 from seedbed.errors import RunInterruptedError
 from seedbed.experiment.best import Best
 from seedbed.experiment.folder import RunFolder
@@ -27,16 +26,18 @@ logger = logging.getLogger(__name__)
 class RunLogger:
     """The interface that the loop reports to. Hosts other than the lead use it as it is.
 
-    It writes nothing; `LeadRunLogger` does the writing.
+    It writes only this host's shards of the checkpoints; `LeadRunLogger` writes the rest.
     """
 
-    def __init__(self, job: Job | None = None, folder: RunFolder | None = None) -> None:
-        pass
+    def __init__(self, job: Job, folder: RunFolder) -> None:
+        self._saver = BackgroundSaver(folder.checkpoints, job.layout.hosts)
 
     @contextlib.contextmanager
     def recording(self, progress: Progress) -> Iterator[None]:
         """Keeps the run folder's files up to date during the block, however it ends."""
-        yield
+        with contextlib.closing(self._saver):
+            yield
+            self.finish_saving()
 
     def follow(self, progress: Progress) -> None:
         """Switches to `progress`, and forgets any later steps, which the run will repeat."""
@@ -52,33 +53,36 @@ class RunLogger:
         """Records the scores of one evaluation."""
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Saves in the background, and waits only if tables are still on the devices."""
-        for table in checkpoint.chunked.values():
-            for rows in chunks_of(table):
-                table[rows]  # The lead can fetch a chunk only while all hosts do.
+        """Copies the checkpoint, and writes it in the background. Every host must call it."""
+        self._saver.save(checkpoint)
 
     def finish_saving(self) -> None:
-        """Waits until every checkpoint has been written."""
+        """Waits until every checkpoint has been written. Every host must call it."""
+        self._saver.finish()
 
     def store_recoveries(self, recoveries: Sequence[Recovery]) -> None:
         """Records the run's rollbacks, so that a resumed run skips the same batches."""
 
     def requests(self) -> dict[str, Any]:
-        """Returns whether to `save` now, and any reason to `stop`. Raises if a save failed."""
-        return {}
+        """Returns whether to `save` now, and any reason to `stop`.
+
+        After a failed save it asks for another, so that all hosts meet in `finish_saving`, which
+        raises the error.
+        """
+        return {"save": self._saver.has_failed}
 
 
 class LeadRunLogger(RunLogger):
     """The logger of the lead host, which writes the run folder and calls the callbacks."""
 
     def __init__(self, job: Job, folder: RunFolder) -> None:
+        super().__init__(job, folder)
         self._job = job
         self._folder = folder
         self._policy = job.experiment.checkpoint
         self._best = Best(job.experiment) if self._policy.best else None
         self._kept = KeptCheckpoints(folder)
         self._run = LiveRun(folder.path, job.experiment, 0)
-        self._saver = BackgroundSaver(folder.checkpoints)
         self._started: list[Callback] = []
 
     @contextlib.contextmanager
@@ -143,22 +147,24 @@ class LeadRunLogger(RunLogger):
             self._kept.add(checkpoint.step)
         self._saver.save(checkpoint)
         self._prune()
-        if checkpoint.chunked:
-            self.finish_saving()
         self._saved_at = time.monotonic()
 
     def finish_saving(self) -> None:
-        self._collect(wait=True)
+        self._saver.finish()
+        self._announce_checkpoints()
 
     def store_recoveries(self, recoveries: Sequence[Recovery]) -> None:
         self._folder.write_recoveries(recoveries)
 
     def requests(self) -> dict[str, Any]:
-        self._collect(wait=False)
+        self._announce_checkpoints()
         minutes = self._policy.every_minutes
         is_late = minutes and time.monotonic() - self._saved_at >= 60 * minutes
         is_best = self._best and self._best.step == self._progress.step
-        return {"save": bool(is_late or is_best), "stop": self._stop_reason}
+        return {
+            "save": bool(is_late or is_best or self._saver.has_failed),
+            "stop": self._stop_reason,
+        }
 
     @property
     def _is_out_of_patience(self) -> bool:
@@ -178,8 +184,8 @@ class LeadRunLogger(RunLogger):
 
         self._saver.prune(expired)
 
-    def _collect(self, wait: bool) -> None:
-        for step in self._saver.collect(wait):
+    def _announce_checkpoints(self) -> None:
+        for step in self._saver.collect():
             self._write_status("running")
             self._notify("on_checkpoint", step)
 

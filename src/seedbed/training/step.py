@@ -13,6 +13,7 @@ from seedbed.checkpoints.state import (
     TrainState,
     from_named_arrays,
     named_arrays,
+    placed,
     shardings_of,
     weights_in,
     with_shardings,
@@ -30,7 +31,7 @@ from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
 from seedbed.optim.optimizers import Warmup
 from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
-from seedbed.optim.update import Updater, squares
+from seedbed.optim.update import Updater
 from seedbed.seeding import stable_hash
 from seedbed.training.gradients import loss_and_grads
 
@@ -131,9 +132,27 @@ class TrainStep:
         return new, StepMetrics(terms, gradient_squares, jnp.asarray(scale, jnp.float32), scores)
 
     def initial_state(self, seed: int, loaded: Arrays | None = None) -> TrainState:
-        """Returns the state at step 0. Weights in `loaded`, by path, replace the random ones."""
-        weights = TrainState(*self.blueprint.initial(seed)).weights_with(loaded or {})
-        return self._from_weights(named_arrays(weights))
+        """Returns the state at step 0. Weights in `loaded`, by path, replace the random ones.
+
+        A host draws one array at a time and keeps only its own shards, so every layout starts from
+        the same values and no host holds the whole model.
+        """
+        loaded = loaded or {}
+        like = TrainState(self.state_shapes.params, self.state_shapes.buffers)
+        shardings = shardings_of(like.params | like.buffers)
+        weights: Arrays = {}
+        with runtime.outside_the_heap():
+            for path, x in self.blueprint.draw(seed, sorted(shardings.keys() - loaded), shardings):
+                is_placed = isinstance(x, Array) and x.sharding == shardings[path]
+                weights[path] = x if is_placed else self._placed(path, x, shardings[path])
+            for path in sorted(shardings.keys() & loaded):
+                weights[path] = self._placed(path, loaded[path], shardings[path])
+            complete = jax.jit(
+                self._with_training_state,
+                out_shardings=shardings_of(self.state_shapes),
+                donate_argnums=0,
+            )
+            return complete(like.weights_with(weights))
 
     def restored_state(self, arrays: Mapping[str, Any]) -> TrainState:
         """Returns the state that a checkpoint's arrays hold.
@@ -142,22 +161,16 @@ class TrainStep:
         """
         fresh: Arrays = {f"ema/{path}": x for path, x in weights_in(arrays, averaged=False).items()}
         fresh |= named_arrays(TrainState({}, {}, loss_scale=self._initial_loss_scale()))
-        return from_named_arrays(self.state_shapes, fresh | dict(arrays), self.layout, self.tables)
+        with runtime.outside_the_heap():
+            return from_named_arrays(
+                self.state_shapes, fresh | dict(arrays), self.layout, self.tables
+            )
 
-    def norm(self, state: TrainState) -> float:
-        """Returns the L2 norm of the parameters, leaving out the sparse tables."""
-        params = {path: x for path, x in state.params.items() if path not in self.sparse}
-        return float(self._norm(params)) if params else 0.0
-
-    def inspect(self, state: TrainState) -> tuple[float, list[str]]:
-        """Returns the parameters' `norm`, and the names of the arrays that are not finite."""
+    def not_finite(self, state: TrainState) -> list[str]:
+        """Returns the names of the arrays that hold a NaN or an infinity."""
         finite = jax.device_get(self._are_finite(state))
         names = named_arrays(self.state_shapes)
-        return self.norm(state), [name for name, ok in zip(names, finite, strict=True) if not ok]
-
-    @functools.cached_property
-    def _norm(self) -> Any:
-        return jax.jit(lambda x: jnp.sqrt(squares(x).sum()), out_shardings=self.layout.replicated)
+        return [name for name, ok in zip(names, finite, strict=True) if not ok]
 
     @functools.cached_property
     def _are_finite(self) -> Any:
@@ -182,13 +195,8 @@ class TrainStep:
         state = state._replace(params=state.params | {path: table})
         return state if sums is None else state._replace(table_sums=all_sums | {path: sums})
 
-    def _from_weights(self, arrays: Arrays) -> TrainState:
-        like = TrainState(self.state_shapes.params, self.state_shapes.buffers)
-        shardings = shardings_of(self.state_shapes)
-        complete = jax.jit(self._with_training_state, out_shardings=shardings, donate_argnums=0)
-        weights = from_named_arrays(like, arrays, self.layout, self.tables)
-        with runtime.outside_the_heap():
-            return complete(weights)
+    def _placed(self, path: str, array: Any, sharding: Any) -> Array:
+        return placed(array, sharding, self.layout, is_table=path in self.tables)
 
     def _with_training_state(self, weights: TrainState) -> TrainState:
         """Adds the initial optimizer state, moving average and loss scale to the weights."""

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from seedbed.checkpoints import Checkpoint
-from seedbed.checkpoints.state import gather_arrays
+from seedbed.checkpoints.state import arrays_to_save
 from seedbed.data.loader import Loaded
 from seedbed.devices.pending import Pending
 from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence, Recovery
@@ -144,12 +144,11 @@ class Stepper:
     def checkpoint(self) -> Checkpoint:
         """Returns a checkpoint of the current state. Every host must call it.
 
-        Only the lead gets the arrays. Large tables are fetched from the devices as they are read.
+        Its arrays are the state's own, so it must be saved before the next step reuses them.
         """
-        _, not_finite = self._train_step.inspect(self.state)
-        if not_finite:
+        if not_finite := self._train_step.not_finite(self.state):
             raise self._diverged(f"{not_finite[0]} is found not to be finite", {}, [])
-        arrays = gather_arrays(self.state, self._train_step.layout, self._train_step.tables)
+        arrays = arrays_to_save(self.state, self._train_step.layout, self._train_step.tables)
         return Checkpoint(self.progress.step, arrays, self.progress.notes())
 
     def _parameter_norm(self) -> Pending[Any]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Self
 
+from seedbed.checkpoints.reading import in_memory
 from seedbed.checkpoints.state import weights_in
 from seedbed.config.base import Tree
 from seedbed.experiment.folder import Origin
@@ -33,6 +34,7 @@ class RunCheckpoint(StoredWeights):
         return task_in(self._folder.read_config_text(), Path(str(self._folder.path)))
 
     def read(self, shapes: Shapes, backbone_only: bool = False) -> Pretrained:
-        arrays = weights_in(self._folder.read_checkpoint(self._step).arrays, averaged=True)
+        checkpoint = self._folder.read_checkpoint(self._step)
+        arrays = in_memory(weights_in(checkpoint.arrays, averaged=True))
         hint = f"Use the model that {self._folder.config_file} describes."
         return Pretrained(arrays, self.task, hint, is_own=True)

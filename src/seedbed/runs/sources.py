@@ -191,10 +191,12 @@ class PublishedSource(ModelSource):
             )
         # `Run.config` is a whole experiment, so the two sections that have no default are filled.
         untrained = {
-            "train": {"steps": 1, "batch_size": 16},
+            "train": {"steps": 1, "batch_size": 1},
             "schedule": {"type": "constant", "learning_rate": 0},
         }
         stored = validate(Document({"task": model.task, **untrained}, {(): location}), Experiment)
+        train = stored.train.replace(batch_size=stored.task.published_batch_size)
+        stored = stored.replace(train=train)
         super().__init__(Path(location), stored, overrides)
 
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:

@@ -11,6 +11,7 @@ from seedbed.pretrained.models.timm_efficientnet import TimmEfficientNet
 from seedbed.pretrained.models.timm_mobilenet import TimmMobileNet
 from seedbed.pretrained.models.timm_resnet import TimmResNet
 from seedbed.pretrained.models.timm_vit import TimmVit
+from seedbed.pretrained.models.transformers_detr import TransformersDetr
 from seedbed.pretrained.models.transformers_dinov2 import TransformersDinov2
 from seedbed.pretrained.models.transformers_resnet import TransformersResNet
 from seedbed.pretrained.models.transformers_vit import TransformersVit
@@ -32,6 +33,7 @@ _BUILT_IN = (
     TransformersResNet,
     TransformersVit,
     TimmResNet,
+    TransformersDetr,
     GardenDarknet,
     GardenResNet,
 )

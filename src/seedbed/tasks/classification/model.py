@@ -35,13 +35,24 @@ class Classifier(nnx.Module):
         self, images: Float[Array, "batch *space 3"], mode: Mode
     ) -> Float[Array, "batch classes"]:
         """Returns float32 logits for normalised images."""
+        return self.classify(self.embed(images, mode), mode)
+
+    def embed(
+        self, images: Float[Array, "batch *space 3"], mode: Mode
+    ) -> Float[Array, "batch features"]:
+        """Returns the pooled features of normalised images."""
         if isinstance(self.backbone, SelfPooling):
             features = self.backbone.pooled(images, mode.fork("backbone"))
         else:
             features = self.backbone(images, mode.fork("backbone"))[self.level]
         if self.head_norm is not None:
             features = self.head_norm(features, mode)
-        pooled = features.mean(tuple(range(1, features.ndim - 1)))
+        return features.mean(tuple(range(1, features.ndim - 1)))
+
+    def classify(
+        self, pooled: Float[Array, "batch features"], mode: Mode
+    ) -> Float[Array, "batch classes"]:
+        """Returns float32 logits for pooled features."""
         pooled = dropout(pooled, self.dropout_rate, mode.fork("head"))
         logits = self.head(pooled).astype(jnp.float32)
         return logits if self.noise is None else self.noise(pooled, logits, mode.fork("noise"))

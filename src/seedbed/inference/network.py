@@ -1,6 +1,6 @@
 """A task's model as a pure function of its arrays, in any precision and on any mesh."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -17,7 +17,8 @@ from seedbed.devices.numerics import DEFAULT_NUMERICS, Numerics
 from seedbed.devices.tables import RowShards
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Arrays, Blueprint, Mode
-from seedbed.task import Task
+from seedbed.task import Embeds, Task
+from seedbed.task.embedding import EMBEDDING
 
 
 class Network:
@@ -34,9 +35,10 @@ class Network:
         """`precision` is that of evaluation. What `frozen` matches is never changed by a pass."""
         self.task, self.layout, self.shards = task, layout, RowShards(layout)
         self.blueprint = Blueprint(task.build_model, frozen)
-        self.eval_dtype = jnp.dtype(precision)
+        self.eval_dtype, self.numerics = jnp.dtype(precision), numerics
         self.eval_step = numerics.jit(self._eval_step, out_shardings=layout.replicated)
         self.predict_step = numerics.jit(self.predictions)
+        self.embed_step = numerics.jit(self.predictions_with_embedding)
 
     def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
         """Returns the parameters with each embedding table cut down to the rows that the batch
@@ -57,9 +59,17 @@ class Network:
         return x if path in self.blueprint.full_precision else _cast(x, dtype)
 
     def forward(
-        self, looked_up: Arrays, buffers: Arrays, batch: Batch, mode: Mode
+        self,
+        looked_up: Arrays,
+        buffers: Arrays,
+        batch: Batch,
+        mode: Mode,
+        run: Callable[[Any, Batch, Mode], Any] | None = None,
     ) -> tuple[Any, Arrays]:
-        """Returns the outputs in float32, and the buffers as they are after the pass."""
+        """Returns the outputs in float32, and the buffers as they are after the pass.
+
+        `run` takes the place of the task's `forward`.
+        """
         tables, params = self.task.lookups(batch), {}
         for path, x in looked_up.items():
             x = self.in_precision(path, x, mode.dtype)
@@ -70,9 +80,8 @@ class Network:
                 else self.layout.constrain(x, self.layout.compute_sharding(path, x.shape))
             )
         model = self.blueprint.assemble(params, buffers)
-        outputs = jax.tree.map(
-            lambda x: _cast(x, jnp.float32), self.task.forward(model, batch, mode)
-        )
+        outputs = (run or self.task.forward)(model, batch, mode)
+        outputs = jax.tree.map(lambda x: _cast(x, jnp.float32), outputs)
         updated = self.blueprint.trainable(self.blueprint.buffers_of(model))
         return outputs, buffers | {
             path: x.astype(buffers[path].dtype) for path, x in updated.items()
@@ -93,9 +102,23 @@ class Network:
         """Returns the task's predictions for a batch. `predict_step` is its compiled form."""
         return self.task.predictions(self._infer(weights, batch, key), batch)
 
-    def _infer(self, weights: TrainState, batch: Batch, key: Array) -> Any:
+    @property
+    def has_embedding(self) -> bool:
+        """Whether the task sums each example up in a vector."""
+        return isinstance(self.task, Embeds) and self.task.has_embedding
+
+    def predictions_with_embedding(
+        self, weights: TrainState, batch: Batch, key: Array
+    ) -> dict[str, Array]:
+        """Returns the predictions and the embedding. `embed_step` is its compiled form."""
+        assert isinstance(self.task, Embeds)
+        outputs, embedding = self._infer(weights, batch, key, self.task.forward_with_embedding)
+        return self.task.predictions(outputs, batch) | {EMBEDDING: embedding}
+
+    def _infer(self, weights: TrainState, batch: Batch, key: Array, run: Any = None) -> Any:
         mode = Mode(False, wrap_key(key), batch["id"], dtype=self.eval_dtype)
-        return self.forward(self.looked_up(weights.params, batch), weights.buffers, batch, mode)[0]
+        params = self.looked_up(weights.params, batch)
+        return self.forward(params, weights.buffers, batch, mode, run)[0]
 
 
 def batch_shapes(

@@ -16,6 +16,7 @@ from seedbed.data.membership import MAX_TRAINED, NO_DIGESTS, Membership, union
 from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.source import Source, SourceConfig, Subset
 from seedbed.data.split_names import STANDARD_SPLITS
+from seedbed.data.workers.choice import WorkerType
 from seedbed.errors import DataError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -59,10 +60,16 @@ class DataConfig(Config):
         le=1,
     )
     workers: int | None = setting(
-        "The number of decoding threads. If unset, one per core, up to 32.",
+        "The number of threads or processes that make each host's batches. If unset, about one "
+        "per core, up to 32 threads or 64 processes.",
         default=None,
         gt=0,
         le=1024,
+    )
+    worker_type: WorkerType = setting(
+        "Whether threads or processes make the batches, which are the same either way. auto "
+        "takes processes on Linux with an accelerator and at least six cores.",
+        default="auto",
     )
 
     @property

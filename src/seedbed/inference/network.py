@@ -71,15 +71,16 @@ class Network:
         `run` takes the place of the task's `forward`.
         """
         tables, params = self.task.lookups(batch), {}
+        gathers = self.layout.gathers({p: x for p, x in looked_up.items() if p not in tables})
         for path, x in looked_up.items():
             x = self.in_precision(path, x, mode.dtype)
             # After the cast, so that it is the smaller copy that devices exchange.
             params[path] = (
                 x
-                if path in tables
+                if path in tables or path in gathers
                 else self.layout.constrain(x, self.layout.compute_sharding(path, x.shape))
             )
-        model = self.blueprint.assemble(params, buffers)
+        model = self.blueprint.assemble(params, buffers, gathers)
         outputs = (run or self.task.forward)(model, batch, mode)
         outputs = jax.tree.map(lambda x: _cast(x, jnp.float32), outputs)
         updated = self.blueprint.trainable(self.blueprint.buffers_of(model))

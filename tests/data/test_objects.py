@@ -191,7 +191,7 @@ def test_a_missing_or_turned_image_is_named(tmp_path):
         ('"category_id": 1', '"category_id": 2', "annotation 0: its category_id 2 is not listed"),
         ('"image_id": 0', '"image_id": 9', "annotation 0: its image_id 9 is not listed"),
         ("[0, 0, 9, 9]", "[0, 0, 9]", "its bbox must be four numbers"),
-        ('"bbox"', '"box"', "annotation 0 has no bbox"),
+        ('"image_id"', '"image"', "annotation 0 has no image_id"),
         ("[[0, 0, 9, 0,", "[[0, 0, 9, 1e12,", "a polygon must be x, y pairs within"),
         ('"id": 7', '"id": 1', "another category has the id 1"),
         ('"images": [', '"images": [,', r"x\.json:1:13: is not JSON"),

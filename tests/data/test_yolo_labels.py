@@ -108,7 +108,7 @@ def test_labels_as_people_save_them(lines, tmp_path):
     ("line", "message"),
     [
         ("0 0.5 0.5 0.1", "has 4 fields, not 5"),
-        ("0 0.1 0.1 0.2 0.1 0.2 0.2", "has 7 fields, .* outlines"),
+        ("0 0.5 0.5 0.2 0.1 0.9", "has 6 fields, .* confidence"),
         ("3 0.5 0.5 0.1 0.1", "there is no class 3; they go from 0 to 2"),
         ("-1 0.5 0.5 0.1 0.1", "there is no class -1"),
         ("0.5 0.5 0.1 0.1 0", "there is no class 0.5"),
@@ -166,7 +166,7 @@ def test_background_bad_boxes_and_missing_images(tmp_path, caplog):
     for words in (
         "clipped to the image: a.txt:1",
         "empty or inverted: a.txt:2",
-        "no image, .*d.txt",
+        "no image are left out: .*d.txt",
     ):
         assert re.search(words, caplog.text)
     listed = opened(

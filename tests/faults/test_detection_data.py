@@ -230,7 +230,7 @@ def with_empty_label_files(root):
 
 def with_misplaced_label_files(root):
     as_yolo(root, ["a.png"])
-    (root / "labels").rename(root / "label")
+    (root / "labels").rename(root / "boxes")
     (root / "data.yaml").write_text("train: images\nnames: [cat]\n")
 
 

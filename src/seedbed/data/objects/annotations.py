@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 Size = tuple[int, int]
 """Height and width."""
 
+LARGEST_FRACTION = 1.5
+"""A box may stick out of its image, but past this its numbers are pixels."""
+
 _ROUNDING = 0.5  # Pixels by which a box may stick out without a report.
 _NOMINAL_SIZE = 1000  # Boxes in fractions are judged before any image is decoded.
 
@@ -64,6 +67,12 @@ class Objects(NamedTuple):
         boxes, kept = _clipped(self.boxes, size)
         return self._replace(boxes=boxes).where(kept)
 
+    def in_pixels(self, size: Size) -> "Objects":
+        """Turns boxes and polygons that are fractions of the image into pixels."""
+        masks = [polygons_in_pixels(mask, size) for mask in self.masks]
+        areas = np.where(self.areas <= 1, self.areas * size[0] * size[1], self.areas)
+        return self._replace(boxes=self.boxes * np.tile(size, 2), areas=areas, masks=masks)
+
     def digest(self) -> int:
         """Returns a hash of the objects' classes, boxes, crowd flags, areas and masks."""
         classes = ascii([each.name or each.id for each in self.categories]).encode()
@@ -73,13 +82,15 @@ class Objects(NamedTuple):
 
 
 class Annotation(NamedTuple):
-    """One object, with the same fields as a row of `Objects`."""
+    """One object, with the fields of a row of `Objects`."""
 
     box: Sequence[float]
     category: Category
     is_crowd: bool = False
     area: float = np.nan
     mask: Any = None
+    place: str = ""
+    """Where its file has it, for messages."""
 
 
 class BadBoxes:
@@ -194,15 +205,26 @@ class ObjectSource(Source):
 class AnnotatedFiles(ObjectSource):
     """The source for the formats that store one image per file."""
 
-    def __init__(self, images: Sequence[AnnotatedImage], listed: Iterable[Category] | None) -> None:
-        super().__init__([each.objects.within(each.size) for each in images], listed)
+    def __init__(
+        self,
+        images: Sequence[AnnotatedImage],
+        listed: Iterable[Category] | None,
+        in_fractions: bool = False,
+    ) -> None:
+        """`in_fractions` says that the boxes are fractions of their images, and not pixels."""
+        super().__init__(
+            [x.objects.within((1, 1) if in_fractions else x.size) for x in images], listed
+        )
         self._images = images
+        self._in_fractions = in_fractions
 
     def read(self, index: int) -> Record:
         stated = self._images[index]
         image = read_image(stated.path)
         refuse_another_size(image, stated.size)
-        return {"image": image, "objects": self._objects[index].within(image.shape[:2])}
+        size, objects = image.shape[:2], self._objects[index]
+        objects = objects.in_pixels(size) if self._in_fractions else objects.within(size)
+        return {"image": image, "objects": objects}
 
     def key(self, index: int) -> str:
         return self._images[index].key
@@ -215,6 +237,13 @@ class AnnotatedFiles(ObjectSource):
 
     def videos(self) -> Sequence[Hashable | None]:
         return [image.video for image in self._images]
+
+
+def polygons_in_pixels(mask: Any, size: Size) -> Any:
+    """Scales polygons whose points are fractions of the image. Any other mask is returned as is."""
+    if not isinstance(mask, list) or any(part.max() > LARGEST_FRACTION for part in mask):
+        return mask
+    return [(part.reshape(-1, 2) * size[::-1]).ravel() for part in mask]
 
 
 def refuse_no_labels(objects: Sequence[Objects], where: object, hint: str) -> None:

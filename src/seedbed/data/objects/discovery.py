@@ -1,60 +1,142 @@
 """Finds the format and the splits of a detection data set."""
 
+import functools
 import logging
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from seedbed.config.text import read_text
 from seedbed.data.formats import Formats, Found
 from seedbed.data.listing import visible_entries
-from seedbed.data.objects.coco import MAX_MIB, Coco
+from seedbed.data.objects import left_out, unread
+from seedbed.data.objects.annotation_files import AnnotationFormat
+from seedbed.data.objects.coco import Coco
+from seedbed.data.objects.documents import MAX_MIB, read_json
+from seedbed.data.objects.image_finder import (
+    ANNOTATION_FOLDER,
+    IMAGE_FOLDER,
+    data_set_of,
+    root_setting,
+)
+from seedbed.data.objects.recognition import (
+    Format,
+    annotation_files,
+    annotation_files_below,
+    format_of,
+    is_near_images,
+    names_images,
+)
 from seedbed.data.objects.records import ObjectRecords, TfdsObjects
-from seedbed.data.objects.voc import Voc, xml_files
-from seedbed.data.objects.yolo_layout import described_at, laid_out_at
+from seedbed.data.objects.split_folders import holds_images, split_folders
+from seedbed.data.objects.voc import Voc
+from seedbed.data.objects.yolo_labels import YoloLabels
+from seedbed.data.objects.yolo_layout import described_at, has_labels, laid_out_at
 from seedbed.data.records.files import record_files_by_split
 from seedbed.data.records.tfds import Tfds
-from seedbed.data.split_names import last_split_in, split_named
-from seedbed.errors import DataError, InputError
+from seedbed.data.source import SourceConfig
+from seedbed.data.split_names import last_split_in, split_named, split_of_folder
+from seedbed.errors import DataError, InputError, some_of
 
 logger = logging.getLogger(__name__)
 
 _LAYOUTS = (
     "Expected COCO JSON files named by split (annotations/instances_train.json), Pascal VOC "
     "(Annotations, JPEGImages and ImageSets/Main, or XML files beside their images), YOLO's "
-    "images, labels and data.yaml, TFRecord files with image/object keys, or a TFDS folder; alone, "
-    "or once for each of train, validation and test."
+    "images, labels and data.yaml, a CSV file of boxes, an export of LabelMe, CVAT, Label Studio, "
+    "VIA or Create ML, TFRecord files with image/object keys, or a TFDS folder; alone, or once for "
+    "each of train, validation and test."
 )
-_OTHER_COCO_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info|results")
+
+_MASK_FOLDER = re.compile("masks?|labels?|annotations?|gt|segmentation(s|class|object)?")
+
+Reader = Callable[[Path, Path], Found]
+"""Returns the splits in a folder, given that folder and the folder of the whole data set."""
 
 
 def recognise(path: Path) -> Found:
-    """Returns the splits of the first detection format that is found at the path."""
-    finders = (described_at, _tfds, _in_one_place, _in_split_folders, _voc_below, laid_out_at)
-    for finder in finders:
+    """Returns the splits of the first detection format that is found at the path.
+
+    Raises DataError if the path has annotations that cannot be used.
+    """
+    if not path.is_dir():
+        return _in_file(path)
+    found = _in_folder(path)
+    if found:
+        _report_unused(path, found)
+    elif is_near_images(path):
+        found = _further_down(path)
+    return found
+
+
+def _in_file(file: Path) -> Found:
+    if found := described_at(file) or _records(file, file.parent):
+        return found
+    is_json = file.suffix.lower() == ".json"
+    kind = format_of(file) if is_json or is_near_images(file) or names_images(file) else None
+    if isinstance(kind, str):
+        raise unread.refusal(file, kind)
+    if kind and issubclass(kind, AnnotationFormat):
+        source = _source(kind, file, _data_set_around(file))
+        return source.by_split() or {"": source}
+    return {"": Coco(annotations=str(file))} if is_json else {}
+
+
+def _data_set_around(file: Path) -> Path:
+    """Returns the data set of a file that is given alone, as data/train.csv beside images/ is."""
+    folder = data_set_of(file)
+    if holds_images(folder):
+        return folder
+    beside = _folders(folder.parent).values()
+    if any(IMAGE_FOLDER.fullmatch(x.name) or split_of_folder(x.name) for x in beside):
+        logger.warning("%s has no images, so they are searched for in %s.", folder, folder.parent)
+        return folder.parent
+    return folder
+
+
+def _in_folder(path: Path) -> Found:
+    """Tries the formats in turn. A data set often has two, one converted from the other."""
+    for finder in (described_at, _tfds, _common_formats, _voc_below, laid_out_at, _tool_formats):
         if found := finder(path):
             return found
     return {}
 
 
-def _in_one_place(path: Path) -> Found:
-    if path.is_file() and path.suffix.lower() == ".json":
-        return {"": Coco(annotations=str(path))}
-    if by_split := record_files_by_split(path):
-        return {split: ObjectRecords(files=tuple(files)) for split, files in by_split.items()}
-    if path.is_dir():
-        return _coco(path) or _voc(path)
+def _common_formats(path: Path) -> Found:
+    def read(folder: Path, root: Path) -> Found:
+        return _records(folder, root) or _files(folder, root, is_coco=True) or _voc(folder, root)
+
+    return _alone_or_by_split(path, read)
+
+
+def _tool_formats(path: Path) -> Found:
+    if not is_near_images(path):
+        return {}
+    return _alone_or_by_split(path, functools.partial(_files, is_coco=False))
+
+
+def _alone_or_by_split(path: Path, read: Reader) -> Found:
+    """Reads the folder itself, or else its folders such as train/ or annotations/train/."""
+    root = data_set_of(path)
+    if found := read(path, root):
+        return found
+    read_once = functools.cache(lambda folder: read(folder, root))
+    image_folders = [x for x in _folders(path).values() if IMAGE_FOLDER.fullmatch(x.name)]
+    for parent in (*_with_annotation_folders(path), *image_folders):
+        for split, folder in split_folders(parent, read_once).items():
+            sources = read_once(folder)
+            if len(sources) > 1 and split in sources:  # The file in train/ assigns splits itself.
+                found = sources | found
+            found[split] = sources.get(split) or next(iter(sources.values()))
+        if found:
+            return _without_withheld_test(found)
     return {}
 
 
-def _in_split_folders(path: Path) -> Found:
-    found: Found = {}
-    for folder in _folders(path).values():
-        split = last_split_in(folder.name)
-        if split and (sources := _in_one_place(folder)):
-            if split in found:
-                raise DataError(f"{path}: two folders could each be the {split} split. Rename one.")
-            found[split] = sources.get(split) or next(iter(sources.values()))
-    return found
+def _records(path: Path, root: Path) -> Found:
+    by_split = record_files_by_split(path)
+    return {split: ObjectRecords(files=tuple(files)) for split, files in by_split.items()}
 
 
 def _tfds(path: Path) -> Found:
@@ -70,63 +152,124 @@ def _tfds(path: Path) -> Found:
     return found
 
 
-def _coco(path: Path) -> Found:
-    folders = filter(None, (path, _folders(path).get("annotations")))
-    files = [Path(entry.path) for folder in folders for entry in visible_entries(folder)]
+def _files(path: Path, root: Path, is_coco: bool) -> Found:
+    """Returns the splits of the annotation files in a folder: COCO's, or those of other formats."""
+    by_format: dict[type[AnnotationFormat], list[Path]] = {}
+    for folder in _with_annotation_folders(path):
+        for file, kind in annotation_files(folder, (".json",) if is_coco else None).items():
+            if isinstance(kind, type) and issubclass(kind, AnnotationFormat):
+                by_format.setdefault(kind, []).append(file)
+    by_format = {kind: files for kind, files in by_format.items() if (kind is Coco) == is_coco}
+    if len(by_format) > 1:
+        first, second, *_ = (files[0] for files in by_format.values())
+        raise DataError(f"{path}: has {first.name} and {second.name}. Give one as --data.")
+    if not by_format:
+        return {}
+    ((kind, files),) = by_format.items()
+    if _is_per_image(kind, files):
+        return {"": _source(kind, Path(os.path.commonpath([x.parent for x in files])), root)}
+    by_split = _by_split(path, files)
+    _refuse_damaged_splits(by_split)
+    sources = {split: _source(kind, x, root) for split, x in by_split.items()}
+    found: Found = dict(sources)
+    for split in ("", "train"):
+        if split in sources and (assigned := sources[split].by_split()):
+            del found[split]
+            if shared := found.keys() & assigned.keys():
+                name = min(shared)
+                raise DataError(
+                    f"{path}: {by_split[split].name} and {by_split[name].name} each have a {name} "
+                    "split. Keep one."
+                )
+            found |= assigned
+    return _without_withheld_test(found)
+
+
+def _is_per_image(kind: type[AnnotationFormat], files: list[Path]) -> bool:
+    if not kind.may_be_per_image:
+        return False
+    return len(kind(annotations=str(files[0])).read(files[0]).images) == 1 and not all(
+        split_named(file.stem) or file.stem.lstrip("_").startswith("annotations") for file in files
+    )
+
+
+def _by_split(path: Path, files: list[Path]) -> dict[str, Path]:
     by_split: dict[str, list[Path]] = {}
-    for file in filter(_looks_like_coco, files):
+    for file in files:
         by_split.setdefault(last_split_in(file.stem), []).append(file)
-    if len(by_split) > 1 and (others := by_split.pop("", None)):
-        logger.warning("%s: left out, as its name does not say which split it is.", others[0])
+    if "train" in by_split or len(by_split.get("", ())) > 1:
+        if len(by_split) > 1:
+            by_split.pop("", None)  # It usually holds all splits together.
+    elif "" in by_split and len(by_split) > 1:
+        raise DataError(
+            f"{by_split[''][0]}: its name does not say which split it is, and no other file is "
+            "named train. Rename it, or give one file as --data."
+        )
     for split, candidates in by_split.items():
         if len(candidates) > 1:
             raise DataError(
                 f"{path}: {' and '.join(file.name for file in candidates[:2])} could each be the "
                 f"{split or 'only'} split. Keep one file per split, or set data.train.annotations."
             )
-    if len(by_split) > 1 and "test" in by_split and _withholds_its_boxes(by_split["test"][0]):
-        logger.warning("%s: the test split is left out, as it has no boxes.", by_split["test"][0])
-        del by_split["test"]
-    return {split: Coco(annotations=str(file)) for split, (file,) in by_split.items()}
+    return {split: file for split, (file,) in by_split.items()}
 
 
-def _looks_like_coco(file: Path) -> bool:
-    if file.suffix.lower() != ".json" or _OTHER_COCO_TASKS.search(file.name):
-        return False
+def _refuse_damaged_splits(by_split: dict[str, Path]) -> None:
+    """Refuses a file that is named like a missing split, but is empty or in no known format."""
+    sound = next(iter(by_split.values()))
+    for file in (Path(entry.path) for entry in visible_entries(sound.parent)):
+        split = last_split_in(file.stem)
+        if not split or split in by_split or file.suffix != sound.suffix or file.is_dir():
+            continue
+        if file.suffix.lower() == ".json":
+            read_json(file)
+        if split == "test" or _without_split(file.stem) != _without_split(sound.stem):
+            logger.warning("%s: left out, as it has no boxes like those of %s.", file, sound.name)
+        else:
+            raise DataError(
+                f"{file}: is named like the {split} split, but has no boxes like those of "
+                f"{sound.name}. Export it again, or move it away."
+            )
+
+
+def _without_split(stem: str) -> list[str]:
+    return [word for word in re.findall("[a-z]+", stem.lower()) if not split_named(word)]
+
+
+def _without_withheld_test(found: Found) -> Found:
+    """Leaves out a COCO test split that lists images without boxes, as a contest's does."""
+    test = found.get("test")
+    if len(found) < 2 or not isinstance(test, Coco):
+        return found
     try:
-        text = read_text(file, MAX_MIB)
-    except InputError:
-        text = ""
-    # A damaged file must not be left out silently.
-    return '"category_id"' in text or '"categories"' in text or _is_named_like_coco(file)
-
-
-def _withholds_its_boxes(file: Path) -> bool:
-    """Returns whether a COCO file lists images without boxes, as a contest's test split does."""
-    try:
-        text = read_text(file, MAX_MIB)
+        text = read_text(Path(test.annotations), MAX_MIB)
     except InputError:  # Opening the split reports it.
-        return False
-    return '"file_name"' in text and '"bbox"' not in text
+        return found
+    if '"file_name"' in text and '"bbox"' not in text and '"segmentation"' not in text:
+        logger.warning("%s: the test split is left out, as it has no boxes.", test.annotations)
+        del found["test"]
+    return found
 
 
-def _is_named_like_coco(file: Path) -> bool:
-    return re.search("instances|coco", file.name, re.IGNORECASE) is not None
-
-
-def _voc(path: Path) -> Found:
+def _voc(path: Path, root: Path) -> Found:
     folders = _folders(path)
-    annotations = folders.get("annotations", path)
-    if not xml_files(annotations):
+    candidates = _with_annotation_folders(path)[::-1]
+    annotations = next(
+        (x for x in candidates if Voc in annotation_files(x, (".xml",)).values()), None
+    )
+    if annotations is None:
         return {}
     images = folders.get("jpegimages") or folders.get("images") or path
-    whole = Voc(annotations=str(annotations), images=str(images))
+    whole = Voc(annotations=str(annotations), images=str(images if holds_images(images) else root))
     main = _folders(folders["imagesets"]).get("main") if "imagesets" in folders else None
-    lists = {Path(x.path).stem.lower(): x.path for x in visible_entries(main)} if main else {}
+    entries = visible_entries(main or folders.get("imagesets") or path)
+    lists = {Path(x.path).stem.lower(): x.path for x in entries if x.name.lower().endswith(".txt")}
     named = {split: file for name, file in lists.items() if (split := split_named(name))}
     if "train" not in named and "trainval" in lists:
         named.pop("validation", None)  # trainval includes it.
         named = {"train": lists["trainval"]} | named
+    if len(named) > 1 and "test" in named and not whole.replace(listed=named["test"]).has_files():
+        logger.warning("%s: the test split is left out, as it has no XML files.", named.pop("test"))
     return {split: whole.replace(listed=file) for split, file in named.items()} or {"": whole}
 
 
@@ -137,7 +280,105 @@ def _voc_below(path: Path) -> Found:
     roots = [folder for folder in below if {"annotations", "jpegimages"} <= _folders(folder).keys()]
     if len(roots) > 1:
         raise DataError(f"{path}: holds several data sets. Give one, such as {roots[0]}.")
-    return _voc(roots[0]) if roots else {}
+    return _voc(roots[0], roots[0]) if roots else {}
+
+
+def _further_down(path: Path) -> Found:
+    """Finds annotations in sub-folders, which must not pass for classes or unlabelled images."""
+    children = list(_folders(path).values())
+    # An archive unpacks into a folder of its own.
+    if len(children) == 1 and (found := _in_folder(children[0])):
+        return found
+    files = annotation_files_below(path)
+    read = {file: kind for file, kind in files.items() if not isinstance(kind, str)}
+    if not read:
+        _refuse_unread(files)
+        _refuse_label_images(path)
+        return {}
+    kinds = set(read.values())
+    kind = next(iter(read.values()))
+    if len(kinds) == 1 and (issubclass(kind, Voc) or _is_per_image(kind, list(read))):
+        return _one_file_per_image(path, kind)
+    if len({file.parent for file in read}) > 1:
+        others = some_of(list({kind: str(file) for file, kind in read.items()}.values()))
+        raise DataError(
+            f"{path}: has annotations in several folders, such as {others}. Give one data set's "
+            "folder or file as --data."
+        )
+    return _files(next(iter(read)).parent, path, is_coco=Coco in kinds)
+
+
+def _one_file_per_image(path: Path, kind: Format) -> Found:
+    def source(folder: Path) -> SourceConfig:
+        if issubclass(kind, Voc):
+            return Voc(annotations=str(folder), images=str(path))
+        return _source(kind, folder, path)
+
+    def is_labelled(folder: Path) -> bool:
+        return kind in annotation_files_below(folder).values()
+
+    top = next(filter(is_labelled, _with_annotation_folders(path)[::-1]))
+    folders = split_folders(top, is_labelled) or {"": top}
+    return {split: source(folder) for split, folder in folders.items()}
+
+
+def _refuse_unread(files: dict[Path, Format | str]) -> None:
+    for file, kind in files.items():
+        if isinstance(kind, str):
+            raise unread.refusal(file, kind)
+
+
+def _refuse_label_images(path: Path) -> None:
+    """Refuses images beside masks, whose folders would otherwise pass for two classes."""
+    for parent in (path, *(x for x in _folders(path).values() if split_of_folder(x.name))):
+        folders = _folders(parent)
+        masks = [x for name, x in folders.items() if _MASK_FOLDER.fullmatch(name)]
+        if masks and any(map(IMAGE_FOLDER.fullmatch, folders)) and holds_images(masks[0]):
+            raise unread.refusal(masks[0], "masks that are stored as images")
+
+
+def _report_unused(path: Path, found: Found) -> None:
+    """Names the annotation files at the top of a data set that no split reads."""
+    first = next(iter(found.values()))
+    if isinstance(first, YoloLabels) and not has_labels(Path(first.images[0])):
+        _refuse_unread(annotation_files_below(path))  # Roboflow gives DOTA's files a data.yaml.
+    if not is_near_images(path):
+        return
+    used = {Path(x.annotations) for x in found.values() if isinstance(x, AnnotationFormat | Voc)}
+    unused = [
+        str(file)
+        for folder in _with_annotation_folders(path)
+        for file in annotation_files(folder)
+        if used.isdisjoint([file, folder])
+    ]
+    if isinstance(first, AnnotationFormat) and "" not in found:
+        _report_splits_without_files(path, found, Path(first.annotations))
+    if unused:
+        logger.warning(
+            "The data set is read as %s, without %s. To read such a file, give it as --data.",
+            first.type_name(),
+            some_of(unused, 3),
+        )
+
+
+def _report_splits_without_files(path: Path, found: Found, annotations: Path) -> None:
+    """Names a folder such as val/ or images/val/ for which there is no annotation file."""
+    if data_set_of(annotations) != path:
+        return  # The files lie in the splits' folders, which have been checked.
+    for parent in (path, *(x for x in _folders(path).values() if IMAGE_FOLDER.fullmatch(x.name))):
+        for folder in _folders(parent).values():
+            if split_of_folder(folder.name) not in (None, *found) and holds_images(folder):
+                problem = "is left out, as no annotation file is named for its split"
+                left_out.report([str(folder)], problem, "A folder without annotations is left out")
+
+
+def _source(kind: type[AnnotationFormat], annotations: Path, root: Path) -> AnnotationFormat:
+    return kind(annotations=str(annotations), root=root_setting(annotations, root))
+
+
+def _with_annotation_folders(path: Path) -> list[Path]:
+    """Returns a folder, and then those in it that are named like `annotations`."""
+    return [path, *(x for x in _folders(path).values() if ANNOTATION_FOLDER.fullmatch(x.name))]
 
 
 def _folders(path: Path) -> dict[str, Path]:

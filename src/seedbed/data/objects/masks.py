@@ -38,6 +38,17 @@ def area(rle: Rle) -> float:
     return float(coco_masks.area([rle])[0])
 
 
+def box_of(rle: Rle) -> tuple[float, float, float, float]:
+    """Returns the smallest box (y0, x0, y1, x1) around a mask."""
+    x, y, width, height = coco_masks.toBbox([rle])[0].tolist()
+    return y, x, y + height, x + width
+
+
+def union(parts: list[Any], size: Size) -> Rle:
+    """Returns the pixels that are inside any of the masks."""
+    return run_lengths(np.maximum.reduce([decode(part, size) for part in parts]), size)
+
+
 def of_box(box: np.ndarray) -> list[np.ndarray]:
     """Returns the polygon that fills a box given as (y0, x0, y1, x1)."""
     return [box[[1, 0, 3, 0, 3, 2, 1, 2]]]

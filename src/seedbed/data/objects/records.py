@@ -13,6 +13,7 @@ from seedbed.data.digests import digest_of
 from seedbed.data.images import read_image
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import (
+    LARGEST_FRACTION,
     BadBoxes,
     Objects,
     ObjectSource,
@@ -107,6 +108,12 @@ class _Records(ObjectSource):
             raise DataError(
                 f"{files[0].path if files else 'The split'}: no record has boxes under "
                 f"{keys.corners[0]}. Use records that were written for detection."
+            )
+        largest = np.concatenate([each.boxes for each in indexed]).max(1)
+        if np.median(largest) > LARGEST_FRACTION:
+            raise DataError(
+                f"{files[0].path}: the boxes under {keys.corners[0]} seem to be in pixels. Write "
+                "them as fractions of the image's size."
             )
         bad.report(files[0].path.parent)
         self._digests = np.concatenate([index["digests"] for index in indexes])[rows]

@@ -1,33 +1,24 @@
 """Reads the Pascal VOC format, which has one XML file per image."""
 
-import os
-import unicodedata
+import math
 from pathlib import Path
 from typing import ClassVar
 from xml.etree import ElementTree
-from xml.parsers import expat
 
 from seedbed.config import setting
-from seedbed.config.text import read_bytes, read_text
+from seedbed.config.text import read_text
 from seedbed.data import findings
-from seedbed.data.catalogue import Category
-from seedbed.data.images import is_image
-from seedbed.data.listing import visible_entries
-from seedbed.data.objects.annotations import (
-    AnnotatedFiles,
-    AnnotatedImage,
-    Annotation,
-    BadBoxes,
-    Objects,
-    Size,
-    refuse_no_labels,
-)
+from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.objects import left_out, shapes, unread
+from seedbed.data.objects.annotation_files import StatedImage, assemble
+from seedbed.data.objects.annotations import Annotation
+from seedbed.data.objects.documents import explained, read_xml
+from seedbed.data.objects.image_finder import ImageFinder, names_of_pairs
 from seedbed.data.paths import LocalPath
 from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError
 
 _MAX_MIB = 16
-_CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
 
 class Voc(SourceConfig):
@@ -43,27 +34,26 @@ class Voc(SourceConfig):
     )
 
     def open(self) -> Source:
-        files = {file.stem: file for file in xml_files(Path(self.annotations))}
-        pictures = {
-            os.path.splitext(entry.name)[0]: entry.name
-            for entry in visible_entries(self.images)
-            if not entry.name.lower().endswith(".xml") and is_image(entry.path)
-        }
-        images = []
-        bad = BadBoxes()
+        folder, pictures = Path(self.annotations), Path(self.images)
+        files = {x.relative_to(folder).with_suffix("").as_posix(): x for x in _xml_files(folder)}
         read = findings.read_each("bad_label", self._stems(files), lambda stem: _read(files[stem]))
-        for stem, (named, size, objects) in read.items():
-            places = [f"{files[stem].name}, object {n + 1}" for n in range(len(objects.boxes))]
-            bad.add(objects.boxes, size, places)
-            # The stated name is often stale, since files get renamed in pairs.
-            path = os.path.join(self.images, pictures.get(stem) or named or f"{stem}.jpg")
-            images.append(AnnotatedImage(stem, path, size, objects))
-        bad.report(self.annotations)
-        hint = (
-            "A VOC file has an <object> element per object. Annotate some, or leave this split out."
+        # The files of other splits have a claim to their images too.
+        stated = {stem: read[stem].name if stem in read else "" for stem in files}
+        choices = names_of_pairs(folder, [(files[stem], name) for stem, name in stated.items()])
+        by_stem = dict(zip(files, choices, strict=True))
+        paths = ImageFinder(folder, [pictures], pictures).find([by_stem[stem] for stem in read])
+        images = [image._replace(name=stem) for stem, image in read.items()]
+        source = assemble(folder, images, paths, None)
+        left_out.report_unannotated(paths, Path(self.listed or folder))
+        return source
+
+    def has_files(self) -> bool:
+        """Returns whether any image of the list has an XML file."""
+        stems = {file.stem for file in _xml_files(Path(self.annotations))}
+        names = read_text(Path(self.listed), _MAX_MIB).split("\n") if self.listed else stems
+        return any(
+            x.strip() in stems or Path(x.strip().replace("\\", "/")).stem in stems for x in names
         )
-        refuse_no_labels([each.objects for each in images], self.listed or self.annotations, hint)
-        return AnnotatedFiles(images, None)
 
     def _stems(self, files: dict[str, Path]) -> list[str]:
         if not self.listed:
@@ -79,14 +69,20 @@ class Voc(SourceConfig):
         return [stem for stem in dict.fromkeys(stems) if stem in files]
 
 
-def xml_files(folder: Path) -> list[Path]:
-    """Returns the XML files directly inside a folder."""
-    return [Path(x.path) for x in visible_entries(folder) if x.name.lower().endswith(".xml")]
+def _xml_files(folder: Path) -> list[Path]:
+    """Returns the XML files directly inside a folder, or else those in its sub-folders."""
+    files = [entry.path for entry in visible_entries(folder) if _is_xml(entry.name)]
+    return [Path(file) for file in files or filter(_is_xml, files_under(folder))]
 
 
-def _read(file: Path) -> tuple[str, Size | None, Objects]:
-    """Returns the image's stated name and size, and its objects."""
-    root = _parse(file)
+def _is_xml(name: str) -> bool:
+    return name.lower().endswith(".xml")
+
+
+def _read(file: Path) -> StatedImage:
+    root = read_xml(file, _MAX_MIB)
+    if root.tag != "annotation":
+        raise DataError(f"{file}: is not a VOC file, which starts with <annotation>. Move it away.")
     stated = root.find("size")
     height, width = (
         _number(file, "size", stated, side) if _text(stated, side) else 0
@@ -94,47 +90,41 @@ def _read(file: Path) -> tuple[str, Size | None, Objects]:
     )
     found = []
     for number, element in enumerate(root.findall("object"), 1):
-        box = [_number(file, f"object {number}", element.find("bndbox"), x) for x in _CORNERS]
-        name = unicodedata.normalize("NFC", _text(element, "name"))
-        if not name:
-            raise DataError(f"{file}: object {number} has no name. Give it its class.")
-        is_difficult = _text(element, "difficult").lower() in ("1", "true")
-        found.append(Annotation(box, Category(None, name), is_difficult))
+        if shapes.is_set(_text(element, "deleted")):
+            continue
+        place = f"object {number}"
+        if not _text(element, "name"):
+            raise DataError(f"{file}: {place} has no name. Give it its class.")
+        with explained(file, place):
+            each = _annotation(file, place, element)
+        is_difficult = shapes.is_set(_text(element, "difficult"))
+        found.append(each._replace(is_crowd=is_difficult, place=f"{file.name}, {place}"))
     size = (int(height), int(width)) if 1 <= height < 2**31 and 1 <= width < 2**31 else None
-    return _text(root, "filename"), size, Objects.of(found)
+    return StatedImage(_text(root, "filename").replace("\\", "/"), size, found)
 
 
-def _parse(file: Path) -> ElementTree.Element:
-    """Parses the file from its bytes, so that the encoding that it declares holds."""
+def _annotation(file: Path, place: str, element: ElementTree.Element) -> Annotation:
+    """Reads a box, which CVAT or roLabelImg may have rotated, or else a polygon."""
 
-    def refuse_entity(*_: object) -> None:
-        raise DataError(f"{file}: declares XML entities, which VOC files do not. Remove them.")
+    def numbers(parent: ElementTree.Element | None, *names: str) -> list[float]:
+        return [_number(file, place, parent, name) for name in names]
 
-    raw = read_bytes(file, _MAX_MIB).removesuffix(b"\x1a")
-    start = len(raw) - len(raw.lstrip())  # XML allows no blank lines above the declaration.
-    builder = ElementTree.TreeBuilder()
-    parser = expat.ParserCreate(namespace_separator="}")
-    parser.StartElementHandler = builder.start
-    parser.EndElementHandler = builder.end
-    parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = refuse_entity  # Nested entities can expand without bound.
-    parser.SkippedEntityHandler = refuse_entity
-    try:
-        parser.Parse(raw[start:], True)
-    except expat.ExpatError as error:
-        line = error.lineno + raw.count(b"\n", 0, start)
-        fault = expat.ErrorString(error.code)
-        raise DataError(f"{file}:{line}: is not XML: {fault}. Fix or remove it.") from None
-    except (LookupError, ValueError):
-        raise DataError(
-            f"{file}: declares an encoding that cannot be read. Save it as UTF-8, and declare that."
-        ) from None
-    root = builder.close()
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    if root.tag != "annotation":
-        raise DataError(f"{file}: is not a VOC file, which starts with <annotation>. Move it away.")
-    return root
+    category = shapes.named(_text(element, "name"))
+    upright, rotated = element.find("bndbox"), element.find("robndbox")
+    if upright is None and rotated is not None:
+        x, y, width, height, radians = numbers(rotated, "cx", "cy", "w", "h", "angle")
+        box = shapes.rectangle(x - width / 2, y - height / 2, width, height, math.degrees(radians))
+        return Annotation(box, category)
+    if upright is None and (points := element.findall("polygon/pt")):
+        return shapes.polygon(shapes.points_of([numbers(x, "x", "y") for x in points]), category)
+    if upright is None and element.find("segm") is not None:
+        raise unread.refusal(file, "the scribbled masks of LabelMe's web tool")
+    top, left, bottom, right = numbers(upright, "ymin", "xmin", "ymax", "xmax")
+    for attribute in element.findall("attributes/attribute"):
+        if _text(attribute, "name") == "rotation" and (degrees := numbers(attribute, "value")[0]):
+            box = shapes.rectangle(left, top, right - left, bottom - top, degrees)
+            return Annotation(box, category)
+    return Annotation((top, left, bottom, right), category)
 
 
 def _text(parent: ElementTree.Element | None, name: str) -> str:

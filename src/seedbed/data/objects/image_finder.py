@@ -54,8 +54,8 @@ def root_setting(annotations: Path, root: Path) -> str | None:
 
 def split_of(annotations: Path) -> str:
     """Returns the split that the name of an annotation file or its folder mentions, or ''."""
-    folder = data_set_of(annotations)
-    return last_split_in(annotations.stem) or last_split_in(folder.name)
+    in_name = "" if annotations.is_dir() else last_split_in(annotations.stem)
+    return in_name or split_of_folder(data_set_of(annotations).name) or ""
 
 
 class ImageFinder:

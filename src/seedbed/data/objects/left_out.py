@@ -13,7 +13,7 @@ from seedbed.data import findings
 from seedbed.data.images import is_image_name
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.documents import MAX_MIB
-from seedbed.data.split_names import last_split_in
+from seedbed.data.split_names import split_of_folder
 from seedbed.errors import InputError, some_of
 
 logger = logging.getLogger(__name__)
@@ -56,12 +56,12 @@ def report_unannotated(used: Sequence[str], annotations: Path, is_shared: bool =
 def _other_splits(annotations: Path) -> Iterable[Path]:
     """Returns the files or folders that may name the images of other splits."""
     if annotations.is_dir():
-        beside = visible_entries(annotations.parent) if last_split_in(annotations.name) else []
+        beside = visible_entries(annotations.parent) if split_of_folder(annotations.name) else []
         return [
-            Path(x.path) for x in beside if last_split_in(x.name) and x.name != annotations.name
+            Path(x.path) for x in beside if split_of_folder(x.name) and x.name != annotations.name
         ]
     files = [Path(entry.path) for entry in visible_entries(annotations.parent)]
-    if last_split_in(annotations.parent.name):
+    if split_of_folder(annotations.parent.name):
         files += [Path(x.path, annotations.name) for x in visible_entries(annotations.parents[1])]
     others = [x for x in files if x.suffix == annotations.suffix and x != annotations]
     return filter(Path.is_file, others)

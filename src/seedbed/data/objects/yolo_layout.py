@@ -16,7 +16,7 @@ from seedbed.data.objects.image_finder import IMAGE_FOLDER, default_root, root_s
 from seedbed.data.objects.split_folders import split_folders
 from seedbed.data.objects.yolo_labels import MAX_CLASSES, NAME_FILE, YoloLabels, labels_for
 from seedbed.data.source import SourceConfig
-from seedbed.data.split_names import last_split_in, split_named
+from seedbed.data.split_names import last_split_in, split_named, split_of_folder
 from seedbed.errors import DataError, InputError
 
 logger = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ Names = tuple[str, ...]
 
 _CLASSES_KEY = re.compile(r"^(names|nc) *:", re.IGNORECASE | re.MULTILINE)
 _DARKNET_LINE = re.compile(r"^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", re.MULTILINE)
+_DARKNET_FOLDER = re.compile(r"obj(_\w+_data)?")
 _MAX_LIST_MIB = 256
 
 
@@ -246,7 +247,11 @@ def _classes_near(images: Path, given: Path) -> dict[str, Any]:
     """
     top = given
     for _ in range(2):
-        if IMAGE_FOLDER.fullmatch(top.name) or last_split_in(top.name) or top.name == "obj":
+        if (
+            IMAGE_FOLDER.fullmatch(top.name)
+            or split_of_folder(top.name)
+            or _DARKNET_FOLDER.fullmatch(top.name)
+        ):
             top = top.parent
     above = [folder for folder in images.parents[:2] if folder.is_relative_to(top)]
     for folder in filter(None, (labels_for(images), images, *above)):

@@ -134,7 +134,7 @@ def test_what_discovery_passes_over_is_named(tmp_path, caplog):
         discover(tmp_path)
     write_class_folders(tmp_path / "test", 1)
     assert sizes(tmp_path) == {"train": 6, "test": 3}
-    assert "no split has such a name: more/" in caplog.text
+    assert "more/: left out, as it is not named like a split" in caplog.text
     (tmp_path / "train.txt").write_text("red/0.png\n")
     assert sizes(tmp_path) == {"train": 6, "test": 3}
     assert "So the folder train is used" in caplog.text

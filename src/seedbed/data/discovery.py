@@ -5,6 +5,7 @@ since a built-in one would often accept their files too, as plain text or as cla
 """
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,15 +15,16 @@ from seedbed.data.formats import KINDS, Formats, Found, installed_formats
 from seedbed.data.image_discovery import LABELLED_IMAGES
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.discovery import OBJECTS
+from seedbed.data.packed.discovery import packed_images_at
 from seedbed.data.records.tfrecord import is_tfrecord
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import split_named
-from seedbed.errors import DataError
+from seedbed.errors import DataError, InputError
 
-_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar", ".zst")
 _ALL_LAYOUTS = (
     "Expected images or videos in class folders or lists; COCO, VOC or YOLO annotations; TFRecord "
-    "files or a TFDS folder; CSV, TSV or Parquet tables; text; or .npy arrays."
+    "files or a TFDS folder; WebDataset shards; CSV, TSV or Parquet files; text; or NumPy arrays."
 )
 
 
@@ -52,9 +54,19 @@ def detect(location: str | Path, formats: Formats | None = None) -> Discovery:
         raise DataError(f"{path}: no such file or folder. {layouts}")
     if sources := _in_installed_formats(path, formats.kinds if formats else KINDS):
         return Discovery(sources, None)
-    _refuse_archives([path], reads_gzip=formats is None or formats.reads_gzip)
-    found = Discovery(formats.recognise(path), formats) if formats else _in_any_format(path)
+    if path.suffix.lower() != ".tar" or not (formats is None or formats.reads_tar):
+        _refuse_archives([path], reads_gzip=formats is None or formats.reads_gzip)
+    try:
+        found = Discovery(formats.recognise(path), formats) if formats else _in_any_format(path)
+    except DataError as error:
+        if formats is LABELLED_IMAGES:
+            _refuse_objects(path, error)
+        raise
     if not found.sources:
+        if formats is LABELLED_IMAGES:
+            _refuse_objects(path)
+        if sample := sniffing.sample_files(path):
+            _refuse_archives(sample, reads_gzip=formats is None or formats.reads_gzip)
         if unread := _in_installed_formats(path, KINDS):
             source = next(iter(unread.values()))
             raise DataError(
@@ -97,6 +109,10 @@ def _in_any_format(path: Path) -> Discovery:
     sample = sniffing.sample_files(path)
     if not sample:
         return Discovery({}, None)
+    if sources := packed_images_at(path):
+        return Discovery(sources, LABELLED_IMAGES)
+    if all(file.suffix.lower() == ".tar" for file in sample):
+        packed_images_at(path, refuses_damage=True)
     _refuse_archives(sample, reads_gzip=True)
     formats = sniffing.formats_of_records(sample)
     if formats is None:
@@ -107,10 +123,29 @@ def _in_any_format(path: Path) -> Discovery:
     return Discovery(formats.recognise(path), formats)
 
 
+def _refuse_objects(path: Path, cause: DataError | None = None) -> None:
+    """Raises DataError if what a classifier cannot read is a detection data set."""
+    try:
+        sources = OBJECTS.recognise(path)
+    except InputError:
+        return
+    source = next(iter(sources.values()), None)
+    # Record files of any kind pass for a detector's, and their own error says more.
+    if source and "records" not in source.type_name() and "tfds" not in source.type_name():
+        problem = (
+            f"{path}: holds boxes in the format {source.type_name()}, which a classifier does not "
+            f"read. Train a detector on it, such as {source.suitable_recipe()}."
+        )
+        raise DataError(f"{cause}\n{problem}" if cause else f"{problem} {LABELLED_IMAGES.layouts}")
+
+
 def _refuse_archives(paths: Sequence[Path], reads_gzip: bool) -> None:
     """Raises DataError if every one of the paths is an archive."""
     if all(_is_archive(path, reads_gzip) for path in paths):
-        raise DataError(f"{paths[0]}: is an archive. Unpack it, and give the folder.")
+        hint = ""
+        if re.search(r"(?i)\.(tar\.\w+|tgz)$", paths[0].name):
+            hint = " If it is a WebDataset shard, decompress it only as far as a plain .tar file."
+        raise DataError(f"{paths[0]}: is an archive. Unpack it, and give the folder.{hint}")
 
 
 def _is_archive(path: Path, reads_gzip: bool) -> bool:

@@ -4,11 +4,14 @@ Inside `collecting`, a reader records a bad row or file, and continues without i
 """
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, TypeVar
 
 from seedbed.errors import DataError, InputError, some_of
+
+logger = logging.getLogger(__name__)
 
 Kind = Literal[
     "refusal", "unreadable", "duplicate", "bad_label", "bad_box", "bad_row", "repeat", "left_out"
@@ -61,6 +64,14 @@ def add(findings: Iterable[Finding]) -> None:
 def note(kind: Kind, places: Iterable[str], problem: str) -> None:
     """Records a problem that training only warns about, once per place."""
     add(Finding(kind, f"{place}: {problem}.", [place]) for place in places)
+
+
+def leave_out(places: Sequence[str], reason: str) -> None:
+    """Warns that these files or records are not read, and records each one."""
+    if places:
+        note("left_out", places, reason)
+        each = "it" if len(places) == 1 else "each"
+        logger.warning("%s: left out, as %s %s.", some_of(places, 3), each, reason)
 
 
 def refuse(kind: Kind, messages: Sequence[str], hint: str = "", among: int | None = None) -> None:

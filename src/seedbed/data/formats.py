@@ -35,6 +35,8 @@ class Formats(NamedTuple):
     """Whether a `.gz` file is data, and not an archive to unpack first."""
     kinds: tuple[str, ...] = ()
     """The task also reads each installed format whose `data_kind` is one of these."""
+    reads_tar: bool = False
+    """Whether a `.tar` file may be data."""
 
 
 @functools.cache

@@ -2,8 +2,6 @@
 
 import logging
 import os
-from pathlib import Path
-from typing import Self
 
 from seedbed.config import setting
 from seedbed.data import findings
@@ -23,6 +21,11 @@ class ImageFolder(SourceConfig):
     path: LocalPath = setting(
         "The folder that holds one sub-folder per class, with images at any depth."
     )
+    subfolder: str | None = setting(
+        "Read only the folder of this name in each class, as in CLASS/train/IMAGE.",
+        default=None,
+        min_length=1,
+    )
 
     def open(self) -> ImageFiles:
         layout = f"Expected {os.path.join(self.path, 'CLASS', 'IMAGE')}; --data PATH gives another."
@@ -34,7 +37,11 @@ class ImageFolder(SourceConfig):
             if not entry.is_dir():
                 ignored.append(entry.name)
                 continue
-            found = list(files_under(entry.path))
+            if self.subfolder is None:
+                found = list(files_under(entry.path))
+            else:
+                inner = os.path.join(entry.path, self.subfolder)
+                found = list(files_under(inner)) if os.path.isdir(inner) else []
             if not found:
                 ignored.append(f"{entry.name}/")
             for file in found:
@@ -54,11 +61,3 @@ class ImageFolder(SourceConfig):
                 some_of(ignored),
             )
         return ImageFiles(self.path, files, labels)
-
-    @classmethod
-    def recognise(cls, path: Path) -> dict[str, Self]:
-        if not path.is_dir():
-            return {}
-        folders = [entry for entry in visible_entries(path) if entry.is_dir()]
-        found = any(is_image(file) for folder in folders for file in files_under(folder.path))
-        return {"": cls(path=str(path))} if found else {}

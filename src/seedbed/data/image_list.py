@@ -1,53 +1,44 @@
-"""Reads images that a CSV file lists, with their labels."""
+"""Reads images that a file lists, with their labels."""
 
-import dataclasses
+import itertools
 import os
-import re
+import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from seedbed.config import setting
-from seedbed.data import delimited, findings
+from seedbed.data import findings, list_rows
 from seedbed.data.delimited import Row, column_key
 from seedbed.data.groups import numbered
 from seedbed.data.image_files import ImageFiles
+from seedbed.data.images import is_image_name
+from seedbed.data.labels import NoLabelsError
+from seedbed.data.list_rows import FILE_COLUMNS, LABEL_COLUMNS, Columns, Entry, place_of
+from seedbed.data.listed_files import SEARCH_DEPTH, FileFinder
 from seedbed.data.paths import LocalPath
 from seedbed.data.source import Label, SourceConfig
-from seedbed.data.split_names import SplitName, split_named
-from seedbed.errors import DataError, some_of
+from seedbed.data.split_names import SplitName, split_of_folder, splits_among
+from seedbed.errors import DataError
 
-_FILE_COLUMNS = ("file", "path", "filename", "filepath", "image", "imagepath", "imagename", "id")
-_LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels", "classid")
+ROBOFLOW_LIST = "_classes.csv"
 
-
-@dataclasses.dataclass(frozen=True)
-class _Columns:
-    file: int
-    label: int
-    split: int | None
-    width: int
-    has_header: bool
-
-
-class Entry(NamedTuple):
-    """One row of a list: its line number, file, label and split."""
-
-    line: int
-    file: str
-    label: str
-    split: str | None
+_SAMPLE_ROWS = 20
 
 
 class ImageList(SourceConfig):
-    """A CSV file with one row per image, which gives its path and its label."""
+    """A CSV, JSON Lines or Parquet file with one row per image: its path and its label.
 
-    usual_file_columns: ClassVar[Sequence[str]] = _FILE_COLUMNS
+    In place of the label's column, it may have a column of 0 and 1 for each class.
+    """
+
+    usual_file_columns: ClassVar[Sequence[str]] = FILE_COLUMNS
     usual_roots: ClassVar[Sequence[str]] = ("images",)
 
-    path: LocalPath = setting("The CSV file.")
+    path: LocalPath = setting("The list.")
     root: LocalPath | None = setting(
         "The folder that the list's paths are relative to. If unset, it is the list's own folder, "
         "or else the one beside it that has the list's name or is called images.",
@@ -64,84 +55,68 @@ class ImageList(SourceConfig):
         default=None,
         min_length=1,
     )
+    multi_label: bool = setting(
+        "Whether a row may have any number of classes, even none: in one column per class, or in "
+        "brackets. `--data` sets it if a row has several.",
+        default=False,
+    )
+    missing_labels: tuple[str, ...] = setting(
+        "The words that mean that a row has no label, such as #N/A. `--data` sets those it finds.",
+        default=(),
+    )
     split: SplitName | None = setting(
-        "Keep only the rows that have this in a column called split.", default=None
+        "Keep only the rows that have this in the split column or, without such a column, whose "
+        "files are in this split's folder.",
+        default=None,
+    )
+    split_column: str | None = setting(
+        "The column of splits. If unset, it is called split.", default=None
     )
 
     def open(self) -> ImageFiles:
-        root, entries = self._listed()
+        root, entries = self.listed()
+        entries = self._with_classes(entries)
         images = _ListedImages(self, root, entries)
-        if self.label_separator:
-            images.labels = self._split_labels(images.labels or ())
+        images.labels = [self._label_of(entry) for entry in entries]
+        # Only a list with a column for each class gives them an order.
+        if not isinstance(entries[0].label, str) and (table := self.table()):
+            images.classes = table[0].class_names or None
         return images
 
-    def groups_by_column(self, name: str, entries: Sequence[Entry]) -> np.ndarray | None:
-        """Numbers the entries by their cells in a column, or returns None if there is no such
-        column.
-        """
-        table = self._table()
-        if table is None:
-            return None
-        columns, all_rows = table
-        if not columns.has_header:
-            return None
-        header, *rows = all_rows
-        names = [column_key(cell) for cell in header.cells]
-        if not column_key(name) or column_key(name) not in names:
-            return None
-        column = names.index(column_key(name))
-        cells = {row.line: "".join(row.cells[column : column + 1]) for row in rows}
-        if empty := [entry.line for entry in entries if not cells[entry.line]]:
-            raise DataError(
-                f"{self.path}:{empty[0]}: has no {header.cells[column]}, which data.group_by "
-                "names. Fill it in, or remove the row."
-            )
-        return numbered(cells[entry.line] for entry in entries)
+    def is_multi_label(self) -> bool:
+        return self.multi_label or self.label_separator is not None
 
-    def _split_labels(self, cells: Sequence[Label]) -> list[Label]:
-        lists = (str(cell).split(self.label_separator) for cell in cells)
-        return [tuple(filter(None, map(str.strip, each))) for each in lists]
+    def by_split(self) -> dict[str, Self]:
+        """Returns one source per value of the split column, or one unnamed source without it."""
+        splits = dict.fromkeys(entry.split for entry in self.entries() if entry.split)
+        return {split: self.replace(split=split) for split in splits} or {"": self}
 
-    def _listed(self) -> tuple[str, list[Entry]]:
+    def listed(self) -> tuple[str, list[Entry]]:
         """Returns the folder that the paths are relative to, and this split's rows."""
-        entries = [entry for entry in self._entries() if self.split in (None, entry.split)]
+        entries = [x for x in self.entries() if self.split is None or x.split in (None, self.split)]
         if not entries:
             wanted = f"with {self.split} in a split column" if self.split else "below its header"
             raise DataError(f"{self.path}: has no rows {wanted}.")
-        root = self._root_of(entries[:20])
-        missing = {
-            entry: f"{self.path}:{entry.line}: there is no file {os.path.join(root, entry.file)}."
-            for entry in entries
-            if not self._exists(os.path.join(root, entry.file))
-        }
-        hint = "Fix these rows, or set the source's `root` to the folder of the files."
-        findings.refuse("unreadable", list(missing.values()), hint, among=len(entries))
-        return root, [entry for entry in entries if entry not in missing]
+        is_split_by_folder = self.split is not None and entries[0].split is None
+        root, found, faults = self._finder().locate(entries)
+        findings.refuse(
+            "unreadable",
+            [f"{self.path}:{entry.line}: {problem}." for entry, problem in faults],
+            "Fix these rows, or set the source's `root` to the folder of the files.",
+            among=len(entries),
+        )
+        if is_split_by_folder:
+            splits = splits_by_folder(found)
+            found = [x for x, split in zip(found, splits, strict=True) if split == self.split]
+            if not found:
+                raise DataError(
+                    f"{self.path}: has no rows with {self.split} in a split column, or in a path."
+                )
+        return root, found
 
-    def _exists(self, path: str) -> bool:
-        return os.path.isfile(path)
-
-    @classmethod
-    def recognise(cls, path: Path) -> dict[str, Self]:
-        if path.is_dir():
-            files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
-            tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv")]
-            lists = [file for file in tables if cls(path=str(file))._table()]
-            if len(lists) > 1:
-                names = some_of([file.name for file in lists])
-                raise DataError(f"{path}: holds several lists ({names}). Give one as --data.")
-            return cls.recognise(lists[0]) if lists else {}
-        if path.suffix.lower() not in delimited.SUFFIXES:
-            return {}
-        whole = cls(path=str(path))
-        splits = dict.fromkeys(entry.split for entry in whole._entries() if entry.split)
-        return {split: whole.replace(split=split) for split in splits} or {"": whole}
-
-    def _table(self) -> tuple[_Columns, Iterator[Row]] | None:
-        return delimited.read_table(Path(self.path), self._columns)
-
-    def _entries(self) -> list[Entry]:
-        table = self._table()
+    def entries(self) -> list[Entry]:
+        """Returns the rows of all splits, with their paths as they are written."""
+        table = self.table()
         if table is None:
             raise DataError(
                 f"{self.path}: found no header with the columns {self.file_column or 'file'} and "
@@ -150,39 +125,47 @@ class ImageList(SourceConfig):
             )
         columns, rows = table
         header = next(rows).cells if columns.has_header else None
+        reads_lists = self.multi_label or self.path.lower().endswith(list_rows.TYPED_SUFFIXES)
         entries, mistakes = [], []
         for row in rows:
             if row.cells == header:  # Lists that were joined repeat it.
                 continue
             try:
-                entries.append(_entry(row, columns))
+                entry = list_rows.entry_in(row, columns, reads_lists)
+                if entry.label == "" or entry.label in self.missing_labels:
+                    if entry.split == "test" and self.split != "test":
+                        continue  # Contests withhold these, which must not stop the other splits.
+                    only = f", only {entry.label}" if entry.label else ""
+                    raise ValueError(f"has no label{only}. Fill it in, or remove the row.")
+                entries.append(entry)
             except ValueError as error:
                 mistakes.append(f"{self.path}:{row.line}: {error}")
         findings.refuse("bad_label", mistakes, among=len(entries) + len(mistakes))
         return entries
 
-    def _columns(self, number: int, cells: list[str]) -> _Columns | None:
-        """Returns the column layout if this row is a header, or the first row of a list without
-        one.
-        """
-        names = [column_key(cell) for cell in cells]
+    def table(self) -> tuple[Columns, Iterator[Row]] | None:
+        """Returns the layout and the rows, with any header, or None if no layout is found."""
+        path = Path(self.path)
+        if path.name.lower() != ROBOFLOW_LIST or self.label_column:  # Its classes have any name.
+            table = list_rows.read_rows(path, self._columns)
+            if table or self.label_column:
+                return table
+        if (table := list_rows.read_rows(path, self._one_hot_columns)) is None:
+            return None
+        columns, rows = table
+        first = list(itertools.islice(rows, 1 + _SAMPLE_ROWS))
+        cells = [row.cells[n : n + 1] for row in first[1:] for n, _ in columns.classes]
+        flags = sum(list_rows.is_flag("".join(cell)) for cell in cells)
+        is_one_hot = path.name.lower() == ROBOFLOW_LIST or flags > 0.9 * len(cells)
+        return (columns, itertools.chain(first, rows)) if is_one_hot else None
 
-        def find(stated: str | None, usual: Sequence[str]) -> int | None:
-            wanted = [column_key(stated)] if stated else usual
-            found = next((name for name in wanted if name in names), None)
-            if found and names.count(found) > 1:
-                return None
-            return names.index(found) if found else None
-
-        file = find(self.file_column, self.usual_file_columns)
-        label = find(self.label_column, _LABEL_COLUMNS)
-        if file is not None and label is not None:
-            return _Columns(file, label, find(None, ["split"]), len(names), has_header=True)
-        if len(names) == 2 and number == 0 and not (self.file_column or self.label_column):
-            first = _entry_path(cells[0])
-            if any(os.path.isfile(os.path.join(root, first)) for root in self.roots()):
-                return _Columns(0, 1, None, 2, has_header=False)
-        return None
+    def names_its_files(self, cells: Sequence[str], depth: int = SEARCH_DEPTH) -> bool:
+        """Returns whether at least half of these cells name files that are there."""
+        entries = [list_rows.entry_of(0, cell, "") for cell in cells[:_SAMPLE_ROWS] if cell]
+        if not entries:
+            return False
+        faults = self._finder(depth).locate(entries).faults
+        return 2 * sum(problem.startswith("there is no") for _, problem in faults) <= len(entries)
 
     def roots(self) -> list[str]:
         """Returns the folders that the list's paths may be relative to."""
@@ -190,53 +173,111 @@ class ImageList(SourceConfig):
         usual = [os.path.join(folder, name) for name in self.usual_roots]
         return [self.root] if self.root else [folder, stem, *usual]
 
-    def _root_of(self, sample: Sequence[Entry]) -> str:
-        def files_found(root: str) -> int:
-            return sum(self._exists(os.path.join(root, entry.file)) for entry in sample)
+    def groups_by_column(self, name: str, lines: Sequence[int]) -> np.ndarray | None:
+        """Numbers these lines by their cells in a column, or returns None if there is none."""
+        table = self.table()
+        if table is None or not table[0].has_header:
+            return None
+        header, *rows = table[1]
+        names = [column_key(cell) for cell in header.cells]
+        if not column_key(name) or column_key(name) not in names:
+            return None
+        column = names.index(column_key(name))
+        cells = {row.line: "".join(row.cells[column : column + 1]) for row in rows}
+        if empty := [line for line in lines if not cells[line]]:
+            raise DataError(
+                f"{self.path}:{empty[0]}: has no {header.cells[column]}, which data.group_by "
+                "names. Fill it in, or remove the row."
+            )
+        return numbered(cells[line] for line in lines)
 
-        return max(self.roots(), key=files_found)
+    def _exists(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def _is_example(self, path: str) -> bool:
+        """Returns whether a file may be the one that an inexact name stands for."""
+        return is_image_name(path)
+
+    def _finder(self, depth: int = SEARCH_DEPTH) -> FileFinder:
+        split = split_of_folder(Path(self.path).stem)
+        return FileFinder(self.roots(), split, self._exists, self._is_example, depth)
+
+    def _with_classes(self, entries: list[Entry]) -> list[Entry]:
+        """Leaves out the rows that have no class, unless that is a valid label."""
+        if self.is_multi_label():
+            return entries
+        if not any(entry.label for entry in entries):
+            raise NoLabelsError(f"{self.path}: none of its rows has a class.")
+        empty = [f"{self.path}:{entry.line}" for entry in entries if not entry.label]
+        findings.leave_out(empty, "has no class, while every other row has one")
+        return [entry for entry in entries if entry.label]
+
+    def _label_of(self, entry: Entry) -> Label:
+        label = entry.label
+        if not isinstance(label, str):
+            return label[0] if len(label) == 1 and not self.is_multi_label() else label
+        label = normalised(label)
+        if self.label_separator:
+            return tuple(filter(None, map(str.strip, label.split(self.label_separator))))
+        return label
+
+    def _columns(self, number: int, cells: list[str]) -> Columns | None:
+        """Returns the layout if this row is a header, or the first row of a list without one."""
+        file = place_of(cells, self.file_column, self.usual_file_columns)
+        label = place_of(cells, self.label_column, LABEL_COLUMNS)
+        if file is not None and label is not None:
+            return Columns(file, label, self._split_place(cells), len(cells), has_header=True)
+        is_first_pair = len(cells) == 2 and number == 0
+        if is_first_pair and not (self.file_column or self.label_column):
+            depth = SEARCH_DEPTH if self._is_example(cells[0]) else 0
+            is_a_name = column_key(cells[0]) in self.usual_file_columns
+            if not is_a_name and self.names_its_files(cells[:1], depth):
+                return Columns(0, 1, None, 2, has_header=False)
+        return None
+
+    def _one_hot_columns(self, number: int, cells: list[str]) -> Columns | None:
+        file = place_of(cells, self.file_column, self.usual_file_columns)
+        if self.path.lower().endswith(ROBOFLOW_LIST) and file is not None and not self.file_column:
+            file = place_of(cells, None, ("filename", *self.usual_file_columns))
+        if file is None:
+            return None
+        split = self._split_place(cells) if self._has_split_column() else None
+        classes = [(n, normalised(x)) for n, x in enumerate(cells) if x and n not in (file, split)]
+        if len({name for _, name in classes}) < max(len(classes), 2):
+            return None
+        return Columns(file, None, split, len(cells), has_header=True, classes=tuple(classes))
+
+    def _has_split_column(self) -> bool:
+        return self.split_column is not None or Path(self.path).name.lower() != ROBOFLOW_LIST
+
+    def _split_place(self, header: list[str]) -> int | None:
+        place = place_of(header, self.split_column, ["split"])
+        if place is None and self.split_column:
+            raise DataError(f"{self.path}: has no column {self.split_column}, the split_column.")
+        return place
 
 
 class _ListedImages(ImageFiles):
     def __init__(self, listing: ImageList, root: str, entries: Sequence[Entry]) -> None:
-        files = [entry.file for entry in entries]
-        super().__init__(root, files, [entry.label for entry in entries])
+        super().__init__(root, [entry.file for entry in entries], None)
         self._listing = listing
-        self._entries = entries
+        self._lines = np.array([entry.line for entry in entries])
 
     def place(self, index: int) -> str:
-        return f"{super().place(index)} ({self._listing.path}:{self._entries[index].line})"
+        return f"{super().place(index)} ({self._listing.path}:{self._lines[index]})"
 
     def groups(self, by: str | None) -> np.ndarray | None:
-        by_column = None if by is None else self._listing.groups_by_column(by, self._entries)
+        by_column = None if by is None else self._listing.groups_by_column(by, self._lines.tolist())
         return super().groups(by) if by_column is None else by_column
 
 
-def entry_of(line: int, file: str, label: str, split: str | None = None) -> Entry:
-    """Makes an entry from a row's cells, and normalises its path and label."""
-    # Spreadsheets and data frames turn the label 3 into 3.0.
-    return Entry(line, _entry_path(file), re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), split)
+def splits_by_folder(entries: Sequence[Entry]) -> list[str | None]:
+    """Returns the split that the first folder of each entry's path is named after, if any."""
+    folders = [os.path.normpath(entry.file).partition(os.sep)[0] for entry in entries]
+    splits = splits_among(sorted(set(folders)))
+    return [splits.get(folder) for folder in folders]
 
 
-def _entry(row: Row, columns: _Columns) -> Entry:
-    if any(row.cells[columns.width :]):
-        raise ValueError(
-            f"has {len(row.cells)} cells, not {columns.width}. Quote text that holds the separator."
-        )
-    cells = row.cells + [""] * columns.width
-    file, label = cells[columns.file], cells[columns.label]
-    if not file or not label:
-        raise ValueError(f"has no {'label' if file else 'file'}. Fill it in, or remove the row.")
-    if "\n" in file + label:
-        raise ValueError("a cell runs over several lines. Is a quote left open?")
-    split = None
-    if columns.split is not None:
-        cell = cells[columns.split]
-        split = split_named(cell)
-        if split is None:
-            raise ValueError(f"the split is {cell!r}. Use train, validation or test.")
-    return entry_of(row.line, file, label, split)
-
-
-def _entry_path(cell: str) -> str:
-    return cell.replace("\\", "/")
+def normalised(label: str) -> str:
+    """Returns one spelling for a label's accents, which macOS writes in another way."""
+    return sys.intern(unicodedata.normalize("NFC", label))

@@ -1,14 +1,17 @@
 """Lists folders in an order that is the same on every machine."""
 
+import contextlib
 import glob
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from seedbed.config.trust import is_run_folder
 from seedbed.data.paths import require_local
 from seedbed.errors import DataError
 
+_ANY_DEPTH = 2**31
 _SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 _RUN_CONTENTS = {
     *("config.yaml", "status.json", "environment.json", "recoveries.json", "mlflow.json"),
@@ -33,16 +36,31 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def files_under(folder: str | Path, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Yields the visible files at any depth. Links are followed, unless they form a cycle."""
+def files_under(
+    folder: str | Path, depth: int = _ANY_DEPTH, _ancestors: frozenset[str] = frozenset()
+) -> Iterator[str]:
+    """Yields the visible files in a folder, and up to `depth` levels of folders below it.
+
+    Links are followed, unless they form a cycle.
+    """
     real = os.path.realpath(folder)
     if real in _ancestors:
         return
     for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from files_under(entry.path, _ancestors | {real})
+            if depth:
+                yield from files_under(entry.path, depth - 1, _ancestors | {real})
         elif entry.is_file() or entry.is_symlink():
             yield entry.path
+
+
+def has_file(folder: str | Path, is_wanted: Callable[[str], bool], depth: int = _ANY_DEPTH) -> bool:
+    """Returns whether `files_under` yields a wanted file, usually without listing the folder."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        first = [x for x in itertools.islice(entries, 8) if not _is_hidden(x.name) and x.is_file()]
+        if any(is_wanted(entry.path) for entry in first):
+            return True
+    return any(map(is_wanted, files_under(folder, depth)))
 
 
 def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = False) -> list[Path]:

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from seedbed.data import delimited
 from seedbed.data.formats import Formats
-from seedbed.data.image_discovery import LABELLED_IMAGES
+from seedbed.data.image_discovery import LABELLED_IMAGES, NO_CLASS
 from seedbed.data.image_list import ImageList
 from seedbed.data.images import is_image, is_image_name, read_image
+from seedbed.data.label_files import is_named_like_labels, label_files_in
+from seedbed.data.list_discovery import has_image_column, is_list_name
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.records.array_record import ArrayRecordFile
@@ -19,7 +21,7 @@ from seedbed.data.records.files import first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
 from seedbed.data.sequences.discovery import SEQUENCES
-from seedbed.data.split_names import split_named
+from seedbed.data.split_names import splits_among
 from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.schema import Columns, criteo_schema
 from seedbed.data.tables.source import open_tables
@@ -35,6 +37,8 @@ _FILES_TO_SNIFF = 50
 _ROWS_TO_SNIFF = 20
 _TABLES_TO_SNIFF = 8
 _WIDEST_PLAIN_LIST = 3
+_MAX_LIST_BYTES = 2**26
+"""A larger file is not read whole only to learn that it is a table of clicks."""
 
 
 def sample_files(path: Path) -> list[Path]:
@@ -54,7 +58,11 @@ def formats_of_lists(path: Path) -> Formats | None:
     """Returns the image or video formats, if a text file at the path lists such files."""
     entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
     lists = [x for x in entries if x.suffix.lower() in delimited.SUFFIXES][:_TABLES_TO_SNIFF]
-    return next(filter(None, map(_for_list, lists)), None)
+    if formats := next(filter(None, map(_for_list, lists)), None):
+        return formats
+    # In a folder, the images themselves are the evidence for a list of ids or of JSON objects.
+    is_a_list = path.is_file() and is_list_name(path) and path.stat().st_size < _MAX_LIST_BYTES
+    return LABELLED_IMAGES if is_a_list and has_image_column(path) else None
 
 
 def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
@@ -126,11 +134,12 @@ def _named_in(row: Sequence[str], roots: Sequence[str]) -> Iterator[Formats]:
 
 def _for_images(root: Path, images: Sequence[Path]) -> Formats:
     """Tells unlabelled images, class folders and frames at CLASS/VIDEO/FRAME apart."""
-    folders = [
-        [name for name in image.relative_to(root).parts[:-1] if not split_named(name)]
-        for image in images
-    ]
-    if not any(folders):
+    if any(map(_has_labels, _folders_above(root, images))):
+        return LABELLED_IMAGES
+    paths = [image.relative_to(root).parts[:-1] for image in images]
+    splits = splits_among(sorted({name for names in paths for name in names}))
+    folders = [[name for name in names if name not in splits] for names in paths]
+    if all(NO_CLASS.fullmatch(name) for names in folders for name in names):
         return SEQUENCES
     if all(len(names) > 1 for names in folders):
         classes = {names[0] for names in folders}
@@ -138,6 +147,20 @@ def _for_images(root: Path, images: Sequence[Path]) -> Formats:
         if len(classes) > 1 and len(videos) > 1 and _holds_frames(images[0].parent):
             return VIDEOS
     return LABELLED_IMAGES
+
+
+def _folders_above(root: Path, images: Sequence[Path]) -> list[Path]:
+    """Returns the root, and the folders just below it that hold the first and the last image."""
+    if not root.is_dir():
+        return []
+    below = (root / image.relative_to(root).parts[0] for image in (images[0], images[-1]))
+    return [root, *(folder for folder in dict.fromkeys(below) if folder.is_dir())]
+
+
+def _has_labels(folder: Path) -> bool:
+    """Returns whether a folder has a file that a classifier would read, or name in its refusal."""
+    files = label_files_in(folder)[:_TABLES_TO_SNIFF]
+    return any(is_named_like_labels(x) or (is_list_name(x) and has_image_column(x)) for x in files)
 
 
 def _holds_frames(folder: Path) -> bool:

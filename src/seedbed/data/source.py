@@ -174,6 +174,9 @@ class SourceConfig(Choice):
         "image_records": "seedbed.data.records.image_records:ImageRecords",
         "image_list": "seedbed.data.image_list:ImageList",
         "image_folder": "seedbed.data.image_folder:ImageFolder",
+        "parquet_images": "seedbed.data.packed.parquet:ParquetImages",
+        "webdataset": "seedbed.data.packed.webdataset:WebDataset",
+        "numpy_images": "seedbed.data.packed.arrays:NumpyImages",
         "images": "seedbed.data.sequences.images:Images",
         "text": "seedbed.data.sequences.text:TextFiles",
         "token_arrays": "seedbed.data.sequences.arrays:TokenArrays",
@@ -222,6 +225,10 @@ class SourceConfig(Choice):
     def suitable_recipe(self) -> str:
         """Returns `default_recipe`, unless the source's settings call for another."""
         return self.default_recipe
+
+    def is_multi_label(self) -> bool:
+        """Returns whether a record may have several classes, so that `--data` fits the loss."""
+        return False
 
     def following(self, old: "SourceConfig", new: "SourceConfig") -> Self | None:
         """Returns this split's counterpart in the data set of `new`, when `--data` replaces `old`.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from seedbed.data.formats import Formats, Found
 from seedbed.data.image_folder import ImageFolder
-from seedbed.data.image_list import ImageList
 from seedbed.data.images import is_image
+from seedbed.data.list_discovery import in_list
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.records.files import as_patterns, first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS, ImageRecords
@@ -40,7 +40,7 @@ def recognise(path: Path) -> Found:
         return dict(prepared)
     if path.is_file():
         if path.suffix.lower() in (".csv", ".tsv"):
-            return dict(ImageList.recognise(path))
+            return in_list(path)
         return _lone(_source([path]))
     entries = [Path(entry.path) for entry in visible_entries(path)]
     by_split: dict[str | None, list[Path]] = {}

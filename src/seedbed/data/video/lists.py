@@ -2,18 +2,19 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import delimited, findings
-from seedbed.data.image_list import Entry, ImageList, entry_of
+from seedbed.data.image_list import ImageList
+from seedbed.data.labels import read_class_names
+from seedbed.data.list_rows import Entry, entry_of
 from seedbed.data.paths import LocalPath
 from seedbed.data.source import Label
-from seedbed.data.video.frames import SUFFIXES, VideoFiles
+from seedbed.data.video.frames import SUFFIXES, VideoFiles, is_video_name
 from seedbed.errors import DataError
 
 _GAP = r'"?[ \t,;|]+"?'
@@ -24,7 +25,6 @@ _ROWS = (
     r"(?P<file>.+)(?P<label>)",
 )
 _MAX_LINE = 4096
-_MAX_NAMES_MIB = 64
 
 
 class VideoList(ImageList):
@@ -52,12 +52,12 @@ class VideoList(ImageList):
     )
 
     def open(self) -> VideoFiles:
-        root, entries = self._listed()
-        names = _class_names(Path(self.names)) if self.names else {}
+        root, entries = self.listed()
+        entries = self._with_classes(entries)
+        names = read_class_names(Path(self.names)) if self.names else {}
 
         def label_of(entry: Entry) -> Label:
-            cell = unicodedata.normalize("NFC", entry.label)
-            label = self._split_labels([cell])[0] if self.label_separator else cell
+            label = self._label_of(entry)
             return self._named(label, names, entry.line) if names else label
 
         named = findings.read_each("bad_label", entries, label_of)
@@ -68,20 +68,18 @@ class VideoList(ImageList):
 
     def has_columns(self) -> bool:
         """Returns whether the file is a table with a column of paths and one of labels."""
-        return self._table() is not None
-
-    def by_split(self) -> dict[str, Self]:
-        """Returns one source per value of the split column, or one unnamed source without it."""
-        splits = dict.fromkeys(entry.split for entry in self._entries() if entry.split)
-        return {split: self.replace(split=split) for split in splits} or {"": self}
+        return self.table() is not None
 
     def _exists(self, path: str) -> bool:
         return os.path.exists(path)
 
-    def _entries(self) -> list[Entry]:
-        table = self._table()
+    def _is_example(self, path: str) -> bool:
+        return is_video_name(path)
+
+    def entries(self) -> list[Entry]:
+        table = self.table()
         if (table and table[0].has_header) or self.file_column or self.label_column:
-            return super()._entries()
+            return super().entries()
         entries = []
         for number, line in enumerate(read_text(Path(self.path), delimited.MAX_MIB).split("\n"), 1):
             if len(line) > _MAX_LINE:
@@ -106,16 +104,3 @@ class VideoList(ImageList):
                 f"{self.names}, which count from {next(iter(names))}. Fix one of them."
             )
         return names.get(label, label)
-
-
-def _class_names(path: Path) -> dict[str, str]:
-    """Reads a file of class names, and returns them keyed by their numbers as text."""
-    lines = [x.strip(' \t,;"') for x in read_text(path, _MAX_NAMES_MIB).split("\n")]
-    lines = [line for line in lines if line]
-    if not lines:
-        raise DataError(f"{path}: is empty. Name one class per line.")
-    numbered = [re.fullmatch(f"([0-9]{{1,9}}){_GAP}(.+)", line) for line in lines]
-    pairs = sorted((int(x[1]), x[2]) for x in numbered if x)
-    if len(dict(pairs)) < len(lines):
-        pairs = list(enumerate(lines))
-    return {str(number): name for number, name in pairs}

@@ -22,12 +22,13 @@ LocalPath = Annotated[str, pydantic.AfterValidator(_absolute)]
 """A path that is made absolute, so that a stored config means the same in any working directory."""
 
 PathOrUrl = Annotated[str, pydantic.AfterValidator(_absolute_unless_url)]
-"""A `LocalPath` or a URL. An imported config may name a bucket, which is refused on opening."""
+"""A `LocalPath` or a URL. Formats that cannot read from an object store refuse a URL on opening."""
 
 
 def require_local(location: str) -> None:
-    """Raises DataError if the location is a URL, since only local data can be read."""
+    """Raises DataError if the location is a URL, for a format that reads only local files."""
     if "://" in location:
         raise DataError(
-            f"{location}: Seedbed opens no data in a bucket. Copy or mount it, and add --data PATH."
+            f"{location}: only record files, tar shards and Parquet are read from an object store. "
+            "Copy or mount it, and add --data PATH."
         )

@@ -53,6 +53,11 @@ class DataConfig(Config):
         default=None,
         gt=0,
     )
+    open_urls: bool = setting(
+        "Whether a split may be read from an object store. An imported config that names a bucket "
+        "turns it off, since the bucket is often its author's. `--data` turns it on.",
+        default=True,
+    )
     max_unreadable: float = setting(
         "The share of a split, rounded up, that may be corrupt before the run stops.",
         default=0.1,
@@ -104,7 +109,7 @@ def settings_for(sources: Mapping[str, SourceConfig]) -> dict[str, Any]:
     """Returns the changes to a `DataConfig` that make it read these splits and no others."""
     standard = {name: sources.get(name) for name in STANDARD_SPLITS}
     extra = {name: source for name, source in sources.items() if name not in standard}
-    return {**standard, "extra": extra, "holdout": 0.0, "train_examples": None}
+    return {**standard, "extra": extra, "holdout": 0.0, "train_examples": None, "open_urls": True}
 
 
 class _Parts(NamedTuple):
@@ -271,10 +276,25 @@ class Splits:
 
     def _source(self, name: str) -> SourceConfig:
         if source := self.config.sources.get(name):
+            # A task may consult the training split to read another.
+            if not self.config.open_urls and (url := url_in(source) or url_in(self.config.train)):
+                raise DataError(
+                    f"{url}: Seedbed opens no data in a bucket that an imported config names. Add "
+                    "--data PATH, or set data.open_urls=true if you have access to it."
+                )
             return source
         if name == "train":
             raise DataError("The config names no training data. Give --data PATH, or data.train.")
         raise DataError(f"There is no split {name}. {did_you_mean(name, self.config.split_names)}")
+
+
+def url_in(source: SourceConfig | None) -> str | None:
+    """Returns the first URL among a source's settings, if there is one."""
+    for _, value in source or ():
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, str) and "://" in each:
+                return each
+    return None
 
 
 def names_and_content(source: Source) -> str:

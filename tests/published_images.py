@@ -214,6 +214,13 @@ def parquet_from_the_hub(root):
 
 
 @layout
+def parquet_with_a_column_of_splits(root):
+    columns = {"image": list(map(png, range(16))), "label": NAMES * 8}
+    pq.write_table(pa.table(columns | {"split": ["test"] * 8 + ["train"] * 8}), root / "a.parquet")
+    return _each("train", "test")
+
+
+@layout
 def webdataset_shards(root):
     write_tar(root / "pets-train-000000.tar", samples(range(4)))
     write_tar(root / "pets-train-000001.tar", samples(range(4, 8)))

@@ -46,7 +46,9 @@ def packed_images_at(path: Path, refuses_damage: bool = False) -> Found:
 
     tars = by_suffix[".tar"]
     if _any_has(by_suffix[".parquet"], parquet.has_images, refuses_damage):
-        return _in_shards(path, by_suffix[".parquet"], parquet.ParquetImages.fitting)
+        found = _in_shards(path, by_suffix[".parquet"], parquet.ParquetImages.fitting)
+        whole = found.get("")
+        return dict(whole.by_split()) if isinstance(whole, parquet.ParquetImages) else found
     if _any_has(tars, webdataset.has_samples, refuses_damage):
         _warn_of_gaps(tars)
         found = _in_shards(path, tars, webdataset.WebDataset.fitting)

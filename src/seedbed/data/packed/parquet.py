@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 from seedbed.config import setting
-from seedbed.data.delimited import column_key
 from seedbed.data.digests import digest_of
 from seedbed.data.groups import numbered
 from seedbed.data.labels import NoLabelsError, label_of
@@ -22,6 +21,7 @@ from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns
 from seedbed.data.records.indexing import index_shards
 from seedbed.data.source import Source, SourceConfig
+from seedbed.data.split_names import SplitName, split_named
 from seedbed.errors import DataError, did_you_mean, some_of
 from seedbed.storage import Location
 from seedbed.storage.ranges import RangedFile
@@ -47,6 +47,9 @@ class ParquetImages(SourceConfig):
     label_column: str = setting(
         "The column of labels: numbers, names or lists of either.", default="label"
     )
+    split: SplitName | None = setting(
+        "Keep only the rows that have this in a column called split.", default=None
+    )
 
     def open(self) -> Source:
         paths = shards_matching(self.files, "Parquet files")
@@ -60,7 +63,23 @@ class ParquetImages(SourceConfig):
                     "mean different things. Use the shards of one version of the data."
                 )
         shards = [_Shard(x, index, columns[0]) for x, index in zip(paths, indexes, strict=True)]
-        return _Images(shards, {str(number): name for number, name in enumerate(names[0])})
+        rows = None
+        if self.split:
+            rows = np.flatnonzero([split == self.split for x in paths for split in _splits_of(x)])
+            if not len(rows):
+                raise DataError(f"{paths[0]}: has no rows with {self.split} in a split column.")
+        return _Images(shards, {str(number): name for number, name in enumerate(names[0])}, rows)
+
+    def by_split(self) -> dict[str, Self]:
+        """Returns one source per value of the split column, or one unnamed source without it."""
+        paths = shards_matching(self.files, "Parquet files")
+        splits = dict.fromkeys(split for path in paths for split in _splits_of(path))
+        if None in splits and len(splits) > 1:
+            raise DataError(
+                f"{paths[0]}: in its split column, or in that of another shard, some rows do not "
+                "say train, validation or test. Correct them."
+            )
+        return {split: self.replace(split=split) for split in splits if split} or {"": self}
 
     def is_multi_label(self) -> bool:
         with opened_parquet(shards_matching(self.files, "Parquet files")[0]) as file:
@@ -116,21 +135,30 @@ class _Shard(CompressedShard):
 
 class _Images(PackedImages):
     def groups(self, by: str | None) -> np.ndarray | None:
+        if by is None:
+            return None
         values = []
-        for shard in self._shards if by else ():
+        for shard in self._shards:
             with opened_parquet(shard.path) as file:
                 names = file.schema_arrow.names
-                name = next((x for x in names if column_key(x) == column_key(by or "")), None)
-                if name is None:
+                if (place := place_of(names, by, ())) is None:
                     return super().groups(by)
-                values += file.read([name]).column(0).to_pylist()
-        if not by:
-            return None
+                values += file.read([names[place]]).column(0).to_pylist()
         cells = [values[row] for row in self._rows.tolist()]
         if None in cells:
-            place = self.place(cells.index(None))
-            raise DataError(f"{place}: has no {by}, which data.group_by names. Fill it in.")
+            image = self.place(cells.index(None))
+            raise DataError(f"{image}: has no {by}, which data.group_by names. Fill it in.")
         return numbered(map(str, cells))
+
+
+def _splits_of(path: Location) -> list[str | None]:
+    """Returns the split that each row's cell in a column called split names, if any."""
+    with opened_parquet(path) as file:
+        names = file.schema_arrow.names
+        if (place := place_of(names, "split", ())) is None:
+            return [None] * file.metadata.num_rows
+        cells = file.read([names[place]]).column(0).to_pylist()
+    return [split_named(str(cell)) for cell in cells]
 
 
 def _scan(image_column: str, label_column: str, path: Location) -> Columns:

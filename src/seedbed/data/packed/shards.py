@@ -113,17 +113,24 @@ class CompressedShard(Shard):
 
 
 class PackedImages(Source):
-    """The labelled images of several shards. `names` gives the classes by their numbers."""
+    """The labelled images of several shards.
+
+    `names` gives the classes by their numbers. `rows` selects some of the images, if it is given.
+    """
 
     labels: Sequence[Label]
 
-    def __init__(self, shards: Sequence[Shard], names: Mapping[str, str]) -> None:
+    def __init__(
+        self, shards: Sequence[Shard], names: Mapping[str, str], rows: np.ndarray | None = None
+    ) -> None:
         self._shards = shards
         self._ends = np.cumsum([len(shard) for shard in shards])
-        self._rows = np.arange(self._ends[-1])
+        self._rows = np.arange(self._ends[-1]) if rows is None else rows
         if not len(self._rows):
             raise DataError(f"{shards[0].path}: holds no images. Copy it again, or remove it.")
         stored = [label for shard in shards for label in labels_in(shard.index)]
+        if rows is not None:
+            stored = [stored[row] for row in rows.tolist()]
         distinct = set(stored)
         # Hugging Face and TFDS mark a withheld label with -1, but -1 and 1 are two classes.
         is_a_class = not names and distinct - {None} == {_UNLABELLED, "1"}
@@ -144,7 +151,7 @@ class PackedImages(Source):
         ]
         findings.refuse("bad_label", unknown, among=len(stored) - len(unlabelled))
         usable = {label: name for label, name in named.items() if name is not None}
-        self._rows = np.flatnonzero([label in usable for label in stored])
+        self._rows = self._rows[[label in usable for label in stored]]
         self.labels = [usable[label] for label in stored if label is not None and label in usable]
         self.classes = tuple(names.values()) or None
 

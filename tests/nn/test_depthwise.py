@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from seedbed.nn.ops.depthwise import convolve_depthwise, depthwise_reference
 from seedbed.nn.ops.platform import portable
 from seedbed.nn.ops.windows import pads_for
+from seedbed.training.flops import in_products
 
 
 @settings(max_examples=8)
@@ -41,6 +42,16 @@ def test_half_precision_is_summed_in_float32(dtype):
     gradient = jax.grad(lambda k: convolve_depthwise(x, k, 1, ((0, 0), (0, 0))).sum())
     found = jax.jit(gradient)(kernel)
     assert (found.dtype, found.item()) == (dtype, 3 * 32 * 32)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_cpu_form_counts_the_flops_of_a_convolution(stride):
+    x, kernel = np.ones((2, 8, 8, 3), np.float32), np.ones((3, 3, 3), np.float32)
+    step = jax.value_and_grad(
+        lambda x, kernel: convolve_depthwise(x, kernel, stride, ((1, 1), (1, 1))).sum(), (0, 1)
+    )
+    forward = 2 * 9 * x.size // stride**2
+    assert in_products(jax.make_jaxpr(step)(x, kernel).jaxpr) == 3 * forward
 
 
 def test_exports_get_a_grouped_convolution():

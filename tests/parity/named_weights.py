@@ -11,7 +11,8 @@ def named_weights(name, shape):
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     values = 2 * rng.random(shape, np.float32) - 1
     if name.endswith("weight") and len(shape) > 1:
-        return values * np.float32(math.sqrt(4 / math.prod(shape[1:])))
+        gain = 9 if "conv_dw" in name else 4  # On a small map, most of a window is padding.
+        return values * np.float32(math.sqrt(gain / math.prod(shape[1:])))
     if name.endswith("se.conv_expand.bias"):
         return values + 1.5  # Half-closed gates would fade the image out within a few blocks.
     is_scale = name.endswith(("weight", "running_var"))

@@ -17,6 +17,7 @@ from seedbed.pretrained import open_weights
 from seedbed.pretrained.loading import load_weights
 from seedbed.pretrained.models.timm_classifier import TimmClassifier
 from seedbed.pretrained.registry import hub_converters
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.classification import ClassificationConfig
 
 STORED = json.loads(
@@ -35,6 +36,12 @@ def save_weights(folder, shapes):
     tensors = {name: named_weights(name, shape) for name, shape in shapes.items()}
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     return folder / "model.safetensors"
+
+
+def publish_dinov2(stored, folder):
+    save_weights(folder, stored["shapes"])
+    (folder / "config.json").write_text(json.dumps(stored["config"]))
+    (folder / "preprocessor_config.json").write_text('{"size": 16}')
 
 
 def classifier(backbone, size):
@@ -80,9 +87,7 @@ def test_the_logits_of_timms_vits_made_narrow(name, tmp_path):
 @pytest.mark.parametrize("name", STORED["dinov2"])
 def test_transformers_dinov2_at_another_image_size(name, tmp_path):
     stored = STORED["dinov2"][name]
-    save_weights(tmp_path, stored["shapes"])
-    (tmp_path / "config.json").write_text(json.dumps(stored["config"]))
-    (tmp_path / "preprocessor_config.json").write_text('{"size": 16}')
+    publish_dinov2(stored, tmp_path)
     config = classifier(open_weights(str(tmp_path)).task["backbone"], stored["size"])
     blueprint, arrays = loaded(tmp_path, config)
     x = images(*stored["size"])
@@ -134,3 +139,30 @@ def test_published_dinov2_gives_transformers_pooled_output(photo):  # noqa: F811
     head = {path: np.zeros(x.shape) for path, x in blueprint.param_shapes.items() if "head" in path}
     found = pooled(arrays | head, image["image"])
     np.testing.assert_allclose(found, STORED["facebook/dinov2-small"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name"),
+    [
+        ("quick_retinanet", "mobilenetv4_conv_small_035"),
+        ("quick_maskrcnn", "convnext_atto"),
+        ("quick_yolo", "tf_efficientnet_lite0"),
+        ("quick_retinanet", "dinov2"),
+        ("quick_yolo", "dinov2"),
+    ],
+)
+def test_naming_the_weights_gives_a_detector_its_whole_backbone(recipe, name, tmp_path):
+    if name == "dinov2":
+        publish_dinov2(STORED["dinov2"][name], tmp_path)
+    else:
+        save_weights(tmp_path, STORED["timm"][name]["shapes"])
+        images_as = {"mean": [0.5] * 3, "std": [0.5] * 3}
+        config = {"architecture": name, "num_classes": 5, "pretrained_cfg": images_as}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    overrides = [f"init.weights={tmp_path}", "task.image.size=[96, 160]", "task.classes=[a, b]"]
+    experiment = load_config(recipe, overrides)
+    task = experiment.task.for_fake_data()
+    blueprint = Blueprint(task.build().build_model)
+    arrays = load_weights(experiment.init, task, blueprint, seed=0)
+    paths = blueprint.param_shapes | blueprint.buffer_shapes
+    assert arrays.keys() == {path for path in paths if path.startswith("backbone/")}

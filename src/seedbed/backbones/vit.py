@@ -1,9 +1,10 @@
 """The Vision Transformer (Dosovitskiy et al., 2020), with the additions of DeiT and DINOv2."""
 
 import math
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 import pydantic
 from flax import nnx
 from jax import Array
@@ -33,6 +34,7 @@ from seedbed.nn.initializers import GLOROT, LECUN
 MAX_PATCHES = 2**16
 
 Tokens = Float[Array, "batch tokens width"]
+_Level = Annotated[int, pydantic.Field(ge=1, le=8)]
 
 
 class Sizes(NamedTuple):
@@ -105,6 +107,11 @@ class VitConfig(BackboneConfig):
     gated_mlp: bool = setting(
         "Multiply each MLP's activations by a second projection. With swish, this is SwiGLU.",
         default=False,
+    )
+    levels: tuple[_Level, _Level] | None = setting(
+        "The lowest and highest feature level for a detector, each resampled from the map of "
+        "patches. If unset, that map is the only level. A classifier reads the tokens instead.",
+        default=None,
     )
     representation: int | None = setting(
         "The width of a tanh layer after the pooling.", default=None, gt=0, le=2**17
@@ -181,6 +188,12 @@ class VitConfig(BackboneConfig):
         return self
 
     @pydantic.model_validator(mode="after")
+    def _levels_ascend(self) -> Self:
+        if self.levels and self.levels[0] > self.levels[1]:
+            raise ValueError("give the lower of the levels first.")
+        return self
+
+    @pydantic.model_validator(mode="after")
     def _pooled_tokens_exist(self) -> Self:
         if self.pooling == "two_tokens" and not self.registers:
             raise ValueError("two_tokens pools the first register. Set registers to 1 or more.")
@@ -213,13 +226,17 @@ class Vit(nnx.Module):
         self.representation = (
             Dense(pooled_width, self.pooled_channels, init) if config.representation else None
         )
-        self.channels = {round(math.log2(config.patch)): width}
+        low, high = config.levels or (round(math.log2(config.patch)),) * 2
+        self.channels = dict.fromkeys(range(low, high + 1), width)
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
-        """Returns the patch tokens as one map, at the level whose stride is nearest a patch."""
-        rows, columns = (side // self.config.patch for side in images.shape[1:3])
+        """Returns the patch tokens as a map at each of `levels`, or else at the nearest level."""
+        patch, size = self.config.patch, images.shape[1:3]
         patches = self.encode(images, mode)[:, self.first_patch :]
-        return dict.fromkeys(self.channels, patches.reshape(len(images), rows, columns, -1))
+        grid = patches.reshape(len(images), size[0] // patch, size[1] // patch, -1)
+        if self.config.levels is None:
+            return dict.fromkeys(self.channels, grid)
+        return {level: _resampled(grid, size, patch, 2**level) for level in self.channels}
 
     def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
         """Returns the tokens that `pooling` names, after the representation layer if any."""
@@ -252,6 +269,20 @@ class Vit(nnx.Module):
             name = f"block{index}"
             x = getattr(self, name)(x, mode.fork(name))
         return self.norm(x)
+
+
+def _resampled(grid: Array, image_size: tuple[int, ...], patch: int, stride: int) -> Array:
+    """Resamples a map of patches linearly, so that each of its cells covers `stride` pixels."""
+    if patch == stride and not any(side % patch for side in image_size):
+        return grid
+    matrices = []
+    for side in image_size:
+        patch_centres = (np.arange(side // patch) + 0.5) * patch
+        centres = (np.arange(math.ceil(side / stride)) + 0.5) * stride
+        centres = centres.clip(patch_centres[0], patch_centres[-1])
+        weights = np.maximum(max(patch, stride) - np.abs(centres[:, None] - patch_centres), 0)
+        matrices.append((weights / weights.sum(1, keepdims=True)).astype(grid.dtype))
+    return jnp.einsum("ih,jw,bhwc->bijc", *matrices, grid)
 
 
 class Block(Segment):

@@ -22,6 +22,7 @@ REPRESENTATION = "backbone/representation/"
 TOP = "backbone/top/"
 """The layers around a backbone's pooling. See `BackboneConfig.build_for_classifier`."""
 
+_MAX_LEVEL = 10
 _REGISTERS = "backbone/registers"
 _POSITIONS = "backbone/positions"
 _TOKEN = "backbone/token"
@@ -75,12 +76,15 @@ def without_video_layers(shapes: Shapes) -> dict[str, tuple[int, ...]]:
 def _patch_grid(task: Any, patch: int, patches: int) -> tuple[int, int] | None:
     """Returns the rows and columns of patches, from the image size or else as a square.
 
-    DINOv2 is published with the positions of larger images than its processor gives.
+    A detector pads its images to a multiple of its top level's stride. DINOv2 is published with
+    the positions of larger images than its processor gives.
     """
     with contextlib.suppress(KeyError, TypeError, ValueError):
-        rows, columns = (int(side) // patch for side in task["image"]["size"])
-        if rows * columns == patches > 0:
-            return rows, columns
+        height, width = map(int, task["image"]["size"])
+        for level in range(_MAX_LEVEL + 1):
+            rows, columns = ((side + -side % 2**level) // patch for side in (height, width))
+            if rows * columns == patches > 0:
+                return rows, columns
     side = math.isqrt(max(patches, 0))
     return (side, side) if side * side == patches > 0 else None
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed.nn.ops.counting import scaled_flops, summed_products
 from seedbed.nn.ops.platform import target_platform
 from seedbed.nn.ops.windows import Pads, shifted_slices
 
@@ -50,7 +51,8 @@ def _without_idle_taps(x: Array, kernel: Array, stride: int, pads: Pads) -> tupl
 def _sum_of_slices(x: Array, kernel: Array, stride: int, pads: Pads) -> Array:
     slices = shifted_slices(x, kernel.shape[:2], (stride, stride), pads)
     taps = jnp.unstack(kernel.reshape(len(slices), 1, 1, 1, -1))
-    return functools.reduce(lax.add, map(lax.mul, slices, taps))
+    with summed_products():
+        return functools.reduce(lax.add, map(lax.mul, slices, taps))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -90,7 +92,8 @@ def _input_gradient(
         window, spread_size = kernel.shape[axis], (dy.shape[axis + 1] - 1) * stride + 1
         spreading.append((window - 1 - before, shape[axis + 1] + before - spread_size, stride - 1))
     spread = lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), *spreading, (0, 0, 0)])
-    return _sum_of_slices(spread, kernel[::-1, ::-1], 1, ((0, 0), (0, 0)))
+    with scaled_flops(stride**-2):  # The other products are with zeros.
+        return _sum_of_slices(spread, kernel[::-1, ::-1], 1, ((0, 0), (0, 0)))
 
 
 def _kernel_gradient(x: Array, shape: tuple[int, ...], dy: Array, stride: int, pads: Pads) -> Array:
@@ -107,10 +110,11 @@ def _kernel_gradient(x: Array, shape: tuple[int, ...], dy: Array, stride: int, p
         example, row = lax.div(number, height), lax.rem(number, height)
         band = lax.dynamic_slice(x, (example, row * stride, 0, 0), (1, rows, *x.shape[2:]))[0]
         dy_row = lax.dynamic_slice(dy, (example, row, 0, 0), (1, 1, width, channels))[0]
-        return [
-            total + lax.slice_in_dim(band, column, column + span, stride, axis=1) * dy_row
-            for column, total in enumerate(sums)
-        ]
+        with summed_products():
+            return [
+                total + lax.slice_in_dim(band, column, column + span, stride, axis=1) * dy_row
+                for column, total in enumerate(sums)
+            ]
 
     zeros = [jnp.zeros((rows, width, channels), x.dtype)] * columns
     return jnp.stack(lax.fori_loop(0, batch * height, add_row, zeros), axis=1).sum(2)

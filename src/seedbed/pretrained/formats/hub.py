@@ -100,11 +100,11 @@ class HubModel(StoredWeights):
 
 
 def _nearest(name: str, known: Sequence[str]) -> str:
-    """Returns the model whose last word is most like `name`, from the same family if any is."""
+    """Returns the model whose name is most like `name`, with extra weight on the family."""
 
-    def likeness(model: str) -> tuple[bool, float]:
+    def likeness(model: str) -> float:
         own = model.rpartition(" ")[2]
-        is_same_family = own.partition("_")[0] == name.partition("_")[0]
-        return is_same_family, difflib.SequenceMatcher(None, name, own).ratio()
+        pairs = ((name, own), (name.partition("_")[0], own.partition("_")[0]))
+        return sum(difflib.SequenceMatcher(None, ours, theirs).ratio() for ours, theirs in pairs)
 
     return max(known, key=likeness)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from seedbed.data import Source
+from seedbed.data.labels import MISSING_WORDS
 from seedbed.data.source import Label
 from seedbed.errors import DataError, did_you_mean, some_of
 from seedbed.task.labels import names_in
@@ -63,7 +64,17 @@ def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
         )
     if not train.classes:
         _refuse_case_variants(train, names)
+        _refuse_missing_values(train, names)
     return tuple(names)
+
+
+def _refuse_missing_values(train: Source, names: Sequence[str]) -> None:
+    """Refuses a class such as `#N/A`, which a spreadsheet wrote in place of a label."""
+    if word := next((name for name in names if name in MISSING_WORDS), None):
+        raise DataError(
+            f"{_place_of(train, word)}: has no label, only {word}. Label or remove such examples, "
+            "or list it in task.classes if it is a class."
+        )
 
 
 def _refuse_case_variants(train: Source, names: Sequence[str]) -> None:

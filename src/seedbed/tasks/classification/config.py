@@ -1,10 +1,14 @@
 """Fits a classifier's settings to the data, and builds its task."""
 
+import contextlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
-from seedbed.data import Example, Source
+import pydantic
+
+from seedbed.config.base import Tree
+from seedbed.data import Example, Source, SourceConfig
 from seedbed.data.findings import Finding
 from seedbed.errors import ConfigError
 from seedbed.pretrained.class_names import spelt_as
@@ -12,6 +16,7 @@ from seedbed.task import Panel, ScoredSplit, Tile, WarmStart
 from seedbed.task.labels import stored_classes
 from seedbed.tasks.classification.classes import balanced_weights, find_classes, names_used
 from seedbed.tasks.classification.inspection import labels_out_of_range
+from seedbed.tasks.classification.losses import ClassificationLoss, SoftmaxCrossEntropy
 from seedbed.tasks.classification.report import classifier_panels
 from seedbed.tasks.classification.settings import (
     ClassificationSettings,
@@ -33,6 +38,18 @@ class ClassificationConfig(ClassificationSettings):
     def build(self) -> Classification:
         task_class = MultiLabelClassification if self.multi_label else Classification
         return task_class(self, takes_bytes=True)
+
+    @classmethod
+    def adapt(cls, tree: Tree, train: SourceConfig) -> None:
+        """Switches to a loss for each class if the data has several classes per example."""
+        if tree.get("multi_label") or not train.is_multi_label():
+            return
+        logger.info("The data has several classes per example, so task.multi_label is true.")
+        tree["multi_label"] = True
+        with contextlib.suppress(pydantic.ValidationError):  # Validation will report it.
+            loss = ClassificationLoss.model_validate(tree.get("loss", "softmax_cross_entropy"))
+            if isinstance(loss, SoftmaxCrossEntropy):
+                tree["loss"] = {"type": "sigmoid_cross_entropy"}
 
     def for_data(self, train: Source) -> Self:
         offset = train.label_offset if self.label_offset == "stored" else self.label_offset

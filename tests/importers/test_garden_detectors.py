@@ -25,8 +25,7 @@ def load(tmp_path):
 
 def test_a_base_is_the_recipe_of_its_name_where_the_seed_has_not_changed():
     ours, theirs = load_config(name := "maskrcnn_spinenet_coco"), garden(base=name).experiment
-    assert (theirs.train, theirs.optimizer) == (ours.train, ours.optimizer)
-    assert theirs.task == ours.task.replace(round_pixels=False)
+    assert (theirs.task, theirs.train, theirs.optimizer) == (ours.task, ours.train, ours.optimizer)
 
 
 @pytest.mark.parametrize("base", ["retinanet_resnetfpn_coco", "maskrcnn_spinenet_coco"])

@@ -68,9 +68,7 @@ _ON_SPINENET: dict[str, Any] = {
 
 def retinanet_resnetfpn_coco() -> Experiment:
     """Returns Model Garden's ResNet-50 FPN RetinaNet on COCO, starting from timm's weights."""
-    task = RetinaNetConfig(
-        backbone=_resnet50(0.99), augment=_WIDE_JITTER, round_pixels=True, **_COCO_LIMITS
-    )
+    task = RetinaNetConfig(backbone=_resnet50(0.99), augment=_WIDE_JITTER, **_COCO_LIMITS)
     train = TrainConfig(steps=72 * _STEPS_PER_EPOCH, batch_size=256, precision="bfloat16")
     schedule = _stepwise(0.28, 500, 57 * _STEPS_PER_EPOCH, 67 * _STEPS_PER_EPOCH)
     return _on_coco(task, train, schedule, 1e-4, _STEPS_PER_EPOCH).replace(init=_RESNET50)
@@ -96,7 +94,6 @@ def maskrcnn_resnetfpn_coco() -> Experiment:
         norm=BatchNormConfig(momentum=0.997, epsilon=1e-4),
         image=ImageFormat(size=(1024, 1024)),
         augment=JitterConfig(scale=(0.8, 1.25)),
-        round_pixels=True,
         **_COCO_LIMITS,
     )
     train = TrainConfig(steps=22_500, batch_size=64, precision="bfloat16")
@@ -106,7 +103,7 @@ def maskrcnn_resnetfpn_coco() -> Experiment:
 
 def maskrcnn_spinenet_coco() -> Experiment:
     """Returns Model Garden's SpineNet-49 Mask R-CNN on COCO, trained from scratch."""
-    task = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), round_pixels=True, **_ON_SPINENET)
+    task = MaskRcnnConfig(anchors=AnchorConfig(size=3, scales=1), **_ON_SPINENET)
     epoch = _STEPS_PER_EPOCH + 1
     train = TrainConfig(steps=350 * epoch, batch_size=256, precision="bfloat16")
     return _on_coco(task, train, _stepwise(0.28, 2000, 320 * epoch, 340 * epoch), 4e-5, epoch)

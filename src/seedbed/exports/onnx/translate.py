@@ -16,6 +16,7 @@ from seedbed.errors import UnsupportedError
 from seedbed.exports.onnx.graph import IR_VERSION, OPSET, Graph, Value, carried_as
 from seedbed.exports.onnx.rules import RULES
 from seedbed.exports.served import Served, Shapes
+from seedbed.task.embedding import EMBEDDING
 
 _CALLS = (
     "jit",
@@ -48,7 +49,9 @@ def translated(model: Served) -> onnx.ModelProto:
                 f"The task has both an input and an output named {name}, which ONNX cannot hold. "
                 "Rename one, or use --format stablehlo."
             )
-    ends = _declared(model.inputs), _declared(model.outputs)
+    # The embedding comes last, so that it moves no other output for those who read by position.
+    outputs = dict(sorted(model.outputs.items(), key=lambda output: output[0] == EMBEDDING))
+    ends = _declared(model.inputs), _declared(outputs)
     return helper.make_model(
         helper.make_graph(graph.nodes, "model", *ends, list(graph.constants.values())),
         opset_imports=[helper.make_opsetid("", OPSET)],

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from seedbed.nn.ops.local import per_example
+
 UNMATCHED = -1
 
 _MAX_COST = 1e20
@@ -60,17 +62,7 @@ def assign_batch(
     costs: Float[Array, "batch layers objects queries"], is_real: Bool[Array, "batch objects"]
 ) -> Int[Array, "batch layers queries"]:
     """Applies `assign` to each image and decoder layer. Each device solves only its own images."""
-    solve = jax.vmap(jax.vmap(assign, (0, None)))
-    mesh = jax.typeof(costs).sharding.mesh
-    shards = mesh.shape.get("data", 1)
-    if shards == 1:
-        return solve(costs, is_real)
-    # Otherwise all devices would agree, in every iteration, on whether the loops go on.
-    rows = jax.P("data")
-    spare = (0, -len(costs) % shards)
-    padded = [jnp.pad(x, [spare, *[(0, 0)] * (x.ndim - 1)]) for x in (costs, is_real)]
-    local = jax.shard_map(solve, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
-    return local(*padded)[: len(costs)]
+    return per_example(jax.vmap(assign, (0, None)))(costs, is_real)
 
 
 def _made_finite(costs: Array, is_real: Array) -> Array:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from seedbed.data import Record
-from seedbed.data.objects.coco import images_in, read_json
+from seedbed.data.objects.coco import images_in
+from seedbed.data.objects.documents import read_json
 from seedbed.errors import InputError
 from seedbed.scores import Scores
 from seedbed.storage.outputs import OutputFile, OutputKind

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from seedbed.data import Batch, Example, Fetch
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
+from seedbed.nn.ops.local import per_example
 from seedbed.scores import Scores
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.detr.augment import fitted_size
@@ -66,7 +67,7 @@ class DetrTask(Detection):
         logits, centred = (x[:, -1] for x in outputs.found)
         scores = jax.nn.softmax(logits)[..., self._outputs]
         found = boxes.from_centred(centred) * outputs.sides
-        return jax.vmap(self.config.detections.select_queries)(found, scores), None
+        return per_example(self.config.detections.select_queries)(found, scores), None
 
     def preprocessing(self) -> Scores:
         described = super().preprocessing()

@@ -1,10 +1,12 @@
 """The `Experiment`, which says everything about a run."""
 
+import math
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
+from seedbed.backbones import BackboneConfig
 from seedbed.callbacks import CallbackConfig
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.config import Clock, Config, Interval, setting
@@ -27,6 +29,7 @@ from seedbed.task import TaskConfig
 CONFIG_VERSION = 1
 MAX_STEPS = 2**31 - 1
 MAX_BATCH_SIZE = 2**24
+MIN_SCALED_EPOCHS = 2
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -34,16 +37,25 @@ Precision = Literal["float32", "bfloat16", "float16"]
 class TrainConfig(Config):
     """The length of a run, its batch size and its precision."""
 
-    alternatives: ClassVar[tuple[str, ...]] = ("steps", "epochs")
+    alternatives: ClassVar[tuple[str, ...]] = ("steps", "epochs", "scaled_epochs")
 
     steps: int | None = setting(
-        "The number of updates. Set either this or `epochs`.", default=None, gt=0, le=MAX_STEPS
+        "The number of updates. Set only one of this, `epochs` and `scaled_epochs`.",
+        default=None,
+        gt=0,
+        le=MAX_STEPS,
     )
     epochs: float | None = setting(
         "The length in epochs, in place of `steps`. An epoch has one step per whole batch of the "
         "training split.",
         default=None,
         gt=0,
+    )
+    scaled_epochs: float | None = setting(
+        "The length in epochs for 1,000 training examples. Four times the examples get half the "
+        "epochs, down to 2, so that one setting suits small and large data sets.",
+        default=None,
+        ge=MIN_SCALED_EPOCHS,
     )
     batch_size: int = setting(
         "The number of examples per update, over all devices.", gt=0, le=MAX_BATCH_SIZE
@@ -262,15 +274,32 @@ class Experiment(Config):
         per_epoch = max(examples // self.train.batch_size, 1) if examples else examples
         if self.train.steps:
             return Clock(self.train.steps, per_epoch)
-        if not per_epoch:
+        key = "train.epochs" if self.train.epochs else "train.scaled_epochs"
+        if not examples or not per_epoch:
             raise ConfigError(
-                "train.epochs needs the size of the training split. "
+                f"{key} needs the size of the training split. "
                 "Give --data PATH, or set data.train_examples."
             )
-        steps = max(round(Fraction(str(self.train.epochs)) * per_epoch), 1)
+        epochs = self.train.epochs
+        if scaled := self.train.scaled_epochs:
+            epochs = max(scaled * math.sqrt(1000 / examples), MIN_SCALED_EPOCHS)
+        steps = max(round(Fraction(str(epochs)) * per_epoch), 1)
         if steps > MAX_STEPS:
-            raise ConfigError(f"train.epochs comes to more than {MAX_STEPS:,} steps. Lower it.")
+            raise ConfigError(f"{key} comes to more than {MAX_STEPS:,} steps. Lower it.")
         return Clock(steps, per_epoch)
+
+    def decayed_layers(self) -> list[tuple[str, ...]]:
+        """Returns the path prefixes of each layer that `optimizer.layer_decay` slows, in order."""
+        if self.optimizer.layer_decay == 1:
+            return []
+        backbone = getattr(self.task, "backbone", None)
+        layers = backbone.layer_paths() if isinstance(backbone, BackboneConfig) else []
+        if not layers:
+            raise ConfigError(
+                "optimizer.layer_decay needs a task.backbone that lists its layers in "
+                "`layer_paths`. Set it to 1, and use optimizer.rate_scales."
+            )
+        return [tuple(f"backbone/{prefix}" for prefix in layer) for layer in layers]
 
     @property
     def embedding_schedule(self) -> Schedule:

@@ -34,7 +34,7 @@ def _step_warnings(experiment: Experiment, train_step: TrainStep) -> Iterator[st
         "optimizer.decay_scales": optimizer.decay_scales,
         "optimizer.decay_after_update.rules": late.rules if late else (),
         "optimizer.rate_scales": optimizer.rate_scales,
-        "optimizer.frozen": optimizer.frozen_rules,
+        "optimizer.frozen": optimizer.frozen_rules[: len(optimizer.frozen)],
         "mesh.rules": experiment.mesh.rules if experiment.mesh.model > 1 else (),
     }
     for name in ("unadapted", "kernel_l2_exempt"):

@@ -6,7 +6,7 @@ from typing import Any
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from seedbed.nn.ops.counting import flops_scale
+from seedbed.nn.ops.counting import flops_scale, has_summed_products
 
 
 def in_products(jaxpr: Any) -> int:
@@ -22,12 +22,13 @@ def _flops_in(jaxpr: Any) -> int:
     total = 0
     for equation in jaxpr.eqns:
         repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
-        own = round(_flops_of(equation) * flops_scale(str(equation.source_info.name_stack)))
+        scopes = str(equation.source_info.name_stack)
+        own = round(_flops_of(equation, scopes) * flops_scale(scopes))
         total += own + repeats * sum(map(_flops_in, jaxprs_in_params(equation.params)))
     return total
 
 
-def _flops_of(equation: Any) -> int:
+def _flops_of(equation: Any, scopes: str) -> int:
     if equation.primitive.name == "dot_general":
         (summed, _), _ = equation.params["dimension_numbers"]
         depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
@@ -38,4 +39,6 @@ def _flops_of(equation: Any) -> int:
         # The gradient of a strided convolution inserts zeros into its input, and skips them.
         dilation = math.prod(equation.params["lhs_dilation"])
         return int(2 * depth * equation.outvars[0].aval.size // dilation)
+    if equation.primitive.name == "mul" and has_summed_products(scopes):
+        return int(2 * equation.outvars[0].aval.size)
     return 0

@@ -8,6 +8,7 @@ import numpy as np
 from seedbed.data.source import Batch, Example, Fetch, Record, Source
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.seeding import generator
+from seedbed.storage.ranges import is_reading_objects
 
 ROWS_PER_JOB = 32
 _MAX_REPLACEMENTS = 200
@@ -145,13 +146,16 @@ class BatchMaker:
         blank = self._task.blank_example()
         batch = {name: np.empty((size, *row.shape), row.dtype) for name, row in blank.items()}
 
+        # Rows from an object store are fetched side by side, since each is mostly a wait.
+        step = 1 if is_reading_objects() else ROWS_PER_JOB
+
         def fill(first: int) -> None:
-            for row in range(first, min(first + ROWS_PER_JOB, size)):
+            for row in range(first, min(first + step, size)):
                 made = example(row)
                 for name, column in batch.items():
                     column[row] = made[name]
 
-        list(map_jobs(fill, range(0, size, ROWS_PER_JOB)))
+        list(map_jobs(fill, range(0, size, step)))
         return batch
 
 

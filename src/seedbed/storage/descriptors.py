@@ -31,10 +31,10 @@ class Descriptor:
     def read(self, start: int, size: int) -> bytes:
         """Returns `size` bytes from the offset `start`, or fewer if the file ends before that."""
         with self._opened() as number:
-            content = os.pread(number, size, start)
+            content = _read_at(number, size, start)
             # One call may return less than there is, as network file systems do.
             while len(content) < size and (
-                more := os.pread(number, size - len(content), start + len(content))
+                more := _read_at(number, size - len(content), start + len(content))
             ):
                 content += more
             return content
@@ -42,14 +42,19 @@ class Descriptor:
     def write(self, start: int, content: bytes) -> None:
         """Overwrites the bytes from the offset `start`."""
         with self._opened() as number:
-            os.pwrite(number, content, start)
+            if sys.platform == "win32":
+                os.lseek(number, start, os.SEEK_SET)
+                os.write(number, content)
+            else:
+                os.pwrite(number, content, start)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:
         if self._number is not None:
             yield self._number
             return
-        number = os.open(self._path, os.O_RDWR if self._writable else os.O_RDONLY)
+        access = os.O_RDWR if self._writable else os.O_RDONLY
+        number = os.open(self._path, access | getattr(os, "O_BINARY", 0))
         if keep_open(self):
             weakref.finalize(self, os.close, number)
             self._number = number
@@ -70,11 +75,18 @@ def keep_open(holder: object) -> bool:
     return True
 
 
+def _read_at(number: int, size: int, start: int) -> bytes:
+    if sys.platform == "win32":
+        os.lseek(number, start, os.SEEK_SET)
+        return os.read(number, size)
+    return os.pread(number, size, start)
+
+
 @functools.cache
 def _places() -> threading.Semaphore:
     """Raises the limit on open files, which is often 1,024, and gives half of it to data files."""
-    if sys.platform == "win32":
-        return threading.Semaphore(256)
+    if sys.platform == "win32":  # It has no `pread`, so threads cannot share a descriptor.
+        return threading.Semaphore(0)
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -2,16 +2,20 @@
 
 import io
 import os
+import weakref
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from seedbed.storage.descriptors import Descriptor
 from seedbed.storage.location import Location, locate
 from seedbed.storage.mirror import Mirror
+from seedbed.storage.objects import Status, listed_status, status_of
 from seedbed.storage.retries import retried
 
 _LOCAL_BUFFER_BYTES = 2**16
 _REMOTE_BUFFER_BYTES = 2**22
+
+_remote_files: "weakref.WeakSet[RangedFile]" = weakref.WeakSet()
 
 
 class RangedFile:
@@ -26,15 +30,20 @@ class RangedFile:
     def __init__(self, path: str | Location) -> None:
         self.path = locate(path) if isinstance(path, str) else path
         self._descriptor = Descriptor(self.path) if isinstance(self.path, Path) else None
-        self._status: tuple[int, str] | None = None
+        self._status = listed_status(self.path)
         self._mirror: Mirror | None = None
+        if not self._descriptor:
+            _remote_files.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RangedFile, (self.path,), {"_status": self._status}
 
     @property
     def size(self) -> int:
         """The number of bytes in the file."""
         if isinstance(self.path, Path):
             return self.path.stat().st_size
-        return self._remote_status()[0]
+        return self._remote_status().size
 
     def read(self, start: int, size: int) -> bytes:
         """Returns `size` bytes from the offset `start`, or fewer if the file ends before that."""
@@ -57,9 +66,9 @@ class RangedFile:
         default = _LOCAL_BUFFER_BYTES if self._descriptor else _REMOTE_BUFFER_BYTES
         return io.BufferedReader(_Stream(self), buffer_bytes or default)
 
-    def _remote_status(self) -> tuple[int, str]:
+    def _remote_status(self) -> Status:
         if self._status is None:
-            self._status = remote_status(self.path)
+            self._status = status_of(self.path)
         return self._status
 
     def _fetch(self, start: int, end: int) -> bytes:
@@ -74,11 +83,9 @@ class RangedFile:
         return retried(remote, request)
 
 
-def remote_status(remote: Any) -> tuple[int, str]:
-    """Returns an object's size, and text that changes whenever its content does."""
-    info = retried(remote, lambda: remote.fs.info(remote.path))
-    marks = [info.get(key) for key in ("ETag", "etag", "generation", "created")]
-    return info["size"], f"{info['size']} {marks}"
+def is_reading_objects() -> bool:
+    """Says whether this process holds a file in an object store, whose reads mostly wait."""
+    return bool(_remote_files)
 
 
 class _Stream(io.RawIOBase):

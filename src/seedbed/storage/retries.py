@@ -10,6 +10,7 @@ from seedbed.storage.location import Location
 Result = TypeVar("Result")
 
 PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4, 8, 16, 30)
+_MAX_SECONDS = 60
 
 
 def retried(location: Location, request: Callable[[], Result]) -> Result:
@@ -17,7 +18,7 @@ def retried(location: Location, request: Callable[[], Result]) -> Result:
 
     A missing object and refused credentials are not tried again.
     """
-    pauses = iter(PAUSES_SECONDS)
+    pauses, started = iter(PAUSES_SECONDS), time.monotonic()
     while True:
         try:
             return request()
@@ -26,7 +27,8 @@ def retried(location: Location, request: Callable[[], Result]) -> Result:
         except Exception as error:  # Each store's client has errors of its own.
             pause = next(pauses, None)
             is_refused = isinstance(error, PermissionError) or "Credential" in type(error).__name__
-            if pause is None or is_refused:
+            # A client may itself try for long before it gives up.
+            if pause is None or is_refused or time.monotonic() - started > _MAX_SECONDS:
                 raise RunError(
                     f"{location}: the object store failed: {str(error).rstrip('.')}. Check its "
                     "address and credentials."

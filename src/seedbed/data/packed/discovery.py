@@ -2,23 +2,25 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from seedbed.data import findings
 from seedbed.data.formats import Found
 from seedbed.data.images import is_image_name
 from seedbed.data.label_files import label_files_in
-from seedbed.data.labels import NoLabelsError, names_file_in
+from seedbed.data.labels import NAMES_FILE, NoLabelsError, names_file_in
 from seedbed.data.listing import files_under
 from seedbed.data.packed import parquet, webdataset
 from seedbed.data.packed.array_discovery import in_arrays
 from seedbed.data.packed.files import without_hash
 from seedbed.data.records.files import as_patterns
+from seedbed.data.records.locations import locations_at
 from seedbed.data.records.shards import pattern_of_set, require_all_shards
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import last_split_in, split_of_folder
 from seedbed.errors import DataError, InputError, some_of
+from seedbed.storage import Location, locate
 
 logger = logging.getLogger(__name__)
 
@@ -29,20 +31,20 @@ _SHARDS_TO_SNIFF = 3
 _NUMBERED_TAR = re.compile(r"(.*?)([0-9]{4,9})\.tar")
 
 
-def packed_images_at(path: Path, refuses_damage: bool = False) -> Found:
+def packed_images_at(path: Location, refuses_damage: bool = False) -> Found:
     """Returns the splits of the packed images at a path, or an empty dict if it has none.
 
     A file that is too damaged to tell what it holds is passed over, unless `refuses_damage`.
     """
-    by_suffix: dict[str, list[Path]] = {".parquet": [], ".tar": [], ".npy": []}
+    by_suffix: dict[str, list[Location]] = {".parquet": [], ".tar": [], ".npy": []}
     loose = 0
-    for name in files_under(path, _DEPTH) if path.is_dir() else [str(path)]:
+    for name in _names_at(path):
         loose += is_image_name(name)
         if loose > _MAX_LOOSE_IMAGES:
             return {}
         suffix = Path(name).suffix.lower().replace(".npz", ".npy")
         if suffix in by_suffix:
-            by_suffix[suffix].append(Path(name))
+            by_suffix[suffix].append(locate(name))
 
     tars = by_suffix[".tar"]
     if _any_has(by_suffix[".parquet"], parquet.has_images, refuses_damage):
@@ -52,14 +54,34 @@ def packed_images_at(path: Path, refuses_damage: bool = False) -> Found:
     if _any_has(tars, webdataset.has_samples, refuses_damage):
         _warn_of_gaps(tars)
         found = _in_shards(path, tars, webdataset.WebDataset.fitting)
-        names = names_file_in(path if path.is_dir() else path.parent)
+        names = _names_file_in(path if path.is_dir() else path.parent)
         return {split: source.replace(names=names) for split, source in found.items()}
-    arrays = by_suffix[".npy"]
+    if not isinstance(path, Path):
+        return {}
+    arrays = [Path(str(file)) for file in by_suffix[".npy"]]
     return {} if loose > len(arrays) else in_arrays(path, arrays, refuses_damage)
 
 
+def _names_at(path: Location) -> Iterable[str]:
+    if isinstance(path, Path):  # A folder of a million images is not listed to its end.
+        return files_under(path, _DEPTH) if path.is_dir() else [str(path)]
+    return map(str, locations_at(path, _DEPTH + 1))
+
+
+def _names_file_in(folder: Location) -> str | None:
+    if isinstance(folder, Path):
+        return names_file_in(folder)
+    return next((str(x) for x in locations_at(folder, 1) if NAMES_FILE.fullmatch(x.name)), None)
+
+
+def _label_files_in(folder: Location) -> Sequence[Location]:
+    if isinstance(folder, Path):
+        return label_files_in(folder)
+    return [x for x in locations_at(folder, 1) if x.suffix.lower() in (".csv", ".tsv", ".jsonl")]
+
+
 def _any_has(
-    files: Sequence[Path], has_images: Callable[[Path], bool], refuses_damage: bool
+    files: Sequence[Location], has_images: Callable[[Location], bool], refuses_damage: bool
 ) -> bool:
     """Looks at a few files from each end, since one split may be damaged or unlabelled."""
     for file in dict.fromkeys([*files[:_SHARDS_TO_SNIFF], *files[::-1][:_SHARDS_TO_SNIFF]]):
@@ -73,7 +95,9 @@ def _any_has(
 
 
 def _in_shards(
-    path: Path, files: Sequence[Path], fitting: Callable[[Sequence[str], Path], SourceConfig]
+    path: Location,
+    files: Sequence[Location],
+    fitting: Callable[[Sequence[str], Location], SourceConfig],
 ) -> Found:
     """Returns each split's source. Only a test split that is sound but unlabelled is left out."""
     by_split = _by_split(path, files) if path.is_dir() else {"": list(files)}
@@ -102,14 +126,14 @@ def _in_shards(
                 with findings.recording_errors("unreadable"):
                     raise
     if path.is_dir():
-        unused = [str(file) for file in label_files_in(path) if file not in files]
+        unused = [str(file) for file in _label_files_in(path) if file not in files]
         findings.leave_out(unused, "is not used for labels")
     return found
 
 
-def _by_split(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
+def _by_split(folder: Location, files: Sequence[Location]) -> dict[str, list[Location]]:
     """Sorts shards by the split that their name, or else the nearest of their folders, says."""
-    by_split: dict[str, list[Path]] = {}
+    by_split: dict[str, list[Location]] = {}
     for file in files:
         folders = file.relative_to(folder).parts[-2::-1]
         split = last_split_in(without_hash(file).stem)
@@ -133,12 +157,12 @@ def _by_split(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
     return by_split
 
 
-def _set_of(shard: Path) -> tuple[Path, str]:
+def _set_of(shard: Location) -> tuple[Location, str]:
     """Returns what the shards of one set share: their folder, and their name up to its number."""
     return shard.parent, re.split("[0-9]", shard.stem, maxsplit=1)[0]
 
 
-def _warn_of_gaps(shards: Sequence[Path]) -> None:
+def _warn_of_gaps(shards: Sequence[Location]) -> None:
     """Warns of holes in a series such as train-000000.tar, whose names do not say its length."""
     numbers: dict[str, set[int]] = {}
     for shard in shards:

@@ -1,5 +1,6 @@
 """Finds sets of record files, and reads several files as one."""
 
+import functools
 import glob
 import logging
 import os
@@ -11,8 +12,11 @@ from typing import Protocol
 import numpy as np
 
 from seedbed.data.digests import digest_of
-from seedbed.data.listing import files_matching, visible_entries
+from seedbed.data.listing import visible_entries
+from seedbed.data.records.cached import Columns
 from seedbed.data.records.example import Features, parse_example
+from seedbed.data.records.indexing import Scan, run_scans
+from seedbed.data.records.locations import locations_at, locations_matching, names_matching
 from seedbed.data.records.shards import (
     SHARD_NUMBERS,
     absent_shards,
@@ -20,9 +24,10 @@ from seedbed.data.records.shards import (
     pattern_of_set,
     require_all_shards,
 )
-from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
+from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord, open_tfrecords
 from seedbed.data.split_names import last_split_in
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
+from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +37,7 @@ _FILES_TO_SNIFF = 50
 class RecordFile(Protocol):
     """A file that gives random access to its records' bytes."""
 
-    path: Path
+    path: Location
 
     def __len__(self) -> int: ...
 
@@ -76,33 +81,47 @@ class Concatenation:
 
 def open_record_files(patterns: Sequence[str]) -> list[TfRecordFile]:
     """Opens the TFRecord files that the patterns match, and checks that no shard is missing."""
-    paths = files_matching(patterns, "TFRecord files, such as train-00000-of-01024")
+    paths = locations_matching(patterns, "TFRecord files, such as train-00000-of-01024")
     require_all_shards(patterns, paths)
-    return [TfRecordFile(path) for path in paths]
+    return open_tfrecords(paths)
 
 
-def record_files_by_split(path: Path) -> dict[str, list[str]]:
+def index_records(
+    files: Sequence[RecordFile], purpose: tuple[str, ...], scan: Callable[[RecordFile], Columns]
+) -> list[Columns]:
+    """Returns `scan(file)` for each open file, in the way that `index_shards` describes."""
+    return run_scans(
+        [Scan(x.path, (*purpose, str(len(x))), functools.partial(scan, x)) for x in files]
+    )
+
+
+def record_files_by_split(path: Location) -> dict[str, list[str]]:
     """Returns patterns for the TFRecord files at a path, by the split in their names."""
-    entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
-    candidates = [entry for entry in entries if entry.is_file()]
+    candidates: list[Location]
+    if isinstance(path, Path):
+        entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]
+        candidates = [entry for entry in entries if entry.is_file()]
+    else:
+        candidates = locations_at(path, depth=1)
     if not any(map(is_tfrecord, candidates[:_FILES_TO_SNIFF])):
         return {}
+    is_folder = candidates != [path]
     # A shard that is damaged at its start must not be left out silently.
-    files = [x for x in candidates if is_tfrecord(x) or SHARD_NUMBERS.fullmatch(x.name)]
-    by_split: dict[str, list[Path]] = {}
+    files = [x for x in candidates if SHARD_NUMBERS.fullmatch(x.name) or is_tfrecord(x)]
+    by_split: dict[str, list[Location]] = {}
     for file in files:
-        split = last_split_in(file.name) if path.is_dir() else ""
+        split = last_split_in(file.name) if is_folder else ""
         by_split.setdefault(split, []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         names = some_of([file.name for file in others])
         logger.warning("%s: left out, as their names do not say a split: %s.", path, names)
 
-    if not path.is_dir():
+    if not is_folder:
         return {split: [str(path)] for split in by_split}
     return {split: as_patterns(group) for split, group in by_split.items()}
 
 
-def as_patterns(files: list[Path]) -> list[str]:
+def as_patterns(files: Sequence[Location]) -> list[str]:
     """Returns one pattern that matches exactly these files if there is one, or else their names.
 
     A pattern keeps the stored config short.
@@ -110,7 +129,7 @@ def as_patterns(files: list[Path]) -> list[str]:
     names = [str(file) for file in files]
     stem = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
     pattern = f"{glob.escape(stem)}*"
-    if len(names) > 1 and sorted(glob.glob(pattern)) == sorted(names):
+    if len(names) > 1 and names_matching(pattern) == sorted(names):
         return [pattern]
     if absent_shards(files) and not are_missing_shards_allowed():
         # A list of names would pass for a deliberate choice of shards.

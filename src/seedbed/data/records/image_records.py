@@ -1,13 +1,11 @@
 """Reads images in TFRecord files."""
 
 import logging
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from seedbed.config import setting
-from seedbed.data.listing import files_matching
 from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.files import (
     Concatenation,
@@ -22,10 +20,12 @@ from seedbed.data.records.labelled_images import (
     Shards,
     UnlabelledImages,
 )
+from seedbed.data.records.locations import locations_matching
 from seedbed.data.records.shards import allowing_missing_shards
-from seedbed.data.records.tfrecord import TfRecordFile
+from seedbed.data.records.tfrecord import open_tfrecords
 from seedbed.data.source import Source, SourceConfig
 from seedbed.errors import DataError, some_of
+from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class ImageRecords(SourceConfig):
     """TFRecord files with one encoded image, and usually its label, per `tf.Example`."""
 
     files: tuple[PathOrUrl, ...] = setting(
-        "The files or glob patterns, such as /data/train-*. Files may be compressed with gzip.",
+        "The files or patterns, such as /data/train-* or s3://bucket/train-*. They may be in gzip.",
         min_length=1,
     )
     image_key: str = setting("The key of the encoded image.", default="image/encoded")
@@ -70,8 +70,13 @@ class ImageRecords(SourceConfig):
         return LabelledImages(shards, classes, self.label_offset, np.arange(len(shards)))
 
     @classmethod
-    def recognise(cls, path: Path) -> dict[str, Self]:
-        if not (patterns := record_files_by_split(path)):
+    def recognise(cls, path: Location) -> dict[str, Self]:
+        return cls.of_splits(record_files_by_split(path))
+
+    @classmethod
+    def of_splits(cls, patterns: dict[str, list[str]]) -> dict[str, Self]:
+        """Returns a config for each split's files. All get the same keys and label offset."""
+        if not patterns:
             return {}
         whole = cls.fitting([pattern for each in patterns.values() for pattern in each])
         return {split: whole.replace(files=each) for split, each in patterns.items()}
@@ -79,8 +84,8 @@ class ImageRecords(SourceConfig):
     @classmethod
     def fitting(cls, patterns: list[str]) -> Self:
         """Returns a config with the keys and the label offset that these files use."""
-        first = files_matching(patterns[:1], "TFRecord files")[0]
-        found = first_example(TfRecordFile(first))
+        first = locations_matching(patterns[:1], "TFRecord files")[0]
+        found = first_example(open_tfrecords([first])[0])
         image, label, name = (
             next((key for key in keys if key in found), None)
             for keys in (IMAGE_KEYS, LABEL_KEYS, _NAME_KEYS)

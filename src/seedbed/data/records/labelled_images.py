@@ -1,8 +1,6 @@
 """The sources behind every format that stores images as `tf.Example` records."""
 
 import functools
-import logging
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,17 +9,20 @@ import numpy as np
 from seedbed.data import findings
 from seedbed.data.digests import digest_of
 from seedbed.data.images import read_image
-from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.cached import Columns
 from seedbed.data.records.example import Features, parse_example, parse_sequences
-from seedbed.data.records.files import Concatenation, RecordFile, require_key, unreadable_digest
+from seedbed.data.records.files import (
+    Concatenation,
+    RecordFile,
+    index_records,
+    require_key,
+    unreadable_digest,
+)
 from seedbed.data.source import Label, Record, Source
 from seedbed.errors import DataError, UnreadableRecordError
 
-logger = logging.getLogger(__name__)
-
 MAX_CLASSES = 2**20
 _UNREADABLE = -1
-_SECONDS_BETWEEN_REPORTS = 10
 
 
 class Keys(NamedTuple):
@@ -41,14 +42,8 @@ class Shards(Concatenation):
     def __init__(self, files: Sequence[RecordFile], keys: Keys) -> None:
         super().__init__(files)
         self.keys = keys
-        scanned = []
-        reported = time.monotonic()
-        for number, file in enumerate(files, 1):
-            purpose = ("labels and digests", *map(str, keys), str(len(file)))
-            scanned.append(cached(file.path, purpose, functools.partial(_scan, file, keys)))
-            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-                logger.info("Indexing, once: file %d of %d, %s", number, len(files), file.path.name)
-                reported = time.monotonic()
+        purpose = ("labels and digests", *map(str, keys))
+        scanned = index_records(files, purpose, functools.partial(_scan, keys=keys))
         self.labels = np.concatenate([each["labels"] for each in scanned])
         """The labels of all the records, concatenated."""
         self.counts = np.concatenate([each["counts"] for each in scanned])
@@ -155,14 +150,8 @@ class UnlabelledImages(Source):
 
     @functools.cached_property
     def _digests(self) -> np.ndarray:
-        scanned = [
-            cached(
-                file.path,
-                ("digests", self._key, str(len(file))),
-                functools.partial(_scan_images, file, self._key),
-            )
-            for file in self._records.files
-        ]
+        scan = functools.partial(_scan_images, key=self._key)
+        scanned = index_records(self._records.files, ("digests", self._key), scan)
         return np.concatenate([each["digests"] for each in scanned])[self._rows]
 
 

@@ -8,10 +8,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from pathlib import Path
 
 from seedbed.data import findings
 from seedbed.errors import some_of
+from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ def are_missing_shards_allowed() -> bool:
     return _ARE_ALLOWED.get()
 
 
-def absent_shards(paths: Iterable[Path]) -> list[Path]:
+def absent_shards(paths: Iterable[Location]) -> list[Location]:
     """Returns the files that would complete the numbered sets to which these belong."""
-    numbers_by_set: dict[tuple[Path, str, str, str], list[str]] = {}
+    numbers_by_set: dict[tuple[Location, str, str, str], list[str]] = {}
     for path in paths:
         if match := SHARD_NUMBERS.fullmatch(path.name):
             stem, number, total, ending = match.groups()
@@ -54,7 +54,7 @@ def absent_shards(paths: Iterable[Path]) -> list[Path]:
     return absent
 
 
-def pattern_of_set(path: Path) -> str:
+def pattern_of_set(path: Location) -> str:
     """Returns a pattern for all the shards of this file's set, or else for the file alone."""
     if not (match := SHARD_NUMBERS.fullmatch(path.name)):
         return str(path)
@@ -62,7 +62,7 @@ def pattern_of_set(path: Path) -> str:
     return glob.escape(str(path.parent / f"{stem}-")) + "*" + glob.escape(f"-of-{total}{ending}")
 
 
-def require_all_shards(patterns: Sequence[str], paths: Sequence[Path]) -> None:
+def require_all_shards(patterns: Sequence[str], paths: Sequence[Location]) -> None:
     """Refuses a set if the patterns that found `paths` ask for a shard that is not there.
 
     Patterns or names that select only some shards, all of which exist, are a deliberate choice.
@@ -89,5 +89,5 @@ def require_all_shards(patterns: Sequence[str], paths: Sequence[Path]) -> None:
         )
 
 
-def _is_one_set_spread_out(paths: Sequence[Path]) -> bool:
+def _is_one_set_spread_out(paths: Sequence[Location]) -> bool:
     return len({path.name for path in paths}) == len(paths)

@@ -16,9 +16,10 @@ import pydantic
 
 from seedbed.config import setting
 from seedbed.config.text import read_text
+from seedbed.data import findings
 from seedbed.data.paths import PathOrUrl, require_local
-from seedbed.data.records.array_record import ArrayRecordFile
-from seedbed.data.records.files import Concatenation, RecordFile
+from seedbed.data.records.array_record import open_array_records
+from seedbed.data.records.files import Concatenation, RecordFile, first_example
 from seedbed.data.records.labelled_images import (
     MAX_CLASSES,
     Keys,
@@ -27,10 +28,12 @@ from seedbed.data.records.labelled_images import (
     UnlabelledImages,
 )
 from seedbed.data.records.slices import parse_split
-from seedbed.data.records.tfrecord import TfRecordFile
+from seedbed.data.records.tfrecord import open_tfrecords
 from seedbed.data.source import Source, SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
+from seedbed.storage import Location, locate
+from seedbed.storage.objects import is_object, objects_under
 
 logger = logging.getLogger(__name__)
 
@@ -83,16 +86,18 @@ class Tfds(SourceConfig):
         return prepared, files, np.concatenate(rows)
 
     @classmethod
-    def recognise(cls, path: Path, needs_labels: bool = True) -> dict[str, Self]:
+    def recognise(cls, path: Location, needs_labels: bool = True) -> dict[str, Self]:
         found = cls.splits_at(path)
         if not needs_labels:
             return {split: source._without_missing_labels() for split, source in found.items()}
-        if len(found) > 1 and "test" in found and not found["test"]._has_labels():
-            del found["test"]
+        with findings.recording_errors("unreadable"):
+            if len(found) > 1 and "test" in found and found["test"].withholds_labels():
+                logger.warning("The test split is left out. %s has no labels for it.", path)
+                del found["test"]
         return found
 
     @classmethod
-    def splits_at(cls, path: Path) -> dict[str, Self]:
+    def splits_at(cls, path: Location) -> dict[str, Self]:
         """Returns the standard splits of the newest prepared version at the path, if any."""
         folders = _prepared_folders(path)
         if len({folder.parent for folder in folders}) > 1:
@@ -133,21 +138,27 @@ class Tfds(SourceConfig):
             return self.replace(label_key=None)
         return self
 
-    def _has_labels(self) -> bool:
-        try:
-            self.open()
-        except DataError as error:
-            logger.warning("The test split is left out. %s", error)  # Contests withhold its labels.
-            return False
-        return True
+    def withholds_labels(self) -> bool:
+        """Returns whether the records lack labels, or have only negative ones, as a contest's do.
 
-    def _folder(self) -> Path:
+        Raises DataError if the split is damaged, which is no reason to leave it out.
+        """
+        _, files, _ = self.records()
+        features = first_example(files[0]) if files else {}
+        if self.label_key is None or not features:
+            return False
+        if self.label_key not in features:
+            return True
+        labels = Shards(files, Keys(self.image_key, self.label_key)).labels
+        return bool((labels < 0).all())
+
+    def _folder(self) -> Location:
         default = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
         require_local(self.data_dir or default)
-        root = Path(self.data_dir or os.path.expanduser(default))
+        root = locate(self.data_dir or default)
         name, _, version = self.name.partition(":")
         wanted = re.compile(re.escape(version).replace(r"\*", "[0-9]+") or ".*")
-        if (root / _INFO).is_file() and _Prepared(root).name == name.partition("/")[0]:
+        if _is_file(root / _INFO) and _Prepared(root).name == name.partition("/")[0]:
             folders = [root]
         else:
             folders = _prepared_folders(root / name)
@@ -169,10 +180,10 @@ class Tfds(SourceConfig):
 class _Prepared:
     """The folder of one prepared version, as its dataset_info.json describes it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
         try:
-            info = json.loads(read_text(folder / _INFO, _MAX_MIB))
+            info = json.loads(_text_of(folder / _INFO))
             self.name = str(info["name"])
             self._format = info.get("fileFormat", "tfrecord")
             self.splits = {
@@ -195,25 +206,24 @@ class _Prepared:
             hint = did_you_mean(split, self.splits)
             raise DataError(f"{self.folder}: has no split {split}. {hint}")
         template, lengths = self.splits[split]
-        files: list[RecordFile] = []
-        for number, length in enumerate(lengths):
+        paths = []
+        for number in range(len(lengths)):
             values = {"DATASET": self.name, "SPLIT": split, "FILEFORMAT": self._format}
             values |= {"SHARD_INDEX": f"{number:05}", "NUM_SHARDS": f"{len(lengths):05}"}
             values["SHARD_X_OF_Y"] = f"{number:05}-of-{len(lengths):05}"
             name = template
             for field, value in values.items():
                 name = name.replace(f"{{{field}}}", value)
-            path = self.folder / name
-            if not path.is_file():
-                raise DataError(f"{path}: is missing, though {_INFO} lists it. Restore it.")
-            file = TfRecordFile(path) if self._format == "tfrecord" else ArrayRecordFile(path)
-            files.append(_AsListed(file, length))
-        return files
+            paths.append(self.folder / name)
+        if missing := _missing(paths, self.folder):
+            raise DataError(f"{missing}: is missing, though {_INFO} lists it. Restore it.")
+        files = open_tfrecords(paths) if self._format == "tfrecord" else open_array_records(paths)
+        return [_AsListed(file, length) for file, length in zip(files, lengths, strict=True)]
 
     def classes(self, label_key: str, seen: int) -> list[str]:
         """Returns the class names, or else their numbers as text."""
         file = self.folder / f"{label_key.replace('/', '-')}.labels.txt"
-        lines = read_text(file, _MAX_MIB).split("\n") if file.is_file() else []
+        lines = _text_of(file).split("\n") if _is_file(file) else []
         names = [line.strip() for line in lines if line.strip()]
         if names and len(set(names)) == len(names):
             return names
@@ -222,10 +232,10 @@ class _Prepared:
 
     def _stated_classes(self, label_key: str) -> int | None:
         file = self.folder / "features.json"
-        if not file.is_file():
+        if not _is_file(file):
             return None
         try:
-            features: Any = json.loads(read_text(file, _MAX_MIB))["featuresDict"]["features"]
+            features: Any = json.loads(_text_of(file))["featuresDict"]["features"]
             return int(features[label_key]["classLabel"]["numClasses"])
         except (ValueError, KeyError, TypeError, RecursionError):
             return None
@@ -261,14 +271,33 @@ class _AsListed:
         return read(index)
 
 
-def _prepared_folders(path: Path, depth: int = 3) -> list[Path]:
+def _text_of(file: Any) -> str:
+    return read_text(file, _MAX_MIB)  # It asks of a path only what an object also has.
+
+
+def _is_file(path: Location) -> bool:
+    return path.is_file() if isinstance(path, Path) else is_object(path)
+
+
+def _missing(paths: list[Location], folder: Location) -> Location | None:
+    """Returns the first of the files in a folder that is not there."""
+    if isinstance(folder, Path):
+        return next((path for path in paths if not path.is_file()), None)
+    present = set(objects_under(folder))
+    return next((path for path in paths if path not in present), None)
+
+
+def _prepared_folders(path: Location, depth: int = 3) -> list[Location]:
     """Returns the version folders up to `depth` levels below the path.
 
     Only the first 300 entries of each folder are tried, since a larger one would be a class of
     images.
     """
-    if (path / _INFO).is_file():
+    if _is_file(path / _INFO):
         return [path] if depth == 3 or re.fullmatch(_VERSION, path.name) else []
+    if not isinstance(path, Path):
+        described = (x.parent for x in objects_under(path, depth + 1) if x.name == _INFO)
+        return [folder for folder in described if re.fullmatch(_VERSION, folder.name)]
     if not depth or not path.is_dir() or not os.access(path, os.R_OK):
         return []
     with os.scandir(path) as entries:
@@ -276,5 +305,5 @@ def _prepared_folders(path: Path, depth: int = 3) -> list[Path]:
     return [found for folder in sorted(folders) for found in _prepared_folders(folder, depth - 1)]
 
 
-def _version(folder: Path) -> list[int]:
+def _version(folder: Location) -> list[int]:
     return [int(part) for part in re.findall("[0-9]{1,9}", folder.name)]

@@ -1,6 +1,7 @@
 """Keeps converted tables in the cache, under names that change whenever their files do."""
 
 import contextlib
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,9 @@ from seedbed.data.digests import file_digests, stamp
 from seedbed.data.tables.row_file import DamageError, RowFile, write_rows
 from seedbed.data.tables.schema import Schema
 from seedbed.seeding import stable_hash
+from seedbed.storage import Location
 from seedbed.storage.durable import creating
+from seedbed.storage.objects import status_of
 
 _FORMAT = 3
 """The version of what a cached table holds."""
@@ -39,20 +42,22 @@ class CacheKey(NamedTuple):
         return self._replace(variant=_short_hash(self.variant, variant))
 
 
-def key_of(paths: Sequence[Path]) -> CacheKey | None:
+def key_of(paths: Sequence[Location]) -> CacheKey | None:
     """Returns the key of the files as they are now, or None if they must not be cached.
 
     Small tables are known by their bytes, so that one that was just written is cached too. Hashing
     a large one would double the time to read it, so it is known by its file metadata.
     """
-    names = [str(path.resolve()) for path in paths]
+    local = [str(path.resolve()) for path in paths if isinstance(path, Path)]
+    names = [str(path.resolve() if isinstance(path, Path) else path) for path in paths]
     try:
-        if sum(path.stat().st_size for path in paths) <= _MAX_HASHED_BYTES:
-            versions = file_digests(names).tolist()
+        if sum(map(os.path.getsize, local)) <= _MAX_HASHED_BYTES:
+            versions = file_digests(local).tolist()
         else:
-            versions = _settled_stamps(names)
+            versions = _settled_stamps(local)
     except OSError:
         return None
+    versions += [status_of(path).version for path in paths if not isinstance(path, Path)]
     if None in versions:
         return None
     return CacheKey(_short_hash(*names), _short_hash(_FORMAT, *versions))

@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from seedbed.data.tables.inference import infer, positions
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Columns, Schema
 from seedbed.errors import DataError, some_of
+from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _ROWS_PER_FILE = 2**40
 class Tables(Source):
     """Table files, which become examples once a task has given each column its role."""
 
-    def __init__(self, paths: Sequence[Path], limit: int | None = None) -> None:
+    def __init__(self, paths: Sequence[Location], limit: int | None = None) -> None:
         self._paths = paths
         self._file = functools.lru_cache(maxsize=1)(self._open)
         self._limit = limit

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import re
 from pathlib import Path
 
@@ -12,6 +11,8 @@ from seedbed.data.records.shards import pattern_of_set, require_all_shards
 from seedbed.data.split_names import TABLE_SPELLINGS, splits_in
 from seedbed.data.tables.source import Table, open_tables, tables_under
 from seedbed.errors import DataError, InputError, some_of
+from seedbed.storage import Location, locate
+from seedbed.storage.objects import size_of
 
 logger = logging.getLogger(__name__)
 
@@ -19,18 +20,18 @@ _LARGEST_SAMPLE = 0.1
 """A table of no split counts as a sample if it is below this share of the training files' size."""
 
 
-def _recognise(path: Path) -> Found:
+def _recognise(path: Location) -> Found:
     if not path.is_dir():
         return {"": Table(files=(str(path),))}
     by_split: dict[str, list[str]] = {}
     for file in tables_under(path):
-        named = filter(None, map(_split_in, Path(file).relative_to(path).parts))
+        named = filter(None, map(_split_in, locate(file).relative_to(path).parts))
         by_split.setdefault(next(named, ""), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         _refuse_rows_without_a_split(others, by_split)
-        names = some_of([str(Path(file).relative_to(path)) for file in others])
+        names = some_of([str(locate(file).relative_to(path)) for file in others])
         logger.warning("%s: left out, as no split has such a name: %s.", path, names)
-    paths = [Path(file) for files in by_split.values() for file in files]
+    paths = [locate(file) for files in by_split.values() for file in files]
     require_all_shards(list(set(map(pattern_of_set, paths))), paths)
     for split, files in by_split.items():
         _refuse_copies(split, files)
@@ -66,12 +67,12 @@ def _refuse_rows_without_a_split(others: list[str], by_split: dict[str, list[str
 
 
 def _size_of(files: list[str]) -> int:
-    return sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+    return sum(size_of(locate(file)) for file in files)
 
 
 def _columns_of(file: str) -> frozenset[str] | int | None:
     with contextlib.suppress(InputError):  # Opening a split reports what is wrong with it.
-        return open_tables([Path(file)]).columns()
+        return open_tables([locate(file)]).columns()
     return None
 
 

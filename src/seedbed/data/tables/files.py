@@ -16,6 +16,8 @@ from seedbed.data import findings
 from seedbed.data.delimited import MAX_COLUMNS, SAMPLE_ROWS, DelimitedFile
 from seedbed.data.tables.cells import as_text
 from seedbed.errors import DataError
+from seedbed.storage import Location
+from seedbed.storage.ranges import RangedFile
 
 _BLOCK_BYTES = 2**21
 _PARQUET_ROWS = 2**14
@@ -24,7 +26,7 @@ _PARQUET_ROWS = 2**14
 class TableFile(abc.ABC):
     """One table, with a sample of its cells, whose columns can be streamed."""
 
-    path: Path
+    path: Location
     header: list[str] | None
     samples: list[list[str]]
     """The first cells of each column, as text."""
@@ -43,15 +45,22 @@ class TableFile(abc.ABC):
         """Describes where a row is, for an error message. This may read the file up to that row."""
 
 
-def open_table(path: Path) -> TableFile:
+def open_table(path: Location) -> TableFile:
     """Opens a Parquet or CSV file, telling them apart by content."""
-    with contextlib.suppress(OSError), path.open("rb") as file:  # `_Text` reports the error.
-        if file.read(4) == b"PAR1":
+    with contextlib.suppress(OSError):  # `_Text` reports the error.
+        if RangedFile(path).read(0, 4) == b"PAR1":
             return _Parquet(path)
+    if not isinstance(path, Path):
+        raise DataError(
+            f"{path}: is not Parquet, the only kind of table that is read from an object store. "
+            "Copy it here, or save it as Parquet."
+        )
     return _Text(path)
 
 
 class _Text(TableFile):
+    path: Path
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._csv = DelimitedFile(path)
@@ -121,7 +130,7 @@ class _Text(TableFile):
 
 
 class _Parquet(TableFile):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         with self._opened() as file:
             self.header = file.schema_arrow.names
@@ -156,7 +165,11 @@ class _Parquet(TableFile):
     @contextlib.contextmanager
     def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         try:
-            with pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16) as file:
+            if isinstance(self.path, Path):
+                opened = pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16)
+            else:  # Unbuffered, Arrow asks for a whole column of a row group in one request.
+                opened = pyarrow.parquet.ParquetFile(RangedFile(self.path).stream(2**16))
+            with opened as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0][:200]

@@ -1,18 +1,17 @@
 """The config of a source that reads tables."""
 
 import importlib.util
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from seedbed.config import setting
-from seedbed.data.listing import files_matching, files_under
 from seedbed.data.paths import PathOrUrl
+from seedbed.data.records.locations import locations_at, locations_matching
 from seedbed.data.records.shards import require_all_shards
 from seedbed.data.source import SourceConfig
 from seedbed.errors import InputError
+from seedbed.storage import Location
 
 if TYPE_CHECKING:
     from seedbed.data.tables.convert import Tables
@@ -28,17 +27,18 @@ class Table(SourceConfig):
     default_recipe: ClassVar[str] = "quick_dlrm"
 
     files: tuple[PathOrUrl, ...] = setting(
-        "The files or glob patterns, such as /data/day_*.", min_length=1
+        "The files or glob patterns, such as /data/day_*. Parquet may be in an object store.",
+        min_length=1,
     )
 
     def open(self) -> "Tables":
-        paths = files_matching(self.files, "CSV, TSV or Parquet files")
-        if not all(map(os.path.isfile, self.files)):  # Named files are a deliberate choice.
+        paths = locations_matching(self.files, "CSV, TSV or Parquet files")
+        if not set(self.files) <= set(map(str, paths)):  # Named files are a deliberate choice.
             require_all_shards(self.files, paths)
         return open_tables(paths)
 
 
-def open_tables(paths: Sequence[Path]) -> "Tables":
+def open_tables(paths: Sequence[Location]) -> "Tables":
     """Opens the files as one table. Raises InputError if pyarrow is not installed."""
     if not importlib.util.find_spec("pyarrow"):
         raise InputError(f"{paths[0]}: reading a table needs: pip install 'seedbed[tables]'")
@@ -47,7 +47,6 @@ def open_tables(paths: Sequence[Path]) -> "Tables":
     return Tables(paths)
 
 
-def tables_under(path: Path) -> list[str]:
+def tables_under(path: Location) -> list[str]:
     """Returns the files at a path whose names could be those of tables."""
-    files = [str(path)] if path.is_file() else files_under(path)
-    return [file for file in files if re.fullmatch(_TABLE_NAME, Path(file).name)]
+    return [str(file) for file in locations_at(path) if re.fullmatch(_TABLE_NAME, file.name)]

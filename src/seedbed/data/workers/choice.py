@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from seedbed.storage.ranges import is_reading_objects
+
 WorkerType = Literal["auto", "threads", "processes"]
 
 _MAX_THREADS = 32
@@ -28,6 +30,8 @@ class Workers(NamedTuple):
     @property
     def threads(self) -> int:
         """The number of threads, if threads are used."""
+        if is_reading_objects():  # They mostly wait, so the cores are no limit.
+            return self.number or _MAX_THREADS
         return self.number or min(self._cores, _MAX_THREADS)
 
     @property
@@ -58,7 +62,7 @@ class Workers(NamedTuple):
 
 def default_workers() -> int:
     """Returns the default number of decoding threads: one per usable core, up to 32."""
-    return Workers().threads
+    return min(usable_cores(), _MAX_THREADS)
 
 
 def usable_cores() -> int:

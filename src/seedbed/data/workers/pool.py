@@ -20,7 +20,7 @@ from seedbed.data.workers.processes import WorkerProcesses
 from seedbed.data.workers.server import Failure, Job, Reply
 from seedbed.errors import RunError
 
-_BYTES_PER_JOB = 5 * 2**20
+_BYTES_PER_JOB = 10 * 2**20
 _JOBS_PER_WORKER = 2
 _MIN_BATCHES_AHEAD = 2
 

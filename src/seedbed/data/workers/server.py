@@ -17,15 +17,17 @@ import signal
 import socket
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import cv2
 import numpy as np
 
-from seedbed.data.batches import BatchMaker, Request
+from seedbed.data.batches import BatchMaker, MapJobs, Request
 from seedbed.data.workers.memory import write_at
 from seedbed.data.workers.payload import Payload
+from seedbed.storage.ranges import is_reading_objects
 
 MAX_MESSAGE_BYTES = 2**16
 TRAINER_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -34,6 +36,7 @@ until it has saved."""
 
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG, from Linux's prctl.h.
 _WATCH_SECONDS = 0.2
+_REQUESTS_AT_ONCE = 16
 _MAX_TEXT = 8000
 _MAX_LOGS = 8
 _MAX_LINE = 500
@@ -137,20 +140,21 @@ def _work(jobs: socket.socket, memory: int, payload: Payload) -> None:
         maker = payload.load()
     except Exception as error:
         failure = _failure(error)
+    map_jobs = ThreadPoolExecutor(_REQUESTS_AT_ONCE).map if is_reading_objects() else map
     while message := jobs.recv(MAX_MESSAGE_BYTES):
         job: Job = pickle.loads(message)
         unreadable = {}
         if maker:
             try:
-                unreadable, failure = _fill(maker, job, memory), None
+                unreadable, failure = _fill(maker, job, memory, map_jobs), None
             except Exception as error:
                 failure = _failure(error)
         _send(jobs, Reply(job.ticket, unreadable, logs.take(), failure))
 
 
-def _fill(maker: BatchMaker, job: Job, memory: int) -> dict[int, str]:
+def _fill(maker: BatchMaker, job: Job, memory: int, map_jobs: MapJobs) -> dict[int, str]:
     rows, indices = np.array(job.rows, np.int64), np.array(job.indices, np.int64)
-    batch, unreadable = maker(Request(job.training, job.number, rows, indices))
+    batch, unreadable = maker(Request(job.training, job.number, rows, indices), map_jobs)
     for name, (offset, row_bytes) in job.places.items():
         entry = np.ascontiguousarray(batch[name])
         if entry.nbytes != len(rows) * row_bytes:

@@ -248,6 +248,23 @@ def test_fractions_where_pixels_belong_are_a_finding(tmp_path):
     assert ["read as fractions" in message for message in found] == [True]
 
 
+def test_fractions_among_pixels_are_refused(tmp_path):
+    rows = csv_rows(crates(3)).replace("16,12,48,36", ".25,.25,.75,.75") + csv_rows(crates(1, 3))
+    with pytest.raises(DataError, match="line 2: seems to be in fractions"):
+        opened(csv_folder(tmp_path, HEADER + rows))
+
+
+def test_boxes_are_checked_against_images_of_no_stated_size(tmp_path, caplog):
+    opened(csv_folder(tmp_path, HEADER + csv_rows(crates(1)) + "1.png,crate,160,120,480,360"))
+    assert "1 box is dropped as outside the image: line 3" in caplog.text
+
+
+def test_data_yaml_may_list_the_images_themselves(tmp_path):
+    write.yolo_files(tmp_path / "images", tmp_path / "labels", crates())
+    put(tmp_path / "data.yaml", "train: [images/0.png, images/2.png]\nnames: [crate]")
+    assert boxes_in(only(tmp_path)) == [[BOX]] * 2
+
+
 def test_an_ignored_object_is_a_crowd(tmp_path):
     assert only(coco_folder(tmp_path, bbox=BOX, ignore=1)).read(0)["objects"].is_crowd.all()
 
@@ -333,6 +350,7 @@ def test_a_data_set_is_found_in_the_folder_that_its_archive_made(name, tmp_path)
         ("ann/0.png.json", {"objects": [{"classTitle": "crate"}]}, "Supervisely"),
         ("default.json", {"categories": {}, "items": [{"annotations": []}]}, "Datumaro"),
         ("annotations.xml", write.cvat_text('<track label="a"/>'), "CVAT for video"),
+        ("annotations/captions_train.json", {"images": []}, "COCO's captions"),
         ("masks/0.png", write.png(crates(1)[0]), "masks that are stored as images"),
     ],
     ids=lambda value: str(value)[:12],
@@ -349,6 +367,7 @@ def test_a_format_that_is_not_read_is_refused_by_name(file, content, name, tmp_p
     [
         ("labels.csv", "file,label,width,height\n0.png,cat,64,48\n"),
         ("labels.csv", "0.png,0,1,0,1,1\n"),
+        ("labels.csv", "file,age,mass,dose,day,label\n0.png,16,12,48,36,cat\n"),
         ("metadata.jsonl", '{"file_name": "0.png", "label": "cat"}\n'),
         ("info.json", {"categories": ["cat"]}),
         ("sitemap.xml", "<urlset/>"),
@@ -373,6 +392,7 @@ CLEAN = "filename,class,xmin,ymin,xmax,ymax\n0.png,thé,16.5,12,48,36\n1.png,th�
         CLEAN.replace(",", ";").replace("16.5", "16,5"),
         CLEAN.replace("filename,class,xmin", "File Name,CLASS,X_Min"),
         "Boxes of March\n\n" + CLEAN,
+        "Boxes of March\n0.png,1.65e1,12,48,36,thé,\n1.png,16.5,12,48,36,thé,\n",
         CLEAN.replace("\n1.png", "\nfilename,class,xmin,ymin,xmax,ymax\n1.png"),
     ],
     ids=lambda text: ascii(text[:16]),
@@ -441,6 +461,13 @@ def test_each_of_labelmes_shapes(tmp_path):
     assert masks.decode(circle, (48, 64)).sum() == pytest.approx(np.pi * 100, rel=0.03)
     assert masks.decode(parts, (48, 64)).sum() == 16 + 6
     assert left_out(tmp_path) == [f"{tmp_path}: 0.json, shape 4"]
+
+
+@pytest.mark.parametrize("stated", ["0.json", "..\\old\\renamed.png", "", None])
+def test_a_labelme_file_with_a_stale_name_takes_its_namesake(stated, tmp_path):
+    file = write.labelme(tmp_path, crates(1))
+    put(file, json.loads(file.read_text()) | {"imagePath": stated})
+    assert boxes_in(only(tmp_path)) == [[BOX]]
 
 
 def test_cvats_masks_run_along_rows(tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from seedbed.config import setting
 from seedbed.data import findings
@@ -33,6 +34,7 @@ from seedbed.data.source import Source, SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, did_you_mean
 
+_IMAGES_TO_MEASURE = 1000  # Training checks this many against their boxes, if no size is stated.
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 
 
@@ -183,17 +185,24 @@ def assemble(
     """Returns the source of these images, and reports their bad boxes and skipped shapes."""
     if not images:
         raise DataError(f"{where}: annotates no image. Export it again, or leave this split out.")
+    is_per_image = where.is_dir()
     objects = [Objects.of(image.objects) for image in images]
-    in_fractions = units.are_fractions(np.concatenate([each.boxes for each in objects]))
-    if in_fractions and states_pixels:
+    boxes = np.concatenate([each.boxes for each in objects])
+    in_fractions = units.are_fractions(boxes)
+    if not in_fractions:
+        units.refuse_mixed_units(boxes, [x.place for each in images for x in each.objects], where)
+    elif states_pixels:
         units.note_fractions(where)
     bad = BadBoxes()
-    for image, each in zip(images, objects, strict=True):
+    for index, (image, each) in enumerate(zip(images, objects, strict=True)):
         places = [annotation.place for annotation in image.objects]
         if in_fractions:
             bad.add_fractions(each.boxes, places)
-        else:
-            bad.add(each.boxes, image.size, places, "" if where.is_dir() else image.name)
+            continue
+        size = image.size
+        if size is None and places and (index < _IMAGES_TO_MEASURE or findings.are_collected()):
+            size = _upright_size(paths[index])
+        bad.add(each.boxes, size, places, "" if is_per_image else image.name)
     bad.report(where)
     left_out.report(
         [f"{where}: {place}" for image in images for place in image.skipped],
@@ -207,6 +216,18 @@ def assemble(
         for image, path, each in zip(images, paths, objects, strict=True)
     ]
     return AnnotatedFiles(annotated, categories, in_fractions)
+
+
+def _upright_size(path: str) -> Size | None:
+    """Returns an image's size from its header, or None if that cannot be read."""
+    try:
+        with Image.open(path) as image:
+            # Pillow decodes a whole PNG to look for its EXIF, unless that comes first.
+            exif = image.getexif() if "exif" in image.info else {}
+            is_turned = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.width, image.height) if is_turned else (image.height, image.width)
+    except Exception:  # Reading the image reports it.
+        return None
 
 
 def _standard(split: str) -> str:

@@ -51,6 +51,7 @@ _NO_VALUE = ("", "nan", "#n/a", "n/a", "na", "null", "[]")
 _MAY_HAVE_BOXES = re.compile(
     r"(?i)x[ _-]?(min|[01]|tl|c)|(min|center|c)[ _-]?x|left|box|\bx\b|\.[a-z]{3,4}\"?[,;\t| ]"
 )
+_PLAIN_WIDTH = 6  # The cells in a row of a file without a header.
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _EXPECTED = "Expected a row for each box, with the columns filename, class, xmin, ymin, xmax, ymax."
 
@@ -101,7 +102,7 @@ class BoxCsv(PartitionedFormat):
         if not _MAY_HAVE_BOXES.search(text):  # This spares reading all of any other table.
             return False
         try:
-            return delimited.read_table(file, _understand) is not None
+            return _read_table(file) is not None
         except InputError:
             return False
 
@@ -131,7 +132,7 @@ class BoxCsv(PartitionedFormat):
         return Contents(self._images(file, rows, columns))
 
     def _table(self, file: Path) -> tuple[_Columns, Iterator[delimited.Row]]:
-        if (table := delimited.read_table(file, _understand)) is None:
+        if (table := _read_table(file)) is None:
             raise DataError(f"{file}: has no columns of boxes. {_EXPECTED}")
         columns, rows = table
         if self.label_column is not None:
@@ -185,8 +186,18 @@ def _box_format(
     )
 
 
-def _understand(index: int, cells: list[str]) -> _Columns | None:
-    return _from_header(cells) or (_from_first_row(cells) if index == 0 else None)
+def _read_table(file: Path) -> tuple[_Columns, Iterator[delimited.Row]] | None:
+    """Returns the columns and the rows, or None if the file is no table of boxes."""
+    has_other_header = False
+
+    def understand(index: int, cells: list[str]) -> _Columns | None:
+        nonlocal has_other_header
+        has_other_header = has_other_header and index > 0  # Each separator starts again.
+        columns = _from_header(cells) or (None if has_other_header else _from_first_row(cells))
+        has_other_header |= sum(map(bool, cells)) >= _PLAIN_WIDTH - 1
+        return columns
+
+    return delimited.read_table(file, understand)
 
 
 def _from_header(cells: list[str]) -> _Columns | None:
@@ -211,13 +222,16 @@ def _from_header(cells: list[str]) -> _Columns | None:
 
 def _from_first_row(cells: list[str]) -> _Columns | None:
     """Recognises keras-retinanet's rows, which have no header, and those with the class second."""
-    if len(cells) != 6 or not is_image_name(cells[0]):
+    if len(cells) < _PLAIN_WIDTH or any(cells[_PLAIN_WIDTH:]) or not is_image_name(cells[0]):
         return None
-    is_number = [re.fullmatch(r"-?[0-9]*[.,]?[0-9]+", cell) is not None for cell in cells]
-    if all(is_number[2:]) and not is_number[1]:
+    is_number = [
+        re.fullmatch(r"-?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?", x) is not None for x in cells
+    ]
+    if all(is_number[2:_PLAIN_WIDTH]) and cells[1] and not is_number[1]:
         return _Columns(None, 0, [2, 3, 4, 5], ("xyxy", "xywh"), 1)
-    is_one_hot = set(cells[1:]) <= {"0", "1", "0.0", "1.0"}
-    if (all(is_number[1:5]) and not is_one_hot) or not any(cells[1:]):
+    # One faulty number must not hide the file, so that it can be reported.
+    is_one_hot = set(cells[1:]) <= {"", "0", "1", "0.0", "1.0"}
+    if (sum(is_number[1:5]) >= 3 and not is_one_hot) or not any(cells[1:]):
         return _Columns(None, 0, [1, 2, 3, 4], ("xyxy",), 5)
     return None
 
@@ -237,7 +251,7 @@ def _parsed(line: int, cells: list[str], columns: _Columns, has_decimal_commas: 
             pass
         raise ValueError(f"{text[:40]!r} is not a number" if text else "a number is missing")
 
-    width = len(columns.header) if columns.header else 6
+    width = len(columns.header) if columns.header else _PLAIN_WIDTH
     if any(cells[width:]):
         raise ValueError(f"it has {len(cells)} cells, not {width}")
     if not (image := cell(columns.image).replace("\\", "/")):

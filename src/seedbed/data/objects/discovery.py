@@ -75,9 +75,9 @@ def _in_file(file: Path) -> Found:
         return found
     is_json = file.suffix.lower() == ".json"
     kind = format_of(file) if is_json or is_near_images(file) or names_images(file) else None
-    if isinstance(kind, str):
+    if isinstance(kind, str) and "keypoints" not in kind:  # Those of COCO come with boxes.
         raise unread.refusal(file, kind)
-    if kind and issubclass(kind, AnnotationFormat):
+    if isinstance(kind, type) and issubclass(kind, AnnotationFormat):
         source = _source(kind, file, _data_set_around(file))
         return source.by_split() or {"": source}
     return {"": Coco(annotations=str(file))} if is_json else {}
@@ -168,6 +168,8 @@ def _files(path: Path, root: Path, is_coco: bool) -> Found:
     ((kind, files),) = by_format.items()
     if _is_per_image(kind, files):
         return {"": _source(kind, Path(os.path.commonpath([x.parent for x in files])), root)}
+    if any(file.name.startswith("instances_") for file in files):
+        files = [file for file in files if not file.name.startswith("labels_")]  # CVAT's tags.
     by_split = _by_split(path, files)
     _refuse_damaged_splits(by_split)
     sources = {split: _source(kind, x, root) for split, x in by_split.items()}

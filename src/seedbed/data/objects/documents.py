@@ -82,5 +82,8 @@ def explained(file: Path, place: str) -> Iterator[None]:
 @contextlib.contextmanager
 def reading_entry(file: Path, place: str) -> Iterator[None]:
     """Like `explained`, but `seedbed data` records the fault and goes on to the next entry."""
-    with findings.recording_errors("bad_label"), explained(file, place):
+    try:
         yield
+    except Exception:  # Entering both only now saves time in a file of a million entries.
+        with findings.recording_errors("bad_label"), explained(file, place):
+            raise

@@ -111,6 +111,8 @@ class ImageFinder:
         return found
 
     def _exact(self, name: str) -> str | None:
+        if name.lower().endswith(_NEVER_IMAGES):  # Some LabelMe files name themselves.
+            return None
         paths = (os.path.normpath(os.path.join(base, name)) for base in self._bases)
         return next(filter(os.path.isfile, paths), None)
 

@@ -31,6 +31,7 @@ Format = type[AnnotationFormat] | type[Voc]
 _FORMATS = (LabelMe, Via, LabelStudio, CreateMl, HubObjects, Cvat, BoxCsv, Coco)
 _SUFFIXES = (".json", ".jsonl", ".xml", ".csv", ".tsv", ".txt", ".odgt", ".manifest", ".ndjson")
 _OTHER_COCO_TASKS = re.compile("captions|keypoints|panoptic|stuff|image_info|results")
+_OFFICIAL_NAME = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_.+\.json")
 _FILES_TO_TRY = 32
 _FOLDERS_TO_TRY = 64
 _LEVELS_TO_TRY = 3
@@ -85,6 +86,8 @@ def _format_of(file: Path, *version: int) -> Format | str | None:
     suffix = file.suffix.lower()
     if suffix not in _SUFFIXES:
         return None
+    if match := _OFFICIAL_NAME.fullmatch(file.name):  # These are too large to read for nothing.
+        return f"COCO's {match[1]}"
     try:
         text = read_text(file, MAX_MIB) if suffix in (".json", ".xml") else _first_lines(file)
     except LimitError:

@@ -45,6 +45,17 @@ def note_fractions(where: object) -> None:
     logger.warning("%s", message)
 
 
+def refuse_mixed_units(boxes: Rows, places: Sequence[str], where: object) -> None:
+    """Refuses boxes in pixels among which several are fractions, as after a careless merge."""
+    is_in_first_pixel = ((boxes >= 0) & (boxes <= 1)).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+    rows = np.flatnonzero(is_in_first_pixel)
+    rows = rows[(boxes[rows] % 1 != 0).any(1)]
+    if len(rows) >= _ENOUGH_TO_TELL:
+        fault = "seems to be in fractions of the image, while other boxes are in pixels"
+        messages = [f"{where}: {places[row]}: {fault}." for row in rows]
+        findings.refuse("bad_box", messages, "Give all boxes in pixels.")
+
+
 def fitting_formats(
     values: Rows, sizes: Sequence[Size | None], options: Sequence[BoxFormat]
 ) -> list[BoxFormat]:

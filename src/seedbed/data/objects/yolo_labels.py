@@ -13,7 +13,7 @@ from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import findings
 from seedbed.data.catalogue import Category
-from seedbed.data.images import is_image
+from seedbed.data.images import is_image, is_image_name
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects import left_out, shapes, unread
 from seedbed.data.objects.annotations import (
@@ -57,7 +57,7 @@ class YoloLabels(SourceConfig):
     default_recipe: ClassVar[str] = "quick_yolo"
 
     images: tuple[LocalPath, ...] = setting(
-        "Folders of images, or text files with one image path per line.", min_length=1
+        "Images, folders of images, or text files with one image path per line.", min_length=1
     )
     names: tuple[str, ...] | None = setting(
         "The class names, starting with class 0. Unset: classes are known by their numbers.",
@@ -109,6 +109,8 @@ class YoloLabels(SourceConfig):
             found = [
                 x for x in files_under(place) if not x.lower().endswith(".txt") and is_image(x)
             ]
+        elif place.is_file() and is_image_name(place.name):
+            found = [str(place)]
         elif place.is_file():
             lines = read_text(place, _MAX_LIST_MIB).replace("\\", "/").split("\n")
             root = Path(self.root) if self.root else default_root(place)

@@ -71,7 +71,8 @@ def laid_out_at(path: Path) -> Found:
 
 
 def _source(places: list[Path], root: Path, classes: dict[str, Any]) -> YoloLabels:
-    stated = next(filter(None, (root_setting(x, root) for x in places if x.is_file())), None)
+    lists = [place for place in places if place.is_file() and not is_image_name(place.name)]
+    stated = next(filter(None, (root_setting(each, root) for each in lists)), None)
     return YoloLabels(images=tuple(map(str, places)), root=stated, **classes)
 
 

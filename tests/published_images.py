@@ -181,6 +181,12 @@ def a_column_of_subsets(root):
 
 
 @layout
+def a_text_list_of_ids(root):
+    put(root / "ann.txt", write_flat(root / "images", "{n} {label}\n"))
+    return _each("train")
+
+
+@layout
 def one_hot_lists(root):
     for start, split in ((0, "train"), (20, "valid"), (40, "test")):
         rows = write_flat(root / split, "{n}.png, {cat}, {dog}\n", start)

@@ -93,6 +93,14 @@ def test_train_among_vehicles_and_valid_beside_invalid_are_classes(tmp_path):
     assert discover(tmp_path / "b")[""].open().labels == ["invalid", "valid"]
 
 
+def test_folders_without_images_are_no_splits(tmp_path):
+    class_folders(tmp_path / "a")
+    put(tmp_path / "a/test/test_model.py", "pass")
+    class_folders(tmp_path / "b/train")
+    put(tmp_path / "b/eval/scores.txt", "0.9")
+    assert [list(discover(tmp_path / name)) for name in "ab"] == [[""], ["train"]]
+
+
 def test_two_data_sets_are_not_two_classes(tmp_path):
     for name in ("a/train", "a/test", "b/train", "b/test"):
         class_folders(tmp_path / name, 1)

@@ -136,7 +136,7 @@ def _refuse_objects(path: Path, cause: DataError | None = None) -> None:
             f"{path}: holds boxes in the format {source.type_name()}, which a classifier does not "
             f"read. Train a detector on it, such as {source.suitable_recipe()}."
         )
-        raise DataError(f"{cause}\n{problem}" if cause else f"{problem} {LABELLED_IMAGES.layouts}")
+        raise DataError(f"{problem}\n{cause}" if cause else f"{problem} {LABELLED_IMAGES.layouts}")
 
 
 def _refuse_archives(paths: Sequence[Path], reads_gzip: bool) -> None:

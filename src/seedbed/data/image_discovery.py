@@ -50,7 +50,7 @@ def _in_folder(path: Path) -> Found:
     try:
         found = _named_splits(folder) or _in_one_place(folder)
     except NoLabelsError as error:
-        if not (found := _in_label_folders(folder)):
+        if not (found := _in_label_folders(folder) or _in_text_list(folder)):
             files = label_files_in(folder)
             if files and not any(file.name in str(error) for file in files):
                 raise _why_unlabelled(folder, files, _image_folders(folder, limit=2)) from None
@@ -88,8 +88,12 @@ def _named_splits(folder: Path) -> Found:
     entries = [Path(entry.path) for entry in visible_entries(folder)]
     lists = _by_split({x: x.stem for x in entries if is_list_name(x) and x.is_file()})
     folders = _by_split({x: x.name for x in entries if x.is_dir()})
+    if "train" not in {**lists, **folders}:  # A folder of code called test makes no splits.
+        folders = {split: paths for split, paths in folders.items() if any(map(_has_data, paths))}
     for split, paths in folders.items():  # train/ is the split beside train_old/ or train2/.
-        folders[split] = [path for path in paths if split_named(path.name)] or paths
+        exact = [path for path in paths if split_named(path.name)]
+        folders[split] = exact or list(filter(_has_data, paths))
+    folders = {split: paths for split, paths in folders.items() if paths}
     if not lists and not folders:
         return {}
     named = [path for paths in folders.values() for path in paths]
@@ -107,6 +111,10 @@ def _named_splits(folder: Path) -> Found:
     if not lists:
         findings.leave_out([f"{path}/" for path in others], "is not named like a split")
     return found
+
+
+def _has_data(folder: Path) -> bool:
+    return _holds_images(folder) or bool(_in_split_folder(folder))
 
 
 def _by_split(names: Mapping[Path, str]) -> dict[str, list[Path]]:
@@ -174,7 +182,7 @@ def _in_shared_list(folder: Path) -> Found:
     sources = [source for source in found.values() if isinstance(source, ImageList)]
     if list_discovery.repeats_class_folders(sources[0].replace(split=None)):
         return {}
-    return list_discovery.divided_by_folder(sources[0]) if "" in found else found
+    return _divided(found)
 
 
 def _in_label_folders(folder: Path) -> Found:
@@ -184,15 +192,23 @@ def _in_label_folders(folder: Path) -> Found:
             continue
         files = [Path(each.path) for each in visible_entries(entry.path) if each.is_file()]
         lists = _by_split({x: x.stem for x in files if is_list_name(x)})
-        if any(list_discovery.has_image_column(x[0], folder) for x in lists.values()):
+        if any(list_discovery.lists_images(x[0], folder) for x in lists.values()):
             return _each_split(lists, folder)
         if file := lone_list_in(Path(entry.path), folder):
-            found = in_list(file, folder)
-            whole = found.get("")
-            return (
-                list_discovery.divided_by_folder(whole) if isinstance(whole, ImageList) else found
-            )
+            return _divided(in_list(file, folder))
     return {}
+
+
+def _in_text_list(folder: Path) -> Found:
+    """Returns the splits of a lone .txt list, for images that have no other labels."""
+    file = lone_list_in(folder, text_too=True)
+    return _divided(in_list(file)) if file and not splits_among([file.stem]) else {}
+
+
+def _divided(found: Found) -> Found:
+    """Divides a list that has no split column by the folders of its files."""
+    whole = found.get("")
+    return list_discovery.divided_by_folder(whole) if isinstance(whole, ImageList) else found
 
 
 def _in_one_place(path: Path) -> Found:
@@ -237,13 +253,16 @@ def _why_unlabelled(folder: Path, files: Sequence[Path], inner: Sequence[Path]) 
             except InputError as error:
                 return error
     if not files:
-        return NoLabelsError(f"{folder}: has no labelled images. {_LAYOUTS}")
+        others = [x.name for x in visible_entries(folder) if x.is_file() and not is_image(x.path)]
+        unread = f", and no labels are read from {some_of(others, 3)}" if others else ""
+        return NoLabelsError(f"{folder}: has no labelled images{unread}. {_LAYOUTS}")
     names = some_of([str(file.relative_to(folder)) for file in files], 3)
     hint = "Save the labels as a CSV list with the columns file and label."
     if len(inner) == 1 and _image_folders(inner[0], limit=1):
         hint += f" To use the class folders alone, give {inner[0]} as --data."
-    # Only lists in a folder of their own may yet be read. Any other file is a reason to stop.
-    kind = DataError if any(file.parent == folder for file in files) else NoLabelsError
+    # Text lists, and lists in a folder of their own, may yet be read. Any other file stops that.
+    is_final = any(file.parent == folder and not is_list_name(file) for file in files)
+    kind = DataError if is_final else NoLabelsError
     return kind(f"{folder}: has labels in a form that a classifier does not read: {names}. {hint}")
 
 

@@ -14,7 +14,7 @@ from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.split_names import splits_in
 from seedbed.errors import DataError, InputError
 
-LABEL_FOLDER = re.compile(r"(?i)annotations?|labels?|meta(data)?|splits?|lists")
+LABEL_FOLDER = re.compile(r"(?i)anno(tation)?s?|labels?|meta(data)?|splits?|lists")
 """The names of the folders in which data sets keep their labels."""
 
 _TABLES = (".csv", ".tsv", ".jsonl")

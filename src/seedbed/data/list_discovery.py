@@ -28,7 +28,8 @@ STANDARD_LIST = re.compile(r"(?i)metadata\.(csv|jsonl|parquet)|_classes\.csv")
 
 _SPLIT_COLUMNS = ("set", "subset", "dataset", "partition", "usage", "phase", "splitname")
 _BOX_COLUMNS = ({"xmin", "ymin", "xmax", "ymax"}, {"objects"})
-_NO_LIST = re.compile(r"(?i).*submission.*")
+_TEXTS_TO_TRY = 8
+_NO_LIST = re.compile(r"(?i).*(submission|readme|licen[cs]e).*")
 
 
 def is_list_name(path: Path) -> bool:
@@ -37,10 +38,17 @@ def is_list_name(path: Path) -> bool:
     return has_suffix or STANDARD_LIST.fullmatch(path.name) is not None
 
 
-def lone_list_in(folder: Path, root: Path | None = None) -> Path | None:
-    """Returns the list that labels the images of a folder, or those of `root`, if there is one."""
-    files = [Path(entry.path) for entry in visible_entries(folder) if entry.is_file()]
-    files = [x for x in files if is_list_name(x) and x.suffix.lower() != ".txt"]
+def lone_list_in(folder: Path, root: Path | None = None, text_too: bool = False) -> Path | None:
+    """Returns the list that labels the images of a folder, or those of `root`, if there is one.
+
+    Most .txt files are something else, so only `text_too` has the first few of them read.
+    """
+    files = [Path(x.path) for x in visible_entries(folder) if not is_image_name(x.name)]
+    files = [file for file in files if is_list_name(file) and file.is_file()]
+    texts = [file for file in files if file.suffix.lower() == ".txt"]
+    files = [file for file in files if file.suffix.lower() != ".txt"]
+    if text_too:
+        files += texts[:_TEXTS_TO_TRY]
     lists = [x for x in files if not _NO_LIST.fullmatch(x.name) and lists_images(x, root)]
     if len(lists) > 1:
         names = some_of([file.name for file in lists])
@@ -139,11 +147,13 @@ def note_unlisted_images(folder: Path, lists: Iterable[ImageList]) -> None:
         logger.warning("%s images are left out, as no list labels them: %s.", count, names)
 
 
-def has_image_column(path: Path, root: Path | None = None, depth: int = 2) -> bool:
-    """Returns whether a table has a column with a usual name whose cells name existing images."""
-    source = ImageList(path=str(path), root=root and str(root))
+def names_images(path: Path) -> bool:
+    """Returns whether the first rows of a file name images that lie near it."""
+    source = ImageList(path=str(path))
     with contextlib.suppress(InputError):
-        return any(source.names_its_files(x, depth) for x in _file_columns(path).values())
+        if columns := _file_columns(path):
+            return any(source.names_its_files(cells, depth=2) for cells in columns.values())
+        return lists_images(path, None)
     return False
 
 

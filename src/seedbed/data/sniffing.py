@@ -13,7 +13,7 @@ from seedbed.data.image_discovery import LABELLED_IMAGES, NO_CLASS
 from seedbed.data.image_list import ImageList
 from seedbed.data.images import is_image, is_image_name, read_image
 from seedbed.data.label_files import is_named_like_labels, label_files_in
-from seedbed.data.list_discovery import has_image_column, is_list_name
+from seedbed.data.list_discovery import is_list_name, names_images
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.records.array_record import ArrayRecordFile
@@ -62,7 +62,7 @@ def formats_of_lists(path: Path) -> Formats | None:
         return formats
     # In a folder, the images themselves are the evidence for a list of ids or of JSON objects.
     is_a_list = path.is_file() and is_list_name(path) and path.stat().st_size < _MAX_LIST_BYTES
-    return LABELLED_IMAGES if is_a_list and has_image_column(path) else None
+    return LABELLED_IMAGES if is_a_list and names_images(path) else None
 
 
 def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
@@ -160,7 +160,9 @@ def _folders_above(root: Path, images: Sequence[Path]) -> list[Path]:
 def _has_labels(folder: Path) -> bool:
     """Returns whether a folder has a file that a classifier would read, or name in its refusal."""
     files = label_files_in(folder)[:_TABLES_TO_SNIFF]
-    return any(is_named_like_labels(x) or (is_list_name(x) and has_image_column(x)) for x in files)
+    texts = [Path(x.path) for x in visible_entries(folder) if x.name.lower().endswith(".txt")]
+    lists = [x for x in (*files, *texts[:_TABLES_TO_SNIFF]) if is_list_name(x)]
+    return any(map(is_named_like_labels, files)) or any(map(names_images, lists))
 
 
 def _holds_frames(folder: Path) -> bool:

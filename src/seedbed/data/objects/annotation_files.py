@@ -73,7 +73,9 @@ class AnnotationFormat(SourceConfig):
     states_pixels: ClassVar[bool] = True
     """Whether the format is defined in pixels, so that fractions deserve a warning."""
 
-    annotations: PathOrUrl = setting("The annotation file, or a folder with one for each image.")
+    annotations: PathOrUrl = setting(
+        "The annotation file. For LabelMe and Create ML, also a folder of them."
+    )
     images: PathOrUrl | None = setting(
         "The folder that file names are relative to. Unset: it is searched for in the data set.",
         default=None,
@@ -101,7 +103,9 @@ class AnnotationFormat(SourceConfig):
         require_local(self.annotations)
         require_local(self.images or "")
         path = Path(self.annotations)
-        return self._open_folder(path) if path.is_dir() else self._open_file(path)
+        if self.may_be_per_image and path.is_dir():
+            return self._open_folder(path)
+        return self._open_file(path)
 
     def _open_file(self, file: Path) -> Source:
         images, categories = self.read(file)

@@ -34,8 +34,10 @@ _LABEL = (
 _SPLIT = ("split", "subset", "set", "partition")
 _CROWD = ("iscrowd", "isgroupof", "difficult", "ignore")
 _ANGLE = ("rotation", "angle", "theta")
-_CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom")
-_CORNERS += ("xtl ytl xbr ybr", "minx miny maxx maxy")
+_CORNERS = (
+    *("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom"),
+    *("xtl ytl xbr ybr", "minx miny maxx maxy"),
+)
 _CENTRES = ("xcenter ycenter", "centerx centery", "xcentre ycentre", "cx cy", "xc yc")
 _TOP_LEFTS = ("xmin ymin", "x1 y1", "left top", "bboxx bboxy")
 _EXTENTS = ("bboxwidth bboxheight", "boxwidth boxheight", "bboxw bboxh", "w h", "width height")

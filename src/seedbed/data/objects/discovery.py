@@ -3,22 +3,26 @@
 import functools
 import logging
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 from seedbed.config.text import read_text
 from seedbed.data.formats import Formats, Found
 from seedbed.data.listing import visible_entries
-from seedbed.data.objects import left_out, unread
+from seedbed.data.objects import unread
 from seedbed.data.objects.annotation_files import AnnotationFormat
 from seedbed.data.objects.coco import Coco
-from seedbed.data.objects.documents import MAX_MIB, read_json
+from seedbed.data.objects.documents import MAX_MIB
 from seedbed.data.objects.image_finder import (
-    ANNOTATION_FOLDER,
     IMAGE_FOLDER,
     data_set_of,
     root_setting,
+)
+from seedbed.data.objects.overlooked import (
+    refuse_damaged_splits,
+    refuse_label_images,
+    refuse_unread,
+    report_unused,
 )
 from seedbed.data.objects.recognition import (
     Format,
@@ -27,12 +31,13 @@ from seedbed.data.objects.recognition import (
     format_of,
     is_near_images,
     names_images,
+    sub_folders,
+    with_annotation_folders,
 )
 from seedbed.data.objects.records import ObjectRecords, TfdsObjects
 from seedbed.data.objects.split_folders import holds_images, split_folders
 from seedbed.data.objects.voc import Voc
-from seedbed.data.objects.yolo_labels import YoloLabels
-from seedbed.data.objects.yolo_layout import described_at, has_labels, laid_out_at
+from seedbed.data.objects.yolo_layout import described_at, laid_out_at
 from seedbed.data.records.files import record_files_by_split
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.source import SourceConfig
@@ -49,7 +54,6 @@ _LAYOUTS = (
     "each of train, validation and test."
 )
 
-_MASK_FOLDER = re.compile("masks?|labels?|annotations?|gt|segmentation(s|class|object)?")
 
 Reader = Callable[[Path, Path], Found]
 """Returns the splits in a folder, given that folder and the folder of the whole data set."""
@@ -64,7 +68,7 @@ def recognise(path: Path) -> Found:
         return _in_file(path)
     found = _in_folder(path)
     if found:
-        _report_unused(path, found)
+        report_unused(path, found)
     elif is_near_images(path):
         found = _further_down(path)
     return found
@@ -88,7 +92,7 @@ def _data_set_around(file: Path) -> Path:
     folder = data_set_of(file)
     if holds_images(folder):
         return folder
-    beside = _folders(folder.parent).values()
+    beside = sub_folders(folder.parent).values()
     if any(IMAGE_FOLDER.fullmatch(x.name) or split_of_folder(x.name) for x in beside):
         logger.warning("%s has no images, so they are searched for in %s.", folder, folder.parent)
         return folder.parent
@@ -122,8 +126,8 @@ def _alone_or_by_split(path: Path, read: Reader) -> Found:
     if found := read(path, root):
         return found
     read_once = functools.cache(lambda folder: read(folder, root))
-    image_folders = [x for x in _folders(path).values() if IMAGE_FOLDER.fullmatch(x.name)]
-    for parent in (*_with_annotation_folders(path), *image_folders):
+    image_folders = [x for x in sub_folders(path).values() if IMAGE_FOLDER.fullmatch(x.name)]
+    for parent in (*with_annotation_folders(path), *image_folders):
         for split, folder in split_folders(parent, read_once).items():
             sources = read_once(folder)
             if len(sources) > 1 and split in sources:  # The file in train/ assigns splits itself.
@@ -155,7 +159,7 @@ def _tfds(path: Path) -> Found:
 def _files(path: Path, root: Path, is_coco: bool) -> Found:
     """Returns the splits of the annotation files in a folder: COCO's, or those of other formats."""
     by_format: dict[type[AnnotationFormat], list[Path]] = {}
-    for folder in _with_annotation_folders(path):
+    for folder in with_annotation_folders(path):
         for file, kind in annotation_files(folder, (".json",) if is_coco else None).items():
             if isinstance(kind, type) and issubclass(kind, AnnotationFormat):
                 by_format.setdefault(kind, []).append(file)
@@ -171,7 +175,7 @@ def _files(path: Path, root: Path, is_coco: bool) -> Found:
     if any(file.name.startswith("instances_") for file in files):
         files = [file for file in files if not file.name.startswith("labels_")]  # CVAT's tags.
     by_split = _by_split(path, files)
-    _refuse_damaged_splits(by_split)
+    refuse_damaged_splits(by_split)
     sources = {split: _source(kind, x, root) for split, x in by_split.items()}
     found: Found = dict(sources)
     for split in ("", "train"):
@@ -216,28 +220,6 @@ def _by_split(path: Path, files: list[Path]) -> dict[str, Path]:
     return {split: file for split, (file,) in by_split.items()}
 
 
-def _refuse_damaged_splits(by_split: dict[str, Path]) -> None:
-    """Refuses a file that is named like a missing split, but is empty or in no known format."""
-    sound = next(iter(by_split.values()))
-    for file in (Path(entry.path) for entry in visible_entries(sound.parent)):
-        split = last_split_in(file.stem)
-        if not split or split in by_split or file.suffix != sound.suffix or file.is_dir():
-            continue
-        if file.suffix.lower() == ".json":
-            read_json(file)
-        if split == "test" or _without_split(file.stem) != _without_split(sound.stem):
-            logger.warning("%s: left out, as it has no boxes like those of %s.", file, sound.name)
-        else:
-            raise DataError(
-                f"{file}: is named like the {split} split, but has no boxes like those of "
-                f"{sound.name}. Export it again, or move it away."
-            )
-
-
-def _without_split(stem: str) -> list[str]:
-    return [word for word in re.findall("[a-z]+", stem.lower()) if not split_named(word)]
-
-
 def _without_withheld_test(found: Found) -> Found:
     """Leaves out a COCO test split that lists images without boxes, as a contest's does."""
     test = found.get("test")
@@ -254,8 +236,8 @@ def _without_withheld_test(found: Found) -> Found:
 
 
 def _voc(path: Path, root: Path) -> Found:
-    folders = _folders(path)
-    candidates = _with_annotation_folders(path)[::-1]
+    folders = sub_folders(path)
+    candidates = with_annotation_folders(path)[::-1]
     annotations = next(
         (x for x in candidates if Voc in annotation_files(x, (".xml",)).values()), None
     )
@@ -263,9 +245,11 @@ def _voc(path: Path, root: Path) -> Found:
         return {}
     images = folders.get("jpegimages") or folders.get("images") or path
     whole = Voc(annotations=str(annotations), images=str(images if holds_images(images) else root))
-    main = _folders(folders["imagesets"]).get("main") if "imagesets" in folders else None
+    main = sub_folders(folders["imagesets"]).get("main") if "imagesets" in folders else None
     entries = visible_entries(main or folders.get("imagesets") or path)
     lists = {Path(x.path).stem.lower(): x.path for x in entries if x.name.lower().endswith(".txt")}
+    if "imagesets" not in folders and "train" not in lists:
+        lists = {}  # Outside ImageSets, a lone test.txt may be anything.
     named = {split: file for name, file in lists.items() if (split := split_named(name))}
     if "train" not in named and "trainval" in lists:
         named.pop("validation", None)  # trainval includes it.
@@ -277,9 +261,11 @@ def _voc(path: Path, root: Path) -> Found:
 
 def _voc_below(path: Path) -> Found:
     """Finds a VOC data set one or two folders down, as in BCCD/ or VOCdevkit/VOC2012/."""
-    children = list(_folders(path).values())
-    below = children + [folder for child in children for folder in _folders(child).values()]
-    roots = [folder for folder in below if {"annotations", "jpegimages"} <= _folders(folder).keys()]
+    children = list(sub_folders(path).values())
+    below = children + [folder for child in children for folder in sub_folders(child).values()]
+    roots = [
+        folder for folder in below if {"annotations", "jpegimages"} <= sub_folders(folder).keys()
+    ]
     if len(roots) > 1:
         raise DataError(f"{path}: holds several data sets. Give one, such as {roots[0]}.")
     return _voc(roots[0], roots[0]) if roots else {}
@@ -287,15 +273,15 @@ def _voc_below(path: Path) -> Found:
 
 def _further_down(path: Path) -> Found:
     """Finds annotations in sub-folders, which must not pass for classes or unlabelled images."""
-    children = list(_folders(path).values())
+    children = list(sub_folders(path).values())
     # An archive unpacks into a folder of its own.
     if len(children) == 1 and (found := _in_folder(children[0])):
         return found
     files = annotation_files_below(path)
     read = {file: kind for file, kind in files.items() if not isinstance(kind, str)}
     if not read:
-        _refuse_unread(files)
-        _refuse_label_images(path)
+        refuse_unread(files)
+        refuse_label_images(path)
         return {}
     kinds = set(read.values())
     kind = next(iter(read.values()))
@@ -319,74 +305,13 @@ def _one_file_per_image(path: Path, kind: Format) -> Found:
     def is_labelled(folder: Path) -> bool:
         return kind in annotation_files_below(folder).values()
 
-    top = next(filter(is_labelled, _with_annotation_folders(path)[::-1]))
+    top = next(filter(is_labelled, with_annotation_folders(path)[::-1]))
     folders = split_folders(top, is_labelled) or {"": top}
     return {split: source(folder) for split, folder in folders.items()}
 
 
-def _refuse_unread(files: dict[Path, Format | str]) -> None:
-    for file, kind in files.items():
-        if isinstance(kind, str):
-            raise unread.refusal(file, kind)
-
-
-def _refuse_label_images(path: Path) -> None:
-    """Refuses images beside masks, whose folders would otherwise pass for two classes."""
-    for parent in (path, *(x for x in _folders(path).values() if split_of_folder(x.name))):
-        folders = _folders(parent)
-        masks = [x for name, x in folders.items() if _MASK_FOLDER.fullmatch(name)]
-        if masks and any(map(IMAGE_FOLDER.fullmatch, folders)) and holds_images(masks[0]):
-            raise unread.refusal(masks[0], "masks that are stored as images")
-
-
-def _report_unused(path: Path, found: Found) -> None:
-    """Names the annotation files at the top of a data set that no split reads."""
-    first = next(iter(found.values()))
-    if isinstance(first, YoloLabels) and not has_labels(Path(first.images[0])):
-        _refuse_unread(annotation_files_below(path))  # Roboflow gives DOTA's files a data.yaml.
-    if not is_near_images(path):
-        return
-    used = {Path(x.annotations) for x in found.values() if isinstance(x, AnnotationFormat | Voc)}
-    unused = [
-        str(file)
-        for folder in _with_annotation_folders(path)
-        for file in annotation_files(folder)
-        if used.isdisjoint([file, folder])
-    ]
-    if isinstance(first, AnnotationFormat) and "" not in found:
-        _report_splits_without_files(path, found, Path(first.annotations))
-    if unused:
-        logger.warning(
-            "The data set is read as %s, without %s. To read such a file, give it as --data.",
-            first.type_name(),
-            some_of(unused, 3),
-        )
-
-
-def _report_splits_without_files(path: Path, found: Found, annotations: Path) -> None:
-    """Names a folder such as val/ or images/val/ for which there is no annotation file."""
-    if data_set_of(annotations) != path:
-        return  # The files lie in the splits' folders, which have been checked.
-    for parent in (path, *(x for x in _folders(path).values() if IMAGE_FOLDER.fullmatch(x.name))):
-        for folder in _folders(parent).values():
-            if split_of_folder(folder.name) not in (None, *found) and holds_images(folder):
-                problem = "is left out, as no annotation file is named for its split"
-                left_out.report([str(folder)], problem, "A folder without annotations is left out")
-
-
 def _source(kind: type[AnnotationFormat], annotations: Path, root: Path) -> AnnotationFormat:
     return kind(annotations=str(annotations), root=root_setting(annotations, root))
-
-
-def _with_annotation_folders(path: Path) -> list[Path]:
-    """Returns a folder, and then those in it that are named like `annotations`."""
-    return [path, *(x for x in _folders(path).values() if ANNOTATION_FOLDER.fullmatch(x.name))]
-
-
-def _folders(path: Path) -> dict[str, Path]:
-    """Returns the sub-folders of a path by their lower-case names."""
-    entries = visible_entries(path) if path.is_dir() else []
-    return {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}
 
 
 OBJECTS = Formats(recognise, _LAYOUTS, kinds=("boxes", "masks"))

@@ -16,7 +16,7 @@ from seedbed.data.objects.createml import CreateMl
 from seedbed.data.objects.cvat import Cvat
 from seedbed.data.objects.documents import MAX_MIB
 from seedbed.data.objects.hub_objects import HubObjects
-from seedbed.data.objects.image_finder import data_set_of
+from seedbed.data.objects.image_finder import ANNOTATION_FOLDER, data_set_of
 from seedbed.data.objects.label_studio import LabelStudio
 from seedbed.data.objects.labelme import LabelMe
 from seedbed.data.objects.split_folders import holds_images
@@ -55,7 +55,7 @@ def annotation_files(
     Of many files with one suffix only some are opened, since there is then one for each image.
     """
     entries = [entry for entry in visible_entries(folder) if not entry.is_dir()]
-    found = {}
+    found: dict[Path, Format | str] = {}
     for suffix in suffixes or _SUFFIXES:
         files = [Path(entry.path) for entry in entries if entry.name.lower().endswith(suffix)]
         # Those that are named with words come first, as a list may lie among numbered files.
@@ -91,7 +91,7 @@ def _format_of(file: Path, *version: int) -> Format | str | None:
     try:
         text = read_text(file, MAX_MIB) if suffix in (".json", ".xml") else _first_lines(file)
     except LimitError:
-        return {".json": Coco, ".xml": Voc}.get(suffix)  # Opening it states the limit.
+        return Voc if suffix == ".xml" else Coco  # Opening it states the limit.
     except InputError:
         # An XML file may declare any encoding, so only its parser can tell.
         return Voc if suffix == ".xml" else _by_name(file)
@@ -111,7 +111,7 @@ def _first_lines(file: Path) -> str:
 
 def _by_name(file: Path) -> Format | None:
     """Takes a damaged file for COCO if it is named so, so that it is not left out silently."""
-    is_named = re.search(r"(?i)(instances|coco).*\.json$", file.name)
+    is_named = re.search(r"(?i)(instances|coco)(?![a-z]).*\.json$", file.name)
     return Coco if is_named and not _OTHER_COCO_TASKS.search(file.name) else None
 
 
@@ -126,3 +126,14 @@ def names_images(file: Path) -> bool:
         return re.search(r"(?i)\.(jpe?g|png)\b", _first_lines(file)) is not None
     except InputError:
         return False
+
+
+def with_annotation_folders(path: Path) -> list[Path]:
+    """Returns a folder, and then those in it that are named like `annotations`."""
+    return [path, *(x for x in sub_folders(path).values() if ANNOTATION_FOLDER.fullmatch(x.name))]
+
+
+def sub_folders(path: Path) -> dict[str, Path]:
+    """Returns the sub-folders of a path by their lower-case names."""
+    entries = visible_entries(path) if path.is_dir() else []
+    return {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}

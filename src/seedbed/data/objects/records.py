@@ -20,11 +20,12 @@ from seedbed.data.objects.annotations import (
     refuse_another_size,
 )
 from seedbed.data.paths import PathOrUrl
-from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.cached import Columns
 from seedbed.data.records.example import Features, parse_example
 from seedbed.data.records.files import (
     Concatenation,
     RecordFile,
+    index_records,
     open_record_files,
     require_key,
     unreadable_digest,
@@ -96,7 +97,8 @@ class _Records(ObjectSource):
         self._rows = rows
         self._keys = keys
         category = functools.cache(functools.partial(_category, names))
-        indexes = [_index_of(file, keys) for file in records.files]
+        purpose = ("objects and digests", str(keys))
+        indexes = index_records(records.files, purpose, functools.partial(_scan, keys=keys))
         indexed = [each for index in indexes for each in _objects_in(index, category)]
         self._stored = [indexed[row] for row in rows]
         bad = BadBoxes()
@@ -154,11 +156,6 @@ def _category(names: Sequence[str] | None, label: int, name: str) -> Category:
     if names and 0 <= label < len(names):
         return Category(None, names[label])
     return Category(label if label >= 0 else None, name or None)
-
-
-def _index_of(file: RecordFile, keys: _Keys) -> Columns:
-    purpose = ("objects and digests", str(keys), str(len(file)))
-    return cached(file.path, purpose, lambda: _scan(file, keys))
 
 
 def _objects_in(found: Columns, category: Callable[[int, str], Category]) -> list[Objects]:

@@ -120,7 +120,7 @@ class Loader:
         except UnsuitableError as error:
             if is_stated:
                 raise ConfigError(
-                    f"data.worker_type: processes cannot be used: {error}. Set it to threads."
+                    f"data.worker_type cannot be processes, because {error}. Set it to threads."
                 ) from error
             logger.warning("Input runs on threads, which may be slower, because %s.", error)
         self._workers = self._workers._replace(kind="threads")

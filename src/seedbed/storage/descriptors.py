@@ -4,13 +4,14 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 _WANTED_OPEN_FILES = 2**16
+
+_holders: "weakref.WeakSet[object]" = weakref.WeakSet()
 
 
 class Descriptor:
@@ -68,10 +69,9 @@ class Descriptor:
 
 def keep_open(holder: object) -> bool:
     """Says whether one more file may stay open, and if so counts it while `holder` lives."""
-    places = _places()
-    if not places.acquire(blocking=False):
+    if len(_holders) >= _max_open_files():
         return False
-    weakref.finalize(holder, places.release)
+    _holders.add(holder)
     return True
 
 
@@ -83,10 +83,10 @@ def _read_at(number: int, size: int, start: int) -> bytes:
 
 
 @functools.cache
-def _places() -> threading.Semaphore:
+def _max_open_files() -> int:
     """Raises the limit on open files, which is often 1,024, and gives half of it to data files."""
     if sys.platform == "win32":  # It has no `pread`, so threads cannot share a descriptor.
-        return threading.Semaphore(0)
+        return 0
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -95,4 +95,4 @@ def _places() -> threading.Semaphore:
         with contextlib.suppress(ValueError, OSError):  # macOS allows less than its hard limit.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             soft = wanted
-    return threading.Semaphore((wanted if soft < 0 else soft) // 2)
+    return (wanted if soft < 0 else soft) // 2

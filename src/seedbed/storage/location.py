@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
 from upath import UPath
@@ -43,6 +43,11 @@ def locate(path: "str | Location") -> Location:
 def is_remote(location: Location) -> bool:
     """Says whether the location is in an object store."""
     return not isinstance(location, Path)
+
+
+def relative(location: Any, folder: Any) -> PurePosixPath:
+    """Returns the path from a folder to something under it."""
+    return PurePosixPath(*location.relative_to(folder).parts)
 
 
 def read_bytes(location: Location) -> bytes:

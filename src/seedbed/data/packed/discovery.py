@@ -21,6 +21,7 @@ from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import last_split_in, split_of_folder
 from seedbed.errors import DataError, InputError, some_of
 from seedbed.storage import Location, locate
+from seedbed.storage.location import relative
 
 logger = logging.getLogger(__name__)
 
@@ -135,7 +136,7 @@ def _by_split(folder: Location, files: Sequence[Location]) -> dict[str, list[Loc
     """Sorts shards by the split that their name, or else the nearest of their folders, says."""
     by_split: dict[str, list[Location]] = {}
     for file in files:
-        folders = file.relative_to(folder).parts[-2::-1]
+        folders = relative(file, folder).parts[-2::-1]
         split = last_split_in(without_hash(file).stem)
         split = split or next(filter(None, map(split_of_folder, folders)), "")
         by_split.setdefault(split, []).append(file)
@@ -148,7 +149,7 @@ def _by_split(folder: Location, files: Sequence[Location]) -> dict[str, list[Loc
             "shards. Put train, validation or test in it."
         )
     for split, shards in by_split.items():
-        sets = {_set_of(shard): str(shard.relative_to(folder)) for shard in shards}
+        sets = {_set_of(shard): str(relative(shard, folder)) for shard in shards}
         if len(sets) > 1 and split:
             raise DataError(
                 f"{folder}: {some_of(list(sets.values()), 3)} could each be the {split} split. "

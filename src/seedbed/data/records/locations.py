@@ -11,6 +11,7 @@ from seedbed.data.listing import files_matching, files_under
 from seedbed.data.paths import require_local
 from seedbed.errors import DataError
 from seedbed.storage import Location, locate
+from seedbed.storage.location import relative
 from seedbed.storage.objects import is_object, objects_under
 
 _RUN_FILES = ("config.yaml", "status.json")
@@ -56,7 +57,7 @@ def locations_at(path: Location, depth: int | None = None) -> list[Location]:
     return [
         each
         for each in objects
-        if not any(name.startswith(".") for name in each.relative_to(path).parts)
+        if not any(name.startswith(".") for name in relative(each, path).parts)
         and runs.isdisjoint(each.parents)
     ]
 

@@ -33,6 +33,7 @@ from seedbed.data.source import Source, SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 from seedbed.storage import Location, locate
+from seedbed.storage.location import relative
 from seedbed.storage.objects import is_object, objects_under
 
 logger = logging.getLogger(__name__)
@@ -101,7 +102,7 @@ class Tfds(SourceConfig):
         """Returns the standard splits of the newest prepared version at the path, if any."""
         folders = _prepared_folders(path)
         if len({folder.parent for folder in folders}) > 1:
-            names = some_of(sorted({str(folder.parent.relative_to(path)) for folder in folders}))
+            names = some_of(sorted({str(relative(folder.parent, path)) for folder in folders}))
             raise DataError(f"{path}: holds several data sets: {names}. Give the folder of one.")
         if not folders:
             return {}

@@ -12,6 +12,7 @@ from seedbed.data.split_names import TABLE_SPELLINGS, splits_in
 from seedbed.data.tables.source import Table, open_tables, tables_under
 from seedbed.errors import DataError, InputError, some_of
 from seedbed.storage import Location, locate
+from seedbed.storage.location import relative
 from seedbed.storage.objects import size_of
 
 logger = logging.getLogger(__name__)
@@ -20,16 +21,17 @@ _LARGEST_SAMPLE = 0.1
 """A table of no split counts as a sample if it is below this share of the training files' size."""
 
 
-def _recognise(path: Location) -> Found:
+def in_tables(path: Location) -> Found:
+    """Returns the splits of the tables at a path, on a disk or in an object store."""
     if not path.is_dir():
         return {"": Table(files=(str(path),))}
     by_split: dict[str, list[str]] = {}
     for file in tables_under(path):
-        named = filter(None, map(_split_in, locate(file).relative_to(path).parts))
+        named = filter(None, map(_split_in, relative(locate(file), path).parts))
         by_split.setdefault(next(named, ""), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         _refuse_rows_without_a_split(others, by_split)
-        names = some_of([str(locate(file).relative_to(path)) for file in others])
+        names = some_of([str(relative(locate(file), path)) for file in others])
         logger.warning("%s: left out, as no split has such a name: %s.", path, names)
     paths = [locate(file) for files in by_split.values() for file in files]
     require_all_shards(list(set(map(pattern_of_set, paths))), paths)
@@ -89,7 +91,7 @@ def _refuse_copies(split: str, files: list[str]) -> None:
 
 
 TABLES = Formats(
-    _recognise,
+    in_tables,
     "Expected CSV, TSV or Parquet files, either alone or in files or folders whose names say "
     "train, validation or test.",
     reads_gzip=True,

@@ -7,7 +7,7 @@ import pickle
 import threading
 from typing import Any, NamedTuple
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
 from seedbed.data.workers.memory import write_at
@@ -59,7 +59,7 @@ class Payload:
         return pickle.loads(pickled, buffers=buffers)
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Also copies what a source that serves several threads tends to hold."""
 
     modules: set[str]

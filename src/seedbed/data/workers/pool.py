@@ -43,13 +43,16 @@ class ProcessPool:
     def __init__(self, maker: BatchMaker, count: int, first: Request) -> None:
         """Starts `count` workers for requests like `first`. Raises UnsuitableError if they fail."""
         if sys.platform != "linux":
-            raise UnsuitableError("they need Linux")
+            raise UnsuitableError("processes need Linux")
         trial = first.part(0, 1)
         sample = {name: np.asarray(entry) for name, entry in maker(trial).batch.items()}
-        memory = anonymous_file("seedbed-batches")
-        self._close_memory = weakref.finalize(self, os.close, memory)
+        try:
+            memory = anonymous_file("seedbed-batches")
+            self._close_memory = weakref.finalize(self, os.close, memory)
+            self._workers = _started_workers(maker, count, memory)
+        except OSError as error:  # A sandbox may forbid either.
+            raise UnsuitableError(f"processes cannot be started ({error})") from error
         self._slots = Slots(memory, sample, len(first.rows))
-        self._workers = _started_workers(maker, count, memory)
         self._tickets = itertools.count()
         self._by_ticket: dict[int, _InProgress] = {}
         self._pending: collections.deque[_InProgress] = collections.deque()

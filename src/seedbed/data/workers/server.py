@@ -20,7 +20,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, NoReturn
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import cv2
 import numpy as np
 

@@ -313,6 +313,13 @@ def test_the_images_of_another_split_are_not_called_unannotated(name, tmp_path):
     assert left_out(tmp_path) == ["images/6.png"]
 
 
+def test_test_dev_is_a_test_split(tmp_path):
+    put_images(tmp_path / "images", crates(3))
+    for start, name in enumerate(("train", "dev", "test-dev")):
+        names_in_coco(tmp_path / f"{name}.json", crates(1, start), "")
+    assert sizes(tmp_path) == {"train": 1, "validation": 1, "test": 1}
+
+
 def test_a_column_of_splits_is_followed(tmp_path):
     rows = zip(csv_rows(crates()).split(), ["train", "TRAIN", "val", "test"], strict=True)
     csv_folder(tmp_path, HEADER.strip() + ",split\n" + "".join(f"{a},{b}\n" for a, b in rows))

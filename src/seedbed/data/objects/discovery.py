@@ -17,6 +17,7 @@ from seedbed.data.objects.image_finder import (
     IMAGE_FOLDER,
     data_set_of,
     root_setting,
+    split_in_name,
 )
 from seedbed.data.objects.overlooked import (
     refuse_damaged_splits,
@@ -41,8 +42,9 @@ from seedbed.data.objects.yolo_layout import described_at, laid_out_at
 from seedbed.data.records.files import record_files_by_split
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.source import SourceConfig
-from seedbed.data.split_names import last_split_in, split_named, split_of_folder
+from seedbed.data.split_names import split_named, split_of_folder
 from seedbed.errors import DataError, InputError, some_of
+from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +103,7 @@ def _data_set_around(file: Path) -> Path:
 
 def _in_folder(path: Path) -> Found:
     """Tries the formats in turn. A data set often has two, one converted from the other."""
-    for finder in (described_at, _tfds, _common_formats, _voc_below, laid_out_at, _tool_formats):
+    for finder in (described_at, in_tfds, _common_formats, _voc_below, laid_out_at, _tool_formats):
         if found := finder(path):
             return found
     return {}
@@ -143,7 +145,8 @@ def _records(path: Path, root: Path) -> Found:
     return {split: ObjectRecords(files=tuple(files)) for split, files in by_split.items()}
 
 
-def _tfds(path: Path) -> Found:
+def in_tfds(path: Location) -> Found:
+    """Returns the splits of a TFDS detection set, on a disk or in an object store."""
     found: Found = {}
     for split, source in Tfds.splits_at(path).items():
         found[split] = TfdsObjects(name=source.name, split=source.split, data_dir=source.data_dir)
@@ -202,7 +205,7 @@ def _is_per_image(kind: type[AnnotationFormat], files: list[Path]) -> bool:
 def _by_split(path: Path, files: list[Path]) -> dict[str, Path]:
     by_split: dict[str, list[Path]] = {}
     for file in files:
-        by_split.setdefault(last_split_in(file.stem), []).append(file)
+        by_split.setdefault(split_in_name(file), []).append(file)
     if "train" in by_split or len(by_split.get("", ())) > 1:
         if len(by_split) > 1:
             by_split.pop("", None)  # It usually holds all splits together.

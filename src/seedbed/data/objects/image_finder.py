@@ -52,9 +52,14 @@ def root_setting(annotations: Path, root: Path) -> str | None:
     return None if default == root or is_own_split else str(root)
 
 
+def split_in_name(file: Path) -> str:
+    """Returns the split that a file's name mentions, or ''. COCO's test-dev is a test split."""
+    return last_split_in(re.sub("(?i)test[_-]dev", "test", file.stem))
+
+
 def split_of(annotations: Path) -> str:
     """Returns the split that the name of an annotation file or its folder mentions, or ''."""
-    in_name = "" if annotations.is_dir() else last_split_in(annotations.stem)
+    in_name = "" if annotations.is_dir() else split_in_name(annotations)
     return in_name or split_of_folder(data_set_of(annotations).name) or ""
 
 

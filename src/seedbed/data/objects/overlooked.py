@@ -12,6 +12,7 @@ from seedbed.data.objects.documents import read_json
 from seedbed.data.objects.image_finder import (
     IMAGE_FOLDER,
     data_set_of,
+    split_in_name,
 )
 from seedbed.data.objects.recognition import (
     Format,
@@ -25,7 +26,7 @@ from seedbed.data.objects.split_folders import holds_images
 from seedbed.data.objects.voc import Voc
 from seedbed.data.objects.yolo_labels import YoloLabels
 from seedbed.data.objects.yolo_layout import has_labels
-from seedbed.data.split_names import last_split_in, split_named, split_of_folder
+from seedbed.data.split_names import split_named, split_of_folder
 from seedbed.errors import DataError, some_of
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ _MASK_FOLDER = re.compile("masks?|labels?|annotations?|gt|segmentation(s|class|o
 
 
 def report_unused(path: Path, found: Found) -> None:
-    """Names the annotation files at the top of a data set, or beside those in use, that no split reads."""
+    """Names the annotation files near the top of a data set that no split reads."""
     first = next(iter(found.values()))
     if isinstance(first, YoloLabels) and not has_labels(Path(first.images[0])):
         refuse_unread(annotation_files_below(path))  # Roboflow gives DOTA's files a data.yaml.
@@ -76,7 +77,7 @@ def refuse_damaged_splits(by_split: dict[str, Path]) -> None:
     """Refuses a file that is named like a missing split, but is empty or in no known format."""
     sound = next(iter(by_split.values()))
     for file in (Path(entry.path) for entry in visible_entries(sound.parent)):
-        split = last_split_in(file.stem)
+        split = split_in_name(file)
         if not split or split in by_split or file.suffix != sound.suffix or file.is_dir():
             continue
         if file.suffix.lower() == ".json":

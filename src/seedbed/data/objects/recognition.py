@@ -16,7 +16,7 @@ from seedbed.data.objects.createml import CreateMl
 from seedbed.data.objects.cvat import Cvat
 from seedbed.data.objects.documents import MAX_MIB
 from seedbed.data.objects.hub_objects import HubObjects
-from seedbed.data.objects.image_finder import ANNOTATION_FOLDER, data_set_of
+from seedbed.data.objects.image_finder import ANNOTATION_FOLDER, IMAGE_FOLDER, data_set_of
 from seedbed.data.objects.label_studio import LabelStudio
 from seedbed.data.objects.labelme import LabelMe
 from seedbed.data.objects.split_folders import holds_images
@@ -118,6 +118,18 @@ def _by_name(file: Path) -> Format | None:
 def is_near_images(path: Path) -> bool:
     """Returns whether a path's data set has images, so that it is no plain table or corpus."""
     return holds_images(data_set_of(path))
+
+
+def keeps_labels_apart(path: Path) -> bool:
+    """Returns whether a folder, or one of the first in it, has folders like images and labels.
+
+    Such folders are no classes, even where a classifier could read them so.
+    """
+    for folder in (path, *itertools.islice(sub_folders(path).values(), _FOLDERS_TO_TRY)):
+        names = [name.rstrip("_0123456789") for name in sub_folders(folder)]  # KITTI has image_2.
+        if any(map(IMAGE_FOLDER.fullmatch, names)) and any(map(ANNOTATION_FOLDER.fullmatch, names)):
+            return True
+    return False
 
 
 def names_images(file: Path) -> bool:

@@ -26,6 +26,10 @@ _MARKS = {
 }
 
 
+class UnreadFormatError(DataError):
+    """The annotations are in a format that Seedbed knows, but does not read."""
+
+
 def format_of(file: Path, text: str) -> str | None:
     """Returns the name of the unread format that a file with this text has, or None."""
     if file.suffix.lower() == ".txt":
@@ -44,9 +48,9 @@ def format_of_line(line: str) -> str | None:
     return next((name for name, x in _LINES.items() if re.match(x, start, re.MULTILINE)), None)
 
 
-def refusal(place: object, name: str) -> DataError:
+def refusal(place: object, name: str) -> UnreadFormatError:
     """Returns the error for a file in an unread format."""
-    return DataError(
+    return UnreadFormatError(
         f"{place}: holds {name}, a format that Seedbed does not read. Export or convert the "
         "annotations to COCO JSON, Pascal VOC or YOLO labels."
     )

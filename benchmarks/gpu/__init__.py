@@ -1,0 +1,1 @@
+"""The cases of `benchmarks/accelerator.py`, and the processes that run them."""

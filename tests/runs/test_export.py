@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import safetensors
-from detectors import TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
+from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT
@@ -42,6 +42,7 @@ MODELS = {
     "Transformer": ("quick_reformer", *TINY_REFORMER, "task.model.attention=[{type: full}]"),
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": (*TINY_MASK_RCNN, "task.box_head.depth=0"),
+    "DETR": TINY_DETR,
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
 }
 _MARKS = {

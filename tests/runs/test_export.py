@@ -9,6 +9,7 @@ from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT
+from tiny_backbones import NARROW_TABLES, TINY_BACKBONES
 from videos import TINY_VIDEO
 
 import seedbed
@@ -35,6 +36,9 @@ MODELS = {
         *("digits", *TINY[2:], TINY_VIT, "task.backbone.depth=2"),
         "task.heteroscedastic={factors: 2, samples: 5, chunk: 2}",
     ),
+    "ConvNeXt": TINY_BACKBONES["ConvNeXt"],
+    "DINOv2": TINY_BACKBONES["DINOv2"],
+    **NARROW_TABLES,
     "video": TINY_VIDEO,
     "DLRM": TINY_DLRM,
     "DCN": TINY_DCN,
@@ -50,6 +54,7 @@ _MARKS = {
     "DCN": [pytest.mark.smoke],
     "multi-label Darknet": [pytest.mark.slow],
     "DLRM": [pytest.mark.slow],
+    **{name: [pytest.mark.slow] for name in ("ConvNeXt", "DINOv2", *NARROW_TABLES)},
 }
 EVERY = [
     pytest.param(x, marks=_MARKS.get(x, [pytest.mark.slow, pytest.mark.smoke])) for x in MODELS

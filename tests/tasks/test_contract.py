@@ -7,6 +7,7 @@ from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
+from tiny_backbones import TINY_BACKBONES
 from videos import TINY_VIDEO
 
 import seedbed
@@ -27,6 +28,7 @@ TASKS = {
         "task.heteroscedastic={factors: 2, samples: 5, chunk: 2}",
         "optimizer.frozen=[backbone/token]",
     ),
+    **TINY_BACKBONES,
     "a Reformer": (
         *("quick_reformer", *TINY_REFORMER, "task.model.dropout=0.05", "task.loss_chunk=20"),
         "schedule.learning_rate=0.02",
@@ -48,7 +50,7 @@ TASKS = {
     ),
     "outside task on a table": ("outside:ratings",),
 }
-SLOW = {"Mask R-CNN": pytest.mark.slow}
+SLOW = dict.fromkeys(["Mask R-CNN", *TINY_BACKBONES], pytest.mark.slow)
 
 
 def every_task(smoke=()):

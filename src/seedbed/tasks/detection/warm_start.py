@@ -16,7 +16,12 @@ class DetectorWarmStart(WarmStart):
     inputs: tuple[str, ...] = ("image.size", "image.interpolation")
 
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
-        """Takes nothing from a video model, whose backbone is of no use here."""
+        """Takes nothing from a video model, whose backbone is of no use here.
+
+        A classifier's ViT has one feature level, so it is given those of a convolutional backbone.
+        """
+        if source["type"] == "classification" and source["backbone"]["type"] == "vit":
+            return source | {"backbone": source["backbone"] | {"levels": [2, 5]}}
         return {} if source["type"] == "video" else source
 
     def conventions(self, task: Tree) -> dict[str, Any]:

@@ -3,11 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from support import HUB
 
 from seedbed.backbones import BackboneConfig
 from seedbed.backbones.vit import _resampled
 from seedbed.errors import ConfigError
 from seedbed.nn import Blueprint, Mode
+from seedbed.resolve.experiment import load_config
 
 EVERY_TYPE = {
     "resnet": {"depth": 18, "stem": "v1", "se_ratio": 0.25},
@@ -77,3 +79,8 @@ def test_video_is_refused(name):
 def test_an_image_that_a_convnext_would_shrink_to_nothing_is_refused():
     with pytest.raises(ConfigError, match=r"task\.image\.size to 16 or more"):
         config_of("convnext").build_for_classifier((15, 64, 3), None)
+
+
+def test_a_video_recipe_refuses_an_image_model_that_it_cannot_inflate():
+    with pytest.raises(ConfigError, match=r"has a vit backbone, and .* only a resnet"):
+        load_config("quick_video", [f"init.weights={HUB / 'vit'}"])

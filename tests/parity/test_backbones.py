@@ -147,7 +147,7 @@ def test_published_dinov2_gives_transformers_pooled_output(photo):  # noqa: F811
         ("quick_retinanet", "mobilenetv4_conv_small_035"),
         ("quick_maskrcnn", "convnext_atto"),
         ("quick_yolo", "tf_efficientnet_lite0"),
-        ("quick_retinanet", "dinov2"),
+        ("retinanet_spinenet_coco", "dinov2"),
         ("quick_yolo", "dinov2"),
     ],
 )

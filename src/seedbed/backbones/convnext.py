@@ -141,11 +141,21 @@ class PooledConvNext(ConvNext):
     def __init__(self, config: ConvNextConfig, input_channels: int) -> None:
         super().__init__(config, input_channels)
         self.pooled_channels = self.channels[max(self.channels)]
-        self.top = LayerNorm(self.pooled_channels, config.norm_epsilon)
+        self.top = Top(config, self.pooled_channels)
 
     def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
         """Returns the normalised mean of the last stage's output."""
-        return self.top(self.stage_outputs(images, mode)[max(self.channels)].mean((1, 2)))
+        return self.top(self.stage_outputs(images, mode)[max(self.channels)])
+
+
+class Top(nnx.Module):
+    """Takes the mean of a map, and normalises it."""
+
+    def __init__(self, config: ConvNextConfig, channels: int) -> None:
+        self.norm = LayerNorm(channels, config.norm_epsilon)
+
+    def __call__(self, x: Maps) -> Float[Array, "batch channels"]:
+        return self.norm(x.mean((1, 2)))
 
 
 class Stem(Segment):

@@ -129,11 +129,11 @@ class _PretrainedDefaults:
             keys = [key for key in keys if value_at(self._stated["task"], key) is not ABSENT]
         train = self._training_split()
         with readable_settings(self.location):
-            self._write(
-                warm_start.adoptable(self._stated["task"], source, train),
-                keys,
-                self._weights.trusted_types,
-            )
+            adoptable = warm_start.adoptable(self._stated["task"], source, train)
+            if self.replaces and not is_same_task:
+                # The task may add what it needs around another task's backbone, such as a neck.
+                keys += self._known([key for key in adoptable if key not in source])
+            self._write(adoptable, keys, self._weights.trusted_types)
         return source
 
     def repeat(self, continued: Experiment) -> None:
@@ -144,6 +144,8 @@ class _PretrainedDefaults:
         if source["type"] != self._task.type_name():
             return
         keys = self._keys_to_take(is_same_task=True, is_whole=self._init.part == "all")
+        if self.replaces:  # These parts are switched off, and `adopt` may have added them.
+            keys += [key for key in self._warm_start.architecture if value_at(own, key) is None]
         unlearned = {name for name in self._warm_start.learned if own.get(name) is None}
         self._write(source, [key for key in keys if key not in unlearned])
 

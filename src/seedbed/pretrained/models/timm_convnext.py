@@ -20,7 +20,7 @@ _MODULES = {
     _BLOCK + r"mlp\.grn": r"stage\1/block\2/response_norm",
     _BLOCK + r"mlp\.fc2": r"stage\1/block\2/reduce",
     _BLOCK + r"gamma": r"stage\1/block\2/layer_scale",
-    r"head\.norm": "top",
+    r"head\.norm": "top/norm",
 }
 
 _SIZES = {

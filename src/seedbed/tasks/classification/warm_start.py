@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from seedbed.backbones import BackboneConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.backbones.resnet3d import ResNet3dConfig
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
+from seedbed.errors import ConfigError
 from seedbed.pretrained.class_names import respelt
 from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart, only_one_has
 
@@ -37,6 +39,11 @@ class ClassifierWarmStart(WarmStart):
             source["backbone"] = _as_video_backbone(backbone, own.get("backbone"))
         elif is_video == ("clip" in source):
             source["backbone"] = backbone
+        elif own["type"] == "video" and backbone["type"] in BackboneConfig.types:
+            raise ConfigError(
+                f"init.weights has a {backbone['type']} backbone, and of the image models only a "
+                "resnet can be inflated for video. Choose one, such as hf:timm/resnet50.a1_in1k."
+            )
         return source
 
     def axes(self, task: Tree) -> Axes:

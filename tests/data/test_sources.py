@@ -91,7 +91,7 @@ def test_a_spreadsheets_decimals_are_whole_labels(root):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "found no header"),
+        ("", "is empty"),
         ("a,b\nred/0.png,red", "found no header"),
         ("file,label,label\nred/0.png,a,b", "found no header"),
         ("file,label\n", "has no rows"),

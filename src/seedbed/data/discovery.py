@@ -17,6 +17,7 @@ from seedbed.data.listing import visible_entries
 from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.packed.discovery import packed_images_at
 from seedbed.data.records.tfrecord import is_tfrecord
+from seedbed.data.remote_discovery import in_object_store
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, InputError
@@ -48,7 +49,7 @@ def detect(location: str | Path, formats: Formats | None = None) -> Discovery:
     """Searches a path for `formats`. Without them, the files decide which group is searched."""
     layouts = formats.layouts if formats else _ALL_LAYOUTS
     if "://" in str(location):
-        raise DataError(f"{location}: only local data can be read. Copy or mount it first.")
+        return Discovery(*in_object_store(str(location), formats))
     path = Path(os.path.abspath(os.path.expanduser(location)))
     if not path.exists():
         raise DataError(f"{path}: no such file or folder. {layouts}")

@@ -117,6 +117,8 @@ class ImageList(SourceConfig):
     def entries(self) -> list[Entry]:
         """Returns the rows of all splits, with their paths as they are written."""
         table = self.table()
+        if table is None and not os.path.getsize(self.path):
+            raise DataError(f"{self.path}: is empty. Copy it again, or remove it.")
         if table is None:
             raise DataError(
                 f"{self.path}: found no header with the columns {self.file_column or 'file'} and "

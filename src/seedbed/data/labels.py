@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 from seedbed.config.text import read_text
 from seedbed.data.listing import visible_entries
@@ -54,8 +55,8 @@ def names_file_in(folder: Path) -> str | None:
     return next((x.path for x in visible_entries(folder) if NAMES_FILE.fullmatch(x.name)), None)
 
 
-def read_class_names(path: Path) -> dict[str, str]:
-    """Reads a file of class names, and returns them keyed by their numbers as text."""
+def read_class_names(path: Any) -> dict[str, str]:
+    """Reads a file or an object of class names, and returns them keyed by their numbers as text."""
     lines = [x.strip(' \t,;"') for x in read_text(path, _MAX_NAMES_MIB).split("\n")]
     lines = [line for line in lines if line]
     if not lines:

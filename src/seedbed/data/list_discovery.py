@@ -125,8 +125,13 @@ def alike_in_labels(found: Found) -> Found:
     }
 
 
-def note_unlisted_images(folder: Path, lists: Iterable[ImageList]) -> None:
+def note_unlisted_images(folder: Path, lists: Sequence[ImageList]) -> None:
     """Names the images in a folder that none of its lists has."""
+    images = list(filter(is_image_name, files_under(folder)))
+    by_file = {source.path: source for source in lists}
+    # Counting names is much faster than finding every row's file.
+    if len(_names_in(by_file.values())) == len(images):
+        return
     listed: set[str] = set()
     for source in dict.fromkeys(lists):
         try:
@@ -135,8 +140,8 @@ def note_unlisted_images(folder: Path, lists: Iterable[ImageList]) -> None:
             return
         listed.update(os.path.normpath(os.path.join(root, entry.file)) for entry in entries)
     by_folder = collections.defaultdict(list)
-    for file in files_under(folder):
-        if is_image_name(file) and file not in listed:
+    for file in images:
+        if file not in listed:
             by_folder[os.path.dirname(file)].append(file)
     for parent, files in by_folder.items():
         names = some_of([os.path.basename(file) for file in files], 3)
@@ -145,6 +150,15 @@ def note_unlisted_images(folder: Path, lists: Iterable[ImageList]) -> None:
     if unlisted := list(itertools.chain(*by_folder.values())):
         count, names = f"{len(unlisted):,}", some_of(unlisted, 3)
         logger.warning("%s images are left out, as no list labels them: %s.", count, names)
+
+
+def _names_in(lists: Iterable[ImageList]) -> set[str]:
+    """Returns the distinct cells in the file columns of the lists."""
+    names: set[str] = set()
+    for columns, rows in filter(None, (source.table() for source in lists)):
+        below = itertools.islice(rows, int(columns.has_header), None)
+        names.update("".join(row.cells[columns.file : columns.file + 1]) for row in below)
+    return names
 
 
 def names_images(path: Path) -> bool:

@@ -16,7 +16,7 @@ from seedbed.data.label_files import is_named_like_labels, label_files_in
 from seedbed.data.list_discovery import is_list_name, names_images
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.discovery import OBJECTS
-from seedbed.data.records.array_record import ArrayRecordFile
+from seedbed.data.records.array_record import open_array_records
 from seedbed.data.records.files import first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
@@ -30,6 +30,7 @@ from seedbed.data.video.frames import is_video_name
 from seedbed.data.video.lists import VideoList
 from seedbed.errors import DataError, InputError, UnreadableRecordError
 from seedbed.seeding import generator
+from seedbed.storage import Location
 
 _TABLE_NAME = r"(?i).*\.(csv|tsv|tab|parquet|pq)(\.gz)?"
 _DOCUMENTATION = r"(?i)(readme|licen[cs]e).*|.*\.(md|json)"
@@ -49,7 +50,7 @@ def sample_files(path: Path) -> list[Path]:
     return [Path(files[index]) for index in sorted(drawn)]
 
 
-def formats_of_records(sample: Sequence[Path]) -> Formats | None:
+def formats_of_records(sample: Sequence[Location]) -> Formats | None:
     """Returns the formats that the keys of the first record file suggest, if there is one."""
     return next(filter(None, map(_for_records, sample)), None)
 
@@ -79,7 +80,7 @@ def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
     return SEQUENCES
 
 
-def _for_records(file: Path) -> Formats | None:
+def _for_records(file: Location) -> Formats | None:
     """Returns the formats that a record file's keys suggest, or None for any other file."""
     if not (keys := _keys_in(file)):
         return None
@@ -92,10 +93,10 @@ def _for_records(file: Path) -> Formats | None:
     return OBJECTS if any("bbox" in key for key in keys) else SEQUENCES
 
 
-def _keys_in(file: Path) -> set[str]:
+def _keys_in(file: Location) -> set[str]:
     with contextlib.suppress(DataError):  # Another shard may be sound.
         if ".array_record" in file.name:
-            return set(first_example(ArrayRecordFile(file)))
+            return set(first_example(open_array_records([file])[0]))
         if is_tfrecord(file):
             return set(first_example(TfRecordFile(file)))
     return set()

@@ -23,7 +23,7 @@ _STAMPS = {"PNG": png_stamp("data"), "JPEG": jpeg_stamp("data")}
 
 
 def destination(
-    output: str | Location | None, data: Path, sources: Iterable[Source]
+    output: str | Location | None, data: Location, sources: Iterable[Source]
 ) -> Location | None:
     """Returns where the contact sheet goes, and refuses an `output` inside the data set.
 
@@ -35,7 +35,11 @@ def destination(
     files: list[str] = []
     for source in sources:
         files.extend(filter(None, map(source.file, range(len(source)))))
-    is_inside = isinstance(target, Path) and _is_among(Path(os.path.realpath(target)), data, files)
+    is_inside = (
+        isinstance(target, Path)
+        and isinstance(data, Path)
+        and _is_among(Path(os.path.realpath(target)), data, files)
+    )
     if is_inside and output is not None:
         raise InputError(f"{output}: is in the data set. Give -o a file elsewhere.")
     if is_inside or (output is None and not os.access(".", os.W_OK)):

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -45,7 +44,7 @@ class SplitReport:
 class DataReport:
     """The description of a data set, with everything that was found wrong with it."""
 
-    path: Path
+    path: Location
     kind: str
     recipe: str | None
     """The quick recipe that trains on this kind, or else the config that was given."""

@@ -23,7 +23,7 @@ from seedbed.inspection.records import Scan, scan_records
 from seedbed.inspection.report import DataReport, SplitReport
 from seedbed.inspection.sheet import draw_sheet
 from seedbed.resolve.reading import import_if_foreign
-from seedbed.storage import Location
+from seedbed.storage import Location, locate
 from seedbed.task import ChecksLabels, PreviewsWithoutLabels, TaskConfig
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,9 @@ def inspect_data(
         )
     elif base or allow or as_upstream:
         raise InputError("--base, --allow and --as-upstream go with --config.")
-    root = Path(os.path.abspath(os.path.expanduser(path)))
+    root = locate(str(path))
+    if isinstance(root, Path):
+        root = Path(os.path.abspath(root))
 
     with findings.collecting() as found, trusting(trust_code):
         opened = open_data(path, own_config, changes, max_examples)

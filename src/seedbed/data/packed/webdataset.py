@@ -18,12 +18,12 @@ from seedbed.data.list_rows import LABEL_COLUMNS, place_of, whole_number
 from seedbed.data.packed.files import shards_matching
 from seedbed.data.packed.index import IndexBuilder
 from seedbed.data.packed.shards import PackedImages, Shard
-from seedbed.data.paths import LocalPath, PathOrUrl
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns
 from seedbed.data.records.indexing import index_shards
 from seedbed.data.source import Label, Source, SourceConfig
 from seedbed.errors import DataError, InputError, some_of
-from seedbed.storage import Location
+from seedbed.storage import Location, locate
 from seedbed.storage.ranges import RangedFile
 
 MAX_IMAGE_MIB = 1024
@@ -59,7 +59,7 @@ class WebDataset(SourceConfig):
         "Whether labels are lists of classes. `--data` sets it if the first ones are.",
         default=False,
     )
-    names: LocalPath | None = setting(
+    names: PathOrUrl | None = setting(
         "A file that names the numbered classes, one per line: counting from 0, or as "
         "`NUMBER NAME`.",
         default=None,
@@ -70,7 +70,7 @@ class WebDataset(SourceConfig):
         purpose = ("tar", *map(str, (self.image_suffix, self.label_suffix, self.label_key)))
         indexes = index_shards(paths, purpose, functools.partial(_scan, self))
         shards = [Shard(path, index) for path, index in zip(paths, indexes, strict=True)]
-        return PackedImages(shards, read_class_names(Path(self.names)) if self.names else {})
+        return PackedImages(shards, read_class_names(locate(self.names)) if self.names else {})
 
     def is_multi_label(self) -> bool:
         return self.multi_label

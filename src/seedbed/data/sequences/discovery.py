@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from seedbed.data.formats import Formats, Found
@@ -22,6 +23,7 @@ from seedbed.data.sequences.text import TextFiles, is_text
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import last_split_in, split_named
 from seedbed.errors import DataError, some_of
+from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -114,7 +116,7 @@ def _source(members: list[Path]) -> SourceConfig | None:
     own = [file for file in files if is_own[file]]
     if kind == "text":
         return TextFiles(files=tuple(map(str, own)))
-    return TokenArrays(files=tuple(as_patterns(own))) if kind == "array" else _records(own)
+    return TokenArrays(files=tuple(as_patterns(own))) if kind == "array" else source_of_records(own)
 
 
 def _names_or_pattern(members: list[Path]) -> list[str]:
@@ -153,7 +155,8 @@ def _images(folders: list[Path]) -> SourceConfig:
     return ImageFolder(path=str(folders[0]))
 
 
-def _records(files: list[Path]) -> SourceConfig:
+def source_of_records(files: Sequence[Location]) -> SourceConfig:
+    """Returns the source for TFRecord files, by the keys of the first."""
     found = first_example(TfRecordFile(files[0]))
     patterns = tuple(as_patterns(files))
     if image := next((key for key in IMAGE_KEYS if key in found), None):

@@ -3,14 +3,15 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from seedbed.data.digests import digest_of, file_digests
+from seedbed.data.digests import digest_of
 from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.indexing import content_digests
 from seedbed.data.source import Record, Source
+from seedbed.storage import Location
 
 
 class Documents(Source):
@@ -39,7 +40,7 @@ class Documents(Source):
 class StoredDocuments(Documents):
     """Documents that depend only on the bytes of files, so that work on them can be cached."""
 
-    def __init__(self, paths: Sequence[Path], reading: str) -> None:
+    def __init__(self, paths: Sequence[Location], reading: str) -> None:
         """`reading` names the format, and any setting that changes which tokens are read."""
         self._stored_paths = paths
         self._reading = reading
@@ -49,7 +50,7 @@ class StoredDocuments(Documents):
 
     @functools.cached_property
     def _files_fingerprint(self) -> str:
-        digests = file_digests([str(path) for path in self._stored_paths])
+        digests = content_digests(self._stored_paths)
         return f"{digest_of(self._reading.encode(), digests.tobytes()):016x}"
 
     def cached(self, purpose: str, make: Callable[[], Columns]) -> Columns:

@@ -7,9 +7,15 @@ import numpy as np
 
 from seedbed.config import setting
 from seedbed.data.paths import PathOrUrl
-from seedbed.data.records.cached import Columns, cached
+from seedbed.data.records.cached import Columns
 from seedbed.data.records.example import parse_example
-from seedbed.data.records.files import Concatenation, RecordFile, open_record_files, require_key
+from seedbed.data.records.files import (
+    Concatenation,
+    RecordFile,
+    index_records,
+    open_record_files,
+    require_key,
+)
 from seedbed.data.sequences.documents import Documents, StoredDocuments
 from seedbed.data.source import Record, SourceConfig
 from seedbed.errors import UnreadableRecordError
@@ -35,10 +41,7 @@ class _Records(StoredDocuments):
         super().__init__([file.path for file in records.files], f"records {key}")
         self._records = records
         self._key = key
-        scanned = [
-            cached(file.path, ("tokens", key), functools.partial(_scan, file, key))
-            for file in records.files
-        ]
+        scanned = index_records(records.files, ("tokens", key), functools.partial(_scan, key=key))
         self.lengths = np.concatenate([each["lengths"] for each in scanned])
         self.vocabulary = 1 + max(int(each["largest"]) for each in scanned)
 

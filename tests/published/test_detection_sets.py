@@ -313,6 +313,15 @@ def test_the_images_of_another_split_are_not_called_unannotated(name, tmp_path):
     assert left_out(tmp_path) == ["images/6.png"]
 
 
+@pytest.mark.parametrize("name", ["cvat", "labelme", "label studio", "via"])
+def test_an_export_without_its_images_says_so(name, tmp_path):
+    WRITERS[name](tmp_path, crates())
+    for image in tmp_path.rglob("*.png"):
+        image.unlink()
+    with pytest.raises(DataError, match=r"its images, such as .*0\.png, are not in"):
+        opened(tmp_path)
+
+
 def test_test_dev_is_a_test_split(tmp_path):
     put_images(tmp_path / "images", crates(3))
     for start, name in enumerate(("train", "dev", "test-dev")):

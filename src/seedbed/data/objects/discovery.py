@@ -117,9 +117,11 @@ def _common_formats(path: Path) -> Found:
 
 
 def _tool_formats(path: Path) -> Found:
-    if not is_near_images(path):
-        return {}
-    return _alone_or_by_split(path, functools.partial(_files, is_coco=False))
+    if is_near_images(path):
+        return _alone_or_by_split(path, functools.partial(_files, is_coco=False))
+    # An export without its images is no corpus, but a table with such columns may be a table.
+    is_export = bool(annotation_files(path, (".json", ".xml")))
+    return _files(path, data_set_of(path), is_coco=False) if is_export else {}
 
 
 def _alone_or_by_split(path: Path, read: Reader) -> Found:

@@ -8,7 +8,7 @@ import shutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from published_images import (
+from published.image_layouts import (
     LAYOUTS,
     class_folders,
     labels_by_split,

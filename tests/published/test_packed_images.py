@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from published_images import (
+from published.image_layouts import (
     NAMES,
     arrays,
     class_folders,

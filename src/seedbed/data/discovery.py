@@ -13,8 +13,12 @@ from typing import NamedTuple
 from seedbed.data import sniffing
 from seedbed.data.formats import KINDS, Formats, Found, installed_formats
 from seedbed.data.image_discovery import LABELLED_IMAGES
+from seedbed.data.image_folder import ImageFolder
+from seedbed.data.image_list import ImageList
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.discovery import OBJECTS
+from seedbed.data.objects.recognition import format_of, keeps_labels_apart
+from seedbed.data.objects.unread import UnreadFormatError
 from seedbed.data.packed.discovery import packed_images_at
 from seedbed.data.records.tfrecord import is_tfrecord
 from seedbed.data.remote_discovery import in_object_store
@@ -63,6 +67,8 @@ def detect(location: str | Path, formats: Formats | None = None) -> Discovery:
         if formats is LABELLED_IMAGES:
             _refuse_objects(path, error)
         raise
+    if formats is LABELLED_IMAGES and any(_may_be_boxes(path, x) for x in found.sources.values()):
+        _refuse_objects(path)
     if not found.sources:
         if formats is LABELLED_IMAGES:
             _refuse_objects(path)
@@ -124,10 +130,19 @@ def _in_any_format(path: Path) -> Discovery:
     return Discovery(formats.recognise(path), formats)
 
 
+def _may_be_boxes(path: Path, source: SourceConfig) -> bool:
+    """Returns whether what a classifier has found looks like a part of a detection data set."""
+    if isinstance(source, ImageList):
+        return format_of(Path(source.path)) is not None
+    return isinstance(source, ImageFolder) and keeps_labels_apart(path)
+
+
 def _refuse_objects(path: Path, cause: DataError | None = None) -> None:
     """Raises DataError if what a classifier cannot read is a detection data set."""
     try:
         sources = OBJECTS.recognise(path)
+    except UnreadFormatError:
+        raise
     except InputError:
         return
     source = next(iter(sources.values()), None)

@@ -21,6 +21,7 @@ from seedbed import launch
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
+from seedbed.data.records.indexing import indexing_together
 from seedbed.devices import runtime
 from seedbed.devices.chips import Machine
 from seedbed.devices.cluster import membership
@@ -209,7 +210,7 @@ def train_here(
     runtime.expect_training()
     hosts = join()  # Before reading a checkpoint starts JAX's backend.
     folder.check_access()
-    with trusting(trust_code):
+    with trusting(trust_code), indexing_together(hosts):
         continued = Continued.find(folder, origin)
         experiment, splits = resolve(config, overrides, data, fake_data, continued)
         refuse_masked_credentials(experiment.to_tree())
@@ -220,7 +221,8 @@ def train_here(
     if fit:
         stored = folder.read_config() if folder.checkpoints.steps() else None
         experiment = fitted(experiment, Layout(experiment.mesh, hosts), stored)
-    job = Job(experiment, splits, hosts)
+    with indexing_together(hosts):
+        job = Job(experiment, splits, hosts)
     with stop_requests() as signals, folder.locked() if hosts.is_lead else contextlib.nullcontext():
         job.announce()
         trainer = Trainer(

@@ -32,6 +32,11 @@ def compiled(devices, model):
     return shards, jax.jit(step)
 
 
+def on_host(shards, table):
+    chunks = dict(shards.own_rows(table))
+    return np.concatenate([chunks[start] for start in sorted(chunks)])
+
+
 @pytest.mark.parametrize(("devices", "model"), [(3, 1), (4, 2)])
 @settings(max_examples=12, deadline=None)
 @given(st.integers(0, 99), st.sampled_from([1, 12]), st.integers(1, ROWS), st.booleans())
@@ -60,10 +65,10 @@ def test_no_id_is_dropped_however_skewed(devices, model, seed, stride, span, in_
     assert sorted(found_ids[is_row]) == sorted(set(ids))
     np.testing.assert_array_equal(found[is_row], gradient[found_ids[is_row]])
     assert not found[~is_row].any()
-    np.testing.assert_array_equal(shards.gather(dense, ROWS), gradient)
-    np.testing.assert_array_equal(shards.gather(sums, ROWS), 1 + gradient**2)
+    np.testing.assert_array_equal(on_host(shards, dense)[:ROWS], gradient)
+    np.testing.assert_array_equal(on_host(shards, sums)[:ROWS], 1 + gradient**2)
     expected = TABLE - 0.5 * gradient / np.sqrt(1 + gradient**2)
-    np.testing.assert_allclose(shards.gather(table, ROWS), expected, atol=1e-6)
+    np.testing.assert_allclose(on_host(shards, table)[:ROWS], expected, atol=1e-6)
 
 
 def test_neighbouring_rows_are_on_different_devices_and_come_back_in_order(monkeypatch):
@@ -74,6 +79,4 @@ def test_neighbouring_rows_are_on_different_devices_and_come_back_in_order(monke
     for number, shard in enumerate(table.addressable_shards):
         assert set(np.asarray(shard.data)[:, 0]) - {0} == set(rows[number::4, 0])
     padded = np.pad(rows, [(0, 7), (0, 0)])
-    chunks = dict(shards.own_rows(table))
-    np.testing.assert_array_equal(np.concatenate([chunks[n] for n in sorted(chunks)]), padded)
-    np.testing.assert_array_equal(shards.gather(table, 1001), rows)
+    np.testing.assert_array_equal(on_host(shards, table), padded)

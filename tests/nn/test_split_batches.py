@@ -27,7 +27,7 @@ EVALUATING = Mode(False, None, None)
 def split(x, model=1):
     with visible_devices(4):
         layout = Layout(MeshConfig(model=model))
-    return layout.place(x, layout.rows)
+    return jax.device_put(x, layout.rows)
 
 
 def collectives(function, *inputs):

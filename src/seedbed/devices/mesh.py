@@ -1,7 +1,6 @@
 """A `data` x `model` device mesh, and how each array is sharded on it. Models never see it."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -134,17 +133,6 @@ class Layout:
             return tree
         return jax.lax.with_sharding_constraint(tree, shardings)
 
-    def place(self, array: Any, sharding: NamedSharding) -> jax.Array:
-        """Puts an array that every host has in full onto the devices."""
-        array = np.asarray(array)
-        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
-
-    def gather(self, array: jax.Array) -> np.ndarray | None:
-        """Returns a copy of the array on the lead, and None elsewhere. Every host must call it."""
-        if not (array.is_fully_addressable or array.is_fully_replicated):
-            array = self._replicate(array)
-        return np.array(array) if self.hosts.is_lead else None
-
     def padded(self, batch_size: int) -> int:
         """Rounds a batch size up to a multiple of the size of the data axis."""
         return -(-batch_size // self.data) * self.data
@@ -202,7 +190,3 @@ class Layout:
         if self.model > 1 and shape[rule.dimension] % self.model == 0:
             axes[rule.dimension] = "model"
         return axes
-
-    @functools.cached_property
-    def _replicate(self) -> Any:
-        return jax.jit(lambda array: array, out_shardings=self.replicated)

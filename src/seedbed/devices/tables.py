@@ -107,19 +107,6 @@ class RowShards:
         in_order = jax.make_array_from_single_device_arrays(like.shape, self.sharding, shards)
         return _spread(in_order, self._layout.mesh) if self._count > 1 else in_order
 
-    def gather(self, table: Array, rows: int) -> Chunked | np.ndarray:
-        """Returns the first `rows` rows for the host, in lazily read chunks if they are many.
-
-        Every host must read the same chunks in the same order, before the next step.
-        """
-        size = min(rows_per_chunk(table), rows)
-
-        def read(start: int, stop: int) -> np.ndarray:
-            ids = np.arange(start, start + max(size, stop - start), dtype=np.int32)
-            return np.asarray(self._take_everywhere(table, ids))[: stop - start]
-
-        return Chunked((rows, *table.shape[1:]), table.dtype, read).whole_if_small()
-
     def own_rows(self, table: Array) -> Iterator[tuple[int, np.ndarray]]:
         """Yields this host's share of the padded table in order, as chunks with their first row.
 
@@ -134,10 +121,6 @@ class RowShards:
             for shard in chunk.addressable_shards:
                 owner = (shard.index[0].start or 0) // count
                 yield owner * shard_rows + start, np.asarray(shard.data)
-
-    @functools.cached_property
-    def _take_everywhere(self) -> Any:
-        return jax.jit(self.take, out_shardings=self._layout.replicated)
 
     def _filled(self, x: Array, fill: int) -> Array:
         """Pads the first axis to a multiple of the number of devices."""

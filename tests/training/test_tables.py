@@ -6,12 +6,13 @@ import shutil
 import numpy as np
 import pytest
 from rankers import TINY_DLRM
-from support import approximately, logged, run_cli, saved_bytes, stepping
+from support import approximately, logged, run_cli, saved_bytes, stepping, visible_devices
 
 import seedbed
 from seedbed import chunked
 from seedbed.checkpoints import open_store
-from seedbed.devices.mesh import Layout
+from seedbed.devices.mesh import Layout, MeshConfig
+from seedbed.devices.tables import RowShards
 from seedbed.resolve.experiment import load_config
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.step import TrainStep
@@ -55,6 +56,19 @@ def test_sparse_and_dense_updates_agree(dense, sparse, clipping, microbatches):
     np.testing.assert_allclose(again.gradient_squares, measured.gradient_squares, rtol=1e-4)
     assert measured.gradient_squares[2] > 0.01**2  # The table's, which is therefore clipped.
     assert (found.table_sums is None) == (sparse == "sgd")
+
+
+@pytest.mark.parametrize("embeddings", ["null", "{optimizer: adagrad}"])
+def test_four_devices_update_a_table_as_one_does(embeddings):
+    settings = (f"embeddings={embeddings}", "optimizer={type: adagrad, clip_value: 0.003}")
+    expected, measured = three_steps(*settings)
+    with visible_devices(4):
+        found, again = three_steps(*settings, "mesh.model=2", "train.microbatches=2")
+        chunks = dict(RowShards(Layout(MeshConfig(model=2))).own_rows(found.params["embeddings"]))
+    table = np.concatenate([chunks[start] for start in sorted(chunks)])
+    rows = len(expected.params["embeddings"])
+    np.testing.assert_allclose(table[:rows], expected.params["embeddings"], atol=1e-6)
+    np.testing.assert_allclose(again.gradient_squares, measured.gradient_squares, rtol=1e-4)
 
 
 def test_an_overflow_leaves_the_table_alone():

@@ -98,6 +98,7 @@ def test_folders_without_images_are_no_splits(tmp_path):
     put(tmp_path / "a/test/test_model.py", "pass")
     class_folders(tmp_path / "b/train")
     put(tmp_path / "b/eval/scores.txt", "0.9")
+    put(tmp_path / "b/eval.txt", "top1 was 0.9")
     assert [list(discover(tmp_path / name)) for name in "ab"] == [[""], ["train"]]
 
 

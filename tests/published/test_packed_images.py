@@ -219,6 +219,15 @@ def test_samples_that_lack_a_part_are_named(tmp_path):
     assert "(y) has no image" in found["unreadable"]
 
 
+def test_loose_images_beside_shards_are_named_or_are_the_data(tmp_path, caplog):
+    write_tar(tmp_path / "a.tar", samples(range(4)))
+    put(tmp_path / "figure.png", png(9))
+    assert len(opened(tmp_path)) == 4
+    assert "figure.png: left out" in caplog.text
+    class_folders(tmp_path, 12)
+    assert len(opened(tmp_path)) == 24
+
+
 def test_corruptions_that_share_their_labels_are_each_a_split(tmp_path):
     np.save(tmp_path / "fog.npy", arrays(0)[0])
     np.save(tmp_path / "gaussian_noise.npy", arrays(8)[0])

@@ -13,7 +13,7 @@ from seedbed.data.image_list import ImageList
 from seedbed.data.images import is_image
 from seedbed.data.label_files import LABEL_FOLDER, label_files_in, refuse_other_labels
 from seedbed.data.labels import NoLabelsError
-from seedbed.data.list_discovery import in_list, is_list_name, lone_list_in
+from seedbed.data.list_discovery import in_list, is_another_table, is_list_name, lone_list_in
 from seedbed.data.listing import has_file, visible_entries
 from seedbed.data.packed.discovery import packed_images_at
 from seedbed.data.records.image_records import ImageRecords
@@ -87,6 +87,9 @@ def _named_splits(folder: Path) -> Found:
     """Returns the splits that are folders or lists with a split's name, such as `val.csv`."""
     entries = [Path(entry.path) for entry in visible_entries(folder)]
     lists = _by_split({x: x.stem for x in entries if is_list_name(x) and x.is_file()})
+    for split, paths in lists.items():  # A log called eval.txt is no split.
+        lists[split] = [x for x in paths if split_named(x.stem) or not is_another_table(x)]
+    lists = {split: paths for split, paths in lists.items() if paths}
     folders = _by_split({x: x.name for x in entries if x.is_dir()})
     if "train" not in {**lists, **folders}:  # A folder of code called test makes no splits.
         folders = {split: paths for split, paths in folders.items() if any(map(_has_data, paths))}
@@ -157,7 +160,7 @@ def _split_source(split: str, paths: list[Path], root: Path | None) -> SourceCon
         lists = [path for path in usable if split_named(path.stem)] or usable or lists[:1]
     has_classes = len(folders) == 1 and len(_image_folders(folders[0], limit=2)) == 2
     # In train.csv beside train/, the list gives the labels of the folder's images, if it has any.
-    if lists and has_classes and list_discovery.is_another_table(lists[0]):
+    if lists and has_classes and is_another_table(lists[0]):
         logger.warning("%s: gives no labels. So the folder %s is used.", lists[0], folders[0].name)
         lists = []
     candidates = lists or folders

@@ -27,7 +27,7 @@ _LINES_TO_COMPARE = 200
 
 def label_files_in(folder: Path) -> list[Path]:
     """Returns what may be label files, in a folder and in its sub-folders such as annotations/."""
-    files = []
+    files: list[Path] = []
     for entry in visible_entries(folder):
         if not entry.is_dir():
             files += filter(_may_hold_labels, [Path(entry.path)])

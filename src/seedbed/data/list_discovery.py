@@ -58,7 +58,7 @@ def lone_list_in(folder: Path, root: Path | None = None, text_too: bool = False)
 
 def in_list(path: Path, root: Path | None = None) -> Found:
     """Returns the splits of a list. Raises NoLabelsError if it names images but no classes."""
-    source = _with_columns(ImageList(path=str(path), root=root and str(root)))
+    source = _with_columns(ImageList(path=str(path), root=str(root) if root else None))
     if (table := source.table()) is None:
         source.entries()  # It raises the error that names the expected columns.
         return {}
@@ -180,7 +180,7 @@ def lists_images(path: Path, root: Path | None) -> bool:
     """Tells a list of images from the other tables in a data set, such as one of class names."""
     if STANDARD_LIST.fullmatch(path.name) and not _lacks_files(path):
         return True
-    source = ImageList(path=str(path), root=root and str(root))
+    source = ImageList(path=str(path), root=str(root) if root else None)
     try:
         source = _with_columns(source)
         if (table := source.table()) is None:

@@ -68,7 +68,7 @@ def splits_among(names: Sequence[str]) -> dict[str, str]:
         meanings["trainval"] = "train"
         if "trainval" in roles.values():  # It includes the validation split.
             meanings = {role: split for role, split in meanings.items() if split != "validation"}
-    return {name: split for name in names if (split := meanings.get(roles.get(name, "")))}
+    return {name: meant for name in names if (meant := meanings.get(roles.get(name, "")))}
 
 
 def words_in(name: str) -> list[str]:

@@ -111,7 +111,7 @@ class _Shard(CompressedShard):
 
     def _decoded(self, content: bytes) -> np.ndarray:
         pixels = np.frombuffer(content, str(self.index["dtype"])).reshape(self.index["shape"])
-        if pixels.ndim == 3 and pixels.shape[2] not in _CHANNELS:
+        if pixels.ndim == 3 and pixels.shape[-1] not in _CHANNELS:
             pixels = pixels.transpose(1, 2, 0)
         if pixels.dtype != np.uint8:
             pixels = np.rint(pixels.astype(np.float32) * self.index["scale"]).astype(np.uint8)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from seedbed.data import findings
@@ -38,15 +38,25 @@ def packed_images_at(path: Location, refuses_damage: bool = False) -> Found:
     A file that is too damaged to tell what it holds is passed over, unless `refuses_damage`.
     """
     by_suffix: dict[str, list[Location]] = {".parquet": [], ".tar": [], ".npy": []}
-    loose = 0
+    loose: list[str] = []
     for name in _names_at(path):
-        loose += is_image_name(name)
-        if loose > _MAX_LOOSE_IMAGES:
+        if is_image_name(name):
+            loose.append(name)
+        if len(loose) > _MAX_LOOSE_IMAGES:
             return {}
         suffix = Path(name).suffix.lower().replace(".npz", ".npy")
         if suffix in by_suffix:
             by_suffix[suffix].append(locate(name))
+    if len(loose) > len(by_suffix[".npy"]):  # Such arrays were computed from the images.
+        by_suffix[".npy"] = []
+    if found := _in_files(path, by_suffix, refuses_damage):
+        findings.leave_out(loose, "is a loose image beside packed ones")
+    return found
 
+
+def _in_files(
+    path: Location, by_suffix: Mapping[str, Sequence[Location]], refuses_damage: bool
+) -> Found:
     tars = by_suffix[".tar"]
     if _any_has(by_suffix[".parquet"], parquet.has_images, refuses_damage):
         found = _in_shards(path, by_suffix[".parquet"], parquet.ParquetImages.fitting)
@@ -60,7 +70,7 @@ def packed_images_at(path: Location, refuses_damage: bool = False) -> Found:
     if not isinstance(path, Path):
         return {}
     arrays = [Path(str(file)) for file in by_suffix[".npy"]]
-    return {} if loose > len(arrays) else in_arrays(path, arrays, refuses_damage)
+    return in_arrays(path, arrays, refuses_damage)
 
 
 def _names_at(path: Location) -> Iterable[str]:

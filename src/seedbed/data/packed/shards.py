@@ -108,7 +108,7 @@ class CompressedShard(Shard):
 
     def _from_copy(self, row: int) -> bytes | None:
         with contextlib.suppress(OSError):
-            return self._copy and self._verified(self._copy, row)
+            return self._verified(self._copy, row) if self._copy else None
         return None
 
 

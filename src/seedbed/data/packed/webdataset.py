@@ -89,8 +89,9 @@ class WebDataset(SourceConfig):
             return config
         keys: list[str] = []
         for member in by_suffix.get("json", [])[:1]:
-            tree = _json(file, member)
-            keys = list(tree) if isinstance(tree, dict) else []
+            value = _json(file, member)
+            tree = value if isinstance(value, dict) else {}
+            keys = list(tree)
             if (place := place_of(keys, None, LABEL_COLUMNS)) is not None:
                 are_lists = isinstance(tree[keys[place]], list)
                 key = keys[place]

@@ -127,14 +127,15 @@ class Benchmark:
 
     def resume(self, family):
         whole, broken = (f"{self.folder}/{family}-{name}" for name in ("whole", "broken"))
+        case = {"family": family, "is_tiny": self.is_tiny}
         with (
             self.going_on_after_failure(family),
-            self.start("train", family=family, out=whole, dies=False) as unbroken,
+            self.start("train", **case, out=whole, dies=False) as unbroken,
         ):
-            with self.start("train", family=family, out=broken, dies=True) as dying:
+            with self.start("train", **case, out=broken, dies=True) as dying:
                 if dying.process.wait() != -signal.SIGKILL:
                     raise dying.failure()
-            resumed = self.call("train", family=family, out=broken, dies=False)
+            resumed = self.call("train", **case, out=broken, dies=False)
             if resumed["first_step"] in (None, 1):
                 raise WorkerError("the restart did not go on from a checkpoint inside the run")
             if resumed["state"] == unbroken.result()["state"]:

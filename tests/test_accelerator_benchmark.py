@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import TESTS
+from support import TESTS, blueprint_of
 
 from seedbed.resolve.experiment import load_config
 from seedbed.task import TaskConfig
@@ -17,11 +17,17 @@ BENCHMARKS = TESTS.parent / "benchmarks"
 def test_every_family_and_timed_model_has_a_valid_config(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
     cases, ours = (importlib.import_module(f"gpu.{name}") for name in ("cases", "with_seedbed"))
-    settings = [ours.family_settings(family) for family in cases.FAMILIES]
+    settings = [ours.family_settings(family, 16) for family in cases.FAMILIES]
     for shapes in (cases.TIMED, cases.TIMED_TINY):
         settings += [ours.timed_settings(*case) for case in shapes.items()]
     tasks = {load_config(recipe, overrides).task.type_name() for recipe, *overrides in settings}
     assert tasks == set(TaskConfig.types)
+
+    # These are the sizes that torchvision publishes for resnet50 and vit_b_16.
+    for model, size in {"resnet": 25_557_032, "vit": 86_567_656}.items():
+        recipe, *overrides = ours.timed_settings(model, cases.TIMED[model])
+        shapes = blueprint_of(load_config(recipe, overrides)).param_shapes
+        assert sum(x.size for x in shapes.values()) == size
 
 
 @pytest.mark.slow

@@ -35,13 +35,13 @@ def device():
     return jax.default_backend(), jax.devices()[0].device_kind
 
 
-def family_settings(family):
+def family_settings(family, batch_size):
     recipe, *settings = FAMILIES[family]
     length = (f"train.steps={STEPS}", f"checkpoint.every={SAVE_EVERY}")
     return (
         recipe,
         "init.weights=null",
-        "train.batch_size=16",
+        f"train.batch_size={batch_size}",
         *settings,
         *length,
         *_NO_EVALUATION,
@@ -49,7 +49,7 @@ def family_settings(family):
     )
 
 
-def train(family, out, dies):
+def train(family, is_tiny, out, dies):
     """Trains or resumes, and returns the first step taken and a hash of the final state.
 
     With `dies`, the process is killed between two steps once it has a checkpoint.
@@ -63,7 +63,8 @@ def train(family, out, dies):
             if store.steps():
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    seedbed.train(*family_settings(family), out=out, fake_data=True, on_step=on_step)
+    settings = family_settings(family, batch_size=2 if is_tiny else 16)
+    seedbed.train(*settings, out=out, fake_data=True, on_step=on_step)
     digest = hashlib.sha256()
     for name, array in sorted(store.newest().arrays.items()):
         digest.update(name.encode() + np.asarray(array).tobytes())
@@ -78,7 +79,7 @@ def timed_settings(model, shape):
     common += (f"task.image.size={shape['side']}", "ema=null")
     if model == "resnet":
         sizes = [f"task.backbone.{key}={shape[key]}" for key in ("blocks", "width")]
-        return "resnet50_imagenet", *common, *sizes
+        return "resnet50_imagenet", *common, *sizes, "task.backbone.block=bottleneck"
     sizes = ", ".join(f"{key}: {shape[key]}" for key in ("depth", "width", "heads"))
     backbone = f"{{type: vit, {sizes}, mlp_width: {4 * shape['width']}, activation: exact_gelu}}"
     return "resnet50_imagenet", *common, "optimizer={type: adamw}", f"task.backbone={backbone}"

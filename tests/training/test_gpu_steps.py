@@ -27,7 +27,7 @@ _SMALL_IMAGES = ("task.image.size=32", "task.num_classes=10")
 NARROW = {
     "ResNet": (
         *("resnet50_imagenet", *_SMALL_IMAGES, "task.backbone.blocks=[1]"),
-        "task.backbone.width=8",
+        *("task.backbone.width=8", "task.backbone.block=bottleneck"),
     ),
     "Darknet": (
         *("darknet53_imagenet", *_SMALL_IMAGES),

@@ -149,7 +149,7 @@ def test_a_collective_counts_once_for_each_trip_of_the_loops_around_it():
     ],
 )
 def test_each_kind_counts_the_bytes_of_its_result(kind, exchange, rows):
-    mesh = jax.sharding.AbstractMesh((8,), ("data",))
+    mesh = jax.sharding.AbstractMesh((8,), ("data",), (jax.sharding.AxisType.Auto,))
     function = jax.shard_map(exchange, mesh=mesh, in_specs=jax.P("data"), out_specs=jax.P("data"))
     assert compiled_for_gpus(function, ROWS).totals() == {kind: {"count": 1, "bytes": rows * 128}}
 

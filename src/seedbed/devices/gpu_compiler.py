@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 from typing import Any
 
 import jaxlib
@@ -13,6 +14,7 @@ from seedbed.devices.chips import GPUS_PER_HOST, Chip, Machine
 from seedbed.errors import InputError
 
 _COMPILER = "jax-cuda12-pjrt"
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _LIBRARY = "jax_plugins/xla_cuda12/xla_cuda_plugin.so"
 
 
@@ -44,7 +46,9 @@ def _compiler() -> Any:
             f"--on needs the GPU compiler of this JAX, and has that of {package.version}. Run: "
             f"pip install {_COMPILER}=={jaxlib.__version__}"
         )
-    with runtime.silencing(runtime.STANDARD_ERROR):  # It announces that there is no driver.
+    # It would announce that there is no driver, and later warn of each fallback that this causes.
+    only_errors = {} if os.environ.get(_LOG_LEVEL) == "0" else {_LOG_LEVEL: "2"}
+    with runtime.silencing(runtime.STANDARD_ERROR), runtime.with_variables(only_errors):
         api = xla_client.load_pjrt_plugin_dynamically("cuda", str(package.locate_file(_LIBRARY)))
         xla_client.initialize_pjrt_plugin("cuda")
     return api

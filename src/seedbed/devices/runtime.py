@@ -7,7 +7,7 @@ import math
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import jax
 
@@ -100,6 +100,19 @@ def without_caching() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def with_variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for this block, in which a native library reads them."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
 def silencing(descriptor: int) -> Iterator[None]:
     """Discards what this block writes to a standard stream, also from a native library."""
     sys.stdout.flush()
@@ -128,13 +141,9 @@ def _start_backend() -> str:
         defaults[_PREALLOCATE] = "true" if _will_train else "false"
     if not any(name in os.environ for name in _SHARE_VARIABLES):
         defaults[_SHARE_VARIABLES[0]] = str(GPU_MEMORY_SHARE)
-    os.environ.update(defaults)
-    try:
+    with with_variables(defaults):  # A process that this one starts makes its own choice.
         _reserves_gpu_memory = os.environ[_PREALLOCATE] not in ("false", "False", "0")
         return jax.default_backend()
-    finally:
-        for name in defaults:  # A process that this one starts makes its own choice.
-            del os.environ[name]
 
 
 def _on_one_machine() -> bool:

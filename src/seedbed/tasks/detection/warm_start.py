@@ -47,6 +47,18 @@ class PyramidWarmStart(DetectorWarmStart):
 
     architecture = (*DetectorWarmStart.architecture, "norm", "activation")
 
+    def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
+        """Adds a neck where a classifier's backbone replaces a SpineNet, which needs none."""
+        adopted = super().adoptable(own, source, train)
+        is_classifier = source["type"] == "classification"
+        if (
+            is_classifier
+            and own.get("neck", {}) is None
+            and source["backbone"]["type"] != "spinenet"
+        ):
+            return adopted | {"neck": {}}
+        return adopted
+
     def shared_parts(self, source_type: str) -> tuple[str, ...]:
         """Shares the backbone, and also the neck if the source has a feature pyramid."""
         has_pyramid = source_type in ("retinanet", "mask_rcnn")

@@ -9,7 +9,8 @@ import boto3
 import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
-from support import logged, saved_bytes, saved_steps, start_cli, status, wait_until
+from rankers import TINY_DLRM
+from support import logged, run_cli, saved_bytes, saved_steps, start_cli, status, wait_until
 
 import seedbed
 from seedbed import chunked
@@ -81,6 +82,23 @@ def test_damage_and_half_an_upload_are_passed_over(url, tmp_path, monkeypatch, c
     assert f"{url}/checkpoints/6 is damaged" in caplog.text
     whole = seedbed.train(*SETTINGS, out=tmp_path).path
     assert (logged(url), saved_bytes(url)) == (logged(whole), saved_bytes(whole))
+
+
+@pytest.mark.slow
+def test_two_hosts_upload_their_own_shards_and_resume_from_them(url):
+    command = ("train", *TINY_DLRM, "mesh.fully_sharded=true", "checkpoint.every=4")
+    command += ("--processes", 2, "--out", url)
+    assert run_cli(*command).returncode == 0
+    whole, store = (logged(url), saved_bytes(url)), open_store(locate(url) / "checkpoints")
+    files = files_in(store.folder)
+    assert {name.rsplit("-", 2)[0] for name in files if name.endswith("/_METADATA")} == {
+        f"{step}/shards/{host}" for step in (8, 12) for host in (0, 1)
+    }
+    damaged = next(name for name in files if name.startswith("12/shards/1-"))
+    (store.folder / damaged).write_bytes(b"x")
+    assert "Resuming at step 8" in run_cli(*command).stderr
+    assert (logged(url), saved_bytes(url)) == whole
+    assert not files_in(store.scratch)
 
 
 def test_a_live_trainer_keeps_its_folder_and_a_killed_one_loses_it(url):

@@ -1,0 +1,129 @@
+"""Sharded checkpoints with two real processes on loopback: their memory, damage and failures."""
+
+import contextlib
+import json
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+from rankers import TINY_DLRM
+from support import TESTS, logged, saved_bytes, saved_steps, start_cli, status, wait_until
+
+import seedbed
+
+pytestmark = pytest.mark.slow
+
+COMMAND = (
+    *("train", *TINY_DLRM, "embeddings.optimizer=adagrad", "mesh.fully_sharded=true"),
+    *("checkpoint.every=2", "checkpoint.keep_last=9"),
+)
+
+
+def on_two_hosts(start):
+    """Runs `start(index, variables)` for each host, and returns their exit codes and output."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    cluster = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
+    with contextlib.ExitStack() as stack:
+        hosts = []
+        for index in range(2):
+            hosts.append(
+                stack.enter_context(start(index, cluster | {"JAX_PROCESS_ID": str(index)}))
+            )
+            stack.callback(hosts[-1].kill)
+        outputs = [host.communicate(timeout=300) for host in hosts]
+    return [host.returncode for host in hosts], *zip(*outputs, strict=True)
+
+
+def train(*arguments):
+    return on_two_hosts(lambda _, variables: start_cli(*COMMAND, *arguments, env=variables))
+
+
+def measure(folder, action):
+    def start(_, variables):
+        command = [sys.executable, TESTS / "e2e" / "measure_saving.py", folder, action]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=os.environ | variables, text=True, **pipes)
+
+    codes, stdouts, stderrs = on_two_hosts(start)
+    assert codes == [0, 0], stderrs
+    return [json.loads(stdout) for stdout in stdouts]
+
+
+def test_no_process_grows_by_the_whole_state(tmp_path):
+    """The devices are CPUs, so a process's own half of the state counts as its memory too."""
+    saved, restored = measure(tmp_path, "save"), measure(tmp_path, "restore")
+    shutil.rmtree(tmp_path / "1")
+    assert [host["digest"] for host in saved] == [host["digest"] for host in restored]
+    for host in (*saved, *restored):
+        print(host["state"], host["growth"])
+        assert host["state"] > 5e8
+        assert max(host["growth"].values()) < 0.8 * host["state"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    codes, _, stderrs = train("--out", run)
+    assert codes == [0, 0], stderrs
+    return run
+
+
+def largest_file(run, step, host):
+    files = (run / "checkpoints" / str(step) / "shards").glob(f"{host}-*/**/*")
+    return max(filter(os.path.isfile, files), key=os.path.getsize)
+
+
+def test_hosts_fall_back_together_and_fail_together(unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    flipped, cut, gone = (largest_file(run, *at) for at in ((12, 1), (10, 0), (8, 1)))
+    content = bytearray(flipped.read_bytes())
+    content[len(content) // 2] ^= 1
+    flipped.write_bytes(content)
+    cut.write_bytes(cut.read_bytes()[:-1])
+    gone.unlink()
+
+    def with_a_full_disk_on_the_second(index, variables):
+        host = start_cli(*COMMAND, "--out", run, env=variables)
+        if index == 1:  # Not before it has cached its data.
+            wait_until(lambda: saved_steps(run)[-1] == 6, host)
+            psutil.Process(host.pid).rlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+        return host
+
+    codes, _, stderrs = on_two_hosts(with_a_full_disk_on_the_second)
+    for file, fault in ((flipped, "fails its"), (cut, "fails its"), (gone, "is missing")):
+        assert f"{file.name} {fault}" in stderrs[0]
+    assert "Resuming at step 6" in stderrs[0]
+    for stderr in stderrs:
+        assert "8: could not be saved: File too large, in process 1" in stderr
+        assert "Traceback" not in stderr
+    assert (codes, saved_steps(run), status(run)["state"]) == ([1, 1], [2, 4, 6], "failed")
+    assert not (run / "checkpoints" / ".partial").exists()
+
+    assert train("--out", run)[0] == [0, 0]
+    assert (logged(run), saved_bytes(run)) == (logged(unbroken), saved_bytes(unbroken))
+
+
+def test_a_branch_on_two_hosts_and_a_laptop_open_the_shards(unbroken, tmp_path):
+    codes, _, stderrs = train("--from", f"{unbroken}:8", "--out", tmp_path)
+    assert codes == [0, 0], stderrs
+    assert saved_bytes(tmp_path) == saved_bytes(unbroken)
+    run = seedbed.load(unbroken)
+    assert run.evaluate()[0]["loss"] == pytest.approx(logged(unbroken)[-1]["loss"], rel=1e-5)
+    exported = seedbed.load(run.export(tmp_path / "model.safetensors"))
+    assert exported.step == 12
+
+
+def test_a_folder_that_is_not_shared_is_refused_before_training(tmp_path):
+    codes, _, stderrs = on_two_hosts(
+        lambda index, variables: start_cli(*COMMAND, "--out", tmp_path / str(index), env=variables)
+    )
+    assert codes == [2, 2]
+    assert all("process 1 cannot see what process 0 writes" in stderr for stderr in stderrs)
+    assert {path.name for path in (tmp_path / "0").iterdir()} <= {".lock"}

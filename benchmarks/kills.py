@@ -2,10 +2,12 @@
 
     python benchmarks/kills.py [--kills 100] [--seed 0]
 
-Half of the kills strike a lone trainer, which is started again; after some of these, a bit of the
-newest checkpoint is flipped or one of its files is cut. The other half strike one of two processes,
-which `--processes` restarts. Every second kill waits for a save to be under way. The run is in
-float16 with overflows, and has augmentation, dropout, an average and a best checkpoint.
+Half of the kills strike a lone trainer, which is started again. The other half strike one of two
+processes, which each write their own shards and which `--processes` restarts. After some kills of
+either kind, a bit of the newest checkpoint is flipped or one of its files is cut.
+
+Every second kill waits for a save to be under way. The run is in float16 with overflows, and has
+augmentation, dropout, an average and a best checkpoint.
 """
 
 import argparse
@@ -49,8 +51,7 @@ class Trial:
         for turn in range(self.kills):
             with self.start(self.run) as process:
                 self.strike(turn, process, lambda process=process: psutil.Process(process.pid))
-            if turn % 5 >= 3:
-                self.harm_the_newest("flipped bits" if turn % 5 == 3 else "cut files")
+            self.harm_now_and_then(turn)
         self.finish(self.start(self.run))
 
     def kill_peers(self) -> None:
@@ -59,6 +60,7 @@ class Trial:
             self.strike(
                 turn, process, lambda: self.rng.choice(psutil.Process(process.pid).children())
             )
+            self.harm_now_and_then(turn)  # The new processes take seconds to start.
         self.finish(process)
 
     def strike(
@@ -81,6 +83,10 @@ class Trial:
         target.kill()
         self.tally["kills"] += 1
         time.sleep(1)
+
+    def harm_now_and_then(self, turn: int) -> None:
+        if turn % 5 >= 3:
+            self.harm_the_newest("flipped bits" if turn % 5 == 3 else "cut files")
 
     def harm_the_newest(self, harm: str) -> None:
         newest = self.run / "checkpoints" / str(self.store.steps()[-1])

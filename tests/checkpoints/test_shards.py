@@ -149,7 +149,7 @@ def test_harm_to_any_shard_is_found_by_exactly_one_host(tmp_path, small_chunks, 
 
 
 def test_any_host_of_a_tpu_pod_writes_and_reads(tmp_path):
-    """There JAX can know its process's index without `jax.distributed`."""
+    """Orbax must be told the true index to write, and reading must not depend on it."""
     store = open_store(tmp_path)
     with mock.patch.object(jax, "process_index", return_value=3):
         store.save(Checkpoint(1, {"w": counting(3, 2)}, {}))

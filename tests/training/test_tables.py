@@ -13,6 +13,7 @@ from seedbed import chunked
 from seedbed.checkpoints import open_store
 from seedbed.devices.mesh import Layout, MeshConfig
 from seedbed.devices.tables import RowShards
+from seedbed.errors import ConfigError
 from seedbed.resolve.experiment import load_config
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.step import TrainStep
@@ -69,6 +70,12 @@ def test_four_devices_update_a_table_as_one_does(embeddings):
     rows = len(expected.params["embeddings"])
     np.testing.assert_allclose(table[:rows], expected.params["embeddings"], atol=1e-6)
     np.testing.assert_allclose(again.gradient_squares, measured.gradient_squares, rtol=1e-4)
+
+
+def test_adafactor_is_refused_for_a_table_on_several_devices():
+    experiment = experiment_with(*FEW_ROWS, "optimizer=adafactor", "embeddings=null")
+    with visible_devices(2), pytest.raises(ConfigError, match="adafactor cannot update the table"):
+        TrainStep(experiment, Layout(experiment.mesh))
 
 
 def test_an_overflow_leaves_the_table_alone():

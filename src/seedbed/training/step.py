@@ -27,9 +27,10 @@ from seedbed.experiment.config import Experiment
 from seedbed.inference.evaluation import network_for
 from seedbed.inference.network import wrap_key
 from seedbed.nn import Arrays
+from seedbed.optim.adafactor import Adafactor
 from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
-from seedbed.optim.optimizers import Warmup
+from seedbed.optim.optimizers import OptimizerConfig, Warmup
 from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
 from seedbed.optim.update import Updater
 from seedbed.seeding import stable_hash
@@ -81,6 +82,7 @@ class TrainStep:
         self.sparse = [*self.blueprint.trainable(self.tables)] if experiment.embeddings else []
         """The paths of the tables in which a step updates only the rows that it reads."""
         dense = self._dense(self.trained_shapes)
+        self._refuse_factored_tables(experiment.optimizer, dense)
         self.updater = Updater(experiment.optimizer, dense, experiment.schedule.learning_rate)
         weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
         self.state_shapes = with_shardings(
@@ -179,6 +181,15 @@ class TrainStep:
             return jnp.stack([jnp.isfinite(leaf.sum()) for leaf in jax.tree.leaves(state)])
 
         return jax.jit(are_finite, out_shardings=self.layout.replicated)
+
+    def _refuse_factored_tables(self, optimizer: OptimizerConfig, dense: Arrays) -> None:
+        """Adafactor's statistics would take in a split table's padding and its order of rows."""
+        tables = [path for path in self.tables if path in dense]
+        if tables and isinstance(optimizer, Adafactor) and len(self.layout.devices) > 1:
+            raise ConfigError(
+                f"adafactor cannot update the table {tables[0]}, which is split over devices. "
+                "Set embeddings.optimizer=adagrad, choose another optimizer, or use one device."
+            )
 
     def _dense(self, params: Arrays) -> Arrays:
         """Returns the parameters that the optimizer updates: the trainable, non-sparse ones."""

@@ -113,16 +113,15 @@ class ConvNext(nnx.Module):
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
         """Returns each stage's output, normalised over its channels.
 
-        The blocks leave their sum unnormalised, and in trained models its size differs a
-        hundredfold between the stages. A neck that added them would see only the largest.
+        The blocks leave their sum unnormalised, and in trained models its size differs widely
+        between the stages. A neck that added them would see mostly the largest.
         """
         features = {}
         for level, x in self.stage_outputs(images, mode).items():
             wide = x.astype(jnp.float32)
-            normalised = jax.nn.standardize(
-                wide, epsilon=self.config.norm_epsilon, algorithm="stable"
-            )
-            features[level] = normalised.astype(x.dtype)
+            centred = wide - wide.mean(-1, keepdims=True)
+            variance = jnp.square(centred).mean(-1, keepdims=True) + self.config.norm_epsilon
+            features[level] = (centred * jax.lax.rsqrt(variance)).astype(x.dtype)
         return features
 
     def stage_outputs(self, images: Array, mode: Mode) -> dict[int, Array]:

@@ -28,7 +28,7 @@ def download(location: str, name: str) -> Path:
         ) from None
     except errors.RemoteEntryNotFoundError:
         raise MissingFileError(f"{location}: has no {name}.") from None
-    except (errors.HTTPError, errors.LocalEntryNotFoundError) as error:
+    except (_http_error(), errors.LocalEntryNotFoundError) as error:
         raise InputError(f"{location}: {name} cannot be fetched: {_why(error)}") from None
 
 
@@ -42,13 +42,20 @@ def is_cached(location: str, name: str) -> bool:
 
 def exists(location: str, name: str) -> bool:
     """Returns whether the hub confirms that the model has this file, without fetching it."""
-    from huggingface_hub import errors, file_exists
+    from huggingface_hub import file_exists
 
     repository, revision = _parts(location)
     try:
         return file_exists(repository, name, revision=revision)
-    except errors.HTTPError:
+    except _http_error():
         return False
+
+
+def _http_error() -> type[Exception]:
+    """Returns the base of all network errors. Its package differs between the hub's releases."""
+    from huggingface_hub import errors
+
+    return errors.HTTPError  # type: ignore[attr-defined]
 
 
 def _parts(location: str) -> tuple[str, str | None]:

@@ -41,10 +41,10 @@ def _backbones() -> dict[str, Tree]:
         "c": {"stem": "v1", "shortcut": "strided"},
         "d": {"stem": "v1", "shortcut": "average_pool"},
     }
-    found = {}
+    found: dict[str, Tree] = {}
     for depth in (18, 34, 50, 101, 152, 200):
         for letter, form in forms.items():
-            backbone = {"type": "resnet", "depth": depth, "norm": PYTORCH_NORM, **form}
+            backbone: Tree = {"type": "resnet", "depth": depth, "norm": PYTORCH_NORM, **form}
             if depth >= 50 or letter != "c":
                 found[f"resnet{depth}{letter}"] = backbone
             if depth >= 50:

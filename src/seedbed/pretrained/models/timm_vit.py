@@ -81,7 +81,7 @@ class TimmVit(TimmClassifier):
 
 def _with_separate_projections(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Splits each fused projection into those of the query, the key and the value."""
-    separate = {}
+    separate: dict[str, np.ndarray] = {}
     for name, tensor in tensors.items():
         if ".qkv." in name and tensor.ndim:
             parts = zip(("query", "key", "value"), np.array_split(tensor, 3), strict=True)

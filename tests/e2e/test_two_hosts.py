@@ -120,6 +120,18 @@ def test_a_branch_on_two_hosts_and_a_laptop_open_the_shards(unbroken, tmp_path):
     assert exported.step == 12
 
 
+def test_a_stored_run_resumes_on_two_hosts_which_cache_no_compiled_code(tmp_path):
+    """This run's step deadlocked whenever the lead had it from the cache."""
+    run = shutil.copytree(TESTS / "runs" / "stored" / "two_hosts", tmp_path / "run")
+    command = ("train", run / "config.yaml", "--out", run, "--stop-at", 7)
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    codes, _, stderrs = on_two_hosts(lambda _, env: start_cli(*command, env=env | cache))
+    assert codes == [0, 0], stderrs
+    expected = json.loads((run / "expected.json").read_text())["losses"]
+    assert [row["loss"] for row in logged(run)[-2:]] == pytest.approx(expected, rel=1e-3)
+    assert not list(tmp_path.glob("cache/*"))
+
+
 def test_a_folder_that_is_not_shared_is_refused_before_training(tmp_path):
     codes, _, stderrs = on_two_hosts(
         lambda index, variables: start_cli(*COMMAND, "--out", tmp_path / str(index), env=variables)

@@ -16,7 +16,7 @@ from seedbed.checkpoints import open_store
 from seedbed.errors import InputError, RunError
 
 STORED = TESTS / "runs" / "stored"
-QUICK = ("dcn", "reformer", "retinanet")
+QUICK = ("dcn", "reformer", "retinanet", "two_hosts")
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,10 @@ def join() -> Hosts:
     runtime.configure()
     hosts = Hosts(jax.process_index(), jax.process_count())
     if hosts.count > 1:
+        if jax.default_backend() == "cpu":
+            # Loaded from the cache, a CPU program may start the exchanges inside its loops in
+            # another order than the other hosts' do, and then all of them wait for ever.
+            jax.config.update("jax_enable_compilation_cache", False)
         with _without_standard_output():  # Gloo announces its connections there.
             # Connecting has a short timeout, so it is done while the hosts are still in sync.
             hosts.share(None)

@@ -28,6 +28,7 @@ _CALLS = (
     "eval_jaxpr",
 )
 _MAX_UNROLLED = 1024
+_MAX_STORED_FILL = 2**16
 
 
 def translated(model: Served) -> onnx.ModelProto:
@@ -92,7 +93,8 @@ def _applied(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Value
     if primitive.name == "call_hi_primitive":
         return _call(graph, _expanded(equation), inputs)
     has_fixed_size = all(isinstance(n, int) for x in equation.outvars for n in x.aval.shape)
-    if has_fixed_size and not any(isinstance(x, str) for x in inputs):
+    is_known = has_fixed_size and not any(isinstance(x, str) for x in inputs)
+    if is_known and not _is_a_large_fill(equation):
         results = primitive.bind(*inputs, **params)
     elif primitive.name == "scan":
         return _unrolled(graph, equation, inputs)
@@ -101,6 +103,14 @@ def _applied(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Value
     else:
         raise NotImplementedError(f"the operation {primitive.name}")
     return results if primitive.multiple_results else [results]
+
+
+def _is_a_large_fill(equation: Any) -> bool:
+    """Returns whether it repeats one float, as `jnp.where` does, too often to be worth storing."""
+    if equation.primitive.name != "broadcast_in_dim" or equation.invars[0].aval.shape:
+        return False
+    result = equation.outvars[0].aval
+    return result.dtype == np.float32 and result.size > _MAX_STORED_FILL
 
 
 def _expanded(equation: Any) -> Any:

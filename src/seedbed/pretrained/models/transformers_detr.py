@@ -66,7 +66,7 @@ class _Backbone(pydantic.BaseModel):
     output_stride: Literal[32] | None = None
     depths: list[int] = [3, 4, 6, 3]
     embedding_size: int = 64
-    hidden_sizes: list[int] = pydantic.Field([256, 512, 1024, 2048], min_length=1)
+    hidden_sizes: list[int] = pydantic.Field(default=[256, 512, 1024, 2048], min_length=1)
     layer_type: Literal["basic", "bottleneck"] = "bottleneck"
     hidden_act: Literal["relu"] = "relu"
     downsample_in_first_stage: Literal[False] = False

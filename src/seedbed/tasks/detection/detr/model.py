@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 from jaxtyping import Bool, Float, Integer
@@ -64,7 +63,7 @@ def _shrunk_mask(
 ) -> Bool[Array, "batch rows columns"]:
     """Resizes the mask of the images' pixels by nearest neighbours, as upstream does."""
     rows, columns = (
-        np.arange(size[axis]) * frame[axis] // size[axis] < extents[:, axis, None]
+        jnp.arange(size[axis]) * frame[axis] // size[axis] < extents[:, axis, None]
         for axis in (0, 1)
     )
     return rows[:, :, None] & columns[:, None]

@@ -11,7 +11,9 @@ from support import visible_devices
 
 from seedbed import chunked
 from seedbed.devices.exchange import NO_ROW, capacity
+from seedbed.devices.hosts import Hosts
 from seedbed.devices.mesh import Layout, MeshConfig
+from seedbed.devices.program import Program
 from seedbed.devices.tables import RowGradient, RowShards
 from seedbed.optim.sparse import EmbeddingsConfig
 
@@ -20,9 +22,9 @@ TABLE = np.random.default_rng(0).normal(size=(ROWS, 3)).astype(np.float32)
 
 
 @functools.cache
-def compiled(devices, model):
+def compiled(devices, model, hosts=1):
     with visible_devices(devices):
-        shards = RowShards(Layout(MeshConfig(model=model)))
+        shards = RowShards(Layout(MeshConfig(model=model), Hosts(0, hosts)))
 
     def step(table, sums, ids, values):
         rows = shards.summed(table, RowGradient(ids, values))
@@ -37,13 +39,13 @@ def on_host(shards, table):
     return np.concatenate([chunks[start] for start in sorted(chunks)])
 
 
-@pytest.mark.parametrize(("devices", "model"), [(3, 1), (4, 2)])
+@pytest.mark.parametrize(("devices", "model", "hosts"), [(3, 1, 1), (4, 2, 1), (4, 1, 2)])
 @settings(max_examples=12, deadline=None)
 @given(st.integers(0, 99), st.sampled_from([1, 12]), st.integers(1, ROWS), st.booleans())
 @example(seed=0, stride=12, span=ROWS, in_order=False)
 @example(seed=0, stride=12, span=ROWS, in_order=True)
 @example(seed=0, stride=1, span=1, in_order=False)
-def test_no_id_is_dropped_however_skewed(devices, model, seed, stride, span, in_order):
+def test_no_id_is_dropped_however_skewed(devices, model, hosts, seed, stride, span, in_order):
     rng = np.random.default_rng(seed)
     # With a stride of 12, every row has the same owner.
     ids = rng.choice(np.arange(0, span, stride, dtype=np.int32), IDS)
@@ -55,7 +57,7 @@ def test_no_id_is_dropped_however_skewed(devices, model, seed, stride, span, in_
     gradient = np.zeros_like(TABLE)
     np.add.at(gradient, ids, values)
 
-    shards, step = compiled(devices, model)
+    shards, step = compiled(devices, model, hosts)
     taken, rows, dense, (table, sums) = step(
         shards.place(TABLE), shards.place(np.ones_like(TABLE)), ids, values
     )
@@ -69,6 +71,14 @@ def test_no_id_is_dropped_however_skewed(devices, model, seed, stride, span, in_
     np.testing.assert_array_equal(on_host(shards, sums)[:ROWS], 1 + gradient**2)
     expected = TABLE - 0.5 * gradient / np.sqrt(1 + gradient**2)
     np.testing.assert_allclose(on_host(shards, table)[:ROWS], expected, atol=1e-6)
+
+
+def test_cpu_processes_exchange_nothing_in_a_loop():
+    shards, step = compiled(4, 1, 2)
+    table, ids = shards.padded(TABLE), np.zeros(IDS, np.int32)
+    program = Program(step.lower(table, table, ids, TABLE[ids]).compile().as_text())
+    assert program.collectives
+    assert not [each for each in program.collectives if "while" in each.source]
 
 
 def test_neighbouring_rows_are_on_different_devices_and_come_back_in_order(monkeypatch):

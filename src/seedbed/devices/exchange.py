@@ -59,13 +59,14 @@ class Route:
     """One device's distinct rows, and the rounds that bring them to their owners.
 
     All devices send a given row in the same round, so that its owner can sum it there and then.
-    Rounds follow each other until no row is left, so none is ever dropped.
+    Rounds follow each other until no row is left, so none is ever dropped. With `at_once`, a round
+    has room for all rows, and so needs no loop.
     """
 
-    def __init__(self, positions: Int[Array, " n"], shard_rows: int) -> None:
+    def __init__(self, positions: Int[Array, " n"], shard_rows: int, at_once: bool = False) -> None:
         devices = lax.axis_size(AXES)
         self.rows, self.firsts, self.inverse = distinct(positions)
-        self._capacity = capacity(len(positions), devices)
+        self._capacity = len(positions) if at_once else capacity(len(positions), devices)
         borders = jnp.arange(devices + 1) * shard_rows
         bounds = jnp.searchsorted(self.rows, borders, method="scan_unrolled")
         self._ends = bounds[1:]

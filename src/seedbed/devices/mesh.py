@@ -82,6 +82,12 @@ class Layout:
         self.mesh = Mesh(grid, ("data", "model"), axis_types=(AxisType.Auto,) * 2)
         self.replicated = self.sharding()
         self.rows = self.sharding("data")
+        self.exchanges_in_loops = hosts.count == 1 or self.devices[0].platform != "cpu"
+        """Whether a loop may hold exchanges between devices.
+
+        On CPUs, later exchanges can overtake a running loop. Processes pair their exchanges by
+        order, so they would then wait for each other forever.
+        """
 
     def __str__(self) -> str:
         kind = self.devices[0].device_kind
@@ -116,7 +122,12 @@ class Layout:
         return self.sharding(*axes)
 
     def gathers(self, params: Mapping[str, Any]) -> dict[str, WeightGather]:
-        """Returns how to gather each of the parameters that are split further between steps."""
+        """Returns how to gather each of the parameters that are split further between steps.
+
+        Layers may run in a loop, so this is empty unless `exchanges_in_loops`.
+        """
+        if not self.exchanges_in_loops:
+            return {}
         gathers = {}
         for path, x in params.items():
             stored, used = (

@@ -40,6 +40,7 @@ class RowShards:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._count = len(layout.devices)
+        self._at_once = not layout.exchanges_in_loops
         self.sharding = layout.sharding(AXES)
 
     def padded(self, like: Any) -> jax.ShapeDtypeStruct:
@@ -51,7 +52,8 @@ class RowShards:
         """Returns the table's rows at `ids`. Each device receives only those of its own ids."""
         if self._count == 1:
             return take_rows(table, ids)
-        rows = _on_each(_fetched, self._layout.mesh)(table, self._filled(ids.ravel(), NO_ROW))
+        fetch = functools.partial(_fetched, at_once=self._at_once)
+        rows = _on_each(fetch, self._layout.mesh)(table, self._filled(ids.ravel(), NO_ROW))
         return rows[: ids.size].reshape(*ids.shape, *table.shape[1:])
 
     def summed(self, table: Float[Array, "rows width"], rows: RowGradient) -> RowGradient:
@@ -61,7 +63,7 @@ class RowShards:
         """
         if self._count > 1:
             rows = RowGradient(self._filled(rows.ids, NO_ROW), self._filled(rows.values, 0))
-            sum_rows = functools.partial(_summed, len(table) // self._count)
+            sum_rows = functools.partial(_summed, len(table) // self._count, at_once=self._at_once)
             return _on_each(sum_rows, self._layout.mesh)(rows)
         ordered = lax.sort(rows.ids, is_stable=False)  # Far faster on a CPU than an argsort.
         slots = jnp.searchsorted(ordered, rows.ids)
@@ -78,7 +80,8 @@ class RowShards:
         """
         if self._count == 1:
             return update(tables, rows)
-        return _on_each(functools.partial(_updated, update), self._layout.mesh)(tables, rows)
+        update_shards = functools.partial(_updated, update, at_once=self._at_once)
+        return _on_each(update_shards, self._layout.mesh)(tables, rows)
 
     def dense(self, table: Float[Array, "rows width"], rows: RowGradient) -> Array:
         """Returns a gradient as an array like its table. Ids may repeat."""
@@ -138,25 +141,27 @@ def _on_each(function: Any, mesh: Mesh) -> Any:
     return jax.shard_map(function, mesh=mesh, in_specs=_BY_ROW, out_specs=_BY_ROW, check_vma=False)
 
 
-def _fetched(shard: Array, ids: Array) -> Array:
+def _fetched(shard: Array, ids: Array, at_once: bool) -> Array:
     """Returns the rows at this device's `ids`. It asks their owners for each distinct one."""
-    route = Route(_swapped(ids, len(shard)), len(shard))
+    route = Route(_swapped(ids, len(shard)), len(shard), at_once)
 
     def fetch(found: Array, this_round: Round) -> Array:
         answers = all_to_all(take_rows(shard, _within_shard(this_round.received, len(shard))))
         return _with_rows(found, this_round.sent, answers)
 
     nothing = jnp.zeros((len(ids), *shard.shape[1:]), shard.dtype)
+    if at_once:
+        return fetch(nothing, route.next_round(route.start)[0])[route.inverse]
     return route.finish(route.start, fetch, nothing)[route.inverse]
 
 
-def _summed(shard_rows: int, rows: RowGradient) -> RowGradient:
+def _summed(shard_rows: int, rows: RowGradient, at_once: bool) -> RowGradient:
     """Returns this device's part of a gradient in which no id repeats on any device.
 
     The sums of the first round stay with their owners. An owner cannot set room aside for any
     number of further rounds, so each of their sums goes back to one device that sent the row.
     """
-    route = Route(_swapped(rows.ids, shard_rows), shard_rows)
+    route = Route(_swapped(rows.ids, shard_rows), shard_rows, at_once)
     own_sums = jnp.zeros_like(rows.values).at[route.inverse].add(rows.values)
 
     def sum_at_owners(this_round: Round) -> RowGradient:
@@ -175,17 +180,21 @@ def _summed(shard_rows: int, rows: RowGradient) -> RowGradient:
         return jax.tree.map(send_back, returned, sum_at_owners(this_round))
 
     first_round, progress = route.next_round(route.start)
+    if at_once:
+        return sum_at_owners(first_round)
     nothing = RowGradient(jnp.full_like(rows.ids, NO_ROW), jnp.zeros_like(rows.values))
     returned = route.finish(progress, sum_and_return, nothing)
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), sum_at_owners(first_round), returned)
 
 
-def _updated(update: Any, shards: Any, rows: RowGradient) -> Any:
+def _updated(update: Any, shards: Any, rows: RowGradient, at_once: bool) -> Any:
     """Updates the rows that are with their owner, as usually all are, and then sends the rest."""
     shard_rows = len(jax.tree.leaves(shards)[0])
     positions = _swapped(rows.ids, shard_rows)
     own = _within_shard(positions, shard_rows)
     shards = update(shards, RowGradient(own, rows.values))
+    if at_once:
+        return shards
 
     others = jnp.where(own == NO_ROW, positions, NO_ROW)
     route = Route(others, shard_rows)

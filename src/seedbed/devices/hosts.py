@@ -6,6 +6,7 @@ import functools
 import json
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +31,8 @@ class Hosts:
 
     index: int = 0
     count: int = 1
+    on_same_cores: int = dataclasses.field(default=1, compare=False)
+    """The number of hosts that have the same machine and cores as this one, itself included."""
 
     @property
     def is_lead(self) -> bool:
@@ -116,10 +119,17 @@ def join() -> Hosts:
             jax.config.update("jax_enable_compilation_cache", False)
         with _without_standard_output():  # Gloo announces its connections there.
             # Connecting has a short timeout, so it is done while the hosts are still in sync.
-            hosts.share(None)
+            places = hosts.share(_place())
+        hosts = dataclasses.replace(hosts, on_same_cores=places.count(places[hosts.index]))
     if not hosts.is_lead:
         logging.getLogger("seedbed").setLevel(logging.ERROR)  # Only the lead logs progress.
     return hosts
+
+
+def _place() -> str:
+    """Names this process's machine and the cores that it may use."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return f"{socket.gethostname()} {cores}"
 
 
 @contextlib.contextmanager

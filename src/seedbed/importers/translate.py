@@ -95,6 +95,8 @@ def translate(
         "as_upstream": options.as_upstream,
         "waived": waived,
     }
+    if "://" in str(ledger.draft.tree.get("data")):
+        ledger.draft.tree["data"]["open_urls"] = False
     result = unsupported_keys_error(findings) or _validated(ledger, seedbed_overrides)
     report = ImportReport(dialect.NAME, base, findings, ledger.assumed, result)
     return Imported(report, seedbed_overrides)

@@ -14,6 +14,7 @@ _NO_EFFECT_ON_WEIGHTS = (
     *("mesh", "init.reset_head", "train.remat", "train.steps_per_dispatch", "train.deterministic"),
     *("data.validation", "data.test", "data.extra", "data.workers", "data.max_unreadable"),
     "data.worker_type",
+    "data.open_urls",
 )
 
 

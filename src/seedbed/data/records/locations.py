@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from seedbed.data.listing import files_matching, files_under
-from seedbed.data.paths import require_local
 from seedbed.errors import DataError
 from seedbed.storage import Location, locate
 from seedbed.storage.location import relative
@@ -22,7 +21,6 @@ def locations_matching(patterns: Sequence[str], expected: str) -> list[Location]
     found: list[Location] = []
     listing = functools.cache(_by_url)  # A thousand names in one folder take one listing.
     for pattern in patterns:
-        require_local(pattern)
         if "://" not in pattern:
             found += files_matching([pattern], expected)
         elif matches := _objects_matching(pattern, listing):

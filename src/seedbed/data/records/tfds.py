@@ -17,7 +17,7 @@ import pydantic
 from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import findings
-from seedbed.data.paths import PathOrUrl, require_local
+from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.array_record import open_array_records
 from seedbed.data.records.files import Concatenation, RecordFile, first_example
 from seedbed.data.records.labelled_images import (
@@ -155,7 +155,6 @@ class Tfds(SourceConfig):
 
     def _folder(self) -> Location:
         default = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-        require_local(self.data_dir or default)
         root = locate(self.data_dir or default)
         name, _, version = self.name.partition(":")
         wanted = re.compile(re.escape(version).replace(r"\*", "[0-9]+") or ".*")

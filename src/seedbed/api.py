@@ -307,16 +307,21 @@ def predict(
     output: str | Location | None = None,
     min_score: float | None = None,
     ids_from: str | Path | None = None,
+    embeddings: bool = False,
     trust_code: bool = False,
 ) -> list[Scores]:
     """Returns a result for each file, array or row of a table. A folder stands for its files.
+
+    With `embeddings`, a classifier adds each input's pooled features, as `embedding`.
 
     A detector keeps what scores `min_score` or more. It writes COCO results and pictures into the
     folder `output`, with the image ids of the COCO file `ids_from`.
     """
     with trusting(trust_code):
         opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
-    return opened.predict(files, output=output, min_score=min_score, ids_from=ids_from)
+    return opened.predict(
+        files, output=output, min_score=min_score, ids_from=ids_from, embeddings=embeddings
+    )
 
 
 def sample(

@@ -138,8 +138,9 @@ def print_prediction(run: Run, prediction: Scores, as_json: bool, min_score: flo
             rows = [
                 tuple(x for k, x in prediction.items() if k != "class_id" and type(x) is not list)
             ]
+        features = [f"{value:.7g}" for value in prediction.get("embedding", ())]
         for row in rows:
-            print("\t".join(map(_cell, row)))
+            print("\t".join([*map(_cell, row), *features]))
 
 
 def print_samples(samples: Sequence[Scores], as_json: bool) -> None:

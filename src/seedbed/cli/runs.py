@@ -86,6 +86,12 @@ def predict(
     json: Json = False,
     ensemble: With = None,
     temperature: Temperature = None,
+    embeddings: Annotated[
+        bool,
+        typer.Option(
+            "--embeddings", help="Add each file's pooled features.", rich_help_panel=CLASSIFIER
+        ),
+    ] = False,
     output: Annotated[
         str | None,
         typer.Option(
@@ -118,7 +124,7 @@ def predict(
     failures = 0
     opened = seedbed.load(run, trust_code=trust_code, **options)
     for prediction in opened.predict_each(
-        files, output=output, min_score=min_score, ids_from=ids_from
+        files, output=output, min_score=min_score, ids_from=ids_from, embeddings=embeddings
     ):
         results.print_prediction(opened, prediction, json, min_score)
         failures += "error" in prediction

@@ -101,7 +101,11 @@ class Served:
             return jax.vmap(of_one)(inputs)
 
     def _predictions(self, weights: TrainState, batch: Batch) -> dict[str, Array]:
-        return self._network.predictions(jax.tree.map(jnp.asarray, weights), batch, self._key)
+        network = self._network
+        predict = (
+            network.predictions_with_embedding if network.has_embedding else network.predictions
+        )
+        return predict(jax.tree.map(jnp.asarray, weights), batch, self._key)
 
     def _made_up(self, size: int) -> Batch:
         """Makes a batch whose rows all have id 0, so a model that samples draws alike for each."""

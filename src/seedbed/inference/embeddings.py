@@ -1,13 +1,11 @@
 """A split's embeddings, computed once, as a source that the task's head can read."""
 
-from typing import Any
-
 import numpy as np
 from jax import Array
 
 from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch, Example, Fetch, Record, Source
-from seedbed.data.loader import Loaded, Loader
+from seedbed.data.loader import Loaded, Loader, Workers
 from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.errors import UnreadableRecordError
 from seedbed.inference.network import Network
@@ -42,7 +40,7 @@ class EmbeddedSource(Source):
     def shuffled(self, seed: int, epoch: int, offsets: np.ndarray) -> np.ndarray | None:
         return self._source.shuffled(seed, epoch, offsets)
 
-    def fill(self, weights: TrainState, batch_size: int, workers: Any) -> None:
+    def fill(self, weights: TrainState, batch_size: int, workers: Workers) -> None:
         """Embeds every record, unless that has been done. Every host must call it.
 
         The batches are always the same, so a resumed run gets the same embeddings bit for bit.

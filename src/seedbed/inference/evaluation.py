@@ -9,23 +9,35 @@ import numpy as np
 from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
 from seedbed.data.digests import mixed
-from seedbed.data.loader import Loaded, Loader
+from seedbed.data.loader import Loaded, Loader, Workers
 from seedbed.data.source import Source, Subset
 from seedbed.data.splits import Splits
 from seedbed.data.unreadable import UnreadableRecords
 from seedbed.devices.mesh import Layout
 from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.experiment.config import Experiment
+from seedbed.inference.embeddings import EmbeddedSource
 from seedbed.inference.network import Network, batch_shapes
 from seedbed.inference.predictor import Predictor, predict_batches
 from seedbed.scores import Scores
 from seedbed.seeding import generator, key_data
+from seedbed.task import Task
 
 
-def network_for(experiment: Experiment, layout: Layout) -> Network:
-    """Builds the network of an experiment's task, with its precision and frozen parts."""
-    precision = experiment.eval.precision or experiment.train.precision
-    return Network(experiment.task.build(), layout, precision, experiment.optimizer.frozen_rules)
+def network_for(
+    experiment: Experiment, layout: Layout, task: Task | None = None, precision: str | None = None
+) -> Network:
+    """Builds the network of an experiment's task, with its precision and frozen parts.
+
+    `task` and `precision` take the place of the experiment's task and its precision in evaluation.
+    """
+    return Network(
+        task or experiment.task.build(),
+        layout,
+        precision or experiment.eval.precision or experiment.train.precision,
+        experiment.optimizer.frozen_rules,
+        experiment.train.numerics,
+    )
 
 
 class Evaluator:
@@ -53,11 +65,23 @@ class Evaluator:
         self._size = network.layout.padded(min(settings.batch_size, len(self.source)))
         self._network, self._key = network, key_data(experiment.seed, "evaluation")
         rows, task = network.layout.own_rows(self._size), network.task.for_evaluation()
-        self._loader = Loader(self.source, task, experiment.seed, self._size, data.workers, rows)
+        workers = Workers(data.workers, data.worker_type, network.layout.hosts.on_same_cores)
+        self._loader = Loader(self.source, task, experiment.seed, self._size, workers, rows)
         self._unreadable = UnreadableRecords(self.source, data.max_unreadable, "left out")
+        self._seed, self._workers = experiment.seed, workers
+        self._embedded: EmbeddedSource | None = None
+
+    def use_embeddings(self, head: Network) -> None:
+        """Makes the first call embed the set, and every call run only `head` on the result."""
+        self._embedded = EmbeddedSource(self.source, self._network, head.task, training=False)
+        self._network = head
+        rows = head.layout.own_rows(self._size)
+        self._loader = Loader(self._embedded, head.task, self._seed, self._size, 1, rows)
 
     def __call__(self, weights: TrainState) -> Scores:
         """Returns the scores of the whole set. Every host must call it, and gets them."""
+        if self._embedded is not None:
+            self._embedded.fill(weights, self._size, self._workers)
         layout, totals = self._network.layout, None
         unreadable: dict[int, str] = {}
 

@@ -19,6 +19,7 @@ from seedbed.nn import Arrays
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
 from seedbed.task import BoundModel, Task
+from seedbed.task.embedding import EMBEDDING
 
 Predictions = dict[str, np.ndarray]
 """What a task's `predictions` gives, for a batch or for one row of it."""
@@ -38,13 +39,19 @@ class Row(NamedTuple):
 
 
 def predict_batches(
-    network: Network, weights: TrainState, batches: Iterable[Loaded], size: int, key: Any
+    network: Network,
+    weights: TrainState,
+    batches: Iterable[Loaded],
+    size: int,
+    key: Any,
+    embeds: bool = False,
 ) -> Iterator[tuple[Loaded, Predictions]]:
     """Yields each batch with its predictions. All prediction, for any command, goes through it."""
+    step = network.embed_step if embeds else network.predict_step
 
     def launch(loaded: Loaded) -> tuple[Loaded, Pending[Predictions]]:
         placed = network.layout.place_batch(loaded.batch, size)
-        return loaded, Pending(network.predict_step(weights, placed, key))
+        return loaded, Pending(step(weights, placed, key))
 
     return read_one_behind(map(launch, batches))
 
@@ -68,6 +75,7 @@ class Predictor:
         self.network, self.seed = network, seed
         self._batch_size, self._workers = batch_size, workers
         self._weights = _LazyWeights(network, weights)
+        self._embeds = False
 
     @property
     def task(self) -> Task:
@@ -83,6 +91,12 @@ class Predictor:
         """Returns a predictor that shares these weights, for other settings of the same model."""
         other = copy.copy(self)
         other.network = network
+        return other
+
+    def with_embeddings(self) -> Self:
+        """Returns a predictor that shares these weights, and adds each input's `embedding`."""
+        other = copy.copy(self)
+        other._embeds = True
         return other
 
     def model(self) -> Any:
@@ -131,7 +145,8 @@ class Predictor:
         loader = Loader(source, self.task.for_evaluation(), self.seed, size, workers)
         key = key_data(self.seed, "evaluation")
         with loader.evaluation() as batches:
-            for loaded, found in predict_batches(self.network, self.weights, batches, size, key):
+            results = predict_batches(self.network, self.weights, batches, size, key, self._embeds)
+            for loaded, found in results:
                 for position, index in enumerate(loaded.batch["id"].tolist()):
                     if index in loaded.unreadable:
                         yield Row(index, None, loaded.unreadable[index])
@@ -167,7 +182,10 @@ class Predictor:
     def _described(self, row: Row) -> Scores:
         if row.predictions is None:
             return {"error": row.error}
-        return self.task.describe(row.predictions)
+        described = self.task.describe(row.predictions)
+        if self._embeds:
+            described[EMBEDDING] = row.predictions[EMBEDDING].tolist()
+        return described
 
 
 class _LazyWeights:

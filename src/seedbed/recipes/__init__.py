@@ -32,6 +32,10 @@ RECIPES = {
         "seedbed.recipes.classification:darknet53_imagenet",
         "Model Garden's Darknet53 with mish on TFDS ImageNet, in float16: 80 epochs at batch 16.",
     ),
+    "finetune": Recipe(
+        "seedbed.recipes.classification:finetune",
+        "A pretrained classifier, fine-tuned on your own photos. The first one to try.",
+    ),
     "finetune_resnet18": Recipe(
         "seedbed.recipes.classification:finetune_resnet18",
         "timm's ImageNet ResNet-18, fine-tuned at 128 px on your own photos; minutes on a CPU.",

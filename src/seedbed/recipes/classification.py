@@ -85,6 +85,37 @@ def quick_resnet() -> Experiment:
     )
 
 
+def finetune() -> Experiment:
+    """Returns an experiment that fine-tunes a pretrained classifier on any number of photos."""
+    return Experiment(
+        task=ClassificationConfig(
+            backbone=ResNetConfig(depth=18),
+            head_init=VarianceScaling(scale=0.01, fan="in"),
+            image=ImageFormat(size=(96, 96), interpolation="area"),
+            augment=(RandomResizedCrop(area=(0.7, 1.0)), Flip()),
+            round_pixels=True,
+            eval_transforms=(CenterCrop(fraction=1.0),),
+        ),
+        init=InitConfig(weights="hf:timm/resnet18.a1_in1k"),
+        data=DIGITS,
+        train=TrainConfig(scaled_epochs=5, batch_size=16),
+        optimizer=AdamW(
+            weight_decay=0.05,
+            decay_scales=(
+                DecayScale(pattern=".*kernel", scale=1),
+                DecayScale(pattern=".*", scale=0),
+            ),
+            layer_decay=0.9,
+            rate_scales=(RateScale(pattern="head", scale=10),),
+            freeze_statistics=True,
+            clip_global_norm=1.0,
+        ),
+        schedule=Cosine(learning_rate=2e-4, warmup="10%"),
+        eval=EvalConfig(every="25%", max_examples=5000),
+        checkpoint=CheckpointConfig(best="top1"),
+    )
+
+
 def finetune_resnet18() -> Experiment:
     """Returns an experiment that fine-tunes timm's ImageNet ResNet-18 on 128 px images."""
     return Experiment(

@@ -9,6 +9,8 @@ from collections.abc import Iterator, KeysView, Sequence, ValuesView
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from seedbed.config.trust import trusting
 from seedbed.data.source import Batch
 from seedbed.data.splits import Splits
@@ -37,8 +39,11 @@ from seedbed.task import (
     Sample,
     SampleRequest,
 )
+from seedbed.task.embedding import EMBEDDING
 
 logger = logging.getLogger(__name__)
+
+_WITHOUT_A_HEAD = ("file", "index", "error", EMBEDDING)
 
 Folders = str | Path | Sequence[str | Path]
 
@@ -170,8 +175,9 @@ class Run:
     def predict(self, files: Any, **reporting: Any) -> list[Scores]:
         """Returns a result for each of `files`, in order: paths, or else arrays or a table.
 
-        A file that cannot be read has an `error` instead. A detector also takes the `output`,
-        `min_score` and `ids_from` of `seedbed.predict`.
+        A file that cannot be read has an `error` instead. With `embeddings=True`, each result also
+        has its `embedding`. A detector also takes the `output`, `min_score` and `ids_from` of
+        `seedbed.predict`.
         """
         return list(self.predict_each(files, **reporting))
 
@@ -182,19 +188,25 @@ class Run:
         output: str | Location | None = None,
         min_score: float | None = None,
         ids_from: str | Path | None = None,
+        embeddings: bool = False,
     ) -> Iterator[Scores]:
         """Does what `predict` does, but yields each result as it comes."""
+        if not embeddings:
+            self._source.refuse_without_a_head()
+        predictor = self._embedding_predictor() if embeddings else self.predictor
         inputs = list(files) if isinstance(files, Iterator | KeysView | ValuesView) else files
         task, paths = self.predictor.task, as_paths(inputs)
         found = files_at(paths or (), task)
         if paths is None:
             if output is not None and isinstance(task, ReportsPredictions):
                 raise InputError("`output` names its pictures after files. Give paths, not arrays.")
-            results: Any = ((each, None) for each in self.predictor.predict_values(inputs))
+            results: Any = ((each, None) for each in predictor.predict_values(inputs))
         else:
-            results = self.predictor.predict_files(found, keep_records=output is not None)
+            results = predictor.predict_files(found, keep_records=output is not None)
         if (output, min_score, ids_from) == (None, None, None):
-            return (result for result, _ in results)
+            if self._source.has_head:
+                return (result for result, _ in results)
+            return ({key: x[key] for key in _WITHOUT_A_HEAD if key in x} for x, _ in results)
 
         if not isinstance(task, ReportsPredictions):
             raise InputError(
@@ -207,6 +219,25 @@ class Run:
         return task.report_predictions(
             OutputRequest(found, folder, min_score, ids_from, check), results
         )
+
+    def embed(self, inputs: Any) -> np.ndarray:
+        """Returns a classifier's pooled features for what `predict` takes, with a row per input.
+
+        An input that cannot be read raises an error, so that no row is ever missing.
+        """
+        predictor, paths = self._embedding_predictor(), as_paths(inputs)
+        if paths is None:
+            source = predictor.task.examples_in(inputs)
+        else:
+            source = InputFiles(files_at(paths, predictor.task), predictor.task)
+        rows = []
+        for row in predictor.rows(source):
+            if row.predictions is None:
+                raise InputError(f"{source.place(row.number)} {row.error}.")
+            rows.append(row.predictions[EMBEDDING])
+        if not rows:
+            raise InputError("There is nothing to embed. Give files or arrays.")
+        return np.stack(rows)
 
     def prepare(self, inputs: Any) -> Batch:
         """Turns what `predict` takes into the arrays that an export takes."""
@@ -232,6 +263,7 @@ class Run:
 
     def export(self, target: str | Location, format: str | None = None) -> Location:
         """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
+        self._source.refuse_without_a_head()
         about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
         about |= {"config": shareable_config(self.config), **self._provenance}
         return export(self._served, target, format, about)
@@ -239,6 +271,13 @@ class Run:
     @functools.cached_property
     def _served(self) -> Served:
         return Served(self.config, self.predictor.weights)
+
+    def _embedding_predictor(self) -> Predictor:
+        if not self.predictor.network.has_embedding:
+            raise InputError(
+                f"{self.path}: has no embeddings. A single classifier of images or videos has them."
+            )
+        return self.predictor.with_embeddings()
 
     def _copy(self) -> Self:
         other = copy.copy(self)
@@ -268,6 +307,7 @@ class Run:
         )
 
     def _open_data(self, data: str | Path | None, split: str | None) -> tuple[Experiment, Splits]:
+        self._source.refuse_without_a_head()
         if data is None:
             refuse_masked_credentials({"data": self.config.data.to_tree()})
         source = self._source

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from seedbed.checkpoints.reading import in_memory
 from seedbed.checkpoints.state import weights_in
 from seedbed.config.inspection import differences
@@ -34,7 +36,8 @@ from seedbed.task import TaskConfig
 Weights = Literal["ema", "raw"]
 
 _TRAINING_ONLY = (
-    *("train.steps", "train.epochs", "train.remat", "train.steps_per_dispatch"),
+    *("train.steps", "train.epochs", "train.scaled_epochs", "train.remat"),
+    "train.steps_per_dispatch",
     *("train.loss_scale", "train.initial_loss_scale", "train.loss_scale_growth"),
     *("optimizer", "schedule", "embeddings", "ema", "recovery", "checkpoint", "log"),
     *("callbacks", "profile", "init", "imported", "eval.every", "data.train_examples"),
@@ -61,6 +64,8 @@ class ModelSource(abc.ABC):
     """Something that holds a model. The defaults suit one that has no history of training."""
 
     path: Location
+    has_head = True
+    """False for a published backbone, which gives only embeddings."""
 
     def __init__(self, path: Location, stored: Experiment, overrides: Sequence[str]) -> None:
         self.path = path
@@ -88,6 +93,14 @@ class ModelSource(abc.ABC):
     def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
         """Returns the task with which a split is scored."""
         return task
+
+    def refuse_without_a_head(self) -> None:
+        """Raises an error if the model can only embed."""
+        if not self.has_head:
+            raise InputError(
+                f"{self.path}: has no head, so it cannot predict. Train one, with "
+                f"init.weights={self.path}, or get its features with `predict --embeddings`."
+            )
 
     def about(self) -> Scores:
         """Returns the fields that it adds to every score."""
@@ -184,27 +197,29 @@ class PublishedSource(ModelSource):
         location = model.location
         self._location = location
         self._published = model.read({})._replace(hint="Leave out the overrides of the model.")
-        if not self._published.has_head:
-            raise InputError(
-                f"{location}: has no head, so it cannot predict. Train one, with "
-                f"init.weights={location} init.part=backbone."
-            )
+        self.has_head = self._published.has_head
+        # A backbone's embeddings come from a classifier whose head is never read.
+        task = model.task if self.has_head else model.task | {"num_classes": 2, "classes": None}
         # `Run.config` is a whole experiment, so the two sections that have no default are filled.
         untrained = {
             "train": {"steps": 1, "batch_size": 1},
             "schedule": {"type": "constant", "learning_rate": 0},
         }
-        stored = validate(Document({"task": model.task, **untrained}, {(): location}), Experiment)
+        stored = validate(Document({"task": task, **untrained}, {(): location}), Experiment)
         train = stored.train.replace(batch_size=stored.task.published_batch_size)
         stored = stored.replace(train=train)
         super().__init__(Path(location), stored, overrides)
 
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
         self._refuse_another_choice(step, weights, 0, "raw")
-        refuse_misfits(
-            self._location, self._published, {path: x.shape for path, x in shapes.items()}
-        )
-        arrays = {path: x.astype(shapes[path].dtype) for path, x in self._published.arrays.items()}
+        published = self._published
+        if not self.has_head:
+            head = {
+                path: np.zeros(x.shape) for path, x in shapes.items() if path.startswith("head/")
+            }
+            published = published._replace(arrays=published.arrays | head)
+        refuse_misfits(self._location, published, {path: x.shape for path, x in shapes.items()})
+        arrays = {path: x.astype(shapes[path].dtype) for path, x in published.arrays.items()}
         return Snapshot(0, "raw", arrays, f"Using the published weights of {self._location}.")
 
     def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
@@ -216,6 +231,8 @@ class EnsembleSource(ModelSource):
 
     def __init__(self, members: Sequence[ModelSource]) -> None:
         self._members = members
+        for member in members:
+            member.refuse_without_a_head()
         first = members[0]
         task = TaskConfig.ensemble_of([(str(each.path), each.config.task) for each in members])
         super().__init__(first.path, first.config.replace(task=task), ())

@@ -2,23 +2,28 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rich.filesize import decimal
 
+from seedbed.checkpoints.state import TrainState
 from seedbed.config.user_code import code_hashes
-from seedbed.data.loader import Loader
+from seedbed.data.loader import Loaded, Loader, Workers
+from seedbed.data.records.indexing import indexing_together
 from seedbed.data.splits import Splits
 from seedbed.devices import memory, runtime
-from seedbed.devices.hosts import Hosts
+from seedbed.devices.hosts import ALONE, Hosts
 from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, RunError, did_you_mean, some_of
 from seedbed.experiment.best import Best
 from seedbed.experiment.config import Experiment
-from seedbed.inference.evaluation import Evaluator
+from seedbed.inference.embeddings import EmbeddedSource
+from seedbed.inference.evaluation import Evaluator, network_for
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
+from seedbed.training.frozen_backbone import head_task
 from seedbed.training.initial import carried_over
 from seedbed.training.step import TrainStep
 
@@ -40,23 +45,34 @@ class Job:
         self.code = code_hashes([*trained, experiment.schedule, experiment.embeddings])
         self.clock = experiment.clock()
         self.layout = Layout(experiment.mesh, hosts)
-        self.train_step = TrainStep(experiment, self.layout)
-        task = self.train_step.task
+        network = network_for(experiment, self.layout)
+        task = network.task
+        head = head_task(experiment, network, self.source)
+        self.train_step = TrainStep(
+            experiment, self.layout, network_for(experiment, self.layout, head) if head else network
+        )
         size = experiment.train.batch_size
         if not self.source.is_fake:
             task.check_split(self.source)
         refuse_sets_without_a_split(experiment)
         self.evaluators = [
-            Evaluator(name, experiment, splits, self.train_step.network)
-            for name in experiment.eval_sets()
+            Evaluator(name, experiment, splits, network) for name in experiment.eval_sets()
         ]
         self.selecting = self._selecting_evaluator() if experiment.checkpoint.best else None
         """The evaluator whose scores select the best checkpoint."""
-        self.callbacks = [each.build() for each in experiment.callbacks] if hosts.is_lead else []
+        with indexing_together(ALONE):  # Only the lead builds callbacks, which may open data.
+            self.callbacks = [x.build() for x in experiment.callbacks] if hosts.is_lead else []
         rows = self.layout.own_rows(size)
-        self.loader = Loader(
-            self.source, task, experiment.seed, size, experiment.data.workers, rows
-        )
+        workers = Workers(experiment.data.workers, experiment.data.worker_type, hosts.on_same_cores)
+        self.loader = Loader(self.source, task, experiment.seed, size, workers, rows)
+        self._workers = workers
+        self._embedded: EmbeddedSource | None = None
+        if head:
+            in_training = network_for(experiment, self.layout, task, experiment.train.precision)
+            self._embedded = EmbeddedSource(self.source, in_training, head, training=True)
+            self.loader = Loader(self._embedded, head, experiment.seed, size, 1, rows)
+            for evaluator in self.evaluators:
+                evaluator.use_embeddings(self.train_step.network)
         warn_of_idle_settings(experiment, self.train_step, self.clock)
 
     @functools.cached_property
@@ -72,6 +88,16 @@ class Job:
         if memory.shares_host_memory() and 3 * needed > memory.available():
             runtime.give_back_scratch_memory()
         return step
+
+    def batches(
+        self, numbers: Sequence[int], weights: TrainState
+    ) -> AbstractContextManager[Iterator[Loaded]]:
+        """Opens the training batches with these numbers. Every host must call it."""
+        if self._embedded is not None and numbers:
+            experiment = self.experiment
+            size = experiment.train.batch_size // experiment.train.microbatches
+            self._embedded.fill(weights, size, self._workers)
+        return self.loader.training(numbers)
 
     def announce(self) -> None:
         """Logs a summary of the devices, the data, the model and the run's length."""
@@ -96,6 +122,10 @@ class Job:
         logger.info(
             "Length: %s steps of %d examples, %s epochs", f"{steps:,}", train.batch_size, epochs
         )
+        if self._embedded is not None:
+            logger.info(
+                "The backbone is frozen and sees fixed inputs, so it runs once per example."
+            )
         if not self.evaluators:
             logger.warning("Nothing is evaluated. Set data.validation, or data.holdout=0.1.")
         self._warn_of_overlap()

@@ -25,7 +25,7 @@ from seedbed.devices.tables import NO_ROW
 from seedbed.errors import ConfigError
 from seedbed.experiment.config import Experiment
 from seedbed.inference.evaluation import network_for
-from seedbed.inference.network import wrap_key
+from seedbed.inference.network import Network, wrap_key
 from seedbed.nn import Arrays
 from seedbed.optim.adafactor import Adafactor
 from seedbed.optim.averaging import averaged
@@ -67,11 +67,13 @@ class StepMetrics(NamedTuple):
 class TrainStep:
     """An experiment's training update, as pure functions of a `TrainState`."""
 
-    def __init__(self, experiment: Experiment, layout: Layout) -> None:
+    def __init__(
+        self, experiment: Experiment, layout: Layout, network: Network | None = None
+    ) -> None:
         self.config = experiment.train
         self._ema = experiment.ema
         self.layout = layout
-        self.network = network_for(experiment, layout)
+        self.network = network or network_for(experiment, layout)
         self.task = self.network.task
         self.blueprint = self.network.blueprint
         self.trained_shapes = self.blueprint.trainable(self.blueprint.param_shapes)
@@ -83,7 +85,12 @@ class TrainStep:
         """The paths of the tables in which a step updates only the rows that it reads."""
         dense = self._dense(self.trained_shapes)
         self._refuse_factored_tables(experiment.optimizer, dense)
-        self.updater = Updater(experiment.optimizer, dense, experiment.schedule.learning_rate)
+        self.updater = Updater(
+            experiment.optimizer,
+            dense,
+            experiment.schedule.learning_rate,
+            experiment.decayed_layers(),
+        )
         weights = TrainState(self.blueprint.param_shapes, self.blueprint.buffer_shapes)
         self.state_shapes = with_shardings(
             jax.eval_shape(self._with_training_state, weights), layout, self.tables

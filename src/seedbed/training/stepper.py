@@ -83,7 +83,7 @@ class Stepper:
         """Runs the loader, up to `last_step`, for the calls of `launch` in this block."""
         self._numbers = BatchNumbers(range(self.progress.step, last_step), self._recoveries)
         with (
-            self._job.loader.training(self._numbers) as batches,
+            self._job.batches(self._numbers, self.state) as batches,
             ThreadPoolExecutor(1, "seedbed-results") as self._reader,
         ):
             self._batches: Iterator[Loaded] = batches

@@ -23,7 +23,9 @@ from seedbed.data.discovery import detect, discover
 from seedbed.data.records.array_record import open_array_records
 from seedbed.data.records.locations import locations_matching
 from seedbed.data.records.tfrecord import open_tfrecords
+from seedbed.data.tables.cells import codes
 from seedbed.data.tables.discovery import TABLES
+from seedbed.data.tables.schema import Columns, criteo_schema
 from seedbed.errors import DataError, RunError, UnreadableRecordError
 from seedbed.recipes.ranking import quick_dlrm
 from seedbed.storage import locate, retries
@@ -173,6 +175,17 @@ def test_a_run_from_a_bucket_is_the_run_from_its_folder(tmp_path):
     assert run.evaluate(url)[0]["loss"] == whole.evaluate()[0]["loss"]
     report = json.loads(run_cli("data", url, "--json", cwd=tmp_path).stdout)
     assert (report["path"], report["splits"]["train"]["examples"]) == (url, 8)
+
+
+def test_hive_partitions_are_columns_in_a_bucket_too(tmp_path):
+    table = pa.table({"shop": ["a b", None, "c"], "price": [1, 2, 3], "label": [0, 1, 0]})
+    pq.write_to_dataset(table, tmp_path / "parts", ["shop"])
+    found = []
+    for path in (tmp_path / "parts", uploaded(tmp_path / "parts")):
+        tables = discover(path, TABLES)[""].open()
+        rows = tables.rows(tables.schema(Columns(), criteo_schema())).read_batch(np.arange(3))
+        found.append(rows["codes"][np.argsort(rows["numbers"][:, 0]), 0].tolist())
+    assert found == [codes(table["shop"].combine_chunks()).tolist()] * 2
 
 
 def test_parquet_tables_are_converted_once_and_again_when_they_change(tmp_path, requests):

@@ -129,7 +129,10 @@ def test_parquet_reads_like_csv(tmp_path):
         (CLEAN + ",1,3,a\n", "t.csv:6: column label: an empty cell is not a label"),
         (CLEAN + "1,inf,3,a\n", "t.csv:6: column price: 'inf' is not a finite number"),
         (CLEAN + "1,1e39,3,a\n", "t.csv:6: column price: '1e39' is too large"),
-        (CLEAN + '1,"1,234",3,a\n', "t.csv:6: column price: '1,234' has a comma that may mark"),
+        (
+            CLEAN + '1,"1,234","3,5",a\n0,"1,5",3,a\n',
+            "t.csv:6: column price: '1,234' has a comma that may mark",
+        ),
         (CLEAN + '1,1,3,"a\n0,1,3,b\n', "t.csv:6: .*Is a quote left open"),
         (CLEAN.encode() + BODY.encode("cp1252"), "t.csv:9: is not UTF-8"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "t.csv:1: is not UTF-8 text.*Parquet"),
@@ -249,9 +252,9 @@ def test_a_part_is_held_out_at_random_or_by_time(tmp_path):
 
 def test_times():
     stated = ["1970-01-02", "1970-01-01 00:01", "1970-01-01T02:00:01.5+02:00"]
-    assert cells.times(pa.array(stated), False).tolist() == [86_400, 60, 1.5]
+    assert cells.times(pa.array(stated)).tolist() == [86_400, 60, 1.5]
     with pytest.raises(cells.BadCellError, match="'01/02/2024' is not a time"):
-        cells.times(pa.array([*stated, "01/02/2024"]), False)
+        cells.times(pa.array([*stated, "01/02/2024"]))
 
 
 @given(st.integers(1, 5000) | st.sampled_from([4**n + 1 for n in range(9)]), st.integers(0, 9))

@@ -20,7 +20,7 @@ from seedbed.storage import Location
 from seedbed.storage.durable import creating
 from seedbed.storage.objects import status_of
 
-_FORMAT = 3
+_FORMAT = 4
 """The version of what a cached table holds."""
 _MAX_HASHED_BYTES = 2**26
 _WAITS = 25

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seedbed.data.digests import mixed
-from seedbed.data.tables.spelling import FLAGS, GAP, MISSING, NUMBER, SPACED
+from seedbed.data.tables.marks import Marks
+from seedbed.data.tables.spelling import FLAGS, GAP, GROUPED, MISSING, NUMBER, SPACED, UNCLEAR
 
 _HEX_DIGITS = np.full(256, 255, np.uint8)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
@@ -39,12 +40,12 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.utf8_trim(pc.fill_null(column.cast(pa.string()), ""), ' \t\r\n\xa0"\x1a')
 
 
-def numbers(column: pa.Array, decimal_commas: bool, prepared: bool = False) -> np.ndarray:
+def numbers(column: pa.Array, marks: Marks, prepared: bool = False) -> np.ndarray:
     """Returns the cells as floats, with NaN for a missing one.
 
     A prepared table writes that as -1.
     """
-    values = _floats(column, decimal_commas)
+    values = _floats(column, marks)
     refuse(column, np.isinf(values), f"is not a finite number. {_NUMBER_HINT}")
     is_too_large = np.abs(values) > np.finfo(np.float32).max
     refuse(column, is_too_large, f"is too large for float32. {_NUMBER_HINT}")
@@ -53,25 +54,25 @@ def numbers(column: pa.Array, decimal_commas: bool, prepared: bool = False) -> n
     return values
 
 
-def numbers_or_nan(column: pa.Array, decimal_commas: bool) -> np.ndarray:
+def numbers_or_nan(column: pa.Array) -> np.ndarray:
     """Returns NaN for every cell that is not a finite number, and refuses none."""
-    values = _floats(column, decimal_commas, strict=False)
+    values = _floats(column)
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def labels(column: pa.Array, decimal_commas: bool) -> np.ndarray:
+def labels(column: pa.Array) -> np.ndarray:
     """Returns binary labels as 0 and 1, and refuses any other cell."""
     text = as_text(column)
     words = pc.index_in(pc.utf8_lower(text), pa.array(list(FLAGS)))
     digits = pa.array([str(value) for value in FLAGS.values()]).take(words)
-    values = _floats(pc.coalesce(digits, text), decimal_commas, strict=False)
+    values = _floats(pc.coalesce(digits, text))
     refuse(column, (values != 0) & (values != 1), "is not a label. Write 0 or 1, or true or false.")
     return values
 
 
 def ids(column: pa.Array) -> np.ndarray:
     """Returns the ids of a prepared table, where an empty cell and -1 stand for 0."""
-    values = _floats(column, decimal_commas=False, strict=False)
+    values = _floats(column)
     values = np.where(np.isnan(values) | (values == -1), 0, values)
     is_id = (values >= 0) & (values <= _MAX_ID) & (values == np.floor(values))
     hint = "For a table that is not prepared, set task.columns.prepared=false."
@@ -97,10 +98,10 @@ def codes(column: pa.Array) -> np.ndarray:
     return values
 
 
-def times(column: pa.Array, decimal_commas: bool) -> np.ndarray:
+def times(column: pa.Array) -> np.ndarray:
     """Returns event times: numbers as they are, and dates as seconds."""
     if not pa.types.is_timestamp(column.type):
-        values = _floats(column, decimal_commas, strict=False)
+        values = _floats(column)
         if np.isfinite(values).all():
             return values
         text = as_text(column)
@@ -121,31 +122,61 @@ def times(column: pa.Array, decimal_commas: bool) -> np.ndarray:
     return column.cast(pa.int64()).to_numpy() / per_second
 
 
-def _floats(column: pa.Array, decimal_commas: bool, strict: bool = True) -> np.ndarray:
-    """Parses floats, with NaN for a missing value. A word is refused, or is inf unless `strict`."""
+def _floats(column: pa.Array, marks: Marks | None = None) -> np.ndarray:
+    """Parses floats, with NaN for a missing value.
+
+    Without `marks` nothing is refused: a word is inf, and a lone mark is a decimal one.
+    """
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     text = as_text(column)
+    if marks:
+        text = _with_clear_mark(column, text, ".", marks)
     with contextlib.suppress(pa.ArrowInvalid):
         filled = pc.if_else(pc.equal(text, ""), None, text)
         return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
-    if strict and not decimal_commas:
-        is_unclear = pc.match_substring_regex(text, "^[-+]?[1-9][0-9]{0,2},[0-9]{3}$")
-        problem = "has a comma that may mark decimals or thousands. Write 1.234 or 1234."
-        refuse(column, _to_numpy(is_unclear), problem)
+    if marks:
+        text = _with_clear_mark(column, text, ",", marks)
+    for pattern, separator in ((GROUPED["."], ","), (GROUPED[","], ".")):
+        is_grouped = pc.and_not(
+            _matches(text, pattern), _matches(text, UNCLEAR.format(mark="[.,]"))
+        )
+        text = pc.if_else(is_grouped, pc.replace_substring(text, separator, ""), text)
     is_spaced = pc.match_substring_regex(text, f"^{SPACED}$")
     text = pc.if_else(is_spaced, pc.replace_substring_regex(text, GAP, ""), text)
     text = pc.replace_substring(pc.utf8_ltrim(text, "+"), ",", ".")
     is_number = pc.match_substring_regex(text, f"^{NUMBER}$")
     values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     is_word = ~_to_numpy(is_number) & ~_to_numpy(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)))
-    if strict:
+    if marks:
         refuse(column, is_word, f"is not a number. {_NUMBER_HINT}")
     return np.where(is_word, np.inf, values)
+
+
+def _with_clear_mark(column: pa.Array, text: pa.Array, mark: str, marks: Marks) -> pa.Array:
+    """Drops the mark from cells such as 1.244 if it separates thousands, or refuses them."""
+    if mark in marks.decimal:
+        return text
+    is_unclear = _matches(text, UNCLEAR.format(mark=f"[{mark}]"))
+    if not is_unclear.true_count:
+        return text
+    # The marks come from the first rows, which later ones may contradict.
+    has_decimals = pc.and_not(_matches(text, f"[-+]?[0-9]*[{mark}][0-9]+"), is_unclear)
+    if mark not in marks.thousands or (has_decimals.true_count and not marks.is_stated):
+        problem = (
+            f"has a {'comma' if mark == ',' else 'point'} that may mark decimals or thousands. Set "
+            "'task.columns.formats={COLUMN: decimal_point}', or decimal_comma."
+        )
+        refuse(column, _to_numpy(is_unclear), problem)
+    return pc.if_else(is_unclear, pc.replace_substring(text, mark, ""), text)
+
+
+def _matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^({pattern})$")
 
 
 def _composed(text: pa.Array) -> pa.Array:

@@ -14,6 +14,8 @@ from seedbed.data.tables import cells, formats
 from seedbed.data.tables.caching import CacheKey, key_of
 from seedbed.data.tables.files import TableFile, open_table
 from seedbed.data.tables.inference import infer, positions
+from seedbed.data.tables.marks import Marks
+from seedbed.data.tables.partitions import partition_columns, with_partition
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Columns, Schema
 from seedbed.errors import DataError, some_of
@@ -30,7 +32,7 @@ class Tables(Source):
 
     def __init__(self, paths: Sequence[Location], limit: int | None = None) -> None:
         self._paths = paths
-        self._file = functools.lru_cache(maxsize=1)(self._open)
+        self._stored = functools.lru_cache(maxsize=1)(self._open)
         self._limit = limit
 
     def __len__(self) -> int:
@@ -42,11 +44,27 @@ class Tables(Source):
 
     def schema(self, stated: Columns, layout: Schema) -> Schema:
         """Infers the schema from the first file. `layout` is tried for a file without a header."""
-        return infer(self._file(0), stated, layout)
+        named = (stated.label, stated.time, *stated.numeric, *stated.categorical, *stated.ignored)
+        keys = {column_key(name) for name in (*named, *stated.formats) if name}
+        # A folder that holds all the files teaches nothing, and may be no partition at all.
+        partitions = {
+            name: cells
+            for name, cells in partition_columns(self._paths).items()
+            if len(cells) > 1 or column_key(name) in keys
+        }
+        file = self._stored(0)
+        if partitions and not file.header:
+            logger.warning(
+                "%s: has no header, so the columns in its folders' names are not read: %s. Save "
+                "the files with a header.",
+                file.path,
+                some_of(list(partitions)),
+            )
+        return infer(with_partition(file, partitions), stated, layout)
 
     def columns(self) -> frozenset[str] | int:
         """Returns the first file's column names, or their number if it has no header."""
-        file = self._file(0)
+        file = self._stored(0)
         return frozenset(map(column_key, file.header)) if file.header else len(file.samples)
 
     def has(self, schema: Schema) -> bool:
@@ -81,6 +99,10 @@ class Tables(Source):
     def _open(self, number: int) -> TableFile:
         return open_table(self._paths[number])
 
+    def _file(self, number: int) -> TableFile:
+        """Returns a file with the columns that its folders add."""
+        return with_partition(self._stored(number), partition_columns([self._paths[number]]))
+
     def _locate(self, origin: int, exactly: bool) -> str:
         number, row = divmod(origin, _ROWS_PER_FILE)
         return self._file(number).place(row) if exactly else f"{self._paths[number]}: row {row + 1}"
@@ -107,20 +129,23 @@ class Tables(Source):
 
 def _rows_in(file: TableFile, schema: Schema) -> Iterator[np.ndarray]:
     found = positions(file, schema)
+    marks = {name: formats.marks_in(file, found[name], name, schema) for name in schema.numeric}
     done = 0
     for batch in file.batches(list(found.values())):
-        yield _valid_rows(dict(zip(found, batch, strict=True)), schema, file, done)
+        yield _valid_rows(dict(zip(found, batch, strict=True)), schema, marks, file, done)
         done += len(batch[0])
 
 
-def _valid_rows(columns: dict[str, Any], schema: Schema, file: TableFile, first: int) -> np.ndarray:
+def _valid_rows(
+    columns: dict[str, Any], schema: Schema, marks: dict[str, Marks], file: TableFile, first: int
+) -> np.ndarray:
     """Converts a batch, and reports and drops its bad rows.
 
     A column reports one kind of error at a time, so the remaining rows are converted again.
     """
     origins = first + np.arange(len(next(iter(columns.values()))))
     while len(origins):
-        rows, errors = _as_rows(columns, schema, file)
+        rows, errors = _as_rows(columns, schema, marks)
         if not errors:
             rows["origin"] = origins
             return rows
@@ -135,7 +160,7 @@ def _valid_rows(columns: dict[str, Any], schema: Schema, file: TableFile, first:
 
 
 def _as_rows(
-    columns: dict[str, Any], schema: Schema, file: TableFile
+    columns: dict[str, Any], schema: Schema, marks: dict[str, Marks]
 ) -> tuple[np.ndarray, dict[str, cells.BadCellError]]:
     rows = np.zeros(len(next(iter(columns.values()))), schema.dtype)
     errors = {}
@@ -148,18 +173,16 @@ def _as_rows(
             return 0
 
     if schema.is_labelled:
-        rows["label"] = read(schema.label, cells.labels, file.has_decimal_commas)
+        rows["label"] = read(schema.label, cells.labels)
     for place, name in enumerate(schema.numeric):
-        rows["numbers"][:, place] = read(
-            name, cells.numbers, file.has_decimal_commas, schema.prepared
-        )
+        rows["numbers"][:, place] = read(name, cells.numbers, marks[name], schema.prepared)
     for place, name in enumerate(schema.categorical):
         if schema.prepared:
             rows["codes"][:, place] = read(name, cells.ids)
         else:
             rows["codes"][:, place] = read(name, formats.codes_in, name, schema)
     if schema.time and schema.time in columns:
-        rows["time"][:, 0] = read(schema.time, formats.times_in, schema, file.has_decimal_commas)
+        rows["time"][:, 0] = read(schema.time, formats.times_in, schema)
     else:
         rows["time"] = np.nan
     return rows, errors

@@ -17,6 +17,7 @@ from seedbed.storage.objects import size_of
 
 logger = logging.getLogger(__name__)
 
+_SPLIT_KEY = re.compile(r"(?i)(.*[-_ ])?(split|set|subset|dataset|fold)")
 _LARGEST_SAMPLE = 0.1
 """A table of no split counts as a sample if it is below this share of the training files' size."""
 
@@ -26,8 +27,10 @@ def in_tables(path: Location) -> Found:
     if not path.is_dir():
         return {"": Table(files=(str(path),))}
     by_split: dict[str, list[str]] = {}
-    for file in tables_under(path):
-        named = filter(None, map(_split_in, relative(locate(file), path).parts))
+    names_by_file = {file: relative(locate(file), path).parts for file in tables_under(path)}
+    columns = _partition_columns([x for names in names_by_file.values() for x in names[:-1]])
+    for file, parts in names_by_file.items():
+        named = filter(None, (_split_in(name) for name in parts if name not in columns))
         by_split.setdefault(next(named, ""), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         _refuse_rows_without_a_split(others, by_split)
@@ -38,6 +41,17 @@ def in_tables(path: Location) -> Found:
     for split, files in by_split.items():
         _refuse_copies(split, files)
     return {split: Table(files=tuple(files)) for split, files in by_split.items()}
+
+
+def _partition_columns(folders: list[str]) -> set[str]:
+    """Returns the folders such as group=test beside group=control, which are not splits."""
+    pairs = {name: name.partition("=") for name in folders if "=" in name}
+    columns = {key for key, _, value in pairs.values() if not _split_in(value)}
+    return {
+        name
+        for name, (key, _, _) in pairs.items()
+        if key in columns and not _SPLIT_KEY.fullmatch(key)
+    }
 
 
 def _split_in(name: str) -> str:

@@ -87,7 +87,7 @@ def _holds_event_times(file: TableFile, column: int, words: frozenset[str]) -> b
         return is_filled and (unfamiliarity < 2 or _are_like_a_log(instants, unfamiliarity == 2))
     if unfamiliarity == 3:
         return False
-    numbers = cells.numbers_or_nan(sample, file.has_decimal_commas)
+    numbers = cells.numbers_or_nan(sample)
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) < _MIN_SHARE_FILLED * len(sample) or not len(numbers):
         return False

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow.parquet
 from seedbed.data import findings
 from seedbed.data.delimited import MAX_COLUMNS, SAMPLE_ROWS, DelimitedFile
 from seedbed.data.tables.cells import as_text
+from seedbed.data.tables.marks import Mark, marks_of_columns
 from seedbed.errors import DataError
 from seedbed.storage import Location
 from seedbed.storage.ranges import RangedFile
@@ -34,7 +36,13 @@ class TableFile(abc.ABC):
     """The columns whose stored type is not numeric, whatever their cells look like."""
     nested: frozenset[int] = frozenset()
     """The columns that hold lists, structs or bytes."""
-    has_decimal_commas = False
+    separator: str | None = None
+    """What separates the cells, if the file is text."""
+
+    @functools.cached_property
+    def decimal_marks(self) -> list[set[Mark]]:
+        """The decimal marks that the first cells of each column show."""
+        return marks_of_columns(self.samples if self.separator else [[] for _ in self.samples])
 
     @abc.abstractmethod
     def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
@@ -65,7 +73,7 @@ class _Text(TableFile):
         self.path = path
         self._csv = DelimitedFile(path)
         self.header = self._csv.header
-        self.has_decimal_commas = self._csv.separator == ";"
+        self.separator = self._csv.separator
         self.samples = [[row[n] for row in self._csv.sample] for n in range(self._csv.width)]
 
     def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from seedbed.data.tables import cells, dates
 from seedbed.data.tables.files import TableFile
+from seedbed.data.tables.marks import STATED_MARKS, Marks, marks_for, marks_with
 from seedbed.data.tables.schema import Format, Schema
 from seedbed.data.tables.spelling import NO_VALUE, is_missing
 from seedbed.errors import DataError
@@ -86,18 +87,29 @@ def codes_in(column: pa.Array, name: str, schema: Schema) -> np.ndarray:
         return _codes_without_formats(column, schema.known_codes.get(name))
     format_ = schema.formats.get(name)
     if format_ is None:
-        return cells.codes(_as_text(column))
+        return cells.codes(_without_exponents(_as_text(column)))
     distinct = cells.as_text(_as_text(column)).dictionary_encode()
-    return cells.codes(_standard(distinct.dictionary, format_))[distinct.indices.to_numpy()]
+    standard = _standard(_without_exponents(distinct.dictionary), format_)
+    return cells.codes(standard)[distinct.indices.to_numpy()]
 
 
-def times_in(column: pa.Array, schema: Schema, decimal_commas: bool) -> np.ndarray:
+def marks_in(file: TableFile, column: int, name: str, schema: Schema) -> Marks:
+    """Returns what the marks mean in the numeric column `name` of a file."""
+    if schema.formats is None:  # Such a run has learned from 1.244 as a fraction.
+        return Marks(".," if file.separator == ";" else ".")
+    if stated := STATED_MARKS.get(schema.formats.get(name, "")):
+        return marks_with(stated, is_stated=True)
+    shown = file.decimal_marks
+    return marks_for(shown[column], set().union(*shown), file.separator, schema.decimal_mark)
+
+
+def times_in(column: pa.Array, schema: Schema) -> np.ndarray:
     """Returns the event times: numbers as they are, and dates as seconds.
 
     A cell that is not a time is refused if the user named the column, and is otherwise NaN.
     """
     if schema.formats is None:
-        return cells.times(column, decimal_commas)
+        return cells.times(column)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if dates.has_date_type(column):
@@ -106,7 +118,7 @@ def times_in(column: pa.Array, schema: Schema, decimal_commas: bool) -> np.ndarr
         format_ = schema.formats.get(schema.time or "")
 
         def as_numbers() -> np.ndarray:
-            return cells.numbers_or_nan(column, decimal_commas)
+            return cells.numbers_or_nan(column)
 
         def as_dates() -> np.ndarray:
             return _seconds(dates.instants(cells.as_text(column), format_ == "date_day_first"))
@@ -153,6 +165,18 @@ def _as_text(column: pa.Array) -> pa.Array:
         text = pc.if_else(is_whole, whole, column.cast(pa.string()))
         return pc.if_else(np.isnan(values), None, text)
     return column
+
+
+def _without_exponents(column: pa.Array) -> pa.Array:
+    """Writes out whole numbers such as 1.7031000101e+10, which is how Arrow saves a float id."""
+    if column.type not in (pa.string(), pa.large_string()):
+        return column
+    if not pc.match_substring(column, "+").true_count:
+        return column
+    text = cells.as_text(column)
+    is_float = pc.match_substring_regex(text, r"^-?[1-9]([.,][0-9]+)?[eE]\+(0?[0-9]|1[0-5])$")
+    values = pc.replace_substring(pc.if_else(is_float, text, None), ",", ".").cast(pa.float64())
+    return pc.coalesce(_as_text(values), text)
 
 
 def _standard(text: pa.Array, format_: Format) -> pa.Array:

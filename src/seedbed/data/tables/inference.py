@@ -6,13 +6,15 @@ from seedbed.data.delimited import column_key
 from seedbed.data.tables.event_time import find_event_time
 from seedbed.data.tables.files import TableFile
 from seedbed.data.tables.formats import date_format_of, format_of, refuse_an_unclear_order
+from seedbed.data.tables.marks import STATED_MARKS
 from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
-from seedbed.data.tables.spelling import HASH, is_label, mostly_numbers
+from seedbed.data.tables.spelling import HASH, are_padded_codes, is_label, mostly_numbers
 from seedbed.errors import DataError, did_you_mean, some_of
 
 _LABELS = ("label", "click", "clicked", "isclick", "target", "y")
 _ROW_NAMES = r"|id|index|rowid|unnamed[0-9]+|indexlevel[0-9]+"
 _IDS = r"C[0-9]+|.*([-_ .](?i:id)|[a-z]I[dD])"
+_POSTAL_CODES = r"zip|plz|.*(zipcode|postcode|postalcode)"
 
 
 def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
@@ -56,12 +58,19 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
             refuse_an_unclear_order(file, names.index(time), time)
     for stated_name, format_ in stated.formats.items():
         name = names[_position(file, names, stated_name)]
-        if name != time and (prepared or name not in categorical):
+        if (format_ in STATED_MARKS) != (name in numeric) and format_ and name != time:
+            raise DataError(
+                f"{file.path}: task.columns.formats gives {name} the format {format_}, but "
+                "decimal_point and decimal_comma are for numeric columns, which take no other. "
+                "Change the format, or the column's role in task.columns."
+            )
+        if format_ not in STATED_MARKS and name != time and (prepared or name not in categorical):
             raise DataError(
                 f"{file.path}: task.columns.formats names {name}, which is neither the time nor a "
                 "column of categories in text. Remove it there."
             )
         formats[name] = format_
+    marks = set().union(*file.decimal_marks)
     return Schema(
         label,
         numeric,
@@ -71,6 +80,7 @@ def infer(file: TableFile, stated: Columns, layout: Schema) -> Schema:
         prepared,
         time_is_inferred=bool(time) and stated.time == AUTO,
         formats={name: format_ for name, format_ in formats.items() if format_},
+        decimal_mark=marks.pop() if len(marks) == 1 else None,
     )
 
 
@@ -159,8 +169,11 @@ def _usual_label(file: TableFile, names: list[str]) -> str:
 def _usual_role(file: TableFile, name: str, number: int) -> str:
     if number in file.nested or re.fullmatch(_ROW_NAMES, column_key(name)):
         return "ignored"
-    is_text = number in file.declared_text or re.fullmatch(_IDS, name)
-    return "categorical" if is_text or not mostly_numbers(file.samples[number]) else "numeric"
+    cells = file.samples[number]
+    is_named_as_a_code = re.fullmatch(_IDS, name) or re.fullmatch(_POSTAL_CODES, column_key(name))
+    if number in file.declared_text or is_named_as_a_code or are_padded_codes(cells):
+        return "categorical"
+    return "numeric" if mostly_numbers(cells) else "categorical"
 
 
 def _holds_labels(cells: list[str]) -> bool:

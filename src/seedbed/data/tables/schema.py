@@ -9,6 +9,7 @@ import pydantic
 
 from seedbed.config import Config, setting
 from seedbed.data.delimited import column_key
+from seedbed.data.tables.marks import Mark
 
 TERABYTE_ROWS = (
     *(39_884_406, 39_043, 17_289, 7420, 20_263, 3, 7120, 1543, 63, 38_532_951, 2_953_546),
@@ -20,7 +21,9 @@ TERABYTE_ROWS = (
 AUTO = "auto"
 """The value of `Columns.time` that asks for the column to be found."""
 
-Format = Literal["text", "number", "boolean", "date", "date_day_first"]
+Format = Literal[
+    "text", "number", "boolean", "date", "date_day_first", "decimal_point", "decimal_comma"
+]
 """How the cells of a column are brought to one spelling."""
 
 
@@ -45,8 +48,8 @@ class Columns(Config):
         default=AUTO,
     )
     formats: dict[str, Format | None] = setting(
-        "How these columns of categories or times are spelled, such as date_day_first; null takes "
-        "the text as it is. Others get a format from their cells.",
+        "How these columns are spelled, such as date_day_first, or decimal_comma for numbers; null "
+        "takes the text as it is. Others get a format from their cells.",
         default={},
     )
     prepared: bool | None = setting(
@@ -82,6 +85,8 @@ class Schema(NamedTuple):
     """The format of each column that needs one, or None for a run stored without formats."""
     known_codes: Mapping[str, str] = {}
     """The codes that such a run has learned for each column, as its config stores them."""
+    decimal_mark: Mark | None = None
+    """That of the training file, for another whose cells do not show their own."""
 
     def as_text(self) -> str:
         """Returns text that is equal for equal schemas, for a cache's key."""

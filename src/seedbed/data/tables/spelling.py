@@ -3,9 +3,21 @@
 import re
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
-GAP = "[ \xa0\u202f]"
+GAP = "[ \xa0\u202f'\u2019]"
 SPACED = f"[-+]?[0-9]{{1,3}}({GAP}[0-9]{{3}})+([.,][0-9]+)?"
-"""A number with spaces between the thousands."""
+"""A number with spaces or, as in Switzerland, apostrophes between the thousands."""
+GROUPED = {
+    ".": r"[-+]?[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]*)?",
+    ",": r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]*)?",
+}
+"""By decimal mark, a number with the other mark between the thousands, or as India groups them."""
+UNCLEAR = "[-+]?[1-9][0-9]{{0,2}}{mark}[0-9]{{3}}"
+"""A template for a number whose mark may stand before decimals or between thousands."""
+_BYTE = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
+_ADDRESS = rf"{_BYTE}(\.{_BYTE}){{3}}"
+_NUMERIC = re.compile(
+    "|".join([NUMBER, NUMBER.replace(r"\.", ","), SPACED, *GROUPED.values()]),
+)
 HASH = r"[0-9a-fA-F]{8}"
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", r"\n")
 """The spellings of a missing number, in any letter case."""
@@ -25,10 +37,19 @@ def is_missing(cell: str) -> bool:
 def looks_numeric(cell: str) -> bool:
     """Returns whether a cell looks like a number.
 
-    This includes 1,234.5, $5 and the like, so that they are refused and do not become categories.
+    This includes $5 and the like, so that they are refused and do not become categories. It
+    excludes dates, versions and IP addresses, although they have only digits and dots.
     """
-    pattern = f"{NUMBER}|{SPACED}|[-+]?[0-9][0-9.,]*(?i:e[-+]?[0-9]+)?"
-    return re.fullmatch(pattern, cell[:64].strip("$€£¥% \xa0")) is not None
+    text = cell[:64].strip("$€£¥% \xa0")
+    return bool(_NUMERIC.fullmatch(text)) and not (
+        text.count(".") == 3 and re.fullmatch(_ADDRESS, text)
+    )
+
+
+def are_padded_codes(cells: list[str]) -> bool:
+    """Returns whether all cells are digits, and some begin with a 0 that no quantity would have."""
+    filled = [cell for cell in cells if not is_missing(cell)]
+    return all(map(str.isdecimal, filled)) and any(len(x) > 1 and x[0] == "0" for x in filled)
 
 
 def is_label(cell: str) -> bool:

@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int, UInt32
 
 from seedbed.config import Config, setting
+from seedbed.data.tables.marks import Mark
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import AUTO, Format, Schema
 
@@ -102,6 +103,10 @@ class Features(Config):
         "value is spelled as Arrow spells it.",
         default=None,
     )
+    decimal_mark: Mark | None = setting(
+        "The training file's decimal mark, for other files whose cells do not show their own.",
+        default=None,
+    )
 
     @pydantic.model_validator(mode="after")
     def _edges_fit(self) -> Self:
@@ -124,6 +129,7 @@ class Features(Config):
             time_is_inferred=time == AUTO and bool(self.time),
             formats=self.formats,
             known_codes=known if self.formats is None else {},
+            decimal_mark=self.decimal_mark,
         )
 
 
@@ -162,6 +168,7 @@ def learn(
         bins=bins,
         time=schema.time,
         formats=None if schema.formats is None else dict(schema.formats),
+        decimal_mark=schema.decimal_mark,
     )
 
 

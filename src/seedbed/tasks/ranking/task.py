@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -58,6 +59,7 @@ class RankingTask(Task):
         self._config = config
         self._features = features
         self._encoder = Encoder(features, config.scaling)
+        self._refuses_large_ids = features.prepared and config.unknown_ids == "error"
         self._unknown: weakref.WeakKeyDictionary[Source, UnknownShares] = (
             weakref.WeakKeyDictionary()
         )
@@ -78,9 +80,11 @@ class RankingTask(Task):
         return {name: column[0] for name, column in self.fake_batch(rng, 1).items()}
 
     def fake_batch(self, rng: np.random.Generator, size: int) -> Batch:
+        numbers = rng.standard_exponential((size, len(self._features.numeric)), np.float32)
+        codes = rng.integers(2**32, size=(size, len(self._encoder.sizes)), dtype=np.uint32)
         return {
-            "numbers": rng.standard_exponential((size, len(self._features.numeric)), np.float32),
-            "codes": rng.integers(2**32, size=(size, len(self._encoder.sizes)), dtype=np.uint32),
+            "numbers": numbers,
+            "codes": codes % self._encoder.sizes if self._refuses_large_ids else codes,
             "label": (rng.random(size) < 0.25).astype(np.float32),
         }
 
@@ -128,7 +132,11 @@ class RankingTask(Task):
         }
 
     def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
-        return {"score": jax.nn.sigmoid(outputs)}
+        score = jax.nn.sigmoid(outputs)
+        if self._refuses_large_ids:  # An export cannot raise the error that `check_split` does.
+            is_outside = batch["codes"] >= self._encoder.sizes
+            score = jnp.where(is_outside.astype(jnp.int32).sum(1) > 0, jnp.nan, score)
+        return {"score": score}
 
     def check_split(self, source: Source) -> None:
         if not isinstance(source, Rows):
@@ -136,7 +144,7 @@ class RankingTask(Task):
         expected, found = self._features.as_schema(), source.schema
         if (expected.numeric, expected.categorical) != (found.numeric, found.categorical):
             raise DataError("A split's columns differ from task.features. Set task.features=null.")
-        if expected.prepared and self._config.unknown_ids == "error":
+        if self._refuses_large_ids:
             columns = zip(self._features.categorical, source.largest_codes, strict=True)
             for column, (largest, origin) in columns:
                 if largest >= column.rows:
@@ -175,16 +183,23 @@ class RankingTask(Task):
         return self._unlabelled(TableInMemory(values), "The table")
 
     def preprocessing(self) -> Scores:
-        codes = "ids, with 0 for none." if self._features.prepared else _CODES
+        codes = _CODES
+        if self._features.prepared:
+            beyond = "gives the score NaN" if self._refuses_large_ids else "wraps to its remainder"
+            codes = f"ids, with 0 for none. An id that is not below its column's `rows` {beyond}."
+        elif self._features.formats is not None:
+            codes += " A number such as 1.7e+10 is first written out, as 17000000000."
         names = [each.name for each in self._features.categorical]
         all_formats = self._features.formats or {}
         formats = {name: kind for name, kind in all_formats.items() if name in names}
-        description = {
+        description: Scores = {
             "numbers": "The `numeric` cells as they are, with NaN for none. The model scales them.",
             "codes": f"The `categorical` {codes}",
             "numeric": [each.name for each in self._features.numeric],
             "categorical": names,
         }
+        if self._features.prepared:
+            description["rows"] = [each.rows for each in self._features.categorical]
         if formats:
             return description | {"codes": f"{description['codes']} {_FORMATS}", "formats": formats}
         return description

@@ -22,6 +22,7 @@ from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.config.validation import overridden
 from seedbed.data.records.indexing import indexing_together
+from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.devices.chips import Machine
 from seedbed.devices.cluster import membership
@@ -46,6 +47,7 @@ from seedbed.runs.sources import EnsembleSource, Weights, open_source
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
 from seedbed.storage import Location
+from seedbed.task.decoding import with_decoding_for
 from seedbed.training import check as checking
 from seedbed.training.check import CheckReport
 from seedbed.training.fit import fitted
@@ -128,7 +130,7 @@ def check(
         except DataError as error:
             logger.warning("Checking without the data. %s", error)
         else:
-            experiment = fill_in_from_data(experiment, splits)
+            experiment = fill_in_from_data(_fitted_to_images(experiment, splits), splits)
             task = experiment.task.build()
             for name in experiment.data.split_names if data else ():
                 task.check_split(splits[name])
@@ -214,7 +216,9 @@ def train_here(
         continued = Continued.find(folder, origin)
         experiment, splits = resolve(config, overrides, data, fake_data, continued)
         refuse_masked_credentials(experiment.to_tree())
-        experiment = fill_in_from_data(experiment, splits, continued.config if continued else None)
+        earlier = continued.config if continued else None
+        experiment = _fitted_to_images(experiment, splits, earlier)
+        experiment = fill_in_from_data(experiment, splits, earlier)
         if rescale:
             experiment = rescaled(as_written(config), experiment, overrides)
     remember_user_modules(experiment)
@@ -388,3 +392,10 @@ def _must_launch(processes: int) -> bool:
 def _announced(run: Run) -> Run:
     logger.info("%s", run.description)
     return run
+
+
+def _fitted_to_images(
+    experiment: Experiment, splits: Splits, continued: Experiment | None = None
+) -> Experiment:
+    earlier = continued.task if continued else None
+    return experiment.replace(task=with_decoding_for(experiment.task, splits["train"], earlier))

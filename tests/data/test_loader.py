@@ -26,6 +26,8 @@ class Numbers(Source):
 class Noisy:
     """Reads a second record too, as a mosaic does."""
 
+    image_decoding = None
+
     def example(self, fetch, index, rng, training):
         other = fetch(int(rng.integers(len(fetch))) if training else index)["number"]
         return fetch(index) | {"other": other, "noise": rng.random()}

@@ -56,6 +56,8 @@ class Numbers(Source):
 class Noisy:
     """Reads a second record too, as a mosaic does, and changes its entries at the end."""
 
+    image_decoding = None
+
     def example(self, fetch, index, rng, training):
         other = fetch(int(rng.integers(len(fetch))) if training else index)["number"]
         return fetch(index) | {"noise": other + rng.random((5, 3))}

@@ -37,6 +37,7 @@ _TITLES = {
     "bad_label": "Bad labels",
     "bad_box": "Boxes that are clipped or dropped",
     "bad_row": "Bad rows",
+    "bad_pixels": "Pixels that lose their meaning",
     "repeat": "Repeats within a split",
     "left_out": "Left out",
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from seedbed.data.image_decoding import ImageDecoding, decoding_as
 from seedbed.data.source import Batch, Example, Fetch, Record, Source
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.seeding import generator
@@ -19,6 +20,8 @@ MapJobs = Callable[[Callable[[int], None], Iterable[int]], Iterable[None]]
 
 class Preparer(Protocol):
     """The part of a task that the loader calls."""
+
+    image_decoding: ImageDecoding | None
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
@@ -130,7 +133,8 @@ class BatchMaker:
     ) -> Example:
         if self._source.is_fake:
             return self._task.fake_example(rng)
-        return self._task.example(fetch, index, rng, training)
+        with decoding_as(self._task.image_decoding):
+            return self._task.example(fetch, index, rng, training)
 
     def _fake(self, request: Request) -> Batch | None:
         if not self._source.is_fake:

@@ -14,7 +14,15 @@ from seedbed.errors import DataError, InputError, some_of
 logger = logging.getLogger(__name__)
 
 Kind = Literal[
-    "refusal", "unreadable", "duplicate", "bad_label", "bad_box", "bad_row", "repeat", "left_out"
+    "refusal",
+    "unreadable",
+    "duplicate",
+    "bad_label",
+    "bad_box",
+    "bad_row",
+    "bad_pixels",
+    "repeat",
+    "left_out",
 ]
 Item = TypeVar("Item")
 Content = TypeVar("Content")

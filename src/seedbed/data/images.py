@@ -9,14 +9,33 @@ from typing import BinaryIO
 import numpy as np
 import simplejpeg
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
+from seedbed.data.image_decoding import (
+    ImageDecoding,
+    StoredPixels,
+    current_decoding,
+    notify_observer,
+)
+from seedbed.data.stored_pixels import stored_pixels
 from seedbed.errors import UnreadableRecordError
 
 MAX_PIXELS = 80_000_000
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
-_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+# Pillow's other formats hold icons, textures, documents or arrays, and some start another program.
+_WITH_A_SIGNATURE = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "QOI")
+FORMATS = (*_WITH_A_SIGNATURE, "PPM", "SUN", "SGI", "PCX", "TGA")
+"""The last five begin with bytes that other files may have, so they need their suffix."""
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
+    *(".jp2", ".j2k", ".jpf", ".jpx", ".qoi", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".ras"),
+    *(".sgi", ".pcx", ".tga"),
+}
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+# Pillow refuses a PNG whose colour profile or text unpacks to over 1 MiB, as a slide scanner's may.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**26)
+
 _UPRIGHT_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -31,10 +50,11 @@ _UPRIGHT_BY_ORIENTATION = {
 def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
     """Decodes a file to upright RGB, with any transparency composited on white.
 
-    The format is detected from the content. Raises UnreadableRecordError if decoding fails.
+    The format is detected from the content, and the task's `ImageDecoding` applies. Raises
+    UnreadableRecordError if decoding fails.
     """
     try:
-        with _opened(file) as stream, Image.open(stream, formats=_FORMATS) as image:
+        with _opened(file) as stream, Image.open(stream, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if (pixels := _decode_plain_jpeg(image, stream)) is not None:
@@ -43,7 +63,7 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     except UnidentifiedImageError:
-        cause = "is empty, or not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
+        cause = _why_unidentified(file)
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on damaged input.
@@ -53,9 +73,10 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
 
 def upright_rgb(image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
     """Applies a Pillow image's EXIF orientation, and converts it to an RGB array."""
-    image.load()
+    stored = stored_pixels(image, current_decoding())
+    image.load()  # This turns a TIFF itself, and finds a PNG's EXIF.
     transpose = _exif_transpose(image)
-    rgb = _to_rgb(image)
+    rgb = _without_alpha(image if stored is None else _in_eight_bits(stored))
     return np.asarray(rgb if transpose is None else rgb.transpose(transpose))
 
 
@@ -67,7 +88,7 @@ def is_image(path: str) -> bool:
     if is_image_name(path):
         return True
     try:
-        with Image.open(path, formats=_FORMATS):
+        with Image.open(path, formats=_WITH_A_SIGNATURE):
             return True
     except Image.DecompressionBombError:
         return True
@@ -104,14 +125,27 @@ def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F"):
-        raise ValueError("32-bit values have no set range; save it with 8 or 16 bits")
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
-        deep = np.asarray(image)
-        clear = deep == image.info.get("transparency", -1)
-        image = Image.fromarray(np.where(clear, 255, deep >> 8).astype(np.uint8))
+def _without_alpha(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _in_eight_bits(stored: StoredPixels) -> Image.Image:
+    notify_observer(stored)
+    decoding = current_decoding()
+    bands = decoding.levels(stored.colours)
+    if stored.alpha is not None and decoding.fourth_band != "ignored":
+        bands = np.dstack([bands, ImageDecoding().levels(stored.alpha)])
+    return Image.fromarray(bands[..., 0] if bands.shape[2] == 1 else bands)
+
+
+def _why_unidentified(file: str | Path | bytes) -> str:
+    with _opened(file) as stream:
+        if stream.read(4) in _TIFF_SIGNATURES:
+            return (
+                "is a damaged TIFF, or one whose bands cannot be read; save it as grey, or as RGB "
+                "or RGBA of 8 or 16 unsigned bits"
+            )
+    return "is empty, or not a JPEG, PNG, TIFF or other image that is read"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from seedbed.data.image_decoding import current_decoding
 from seedbed.data.images import upright_rgb
 from seedbed.data.source import Record, Source
 from seedbed.errors import InputError
@@ -80,6 +81,11 @@ def as_image(value: Any) -> np.ndarray:
         found = f"has the shape {tuple(value.shape)}" if hasattr(value, "shape") else "is no array"
         raise InputError(f"{found}. An image is (height, width, 3), grey, RGBA, or Pillow's.")
     pixels = np.asarray(value)
+    decoding = current_decoding()
+    if decoding.value_range and pixels.dtype.kind in "iuf" and pixels.dtype != np.uint8:
+        if pixels.shape[2:] == (4,) and decoding.fourth_band != "ignored":
+            raise InputError(f"has four channels of {pixels.dtype}. Give its colours alone.")
+        pixels = decoding.levels(pixels)
     if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
         raise InputError(
             f"holds {pixels.dtype}, but pixels are whole numbers from 0 to 255. For values from 0 "

@@ -10,7 +10,8 @@ import numpy as np
 import pydantic
 from PIL import Image
 
-from seedbed.config import Choice, Config, setting
+from seedbed.config import Choice, setting
+from seedbed.data.image_decoding import ImageDecoding
 from seedbed.data.pixel_ops import to_bytes
 
 
@@ -36,8 +37,8 @@ Levels = Literal["whole", "fractional", "unbounded"]
 model's size, `fractional` ones are within that range, and `unbounded` ones may be outside it."""
 
 
-class ImageFormat(Config):
-    """The size and the normalisation of the images that a model takes."""
+class ImageFormat(ImageDecoding):
+    """The decoding, the size and the normalisation of the images that a model takes."""
 
     size: Size = setting("The height and width, or one number for a square.", default=(224, 224))
     interpolation: Literal["bilinear", "area", "antialiased"] = setting(

@@ -82,6 +82,7 @@ class _AsInTraining:
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        self.image_decoding = task.image_decoding
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool

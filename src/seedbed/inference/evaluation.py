@@ -10,6 +10,7 @@ from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
 from seedbed.data.digests import mixed
 from seedbed.data.loader import Loaded, Loader, Workers
+from seedbed.data.pixel_survey import check_decoding
 from seedbed.data.source import Source, Subset
 from seedbed.data.splits import Splits
 from seedbed.data.unreadable import UnreadableRecords
@@ -52,6 +53,7 @@ class Evaluator:
         self.source = splits[settings.split]
         if not self.source.is_fake:
             network.task.check_split(self.source)
+            check_decoding(network.task.image_decoding, self.source)
         self.total, is_trained = len(self.source), splits.overlap(settings.split)
         if settings.max_examples and settings.max_examples < self.total:
             # The sample is random, since class folders come sorted by class.

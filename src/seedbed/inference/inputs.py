@@ -1,13 +1,19 @@
 """Turns what a user gives to `predict` into sources of records."""
 
+import functools
+import logging
 import os
 from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
 from seedbed.data import Record, Source
+from seedbed.data.image_decoding import StoredPixels, current_decoding, observing
+from seedbed.data.pixel_survey import Summary, misfit
 from seedbed.errors import InputError
 from seedbed.task import Task
+
+logger = logging.getLogger(__name__)
 
 
 class InputFiles(Source):
@@ -16,12 +22,14 @@ class InputFiles(Source):
     def __init__(self, files: Sequence[str], task: Task, keep: bool = False) -> None:
         self._files, self._task = files, task
         self._kept: dict[int, Record] | None = {} if keep else None
+        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self._files)
 
     def read(self, index: int) -> Record:
-        record = self._task.read_input(Path(self._files[index]))
+        with observing(functools.partial(self._warn_once, self._files[index])):
+            record = self._task.read_input(Path(self._files[index]))
         if self._kept is not None:
             self._kept[index] = record
         return record
@@ -32,6 +40,11 @@ class InputFiles(Source):
     def take(self, index: int) -> Record | None:
         """Returns a record that was kept, so that it need not be decoded a second time."""
         return self._kept.pop(index, None) if self._kept else None
+
+    def _warn_once(self, file: str, stored: StoredPixels) -> None:
+        if not self._has_warned and (problem := misfit(current_decoding(), [Summary(stored)])):
+            self._has_warned = True
+            logger.warning("%s has %s.", file, problem)
 
 
 def as_paths(inputs: Any) -> Sequence[str | Path] | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from seedbed.checkpoints.state import TrainState, check_shapes, from_named_arrays, with_shardings
 from seedbed.data import Batch, Record, Source
+from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import Loaded, Loader, default_workers
 from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.errors import InputError
@@ -127,8 +128,13 @@ class Predictor:
 
     def predict_values(self, values: Any) -> Iterator[Scores]:
         """Yields the result for each array, image or row of a table in memory."""
-        source = self.task.examples_in(values)  # Bad input is refused before the first result.
+        source = self.examples_in(values)  # Bad input is refused before the first result.
         return ({"index": row.number, **self._described(row)} for row in self.rows(source))
+
+    def examples_in(self, values: Any) -> Source:
+        """Returns the examples in arrays, images or a table in memory."""
+        with decoding_as(self.task.image_decoding):
+            return self.task.examples_in(values)
 
     def rows(self, source: Source, holds_records: bool = False) -> Iterator[Row]:
         """Yields the raw predictions for each record, prepared as evaluation prepares them."""
@@ -157,7 +163,7 @@ class Predictor:
         """Returns files, arrays or a table as one batch, as the model would be given them."""
         task = self.task
         if (paths := as_paths(inputs)) is None:
-            sources = [task.examples_in(inputs)]
+            sources = [self.examples_in(inputs)]
         else:
             files = files_at(paths, task)
             sources = [task.rows_in(Path(file)) or InputFiles([file], task) for file in files]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from seedbed.data import Example, Record, Source
+from seedbed.data.image_decoding import decoding_as
 from seedbed.errors import UnreadableRecordError
 from seedbed.seeding import generator
 from seedbed.task import PreviewsPictures, PreviewsText, PreviewsWithoutLabels, TaskConfig, Tile
@@ -66,7 +67,9 @@ def _examples(config: TaskConfig, source: Source, seed: int) -> Iterator[tuple[i
     fetch = _Fetch(source, hide_label=isinstance(config, PreviewsWithoutLabels))
     for position, index in enumerate(_varied_indices(source, seed)):
         with contextlib.suppress(UnreadableRecordError):  # The scan of the split reports it.
-            yield index, task.example(fetch, index, generator(seed, "example", position), True)
+            with decoding_as(task.image_decoding):
+                example = task.example(fetch, index, generator(seed, "example", position), True)
+            yield index, example
 
 
 def _varied_indices(source: Source, seed: int) -> list[int]:

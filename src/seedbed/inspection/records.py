@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seedbed.data import Record, Source
+from seedbed.data.image_decoding import ImageDecoding, decoding_as
 from seedbed.data.sequences.documents import Documents
 from seedbed.errors import UnreadableRecordError
 from seedbed.inspection.report import Spread
@@ -40,7 +41,9 @@ class Scan(NamedTuple):
     sizes: dict[str, Spread]
 
 
-def scan_records(name: str, source: Source, limit: int | None, workers: int) -> Scan:
+def scan_records(
+    name: str, source: Source, limit: int | None, workers: int, decoding: ImageDecoding | None
+) -> Scan:
     """Decodes a split's records. A `limit` takes evenly spaced ones, to cover the classes."""
     count = min(limit or len(source), len(source))
     indices = np.arange(count) * len(source) // count
@@ -51,7 +54,8 @@ def scan_records(name: str, source: Source, limit: int | None, workers: int) -> 
     sizes: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
     pool = ThreadPoolExecutor(workers, "seedbed-inspect")
     try:
-        results = itertools.chain.from_iterable(pool.map(functools.partial(_job, source), jobs))
+        job = functools.partial(_job, source, decoding)
+        results = itertools.chain.from_iterable(pool.map(job, jobs))
         for done, (index, result) in enumerate(zip(indices.tolist(), results, strict=True)):
             if isinstance(result, str):
                 unreadable[index] = result
@@ -70,7 +74,9 @@ def scan_records(name: str, source: Source, limit: int | None, workers: int) -> 
     return Scan(source, readable, np.frombuffer(digests, np.uint64), unreadable, spreads)
 
 
-def _job(source: Source, indices: np.ndarray) -> list[tuple[bytes, Sizes] | str]:
+def _job(
+    source: Source, decoding: ImageDecoding | None, indices: np.ndarray
+) -> list[tuple[bytes, Sizes] | str]:
     """Returns each record's hash and sizes, or the reason why it cannot be read."""
     results: list[tuple[bytes, Sizes] | str] = []
     for index in indices.tolist():
@@ -78,7 +84,8 @@ def _job(source: Source, indices: np.ndarray) -> list[tuple[bytes, Sizes] | str]
             if isinstance(source, Documents):
                 results.append(_measure_document(source, index))
             else:
-                results.append(_measure_pixels(source.read(index)))
+                with decoding_as(decoding):
+                    results.append(_measure_pixels(source.read(index)))
         except UnreadableRecordError as error:
             results.append(str(error))
     return results

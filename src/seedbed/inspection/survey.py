@@ -9,7 +9,9 @@ from typing import Any, get_args
 from seedbed.config.trust import trusting
 from seedbed.data import findings
 from seedbed.data.findings import Finding
+from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import default_workers
+from seedbed.data.pixel_survey import check_decoding
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.tables.rows import Rows
 from seedbed.data.unreadable import UnreadableRecords
@@ -25,6 +27,7 @@ from seedbed.inspection.sheet import draw_sheet
 from seedbed.resolve.reading import import_if_foreign
 from seedbed.storage import Location, locate
 from seedbed.task import ChecksLabels, PreviewsWithoutLabels, TaskConfig
+from seedbed.task.decoding import with_decoding_for
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +77,8 @@ def inspect_data(
             target = destination(output, root, (x.source for x in opened.splits.values()))
         elif output is not None:
             raise InputError(f"{root}: has no pictures for a contact sheet. Leave out -o.")
+        fitted = with_decoding_for(opened.experiment.task, first)
+        opened = opened._replace(experiment=opened.experiment.replace(task=fitted))
         task = _checked_task(opened, changes)
         if isinstance(first, Rows):
             splits = _survey_tables(opened, max_examples)
@@ -104,7 +109,8 @@ def _checked_task(opened: Opened, overrides: Sequence[str]) -> TaskConfig | None
         stated = stated_task(opened.experiment, train, overrides)
         if isinstance(stated, ChecksLabels):
             findings.add(stated.label_findings(sources))
-        task = stated.for_data(train)
+        with decoding_as(stated.image_decoding):
+            task = stated.for_data(train)
         findings.read_each("refusal", sources.values(), task.build().check_split)
     return task
 
@@ -112,11 +118,13 @@ def _checked_task(opened: Opened, overrides: Sequence[str]) -> TaskConfig | None
 def _survey(opened: Opened, task: TaskConfig | None, limit: int | None) -> dict[str, SplitReport]:
     """Decodes each split, notes its faults, and returns its summary."""
     data = opened.experiment.data
+    decoding = opened.experiment.task.image_decoding
     scans = {}
     for name, split in opened.splits.items():
         # A copied text is one finding, not one for each of its windows.
         source = split.stored if isinstance(split.stored, Documents) else split.source
-        scan = scan_records(name, source, limit, data.workers or default_workers())
+        scan = scan_records(name, source, limit, data.workers or default_workers(), decoding)
+        check_decoding(decoding, source)
         scans[name] = scan
         causes = {source.place(index): cause for index, cause in scan.unreadable.items()}
         findings.add(Finding("unreadable", f"{x} {cause}.", [x]) for x, cause in causes.items())

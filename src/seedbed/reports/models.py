@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from seedbed.api import load
 from seedbed.config.stored import Placeholder
+from seedbed.data.image_decoding import decoding_as
 from seedbed.errors import DataError, InputError, explained, some_of
 from seedbed.experiment.folder import RunFolder, Step
 from seedbed.inference.evaluation import Evaluation
@@ -101,7 +102,9 @@ def _panels(log: RunLog, request: DataRequest) -> Iterator[Html]:
         logger.info("Running the model on %s examples of %s.", f"{len(split.source):,}", split.name)
         origin = "" if request.data is None else f" in {request.data}"
         yield note(f"{_weights(run)}, on {split.name}{origin}: {_extent(run, split)}.")
-        yield from render(task.report_panels(split))
+        with decoding_as(task.image_decoding):
+            panels = list(render(task.report_panels(split)))
+        yield from panels
     if isinstance(task, ReportsSamples):
         run = load(log.name, step=step)
 

@@ -227,7 +227,7 @@ class Run:
         """
         predictor, paths = self._embedding_predictor(), as_paths(inputs)
         if paths is None:
-            source = predictor.task.examples_in(inputs)
+            source = predictor.examples_in(inputs)
         else:
             source = InputFiles(files_at(paths, predictor.task), predictor.task)
         rows = []

@@ -13,6 +13,7 @@ from seedbed.config import Choice
 from seedbed.config.base import Tree
 from seedbed.data import Batch, Example, Fetch, Record, Source, SourceConfig
 from seedbed.data.formats import Formats
+from seedbed.data.image_decoding import ImageDecoding
 from seedbed.data.image_discovery import LABELLED_IMAGES
 from seedbed.errors import InputError
 from seedbed.metrics import Mean, Metric
@@ -58,6 +59,15 @@ class TaskConfig(Choice):
 
     ensemble_type: ClassVar[str | None] = None
     """The `module:Class` of the task that combines several of these for `--with`, if any."""
+
+    decoding_field: ClassVar[str | None] = None
+    """The field that holds an `ImageDecoding`, which a new run fits to its training images."""
+
+    @property
+    def image_decoding(self) -> ImageDecoding | None:
+        """The settings in `decoding_field`, or None if the task reads no images."""
+        value = getattr(self, self.decoding_field) if self.decoding_field else None
+        return value if isinstance(value, ImageDecoding) else None
 
     @abc.abstractmethod
     def build(self) -> "Task":
@@ -121,6 +131,9 @@ class Task(abc.ABC):
     A task has no train step of its own. It supplies the examples, the model, the loss and the
     metrics that the shared train step uses.
     """
+
+    image_decoding: ImageDecoding | None = None
+    """The config's `image_decoding`, which applies whenever an image is read for this task."""
 
     # These methods run on the host, in background threads or worker processes.
 

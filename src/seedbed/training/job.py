@@ -10,6 +10,7 @@ from rich.filesize import decimal
 
 from seedbed.checkpoints.state import TrainState
 from seedbed.config.user_code import code_hashes
+from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import Loaded, Loader, Workers
 from seedbed.data.records.indexing import indexing_together
 from seedbed.data.splits import Splits
@@ -179,7 +180,9 @@ def fill_in_from_data(
         logger.warning(
             "data.train_examples becomes %d, the size found, not %d.", len(train), stated
         )
-    task = experiment.task.for_fake_data() if train.is_fake else experiment.task.for_data(train)
+    task = experiment.task
+    with decoding_as(task.image_decoding):
+        task = task.for_fake_data() if train.is_fake else task.for_data(train)
     task = carried_over(experiment, task, continued)
     return experiment.with_train_examples(len(train)).replace(task=task)
 

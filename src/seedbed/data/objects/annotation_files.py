@@ -17,6 +17,7 @@ from PIL import ExifTags, Image
 from seedbed.config import setting
 from seedbed.data import findings
 from seedbed.data.catalogue import Category
+from seedbed.data.images import FORMATS
 from seedbed.data.listing import files_under
 from seedbed.data.objects import left_out, units
 from seedbed.data.objects.annotations import (
@@ -225,7 +226,7 @@ def assemble(
 def _upright_size(path: str) -> Size | None:
     """Returns an image's size from its header, or None if that cannot be read."""
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=FORMATS) as image:
             # Pillow decodes a whole PNG to look for its EXIF, unless that comes first.
             exif = image.getexif() if "exif" in image.info else {}
             is_turned = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)

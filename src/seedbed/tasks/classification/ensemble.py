@@ -53,6 +53,11 @@ class EnsembleConfig(UncertainConfig):
                 raise InputError(
                     f"{name}: has {difference} than {first_name}. Train both on the same classes."
                 )
+            if not task.image.decodes_like(first.image):
+                raise InputError(
+                    f"{name}: has another task.image.value_range or fourth_band than {first_name}. "
+                    "Set them alike for both."
+                )
             tasks.append(task)
         return cls(members=tuple(tasks))
 
@@ -75,6 +80,7 @@ class Ensemble(Task):
         self.config = config
         self._members = [member.build() for member in config.members]
         self._first = self._members[0]
+        self.image_decoding = self._first.image_decoding
 
     @property
     def labels(self) -> tuple[str, ...]:

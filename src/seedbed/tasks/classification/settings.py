@@ -35,6 +35,7 @@ from seedbed.tasks.classification.uncertainty import UncertainConfig
 class ClassificationSettings(UncertainConfig):
     """The fields of `ClassificationConfig`, which are all that the task reads."""
 
+    decoding_field: ClassVar[str | None] = "image"
     training_only: ClassVar[tuple[str, ...]] = (
         "augment",
         "mix",

@@ -53,6 +53,7 @@ class Classification(Task):
 
     def __init__(self, config: ClassificationSettings, *, takes_bytes: bool = False) -> None:
         self.config = config
+        self.image_decoding = config.image
         self._takes_bytes = takes_bytes
         self._ids = {name: class_id for class_id, name in enumerate(self.labels)}
         self._outputs = config.outputs

@@ -57,6 +57,7 @@ Levels = Annotated[tuple[_Level, _Level], pydantic.AfterValidator(_ascending)]
 class DetectionConfig(TaskConfig):
     """The settings that all detectors share, and how they are fitted to the data."""
 
+    decoding_field: ClassVar[str | None] = "image"
     formats: ClassVar[Formats] = OBJECTS
     max_report_examples: ClassVar[int] = 500
     training_only: ClassVar[tuple[str, ...]] = (

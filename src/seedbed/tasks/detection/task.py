@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.data.image_decoding import decoding_as
 from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import images_in
 from seedbed.data.listing import files_under
@@ -41,6 +42,7 @@ class Detection(Task):
 
     def __init__(self, config: DetectionConfig) -> None:
         self._config = config
+        self.image_decoding = config.image
         self._outputs = np.array(config.outputs, np.int32)
         self._classes = Classes(self.labels, config.category_ids)
         self._mask_size = config.stored_mask_size
@@ -129,7 +131,8 @@ class Detection(Task):
             return {}
         scorer = Scorer(self.labels, bool(self._mask_size), self._config.detections.limit)
         for row in metrics["detections"].compute():
-            record = source.read(int(row["id"]))
+            with decoding_as(self.image_decoding):
+                record = source.read(int(row["id"]))
             truth = record["objects"]
             size = record["image"].shape[:2]
             scorer.add(size, truth, self._class_ids(truth), detections_in(row))

@@ -30,6 +30,7 @@ _TOKENS_BY_DATA_KIND: dict[str, type[TokensConfig]] = {
 class SequenceConfig(SequenceSettings):
     """Predicts each token of a sequence from the tokens before it."""
 
+    decoding_field: ClassVar[str | None] = "tokens"
     formats: ClassVar[Formats] = SEQUENCES
     warm_start: ClassVar[WarmStart] = SequenceWarmStart()
 

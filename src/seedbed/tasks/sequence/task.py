@@ -50,6 +50,7 @@ class SequenceTask(Task):
 
     def __init__(self, config: SequenceSettings, vocabulary: int) -> None:
         self.config = config
+        self.image_decoding = config.image_decoding
         self.vocabulary = vocabulary
         self.length = config.tokens.extent.length
         is_causal = all(kind.is_causal for kind in config.model.attention)

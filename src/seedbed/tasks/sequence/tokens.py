@@ -13,6 +13,7 @@ import pydantic
 
 from seedbed.config import Choice, setting
 from seedbed.data import Record, Source
+from seedbed.data.image_decoding import ImageDecoding, decoding_as
 from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import Records, images_in
 from seedbed.data.sequences.arrays import Arrays
@@ -81,10 +82,11 @@ class TokensConfig(Choice):
         return self
 
 
-class Pixels(TokensConfig):
+class Pixels(TokensConfig, ImageDecoding):
     """An image's values in row-major order, with channels last. 0 is a value, not padding."""
 
     reads: ClassVar[tuple[str, ...]] = ("image",)
+    key: ClassVar[str] = "task.tokens"
 
     size: Size = setting(
         "The height and width, or one number for both. Other images are cropped to that aspect "
@@ -147,7 +149,8 @@ class Pixels(TokensConfig):
 
     def prompt(self, text: str) -> np.ndarray:
         try:
-            tokens = self._flat(self._fitted(read_image(os.path.expanduser(text))))
+            with decoding_as(self):
+                tokens = self._flat(self._fitted(read_image(os.path.expanduser(text))))
         except UnreadableRecordError as error:
             raise InputError(
                 f"{text} {error}. For this run, --prompt names an image, whose upper half is kept."

@@ -163,7 +163,7 @@ def test_a_stated_format_wins(tmp_path):
     file = write_table(tmp_path / "t.csv", columns)
     assert np.diff(rows_of(file).times()) == 31 * 86_400
     assert np.diff(rows_of(file, formats={"Date": "date_day_first"}).times()) == 86_400
-    with pytest.raises(DataError, match="formats names x, which is neither"):
+    with pytest.raises(DataError, match="gives x the format number, but"):
         schema_of(file, formats={"x": "number"})
 
 

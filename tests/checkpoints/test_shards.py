@@ -16,6 +16,7 @@ import pytest
 from flax import nnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from orbax.checkpoint._src.futures import signaling_client
 from rankers import TINY_DLRM
 from support import CPU_DEVICES, TINY, saved_bytes, visible_devices
 
@@ -148,13 +149,18 @@ def test_harm_to_any_shard_is_found_by_exactly_one_host(tmp_path, small_chunks, 
         file.write_bytes(sound)
 
 
+@pytest.mark.smoke
 def test_any_host_of_a_tpu_pod_writes_and_reads(tmp_path):
-    """Orbax must be told the true index to write, and reading must not depend on it."""
+    """There Orbax sees several hosts and no coordinator, and must be told the true index."""
     store = open_store(tmp_path)
-    with mock.patch.object(jax, "process_index", return_value=3):
+    # Orbax keeps the first way of signalling that it finds, perhaps in an earlier test.
+    signaling_client.get_signaling_client.cache_clear()
+    with (
+        mock.patch.object(jax, "process_index", return_value=3),
+        mock.patch.object(jax, "process_count", return_value=4),
+    ):
         store.save(Checkpoint(1, {"w": counting(3, 2)}, {}))
-        with mock.patch.object(jax, "process_count", return_value=4):
-            np.testing.assert_array_equal(store.read(1).arrays["w"], counting(3, 2))
+        np.testing.assert_array_equal(store.read(1).arrays["w"], counting(3, 2))
 
 
 def test_a_small_state_is_still_a_plain_orbax_checkpoint(tmp_path, grid):

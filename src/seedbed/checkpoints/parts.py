@@ -6,6 +6,7 @@ Orbax, and leaves the others at a barrier when one fails. So the hosts' parts ar
 
 import asyncio
 import contextlib
+import functools
 import re
 import tempfile
 import weakref
@@ -28,6 +29,8 @@ def write(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     # If one write fails inside Orbax, its other writes print pages of tracebacks.
     durable.require_room(folder.parent, sum(x.nbytes + 2048 for x in arrays.values()) + 16384)
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        _signal_within_this_process()
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
     handler = ocp.PyTreeCheckpointHandler(
@@ -45,6 +48,19 @@ def write(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
         ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
     ):
         checkpointer.save(parent / folder.name, unflatten_dict(dict(arrays), sep="/"))
+
+
+@functools.cache
+def _signal_within_this_process() -> None:
+    """Lets Orbax write on a TPU pod, whose hosts have no coordinator.
+
+    Orbax refuses to pass signals between its threads in memory when there are several hosts,
+    although no other host takes part in this write. It has no option for that.
+    """
+    from orbax.checkpoint._src.futures import signaling_client
+
+    client = signaling_client.ThreadSafeKeyValueSignalingClient()
+    signaling_client.get_signaling_client = functools.cache(lambda: client)
 
 
 class PartReader:

@@ -181,6 +181,8 @@ def run_cli(*arguments, cwd=".", env=None):
         contextlib.chdir(cwd),
         _restoring_imports(),
         restoring_logging(),
+        # This process goes on after the command, and must keep its signals.
+        mock.patch("seedbed.cli.commands.expect_exit_after_training"),
         warnings.catch_warnings(),
         contextlib.redirect_stdout(stdout),
         contextlib.redirect_stderr(stderr),

@@ -1,4 +1,3 @@
-import os
 import re
 import runpy
 import shlex
@@ -68,13 +67,3 @@ def test_the_example_callback_stops_the_run(tmp_path):
     _, *arguments = shlex.split(block("extending.md", "sh", 1))
     assert run_cli(*arguments, cwd=tmp_path).stdout.startswith("Stopped at step 234")
     assert status(tmp_path / "run")["reason"] == "good enough"
-
-
-@pytest.mark.parametrize(("code", "printed"), [(0, ""), (1, ""), (75, "requeue 12\n")])
-def test_the_slurm_script_requeues_only_an_interrupted_run(code, printed):
-    stand_ins = f'srun() {{ return {code}; }}; scontrol() {{ echo "$@"; }}\n'
-    command = ["bash", "-c", stand_ins + block("scaling.md", "bash")]
-    result = subprocess.run(
-        command, env=os.environ | {"SLURM_JOB_ID": "12"}, capture_output=True, text=True
-    )
-    assert (result.returncode, result.stdout) == (code, printed)

@@ -67,12 +67,14 @@ def explained(error: BaseException) -> SeedbedError | None:
     """Returns an error with a message for the user, or None for a bug that needs its traceback."""
     if isinstance(error, SeedbedError):
         return error
+    if "NCCL operation" in str(error):
+        return _nccl_failure(str(error))
     if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
         return RunError(
             "Out of memory. Train with --fit, or lower train.batch_size or eval.batch_size; "
             "`seedbed check` prints what a step needs."
         )
-    if re.search(r"Gloo .*fail|NCCL operation .*fail", str(error), re.DOTALL):
+    if re.search(r"Gloo .*fail", str(error), re.DOTALL):
         return PeerLostError("Another process of this run has gone. Start them all again.")
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
@@ -80,6 +82,24 @@ def explained(error: BaseException) -> SeedbedError | None:
     if type(error).__module__.partition(".")[0] in _OBJECT_STORE_CLIENTS:
         return RunError(f"The object store failed: {error}. Check its address and credentials.")
     return None
+
+
+def _nccl_failure(text: str) -> SeedbedError:
+    """Explains XLA's report of an NCCL error, which ends with NCCL's last warning."""
+    details = " ".join(text[text.index("NCCL operation") :].split())
+    if re.search("out of memory", text, re.IGNORECASE):
+        return RunError(
+            "NCCL ran out of GPU memory, since it has only what JAX leaves. Set "
+            f"XLA_CLIENT_MEM_FRACTION=0.8, and train with --fit.\n{details}"
+        )
+    if re.search("remote process exited|closed by remote peer|reset by peer", text):
+        return PeerLostError(
+            "Another process of this run has gone, or the network has failed. Start them all "
+            f"again.\n{details}"
+        )
+    return RunError(
+        f"The GPUs could not communicate. Run with NCCL_DEBUG=INFO to see why.\n{details}"
+    )
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

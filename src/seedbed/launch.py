@@ -71,13 +71,12 @@ class WorkerGroup:
         request = request | {"python_path": os.environ.get("PYTHONPATH", "")}
         request["fallback_folders"] = fallback_folders
         shared["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+        shared["JAX_LOCAL_DEVICE_IDS"] = ""  # One list cannot suit all, so they divide the GPUs.
         for index in range(count):
-            # On a machine with GPUs, each process takes one.
-            own = {cluster.INDEX: str(index), "JAX_LOCAL_DEVICE_IDS": str(index)}
             reading, writing = os.pipe()
             worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "seedbed.worker", str(writing)],
-                env=os.environ | shared | own,
+                env=os.environ | shared | {cluster.INDEX: str(index)},
                 stdin=subprocess.PIPE,
                 pass_fds=[writing],
                 start_new_session=True,  # Otherwise a Ctrl-C would reach it twice.

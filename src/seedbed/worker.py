@@ -17,6 +17,7 @@ from seedbed.config.imports import fallback_folders
 from seedbed.devices.cluster import INDEX
 from seedbed.errors import PeerLostError, RunError, explained
 from seedbed.experiment.config import Experiment
+from seedbed.training.signals import expect_exit_after_training
 
 
 class _Reporter(logging.Handler):
@@ -43,6 +44,7 @@ def main() -> NoReturn:
     os.environ["PYTHONPATH"] = request.pop("python_path")
     fallback_folders[:] = request.pop("fallback_folders")
     threading.Thread(target=_die_with_the_parent, daemon=True).start()
+    expect_exit_after_training()
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logger = logging.getLogger("seedbed")
     logger.handlers, logger.propagate = [reporter], False

@@ -1,4 +1,4 @@
-"""Sharded checkpoints with two real processes on loopback: their memory, damage and failures."""
+"""Two real processes on loopback: how they join, and their checkpoints' memory and failures."""
 
 import contextlib
 import json
@@ -45,13 +45,16 @@ def train(*arguments):
     return on_two_hosts(lambda _, variables: start_cli(*COMMAND, *arguments, env=variables))
 
 
-def measure(folder, action):
-    def start(_, variables):
-        command = [sys.executable, TESTS / "e2e" / "measure_saving.py", folder, action]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=os.environ | variables, text=True, **pipes)
+def start_script(name, *arguments, variables, **options):
+    command = [sys.executable, TESTS / "e2e" / name, *map(str, arguments)]
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | variables, text=True, **options)
 
-    codes, stdouts, stderrs = on_two_hosts(start)
+
+def measure(folder, action):
+    codes, stdouts, stderrs = on_two_hosts(
+        lambda _, variables: start_script("measure_saving.py", folder, action, variables=variables)
+    )
     assert codes == [0, 0], stderrs
     return [json.loads(stdout) for stdout in stdouts]
 
@@ -139,3 +142,41 @@ def test_a_folder_that_is_not_shared_is_refused_before_training(tmp_path):
     assert codes == [2, 2]
     assert all("process 1 cannot see what process 0 writes" in stderr for stderr in stderrs)
     assert {path.name for path in (tmp_path / "0").iterdir()} <= {".lock"}
+
+
+def test_hosts_without_a_coordinator_save_and_resume_as_on_a_tpu_pod(unbroken, tmp_path):
+    def train_on_a_pod(*flags):
+        command = ("stand_in_host.py", "pod", *COMMAND, "--out", tmp_path, *flags)
+        codes, stdouts, stderrs = on_two_hosts(lambda _, env: start_script(*command, variables=env))
+        assert codes == [0, 0], stderrs
+        return stdouts, stderrs
+
+    train_on_a_pod("--stop-at", 5)
+    stdouts, stderrs = train_on_a_pod()
+    assert "Resuming at step 5" in stderrs[0]
+    assert [stdout[:8] for stdout in stdouts] == ["Finished", ""]
+    assert (logged(tmp_path), saved_bytes(tmp_path)) == (logged(unbroken), saved_bytes(unbroken))
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_hosts_divide_their_gpus_and_keep_only_a_cache_that_both_see(is_shared, tmp_path):
+    def start(index, variables):
+        (home := tmp_path / str(0 if is_shared else index)).mkdir(exist_ok=True)
+        own = {"CUDA_VISIBLE_DEVICES": "2,3,6,7", "JAX_COMPILATION_CACHE_DIR": "cache"}
+        return start_script("stand_in_host.py", "gpus", variables=variables | own, cwd=home)
+
+    codes, stdouts, stderrs = on_two_hosts(start)
+    assert codes == [0, 0], stderrs
+    assert list(map(json.loads, stdouts)) == [["0,1", is_shared], ["2,3", is_shared]]
+    assert ("process 1 does not see what process 0 writes" in stderrs[0]) != is_shared
+    assert not list(tmp_path.glob("*/cache/.shared*"))
+
+
+def test_hosts_with_unequal_devices_are_refused(tmp_path):
+    def start(index, variables):
+        devices = {"JAX_NUM_CPU_DEVICES": str(2 - index)}
+        return start_cli(*COMMAND, "--out", tmp_path, env=variables | devices)
+
+    codes, _, stderrs = on_two_hosts(start)
+    assert codes == [2, 2], stderrs
+    assert all("process 0 has 2 and process 1 has 1" in stderr for stderr in stderrs)

@@ -12,6 +12,7 @@ import seedbed
 from seedbed.cli import configs, data, report, runs, terminal
 from seedbed.credentials import redact
 from seedbed.errors import explained
+from seedbed.training.signals import expect_exit_after_training
 
 
 class _Command(typer.core.TyperCommand):
@@ -78,6 +79,7 @@ def _take_working_directory_off_the_path() -> None:
 def main() -> None:
     """Runs the command line, and turns each known error into a message and an exit code."""
     terminal.set_up()
+    expect_exit_after_training()
     _take_working_directory_off_the_path()
     try:
         app(prog_name="seedbed")

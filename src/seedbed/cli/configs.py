@@ -1,6 +1,5 @@
 """The commands that take a config."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +22,6 @@ from seedbed.cli.options import (
 )
 from seedbed.cli.plan import print_plan
 from seedbed.cli.progress import progress_display
-from seedbed.devices.cluster import membership
 
 
 def list_recipes() -> None:
@@ -153,5 +151,7 @@ def train(
             on_step=on_step,
             **foreign(base, allow, as_upstream),
         )
-    if not (member := membership(os.environ)) or member.process == 0:
+    import jax  # At the top of the file, it would slow every command.
+
+    if jax.process_index() == 0:
         results.print_outcome(run)

@@ -1,5 +1,6 @@
 """The processes of one run, and the messages that they exchange outside the train step."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -7,8 +8,9 @@ import json
 import logging
 import os
 import socket
-import sys
+import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,12 +19,13 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from seedbed.devices import runtime
+from seedbed.devices import coordinator, runtime
 from seedbed.devices.cluster import membership
+from seedbed.devices.gpu_shares import GpuShare, GpuView, own_view, share_of
 from seedbed.devices.pending import Pending
-from seedbed.errors import SeedbedError
+from seedbed.errors import InputError, SeedbedError
 
-_HEARTBEAT_TIMEOUT_SECONDS = 60
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Hosts:
 
     @property
     def is_lead(self) -> bool:
-        """Whether this is the lead host, which alone writes to the run folder."""
+        """Whether this is the lead host, which alone writes the run's log and status."""
         return self.index == 0
 
     def share(self, message: Any) -> list[Any]:
@@ -97,27 +100,22 @@ def _flag_on_own_devices(flag: bool) -> jax.Array:
 
 
 def join() -> Hosts:
-    """Joins the cluster that the environment names, if any. Call before JAX finds its devices."""
+    """Joins the cluster that the environment names, if any. Call before JAX finds its devices.
+
+    The hosts of a TPU pod need no coordinator, since the TPU runtime connects them.
+    """
+    gpu_share = None
     if not jax.distributed.is_initialized() and (member := membership(os.environ)):
-        # This service would intercept SIGTERM, and the loop already agrees on when to stop.
-        jax.config.update("jax_enable_preemption_service", False)
-        jax.distributed.initialize(
-            member.coordinator,
-            member.processes,
-            member.process,
-            local_device_ids=member.device,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=member.coordinator if member.is_local else None,
-            heartbeat_timeout_seconds=_HEARTBEAT_TIMEOUT_SECONDS,
-        )
+        coordinator.connect(member)
+        gpu_share = _take_own_gpus(member.process)
     runtime.configure()
     hosts = Hosts(jax.process_index(), jax.process_count())
+    if gpu_share and jax.default_backend() == "gpu":
+        _check_gpu_share(gpu_share)
     if hosts.count > 1:
-        if jax.default_backend() == "cpu":
-            # Loaded from the cache, a CPU program may start the exchanges inside its loops in
-            # another order than the other hosts' do, and then all of them wait for ever.
-            jax.config.update("jax_enable_compilation_cache", False)
-        with _without_standard_output():  # Gloo announces its connections there.
+        _require_equal_devices()
+        _drop_an_unsafe_compilation_cache(hosts)
+        with runtime.silencing(runtime.STANDARD_OUTPUT):  # Gloo announces its connections there.
             # Connecting has a short timeout, so it is done while the hosts are still in sync.
             places = hosts.share(_place())
         hosts = dataclasses.replace(hosts, on_same_cores=places.count(places[hosts.index]))
@@ -126,20 +124,80 @@ def join() -> Hosts:
     return hosts
 
 
+def _take_own_gpus(process: int) -> GpuShare:
+    """Limits JAX to this process's share of the GPUs that it sees."""
+    views = [GpuView(*view) for view in coordinator.exchange(own_view(os.environ))]
+    share = share_of(process, views)
+    if share.devices:
+        for option in ("jax_cuda_visible_devices", "jax_rocm_visible_devices"):
+            jax.config.update(option, ",".join(map(str, share.devices)))
+    return share
+
+
+def _check_gpu_share(share: GpuShare) -> None:
+    crowd = f"{share.processes} processes on {socket.gethostname()} share {share.gpus} GPU(s)"
+    if 0 < share.gpus < share.processes:
+        raise InputError(f"{crowd}, and each needs its own. Start fewer, or ask for more GPUs.")
+    if share.devices and share.devices.start == 0 and (idle := share.gpus % share.processes):
+        logger.warning("%s, so %d stay idle. Start a number that divides them.", crowd, idle)
+
+
+def _require_equal_devices() -> None:
+    counts = collections.Counter(device.process_index for device in jax.devices())
+    for process, count in sorted(counts.items()):
+        if count != counts[0]:
+            error = InputError(
+                f"Every process needs the same number of devices, but process 0 has {counts[0]} "
+                f"and process {process} has {count}. Ask for as many on each machine, as with "
+                "--gpus-per-node, or start one process for each GPU."
+            )
+            error.on_all_hosts = True
+            raise error
+
+
+def _drop_an_unsafe_compilation_cache(hosts: Hosts) -> None:
+    """Turns the cache off where it could make the hosts wait for each other for ever.
+
+    This must precede the first compilation, at which JAX decides whether to use a cache.
+    """
+    # Loaded from the cache, a CPU program may start the exchanges inside its loops in another
+    # order than the other hosts' do.
+    is_safe = jax.default_backend() != "cpu"
+    if jax.default_backend() == "gpu" and jax.distributed.is_initialized():
+        # Only process 0 writes the cache. If it alone found a step there, the others would wait
+        # for its share of the autotuning.
+        is_safe = _all_see_the_compilation_cache(hosts)
+    if not is_safe:
+        jax.config.update("jax_enable_compilation_cache", False)
+
+
+def _all_see_the_compilation_cache(hosts: Hosts) -> bool:
+    options = jax.config.values
+    folder = options["jax_enable_compilation_cache"] and options["jax_compilation_cache_dir"]
+    proposals = coordinator.exchange([str(folder or ""), f".shared-{uuid.uuid4().hex}"])
+    folders = {name for name, _ in proposals}
+    if folders == {""} or (len(folders) == 1 and "://" in str(folder)):
+        return True
+    probe = Path(folder or "", proposals[0][1])
+    if folder and hosts.is_lead:
+        with contextlib.suppress(OSError):
+            probe.parent.mkdir(parents=True, exist_ok=True)
+            probe.touch()
+    coordinator.exchange(None)
+    seen = coordinator.exchange(bool(folder) and os.path.exists(probe))
+    if hosts.is_lead:
+        with contextlib.suppress(OSError):
+            probe.unlink()
+        if not all(seen):
+            logger.warning(
+                "Compiled code is not cached, since process %d does not see what process 0 writes "
+                "to the cache. Set JAX_COMPILATION_CACHE_DIR to a folder that all hosts share.",
+                seen.index(False),
+            )
+    return all(seen)
+
+
 def _place() -> str:
     """Names this process's machine and the cores that it may use."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return f"{socket.gethostname()} {cores}"
-
-
-@contextlib.contextmanager
-def _without_standard_output() -> Iterator[None]:
-    sys.stdout.flush()
-    kept = os.dup(1)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
-        yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)

@@ -2,12 +2,14 @@
 
 import contextlib
 import datetime
+import errno
 import hashlib
 import json
 import logging
 import os
 import re
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast
@@ -72,7 +74,7 @@ class RunFolder:
             self.checkpoints.steps()
 
     def check_lock(self) -> None:
-        """Raises if the lock was lost, as a lease in an object store can be during a stall."""
+        """Raises if the lock was lost, as a lease can be during a stall."""
         if self._lease:
             self._lease.check()
 
@@ -176,16 +178,21 @@ class RunFolder:
 
     def _acquire(self, stack: contextlib.ExitStack) -> bool:
         if not isinstance(self._lock_file, Path):
-            self._lease = Lease(self._lock_file)
-            if is_ours := self._lease.acquire():
-                stack.callback(self._lease.release)
-            return is_ours
+            return self._acquire_lease(self._lock_file, stack)
         self.path.mkdir(parents=True, exist_ok=True)
+        if not _supports_locks(self._lock_file):
+            return self._acquire_lease(self.path / ".lease", stack)
         try:  # The operating system holds the lock, and so frees it when its process dies.
             stack.enter_context(filelock.FileLock(self._lock_file, blocking=False))
         except filelock.Timeout:
             return False
         return True
+
+    def _acquire_lease(self, file: Location, stack: contextlib.ExitStack) -> bool:
+        self._lease = Lease(file)
+        if is_ours := self._lease.acquire():
+            stack.callback(self._lease.release)
+        return is_ours
 
     def _refuse_a_foreign_folder(self) -> None:
         if self.read_status().keys() >= _KEYS_OF_A_STATUS:
@@ -254,6 +261,22 @@ class Origin(NamedTuple):
         """The run's absolute path or URL, which a branch stores."""
         path = self.folder.path
         return str(path.resolve() if isinstance(path, Path) else path)
+
+
+def _supports_locks(file: Path) -> bool:
+    """Returns whether the file system has `flock`, which some Lustre and NFS mounts lack.
+
+    There filelock would fall back to a marker file, which outlives a trainer that is killed.
+    """
+    if sys.platform != "win32":
+        import fcntl
+
+        with file.open("a+b") as opened:
+            try:
+                fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+    return True
 
 
 def _has_saved(status: dict[str, Any]) -> bool:

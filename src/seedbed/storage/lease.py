@@ -1,4 +1,4 @@
-"""A lock in an object store, which has no operating system to free it when its holder dies."""
+"""A lock for object stores and disks without `flock`, where nothing frees a dead holder's."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from seedbed.errors import RunError
-from seedbed.storage.location import Location, read_bytes
+from seedbed.storage.location import Location, read_bytes, write_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Lease:
         self._renewer.join()
         with contextlib.suppress(Exception):  # Then it expires.
             self.check()
-            self._file.write_bytes(b"{}")
+            write_bytes(self._file, b"{}")
 
     def _is_alive(self, holder: dict[str, Any]) -> bool:
         here = _this_process()
@@ -87,7 +87,7 @@ class Lease:
         return {}
 
     def _write(self) -> None:
-        self._file.write_bytes(json.dumps(self._owner | {"renewed": time.time()}).encode())
+        write_bytes(self._file, json.dumps(self._owner | {"renewed": time.time()}).encode())
 
 
 def _this_process() -> dict[str, Any]:

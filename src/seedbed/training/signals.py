@@ -6,6 +6,17 @@ import threading
 from collections.abc import Iterator
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
+_exits_after_training = False
+
+
+def expect_exit_after_training() -> None:
+    """Makes this process ignore a scheduler's signals once training has ended.
+
+    Slurm and mpirun send SIGTERM to all processes when the first one exits with an error code.
+    Dying of it would replace the code 75, which is what gets the job requeued.
+    """
+    global _exits_after_training
+    _exits_after_training = True
 
 
 @contextlib.contextmanager
@@ -31,4 +42,6 @@ def stop_requests() -> Iterator[list[str]]:
         yield received
     finally:
         for number, handler in previous.items():
+            if _exits_after_training and number != signal.SIGINT:
+                handler = signal.SIG_IGN  # Python removes its own handlers while it shuts down.
             signal.signal(number, handler or signal.SIG_DFL)

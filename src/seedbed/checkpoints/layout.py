@@ -149,7 +149,7 @@ def files_by_part(manifest: Manifest) -> dict[str, dict[str, int]]:
 
 def is_table(manifest: Manifest, name: str) -> bool:
     """Returns whether the array is an embedding table, or mirrors one."""
-    return name in manifest.get("tables", manifest.get("rows_a_chunk", ()))
+    return name in (manifest.get("tables") or manifest.get("rows_a_chunk") or ())
 
 
 def file_crc(path: Path) -> int:

@@ -137,7 +137,7 @@ def placed(array: Any, sharding: Any, layout: Layout, is_table: bool) -> jax.Arr
     """Puts an array onto the devices. Of a stored array, a host reads only its own shards."""
     if is_table:
         return RowShards(layout).place(array)
-    source = array if isinstance(array, StoredArray) else np.asarray(array)
+    source: Any = array if isinstance(array, StoredArray) else np.asarray(array)
     on_devices = jax.make_array_from_callback(source.shape, sharding, source.__getitem__)
     return on_devices.block_until_ready()  # Otherwise the host's copies would queue up.
 

@@ -37,8 +37,8 @@ class _Launcher(NamedTuple):
 
     sign: str
     """A variable that nothing else sets."""
-    count: str
-    index: str
+    processes: str
+    process: str
     coordinator: Callable[[Environment], str]
 
 
@@ -50,8 +50,8 @@ def membership(environment: Environment) -> Membership | None:
     launcher = next((each for each in _LAUNCHERS if each.sign in environment), None)
     if not launcher and not any(environment.get(name) for name in (COORDINATOR, COUNT, INDEX)):
         return None
-    count = launcher.count if launcher and not environment.get(COUNT) else COUNT
-    index = launcher.index if launcher and not environment.get(INDEX) else INDEX
+    count = launcher.processes if launcher and not environment.get(COUNT) else COUNT
+    index = launcher.process if launcher and not environment.get(INDEX) else INDEX
     processes = _number(environment, count)
     if processes == 1:
         return None

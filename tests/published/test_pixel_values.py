@@ -185,9 +185,18 @@ def test_cut_outs_still_lie_on_white(tmp_path, opaque_side):
     np.testing.assert_array_equal(as_the_model_sees(tmp_path)[1], expected)
 
 
+def test_one_deep_image_among_many_is_a_finding(tmp_path):
+    write(tmp_path, [by_opencv(ramp(0, 0, 4095)), *(by_opencv(photo(n)) for n in range(40))])
+    (finding,) = seedbed.inspect_data(tmp_path).findings
+    assert "nearly black" in finding.message
+
+
 def test_a_range_that_does_not_fit_is_a_finding(tmp_path):
     write(tmp_path, [by_opencv(ramp(n, 0, 4095)) for n in range(8)])
-    for stated, words in (("[0,65535]", "nearly black"), ("[0,1023]", "75% of them are clipped")):
+    for stated, words in (
+        ("[0,65535]", "nearly black"),
+        ("[0,1023]", "75% of the values are clipped"),
+    ):
         (finding,) = seedbed.inspect_data(tmp_path, f"task.image.value_range={stated}").findings
         assert (finding.kind, words in finding.message) == ("bad_pixels", True)
 

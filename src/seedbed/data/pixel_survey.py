@@ -63,7 +63,7 @@ def check_decoding(
         return
     if problem := misfit(decoding, survey_images(source) if summaries is None else summaries):
         place = source.place(0)
-        message = f"The split of {place} has {problem}."
+        message = f"The split of {place} has images with {problem}."
         findings.add([findings.Finding("bad_pixels", message, [place], len(source))])
         if not findings.are_collected():
             logger.warning("%s", message)
@@ -73,7 +73,7 @@ def misfit(decoding: ImageDecoding, summaries: Sequence[Summary]) -> str | None:
     """Describes what the settings do to most of these images, if it is likely a mistake."""
     if decoding.fourth_band is None and _has_another_band(summaries):
         return (
-            "a fourth band in which hardly any pixel is opaque, so the images fade to white. If "
+            "a fourth band in which hardly any pixel is opaque, so the colours fade to white. If "
             f"it is not transparency, set {decoding.key}.fourth_band=ignored"
         )
     deep = [each.values for each in summaries if each.values is not None]
@@ -85,9 +85,9 @@ def misfit(decoding: ImageDecoding, summaries: Sequence[Summary]) -> str | None:
     low, high = decoding.value_range or (np.iinfo(deep[0].dtype).min, np.iinfo(deep[0].dtype).max)
     clipped = np.median([((values < low) | (values > high)).mean() for values in deep])
     if clipped > _MANY_CLIPPED:
-        effect = f"{clipped:.0%} of them are clipped"
+        effect = f"{clipped:.0%} of the values are clipped"
     elif 256 * np.median(spans[:, 1] - spans[:, 0]) < _FEW_LEVELS * (high - low):
-        effect = f"the images are nearly black or flat, with under {_FEW_LEVELS} levels"
+        effect = f"the result is nearly black or flat, with under {_FEW_LEVELS} levels"
     else:
         return None
     return (

@@ -2,7 +2,6 @@
 
 import array
 import collections
-import functools
 import hashlib
 import itertools
 import logging
@@ -14,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from seedbed.data import Record, Source
-from seedbed.data.image_decoding import ImageDecoding, decoding_as
+from seedbed.data.image_decoding import ImageDecoding, StoredPixels, decoding_as, observing
+from seedbed.data.pixel_survey import Summary
 from seedbed.data.sequences.documents import Documents
 from seedbed.errors import UnreadableRecordError
 from seedbed.inspection.report import Spread
@@ -22,6 +22,7 @@ from seedbed.inspection.report import Spread
 logger = logging.getLogger(__name__)
 
 _RECORDS_PER_JOB = 32
+_MAX_UNUSUAL_IMAGES = 4096
 _TOKENS_AT_ONCE = 2**22
 _SECONDS_BETWEEN_REPORTS = 10
 
@@ -39,6 +40,8 @@ class Scan(NamedTuple):
     unreadable: dict[int, str]
     """Why each of the other records could not be read, by index."""
     sizes: dict[str, Spread]
+    unusual_images: list[Summary]
+    """A sample of the images with more than 8 bits or a fourth band, however rare they are."""
 
 
 def scan_records(
@@ -52,9 +55,18 @@ def scan_records(
     unreadable = {}
     reported = time.monotonic()
     sizes: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
+    unusual: dict[int, Summary] = {}
+
+    def job(part: np.ndarray) -> list[tuple[bytes, Sizes] | str]:
+        def keep_the_first(stored: StoredPixels) -> None:
+            if part[0] not in unusual and len(unusual) < _MAX_UNUSUAL_IMAGES:
+                unusual[part[0]] = Summary(stored)
+
+        with decoding_as(decoding), observing(keep_the_first):
+            return _job(source, part)
+
     pool = ThreadPoolExecutor(workers, "seedbed-inspect")
     try:
-        job = functools.partial(_job, source, decoding)
         results = itertools.chain.from_iterable(pool.map(job, jobs))
         for done, (index, result) in enumerate(zip(indices.tolist(), results, strict=True)):
             if isinstance(result, str):
@@ -71,12 +83,17 @@ def scan_records(
         pool.shutdown(cancel_futures=True)  # Otherwise Ctrl-C would wait for the whole split.
     spreads = {measure: Spread.of(values) for measure, values in sizes.items() if values}
     readable = np.setdiff1d(indices, list(unreadable))
-    return Scan(source, readable, np.frombuffer(digests, np.uint64), unreadable, spreads)
+    return Scan(
+        source,
+        readable,
+        np.frombuffer(digests, np.uint64),
+        unreadable,
+        spreads,
+        [unusual[first] for first in sorted(unusual)],
+    )
 
 
-def _job(
-    source: Source, decoding: ImageDecoding | None, indices: np.ndarray
-) -> list[tuple[bytes, Sizes] | str]:
+def _job(source: Source, indices: np.ndarray) -> list[tuple[bytes, Sizes] | str]:
     """Returns each record's hash and sizes, or the reason why it cannot be read."""
     results: list[tuple[bytes, Sizes] | str] = []
     for index in indices.tolist():
@@ -84,8 +101,7 @@ def _job(
             if isinstance(source, Documents):
                 results.append(_measure_document(source, index))
             else:
-                with decoding_as(decoding):
-                    results.append(_measure_pixels(source.read(index)))
+                results.append(_measure_pixels(source.read(index)))
         except UnreadableRecordError as error:
             results.append(str(error))
     return results

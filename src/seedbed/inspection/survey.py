@@ -77,7 +77,7 @@ def inspect_data(
             target = destination(output, root, (x.source for x in opened.splits.values()))
         elif output is not None:
             raise InputError(f"{root}: has no pictures for a contact sheet. Leave out -o.")
-        fitted = with_decoding_for(opened.experiment.task, first)
+        fitted = with_decoding_for(opened.experiment.task, first, warns=False)
         opened = opened._replace(experiment=opened.experiment.replace(task=fitted))
         task = _checked_task(opened, changes)
         if isinstance(first, Rows):
@@ -124,7 +124,7 @@ def _survey(opened: Opened, task: TaskConfig | None, limit: int | None) -> dict[
         # A copied text is one finding, not one for each of its windows.
         source = split.stored if isinstance(split.stored, Documents) else split.source
         scan = scan_records(name, source, limit, data.workers or default_workers(), decoding)
-        check_decoding(decoding, source)
+        check_decoding(decoding, source, scan.unusual_images)
         scans[name] = scan
         causes = {source.place(index): cause for index, cause in scan.unreadable.items()}
         findings.add(Finding("unreadable", f"{x} {cause}.", [x]) for x, cause in causes.items())

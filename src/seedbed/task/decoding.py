@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_decoding_for(
-    task: TaskConfig, train: Source, continued: TaskConfig | None = None
+    task: TaskConfig, train: Source, continued: TaskConfig | None = None, warns: bool = True
 ) -> TaskConfig:
     """Fills in the task's `ImageDecoding`, and warns if the result does not suit the images.
 
@@ -32,5 +32,6 @@ def with_decoding_for(
         found = {name: value for name in unset if (value := getattr(earlier, name)) is not None}
     if found:
         task = task.replace(**{task.decoding_field: own.replace(**found)})
-    check_decoding(task.image_decoding, train, summaries)
+    if warns:
+        check_decoding(task.image_decoding, train, summaries)
     return task

@@ -235,6 +235,7 @@ class Ones(Source):
     read = lambda self, index: {"x": np.ones(3, np.float32)}
 
 class Task:
+    image_decoding = None
     example = lambda self, fetch, index, rng, training: fetch(index)
     blank_example = lambda self: {"x": np.zeros(3, np.float32)}
     finish_batch = lambda self, batch, training: batch

@@ -11,6 +11,7 @@ import safetensors.numpy
 from parity.named_weights import images, named_weights
 from parity.test_published_models import logits_for, photo, published, skipping_without_the_hub  # noqa: F401
 
+from seedbed.errors import InputError
 from seedbed.experiment.init import InitConfig
 from seedbed.nn import Blueprint, Mode
 from seedbed.pretrained import open_weights
@@ -124,21 +125,12 @@ def test_published_models_give_timms_logits(name, photo):  # noqa: F811
 
 @pytest.mark.slow
 def test_published_dinov2_gives_transformers_pooled_output(photo):  # noqa: F811
-    location = "hf:facebook/dinov2-small"
-    with skipping_without_the_hub():
-        config = ClassificationConfig.model_validate(open_weights(location).task)
-        blueprint, arrays = loaded(location, config, part="backbone")
-    task = config.build()
-    image = task.example(lambda _: task.read_input(photo(301, 400)), 0, None, training=False)
-
-    @jax.jit
-    def pooled(arrays, pixels):
-        backbone = blueprint.assemble(arrays, {}).backbone
-        return backbone.pooled(config.image.normalise(pixels[None]), EVALUATING)[0]
-
-    head = {path: np.zeros(x.shape) for path, x in blueprint.param_shapes.items() if "head" in path}
-    found = pooled(arrays | head, image["image"])
+    run = published("facebook/dinov2-small")
+    (found,) = run.embed(photo(301, 400))
     np.testing.assert_allclose(found, STORED["facebook/dinov2-small"], atol=1e-3, rtol=0)
+    assert run.predict(photo(301, 400), embeddings=True)[0].keys() == {"file", "embedding"}
+    with pytest.raises(InputError, match="has no head"):
+        run.predict(photo(301, 400))
 
 
 @pytest.mark.parametrize(

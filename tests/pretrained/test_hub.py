@@ -145,9 +145,7 @@ def test_an_unreachable_hub_is_named(point_hub_at):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         point_hub_at(unanswered.getsockname()[1])
-        with pytest.raises(
-            InputError, match=r"at http://127\.0\.0\.1:\d+ cannot be reached"
-        ):
+        with pytest.raises(InputError, match=r"at http://127\.0\.0\.1:\d+ cannot be reached"):
             arrays_of("hf:lab/open")
 
 

@@ -103,6 +103,9 @@ def assert_gives_the_runs_outputs(call, run):
     assert [{"index": 0} | run.predictor.network.task.describe(row) for row in rows] == within_1e_4(
         alone
     )
+    if run.config.task.type_name() in ("classification", "video"):
+        expected = np.concatenate([run.embed(inputs[n : n + 1]) for n in range(3)])
+        np.testing.assert_allclose(found["embedding"], expected, atol=1e-4, rtol=1e-4)
     return found
 
 

@@ -13,7 +13,7 @@ from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DLRM
 from sequences import TINY_REFORMER
 from support import CPU_DEVICES, TINY_VIT, visible_devices
-from tiny_backbones import TINY_BACKBONES
+from tiny_backbones import NARROW_TABLES, TINY_BACKBONES
 from videos import TINY_VIDEO
 
 from seedbed.devices.mesh import Layout
@@ -39,6 +39,7 @@ NARROW = {
         "task.heteroscedastic={factors: 2, samples: 6, chunk: 3}",
     ),
     **TINY_BACKBONES,
+    **NARROW_TABLES,
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,

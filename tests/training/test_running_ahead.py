@@ -23,7 +23,7 @@ LONG = ("data.train.rows=400", "train.steps=30", "checkpoint.every=10", "eval.ev
 
 @contextlib.contextmanager
 def slow_devices():
-    """Makes each step's result late. Yields the steps launched ahead of each one that is settled."""
+    """Makes each step's result late. Yields the steps launched ahead of each settled one."""
     leads = []
     result, settle = Pending.result, Stepper.settle
 

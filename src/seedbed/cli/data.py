@@ -90,7 +90,8 @@ def inspect_data(
 
 def _print_outline(report: DataReport) -> None:
     formats = dict.fromkeys(split.format for split in report.splits.values())
-    rows = [("Data", report.path), ("Kind", report.kind), ("Format", ", ".join(formats))]
+    rows: list[tuple[str, object]] = [("Data", report.path), ("Kind", report.kind)]
+    rows.append(("Format", ", ".join(formats)))
     rows += [("Recipe", report.recipe), ("Contact sheet", report.contact_sheet)]
     for role in dict.fromkeys(report.columns.values()):
         names = [name for name in report.columns if report.columns[name] == role]

@@ -5,7 +5,6 @@ import importlib.metadata
 import os
 from typing import Any
 
-import jaxlib
 from jax.experimental import topologies
 from jaxlib import xla_client
 
@@ -28,7 +27,8 @@ def planned_devices(machine: Machine) -> list[Any]:
     try:  # Where JAX has started a CUDA plugin, a second one cannot be loaded.
         devices = topologies.get_topology_desc(machine.chip.name, "cuda", **options).devices
     except NotImplementedError:
-        topology = xla_client.make_c_api_device_topology(_compiler(), machine.chip.name, **options)
+        name = machine.chip.name
+        topology: Any = xla_client.make_c_api_device_topology(_compiler(), name, **options)
         devices = topology._make_compile_only_devices()
     return devices[: machine.devices]
 
@@ -41,10 +41,11 @@ def _compiler() -> Any:
         importlib.metadata.distribution("nvidia-cuda-nvcc-cu12")
     except importlib.metadata.PackageNotFoundError:
         raise InputError("--on needs Linux, and: pip install 'seedbed[plan]'") from None
-    if package.version != jaxlib.__version__:
+    wanted = importlib.metadata.version("jaxlib")
+    if package.version != wanted:
         raise InputError(
             f"--on needs the GPU compiler of this JAX, and has that of {package.version}. Run: "
-            f"pip install {_COMPILER}=={jaxlib.__version__}"
+            f"pip install {_COMPILER}=={wanted}"
         )
     # It would announce that there is no driver, and later warn of each fallback that this causes.
     only_errors = {} if os.environ.get(_LOG_LEVEL) == "0" else {_LOG_LEVEL: "2"}

@@ -1,5 +1,7 @@
 """A split's embeddings, computed once, as a source that the task's head can read."""
 
+from typing import Any
+
 import numpy as np
 from jax import Array
 
@@ -50,7 +52,7 @@ class EmbeddedSource(Source):
         network, layout = self._network, self._network.layout
         blank = self._head.blank_example()
         size = layout.padded(min(batch_size, len(self)))
-        key = key_data(0, "evaluation")  # No draw reaches an embedding that is worth keeping.
+        key: Any = key_data(0, "evaluation")  # No draw reaches an embedding that is kept.
 
         def embed(weights: TrainState, batch: Batch) -> dict[str, Array]:
             found = network.predictions_with_embedding(weights, batch, key)

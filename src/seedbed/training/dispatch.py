@@ -141,7 +141,7 @@ class CompiledStep:
     ) -> tuple[TrainState, Pending[StepMetrics]]:
         """Queues up to `capacity` steps on the devices. Their metrics come stacked."""
         count = len(placed)
-        filled = (*placed, *placed[-1:] * (self.capacity - count))
+        filled = (*placed, *[placed[-1]] * (self.capacity - count))
         columns = _stacked(inputs, self.capacity)
         state, stacked = self._compiled(state, filled, key, columns, np.int32(count))
         return state, Pending(stacked)

@@ -20,8 +20,9 @@ from seedbed.checkpoints.state import (
 )
 from seedbed.data import Batch
 from seedbed.devices import runtime
+from seedbed.devices.exchange import NO_ROW
 from seedbed.devices.mesh import Layout
-from seedbed.devices.tables import NO_ROW
+from seedbed.devices.tables import RowGradient
 from seedbed.errors import ConfigError
 from seedbed.experiment.config import Experiment
 from seedbed.inference.evaluation import network_for
@@ -31,7 +32,7 @@ from seedbed.optim.adafactor import Adafactor
 from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
 from seedbed.optim.optimizers import OptimizerConfig, Warmup
-from seedbed.optim.sparse import EmbeddingsConfig, RowGradient
+from seedbed.optim.sparse import EmbeddingsConfig
 from seedbed.optim.update import Updater
 from seedbed.seeding import stable_hash
 from seedbed.training.gradients import loss_and_grads

@@ -39,6 +39,10 @@ SETTINGS = (
     *("train.steps=600", "train.batch_size=16", "ema.decay=0.9", "mesh.fully_sharded=true"),
     *("log.every=7", "eval.every=200", "checkpoint.every=null", "checkpoint.keep_last=1"),
 )
+MPIRUN = (
+    *("mpirun", "--allow-run-as-root", "--mca", "oob_tcp_if_include", "lo"),
+    *("--oversubscribe", "--bind-to", "none", "-n", "2"),
+)
 PRINT_VIEW = (
     "import json, os; from seedbed.devices.gpu_shares import own_view; "
     "print(json.dumps([int(os.environ['SLURM_PROCID']), own_view(os.environ)]))"
@@ -96,23 +100,14 @@ class Trial:
         return report | {"passed": report == expected}
 
     def under_mpirun(self) -> dict:
-        mpirun = (
-            "mpirun",
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-n",
-            "2",
-        )
         self.slow.touch()
-        with self.start(*mpirun, "seedbed", "train", *self.arguments) as first:
+        with self.start(*MPIRUN, "seedbed", "train", *self.arguments) as first:
             try:
                 self.wait_for_new_steps()
             finally:
                 first.send_signal(signal.SIGUSR1)
         self.slow.unlink()
-        codes = [first.returncode, self.start(*mpirun, "seedbed", "train", *self.arguments).wait()]
+        codes = [first.returncode, self.start(*MPIRUN, "seedbed", "train", *self.arguments).wait()]
         return {"exit codes": codes, "passed": codes == [75, 0]}
 
     def compared(self, report: dict, unbroken: "Trial") -> dict:

@@ -43,7 +43,7 @@ from seedbed.resolve.reading import as_written, foreign_file, import_if_foreign
 from seedbed.resolve.rescale import rescaled
 from seedbed.runs.run import Folders, Run
 from seedbed.runs.samples import sample_folder, sample_results
-from seedbed.runs.sources import EnsembleSource, Weights, open_source
+from seedbed.runs.sources import EnsembleSource, FolderSource, Weights, open_source
 from seedbed.runs.watch import follow
 from seedbed.scores import Scores
 from seedbed.storage import Location
@@ -156,6 +156,47 @@ def train(
     on_step: OnStep | None = None,
 ) -> Run:
     """Trains into the folder `out`, or resumes the run in it. Keywords are the CLI's flags."""
+    source = train_without_loading(
+        config,
+        overrides,
+        out=out,
+        data=data,
+        fake_data=fake_data,
+        stop_at=stop_at,
+        fit=fit,
+        rescale=rescale,
+        from_run=from_run,
+        accept_changes=accept_changes,
+        processes=processes,
+        base=base,
+        allow=allow,
+        as_upstream=as_upstream,
+        trust_code=trust_code,
+        on_step=on_step,
+    )
+    return Run(source)
+
+
+def train_without_loading(
+    config: str | Path | Experiment,
+    overrides: Sequence[str],
+    *,
+    out: str | Location,
+    data: str | Path | None,
+    fake_data: bool,
+    stop_at: int | None,
+    fit: bool,
+    rescale: bool,
+    from_run: str | Location | None,
+    accept_changes: bool,
+    processes: int | None,
+    base: str | None,
+    allow: Sequence[str],
+    as_upstream: bool,
+    trust_code: bool,
+    on_step: OnStep | None,
+) -> FolderSource:
+    """Does what `train` does, but reads no weights at the end, since they may not fit one host."""
     if stop_at is not None and stop_at < 1:
         raise InputError("--stop-at must be 1 or more.")
     if fake_data and data is not None:
@@ -189,7 +230,8 @@ def train(
     else:
         train_here(config, on_step=on_step, **request)
     # Workers have imported the types of this config already, with the user's consent.
-    return Run(out, trust_code=trust_code or launches)
+    with trusting(trust_code or launches):
+        return FolderSource(out)
 
 
 def train_here(

@@ -112,3 +112,9 @@ def test_failures_have_a_message_and_an_exit_code(tmp_path, arguments, code, mes
     result = run_cli(*arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (code, "")
     assert message in result.stderr
+
+
+def test_train_reads_no_weights_to_print_its_outcome(tmp_path, monkeypatch):
+    monkeypatch.delattr("seedbed.runs.sources.FolderSource.read")
+    result = run_cli("train", "digits", *TINY, "--stop-at", "3", "--out", tmp_path / "run")
+    assert result.stdout.startswith("Stopped at step 3 of")

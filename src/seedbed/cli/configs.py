@@ -134,10 +134,15 @@ def train(
     trust_code: TrustCode = False,
 ) -> None:
     """Train a model, or resume the run that is in --out."""
+    # At the top of the file, these would slow every command.
+    import jax
+
+    from seedbed.api import train_without_loading
+
     with progress_display() as on_step:
-        run = seedbed.train(
+        run = train_without_loading(
             config,
-            *overrides or (),
+            overrides or (),
             out=out or Path("runs", Path(config.rpartition(":")[2]).stem),
             data=data,
             fake_data=fake_data,
@@ -151,7 +156,5 @@ def train(
             on_step=on_step,
             **foreign(base, allow, as_upstream),
         )
-    import jax  # At the top of the file, it would slow every command.
-
     if jax.process_index() == 0:
         results.print_outcome(run)

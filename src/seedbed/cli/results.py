@@ -15,6 +15,7 @@ from seedbed.training.streams import tolerant_streams
 if TYPE_CHECKING:
     from seedbed.importers.report import ImportReport
     from seedbed.runs import Run
+    from seedbed.runs.sources import FolderSource
     from seedbed.training.check import CheckReport
 
 _MAX_CLASS_ROWS = 30
@@ -82,16 +83,17 @@ def print_import(report: ImportReport, as_json: bool) -> None:
         print_table([("Key", "Value", "Note"), *assumed])
 
 
-def print_outcome(run: Run) -> None:
+def print_outcome(run: FolderSource) -> None:
     """Prints where training ended, its last scores, and whether a better checkpoint exists."""
     from seedbed.experiment.comparison import comparison_message  # It would slow --help.
 
-    total, rows = run.config.clock().total_steps, run.metrics
-    state = "Finished" if run.status.get("state") == "finished" else "Stopped"
-    lines = [f"{state} at step {run.step} of {total}, in {run.path}"]
-    lines += [summary(row) for row in rows if row["step"] == run.step and row["split"] != "train"]
-    if comparison := comparison_message(run.path, run.config, rows, run.step):
-        lines.append(f"Other commands use step {run.step} by default. {comparison}")
+    total, rows, status = run.config.clock().total_steps, run.metrics(), run.status()
+    step = status["step"]
+    state = "Finished" if status["state"] == "finished" else "Stopped"
+    lines = [f"{state} at step {step} of {total}, in {run.path}"]
+    lines += [summary(row) for row in rows if row["step"] == step and row["split"] != "train"]
+    if comparison := comparison_message(run.path, run.config, rows, step):
+        lines.append(f"Other commands use step {step} by default. {comparison}")
     with tolerant_streams():  # The run has succeeded, even if nobody reads this.
         print(printable("\n".join(lines)))
 

@@ -24,6 +24,8 @@ SHRUNK = {
     "digits": TINY,
     "quick_resnet": (*_SMALL_RESNET, *TINY[2:]),
     "finetune_resnet18": (*_SMALL_RESNET, *TINY[2:], "init.weights=null"),
+    "finetune": (*_SMALL_RESNET, *TINY[2:], "init.weights=null"),
+    "finetune_detector": (*TINY_RETINANET[1:], "init.weights=null"),
     "quick_retinanet": (*TINY_RETINANET[1:], "init.weights=null"),
     "quick_yolo": (*TINY_YOLO[1:], "init.weights=null"),
     "quick_video": (

@@ -62,7 +62,7 @@ def flawed(tmp_path):
 
 def test_every_fault_of_class_folders_is_named(flawed):
     report = seedbed.inspect_data(flawed)
-    assert (report.kind, report.recipe, report.is_partial) == ("images", "quick_resnet", False)
+    assert (report.kind, report.recipe, report.is_partial) == ("images", "finetune", False)
     train, validation = report.splits.values()
     assert (train.format, train.examples, train.unreadable) == ("image_folder", 51, 25)
     assert train.classes == {"blue": 9, "green": 33, "red": 9}
@@ -163,7 +163,10 @@ def test_yolo_and_voc_are_read_past_a_bad_line_or_file(tmp_path):
     write(tmp_path / "yolo/classes.txt", "cat\ndog")
     write(tmp_path / "yolo/labels/a.txt", "2 .5 .5 .2 .2\n1 .5 .5 .2 .2\n0 50 50 9 9")
     report = seedbed.inspect_data(tmp_path / "yolo")
-    assert (report.recipe, report.splits["train"].classes) == ("quick_yolo", {"cat": 0, "dog": 1})
+    assert (report.recipe, report.splits["train"].classes) == (
+        "finetune_detector",
+        {"cat": 0, "dog": 1},
+    )
     assert found(report, "bad_label", tmp_path / "yolo/labels") == [["a.txt:1"], ["a.txt:3"]]
 
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>"
@@ -172,7 +175,7 @@ def test_yolo_and_voc_are_read_past_a_bad_line_or_file(tmp_path):
         text = f"<annotation><object><name>{name}</name>{box}</object></annotation>"
         write(tmp_path / f"voc/{stem}.xml", text)
     report = seedbed.inspect_data(tmp_path / "voc")
-    assert (report.recipe, report.splits["train"].classes) == ("quick_retinanet", {"cat": 1})
+    assert (report.recipe, report.splits["train"].classes) == ("finetune_detector", {"cat": 1})
     assert found(report, "bad_label", tmp_path / "voc") == [["a.xml"], ["c.xml:1"]]
 
 

@@ -38,7 +38,7 @@ def _elsewhere(tmp_path_factory, monkeypatch):
 def test_data_check_train_and_eval_agree_on_the_right_result(tmp_path, layout):
     expected = layout(tmp_path)
     report = seedbed.inspect_data(tmp_path)
-    assert (report.kind, report.recipe) == ("images", "quick_resnet")
+    assert (report.kind, report.recipe) == ("images", "finetune")
     assert {name: split.classes for name, split in report.splits.items()} == expected
     assert not [each for each in report.findings if each.is_refused]
 

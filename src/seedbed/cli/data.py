@@ -52,7 +52,7 @@ def inspect_data(
         typer.Option(
             "--config",
             metavar="CONFIG",
-            help="Read and augment as this config does. Default: the data's quick recipe.",
+            help="Read and augment as this config does. Default: the data's usual recipe.",
         ),
     ] = None,
     output: Annotated[

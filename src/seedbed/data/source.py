@@ -207,7 +207,7 @@ class SourceConfig(Choice):
     data_kind: ClassVar[str] = "images"
     """What the records hold: images, boxes, videos, table, text or tokens."""
 
-    default_recipe: ClassVar[str] = "quick_resnet"
+    default_recipe: ClassVar[str] = "finetune"
     """The recipe's name or `module:function` that `seedbed data` uses when it has no config."""
 
     @abc.abstractmethod

@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 
 Config = str | Path | Experiment
 
-_RECIPES_WITH_MASKS = {"quick_retinanet": "quick_maskrcnn", "quick_yolo": "quick_maskrcnn"}
+_RECIPES_WITH_MASKS = dict.fromkeys(
+    ("finetune_detector", "quick_retinanet", "quick_yolo"), "quick_maskrcnn"
+)
 """What replaces a format's default recipe if its objects turn out to have masks."""
 
 

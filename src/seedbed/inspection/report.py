@@ -47,7 +47,7 @@ class DataReport:
     path: Location
     kind: str
     recipe: str | None
-    """The quick recipe that trains on this kind, or else the config that was given."""
+    """The first recipe to try on this kind, or else the config that was given."""
     splits: dict[str, SplitReport]
     findings: list[Finding]
     columns: dict[str, str]

@@ -43,7 +43,7 @@ def inspect_data(
     as_upstream: bool = False,
     trust_code: bool = False,
 ) -> DataReport:
-    """Inspects a data set, which is read as `config` or else its quick recipe would read it.
+    """Inspects a data set, which is read as `config` or else its usual recipe would read it.
 
     A data set of pictures gets a contact sheet in the file `output`, by default contact_sheet.png.
     `max_examples` limits how many records of each split are decoded.

@@ -34,7 +34,7 @@ RECIPES = {
     ),
     "finetune": Recipe(
         "seedbed.recipes.classification:finetune",
-        "A pretrained classifier, fine-tuned on your own photos. The first one to try.",
+        "The first classifier to try: timm's EfficientNet-B0, fine-tuned at 160 px on your photos.",
     ),
     "finetune_resnet18": Recipe(
         "seedbed.recipes.classification:finetune_resnet18",
@@ -60,6 +60,10 @@ RECIPES = {
     "vit_b16_finetune": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_finetune",
         "ViT-B/16 fine-tuned on TFDS ImageNet at 512 px, from Google's ImageNet-21k weights.",
+    ),
+    "finetune_detector": Recipe(
+        "seedbed.recipes.detection:finetune_detector",
+        "The first detector to try: a RetinaNet on timm's ResNet-18, at 384 px on your photos.",
     ),
     "quick_retinanet": Recipe(
         "seedbed.recipes.detection:quick_retinanet",

@@ -3,6 +3,7 @@
 import math
 
 from seedbed.backbones.darknet import DarknetConfig
+from seedbed.backbones.efficientnet import EfficientNetConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.data.digits import Digits
@@ -89,14 +90,14 @@ def finetune() -> Experiment:
     """Returns an experiment that fine-tunes a pretrained classifier on any number of photos."""
     return Experiment(
         task=ClassificationConfig(
-            backbone=ResNetConfig(depth=18),
+            backbone=EfficientNetConfig(model="b0"),
             head_init=VarianceScaling(scale=0.01, fan="in"),
-            image=ImageFormat(size=(96, 96), interpolation="area"),
+            image=ImageFormat(size=(160, 160), interpolation="area"),
             augment=(RandomResizedCrop(area=(0.7, 1.0)), Flip()),
             round_pixels=True,
             eval_transforms=(CenterCrop(fraction=1.0),),
         ),
-        init=InitConfig(weights="hf:timm/resnet18.a1_in1k"),
+        init=InitConfig(weights="hf:timm/efficientnet_b0.ra_in1k"),
         data=DIGITS,
         train=TrainConfig(scaled_epochs=5, batch_size=16),
         optimizer=AdamW(
@@ -110,7 +111,7 @@ def finetune() -> Experiment:
             freeze_statistics=True,
             clip_global_norm=1.0,
         ),
-        schedule=Cosine(learning_rate=2e-4, warmup="10%"),
+        schedule=Cosine(learning_rate=4e-4, warmup="10%"),
         eval=EvalConfig(every="25%", max_examples=5000),
         checkpoint=CheckpointConfig(best="top1"),
     )

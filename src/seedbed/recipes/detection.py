@@ -23,6 +23,7 @@ from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.config import DetectionConfig
 from seedbed.tasks.detection.detr.augment import DetrAugment
 from seedbed.tasks.detection.detr.config import DetrConfig
+from seedbed.tasks.detection.detr.settings import QuerySelection
 from seedbed.tasks.detection.detr.transformer import TransformerConfig
 from seedbed.tasks.detection.layers import TowerConfig
 from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
@@ -188,14 +189,33 @@ def detr_resnet50_coco() -> Experiment:
     )
 
 
+def finetune_detector() -> Experiment:
+    """Returns a RetinaNet on timm's ResNet-18, whose length follows the number of photos."""
+    quick = quick_retinanet_on_photos()
+    task = quick.task.replace(
+        levels=(3, 7),
+        image=ImageFormat(size=(384, 384), interpolation="area"),
+        anchors=AnchorConfig(size=3, scales=2),
+        augment=JitterConfig(scale=(0.75, 1.33)),
+    )
+    return quick.replace(
+        task=task,
+        train=TrainConfig(scaled_epochs=9, batch_size=4),
+        eval=EvalConfig(every="20%", max_examples=500),
+    )
+
+
 def finetune_detr() -> Experiment:
     """Returns the published DETR, to be fine-tuned at 320 px with its backbone frozen."""
     task = DetrConfig(
         image=ImageFormat(size=(320, 320), interpolation="antialiased"),
         augment=DetrAugment(scale=(0.8, 1.25)),
         transformer=TransformerConfig(dropout=0, attention_dropout=0, hidden_dropout=0),
+        # A short run has not yet learned to leave out every duplicate.
+        detections=QuerySelection(iou=0.7),
     )
     return _quick(task, steps=1000).replace(
+        train=TrainConfig(scaled_epochs=5, batch_size=4),
         init=InitConfig(weights="hf:facebook/detr-resnet-50"),
         optimizer=AdamW(
             weight_decay=1e-4,
@@ -203,7 +223,7 @@ def finetune_detr() -> Experiment:
             frozen=("backbone",),
             clip_global_norm=0.1,
         ),
-        schedule=Cosine(learning_rate=1e-4, warmup="5%"),
+        schedule=Cosine(learning_rate=2e-4, warmup="5%"),
         eval=EvalConfig(every="20%", max_examples=250),
     )
 

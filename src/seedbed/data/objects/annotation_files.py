@@ -64,7 +64,7 @@ class AnnotationFormat(SourceConfig):
     """A format whose annotation files name their images."""
 
     data_kind: ClassVar[str] = "boxes"
-    default_recipe: ClassVar[str] = "quick_retinanet"
+    default_recipe: ClassVar[str] = "finetune_detector"
 
     suffixes: ClassVar[tuple[str, ...]] = (".json",)
     marks: ClassVar[tuple[str, ...]] = ()

@@ -58,7 +58,7 @@ class ObjectRecords(SourceConfig):
     """Boxes and masks in TFRecord files, under the keys `image/encoded` and `image/object/*`."""
 
     data_kind: ClassVar[str] = "boxes"
-    default_recipe: ClassVar[str] = "quick_retinanet"
+    default_recipe: ClassVar[str] = "finetune_detector"
 
     files: tuple[PathOrUrl, ...] = setting(
         "Files or patterns, such as /data/train-*. They may be in gzip.", min_length=1
@@ -73,7 +73,7 @@ class TfdsObjects(Tfds):
     """A TFDS detection set, such as coco/2017."""
 
     data_kind: ClassVar[str] = "boxes"
-    default_recipe: ClassVar[str] = "quick_retinanet"
+    default_recipe: ClassVar[str] = "finetune_detector"
 
     label_key: str = setting(
         "The feature that holds the classes. Its group also has bbox, is_crowd and area.",

@@ -25,7 +25,7 @@ class Voc(SourceConfig):
     """Boxes in Pascal VOC's XML files."""
 
     data_kind: ClassVar[str] = "boxes"
-    default_recipe: ClassVar[str] = "quick_retinanet"
+    default_recipe: ClassVar[str] = "finetune_detector"
 
     annotations: LocalPath = setting("The folder of XML files.")
     images: LocalPath = setting("The folder of images. It may be the same one.")

@@ -54,7 +54,7 @@ class YoloLabels(SourceConfig):
     """
 
     data_kind: ClassVar[str] = "boxes"
-    default_recipe: ClassVar[str] = "quick_yolo"
+    default_recipe: ClassVar[str] = "finetune_detector"
 
     images: tuple[LocalPath, ...] = setting(
         "Images, folders of images, or text files with one image path per line.", min_length=1

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from seedbed.reports import report
     from seedbed.runs import Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Experiment",
     "Run",

@@ -501,8 +501,8 @@ def test_cvats_masks_run_along_rows(tmp_path):
     ("name", "recipe"),
     [
         ("labelme", "quick_maskrcnn"),
-        ("object detection csv", "quick_retinanet"),
-        ("cvat yolo", "quick_yolo"),
+        ("object detection csv", "finetune_detector"),
+        ("cvat yolo", "finetune_detector"),
     ],
 )
 def test_the_data_command_suggests_a_detector(name, recipe, tmp_path):

@@ -46,7 +46,8 @@ MODELS = {
     "Transformer": ("quick_reformer", *TINY_REFORMER, "task.model.attention=[{type: full}]"),
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": (*TINY_MASK_RCNN, "task.box_head.depth=0"),
-    "DETR": TINY_DETR,
+    "DETR": (*TINY_DETR, "task.detections.iou=1"),
+    "DETR with NMS": TINY_DETR,
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
 }
 _MARKS = {
@@ -54,7 +55,9 @@ _MARKS = {
     "DCN": [pytest.mark.smoke],
     "multi-label Darknet": [pytest.mark.slow],
     "DLRM": [pytest.mark.slow],
-    **{name: [pytest.mark.slow] for name in ("ConvNeXt", "DINOv2", *NARROW_TABLES)},
+    **{
+        name: [pytest.mark.slow] for name in ("ConvNeXt", "DINOv2", "DETR with NMS", *NARROW_TABLES)
+    },
 }
 EVERY = [
     pytest.param(x, marks=_MARKS.get(x, [pytest.mark.slow, pytest.mark.smoke])) for x in MODELS

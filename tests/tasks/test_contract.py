@@ -7,7 +7,7 @@ from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
-from tiny_backbones import TINY_BACKBONES
+from tiny_backbones import NARROW_TABLES, TINY_BACKBONES
 from videos import TINY_VIDEO
 
 import seedbed
@@ -67,6 +67,14 @@ def experiment(request):
 def test_every_built_in_task_is_listed():
     listed = {load_config(config).task.type_name() for config, *_ in TASKS.values()}
     assert listed >= set(TaskConfig.types)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NARROW_TABLES)
+def test_whole_tables_of_inverted_bottlenecks_resume_exactly(name, tmp_path):
+    """Their blocks take the other tests as "inverted bottlenecks", which compiles much faster."""
+    config, *overrides = NARROW_TABLES[name]
+    test_resuming_is_exact_and_padding_counts_for_nothing(load_config(config, overrides), tmp_path)
 
 
 def test_the_config_survives_yaml(experiment, tmp_path):

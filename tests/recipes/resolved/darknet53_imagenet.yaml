@@ -37,6 +37,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [256, 256]
     interpolation: bilinear
     mean: [0.0, 0.0, 0.0]
@@ -50,6 +52,7 @@ task:
     resize: true
   - type: flip
     probability: 0.5
+  round_pixels: false
   mix: null
   eval_transforms:
   - type: center_crop
@@ -82,14 +85,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: 1281167
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 6400000
   epochs: null
+  scaled_epochs: null
   batch_size: 16
   microbatches: 1
   precision: float16
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -104,6 +112,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -51,14 +51,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 256054
   epochs: null
+  scaled_epochs: null
   batch_size: 16384
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -73,6 +78,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null
@@ -129,8 +136,8 @@ eval:
   max_examples: null
   sets: null
 checkpoint:
-  every: 1000
-  every_minutes: null
+  every: null
+  every_minutes: 15.0
   keep_last: 5
   keep_every: null
   keep_steps: []

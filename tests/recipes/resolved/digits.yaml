@@ -46,6 +46,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [8, 8]
     interpolation: area
     mean: [0.3, 0.3, 0.3]
@@ -54,6 +56,7 @@ task:
   - type: pad_and_crop
     pixels: 1
     fill: black
+  round_pixels: false
   mix: null
   eval_transforms: []
   top_k: [5]
@@ -78,14 +81,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: null
   epochs: 30.0
+  scaled_epochs: null
   batch_size: 32
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -102,6 +110,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -3,19 +3,10 @@ seed: 0
 task:
   type: classification
   backbone:
-    type: resnet
-    depth: 18
-    blocks: null
-    block: null
-    width: 64
-    stem_width: null
-    stem: v0
-    stem_pool: null
-    shortcut: strided
-    uniform_stages: false
-    se_ratio: 0.0
+    type: efficientnet
+    width_scale: 1.0
+    depth_scale: 1.0
     stochastic_depth: 0.0
-    activation: relu
     padding: symmetric
     norm:
       momentum: 0.9
@@ -26,7 +17,7 @@ task:
       scale: 2.0
       fan: out
       distribution: normal
-    zero_init_residual: false
+    model: b0
   dropout: 0.0
   head_norm: null
   head_init:
@@ -48,7 +39,7 @@ task:
   image:
     value_range: null
     fourth_band: null
-    size: [96, 96]
+    size: [160, 160]
     interpolation: area
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
@@ -69,7 +60,7 @@ task:
   top_k: [5]
   temperature: 1.0
 init:
-  weights: hf:timm/resnet18.a1_in1k
+  weights: hf:timm/efficientnet_b0.ra_in1k
   part: all
   reset_head: true
   resize_positions: bicubic
@@ -134,7 +125,7 @@ optimizer:
   first_update: 1
 schedule:
   type: cosine
-  learning_rate: 0.0002
+  learning_rate: 0.0004
   warmup: 10%
   warmup_from: 0.0
   warmup_power: null

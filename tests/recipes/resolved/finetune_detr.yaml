@@ -43,7 +43,7 @@ task:
   detections:
     min_score: 0.05
     candidates: 5000
-    iou: 1.0
+    iou: 0.7
     count: null
     fitted_count: null
   ap_min_score: 0.0
@@ -102,9 +102,9 @@ data:
   workers: null
   worker_type: auto
 train:
-  steps: 1000
+  steps: null
   epochs: null
-  scaled_epochs: null
+  scaled_epochs: 5.0
   batch_size: 4
   microbatches: 1
   precision: float32
@@ -139,7 +139,7 @@ optimizer:
   first_update: 1
 schedule:
   type: cosine
-  learning_rate: 0.0001
+  learning_rate: 0.0002
   warmup: 5%
   warmup_from: 0.0
   warmup_power: null

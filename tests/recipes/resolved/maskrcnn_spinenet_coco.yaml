@@ -23,10 +23,13 @@ task:
   category_ids: null
   num_classes: 91
   image:
+    value_range: null
+    fourth_band: null
     size: [640, 640]
     interpolation: bilinear
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
+  round_pixels: false
   max_objects: 100
   excess_objects: refuse
   detections:
@@ -133,14 +136,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: 118287
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 162050
   epochs: null
+  scaled_epochs: null
   batch_size: 256
   microbatches: 1
   precision: bfloat16
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -155,6 +163,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

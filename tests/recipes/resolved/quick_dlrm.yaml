@@ -49,14 +49,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: null
   epochs: 4.0
+  scaled_epochs: null
   batch_size: 64
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -71,6 +76,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -46,6 +46,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [32, 32]
     interpolation: area
     mean: [0.485, 0.456, 0.406]
@@ -58,6 +60,7 @@ task:
     fill: reflect
   - type: flip
     probability: 0.5
+  round_pixels: false
   mix: null
   eval_transforms:
   - type: center_crop
@@ -84,14 +87,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: null
   epochs: 22.0
+  scaled_epochs: null
   batch_size: 64
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -108,6 +116,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

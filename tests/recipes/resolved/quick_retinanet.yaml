@@ -31,10 +31,13 @@ task:
   category_ids: null
   num_classes: null
   image:
+    value_range: null
+    fourth_band: null
     size: [96, 96]
     interpolation: area
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
+  round_pixels: false
   max_objects: null
   excess_objects: refuse
   detections:
@@ -93,14 +96,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 1000
   epochs: null
+  scaled_epochs: null
   batch_size: 4
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -117,6 +125,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -4,6 +4,8 @@ task:
   type: sequence
   tokens:
     type: pixels
+    value_range: null
+    fourth_band: null
     size: [64, 64]
     channels: 3
     augment: []
@@ -67,14 +69,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 500000
   epochs: null
+  scaled_epochs: null
   batch_size: 8
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -89,6 +96,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -46,6 +46,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [224, 224]
     interpolation: bilinear
     mean: [0.485, 0.456, 0.406]
@@ -59,6 +61,7 @@ task:
     resize: true
   - type: flip
     probability: 0.5
+  round_pixels: false
   mix: null
   eval_transforms:
   - type: center_crop
@@ -91,14 +94,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: 1281167
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: null
   epochs: 90.0
+  scaled_epochs: null
   batch_size: 1024
   microbatches: 1
   precision: bfloat16
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -115,6 +123,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -52,6 +52,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [224, 224]
     interpolation: bilinear
     mean: [0.0, 0.0, 0.0]
@@ -65,6 +67,7 @@ task:
     resize: true
   - type: flip
     probability: 0.5
+  round_pixels: false
   mix: null
   eval_transforms: []
   top_k: [5]
@@ -94,14 +97,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: null
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: null
   epochs: 44.0
+  scaled_epochs: null
   batch_size: 128
   microbatches: 1
   precision: bfloat16
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -116,6 +124,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

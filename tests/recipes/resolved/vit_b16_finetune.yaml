@@ -11,6 +11,10 @@ task:
     mlp_width: null
     patch: 16
     pooling: token
+    registers: 0
+    layer_scale: null
+    gated_mlp: false
+    levels: null
     representation: null
     activation: exact_gelu
     norm_epsilon: 1.0e-12
@@ -56,6 +60,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [512, 512]
     interpolation: bilinear
     mean: [0.5, 0.5, 0.5]
@@ -69,6 +75,7 @@ task:
     resize: true
   - type: flip
     probability: 0.5
+  round_pixels: false
   mix: null
   eval_transforms: []
   top_k: [5]
@@ -99,14 +106,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: 1281167
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 20000
   epochs: null
+  scaled_epochs: null
   batch_size: 512
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -121,6 +133,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

@@ -11,6 +11,10 @@ task:
     mlp_width: null
     patch: 16
     pooling: token
+    registers: 0
+    layer_scale: null
+    gated_mlp: false
+    levels: null
     representation: 768
     activation: gelu
     norm_epsilon: 1.0e-06
@@ -57,6 +61,8 @@ task:
   loss_weight: 1.0
   class_weights: null
   image:
+    value_range: null
+    fourth_band: null
     size: [224, 224]
     interpolation: bilinear
     mean: [0.5, 0.5, 0.5]
@@ -70,6 +76,7 @@ task:
     resize: true
   - type: flip
     probability: 0.5
+  round_pixels: false
   mix: null
   eval_transforms:
   - type: resize_and_crop
@@ -93,14 +100,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: 14094722
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: null
   epochs: 90.0
+  scaled_epochs: null
   batch_size: 1024
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -115,6 +127,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

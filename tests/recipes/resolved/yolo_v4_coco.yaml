@@ -22,10 +22,13 @@ task:
   category_ids: null
   num_classes: 80
   image:
+    value_range: null
+    fourth_band: null
     size: [416, 416]
     interpolation: area
     mean: [0.0, 0.0, 0.0]
     std: [1.0, 1.0, 1.0]
+  round_pixels: false
   max_objects: 200
   excess_objects: refuse
   detections:
@@ -109,14 +112,19 @@ data:
   holdout: 0.0
   group_by: null
   train_examples: 118287
+  open_urls: true
   max_unreadable: 0.1
   workers: null
+  worker_type: auto
 train:
   steps: 76800000
   epochs: null
+  scaled_epochs: null
   batch_size: 1
   microbatches: 1
   precision: float32
+  matmul_precision: default
+  deterministic: true
   loss_scale: dynamic
   initial_loss_scale: 32768.0
   loss_scale_growth: 2000
@@ -131,6 +139,8 @@ optimizer:
   kernel_l2_exempt: []
   decay_after_update: null
   frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
   rate_scales: []
   clip_value: null
   clip_tensor_norm: null

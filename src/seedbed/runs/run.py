@@ -317,7 +317,8 @@ class Run:
         network = self.predictor.network
         task = self._source.task_for(self.config.task, splits[config.eval_set(name).split])
         if task != self.config.task:
-            network = network_for(config.replace(task=task), network.layout)
+            config = config.replace(task=task)
+            network = network_for(config, network.layout)
         return Evaluation(Evaluator(name, config, splits, network), self.predictor)
 
     def _ood_scores(self, sets: Sequence[Evaluation], ood: Folders | None) -> list[Scores]:

@@ -25,7 +25,7 @@ class TorchClassifier(HubConverter):
         return any(path_of(module, self.modules) for module in modules)
 
     def has_head(self, arrays: Mapping[str, np.ndarray]) -> bool:
-        return "head/kernel" in arrays
+        return any(path.startswith("head/") for path in arrays)
 
     def without_prefix(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns the tensors under the names that they have in a bare backbone."""

@@ -173,7 +173,7 @@ class TransformersDetr(HubConverter):
         return arrays | resnet.convert(backbone)
 
     def has_head(self, arrays: Mapping[str, np.ndarray]) -> bool:
-        return "per_class/scores/kernel" in arrays
+        return any(path.startswith("per_class/scores/") for path in arrays)
 
 
 class _Kind(pydantic.BaseModel):

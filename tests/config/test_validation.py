@@ -64,7 +64,7 @@ def test_all_mistakes_come_together_with_their_lines(load):
         ("schedule.warmup=soon", "Write steps (500), '5 epochs' or '10%'"),
         ("schedule.warmup=1.0", "ambiguous"),
         ("log.every=0", "longer than 0"),
-        ("train.steps=null", "set exactly one of steps and epochs"),
+        ("train.steps=null", "set exactly one of steps, epochs and scaled_epochs"),
         ("train.steps.x=1", "train.steps is a single value"),
         ("task.augment.5.type=flip", "is a list of 2"),
         ("task.augment[1].probabilty=1", "not a setting of flip. Did you mean probability?"),

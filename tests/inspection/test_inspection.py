@@ -325,9 +325,9 @@ def test_what_is_no_data_is_refused(tmp_path, colours):
     ("path", "recipe", "sizes"),
     [
         ("balloon", "quick_maskrcnn", {"train": 61, "validation": 13}),
-        ("records/imagenet_keys_benchmarks", "quick_resnet", {"validation": 128}),
-        ("records/object_detection_api", "quick_retinanet", {"test": 40}),
-        ("records/tfds_array_record", "quick_resnet", {"train": 100, "test": 20}),
+        ("records/imagenet_keys_benchmarks", "finetune", {"validation": 128}),
+        ("records/object_detection_api", "finetune_detector", {"test": 40}),
+        ("records/tfds_array_record", "finetune", {"train": 100, "test": 20}),
         ("records/video", "quick_video", {"train": 4}),
         ("records/tensor2tensor", "quick_reformer", {"train": 10, "validation": 10}),
         ("criteo/kaggle_header_200.csv", "quick_dlrm", {"train": 200}),

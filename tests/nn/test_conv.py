@@ -69,7 +69,7 @@ def test_wide_layers_are_tiled_and_keep_their_flops(space):
         ).sum()
 
     x, kernel = np.ones((2, *space, 16), np.float32), np.ones((*window, 16, 24), np.float32)
-    program = jax.make_jaxpr(jax.grad(total, (0, 1)))(x, kernel)
+    program = jax.make_jaxpr(jax.value_and_grad(total, (0, 1)))(x, kernel)
     assert "convolve_in_tiles" in str(program)
     assert in_products(program.jaxpr) == 3 * 2 * x.size * 9 * 24
 

@@ -33,7 +33,7 @@ def test_a_stored_run_scores_and_goes_on_as_it_did(name, tmp_path):
     """
     run = shutil.copytree(STORED / name, tmp_path / name)
     expected, before = json.loads((run / "expected.json").read_text()), logged(run)
-    limit = seedbed.load(run).config.eval.max_examples or "null"
+    limit = expected["scores"]["examples"]
     (scores,) = seedbed.evaluate(run, f"eval.max_examples={limit}", split="validation")
     assert {key: scores[key] for key in expected["scores"]} == pytest.approx(
         expected["scores"], rel=1e-4, abs=1e-6

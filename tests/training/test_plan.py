@@ -83,7 +83,10 @@ def test_a_wrong_machine_is_explained(text, message):
 
 def test_a_missing_or_mismatched_compiler_gives_its_install_command():
     load = gpu_compiler._compiler.__wrapped__
-    with mock.patch("importlib.metadata.distribution") as distribution:
+    with (
+        mock.patch("importlib.metadata.version", return_value=jax.__version__),
+        mock.patch("importlib.metadata.distribution") as distribution,
+    ):
         distribution.return_value.version = "0.1.0"
         with pytest.raises(InputError, match=f"pip install jax-cuda12-pjrt=={jax.__version__}"):
             load()

@@ -55,7 +55,8 @@ def test_a_strided_convolution_and_each_of_its_gradients_count_alike_in_every_it
         return convolve_reference(x, kernel, (2, 2), ((1, 1), (1, 1))).sum()
 
     def seven(x, kernel):
-        return lax.scan(lambda *_: (None, jax.grad(total, (0, 1))(x, kernel)), None, length=7)
+        step = jax.value_and_grad(total, (0, 1))
+        return lax.scan(lambda *_: (None, step(x, kernel)), None, length=7)
 
     forward = 2 * (2 * 4 * 4) * kernel.size
     assert in_products(jax.make_jaxpr(seven)(x, kernel).jaxpr) == 7 * 3 * forward

@@ -42,7 +42,7 @@ def faults_of(program: Program, batch_size: int) -> list[str]:
 
 
 def report(recipe: str, devices: int) -> list[str]:
-    """Prints a row of the table, and returns what is wrong with the step."""
+    """Prints a row of the table and what is wrong with the step, and returns the latter."""
     experiment = load_config(recipe, ["init.weights=null"])
     experiment = experiment.replace(task=experiment.task.for_fake_data())
     step = compile_for(experiment, f"h100:{devices}")
@@ -63,7 +63,9 @@ def report(recipe: str, devices: int) -> list[str]:
     for name, limit in TARGETS.get((recipe, devices), {}).items():
         if figures[name] > limit:
             faults.append(f"{name}: {figures[name]:,}, where the target is {limit:,}")
-    return [f"{recipe} on {devices}: {fault}" for fault in faults]
+    for fault in faults:
+        print(f"{recipe} on {devices}: {fault}", file=sys.stderr, flush=True)
+    return faults
 
 
 def main() -> int:
@@ -77,7 +79,7 @@ def main() -> int:
         for devices in (8, 256) if is_large else (8,):
             faults += report(recipe, devices)
             jax.clear_caches()
-    print("\n" + ("\n".join(faults) or "No gathered batch, serial scatter or missed target."))
+    print(f"\nGathered batches, serial scatters and missed targets: {len(faults)}")
     return 1 if faults else 0
 
 

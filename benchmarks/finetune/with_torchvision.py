@@ -24,10 +24,10 @@ from torchvision import tv_tensors
 from torchvision.models.detection import RetinaNet
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import FeaturePyramidNetwork
-from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
+from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 from torchvision.transforms import v2
 
-LEVELS = (3, 4, 5, 6)
+LEVELS = (3, 4, 5, 6, 7)
 
 
 class Pyramid(nn.Module):
@@ -35,7 +35,7 @@ class Pyramid(nn.Module):
         super().__init__()
         self.body = timm.create_model(weights, True, features_only=True, out_indices=(-3, -2, -1))
         self.neck = FeaturePyramidNetwork(
-            self.body.feature_info.channels(), width, LastLevelMaxPool()
+            self.body.feature_info.channels(), width, LastLevelP6P7(width, width)
         )
         self.out_channels = width
 

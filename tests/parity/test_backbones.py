@@ -129,6 +129,7 @@ def test_published_dinov2_gives_transformers_pooled_output(photo):  # noqa: F811
     (found,) = run.embed(photo(301, 400))
     np.testing.assert_allclose(found, STORED["facebook/dinov2-small"], atol=1e-3, rtol=0)
     assert run.predict(photo(301, 400), embeddings=True)[0].keys() == {"file", "embedding"}
+    assert run.labels == ()
     with pytest.raises(InputError, match="has no head"):
         run.predict(photo(301, 400))
 

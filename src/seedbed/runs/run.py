@@ -97,7 +97,7 @@ class Run:
     @property
     def labels(self) -> tuple[str, ...]:
         """The class names, by id."""
-        return self.predictor.task.labels
+        return self.predictor.task.labels if self._source.has_head else ()
 
     @property
     def temperature(self) -> float:

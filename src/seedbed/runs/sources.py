@@ -26,6 +26,7 @@ from seedbed.experiment.stored_config import config_for_model
 from seedbed.experiment.stored_data import read_membership, recognise_membership
 from seedbed.nn import Arrays
 from seedbed.pretrained import open_weights
+from seedbed.pretrained.backbones import resized_positions
 from seedbed.pretrained.formats.safetensors_file import SafetensorsFile, read_tensors
 from seedbed.pretrained.misfits import refuse_misfits
 from seedbed.pretrained.weights import StoredWeights
@@ -199,7 +200,8 @@ class PublishedSource(ModelSource):
         self._published = model.read({})._replace(hint="Leave out the overrides of the model.")
         self.has_head = self._published.has_head
         # A backbone's embeddings come from a classifier whose head is never read.
-        task = model.task if self.has_head else model.task | {"num_classes": 2, "classes": None}
+        unread_head = {"num_classes": 2, "classes": ["0", "1"]}
+        task = model.task if self.has_head else model.task | unread_head
         # `Run.config` is a whole experiment, so the two sections that have no default are filled.
         untrained = {
             "train": {"steps": 1, "batch_size": 1},
@@ -212,13 +214,13 @@ class PublishedSource(ModelSource):
 
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
         self._refuse_another_choice(step, weights, 0, "raw")
-        published = self._published
+        published, wanted = self._published, {path: x.shape for path, x in shapes.items()}
+        # DINOv2 stores its positions for larger images than its own preprocessing makes.
+        added = resized_positions(published, wanted, self.config.task.to_tree(), "bicubic")
         if not self.has_head:
-            head = {
-                path: np.zeros(x.shape) for path, x in shapes.items() if path.startswith("head/")
-            }
-            published = published._replace(arrays=published.arrays | head)
-        refuse_misfits(self._location, published, {path: x.shape for path, x in shapes.items()})
+            added |= {path: np.zeros(x) for path, x in wanted.items() if path.startswith("head/")}
+        published = published._replace(arrays=published.arrays | added)
+        refuse_misfits(self._location, published, wanted)
         arrays = {path: x.astype(shapes[path].dtype) for path, x in published.arrays.items()}
         return Snapshot(0, "raw", arrays, f"Using the published weights of {self._location}.")
 

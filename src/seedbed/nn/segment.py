@@ -41,5 +41,6 @@ class Segment(nnx.Module):
 
         policy = _ONLY_STATISTICS if mode.remat else all_but_weights
         y, buffers = jax.checkpoint(pure, policy=policy)(state, x)
-        nnx.update(self, buffers)
+        if mode.training:  # Evaluation may run inside a loop, where no module can be changed.
+            nnx.update(self, buffers)
         return y

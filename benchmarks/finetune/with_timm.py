@@ -2,7 +2,8 @@
 
     python -m finetune.with_timm JOB.json
 
-It has the recipe's weights, image size, augmentation, optimizer and length.
+It has the recipe's weights, small new head, frozen statistics, image size, augmentation, optimizer
+and length, and runs in PyTorch's faster `channels_last` layout.
 """
 
 import json
@@ -31,11 +32,18 @@ class Photos(Dataset):
         return self.transform(Image.open(example["file"]).convert("RGB")), example["label"]
 
 
+def train_with_frozen_statistics(model: torch.nn.Module) -> None:
+    model.train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.eval()
+
+
 @torch.inference_mode()
 def top1(model: torch.nn.Module, photos: Photos) -> float:
     model.eval()
     hits = sum(int((model(x).argmax(1) == y).sum()) for x, y in DataLoader(photos, 32))
-    model.train()
+    train_with_frozen_statistics(model)
     return hits / len(photos)
 
 
@@ -44,6 +52,10 @@ def main(job: dict) -> None:
     size, steps, batch_size = job["size"], job["steps"], job["batch_size"]
     shape = {"img_size": size} if "vit" in job["weights"] else {}
     model = timm.create_model(job["weights"], pretrained=True, num_classes=job["classes"], **shape)
+    classifier = model.get_classifier()
+    torch.nn.init.normal_(classifier.weight, std=(0.01 / classifier.in_features) ** 0.5)
+    model.to(memory_format=torch.channels_last)
+    train_with_frozen_statistics(model)
     config = model.pretrained_cfg
     to_input = [transforms.ToTensor(), transforms.Normalize(config["mean"], config["std"])]
     augment = [transforms.RandomResizedCrop(size, (0.7, 1)), transforms.RandomHorizontalFlip()]
@@ -59,7 +71,7 @@ def main(job: dict) -> None:
         weight_decay=job["weight_decay"],
         layer_decay=job["layer_decay"],
     )
-    head = set(model.get_classifier().parameters())
+    head = set(classifier.parameters())
     for group in optimizer.param_groups:
         if head.intersection(group["params"]):
             group["lr_scale"] *= 10

@@ -5,14 +5,12 @@ import json
 import os
 import uuid
 
-import boto3
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import s3fs
 from array_record.python.array_record_module import ArrayRecordWriter
-from moto.server import ThreadedMotoServer
+from object_store import s3_stand_in
 from published import image_layouts
 from published.image_layouts import png, put
 from record_files import example, framed
@@ -35,23 +33,8 @@ from seedbed.storage.ranges import RangedFile
 
 @pytest.fixture(scope="module", autouse=True)
 def _stand_in():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "NO_PROXY": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
-        s3fs.S3FileSystem.clear_instance_cache()  # A client keeps the address that it first had.
-        boto3.client("s3").create_bucket(Bucket="data")
+    with s3_stand_in("data"):
         yield
-        s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
 
 
 @pytest.fixture

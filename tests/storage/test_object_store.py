@@ -5,10 +5,9 @@ import signal
 import tempfile
 import uuid
 
-import boto3
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
+from object_store import s3_stand_in
 from rankers import TINY_DLRM
 from support import logged, run_cli, saved_bytes, saved_steps, start_cli, status, wait_until
 
@@ -25,22 +24,9 @@ SETTINGS = ("outside:ratings", "checkpoint.every=3", "eval.every=4")
 
 @pytest.fixture(scope="module", autouse=True)
 def _stand_in():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "NO_PROXY": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
+    with s3_stand_in("runs"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(lease, "RENEWAL_SECONDS", 0.2)
-        boto3.client("s3").create_bucket(Bucket="runs")
         yield
-    server.stop()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from seedbed.pretrained.settings import (
     shared_parts,
     value_at,
 )
-from seedbed.pretrained.weights import BACKBONE, Pretrained
+from seedbed.pretrained.weights import BACKBONE, Pretrained, TargetModel
 from seedbed.task import TaskConfig
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,8 @@ def load_weights(init: InitConfig, task: TaskConfig, blueprint: Blueprint, seed:
         return {}
     model = blueprint.param_shapes | blueprint.buffer_shapes
     shapes = {path: array.shape for path, array in model.items()}
-    weights = open_weights(init.weights).read(shapes, backbone_only=init.part == "backbone")
+    target = TargetModel(task, shapes, backbone_only=init.part == "backbone")
+    weights = open_weights(init.weights).read_for(target)
     with readable_settings(init.weights):
         transfer = _plan_transfer(init, task, weights, blueprint, seed)
     loaded = fit_weights(init, weights, model, transfer)

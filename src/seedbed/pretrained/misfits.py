@@ -34,8 +34,13 @@ def refuse_misfits(location: str, weights: Pretrained, shapes: Shapes) -> None:
         problems = describe_misfits(misfits) or "it has no backbone"
         hint = "Set init.part=backbone." if backbone_fits else weights.hint
         raise InputError(f"{location}: does not fit the model: {problems}. {hint}")
-    if broken := [path for path, array in weights.arrays.items() if not _is_finite(array)]:
+    if broken := not_finite(weights.arrays):
         raise InputError(f"{location}: {some_of(broken, 3)} is not finite. Use other weights.")
+
+
+def not_finite(arrays: Mapping[str, np.ndarray]) -> list[str]:
+    """Returns the names of the arrays that hold a NaN or an infinity."""
+    return [name for name, array in arrays.items() if not _is_finite(array)]
 
 
 def _is_finite(array: np.ndarray | Chunked) -> bool:

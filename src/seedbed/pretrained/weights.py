@@ -8,11 +8,24 @@ import numpy as np
 
 from seedbed.config.base import Tree
 from seedbed.experiment.folder import RunFolder
+from seedbed.task import TaskConfig
 
 Shapes = Mapping[str, tuple[int, ...]]
 """The shapes of a model's arrays, by path."""
 
 BACKBONE = "backbone/"
+
+
+class TargetModel(NamedTuple):
+    """The model that weights are read for."""
+
+    task: TaskConfig
+    shapes: Shapes
+    """The shapes of its parameters and its batch-norm statistics."""
+    backbone_only: bool = False
+    """Whether only the backbone is needed, so that the rest may be of any other model."""
+    weights_only: bool = False
+    """Whether the optimizer's state is not needed, so that a format can save reading it."""
 
 
 class Pretrained(NamedTuple):
@@ -66,3 +79,7 @@ class StoredWeights(abc.ABC):
     @abc.abstractmethod
     def read(self, shapes: Shapes, backbone_only: bool = False) -> Pretrained:
         """Reads the arrays. The arguments serve formats that store neither names nor shapes."""
+
+    def read_for(self, model: TargetModel) -> Pretrained:
+        """Reads the arrays for `init.weights`. A format that needs the settings overrides it."""
+        return self.read(model.shapes, model.backbone_only)

@@ -10,6 +10,7 @@ from seedbed.recipes import list_recipes
 if TYPE_CHECKING:
     from seedbed.api import (
         check,
+        convert,
         evaluate,
         export,
         import_config,
@@ -31,6 +32,7 @@ __all__ = [
     "Run",
     "SeedbedError",
     "check",
+    "convert",
     "evaluate",
     "export",
     "import_config",

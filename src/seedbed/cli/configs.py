@@ -22,6 +22,7 @@ from seedbed.cli.options import (
 )
 from seedbed.cli.plan import print_plan
 from seedbed.cli.progress import progress_display
+from seedbed.cli.terminal import printable
 
 
 def list_recipes() -> None:
@@ -158,3 +159,34 @@ def train(
         )
     if jax.process_index() == 0:
         results.print_outcome(run)
+
+
+def convert(
+    config: Config,
+    checkpoint: Annotated[
+        str,
+        typer.Argument(
+            metavar="CHECKPOINT", help="The other framework's checkpoint, or its model folder."
+        ),
+    ],
+    out: Annotated[str, typer.Option(metavar="RUN", help="The new run's folder or URL.")],
+    overrides: Overrides = None,
+    data: Data = None,
+    base: Base = None,
+    allow: Allow = None,
+    as_upstream: AsUpstream = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Make a run of another framework's checkpoint, to score, export or train further."""
+    from seedbed.api.converting import convert_without_loading  # It would slow every command.
+
+    conversion = convert_without_loading(
+        config,
+        checkpoint,
+        overrides or (),
+        out=out,
+        data=data,
+        trust_code=trust_code,
+        **foreign(base, allow, as_upstream),
+    )
+    print(printable(conversion.summary(out)))

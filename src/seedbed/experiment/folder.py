@@ -23,6 +23,7 @@ from seedbed.credentials import redact
 from seedbed.errors import InputError, explained
 from seedbed.experiment.best import Best
 from seedbed.experiment.config import Experiment
+from seedbed.experiment.conversion import Conversion
 from seedbed.experiment.history import METRICS, TENSORBOARD, read_rows
 from seedbed.experiment.recovery import Recovery
 from seedbed.experiment.stored_config import config_for_display, config_for_model
@@ -47,6 +48,7 @@ class RunFolder:
         self.checkpoints = open_store(self.path / "checkpoints")
         self._environment_file = self.path / "environment.json"
         self._recoveries_file = self.path / "recoveries.json"
+        self._conversion_file = self.path / "conversion.json"
         self._status_file = self.path / "status.json"
         self._lock_file = self.path / ".lock"
         self._lease: Lease | None = None
@@ -150,6 +152,21 @@ class RunFolder:
         if recoveries or self._recoveries_file.exists():
             _write_json(self._recoveries_file, {"recoveries": [x._asdict() for x in recoveries]})
 
+    def read_conversion(self) -> Conversion | None:
+        """Returns how the run was made from another trainer's checkpoint, if it was."""
+        if not self._conversion_file.exists():
+            return None
+        try:
+            return Conversion(**_read_json(self._conversion_file))
+        except TypeError:
+            raise InputError(
+                f"{self._conversion_file}: is corrupt. Restore it from a copy, or convert again."
+            ) from None
+
+    def write_conversion(self, conversion: Conversion) -> None:
+        """Stores how the run was made from another trainer's checkpoint."""
+        _write_json(self._conversion_file, conversion._asdict())
+
     def _best_step(self) -> int:
         config = self.read_config()
         if not config.checkpoint.best:
@@ -202,7 +219,7 @@ class RunFolder:
             return
         files = [self.config_file, self.metrics_file, self._status_file, self._environment_file]
         files += [self._recoveries_file, self.path / TENSORBOARD, store.folder]
-        files.append(self.path / "kept.json")
+        files += [self.path / "kept.json", self._conversion_file]
         # A new run may be killed after writing this zip archive, and before its first status.
         hashes = self.path / "examples.hashes"
         if hashes.is_file() and not read_bytes(hashes).startswith(b"PK"):

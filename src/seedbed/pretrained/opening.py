@@ -1,5 +1,6 @@
 """`open_weights`, the one place that decides what a location holds."""
 
+import os
 from typing import Self
 
 from seedbed.errors import InputError
@@ -8,6 +9,7 @@ from seedbed.pretrained.formats.hub import HubModel
 from seedbed.pretrained.formats.run_folder import RunCheckpoint
 from seedbed.pretrained.formats.safetensors_file import SafetensorsFile
 from seedbed.pretrained.formats.tensorflow import TensorFlowCheckpoint
+from seedbed.pretrained.upstream import UpstreamCheckpoint
 from seedbed.pretrained.weights import Pretrained, Shapes, StoredWeights
 
 # The first match wins. A safetensors file may have any name, so it comes last.
@@ -17,6 +19,10 @@ _FORMATS: tuple[type[StoredWeights], ...] = (
     TensorFlowCheckpoint,
     HubModel,
     SafetensorsFile,
+)
+_CHECKPOINTS = (
+    "Model Garden's PREFIX.index and PREFIX.data-*, Trax's model.pkl.gz, AXLearn's step_N folder, "
+    "or the .npz of Uncertainty Baselines or big_vision"
 )
 
 
@@ -31,6 +37,24 @@ def open_weights(location: str) -> StoredWeights:
             if weights := weights_format.recognise(location):
                 return weights
     return _NoWeights(location)
+
+
+def open_checkpoint(location: str) -> UpstreamCheckpoint:
+    """Returns another trainer's checkpoint, or raises an error that says what is there instead."""
+    weights = open_weights(location)
+    if isinstance(weights, UpstreamCheckpoint):
+        return weights
+    if "://" in location:
+        raise InputError(f"{location}: Seedbed opens no checkpoint in a bucket. Copy it here.")
+    if weights.run_folder or weights.is_published:
+        raise InputError(f"{location}: needs no conversion. Give it to eval, predict or export.")
+    problem = "is not a checkpoint that Seedbed converts"
+    if isinstance(weights, _NoWeights) and not os.path.exists(location):
+        problem = "no such file or folder"
+    raise InputError(
+        f"{location}: {problem}. Expected {_CHECKPOINTS}. To start from other weights, train "
+        "with init.weights=PATH."
+    )
 
 
 class _NoWeights(StoredWeights):
@@ -48,6 +72,6 @@ class _NoWeights(StoredWeights):
             )
         raise InputError(
             f"{self.location}: holds no weights. Expected hf:OWNER/NAME or such a model's folder, "
-            "a safetensors file, a run folder, Darknet's NAME.weights, or a TensorFlow "
-            "checkpoint's PREFIX.index and PREFIX.data-*. Correct init.weights."
+            f"a safetensors file, a run folder, Darknet's NAME.weights, {_CHECKPOINTS}. Correct "
+            "init.weights."
         )

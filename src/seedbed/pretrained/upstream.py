@@ -78,7 +78,11 @@ class UpstreamCheckpoint(StoredWeights):
         return Pretrained({**state.weights, **state.averages}, self.task, hint)
 
     def read(self, shapes: Shapes, backbone_only: bool = False) -> Pretrained:
-        raise InputError(
+        raise self.needs_a_config()
+
+    def needs_a_config(self) -> InputError:
+        """Returns the error for a use of the checkpoint that has no config to go with it."""
+        return InputError(
             f"{self.location}: is a checkpoint of {self.stack}, which does not describe its model. "
             f"Make a run of it with `seedbed convert CONFIG {self.location} --out RUN`."
         )

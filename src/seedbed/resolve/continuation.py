@@ -42,6 +42,11 @@ class Continued(NamedTuple):
             return cls(origin.folder, origin.folder.read_config(), is_branch=True)
         return None
 
+    @property
+    def is_converted(self) -> bool:
+        """Whether the run began as another trainer's checkpoint."""
+        return self.folder.read_conversion() is not None
+
 
 class Inheritance(NamedTuple):
     """What the weights that a run starts from have met already."""

@@ -31,11 +31,17 @@ def resolve(
     data: str | Path | None,
     fake_data: bool = False,
     continued: Continued | None = None,
+    converts: bool = False,
 ) -> tuple[Experiment, Splits]:
     """Returns the experiment and its data. Overrides take precedence, also over `data`.
 
     `continued` is the run that training continues from, whose holdout stays as it is.
+
+    If it `converts` another trainer's checkpoint, or continues such a run, the config describes a
+    model that exists. The data then changes no head's width, and nothing is held out unasked, since
+    the other trainer may have trained on all of it.
     """
+    is_converted = converts or (continued is not None and continued.is_converted)
     recipe = RECIPES.get(config) if isinstance(config, str) else None
     function = recipe.with_data if recipe and data is not None else None
     document = read_config(config, function)
@@ -59,11 +65,13 @@ def resolve(
     experiment = inheritance.with_stored_defaults(experiment, is_stated)
     splits = inheritance.splits(experiment)
     if data is not None:
-        if ("data", "holdout") not in keys and needs_holdout(experiment, continued):
+        may_hold_out = ("data", "holdout") not in keys and not is_converted
+        if may_hold_out and needs_holdout(experiment, continued):
             splits = with_default_holdout(splits)
         sets = sets_for_new_data(experiment.eval.sets, splits.config.split_names)
         experiment = experiment.replace(data=splits.config, eval=experiment.eval.replace(sets=sets))
-        experiment = forget_old_data(experiment, splits["train"], overrides)
+        if not is_converted:
+            experiment = forget_old_data(experiment, splits["train"], overrides)
         experiment = inheritance.with_stored_defaults(experiment, is_stated)
     if experiment.checkpoint.best:
         experiment = check_best_checkpoint(experiment, continued, any(map(is_stated, _BEST_KEYS)))

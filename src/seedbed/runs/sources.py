@@ -4,6 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -29,10 +30,13 @@ from seedbed.pretrained import open_weights
 from seedbed.pretrained.backbones import resized_positions
 from seedbed.pretrained.formats.safetensors_file import SafetensorsFile, read_tensors
 from seedbed.pretrained.misfits import refuse_misfits
+from seedbed.pretrained.upstream import UpstreamCheckpoint
 from seedbed.pretrained.weights import StoredWeights
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import TaskConfig
+
+logger = logging.getLogger(__name__)
 
 Weights = Literal["ema", "raw"]
 
@@ -132,6 +136,9 @@ class FolderSource(ModelSource):
     def __init__(self, path: str | Location, overrides: Sequence[str] = ()) -> None:
         self._folder = RunFolder(path)
         super().__init__(self._folder.path, self._folder.read_model_config(), overrides)
+        self._stated_task = self.config.task
+        if self._folder.read_conversion():  # Its config may never have met any data.
+            self.config = self.config.replace(task=self._stated_task.for_fake_data())
 
     def read(self, step: Step, weights: Weights | None, shapes: Mapping[str, Any]) -> Snapshot:
         checkpoint = self._folder.read_checkpoint(step)
@@ -158,6 +165,23 @@ class FolderSource(ModelSource):
 
     def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
         return read_membership(self._folder, self._stored, moved_to)
+
+    def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
+        """Gives a run that was converted without data the split's classes, in the split's order."""
+        if self._stated_task == self.config.task:
+            return task
+        # `task` may differ from the config's, as by the temperature of a calibrated copy.
+        changed = {name: value for name, value in task if value != getattr(self.config.task, name)}
+        named = self._stated_task.for_data(split).replace(**changed)
+        found, outputs = len(named.build().labels), len(task.build().labels)
+        if split.classes is None and found < outputs:
+            logger.warning(
+                "The run has no class names, so the %d classes of this split stand for the first "
+                "of its %d outputs. If the split lacks a class, convert again with --data.",
+                found,
+                outputs,
+            )
+        return named
 
 
 class ExportSource(ModelSource):
@@ -290,6 +314,8 @@ def open_source(location: str | Location, overrides: Sequence[str] = ()) -> Mode
         return PublishedSource(stored, overrides)
     if isinstance(stored, SafetensorsFile) and stored.location.endswith(".safetensors"):
         return ExportSource(stored.location, overrides)
+    if isinstance(stored, UpstreamCheckpoint):
+        raise stored.needs_a_config()
     # This also covers a run in a bucket, and explains a location that holds nothing.
     return FolderSource(location, overrides)
 

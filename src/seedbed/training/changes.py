@@ -31,6 +31,10 @@ def changes_since(checkpoint: Checkpoint, old: Experiment, job: Job) -> Changes:
     new = job.experiment
     harmless_keys = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
     is_same_data = job.has_data_of(checkpoint.notes)
+    if "records" not in checkpoint.notes:
+        # It is fresh from `seedbed convert`, so it has met no data that this could differ from.
+        old = old.replace(data=new.data, task=old.task.for_data(job.source))
+        is_same_data = True
     is_content_known = bool(checkpoint.notes.get("content"))
     changes = Changes([], [])
     for change in differences(old, new):

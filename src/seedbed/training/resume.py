@@ -146,6 +146,8 @@ def _branch(job: Job, folder: RunFolder, origin: Origin, rescale: bool) -> None:
     checkpoint = checkpoint._replace(notes=notes)
     folder.write_config(job.experiment)
     folder.write_recoveries(recoveries)
+    if conversion := origin.folder.read_conversion():
+        folder.write_conversion(conversion)
     write_membership(folder, job.membership)
     write_text(folder.metrics_file, "")
     folder.checkpoints.save(checkpoint)

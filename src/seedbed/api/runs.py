@@ -1,0 +1,165 @@
+"""The functions that use a trained model."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from seedbed.config.trust import trusting
+from seedbed.devices import runtime
+from seedbed.errors import InputError
+from seedbed.experiment.comparison import comparison_message
+from seedbed.experiment.folder import Step
+from seedbed.exports import format_for
+from seedbed.pretrained import open_weights
+from seedbed.runs.run import Folders, Run
+from seedbed.runs.samples import sample_folder, sample_results
+from seedbed.runs.sources import EnsembleSource, Weights, open_source
+from seedbed.runs.watch import follow
+from seedbed.scores import Scores
+from seedbed.storage import Location
+
+logger = logging.getLogger(__name__)
+
+
+def load(
+    run: str | Location,
+    *overrides: str,
+    step: Step = "last",
+    weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
+    temperature: float | None = None,
+    trust_code: bool = False,
+) -> Run:
+    """Opens a run folder, a safetensors export or hf:OWNER/NAME.
+
+    `weights` is by default the average, where the run kept one. `ensemble` names more runs, whose
+    probabilities are averaged with this one's.
+    """
+    runtime.configure()  # Before reading a checkpoint starts JAX's backend.
+    others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
+    with trusting(trust_code):
+        sources = [open_source(each, overrides) for each in (run, *others)]
+    source = EnsembleSource(sources) if others else sources[0]
+    opened = _announced(Run(source, step=step, weights=weights))
+    return opened if temperature is None else opened.with_temperature(temperature)
+
+
+def evaluate(
+    run: str | Location,
+    *overrides: str,
+    data: str | Path | None = None,
+    split: str | None = None,
+    step: Step = "last",
+    weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
+    temperature: float | None = None,
+    calibrate: bool = False,
+    ood: Folders | None = None,
+    trust_code: bool = False,
+) -> list[Scores]:
+    """Returns the scores of `split`, or else of every evaluation set and every split but train."""
+    if calibrate and temperature is not None:
+        raise InputError("Give --calibrate or --temperature, not both.")
+    with trusting(trust_code):
+        opened = load(
+            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
+        )
+    return (opened.calibrated(data, split) if calibrate else opened).evaluate(data, split, ood)
+
+
+def watch(
+    run: str | Location,
+    *overrides: str,
+    data: str | Path | None = None,
+    split: str | None = None,
+    weights: Weights | None = None,
+    timeout: float = 3600,
+    trust_code: bool = False,
+) -> Iterator[Scores]:
+    """Scores each new checkpoint, until the run ends or none comes for `timeout` seconds."""
+    runtime.configure()
+    if math.isnan(timeout) or timeout < 0:
+        raise InputError("--timeout must be 0 seconds or more.")
+    if open_weights(str(run)).is_published:
+        raise InputError(f"{run}: is a published model, so there is nothing to watch.")
+    for opened in follow(run, overrides, weights, timeout, trust_code):
+        yield from _announced(opened).evaluate(data, split)
+
+
+def predict(
+    run: str | Location,
+    files: Any,
+    *,
+    step: Step = "last",
+    weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
+    temperature: float | None = None,
+    output: str | Location | None = None,
+    min_score: float | None = None,
+    ids_from: str | Path | None = None,
+    embeddings: bool = False,
+    trust_code: bool = False,
+) -> list[Scores]:
+    """Returns a result for each file, array or row of a table. A folder stands for its files.
+
+    With `embeddings`, a classifier adds each input's pooled features, as `embedding`.
+
+    A detector keeps what scores `min_score` or more. It writes COCO results and pictures into the
+    folder `output`, with the image ids of the COCO file `ids_from`.
+    """
+    with trusting(trust_code):
+        opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
+    return opened.predict(
+        files, output=output, min_score=min_score, ids_from=ids_from, embeddings=embeddings
+    )
+
+
+def sample(
+    run: str | Location,
+    *overrides: str,
+    prompt: str | None = None,
+    count: int = 1,
+    length: int | None = None,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    seed: int = 0,
+    output: str | Location | None = None,
+    step: Step = "last",
+    weights: Weights | None = None,
+    trust_code: bool = False,
+) -> list[Scores]:
+    """Draws from a sequence model. Each result has `tokens`, and `text` or a picture's `file`.
+
+    Pictures go into the folder `output`, by default RUN/samples. Texts go there if it is given.
+    """
+    opened = load(run, *overrides, step=step, weights=weights, trust_code=trust_code)
+    folder = sample_folder(opened, output)
+    samples = opened.sample(
+        prompt, count=count, length=length, temperature=temperature, top_k=top_k, seed=seed
+    )
+    return sample_results(samples, folder)
+
+
+def export(
+    run: str | Location,
+    target: str | Location,
+    *,
+    format: str | None = None,
+    step: Step = "last",
+    weights: Weights | None = None,
+    trust_code: bool = False,
+) -> Location:
+    """Writes the model as safetensors, stablehlo or onnx. By default, `target`'s ending decides."""
+    format = format_for(target, format)
+    opened = load(run, step=step, weights=weights, trust_code=trust_code)
+    if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
+        logger.info("%s", comparison)
+    return opened.export(target, format)
+
+
+def _announced(run: Run) -> Run:
+    logger.info("%s", run.description)
+    return run

@@ -7,7 +7,7 @@ from seedbed.nn.dense import Dense
 from seedbed.nn.initializers import Constant, VarianceScaling, parameter, table
 from seedbed.nn.layer_scale import LayerScale
 from seedbed.nn.mode import Mode, drop_path, dropout
-from seedbed.nn.norm import BatchNorm, BatchNormConfig, LayerNorm
+from seedbed.nn.norm import BatchNorm, BatchNormConfig, LayerNorm, RmsNorm
 from seedbed.nn.ops.windows import Padding
 from seedbed.nn.segment import Segment
 
@@ -26,6 +26,7 @@ __all__ = [
     "Mode",
     "Padding",
     "PatchConv",
+    "RmsNorm",
     "Segment",
     "VarianceScaling",
     "activate",

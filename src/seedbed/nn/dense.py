@@ -8,16 +8,24 @@ from seedbed.nn.initializers import Constant, Initializer, parameter
 
 
 class Dense(nnx.Module):
-    """A linear layer with a bias. Its weights are cast to the input's dtype."""
+    """A linear layer, by default with a bias. Its weights are cast to the input's dtype."""
 
     def __init__(
-        self, inputs: int, outputs: int, init: Initializer, initial_bias: float = 0
+        self,
+        inputs: int,
+        outputs: int,
+        init: Initializer,
+        initial_bias: float = 0,
+        *,
+        has_bias: bool = True,
     ) -> None:
         self.kernel = parameter((inputs, outputs), init)
-        self.bias = parameter((outputs,), Constant(initial_bias))
+        self.bias = parameter((outputs,), Constant(initial_bias)) if has_bias else None
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # With more than two axes, the gradient would need a transpose on a CPU.
         rows = x.reshape(-1, x.shape[-1])
-        y = rows @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
+        y = rows @ self.kernel[...].astype(x.dtype)
+        if self.bias is not None:
+            y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])

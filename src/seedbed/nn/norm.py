@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Batch, layer and RMS normalisation."""
 
 import functools
 from typing import Any
@@ -139,3 +139,16 @@ class LayerNorm(nnx.Module):
         centred = rows - rows.mean(-1, keepdims=True)
         gain = lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
         return (centred * gain * self.scale[...] + self.bias[...]).astype(x.dtype)
+
+
+class RmsNorm(nnx.Module):
+    """Scales the last axis to a root mean square of 1, in float32 at every precision."""
+
+    def __init__(self, channels: int, epsilon: float) -> None:
+        self.scale = parameter((channels,), Constant(1), full_precision=True)
+        self.epsilon = epsilon
+
+    def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
+        rows = x.astype(jnp.float32)
+        gain = lax.rsqrt(jnp.square(rows).mean(-1, keepdims=True) + self.epsilon)
+        return (rows * gain * self.scale[...]).astype(x.dtype)

@@ -3,24 +3,27 @@
 import functools
 import logging
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from seedbed.nn.mode import Mode, dropout
 from seedbed.nn.ops.local import on_own_examples
-from seedbed.nn.ops.platform import compute_capability, target_is_attached
+from seedbed.nn.ops.platform import compute_capability, target_is_attached, target_platform
 
 logger = logging.getLogger(__name__)
 
-Heads = Float[Array, "batch tokens heads depth"]
+Heads = Float[Array, "batch tokens key_heads depth"]
 Queries = Float[Array, "batch queries heads depth"]
 KeyMask = Bool[Array, "batch tokens"]
 
 _AMPERE = (8, 0)  # JAX does not check this, and a T4 or a V100 would fail later.
+_BLOCK = 512
+_BANDS = 4
 _kernel = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
 
 
@@ -65,16 +68,52 @@ def attend_fused(query: Queries, key: Heads, value: Heads, is_causal: bool = Fal
     """Applies attention with cuDNN's kernel, which never stores the attention weights.
 
     JAX refuses its gradient for an odd number of tokens, as a class token makes. So one is added,
-    and the kernel is told not to attend to it.
+    and the kernel is told not to attend to it. Keys and values may have fewer heads than the
+    queries, and each then serves a group of neighbouring query heads.
     """
     queries, keys = query.shape[1], key.shape[1]
 
-    def attend_own(*heads: Array) -> Array:
-        lengths = jnp.full(len(heads[0]), keys, jnp.int32) if keys % 2 else None
+    def attend_own(key: Array, value: Array, query: Array) -> Array:
+        heads = (query, key, value)
+        lengths = jnp.full(len(query), keys, jnp.int32) if keys % 2 else None
         even = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in heads)
         return _kernel(*even, key_value_seq_lengths=lengths, is_causal=is_causal)[:, :queries]
 
-    return on_own_examples(attend_own, heads_axis=2)(query, key, value)
+    # The first argument decides whether devices split the heads, and the keys have the fewest.
+    return on_own_examples(attend_own, heads_axis=2)(key, value, query)
+
+
+def in_causal_blocks(attend_block: Callable[..., Array], *by_query: Array) -> Array:
+    """Computes one head's causal attention a block of queries at a time, in linear memory.
+
+    `attend_block(keys, rows, *blocks)` attends from the positions `rows` to the first `keys`
+    positions, given those rows of the arrays `by_query`. The backward pass computes each block
+    again. A loop needs one shape, so the blocks form a few bands, each of which skips the keys
+    that come after it.
+    """
+    length = len(by_query[0])
+    arrays = (jnp.arange(length), *by_query)
+    if length <= _BLOCK or target_platform() == "any":
+        return attend_block(length, *arrays)
+
+    @functools.partial(jax.checkpoint, static_argnums=0)
+    def attend_own(keys: int, block: Any) -> Array:
+        # Masks are the same in every layer. Unless they wait for the queries, JAX moves them out of
+        # the loop over layers, and stores them for all blocks.
+        return attend_block(keys, *lax.optimization_barrier(block))
+
+    band = _BLOCK * math.ceil(length / (_BLOCK * _BANDS))
+    results = []
+    for start in range(0, length, band):
+        stop = min(start + band, length)
+        # Repeating the last row fills the last block with queries that see something.
+        filled = [
+            jnp.concatenate([x[start:stop], jnp.repeat(x[-1:], -stop % _BLOCK, axis=0)])
+            for x in arrays
+        ]
+        blocks = [x.reshape(-1, _BLOCK, *x.shape[1:]) for x in filled]
+        results.append(lax.collapse(lax.map(functools.partial(attend_own, stop), blocks), 0, 2))
+    return jnp.concatenate(results)[:length]
 
 
 def can_fuse(query: Queries, key: Heads, is_causal: bool = False) -> bool:

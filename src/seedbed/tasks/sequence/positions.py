@@ -14,6 +14,7 @@ from flax import nnx
 
 from seedbed.config import Choice, setting
 from seedbed.nn import Mode, VarianceScaling, parameter
+from seedbed.nn.initializers import Initializer
 from seedbed.tasks.sequence.positionwise import Positions, Sequences
 
 MAX_LENGTH = 2**24
@@ -25,6 +26,8 @@ class Extent(NamedTuple):
     length: int
     grid: tuple[int, ...]
     """The sizes of axes that cover the length, such as rows, columns and channels."""
+    start_token: int = 0
+    """The token that the model reads before the first one of a sequence or a document."""
 
     @classmethod
     def flat(cls, length: int) -> "Extent":
@@ -48,8 +51,10 @@ class PositionsConfig(Choice):
     """The base class of position encoding configs. A subclass defines `build`."""
 
     types: ClassVar[Mapping[str, str]] = {
+        "alibi": "seedbed.tasks.sequence.relative:Alibi",
         "axial": "seedbed.tasks.sequence.positions:Axial",
         "learned": "seedbed.tasks.sequence.positions:Learned",
+        "rotary": "seedbed.tasks.sequence.relative:Rotary",
         "sinusoidal": "seedbed.tasks.sequence.positions:Sinusoidal",
     }
 
@@ -100,7 +105,7 @@ class Axial(PositionsConfig):
 
 
 class Learned(PositionsConfig):
-    """Learns a table with a row per position, initialised to interleaved sines and cosines."""
+    """Learns a table with a row per position. Except in a `decoder`, it starts as sinusoids."""
 
     length: int | None = setting(
         "The number of rows in the table. If unset, it is the sequence length.",
@@ -109,8 +114,8 @@ class Learned(PositionsConfig):
         le=MAX_LENGTH,
     )
 
-    def build(self, width: int, extent: Extent) -> Encoding:
-        return _Table(self.length or extent.length, width)
+    def build(self, width: int, extent: Extent, init: Initializer | None = None) -> Encoding:
+        return _Table(self.length or extent.length, width, init or _SinusoidInit())
 
     def check(self, width: int, extent: Extent) -> None:
         if (self.length or extent.length) < extent.length:
@@ -155,8 +160,8 @@ class _AxialTables(Encoding):
 
 
 class _Table(Encoding):
-    def __init__(self, length: int, width: int) -> None:
-        self.table = parameter((length, width), _SinusoidInit())
+    def __init__(self, length: int, width: int, init: Initializer) -> None:
+        self.table = parameter((length, width), init)
         self.limit = length
 
     def __call__(self, positions: Positions, mode: Mode) -> Sequences:

@@ -12,6 +12,15 @@ from seedbed.nn import Mode, dropout
 
 Sequences = Float[Array, "batch length width"]
 Positions = Int[Array, " length"]
+PackedPositions = Int[Array, "batch length"]
+"""The position of each token within its own document."""
+
+
+def positions_in_documents(segments: Int[Array, "batch length"]) -> PackedPositions:
+    """Counts from 0 in each run of equal document ids."""
+    places = jnp.arange(segments.shape[1])
+    is_first = segments != jnp.roll(segments, 1, axis=1)
+    return places - lax.cummax(jnp.where(is_first, places, 0), axis=1)
 
 
 def cut(x: Array, size: int, axis: int = 0, fill: int = 0) -> Array:

@@ -9,11 +9,16 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from seedbed.nn import Activation, Dense, LayerNorm, Mode, activate
-from seedbed.nn.initializers import GLOROT
+from seedbed.nn import Activation, Mode, activate
 from seedbed.nn.residual import Streams, added, residual, reversible
 from seedbed.tasks.sequence.attention import AttentionConfig, Site
-from seedbed.tasks.sequence.positionwise import Positions, Sequences, dropped, in_chunks
+from seedbed.tasks.sequence.positionwise import (
+    PackedPositions,
+    Positions,
+    Sequences,
+    dropped,
+    in_chunks,
+)
 
 
 class BlockPlan(NamedTuple):
@@ -23,12 +28,15 @@ class BlockPlan(NamedTuple):
     mlp_width: int
     mlp_chunk: int | None
     activation: Activation
-    norm_epsilon: float
     reformer_dropout: bool
     """Whether dropout is the Reformer's, which shares one mask among all positions.
 
     It is then applied before the activation, and to each head's output.
     """
+    is_gated: bool = False
+    has_post_norms: bool = False
+    drops_hidden: bool = True
+    """Whether dropout also applies between the feed-forward layers."""
 
     def drop(self, x: Sequences, mode: Mode, positions: Positions) -> Sequences:
         """Applies the blocks' dropout."""
@@ -49,7 +57,9 @@ class Stack(nnx.Module):
         for number in range(depth):
             setattr(self, f"block{number}", _Block(kinds[number % len(kinds)], plan))
 
-    def __call__(self, streams: Streams, mode: Mode) -> Streams:
+    def __call__(
+        self, streams: Streams, mode: Mode, packed: PackedPositions | None = None
+    ) -> Streams:
         """Runs the blocks in one compiled loop, with an iteration per cycle of attention kinds."""
         by_name: dict[str, list[Any]] = {}
         for _, name, sublayer in self._sublayers():
@@ -57,7 +67,7 @@ class Stack(nnx.Module):
         branches = []
         for name, repeats in by_name.items():
             graph, _ = repeats[0]
-            branches.append(functools.partial(_run, graph, name))
+            branches.append(functools.partial(_run, graph, name, packed))
         params = [_stacked([state for _, state in repeats]) for repeats in by_name.values()]
         if self.rematerialises:
             return residual(branches, params, streams, mode)[0]
@@ -68,9 +78,12 @@ class Stack(nnx.Module):
         return [sublayer.start(batch, length, mode) for _, _, sublayer in self._sublayers()]
 
     def step(
-        self, memories: list[Any], streams: Streams, position: Array, mode: Mode
+        self, memories: list[Any], streams: Streams, position: Array | None, mode: Mode
     ) -> tuple[Streams, list[Any]]:
-        """Decodes one position, and returns the streams and the updated caches."""
+        """Decodes one position, and returns the streams and the updated caches.
+
+        Without a `position`, the streams hold a whole prompt, and the caches are still empty.
+        """
         updated = []
         for (repeat, name, sublayer), memory in zip(self._sublayers(), memories, strict=True):
             y, memory = sublayer.step(memory, streams[-1], position, mode.at(repeat).fork(name))
@@ -93,8 +106,8 @@ def _stacked(states: Sequence[Any]) -> Any:
     return jax.tree.unflatten(jax.tree.structure(states[0]), map(jnp.stack, by_weight))
 
 
-def _run(graph: Any, name: str, state: Any, x: Array, mode: Mode, buckets: Any) -> Any:
-    return nnx.merge(graph, state)(x, mode.fork(name), buckets)
+def _run(graph: Any, name: str, packed: Any, state: Any, x: Array, mode: Mode, buckets: Any) -> Any:
+    return nnx.merge(graph, state)(x, mode.fork(name), buckets, packed)
 
 
 class _Block(nnx.Module):
@@ -103,16 +116,34 @@ class _Block(nnx.Module):
         self.mlp = _FeedForward(plan)
 
 
-class _AttentionSublayer(nnx.Module):
-    def __init__(self, kind: AttentionConfig, plan: BlockPlan) -> None:
+class _Sublayer(nnx.Module):
+    """A residual branch, with a norm before it and optionally one after it."""
+
+    def __init__(self, plan: BlockPlan) -> None:
         self.plan = plan
         site = plan.site
-        self.norm = LayerNorm(site.width, plan.norm_epsilon)
-        head_dropout = site.dropout if plan.reformer_dropout else 0.0
-        self.heads = kind.build(site._replace(head_dropout=head_dropout))
+        self.norm = site.layers.norm(site.width)
+        self.post_norm = site.layers.norm(site.width) if plan.has_post_norms else None
 
-    def __call__(self, x: Sequences, mode: Mode, buckets: Any) -> tuple[Sequences, Any]:
-        y, buckets = self.heads(self.norm(x).astype(mode.dtype), mode, buckets)
+    def entering(self, x: Sequences, mode: Mode) -> Sequences:
+        return self.norm(x).astype(mode.dtype)
+
+    def leaving(self, y: Sequences) -> Sequences:
+        return y if self.post_norm is None else self.post_norm(y)
+
+
+class _AttentionSublayer(_Sublayer):
+    def __init__(self, kind: AttentionConfig, plan: BlockPlan) -> None:
+        super().__init__(plan)
+        head_dropout = plan.site.dropout if plan.reformer_dropout else 0.0
+        self.heads = kind.build(plan.site._replace(head_dropout=head_dropout))
+
+    def __call__(
+        self, x: Sequences, mode: Mode, buckets: Any, packed: PackedPositions | None
+    ) -> tuple[Sequences, Any]:
+        options = {} if packed is None else {"packed": packed}  # Not every layer can pack.
+        y, buckets = self.heads(self.entering(x, mode), mode, buckets, **options)
+        y = self.leaving(y)
         if not self.plan.reformer_dropout:
             y = self.plan.drop(y, mode.fork("branch"), jnp.arange(x.shape[1]))
         return y, buckets
@@ -120,36 +151,47 @@ class _AttentionSublayer(nnx.Module):
     def start(self, batch: int, length: int, mode: Mode) -> Any:
         return self.heads.start(batch, length, mode.dtype)
 
-    def step(self, memory: Any, x: Sequences, position: Array, mode: Mode) -> tuple[Sequences, Any]:
-        return self.heads.step(memory, self.norm(x).astype(mode.dtype), position, mode)
+    def step(
+        self, memory: Any, x: Sequences, position: Array | None, mode: Mode
+    ) -> tuple[Sequences, Any]:
+        if position is None:
+            y, memory = self.heads.prefill(memory, self.entering(x, mode), mode)
+        else:
+            y, memory = self.heads.step(memory, self.entering(x, mode), position, mode)
+        return self.leaving(y), memory
 
 
-class _FeedForward(nnx.Module):
+class _FeedForward(_Sublayer):
     def __init__(self, plan: BlockPlan) -> None:
-        self.plan = plan
-        width = plan.site.width
-        self.norm = LayerNorm(width, plan.norm_epsilon)
-        self.hidden = Dense(width, plan.mlp_width, GLOROT)
-        self.out = Dense(plan.mlp_width, width, GLOROT)
+        super().__init__(plan)
+        width, layers = plan.site.width, plan.site.layers
+        self.gate = layers.mlp(width, plan.mlp_width) if plan.is_gated else None
+        self.hidden = layers.mlp(width, plan.mlp_width)
+        self.out = layers.mlp(plan.mlp_width, width, is_output=True)
 
-    def __call__(self, x: Sequences, mode: Mode, buckets: None = None) -> tuple[Sequences, None]:
-        plan = self.plan
-        hidden_mode = mode.fork("hidden")
-
+    def __call__(
+        self, x: Sequences, mode: Mode, buckets: None = None, packed: Any = None
+    ) -> tuple[Sequences, None]:
         def transform(positions: Positions, x: Sequences) -> Sequences:
-            x = self.hidden(self.norm(x).astype(mode.dtype))
-            if plan.reformer_dropout:
-                x = activate(plan.activation, plan.drop(x, hidden_mode, positions))
-            else:
-                x = plan.drop(activate(plan.activation, x), hidden_mode, positions)
-            return plan.drop(self.out(x), mode.fork("branch"), positions)
+            hidden = self._activated(self.entering(x, mode), mode.fork("hidden"), positions)
+            return self.plan.drop(self.leaving(self.out(hidden)), mode.fork("branch"), positions)
 
-        return in_chunks(transform, plan.mlp_chunk, x), None
+        return in_chunks(transform, self.plan.mlp_chunk, x), None
 
     def start(self, batch: int, length: int, mode: Mode) -> None:
         return None
 
     def step(
-        self, memory: None, x: Sequences, position: Array, mode: Mode
+        self, memory: None, x: Sequences, position: Array | None, mode: Mode
     ) -> tuple[Sequences, None]:
         return self(x, mode)
+
+    def _activated(self, x: Sequences, mode: Mode, positions: Positions) -> Array:
+        plan = self.plan
+        if plan.reformer_dropout:
+            return activate(plan.activation, plan.drop(self.hidden(x), mode, positions))
+        if self.gate is None:
+            hidden = activate(plan.activation, self.hidden(x))
+        else:
+            hidden = activate(plan.activation, self.gate(x)) * self.hidden(x)
+        return plan.drop(hidden, mode, positions) if plan.drops_hidden else hidden

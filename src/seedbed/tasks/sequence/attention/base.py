@@ -8,20 +8,22 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from seedbed.config import Choice, setting
-from seedbed.nn import Dense, Mode, VarianceScaling, dropout, parameter
-from seedbed.nn.initializers import GLOROT
-from seedbed.tasks.sequence.positionwise import Sequences
+from seedbed.nn import Dense, Mode, RmsNorm, VarianceScaling, dropout, parameter
+from seedbed.tasks.sequence.layers import Layers
+from seedbed.tasks.sequence.positionwise import PackedPositions, Sequences
+from seedbed.tasks.sequence.relative import Alibi, Rotary
 
 MAX_WIDTH = 2**17
 
 ByHead = Float[Array, "heads batch length depth"]
+QkNorm = Literal["before_rotary", "after_rotary"]
 
 
 class Site(NamedTuple):
-    """The sizes and dropout rates that an attention layer takes from the model around it."""
+    """The sizes and conventions that an attention layer takes from the model around it."""
 
     width: int
     heads: int
@@ -29,6 +31,10 @@ class Site(NamedTuple):
     dropout: float = 0
     head_dropout: float = 0
     """The dropout rate of each head's part of the output, with one mask for all positions."""
+    kv_heads: int | None = None
+    qk_norm: QkNorm | None = None
+    relative: Rotary | Alibi | None = None
+    layers: Layers = Layers()
 
 
 class Head(NamedTuple):
@@ -38,6 +44,10 @@ class Head(NamedTuple):
     key: Array
     value: Array
     buckets: Any = None
+    positions: Any = None
+    """In a packed sequence, the position of each token within its document."""
+    slope: Any = None
+    """With ALiBi, the amount by which a score falls for each position of distance."""
 
 
 class AttentionConfig(Choice):
@@ -47,6 +57,8 @@ class AttentionConfig(Choice):
         "lsh": "seedbed.tasks.sequence.attention.lsh:Lsh",
         "local": "seedbed.tasks.sequence.attention.softmax:Local",
         "full": "seedbed.tasks.sequence.attention.softmax:Full",
+        "sliding": "seedbed.tasks.sequence.attention.softmax:Sliding",
+        "sigmoid": "seedbed.tasks.sequence.attention.softmax:Sigmoid",
         "favor": "seedbed.tasks.sequence.attention.favor:Favor",
     }
 
@@ -83,6 +95,16 @@ class AttentionConfig(Choice):
         """Whether the output at a position is independent of all later positions."""
         return True
 
+    @property
+    def can_pack(self) -> bool:
+        """Whether `mix` follows `Head.positions`, so that packed documents stay apart."""
+        return False
+
+    @property
+    def takes_slopes(self) -> bool:
+        """Whether `mix` follows `Head.slope`, which `alibi` positions need."""
+        return False
+
 
 class Attention(nnx.Module):
     """A multi-head self-attention layer. A subclass defines one head's work on one example."""
@@ -90,16 +112,25 @@ class Attention(nnx.Module):
     shares_keys = False
     """Whether the keys are derived from the queries."""
 
+    takes_groups = False
+    """Whether `mix_all` and `mix_all_next` take the `kv_heads`, without a copy per query head."""
+
     def __init__(self, config: AttentionConfig, site: Site) -> None:
         self.site = site
         self.parallel_heads = config.parallel_heads
         self.key_width = config.key_width or site.width // site.heads
         self.value_width = config.value_width or self.key_width
         layer = _PerHeadProjection if config.projections == "per_head" else _DenseProjection
+        self.kv_heads = site.kv_heads or site.heads
+        shared = site._replace(heads=self.kv_heads)
         self.query = layer(site, self.key_width)
-        self.key = None if self.shares_keys else layer(site, self.key_width)
-        self.value = layer(site, self.value_width)
+        self.key = None if self.shares_keys else layer(shared, self.key_width)
+        self.value = layer(shared, self.value_width)
         self.out = layer(site, self.value_width, is_output=True)
+        if site.qk_norm:
+            self.query_norm = RmsNorm(self.key_width, site.layers.norm_epsilon)
+            if not self.shares_keys:
+                self.key_norm = RmsNorm(self.key_width, site.layers.norm_epsilon)
 
     @abc.abstractmethod
     def mix(self, head: Head, rng: Array | None) -> Float[Array, "length depth"]:
@@ -117,9 +148,15 @@ class Attention(nnx.Module):
         """Returns the hash bucket of each query, or None if this kind of attention has none."""
         return None
 
-    def __call__(self, x: Sequences, mode: Mode, buckets: Any = None) -> tuple[Sequences, Any]:
+    def __call__(
+        self, x: Sequences, mode: Mode, buckets: Any = None, packed: PackedPositions | None = None
+    ) -> tuple[Sequences, Any]:
         """Returns the output and the buckets. Passing `buckets` back in skips the hashing."""
-        heads = self._heads(x, mode, buckets)
+        if packed is None:
+            heads = self._heads(x, mode, buckets, jnp.arange(x.shape[1])[None])
+        else:
+            heads = self._heads(x, mode, buckets, packed)
+            heads = heads._replace(positions=jnp.broadcast_to(packed, heads.query.shape[:3]))
         mixed = self.mix_all(heads, mode)
         return self.out.merge(mixed.astype(x.dtype), mode.fork("out")), heads.buckets
 
@@ -138,27 +175,79 @@ class Attention(nnx.Module):
             return lax.map(jax.checkpoint(one_head), (heads, rngs), batch_size=size)
         return jax.vmap(one_head)((heads, rngs))
 
+    def mix_all_next(self, memory: Any, heads: Head, position: Array) -> tuple[Array, Any]:
+        """Applies `mix_next` to every head of every example."""
+        mix = jax.vmap(jax.vmap(lambda cache, head: self.mix_next(cache, head, position)))
+        return mix(memory, heads)
+
+    def mix_prompt(self, memory: Any, heads: Head, mode: Mode) -> tuple[ByHead, Any]:
+        """Returns the outputs of the first positions, and the cache after them."""
+
+        def feed(memory: Any, position: Array) -> tuple[Any, Array]:
+            mixed, memory = self.mix_all_next(memory, _at(heads, position), position)
+            return memory, mixed
+
+        memory, mixed = lax.scan(feed, memory, jnp.arange(heads.query.shape[2]))
+        return jnp.moveaxis(mixed, 0, 2), memory
+
     def start(self, batch: int, length: int, dtype: Any) -> Any:
         """Returns the empty cache of all heads and examples."""
+        heads = self.kv_heads if self.takes_groups else self.site.heads
 
         def for_all(x: Array) -> Array:
-            return jnp.broadcast_to(x, (self.site.heads, batch, *x.shape))
+            return jnp.broadcast_to(x, (heads, batch, *x.shape))
 
         return jax.tree.map(for_all, self.empty_memory(length, dtype))
 
+    def prefill(self, memory: Any, x: Sequences, mode: Mode) -> tuple[Sequences, Any]:
+        """Decodes the first tokens of each sequence at once, and fills the empty cache."""
+        heads = self._heads(x, mode, None, jnp.arange(x.shape[1])[None])
+        mixed, memory = self.mix_prompt(memory, heads, mode)
+        return self.out.merge(mixed.astype(x.dtype), mode), memory
+
     def step(self, memory: Any, x: Sequences, position: Array, mode: Mode) -> tuple[Sequences, Any]:
         """Decodes one token of each sequence, and returns its output and the updated cache."""
-        heads = jax.tree.map(lambda each: each[:, :, 0], self._heads(x, mode, None))
-        mix = jax.vmap(jax.vmap(lambda cache, head: self.mix_next(cache, head, position)))
-        mixed, memory = mix(memory, heads)
+        heads = self._heads(x, mode, None, jnp.reshape(position, (1, 1)))
+        mixed, memory = self.mix_all_next(memory, _at(heads, 0), position)
         return self.out.merge(mixed[:, :, None].astype(x.dtype), mode), memory
 
-    def _heads(self, x: Sequences, mode: Mode, buckets: Any) -> Head:
-        query = self.query.split(x)
-        key = query if self.key is None else self.key.split(x)
+    def ungrouped(self, heads: Head) -> Head:
+        """Gives each query head its own copy of its group's keys and values."""
+        key, value = (jnp.repeat(x, self.site.heads // len(x), axis=0) for x in heads[1:3])
+        return heads._replace(key=key, value=value)
+
+    def _heads(
+        self, x: Sequences, mode: Mode, buckets: Any, positions: Int[Array, "#batch length"]
+    ) -> Head:
+        query = key = self._encoded("query", x, positions)
+        if self.key is not None:
+            key = self._encoded("key", x, positions)
         if buckets is None:
             buckets = self.hashed(query, mode.fork("hash"))
-        return Head(query, key, self.value.split(x), buckets)
+        heads = Head(query, key, self.value.split(x), buckets)
+        if isinstance(self.site.relative, Alibi):
+            slopes = self.site.relative.slopes(self.site.heads)
+            heads = heads._replace(slope=jnp.broadcast_to(slopes[:, None], query.shape[:2]))
+        if self.takes_groups or self.kv_heads == self.site.heads:
+            return heads
+        return self.ungrouped(heads)
+
+    def _encoded(self, name: Literal["query", "key"], x: Sequences, positions: Array) -> ByHead:
+        """Projects queries or keys, and applies their norm and their rotary positions."""
+        y = getattr(self, name).split(x)
+        if self.site.qk_norm == "before_rotary":
+            y = getattr(self, f"{name}_norm")(y)
+        if isinstance(self.site.relative, Rotary):
+            y = self.site.relative.rotated(y, positions)
+        if self.site.qk_norm == "after_rotary":
+            y = getattr(self, f"{name}_norm")(y)
+        return y
+
+
+def _at(heads: Head, position: Array | int) -> Head:
+    """Returns the heads' inputs at one position. The slopes have no position axis."""
+    row = jax.tree.map(lambda each: each[:, :, position], heads._replace(slope=None))
+    return row._replace(slope=heads.slope)
 
 
 class _PerHeadProjection(nnx.Module):
@@ -191,11 +280,12 @@ class _DenseProjection(Dense):
 
     def __init__(self, site: Site, depth: int, is_output: bool = False) -> None:
         self.heads = site.heads
-        inner = site.heads * depth
+        inner, layers = site.heads * depth, site.layers
         if is_output:
-            super().__init__(inner, site.width, init=GLOROT)
+            has_bias = "out" in layers.biases
+            super().__init__(inner, site.width, layers.residual_init, has_bias=has_bias)
         else:
-            super().__init__(site.width, inner, init=GLOROT)
+            super().__init__(site.width, inner, layers.init, has_bias="qkv" in layers.biases)
 
     def split(self, x: Sequences) -> ByHead:
         return jnp.moveaxis(self(x).reshape(*x.shape[:2], self.heads, -1), 2, 0)

@@ -1,4 +1,4 @@
-"""Softmax attention over all earlier positions, or over the nearest chunks of them."""
+"""Softmax attention over all earlier positions, or over the nearest of them."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from seedbed.config import Share, setting
 from seedbed.nn import Mode
-from seedbed.nn.ops.attention import attend_fused, can_fuse
+from seedbed.nn.ops.attention import attend_fused, can_fuse, in_causal_blocks
 from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig, ByHead, Head, Site
 from seedbed.tasks.sequence.positionwise import cut, joined
 
@@ -36,7 +36,15 @@ class Full(AttentionConfig):
     )
 
     def build(self, site: Site) -> Attention:
-        return Windowed(self, site, chunk=None, chunks_before=0)
+        return FullAttention(self, site)
+
+    @property
+    def can_pack(self) -> bool:
+        return type(self) in (Full, Sliding, Sigmoid)  # Other subclasses build other layers.
+
+    @property
+    def takes_slopes(self) -> bool:
+        return self.can_pack
 
     def inert_settings(self) -> dict[str, str]:
         return {} if self.memory else {"forget": "memory is not set"}
@@ -46,6 +54,30 @@ class Full(AttentionConfig):
         if self.forget > (self.memory or self.forget):
             raise ValueError(f"forget is {self.forget}, and may not exceed memory.")
         return self
+
+
+class Sliding(Full):
+    """Attends to the latest positions, as Mistral does. It costs as much as `full`."""
+
+    window: int = setting(
+        "The number of positions that a query sees, including its own.", default=4096, gt=0
+    )
+
+    def build(self, site: Site) -> Attention:
+        return FullAttention(self, site, self.window)
+
+
+class Sigmoid(Full):
+    """Weights every earlier position by the sigmoid of its score (Ramapuram et al., 2024)."""
+
+    bias: float | None = setting(
+        "A constant that is added to every score. If unset, it is minus the logarithm of the "
+        "sequence length.",
+        default=None,
+    )
+
+    def build(self, site: Site) -> Attention:
+        return _SigmoidAttention(self, site)
 
 
 class Local(Full):
@@ -73,7 +105,7 @@ class Memory(NamedTuple):
 
 
 class Windowed(Attention):
-    """The layer that `Full` and `Local` build. Without a `chunk`, the sequence is one chunk."""
+    """The layer that `Local` builds. Without a `chunk`, the sequence is one chunk."""
 
     def __init__(self, config: Full, site: Site, chunk: int | None, chunks_before: int) -> None:
         super().__init__(config, site)
@@ -82,15 +114,6 @@ class Windowed(Attention):
         self.chunks_before = chunks_before
         self.memory = config.memory
         self.forget = config.forget
-
-    def mix_all(self, heads: Head, mode: Mode) -> ByHead:
-        """Uses cuDNN's kernel for full attention without dropout, where the chip has one."""
-        has_dropout = mode.training and self.rate > 0
-        if self.chunk is None and not has_dropout and self.key_width == self.value_width:
-            query, key, value = (jnp.moveaxis(x, 0, 2) for x in heads[:3])
-            if can_fuse(query, key, is_causal=True):
-                return jnp.moveaxis(attend_fused(query, key, value, is_causal=True), 2, 0)
-        return super().mix_all(heads, mode)
 
     def mix(self, head: Head, rng: Array | None) -> Array:
         length = len(head.query)
@@ -124,6 +147,7 @@ class Windowed(Attention):
         visible: Bool[Array, "... keys"],
         masked_score: Any,
         rng: Array | None,
+        bias: Array | None = None,
     ) -> tuple[Float[Array, "... queries width"], Float[Array, "... queries"]]:
         """Returns the outputs, and the logarithm of each softmax's denominator.
 
@@ -131,14 +155,19 @@ class Windowed(Attention):
         """
         query = query / math.sqrt(query.shape[-1])
         scores = jnp.einsum("...qd,...kd->...qk", query, key, preferred_element_type=jnp.float32)
-        scores = jnp.where(visible, scores, masked_score)
-        peak = lax.stop_gradient(scores.max(-1, keepdims=True))
-        weights = jnp.exp(scores - peak)
-        total = weights.sum(-1, keepdims=True)
+        if bias is not None:
+            scores += bias
+        weights, peak, total = self.weigh(jnp.where(visible, scores, masked_score))
         if rng is not None and self.rate:
             weights *= jax.random.bernoulli(rng, 1 - self.rate, scores.shape[-2:]) / (1 - self.rate)
         mixed = jnp.matmul(weights.astype(value.dtype), value, preferred_element_type=jnp.float32)
         return mixed / total, (peak + jnp.log(total))[..., 0]
+
+    def weigh(self, scores: Array) -> tuple[Array, Array, Array]:
+        """Returns the softmax's numerators, the peak that was subtracted, and the denominator."""
+        peak = lax.stop_gradient(scores.max(-1, keepdims=True))
+        weights = jnp.exp(scores - peak)
+        return weights, peak, weights.sum(-1, keepdims=True)
 
     def _ring(self, rows: int, dtype: Any) -> Memory:
         rows = min(rows, self.memory or rows)
@@ -150,6 +179,93 @@ class Windowed(Attention):
         if self.memory is None:
             return jnp.zeros_like(position)
         return jnp.maximum((position - self.memory) // self.forget + 1, 0) * self.forget
+
+
+class FullAttention(Windowed):
+    """The layer that `Full` and `Sliding` build. It never stores all the scores of a long sequence.
+
+    Its cache holds each group's keys and values once.
+    """
+
+    takes_groups = True
+
+    def __init__(self, config: Full, site: Site, window: int | None = None) -> None:
+        super().__init__(config, site, chunk=None, chunks_before=0)
+        self.window = window
+
+    def mix_all(self, heads: Head, mode: Mode) -> ByHead:
+        if self.suits_the_kernel(heads, mode):
+            query, key, value = (jnp.moveaxis(x, 0, 2) for x in heads[:3])
+            if can_fuse(query, key, is_causal=True):
+                return jnp.moveaxis(attend_fused(query, key, value, is_causal=True), 2, 0)
+        return super().mix_all(self.ungrouped(heads), mode)
+
+    def suits_the_kernel(self, heads: Head, mode: Mode) -> bool:
+        """Returns whether this is plain causal attention, which cuDNN can compute."""
+        has_dropout = mode.training and self.rate > 0
+        has_window = self.window is not None and self.window < heads.query.shape[2]
+        is_plain = heads.positions is None and heads.slope is None
+        return is_plain and not (has_dropout or has_window) and self.key_width == self.value_width
+
+    def mix(self, head: Head, rng: Array | None) -> Array:
+        length = len(head.query)
+        positions = jnp.arange(length) if head.positions is None else head.positions
+        reach = jnp.minimum(positions, (self.window or length) - 1)
+
+        def attend_block(keys: int, rows: Array, query: Array, reach: Array) -> Array:
+            distance = rows[:, None] - jnp.arange(keys)
+            visible = (distance >= 0) & (distance <= reach[:, None])
+            own_rng = (
+                rng if rng is None or len(rows) == length else jax.random.fold_in(rng, rows[0])
+            )
+            bias = None if head.slope is None else -head.slope * distance
+            key, value = head.key[:keys], head.value[:keys]
+            return self.attend(query, key, value, visible, HIDDEN, own_rng, bias)[0]
+
+        return in_causal_blocks(attend_block, head.query, reach)
+
+    def empty_memory(self, length: int, dtype: Any) -> Memory:
+        return self._ring(min(length, self.window or length), dtype)
+
+    def mix_prompt(self, memory: Memory, heads: Head, mode: Mode) -> tuple[ByHead, Any]:
+        if heads.key.shape[2] > memory.key.shape[2]:  # The cache forgets within the prompt.
+            return super().mix_prompt(memory, heads, mode)
+        filled = jax.tree.map(
+            lambda ring, x: ring.at[:, :, : x.shape[2]].set(x), memory, Memory(*heads[1:3])
+        )
+        return self.mix_all(heads, mode), filled
+
+    def mix_all_next(self, memory: Any, heads: Head, position: Array) -> tuple[Array, Any]:
+        def by_group(x: Array) -> Array:
+            return x.reshape(self.kv_heads, -1, *x.shape[1:]).swapaxes(1, 2)
+
+        query, slope = jax.tree.map(by_group, (heads.query, heads.slope))
+        groups = heads._replace(query=query, slope=slope)
+        mixed, memory = super().mix_all_next(memory, groups, position)
+        return mixed.swapaxes(1, 2).reshape(*heads.query.shape[:2], -1), memory
+
+    def mix_next(self, memory: Memory, head: Head, position: Array) -> tuple[Array, Memory]:
+        """Takes the query of one head, or the queries of all heads that share this cache."""
+        memory = memory.with_token(Memory(head.key, head.value), position)
+        ages = (position - jnp.arange(len(memory.key))) % len(memory.key)
+        visible = ages <= position - self._oldest_remembered(position)
+        bias = None if head.slope is None else -head.slope[..., None] * ages
+        queries = jnp.atleast_2d(head.query)
+        mixed, _ = self.attend(queries, memory.key, memory.value, visible, HIDDEN, None, bias)
+        return mixed.reshape(*head.query.shape[:-1], -1), memory
+
+
+class _SigmoidAttention(FullAttention):
+    def __init__(self, config: Sigmoid, site: Site) -> None:
+        super().__init__(config, site)
+        self.score_bias = -math.log(site.length) if config.bias is None else config.bias
+
+    def suits_the_kernel(self, heads: Head, mode: Mode) -> bool:
+        return False
+
+    def weigh(self, scores: Array) -> tuple[Array, Array, Array]:
+        ones = jnp.ones_like(scores[..., :1])
+        return jax.nn.sigmoid(scores + self.score_bias), 0 * ones, ones
 
 
 def with_chunks_before(chunks: Array, count: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from seedbed.config.base import Tree
 from seedbed.experiment.folder import RunFolder
+from seedbed.optim import OptimizerConfig
 from seedbed.task import TaskConfig
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -26,6 +27,8 @@ class TargetModel(NamedTuple):
     """Whether only the backbone is needed, so that the rest may be of any other model."""
     weights_only: bool = False
     """Whether the optimizer's state is not needed, so that a format can save reading it."""
+    optimizer: OptimizerConfig | None = None
+    """The config's optimizer, for a format whose slots do not say what they hold."""
 
 
 class Pretrained(NamedTuple):

@@ -67,7 +67,8 @@ class _Conversion:
         blueprint = self._train_step.blueprint
         self._model = blueprint.param_shapes | blueprint.buffer_shapes
         self._shapes = {path: x.shape for path, x in self._model.items()}
-        state = source.read_state(TargetModel(experiment.task, self._shapes))
+        target = TargetModel(experiment.task, self._shapes, optimizer=experiment.optimizer)
+        state = source.read_state(target)
         self.result = Converted(state.step or 0, {}, [], [])
         self._add_weights(state)
         self._add_step(state)

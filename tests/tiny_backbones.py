@@ -2,7 +2,8 @@
 
 from support import TINY
 
-from seedbed.backbones.inverted import InvertedConfig, Plan, Row, scaled_stages
+from seedbed.backbones.block_tables import Plan, Row, scaled_stages
+from seedbed.backbones.inverted import InvertedConfig
 
 
 class FewBlocks(InvertedConfig):

@@ -13,13 +13,16 @@ from seedbed.resolve.experiment import load_config
 
 EVERY_TYPE = {
     "resnet": {"depth": 18, "stem": "v1", "se_ratio": 0.25},
+    "dilated_resnet": {"depth": 50, "output_stride": 8, "last_stage_repeats": 2},
     "resnet3d": {"depth": 18},
     "convnext": {"blocks": [1, 2, 11]},
     "efficientnet": {"depth_scale": 0.5},
     "mobilenet": {"model": "v4_small"},
+    "mobiledet": {"model": "dsp"},
     "darknet": {"blocks": [1, 2], "csp": True},
     "darknet_tiny": {},
     "spinenet": {"depth": 49},
+    "spinenet_mobile": {"levels": [3, 5]},
     "vit": {"size": "Ti", "registers": 1, "layer_scale": 1.0, "representation": 8},
 }
 
@@ -40,7 +43,7 @@ def test_every_parameter_is_in_exactly_one_layer(name):
     assert all(depths[path] == [0] for path in paths if path.startswith(("stem", "embedding")))
 
 
-@pytest.mark.parametrize("name", ["convnext", "efficientnet", "mobilenet", "vit"])
+@pytest.mark.parametrize("name", ["convnext", "efficientnet", "mobilenet", "mobiledet", "vit"])
 def test_levels_have_their_strides_and_a_detector_has_no_top(name):
     config = config_of(name)
     if name == "vit":

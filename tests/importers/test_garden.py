@@ -114,7 +114,7 @@ def test_overrides_in_either_spelling(load):
             UnsupportedError,
             "It supports: float32, bfloat16",
         ),
-        ("task.model.backbone.type=mobilenet", UnsupportedError, "MobileNet"),
+        ("task.model.backbone.type=revnet", UnsupportedError, "revnet"),
         ("task.model.backbone.resnet.bn_trainable=false", UnsupportedError, "--allow KEY"),
         (
             "trainer.optimizer_config.optimizer={type: lars, "

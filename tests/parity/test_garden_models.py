@@ -114,8 +114,9 @@ def test_rand_augments_operations(case):
 
     name, magnitude = case.split()
     image = np.random.default_rng(0).integers(20, 230, (17, 19, 3), np.uint8)
-    augment = RandAugment(magnitude=int(magnitude), translate=4, fill="reflect")
-    found = augment.apply(*operations_named([name]), image, AlwaysPositive)[::2, ::2].astype(int)
+    augment = RandAugment(translate=4, fill="reflect")
+    found = augment.apply(*operations_named([name]), int(magnitude), image, AlwaysPositive)
+    found = found[::2, ::2].astype(int)
     expected = np.frombuffer(bytes.fromhex(VISION["operations"][case]), np.uint8).reshape(
         found.shape
     )

@@ -12,7 +12,8 @@ from seedbed.nn import Mode
 
 NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
 BACKBONE_IN_TRAINING = (
-    *(f"backbone.{name}" for name in ("init", "stochastic_depth", "zero_init_residual")),
+    *(f"backbone.{name}" for name in ("init", "depthwise_init", "zero_init_residual")),
+    *(f"backbone.stochastic_depth{ending}" for ending in ("", "_ramp")),
     *(f"backbone.{place}dropout" for place in ("", "hidden_", "projection_", "attention_")),
     *(f"backbone.norm.{name}" for name in NORM_IN_TRAINING),
 )
@@ -45,12 +46,15 @@ class BackboneConfig(Choice):
 
     types: ClassVar[Mapping[str, str]] = {
         "resnet": "seedbed.backbones.resnet:ResNetConfig",
+        "dilated_resnet": "seedbed.backbones.dilated_resnet:DilatedResNetConfig",
         "convnext": "seedbed.backbones.convnext:ConvNextConfig",
         "efficientnet": "seedbed.backbones.efficientnet:EfficientNetConfig",
         "mobilenet": "seedbed.backbones.mobilenet:MobileNetConfig",
+        "mobiledet": "seedbed.backbones.mobiledet:MobileDetConfig",
         "darknet": "seedbed.backbones.darknet:DarknetConfig",
         "darknet_tiny": "seedbed.backbones.darknet_tiny:TinyDarknetConfig",
         "spinenet": "seedbed.backbones.spinenet:SpineNetConfig",
+        "spinenet_mobile": "seedbed.backbones.spinenet_mobile:MobileSpineNetConfig",
         "vit": "seedbed.backbones.vit:VitConfig",
         "resnet3d": "seedbed.backbones.resnet3d:ResNet3dConfig",
     }

@@ -1,15 +1,11 @@
 """EfficientNet (Tan and Le, 2019), its Lite form, and EfficientNetV2 (Tan and Le, 2021)."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from seedbed.backbones.inverted import (
-    InvertedConfig,
-    Plan,
-    Row,
-    round_channels,
-    scaled_stages,
-)
+from seedbed.backbones.block_tables import Plan, Row, gate_width_at, round_channels, scaled_stages
+from seedbed.backbones.inverted import InvertedConfig
 from seedbed.config import setting
+from seedbed.nn import Activation
 
 _TOP_WIDTH = 1280
 
@@ -60,6 +56,19 @@ class EfficientNetConfig(InvertedConfig):
         "of its first and last stages.",
         default="b0",
     )
+    activation: Activation | None = setting(
+        "The activation function. If unset, it is relu6 for lite0, and otherwise swish.",
+        default=None,
+    )
+    se_ratio: float = setting(
+        "The ratio of squeeze-excitation's hidden width to its block's inputs; 0 turns it off.",
+        default=0.25,
+        ge=0,
+        le=1,
+    )
+    se_activation: Activation | None = setting(
+        "The activation inside squeeze-excitation, if it is not the network's.", default=None
+    )
 
     def plan(self) -> Plan:
         def widen(channels: int) -> int:
@@ -71,11 +80,24 @@ class EfficientNetConfig(InvertedConfig):
         depth_scales = [self.depth_scale] * len(table)
         if self.model == "lite0":
             depth_scales[0] = depth_scales[-1] = 1
-            stages = scaled_stages(table, stem, widen, depth_scales, _gate_width)
-            return Plan(stages, "relu6", "conv", _TOP_WIDTH)
-        stages = scaled_stages(table, widen(stem), widen, depth_scales, _gate_width)
-        return Plan(stages, "swish", "conv", widen(_TOP_WIDTH))
+            plan = Plan([], self.activation or "relu6", "conv", _TOP_WIDTH)
+        else:
+            stem = widen(stem)
+            plan = Plan([], self.activation or "swish", "conv", widen(_TOP_WIDTH))
+        stages = scaled_stages(table, stem, widen, depth_scales, self._gate_width)
+        return plan._replace(stages=stages, gate_activation=self.se_activation)
 
+    def conventions(self) -> dict[str, Any]:
+        own = {"activation": self.activation, "se_activation": self.se_activation}
+        return super().conventions() | own
 
-def _gate_width(inputs: int, hidden: int) -> int:
-    return inputs // 4
+    def inert_settings(self) -> dict[str, str]:
+        idle = super().inert_settings()
+        if self.model == "lite0":
+            idle |= dict.fromkeys(("se_ratio", "se_activation"), "lite0 has no squeeze-excitation")
+        elif not self.se_ratio:
+            idle["se_activation"] = "se_ratio is 0"
+        return idle
+
+    def _gate_width(self, inputs: int, hidden: int) -> int:
+        return gate_width_at(self.se_ratio, inputs)

@@ -1,137 +1,22 @@
-"""Networks of inverted-bottleneck blocks, which MobileNets and EfficientNets describe as tables.
-
-A family lists its stages as `Row`s, and `scaled_stages` turns them into one `BlockShape` for each
-block. The modules here build any such `Plan`.
-"""
+"""Networks of inverted-bottleneck blocks, built from the tables of `block_tables.py`."""
 
 import abc
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal
 
-import jax
 from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones.base import BackboneConfig, LayerPaths
+from seedbed.backbones.block_tables import BlockShape, Plan
+from seedbed.backbones.inverted_blocks import Block, DenseUnit, Stem, Style, Unit
 from seedbed.config import Share, setting
 from seedbed.errors import ConfigError
-from seedbed.nn import (
-    Activation,
-    BatchNorm,
-    BatchNormConfig,
-    Conv,
-    Dense,
-    DepthwiseConv,
-    Mode,
-    Padding,
-    Segment,
-    VarianceScaling,
-    activate,
-    drop_path,
-)
+from seedbed.nn import BatchNormConfig, Mode, Padding, VarianceScaling
 
-Kind = Literal["inverted", "separable", "fused", "conv", "residual_conv"]
-"""The kinds of block.
-
-- `inverted` widens with a 1x1 convolution, filters each channel, and projects with a 1x1 one.
-  MobileNetV4 may also filter first (`start_window`), or leave out the middle (`window` 0).
-- `separable` is the same without the widening.
-- `fused` widens with a full convolution, in place of the first two layers.
-- `conv` is one convolution, and `residual_conv` adds its input to it.
-"""
-
-
-class Row(NamedTuple):
-    """A run of equal blocks in a family's table. Only the first of them has the stride."""
-
-    kind: Kind
-    repeats: int
-    outputs: int
-    window: int = 3
-    stride: int = 1
-    expansion: float = 1
-    gated: bool = False
-    """Whether the blocks have squeeze-excitation."""
-    activation: Activation | None = None
-    """The activation function, if it is not the network's."""
-    start_window: int = 0
-
-
-Table = Sequence[Sequence[Row]]
-"""The rows of each stage."""
-
-
-class BlockShape(NamedTuple):
-    """One block, with all its channels worked out."""
-
-    row: Row
-    inputs: int
-    hidden: int
-    outputs: int
-    stride: int
-    gate_width: int
-    """The hidden width of its squeeze-excitation, or 0 if it has none."""
-
-
-class Plan(NamedTuple):
-    """A whole network. The stem is a 3x3 convolution that gives the first block its inputs."""
-
-    stages: list[list[BlockShape]]
-    activation: Activation
-    top: Literal["conv", "dense", "pooled_conv"]
-    """A classifier's last layer: a convolution before the pooling (MobileNetV2, EfficientNet), or
-    after it a dense layer (MobileNetV3) or a convolution with a norm (MobileNetV4)."""
-    top_width: int
-    hard_gates: bool = False
-    """Whether squeeze-excitation has a ReLU and a hard sigmoid, as in MobileNetV3."""
-
-
-def round_channels(channels: float, may_shrink_to: float = 0.9) -> int:
-    """Rounds to a multiple of 8, but upwards if less than a share of the channels would remain."""
-    rounded = max(8, int(channels + 4) // 8 * 8)
-    return rounded + 8 if rounded < may_shrink_to * channels else rounded
-
-
-def scaled_stages(
-    table: Table,
-    stem: int,
-    widen: Callable[[int], int],
-    depth_scales: Sequence[float],
-    gate_width: Callable[[int, int], int],
-) -> list[list[BlockShape]]:
-    """Returns the blocks of each stage, after a stem with `stem` channels.
-
-    `widen` scales a row's outputs, and `depth_scales` each stage's number of blocks. `gate_width`
-    takes a block's input and hidden channels.
-    """
-    stages = []
-    inputs = stem
-    for rows, depth_scale in zip(table, depth_scales, strict=True):
-        blocks = []
-        for row, repeats in zip(rows, _scaled_repeats(rows, depth_scale), strict=True):
-            for number in range(repeats):
-                widens = row.kind in ("inverted", "fused")
-                hidden = round_channels(inputs * row.expansion) if widens else inputs
-                gate = gate_width(inputs, hidden) if row.gated else 0
-                stride = 1 if number else row.stride
-                blocks.append(BlockShape(row, inputs, hidden, widen(row.outputs), stride, gate))
-                inputs = blocks[-1].outputs
-        stages.append(blocks)
-    return stages
-
-
-def _scaled_repeats(rows: Sequence[Row], scale: float) -> list[int]:
-    """Shares a stage's scaled length among its rows, from the last, with at least one for each."""
-    listed = sum(row.repeats for row in rows)
-    left = math.ceil(listed * scale)
-    repeats = []
-    for row in reversed(rows):
-        repeats.append(max(1, round(row.repeats / listed * left)))
-        listed -= row.repeats
-        left -= repeats[-1]
-    return repeats[::-1]
+_LAYERS_IN_TOP = {"none": 0, "conv": 1, "dense": 2, "pooled_conv": 2}
+"""The pooling counts as a layer if another one follows it."""
 
 
 class InvertedConfig(BackboneConfig):
@@ -150,9 +35,14 @@ class InvertedConfig(BackboneConfig):
         le=16,
     )
     stochastic_depth: Share = setting(
-        "The probability of skipping a residual block. In block i of n, counted from 0, it is "
-        "multiplied by i / n.",
+        "The probability of skipping a residual block, before `stochastic_depth_ramp` scales it.",
         default=0.0,
+    )
+    stochastic_depth_ramp: Literal["blocks", "layers", "none"] = setting(
+        "With blocks, block i of n, counted from 0, has i / n of that probability. layers is Model "
+        "Garden's rule: it counts from 1, includes the stem and the layers around the pooling, and "
+        "gives attention blocks the whole probability. With none, every block has it.",
+        default="blocks",
     )
     padding: Padding = setting(
         "The padding of convolutions: symmetric (PyTorch) or same (TensorFlow, and timm's tf_ "
@@ -166,28 +56,66 @@ class InvertedConfig(BackboneConfig):
         "The initialiser of the kernels. A depthwise kernel's fan is its window's area.",
         default=VarianceScaling(),
     )
+    depthwise_init: VarianceScaling | None = setting(
+        "The initialiser of the depthwise kernels, if it is not `init`. Here the fan-out is the "
+        "window's area times the channels, which Keras takes as the fan-in.",
+        default=None,
+    )
+    idle_top: bool = setting(
+        "Give a detector the network that Model Garden gives it: the wide layers before a "
+        "classifier's head keep their weights, but no level passes through them.",
+        default=False,
+    )
 
     @abc.abstractmethod
     def plan(self) -> Plan:
         """Returns the network that these settings describe."""
 
     def build(self, input_channels: int, rngs: nnx.Rngs) -> "InvertedNet":
-        return InvertedNet(self, input_channels)
+        return InvertedNet(self, input_channels, self.idle_top)
 
     def build_for(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> "InvertedNet":
         return self.build(self._input_channels(image_shape), rngs)
 
     def build_for_classifier(self, image_shape: tuple[int, ...], rngs: nnx.Rngs) -> "InvertedNet":
+        if self.plan().top == "none":
+            return self.build_for(image_shape, rngs)
         return PooledInvertedNet(self, self._input_channels(image_shape))
 
     def layer_paths(self) -> LayerPaths:
         layers: LayerPaths = [("stem/",)]
-        for index, blocks in enumerate(self.plan().stages):
+        plan = self.plan()
+        for index, blocks in enumerate(plan.stages):
             layers += [(f"stage{index}/block{number}/",) for number in range(len(blocks))]
-        return [*layers, ("top/",)]
+        return layers if plan.top == "none" else [*layers, ("top/",)]
 
     def conventions(self) -> dict[str, Any]:
         return {"padding": self.padding, "norm.epsilon": self.norm.epsilon}
+
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.stochastic_depth else {"stochastic_depth_ramp": "stochastic_depth is 0"}
+
+    def style(self, plan: Plan) -> Style:
+        """Returns what all the layers of the planned network have in common."""
+        # Each channel has one input and one output, so all the fans equal the fan-in.
+        by_window = self.init if self.init.fan == "none" else self.init.replace(fan="in")
+        inits = (self.init, self.depthwise_init or by_window)
+        gates = (plan.hard_gates, plan.gate_activation)
+        return Style(plan.activation, self.padding, self.norm, *inits, *gates)
+
+    def drop_rates(self, plan: Plan) -> list[float]:
+        """Returns the probability of skipping each block of the network, in order."""
+        rate = self.stochastic_depth
+        blocks = [shape for stage in plan.stages for shape in stage]
+        if self.stochastic_depth_ramp == "none":
+            return [rate] * len(blocks)
+        if self.stochastic_depth_ramp == "blocks":
+            return [rate * number / len(blocks) for number in range(len(blocks))]
+        layers = 1 + len(blocks) + _LAYERS_IN_TOP[plan.top]
+        return [
+            rate if shape.row.heads else rate * number / layers
+            for number, shape in enumerate(blocks, 2)
+        ]
 
     def _input_channels(self, image_shape: tuple[int, ...]) -> int:
         if len(image_shape) != 3:
@@ -200,18 +128,20 @@ class InvertedConfig(BackboneConfig):
 class InvertedNet(nnx.Module):
     """A stem followed by stages of blocks. Each level is the last output that has its stride."""
 
-    def __init__(self, config: InvertedConfig, input_channels: int) -> None:
+    def __init__(self, config: InvertedConfig, input_channels: int, idle_top: bool = False) -> None:
         plan = config.plan()
+        style = config.style(plan)
         stem_width = plan.stages[0][0].inputs
-        self.stem = Stem(config, input_channels, stem_width, plan.activation)
+        self.stem = Stem(style, input_channels, stem_width)
+        drop_rates = iter(config.drop_rates(plan))
+        for index, shapes in enumerate(plan.stages):
+            setattr(self, f"stage{index}", Stage(style, shapes, drop_rates))
+        if idle_top and plan.top != "none":
+            self.top = _top(plan, style)
+
         self.channels = {1: stem_width}
         levels = []
-        total = sum(map(len, plan.stages))
-        earlier = 0
-        for index, shapes in enumerate(plan.stages):
-            rates = [config.stochastic_depth * (earlier + n) / total for n in range(len(shapes))]
-            setattr(self, f"stage{index}", Stage(config, plan, shapes, rates))
-            earlier += len(shapes)
+        for shapes in plan.stages[:-1] if idle_top and plan.last_stage_is_top else plan.stages:
             levels.append(max(self.channels) + sum(shape.stride == 2 for shape in shapes))
             self.channels[levels[-1]] = shapes[-1].outputs
         self.stage_levels = tuple(levels)
@@ -231,14 +161,9 @@ class PooledInvertedNet(InvertedNet):
     def __init__(self, config: InvertedConfig, input_channels: int) -> None:
         super().__init__(config, input_channels)
         plan = config.plan()
-        inputs = plan.stages[-1][-1].outputs
         self.pooled_channels = plan.top_width
         self.pools_first = plan.top != "conv"
-        self.top: DenseUnit | Unit
-        if plan.top == "dense":
-            self.top = DenseUnit(inputs, plan.top_width, config.init, plan.activation)
-        else:
-            self.top = _conv_unit(config, inputs, plan.top_width, plan.activation)
+        self.top = _top(plan, config.style(plan))
 
     def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
         """Returns the features that a classifier's head reads."""
@@ -248,55 +173,13 @@ class PooledInvertedNet(InvertedNet):
         return self.top(x, mode).mean((1, 2))
 
 
-class Unit(nnx.Module):
-    """A convolution, a batch norm and optionally an activation."""
-
-    def __init__(
-        self, conv: Conv | DepthwiseConv, norm: BatchNormConfig, activation: Activation | None
-    ) -> None:
-        self.conv = conv
-        self.norm = BatchNorm(conv.kernel.shape[-1], norm)
-        self.activation = activation
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        x = self.norm(self.conv(x), mode)
-        return activate(self.activation, x) if self.activation else x
-
-
-class DenseUnit(nnx.Module):
-    """A dense layer and an activation."""
-
-    def __init__(
-        self, inputs: int, outputs: int, init: VarianceScaling, activation: Activation
-    ) -> None:
-        self.dense = Dense(inputs, outputs, init)
-        self.activation = activation
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        return activate(self.activation, self.dense(x))
-
-
-class Stem(Segment):
-    """The first convolution, which halves the image."""
-
-    def __init__(
-        self, config: InvertedConfig, inputs: int, outputs: int, activation: Activation
-    ) -> None:
-        self.unit = _conv_unit(config, inputs, outputs, activation, window=3, stride=2)
-
-    def forward(self, x: Array, mode: Mode) -> Array:
-        return self.unit(x, mode)
-
-
 class Stage(nnx.Module):
-    """A sequence of blocks."""
+    """A sequence of blocks, each of which takes the next of the `drop_rates`."""
 
-    def __init__(
-        self, config: InvertedConfig, plan: Plan, shapes: list[BlockShape], drop_rates: list[float]
-    ) -> None:
+    def __init__(self, style: Style, shapes: list[BlockShape], drop_rates: Iterator[float]) -> None:
         self.size = len(shapes)
-        for number, (shape, rate) in enumerate(zip(shapes, drop_rates, strict=True)):
-            setattr(self, f"block{number}", Block(config, plan, shape, rate))
+        for number, shape in enumerate(shapes):
+            setattr(self, f"block{number}", Block(style, shape, next(drop_rates)))
 
     def __call__(self, x: Array, mode: Mode) -> Array:
         for number in range(self.size):
@@ -305,82 +188,8 @@ class Stage(nnx.Module):
         return x
 
 
-class Block(Segment):
-    """A block of any `Kind`. It adds its input to its output if the two have the same shape."""
-
-    def __init__(
-        self, config: InvertedConfig, plan: Plan, shape: BlockShape, drop_rate: float
-    ) -> None:
-        layers = _block_layers(config, plan, shape)
-        self.names = tuple(layers)
-        for name, layer in layers.items():
-            setattr(self, name, layer)
-        keeps_shape = shape.stride == 1 and shape.inputs == shape.outputs
-        self.is_residual = keeps_shape and shape.row.kind != "conv"
-        self.drop_rate = drop_rate
-
-    def forward(self, x: Array, mode: Mode) -> Array:
-        branch = x
-        for name in self.names:
-            branch = getattr(self, name)(branch, mode)
-        return x + drop_path(branch, self.drop_rate, mode) if self.is_residual else branch
-
-
-class SqueezeExcitation(nnx.Module):
-    """Scales each channel by a gate that is computed from the means of all channels."""
-
-    def __init__(
-        self, shape: BlockShape, init: VarianceScaling, activation: Activation, is_hard: bool
-    ) -> None:
-        self.reduce = Dense(shape.hidden, shape.gate_width, init)
-        self.expand = Dense(shape.gate_width, shape.hidden, init)
-        self.activation: Activation = "relu" if is_hard else activation
-        self.is_hard = is_hard
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        logits = self.expand(activate(self.activation, self.reduce(x.mean((1, 2), keepdims=True))))
-        return x * (jax.nn.hard_sigmoid(logits) if self.is_hard else jax.nn.sigmoid(logits))
-
-
-def _block_layers(config: InvertedConfig, plan: Plan, shape: BlockShape) -> dict[str, nnx.Module]:
-    """Returns a block's layers by name, in the order in which they are applied."""
-    row, inputs, hidden, outputs, stride, gate_width = shape
-    activation = row.activation or plan.activation
-    if row.kind in ("conv", "residual_conv"):
-        return {"unit": _conv_unit(config, inputs, outputs, activation, row.window, stride)}
-    layers: dict[str, nnx.Module] = {}
-    if row.start_window:
-        start_stride = 1 if row.window else stride
-        layers["start"] = _depthwise_unit(config, inputs, None, row.start_window, start_stride)
-    if row.kind == "fused":
-        layers["expand"] = _conv_unit(config, inputs, hidden, activation, row.window, stride)
-    elif row.kind == "inverted":
-        layers["expand"] = _conv_unit(config, inputs, hidden, activation)
-    if row.kind != "fused" and row.window:
-        layers["depthwise"] = _depthwise_unit(config, hidden, activation, row.window, stride)
-    if gate_width:
-        layers["gate"] = SqueezeExcitation(shape, config.init, activation, plan.hard_gates)
-    layers["project"] = _conv_unit(config, hidden, outputs, None)
-    return layers
-
-
-def _conv_unit(
-    config: InvertedConfig,
-    inputs: int,
-    outputs: int,
-    activation: Activation | None,
-    window: int = 1,
-    stride: int = 1,
-) -> Unit:
-    square = (window, window)
-    conv = Conv(inputs, outputs, square, init=config.init, stride=stride, padding=config.padding)
-    return Unit(conv, config.norm, activation)
-
-
-def _depthwise_unit(
-    config: InvertedConfig, channels: int, activation: Activation | None, window: int, stride: int
-) -> Unit:
-    # Each channel has one input and one output, so all the fans equal the fan-in.
-    init = config.init if config.init.fan == "none" else config.init.replace(fan="in")
-    conv = DepthwiseConv(channels, window, init=init, stride=stride, padding=config.padding)
-    return Unit(conv, config.norm, activation)
+def _top(plan: Plan, style: Style) -> DenseUnit | Unit:
+    inputs = plan.stages[-1][-1].outputs
+    if plan.top == "dense":
+        return DenseUnit(inputs, plan.top_width, style.init, plan.activation)
+    return style.conv(inputs, plan.top_width, plan.activation)

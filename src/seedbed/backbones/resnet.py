@@ -25,6 +25,7 @@ from seedbed.nn import (
     drop_path,
 )
 from seedbed.nn.initializers import truncated
+from seedbed.nn.ops.dilation import dilated
 from seedbed.nn.ops.windows import Sizes
 from seedbed.nn.padded import without_padding
 from seedbed.nn.pool import average_pool, max_pool
@@ -168,6 +169,10 @@ class ResNetConfig(BackboneConfig):
         """Returns whether block `number` in `stage` has self-gating, which only video uses."""
         return False
 
+    def dilation_at(self, stage: int, number: int) -> int:
+        """Returns the distance between the taps of the 3x3 kernels of block `number` in `stage`."""
+        return 1
+
     def stem_layers(self) -> list[Layer]:
         """Returns the convolutions of the stem."""
         width = self.stem_width or self.width
@@ -190,26 +195,29 @@ class ResNet(nnx.Module):
         self.stem = Stem(config, input_channels)
         channels = self.stem.outputs
         sizes = config.stage_sizes
-        self.size = len(sizes)
         self.channels = {self.stem.level: channels}
+        levels = []
         for index, size in enumerate(sizes):
             drop_rate = config.stochastic_depth * (index + 2) / (len(sizes) + 1)
             blocks = {}
             for number in range(size):
                 layers = config.layers_at(index, number)
                 gates = config.gates_itself(index, number)
-                block = Block(config, channels, layers, drop_rate, number == 0, gates)
+                dilation = config.dilation_at(index, number)
+                block = Block(config, channels, layers, drop_rate, number == 0, gates, dilation)
                 blocks[f"block{number}"] = block
                 channels = layers[-1][0]
             setattr(self, f"stage{index}", Stage(blocks))
-            self.channels[self.stem.level + index] = channels
+            levels.append(max(self.channels) + blocks["block0"].halves_image)
+            self.channels[levels[-1]] = channels
+        self.stage_levels = tuple(levels)
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
         x = self.stem(images, mode)
         features = {self.stem.level: x}
-        for index in range(self.size):
+        for index, level in enumerate(self.stage_levels):
             name = f"stage{index}"
-            x = features[self.stem.level + index] = getattr(self, name)(x, mode.fork(name))
+            x = features[level] = getattr(self, name)(x, mode.fork(name))
         return features
 
 
@@ -231,9 +239,15 @@ class ConvStack(Segment):
     """Convolutions, each followed by a norm, with activations between them but not at the end."""
 
     def __init__(
-        self, config: ResNetConfig, channels: int, layers: list[Layer], last_scale: float = 1
+        self,
+        config: ResNetConfig,
+        channels: int,
+        layers: list[Layer],
+        last_scale: float = 1,
+        dilation: int = 1,
     ) -> None:
         self.config = config
+        self.dilation = dilation
         self.size = len(layers)
         for number, (outputs, window, stride) in enumerate(layers, 1):
             scale = last_scale if number == len(layers) else 1
@@ -248,8 +262,10 @@ class ConvStack(Segment):
                 x = activate(self.config.activation, x)
             conv = getattr(self, f"conv{number}")
             if conv.kernel.shape[0] > 1:
-                x = without_padding(x, mode)
-            x = getattr(self, f"norm{number}")(conv(x), mode)
+                x = dilated(conv, without_padding(x, mode), self.dilation)
+            else:
+                x = conv(x)
+            x = getattr(self, f"norm{number}")(x, mode)
         return x
 
 
@@ -286,11 +302,13 @@ class Block(ConvStack):
         drop_rate: float,
         is_first: bool,
         gates_itself: bool = False,
+        dilation: int = 1,
     ) -> None:
-        super().__init__(config, channels, layers, 0 if config.zero_init_residual else 1)
+        super().__init__(config, channels, layers, 0 if config.zero_init_residual else 1, dilation)
         outputs = layers[-1][0]
         strides = [_sizes(stride, config) for *_, stride in layers]
         stride = tuple(np.prod(strides, axis=0).tolist())
+        self.halves_image = stride[-1] > 1
         reshapes = max(stride) > 1 or outputs != channels or (is_first and config.uniform_stages)
         self.shortcut = Shortcut(config, channels, outputs, stride) if reshapes else None
         self.self_gate = Dense(outputs, outputs, truncated(0.01)) if gates_itself else None

@@ -1,13 +1,15 @@
-"""Random changes of colour and content: RandAugment, colour jitter and random erasing."""
+"""Random changes of colour and content: RandAugment, AutoAugment, colour jitter and erasing."""
 
+import abc
 import math
-from collections.abc import Callable
-from typing import Literal, get_args
+from collections.abc import Callable, Iterator
+from typing import Literal, cast, get_args
 
 import numpy as np
 
 from seedbed.config import setting
 from seedbed.data import pixel_ops as ops
+from seedbed.data.augment_policies import POLICIES
 from seedbed.data.transforms import Bounds, ImageFormat, ImageTransform, Levels, Shares
 
 Operation = Literal[
@@ -19,21 +21,9 @@ Operation = Literal[
 _ERASING_ATTEMPTS = 10
 
 
-class RandAugment(ImageTransform):
-    """Resizes, then applies one of 16 operations, or none, per layer (Cubuk et al., 2019)."""
+class DrawnOperations(ImageTransform):
+    """The base of the transforms that resize an image, and then apply operations drawn for it."""
 
-    layers: int = setting("The number of operations to apply in turn.", default=2, ge=0, le=100)
-    magnitude: float = setting(
-        "The operations' strength, where 10 is full.", default=10.0, ge=0, le=100
-    )
-    magnitude_std: float = setting(
-        "The standard deviation of each operation's magnitude, which is then clipped to 0 to 10.",
-        default=0.0,
-        ge=0,
-    )
-    probability: float = setting(
-        "The probability that a layer is applied.", default=1.0, ge=0, le=1
-    )
     cutout: float = setting("Half the side of the cutout square, in pixels.", default=40.0, ge=0)
     translate: float = setting("The translation at full strength, in pixels.", default=100.0, ge=0)
     fill: Literal["grey", "reflect"] = setting(
@@ -41,27 +31,26 @@ class RandAugment(ImageTransform):
         "reflects.",
         default="grey",
     )
-    exclude: tuple[Operation, ...] = setting("Operations that are never drawn.", default=())
+
+    @abc.abstractmethod
+    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Operation, float]]:
+        """Yields the operations for one image, each with its magnitude, where 10 is full."""
 
     def __call__(
         self, image: np.ndarray, target: ImageFormat, rng: np.random.Generator
     ) -> np.ndarray:
         image = ops.to_bytes(target.resize(image))
-        names = [name for name in get_args(Operation) if name not in self.exclude]
-        for _ in range(self.layers):
-            drawn = rng.integers(len(names) + 1)  # The extra number stands for no operation.
-            if drawn < len(names) and rng.random() < self.probability:
-                image = self.apply(names[drawn], image, rng)
+        for name, magnitude in self.draw(rng):
+            image = self.apply(name, magnitude, image, rng)
         return image
 
     def levels_after(self, levels: Levels) -> Levels:
         return "whole"
 
-    def apply(self, name: Operation, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def apply(
+        self, name: Operation, magnitude: float, image: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Applies the named operation to a uint8 image."""
-        magnitude = self.magnitude
-        if self.magnitude_std:
-            magnitude = min(max(rng.normal(magnitude, self.magnitude_std), 0), 10)
         level = magnitude / 10
         reflect = self.fill == "reflect"
         signed = level * rng.choice((-1, 1))
@@ -87,6 +76,59 @@ class RandAugment(ImageTransform):
             "solarize_add": lambda: ops.solarize_add(image, int(110 * level)),
         }
         return operations[name]()
+
+
+class RandAugment(DrawnOperations):
+    """Resizes, then applies one of 16 operations, or none, per layer (Cubuk et al., 2019)."""
+
+    layers: int = setting("The number of operations to apply in turn.", default=2, ge=0, le=100)
+    magnitude: float = setting(
+        "The operations' strength, where 10 is full.", default=10.0, ge=0, le=100
+    )
+    magnitude_std: float = setting(
+        "The standard deviation of each operation's magnitude, which is then clipped to 0 to 10.",
+        default=0.0,
+        ge=0,
+    )
+    probability: float = setting(
+        "The probability that a layer is applied.", default=1.0, ge=0, le=1
+    )
+    exclude: tuple[Operation, ...] = setting("Operations that are never drawn.", default=())
+
+    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Operation, float]]:
+        names = [name for name in get_args(Operation) if name not in self.exclude]
+        for _ in range(self.layers):
+            drawn = rng.integers(len(names) + 1)  # The extra number stands for no operation.
+            if drawn < len(names) and rng.random() < self.probability:
+                magnitude = self.magnitude
+                if self.magnitude_std:
+                    magnitude = min(max(rng.normal(magnitude, self.magnitude_std), 0), 10)
+                yield names[drawn], magnitude
+
+
+class AutoAugment(DrawnOperations):
+    """Resizes, then applies one of a searched policy's short lists of operations."""
+
+    policy: Literal[
+        "v0", "simple", "reduced_imagenet", "reduced_cifar10", "svhn", "panoptic_deeplab", "vit"
+    ] = setting(
+        "The policy. v0 is the one for ImageNet that EfficientNet and MobileNetV3 train with, and "
+        "simple is its part that moves no pixels.",
+        default="v0",
+    )
+    cutout: float = setting("Half the side of the cutout square, in pixels.", default=100.0, ge=0)
+    translate: float = setting("The translation at full strength, in pixels.", default=250.0, ge=0)
+
+    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Operation, float]]:
+        policy = POLICIES[self.policy]
+        for name, probability, magnitude in policy[rng.integers(len(policy))]:
+            if rng.random() < probability:
+                yield cast(Operation, name), magnitude
+
+    def inert_settings(self) -> dict[str, str]:
+        names = {step[0].partition("_")[0] for steps in POLICIES[self.policy] for step in steps}
+        unused = (name for name in ("cutout", "translate") if name not in names)
+        return dict.fromkeys(unused, f"the policy {self.policy} has no such operation")
 
 
 class ColorJitter(ImageTransform):

@@ -99,6 +99,7 @@ class ImageTransform(Choice):
         "center_crop": "seedbed.data.transforms:CenterCrop",
         "resize_and_crop": "seedbed.data.transforms:ResizeAndCrop",
         "rand_augment": "seedbed.data.distortions:RandAugment",
+        "auto_augment": "seedbed.data.distortions:AutoAugment",
         "color_jitter": "seedbed.data.distortions:ColorJitter",
         "random_erasing": "seedbed.data.distortions:RandomErasing",
     }

@@ -6,6 +6,7 @@ from seedbed.importers.garden.detection import read_detection
 from seedbed.importers.garden.detection_inputs import read_detection_inputs
 from seedbed.importers.garden.experiments import choose_base
 from seedbed.importers.garden.inputs import read_inputs
+from seedbed.importers.garden.mobile_backbones import exempt_unregularised_kernels
 from seedbed.importers.garden.optimizers import read_optimizer
 from seedbed.importers.garden.parse import leaves, owns, parse, recognises
 from seedbed.importers.garden.ranking import (
@@ -42,7 +43,8 @@ def read(ledger: Ledger, base: str | None, text: str) -> str:
     optimizer_readers = (
         (read_ranking_optimizers,) if base in RANKERS else (read_schedule, read_optimizer)
     )
-    for step in (read_runtime, *task_readers, read_trainer, *optimizer_readers):
+    shared_readers = (exempt_unregularised_kernels, read_trainer)
+    for step in (read_runtime, *task_readers, *shared_readers, *optimizer_readers):
         with ledger.collecting_errors():
             step(ledger[""])
     with ledger.collecting_errors():

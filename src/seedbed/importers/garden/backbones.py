@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from seedbed.importers.garden.bases import RESNET
+from seedbed.importers.garden.bases import DILATED_RESNET, MOBILE_BACKBONES, RESNET
+from seedbed.importers.garden.mobile_backbones import Branch, read_mobile
 from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.ledger import Section
 
@@ -10,6 +11,7 @@ _BACKBONE_TYPES = (
     "resnet darknet vit dilated_resnet revnet efficientnet spinenet spinenet_mobile mobilenet "
     "mobiledet"
 )
+DETECTOR_BACKBONES = ("resnet", "dilated_resnet", "spinenet", *MOBILE_BACKBONES)
 ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
 DARKNET_ACTIVATIONS = ACTIVATIONS | {"leaky": "leaky_relu"}
 TRUNCATED = {"distribution": "truncated_normal"}
@@ -77,46 +79,72 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
     return norm | {"unbiased_moving_variance": True}
 
 
-def read_convolutional(model: Section, kind: str, norm: dict[str, Any]) -> None:
-    """Translates a ResNet, Darknet or SpineNet backbone, as `kind` says."""
+def read_convolutional(
+    model: Section, kind: str, norm: dict[str, Any], is_detector: bool = False
+) -> None:
+    """Translates a convolutional backbone of the type `kind`."""
     model.put("task.backbone", {"type": kind, "norm": norm})
-    activations = DARKNET_ACTIVATIONS if kind == "darknet" else ACTIVATIONS
-    activation = model.choose("norm_activation.activation", "task.backbone.activation", activations)
-    model.put("task.backbone.activation", activation)
-    readers = {"resnet": _read_resnet, "darknet": _read_darknet, "spinenet": _read_spinenet}
-    readers[kind](model["backbone"][kind])
-
-
-def _read_resnet(resnet: Section) -> None:
-    def mapped(name: str, target: str, kind: Any) -> Any:
-        return resnet.map(name, f"task.backbone.{target}", kind, RESNET[name])
-
-    def put(target: str, value: Any, name: str = "") -> None:
-        resnet.put(f"task.backbone.{target}", value, name)
-
-    depth = mapped("model_id", "depth", int)
-    put("depth", depth, "model_id")
-    width = _scaled_width(resnet, "depth_multiplier", 64, 4)
-    put("width", width, "depth_multiplier")
-    if not mapped("scale_stem", "stem_width", bool) and width != 64:
-        put("stem_width", 64)
-    put("stem", resnet.choose("stem_type", "task.backbone.stem", {"v0": "v0", "v1": "v1"}, "v0"))
-    if mapped("replace_stem_max_pool", "stem_pool", bool):
-        put("stem_pool", "conv")
-    if depth >= 50:
-        has_pooling = mapped("resnetd_shortcut", "shortcut", bool)
+    if kind in ("mobilenet", "mobiledet"):
+        model.inert(
+            "The backbone's model_id decides its activations.", "norm_activation.activation"
+        )
     else:
-        has_pooling = resnet.ignored_upstream(
+        choices = DARKNET_ACTIVATIONS if kind == "darknet" else ACTIVATIONS
+        activation = model.choose("norm_activation.activation", "task.backbone.activation", choices)
+        model.put("task.backbone.activation", activation)
+    section = model["backbone"][kind]
+    if kind in MOBILE_BACKBONES:
+        read_mobile(section, kind, is_detector)
+        return
+    readers = {
+        "resnet": _read_resnet,
+        "dilated_resnet": _read_dilated_resnet,
+        "darknet": _read_darknet,
+        "spinenet": _read_spinenet,
+    }
+    readers[kind](section)
+
+
+def _read_resnet(section: Section) -> None:
+    resnet = Branch(section, RESNET)
+    width = _scaled_width(section, "depth_multiplier", 64, 4)
+    resnet.put("width", width, "depth_multiplier")
+    if not resnet.map("scale_stem", "stem_width", bool) and width != 64:
+        resnet.put("stem_width", 64)
+    section.require("bn_trainable", True)
+    _read_residual_network(resnet)
+
+
+def _read_dilated_resnet(section: Section) -> None:
+    resnet = Branch(section, DILATED_RESNET)
+    _read_residual_network(resnet)
+    if section.get("stem_type") == "v1":
+        resnet.put("stem_width", 128)
+    repeats = resnet.copy("last_stage_repeats", "last_stage_repeats", int)
+    if resnet.copy("output_stride", "output_stride", int) < 32 or repeats > 1:
+        resnet.copy("multigrid", "multigrid", list[int] | None)
+    else:
+        section.inert("No stage is dilated.", "multigrid")
+
+
+def _read_residual_network(resnet: Branch) -> None:
+    """Translates the keys that the plain and the dilated ResNet share."""
+    depth = resnet.copy("model_id", "depth", int)
+    resnet.put("stem", resnet.choose("stem_type", "stem", {"v0": "v0", "v1": "v1"}))
+    if resnet.map("replace_stem_max_pool", "stem_pool", bool):
+        resnet.put("stem_pool", "conv")
+    if depth >= 50:
+        has_pooling = resnet.map("resnetd_shortcut", "shortcut", bool)
+    else:
+        has_pooling = resnet.section.ignored_upstream(
             "resnetd_shortcut", "task.backbone.shortcut", bool, False
         )
-    put("shortcut", "average_pool" if has_pooling else "strided")
-    put("se_ratio", mapped("se_ratio", "se_ratio", float | None) or 0, "se_ratio")
-    rate = "stochastic_depth_drop_rate"
-    put("stochastic_depth", mapped(rate, "stochastic_depth", float | None) or 0, rate)
-    resnet.require("bn_trainable", True)
-    put("uniform_stages", True)
-    put("padding", "same")
-    put("init", LECUN)
+    resnet.put("shortcut", "average_pool" if has_pooling else "strided")
+    resnet.copy_rate("se_ratio", "se_ratio")
+    resnet.copy_rate("stochastic_depth_drop_rate", "stochastic_depth")
+    resnet.put("uniform_stages", True)
+    resnet.put("padding", "same")
+    resnet.put("init", LECUN)
 
 
 def _read_darknet(darknet: Section) -> None:

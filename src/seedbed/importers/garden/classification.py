@@ -3,6 +3,7 @@
 from typing import Any
 
 from seedbed.importers.garden.backbones import (
+    DETECTOR_BACKBONES,
     INITIALIZERS,
     read_backbone_type,
     read_convolutional,
@@ -38,7 +39,7 @@ def read_classification(root: Section) -> None:
     read_input_size(model)
     model.copy("dropout_rate", "task.dropout", float)
     model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", INITIALIZERS))
-    kind = read_backbone_type(model, "resnet", "darknet", "vit")
+    kind = read_backbone_type(model, *DETECTOR_BACKBONES, "darknet", "vit")
     if kind == "vit":
         read_vit(model["backbone.vit"])
         model.inert("A ViT always uses layer norm and GELU.", "norm_activation")
@@ -49,8 +50,15 @@ def read_classification(root: Section) -> None:
     if model.map("add_head_batch_norm", "task.head_norm", bool):
         norm = read_norm(root, "task.head_norm" if kind == "vit" else "task.backbone.norm")
         model.put("task.head_norm", norm)
+        if kind == "efficientnet" or _backbone_model(root) in ("v2", "v3_edgetpu"):
+            note = "Upstream normalises before the pooling. For this backbone, Seedbed does after."
+            model.changed("add_head_batch_norm", note)
     _read_losses(task)
     _read_evaluation(task["evaluation"])
+
+
+def _backbone_model(root: Section) -> Any:
+    return root.ledger.draft.tree["task"]["backbone"].get("model")
 
 
 def _read_losses(task: Section) -> None:

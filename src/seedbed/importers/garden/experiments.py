@@ -4,6 +4,7 @@ import difflib
 import re
 
 from seedbed.errors import InputError, UnsupportedError
+from seedbed.importers.garden.backbones import DETECTOR_BACKBONES
 from seedbed.importers.garden.bases import BASES, DETECTORS, RESNET_RS, VIDEOS
 from seedbed.importers.ledger import Ledger
 
@@ -25,7 +26,7 @@ _MODELS = {
     _A_DETECTOR: r"annotation_file|model\.(anchor|detection_generator|decoder|min_level)|parser\.",
     _VIDEO: r"_data\.(feature_shape|temporal_stride|num_test_c)|resnet_3d",
 }
-_BACKBONES = ("resnet", "darknet", "vit", "spinenet", "resnet_3d", "resnet_3d_rs")
+_BACKBONES = (*DETECTOR_BACKBONES, "darknet", "vit", "resnet_3d", "resnet_3d_rs")
 _DISPLAY_NAMES = {
     "mobilenet": "MobileNet",
     "spinenet": "SpineNet",
@@ -151,6 +152,8 @@ def _unknown_base_error(ledger: Ledger, names: list[str]) -> InputError:
 def _inferred_classifier(ledger: Ledger, backbone: str | None) -> str:
     if backbone == "darknet" or (backbone is None and ledger["task"].stated("logging_dir")):
         return "darknet_classification"
+    if backbone == "mobilenet":
+        return "mobilenet_imagenet"
     resnet = ledger["task.model.backbone.resnet"]
     rs_matches = [resnet.get(name) == value for name, value in RESNET_RS.items()]
     # A full dump sets every key, so it means the same whichever experiment is its base.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from seedbed.data.augment_policies import POLICIES
+from seedbed.data.distortions import AutoAugment
 from seedbed.importers.augmentation import operations_named
 from seedbed.importers.garden.bases import RAND_AUGMENT
 from seedbed.importers.garden.parse import selected_type
@@ -14,6 +16,7 @@ _AUGMENTING = (
     *("color_jitter", "random_erasing", "three_augment", "repeated_augment"),
 )
 _KEYS = {"image_field_key": "image_key", "label_field_key": "label_key"}
+_OPERATION_SIZES = {"cutout_const": "cutout", "translate_const": "translate"}
 _AUGMENT = "task.augment"
 
 
@@ -107,40 +110,62 @@ def _augmentation(data: Section, target: str) -> list[Any]:
     if jitter:
         amounts = dict.fromkeys(("brightness", "contrast", "saturation"), jitter)
         steps.append({"type": "color_jitter", **amounts})
-    steps += _rand_augment(data, target)
+    steps += _drawn_operations(data, target)
     if _is_applied(data, "random_erasing", target):
         steps.append(_erasing(data["random_erasing"], target))
     return steps
 
 
-def _rand_augment(data: Section, target: str) -> list[Any]:
-    step: dict[str, Any] = {"type": "rand_augment", "fill": "reflect"}
+def _drawn_operations(data: Section, target: str) -> list[Any]:
+    """Returns the step for RandAugment or AutoAugment, if the file asks for one."""
     if not data["aug_type"].is_set:
         data.map("aug_type", target)
-    elif selected_type(data["aug_type"], target, (None, "randaug"), "autoaug ssd_random_crop"):
+    elif kind := selected_type(data["aug_type"], target, (None, *_AUGMENTERS), "ssd_random_crop"):
         data.inert("aug_type takes precedence over it.", "aug_policy", "randaug_magnitude")
-        randaug = data["aug_type.randaug"]
-        names = {"num_layers": "layers", "magnitude": "magnitude"}
-        names |= {"cutout_const": "cutout", "translate_const": "translate"}
-        step |= {
-            ours: randaug.map(name, target, float, RAND_AUGMENT[name])
-            for name, ours in names.items()
-        }
-        probability = randaug.map("prob_to_apply", target, float | None)
-        excluded = randaug.map("exclude_ops", target, list[str] | None) or []
-        step["probability"] = 1 if probability is None else probability
-        step["magnitude_std"] = randaug.ignored_upstream("magnitude_std", target, float, 0.0)
-        step["exclude"] = operations_named(excluded)
-        return [step]
+        return [_AUGMENTERS[kind](data["aug_type"][kind], target)]
 
     # These are the keys from 2021, which upstream still accepts.
     policy = data.ignored_upstream("aug_policy", target, str | None, None)
     if policy == "randaug":
-        return [step | {"magnitude": data.map("randaug_magnitude", target, float)}]
+        magnitude = data.map("randaug_magnitude", target, float)
+        return [{"type": "rand_augment", "fill": "reflect", "magnitude": magnitude}]
+    data.inert("aug_policy is not randaug.", "randaug_magnitude")
+    if policy == "autoaug":
+        return [{"type": "auto_augment", "fill": "reflect"}]
     if policy:
-        data.unsupported("aug_policy", f"Seedbed has no {policy}. It supports: randaug.")
-    data.inert("There is no aug_policy.", "randaug_magnitude")
+        data.unsupported("aug_policy", f"Seedbed has no {policy}. It supports: randaug, autoaug.")
     return []
+
+
+def _rand_augment(randaug: Section, target: str) -> dict[str, Any]:
+    step: dict[str, Any] = {"type": "rand_augment", "fill": "reflect"}
+    names = {"num_layers": "layers", "magnitude": "magnitude", **_OPERATION_SIZES}
+    for name, ours in names.items():
+        step[ours] = randaug.map(name, target, float, RAND_AUGMENT[name])
+    probability = randaug.map("prob_to_apply", target, float | None)
+    excluded = randaug.map("exclude_ops", target, list[str] | None) or []
+    step["probability"] = 1 if probability is None else probability
+    step["magnitude_std"] = randaug.ignored_upstream("magnitude_std", target, float, 0.0)
+    step["exclude"] = operations_named(excluded)
+    return step
+
+
+def _auto_augment(autoaug: Section, target: str) -> dict[str, Any]:
+    policies = {name: name for name in POLICIES if name != "panoptic_deeplab"}
+    policies["panoptic_deeplab_policy"] = "panoptic_deeplab"
+    policy = autoaug.choose("augmentation_name", target, policies, "v0")
+    step = {"type": "auto_augment", "fill": "reflect", "policy": policy}
+    defaults = AutoAugment(policy=policy)
+    unused = defaults.inert_settings()
+    for name, ours in _OPERATION_SIZES.items():
+        if ours in unused:
+            autoaug.inert("The policy has no such operation.", name)
+        else:
+            step[ours] = autoaug.map(name, target, float, getattr(defaults, ours))
+    return step
+
+
+_AUGMENTERS = {"randaug": _rand_augment, "autoaug": _auto_augment}
 
 
 def _erasing(erasing: Section, target: str) -> dict[str, Any]:

@@ -4,10 +4,13 @@ import re
 from typing import Any
 
 from seedbed.config.pattern import Pattern
+from seedbed.importers.garden.bases import MOBILE_BACKBONES
 from seedbed.importers.ledger import Section
 
 # Keras numbers its layers in order of creation. In the templates here, `#` stands for the number.
 _NORM = "batch_normalization#"
+_MODELS_WITH_DENSE_TOP = ("v3_small", "v3_large", "v3_small_reduced")
+_GATED_MODELS = (*_MODELS_WITH_DENSE_TOP, "cpu")
 
 
 def patterns_for(section: Section, name: str, target: str) -> list[str]:
@@ -141,7 +144,40 @@ def _vit_names(backbone: dict[str, object]) -> dict[str, list[str]]:
     return {f"backbone/{ours}": [theirs] for ours, theirs in names.items()}
 
 
+def _mobile_names(backbone: dict[str, Any]) -> dict[str, list[str]]:
+    """Names each kind of parameter once for every sort of Keras layer that may own it."""
+    blocks = "inverted_bottleneck universal_inverted_bottleneck tucker_conv conv2dbn"
+    owners = ["", *(f"{block}_block#/" for block in blocks.split())]
+    filters = "start|depthwise|halve[0-9]|shrink_key|shrink_value"
+    kinds = {
+        f"(?!.*/({filters})/).*/(conv|dense)/kernel": ["conv2d#/kernel"],
+        f".*/({filters})/conv/kernel": ["depthwise_conv2d#/depthwise_kernel"],
+        ".*/norm/scale": [f"{_NORM}/gamma"],
+        ".*/norm/bias": [f"{_NORM}/beta"],
+    }
+    model = backbone.get("model")
+    if model in _GATED_MODELS or backbone.get("se_ratio"):
+        for leaf in ("kernel", "bias"):
+            kinds[f".*/gate/.*/{leaf}"] = [f"squeeze_excitation#/conv2d#/{leaf}"]
+    if model in _MODELS_WITH_DENSE_TOP:
+        kinds["top/dense/bias"] = ["conv2d#/bias"]
+    if "hybrid" in str(model):
+        kinds[".*/layer_scale/scale"] = ["mnv4_layer_scale#/Variable"]
+        for ours in ("query", "key", "value", "out"):
+            theirs = ours.replace("out", "output")
+            kinds[f".*/attention/{ours}/kernel"] = [
+                "optimized_multi_query_attention_layer_with_down_sampling#/conv2d#/kernel",
+                f"multi_query_attention_layer_v2#/{theirs}",
+            ]
+    return {
+        f"backbone/{ours}": [owner + name for owner in owners for name in names]
+        for ours, names in kinds.items()
+    }
+
+
 def _convnet_names(backbone: dict[str, object]) -> dict[str, list[str]]:
+    if backbone.get("type") in MOBILE_BACKBONES:
+        return _mobile_names(backbone)
     if backbone.get("type") == "darknet":
         owners = {
             "stem/": ["ConvBN_0_0/"],

@@ -3,14 +3,17 @@
 from seedbed.importers.garden.bases.classifiers import CLASSIFIERS, RAND_AUGMENT, RESNET_RS, VIT
 from seedbed.importers.garden.bases.detectors import DETECTORS
 from seedbed.importers.garden.bases.ranking import RANKERS
-from seedbed.importers.garden.bases.shared import RESNET
+from seedbed.importers.garden.bases.shared import DILATED_RESNET, MOBILE_BACKBONES, RESNET
 from seedbed.importers.garden.bases.video import BACKBONES_3D, VIDEOS
 from seedbed.importers.garden.bases.yolo import YOLOS
 
 __all__ = [
     "BACKBONES_3D",
     "BASES",
+    "CLASSIFIERS",
     "DETECTORS",
+    "DILATED_RESNET",
+    "MOBILE_BACKBONES",
     "RAND_AUGMENT",
     "RANKERS",
     "RESNET",

@@ -4,6 +4,7 @@ from seedbed.importers.garden.bases.shared import (
     DARKNET,
     DATA,
     INTERVALS,
+    MOBILENET,
     NO_CLIPPING,
     NORM_ACTIVATION,
     RESNET,
@@ -144,6 +145,41 @@ _RESNET_RS_IMAGENET = merged(
         },
     },
 )
+_MOBILENET_IMAGENET = merged(
+    _ON_IMAGENET,
+    task={
+        "model": {
+            "input_size": [224, 224, 3],
+            "backbone": one_of("mobilenet", **MOBILENET),
+            "dropout_rate": 0.2,
+            "norm_activation": {"norm_momentum": 0.997, "norm_epsilon": 0.001},
+        },
+        "losses": {"label_smoothing": 0.1, "l2_weight_decay": 1e-5},
+    },
+    trainer={
+        "train_steps": 500 * _EPOCH,
+        "optimizer_config": {
+            "optimizer": one_of(
+                "rmsprop",
+                name="RMSprop",
+                rho=0.9,
+                momentum=0.9,
+                epsilon=0.002,
+                centered=False,
+                **NO_CLIPPING,
+            ),
+            "learning_rate": one_of(
+                "exponential",
+                name="ExponentialDecay",
+                initial_learning_rate=0.256,
+                decay_steps=int(2.5 * _EPOCH),
+                decay_rate=0.98,
+                staircase=True,
+                offset=0,
+            ),
+        },
+    },
+)
 VIT: Tree = {
     "model_name": "vit-b16",
     "pooler": "token",
@@ -279,6 +315,7 @@ CLASSIFIERS = {
     "image_classification": _IMAGE_CLASSIFICATION,
     "resnet_imagenet": _RESNET_IMAGENET,
     "resnet_rs_imagenet": _RESNET_RS_IMAGENET,
+    "mobilenet_imagenet": _MOBILENET_IMAGENET,
     "darknet_classification": _DARKNET_CLASSIFICATION,
     "vit_imagenet_pretrain": _VIT_IMAGENET_PRETRAIN,
     "vit_imagenet_finetune": _VIT_IMAGENET_FINETUNE,

@@ -105,6 +105,35 @@ RESNET = {
     "depth_multiplier": 1.0,
     "stem_type": "v0",
 }
+DILATED_RESNET = {
+    **without(RESNET, "scale_stem bn_trainable depth_multiplier"),
+    "output_stride": 16,
+    "multigrid": None,
+    "last_stage_repeats": 1,
+}
+MOBILENET = {
+    "model_id": "MobileNetV2",
+    "filter_size_scale": 1.0,
+    "stochastic_depth_drop_rate": 0.0,
+    "flat_stochastic_depth_drop_rate": True,
+    "output_stride": None,
+    "output_intermediate_endpoints": False,
+}
+SPINENET_MOBILE = {
+    "model_id": "49",
+    "stochastic_depth_drop_rate": 0.0,
+    "se_ratio": 0.2,
+    "expand_ratio": 6,
+    "min_level": 3,
+    "max_level": 7,
+    "use_keras_upsampling_2d": False,
+}
+MOBILE_BACKBONES: dict[str, Tree] = {
+    "mobilenet": MOBILENET,
+    "mobiledet": {"model_id": "MobileDetCPU", "filter_size_scale": 1.0},
+    "efficientnet": {"model_id": "b0", **each(0.0, "se_ratio stochastic_depth_drop_rate")},
+    "spinenet_mobile": SPINENET_MOBILE,
+}
 DARKNET = {
     **each(1.0, "width_scale depth_scale"),
     **each(False, "dilate use_separable_conv use_reorg_input"),

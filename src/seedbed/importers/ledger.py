@@ -71,6 +71,8 @@ class Ledger:
         extra_findings: Findings for text that is not in `entries`, such as an overwritten
             duplicate.
         assumed: The upstream defaults that were used, each with its value and a note.
+        kept_with_new_data: The task's settings that `--data` may not reset, as it does those
+            that were written for a file's own data.
     """
 
     def __init__(self, source: str, entries: list[Entry], as_upstream: bool) -> None:
@@ -85,6 +87,7 @@ class Ledger:
         self.findings: dict[str, Finding] = {}
         self.extra_findings: list[Finding] = []
         self.assumed: dict[str, tuple[Any, str]] = {}
+        self.kept_with_new_data: set[str] = set()
         self._known: set[str] = set()
         self._mapped_overrides: list[tuple[str, Status, str]] = []
 
@@ -99,6 +102,10 @@ class Ledger:
     def place_of(self, key: str) -> str:
         """Returns a key's location for messages, or the file name if the file omits the key."""
         return self.entries[key].place if key in self.entries else self.source
+
+    def is_overridden(self, key: str) -> bool:
+        """Returns whether a key has its value from the command line."""
+        return self.place_of(key).startswith("override ")
 
     def misspelling_of(self, key: str) -> Entry | None:
         """Returns the entry that looks like a typo for a missing `key`, if there is one."""
@@ -235,6 +242,8 @@ class Section:
         node[last] = value
         key = self.key(name)
         self.ledger.draft.places[path] = f"{self.ledger.place_of(key)} ({key})"
+        if parents == ["task"] and type(value) is int and self.ledger.is_overridden(key):
+            self.ledger.kept_with_new_data.add(target)
 
     def map(self, name: str, target: str, kind: Any = Any, default: Any = None) -> Any:
         """Marks a key as `mapped` and returns its value.

@@ -9,6 +9,7 @@ Each dialect is a package with the same members:
 - `read(ledger, base, text)` translates the keys, and returns the base experiment's name if any.
 """
 
+import json
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -99,7 +100,16 @@ def translate(
         ledger.draft.tree["data"]["open_urls"] = False
     result = unsupported_keys_error(findings) or _validated(ledger, seedbed_overrides)
     report = ImportReport(dialect.NAME, base, findings, ledger.assumed, result)
-    return Imported(report, seedbed_overrides)
+    return Imported(report, [*_kept_settings(ledger), *seedbed_overrides])
+
+
+def _kept_settings(ledger: Ledger) -> list[str]:
+    """Repeats settings as overrides, since only those are applied after `--data`."""
+    task = ledger.draft.tree.get("task", {})
+    return [
+        f"{key}={json.dumps(task.get(key.removeprefix('task.')))}"
+        for key in sorted(ledger.kept_with_new_data)
+    ]
 
 
 def _validated(ledger: Ledger, overrides: Sequence[str]) -> Experiment:

@@ -30,11 +30,16 @@ class RmsProp(OptimizerConfig):
     centered: bool = setting(
         "Divide by the gradient's standard deviation, not its root mean square.", default=False
     )
+    initial_accumulator: float = setting(
+        "The initial value of the squared gradients' moving average. Trax uses 1.",
+        default=0.0,
+        ge=0,
+    )
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         scaler = optax.scale_by_stddev if self.centered else optax.scale_by_rms
         stages = [
-            scaler(self.rho, self.epsilon, eps_in_sqrt=self.epsilon_in_root),
+            scaler(self.rho, self.epsilon, self.initial_accumulator, self.epsilon_in_root),
             optax.scale(-learning_rate),
         ]
         if self.momentum:

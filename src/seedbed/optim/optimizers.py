@@ -42,6 +42,7 @@ class OptimizerConfig(Choice):
         "rmsprop": "seedbed.optim.adaptive:RmsProp",
         "adagrad": "seedbed.optim.adaptive:Adagrad",
         "adafactor": "seedbed.optim.adafactor:Adafactor",
+        "sm3": "seedbed.optim.sm3:Sm3",
         "lars": "seedbed.optim.adaptive:Lars",
         "lamb": "seedbed.optim.adaptive:Lamb",
         "sgd_torch": "seedbed.optim.warm_sgd:SgdTorch",

@@ -20,7 +20,7 @@ from seedbed.tasks.sequence.attention.base import MAX_WIDTH, AttentionConfig, Si
 from seedbed.tasks.sequence.attention.lsh import Lsh
 from seedbed.tasks.sequence.attention.softmax import Full
 from seedbed.tasks.sequence.layers import Layers
-from seedbed.tasks.sequence.positions import Axial, Extent, Learned, PositionsConfig, Sinusoidal
+from seedbed.tasks.sequence.positions import Axial, Extent, Learned, PositionsConfig
 from seedbed.tasks.sequence.positionwise import (
     PackedPositions,
     Positions,
@@ -200,7 +200,7 @@ class Embedder(nnx.Module):
             self.positions = config.positions.build(width, extent)
         self.rate = config.dropout
         self.shares_masks = reformer_dropout
-        self.drops_positions = reformer_dropout and not isinstance(config.positions, Sinusoidal)
+        self.drops_positions = reformer_dropout and config.positions.takes_dropout
 
     def __call__(
         self, previous: Tokens, positions: Positions, mode: Mode, packed: Array | None = None

@@ -53,10 +53,14 @@ class PositionsConfig(Choice):
     types: ClassVar[Mapping[str, str]] = {
         "alibi": "seedbed.tasks.sequence.relative:Alibi",
         "axial": "seedbed.tasks.sequence.positions:Axial",
+        "fixed_base": "seedbed.tasks.sequence.fixed_base:FixedBase",
         "learned": "seedbed.tasks.sequence.positions:Learned",
         "rotary": "seedbed.tasks.sequence.relative:Rotary",
         "sinusoidal": "seedbed.tasks.sequence.positions:Sinusoidal",
     }
+
+    takes_dropout: ClassVar[bool] = True
+    """Whether a Reformer's dropout applies to the encoding."""
 
     @abc.abstractmethod
     def build(self, width: int, extent: Extent) -> Encoding:
@@ -127,6 +131,8 @@ class Learned(PositionsConfig):
 
 class Sinusoidal(PositionsConfig):
     """Uses fixed sines and cosines, which also extend beyond the training length."""
+
+    takes_dropout: ClassVar[bool] = False
 
     layout: Literal["interleaved", "halves"] = setting(
         "The order of the features. `halves` puts all the sines first, as Trax does.",

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import json
+import lzma
 import logging
 import os
 import subprocess
@@ -117,7 +118,9 @@ def has_logged(run, step):
 
 
 def reference(name):
-    return json.loads((TESTS / "parity" / "reference" / f"{name}.json").read_text())
+    file = TESTS / "parity" / "reference" / f"{name}.json"
+    packed = file.with_suffix(".json.xz")
+    return json.loads(lzma.decompress(packed.read_bytes()) if packed.exists() else file.read_text())
 
 
 def logged(run, split=None):

@@ -1,6 +1,7 @@
 """The two base classes of every config."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, get_args
 
 import pydantic
@@ -38,11 +39,25 @@ class Config(pydantic.BaseModel):
     alternatives: ClassVar[tuple[str, ...]] = ()
     """Fields of which exactly one is set. An override of one clears the others."""
 
+    outdated_by: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """Fields that a run fills in from others. A change to one of those others clears them."""
+
     def replace(self, **changes: Any) -> Self:
         """Returns a validated copy with some fields changed."""
         if any(changes.get(name) is not None for name in self.alternatives):
             changes = dict.fromkeys(self.alternatives) | changes
-        return type(self)(**(dict(self) | changes))
+        origins = changes.keys() & itertools.chain(*self.outdated_by.values())
+        changed = [name for name in origins if changes[name] != getattr(self, name)]
+        return type(self)(**(dict(self) | self.cleared_by(changed) | changes))
+
+    @classmethod
+    def cleared_by(cls, changed: Collection[object]) -> dict[str, None]:
+        """Returns None for each field that is out of date once these fields have changed."""
+        return {
+            name: None
+            for name, origins in cls.outdated_by.items()
+            if any(origin in changed for origin in origins)
+        }
 
     def to_tree(self) -> Tree:
         """Returns every field as plain data, from which `model_validate` rebuilds the config."""

@@ -65,6 +65,8 @@ def _apply(document: Document, root: type[Config], override: str) -> None:
     owner = config_class(annotation, node)
     if owner and key in owner.alternatives and value is not None:
         node.update(dict.fromkeys(owner.alternatives))
+    if owner and node.get(key) != value:
+        node.update(owner.cleared_by([key]))
     node[key] = value
     if key == "type" and owner and (new_owner := config_class(annotation, node)):
         _drop_settings_of_old_type(node, owner, new_owner, path)

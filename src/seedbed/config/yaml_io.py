@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import yaml
 
+from seedbed.config import assets
 from seedbed.config.stored import ImportPolicy, marked
 from seedbed.config.text import read_text
 from seedbed.config.trust import is_run_folder
@@ -64,7 +65,9 @@ def read_yaml(path: Path) -> Document:
     """
     if not is_run_config(path):
         return parse_yaml(read_text(path, MAX_MIB), str(path))
-    return parse_stored(read_text(path, MAX_STORED_MIB), str(path), path.parent)
+    text = read_text(path, MAX_STORED_MIB)
+    assets.keep_those_of_run(path.parent, text)
+    return parse_stored(text, str(path), path.parent)
 
 
 def parse_stored(text: str, source: str, run: Path | None = None) -> Document:

@@ -22,6 +22,7 @@ from seedbed.data.objects.unread import UnreadFormatError
 from seedbed.data.packed.discovery import packed_images_at
 from seedbed.data.records.tfrecord import is_tfrecord
 from seedbed.data.remote_discovery import in_object_store
+from seedbed.data.sequences.corpus_files import is_json_rows
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, InputError
@@ -167,4 +168,4 @@ def _refuse_archives(paths: Sequence[Path], reads_gzip: bool) -> None:
 def _is_archive(path: Path, reads_gzip: bool) -> bool:
     is_read = reads_gzip and path.suffix.lower() == ".gz" and ".tar" not in path.suffixes
     is_packed = path.is_file() and path.suffix.lower() in _ARCHIVES
-    return is_packed and not (is_read or is_tfrecord(path))
+    return is_packed and not (is_read or is_json_rows(path) or is_tfrecord(path))

@@ -16,6 +16,7 @@ from seedbed.data.records.files import record_files_by_split
 from seedbed.data.records.image_records import ImageRecords
 from seedbed.data.records.locations import locations_at, locations_matching
 from seedbed.data.records.tfds import Tfds
+from seedbed.data.sequences import discovery as sequences
 from seedbed.data.sequences.discovery import SEQUENCES, source_of_records
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import splits_among
@@ -77,8 +78,12 @@ def _videos(path: Location) -> Found:
 
 
 def _sequences(path: Location) -> Found:
-    return dict(Tfds.recognise(path, needs_labels=False)) or _in_records(
-        path, lambda files: source_of_records(locations_matching(files, "TFRecord files"))
+    return (
+        sequences.in_tfds(path)
+        or sequences.in_parquet(locations_at(path, _DEPTH), path)
+        or _in_records(
+            path, lambda files: source_of_records(locations_matching(files, "TFRecord files"))
+        )
     )
 
 

@@ -20,7 +20,7 @@ from seedbed.data.records.array_record import open_array_records
 from seedbed.data.records.files import first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
-from seedbed.data.sequences.discovery import SEQUENCES
+from seedbed.data.sequences.discovery import SEQUENCES, has_documents
 from seedbed.data.split_names import splits_among
 from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.schema import Columns, criteo_schema
@@ -32,7 +32,7 @@ from seedbed.errors import DataError, InputError, UnreadableRecordError
 from seedbed.seeding import generator
 from seedbed.storage import Location
 
-_TABLE_NAME = r"(?i).*\.(csv|tsv|tab|parquet|pq)(\.gz)?"
+_TABLE_NAME = r"(?i).*\.(csv|tsv|tab|parquet|pq|jsonl|ndjson)(\.gz)?"
 _DOCUMENTATION = r"(?i)(readme|licen[cs]e).*|.*\.(md|json)"
 _FILES_TO_SNIFF = 50
 _ROWS_TO_SNIFF = 20
@@ -75,6 +75,8 @@ def formats_of_files(root: Path, sample: Sequence[Path]) -> Formats:
         return VIDEOS
     if len(images) > len(tables):
         return _for_images(root, images)
+    if any(map(has_documents, sample[:_TABLES_TO_SNIFF])):
+        return SEQUENCES
     if tables or any(map(_is_click_log, sample[:_TABLES_TO_SNIFF])):
         return TABLES
     return SEQUENCES

@@ -22,6 +22,8 @@ from seedbed.errors import DataError, did_you_mean
 logger = logging.getLogger(__name__)
 
 Purpose = Literal["start", "resume", "evaluate"]
+ExamplesOf = Callable[[Source, Callable[[], Source]], Source]
+"""See `TaskConfig.examples_of`."""
 
 
 class DataConfig(Config):
@@ -134,14 +136,24 @@ class Splits:
         earlier: Membership | None = None,
         purpose: Purpose = "start",
         opened: Mapping[str, Source] | None = None,
+        examples_of: ExamplesOf = lambda split, train: split,
     ) -> None:
         self.config = config
         self._records_of = records_of
         self._earlier = earlier or Membership()
         self._purpose = purpose
         self._stored = dict(opened or {})
+        self._examples_of = examples_of
+        self._examples: dict[str, Source] = {}
 
     def __getitem__(self, name: str) -> Source:
+        if name not in self._examples:
+            self._examples[name] = self._examples_of(self._part(name), lambda: self._part("train"))
+        if not len(self._examples[name]):
+            raise DataError(f"The {name} split has nothing to score. Give other data.")
+        return self._examples[name]
+
+    def _part(self, name: str) -> Source:
         if self.config.holdout and name == "train":
             source = self._parts.train
         elif self.config.holdout and name == "validation":
@@ -169,7 +181,9 @@ class Splits:
     def holding_out(self, share: float) -> "Splits":
         """Returns the same splits with another holdout, without listing any files again."""
         config = self.config.replace(holdout=share)
-        return Splits(config, self._records_of, self._earlier, self._purpose, self._stored)
+        return Splits(
+            config, self._records_of, self._earlier, self._purpose, self._stored, self._examples_of
+        )
 
     @functools.cached_property
     def membership(self) -> Membership:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import importlib.util
 import io
 import zlib
 from collections.abc import Iterator
@@ -13,21 +14,31 @@ from seedbed.errors import DataError, InputError
 MAX_LINE_CHARACTERS = 2**19
 
 _SAMPLE_BYTES = 2**22
+_ZSTD_SIGNATURES = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with the second.
 
 
 class TextStream:
-    """A text file, possibly in gzip, whose encoding is taken from its first few megabytes."""
+    """A text file, possibly in gzip or zstd, whose first few megabytes tell its encoding."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self,
+        path: Path,
+        max_line: int = MAX_LINE_CHARACTERS,
+        hint: str = " A table may also be a Parquet file.",
+    ) -> None:
+        """`max_line` limits a line's characters. `hint` is for a file that is not text."""
         self.path = path
+        self._max_line = max_line
         with self._reporting_errors(), path.open("rb") as file:
-            self.is_gzip = file.read(2) == b"\x1f\x8b"
+            signature = file.read(4)
+        self.is_gzip = signature.startswith(b"\x1f\x8b")
+        self._is_zstd = signature in _ZSTD_SIGNATURES
         with self._reporting_errors(), self._open() as file:
             sample = _whole_characters(file.read(_SAMPLE_BYTES))
         try:
             self.encoding = decode(sample, path).encoding
         except InputError as error:
-            raise DataError(f"{error} A table may also be a Parquet file.") from None
+            raise DataError(f"{error}{hint}") from None
 
     def lines(self) -> Iterator[str]:
         """Yields every line. Raises a DataError at the first that does not fit the encoding."""
@@ -36,10 +47,10 @@ class TextStream:
         errors = "surrogateescape" if self.encoding in ("utf_8", "cp1252") else "strict"
         with self._reporting_errors(), io.TextIOWrapper(self._open(), codec, errors) as file:
             number = 0
-            while line := file.readline(MAX_LINE_CHARACTERS):
+            while line := file.readline(self._max_line):
                 number += 1
-                if len(line) == MAX_LINE_CHARACTERS:
-                    fault = f"is longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
+                if len(line) == self._max_line:
+                    fault = f"is longer than the limit of {self._max_line:,} characters"
                     raise DataError(f"{self.path}:{number}: {fault}.")
                 self._check_encoding(line, number)
                 yield line
@@ -62,18 +73,24 @@ class TextStream:
             )
 
     def _open(self) -> io.BufferedReader | gzip.GzipFile:
-        return gzip.open(self.path) if self.is_gzip else self.path.open("rb")
+        if not self._is_zstd:
+            return gzip.open(self.path) if self.is_gzip else self.path.open("rb")
+        if not importlib.util.find_spec("pyarrow"):
+            raise InputError(f"{self.path}: reading zstd needs: pip install 'seedbed[text]'")
+        import pyarrow
+
+        return io.BufferedReader(pyarrow.CompressedInputStream(str(self.path), "zstd"))
 
     @contextlib.contextmanager
     def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        except (EOFError, zlib.error, UnicodeError, OSError) as error:
+            if isinstance(error, OSError) and error.errno:  # A decompressor's errors have none.
+                raise DataError(f"{self.path}: cannot be read: {error.strerror}.") from None
             raise DataError(
                 f"{self.path}: is cut short or damaged ({error}). Copy it again."
             ) from None
-        except OSError as error:
-            raise DataError(f"{self.path}: cannot be read: {error.strerror}.") from None
 
 
 def _whole_characters(sample: bytes) -> bytes:

@@ -12,7 +12,7 @@ _HIGHEST = re.compile(
     r"top[0-9]+|macro_(recall|f1)|(mask_|micro_|macro_)?ap[0-9]*|auc|accuracy"
     r"|(mask_)?(ap_(small|medium|large)|ar)"
 )
-_LOWEST = re.compile(r"loss|log_loss|nll|brier|ece|aurc|bits_per_token|mae|r?mse")
+_LOWEST = re.compile(r"loss|log_loss|nll|brier|ece|aurc|bits_per_(token|byte)|perplexity|mae|r?mse")
 
 
 class Best:

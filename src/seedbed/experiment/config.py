@@ -53,9 +53,10 @@ class TrainConfig(Config):
     )
     scaled_epochs: float | None = setting(
         "The length in epochs for 1,000 training examples. Four times the examples get half the "
-        "epochs, down to 2, so that one setting suits small and large data sets.",
+        "epochs, so that one setting suits small and large data sets. A value of 2 or more never "
+        "gives fewer than 2.",
         default=None,
-        ge=MIN_SCALED_EPOCHS,
+        gt=0,
     )
     batch_size: int = setting(
         "The number of examples per update, over all devices.", gt=0, le=MAX_BATCH_SIZE
@@ -266,7 +267,8 @@ class Experiment(Config):
 
     def splits(self, earlier: Membership | None = None, purpose: Purpose = "start") -> Splits:
         """Returns the data's splits, given what the weights have trained on and held out."""
-        return Splits(self.data, self.task.reader(self.data.train), earlier, purpose)
+        reader = self.task.reader(self.data.train)
+        return Splits(self.data, reader, earlier, purpose, examples_of=self.task.examples_of)
 
     def clock(self) -> Clock:
         """Returns the clock that converts epochs and percentages into steps."""
@@ -282,7 +284,9 @@ class Experiment(Config):
             )
         epochs = self.train.epochs
         if scaled := self.train.scaled_epochs:
-            epochs = max(scaled * math.sqrt(1000 / examples), MIN_SCALED_EPOCHS)
+            epochs = scaled * math.sqrt(1000 / examples)
+            if scaled >= MIN_SCALED_EPOCHS:
+                epochs = max(epochs, MIN_SCALED_EPOCHS)
         steps = max(round(Fraction(str(epochs)) * per_epoch), 1)
         if steps > MAX_STEPS:
             raise ConfigError(f"{key} comes to more than {MAX_STEPS:,} steps. Lower it.")

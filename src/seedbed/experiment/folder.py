@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple, cast
 import filelock
 
 from seedbed.checkpoints import Checkpoint, open_store
+from seedbed.config import assets
 from seedbed.config.text import read_text
 from seedbed.config.yaml_io import MAX_STORED_MIB
 from seedbed.credentials import redact
@@ -30,6 +31,7 @@ from seedbed.experiment.stored_config import config_for_display, config_for_mode
 from seedbed.scores import to_json
 from seedbed.storage import Location, locate, read_bytes, write_bytes, write_text
 from seedbed.storage.lease import Lease
+from seedbed.task import HasAssets
 
 logger = logging.getLogger(__name__)
 
@@ -96,12 +98,19 @@ class RunFolder:
                 f"{self.path}: is not a run folder, as it has no config.yaml. "
                 "Give the folder that `seedbed train` had as --out."
             )
-        return read_text(cast(Path, self.config_file), MAX_STORED_MIB)
+        text = read_text(cast(Path, self.config_file), MAX_STORED_MIB)
+        assets.keep_those_of_run(self.path, text)
+        return text
 
     def write_config(self, experiment: Experiment) -> None:
-        """Stores the complete config."""
+        """Stores the complete config, with the files that belong to it."""
         if not self._status_file.exists():  # The status is what marks the folder as a run's.
             self.write_status("running", step=0)
+        if isinstance(experiment.task, HasAssets):
+            for name, text in experiment.task.assets().items():
+                if isinstance(self.path, Path):
+                    (self.path / assets.FOLDER).mkdir(exist_ok=True)
+                write_bytes(self.path / assets.FOLDER / name, text.encode())
         write_text(self.config_file, experiment.to_yaml())
 
     def read_checkpoint(self, step: Step) -> Checkpoint:
@@ -219,7 +228,7 @@ class RunFolder:
             return
         files = [self.config_file, self.metrics_file, self._status_file, self._environment_file]
         files += [self._recoveries_file, self.path / TENSORBOARD, store.folder]
-        files += [self.path / "kept.json", self._conversion_file]
+        files += [self.path / "kept.json", self.path / assets.FOLDER, self._conversion_file]
         # A new run may be killed after writing this zip archive, and before its first status.
         hashes = self.path / "examples.hashes"
         if hashes.is_file() and not read_bytes(hashes).startswith(b"PK"):

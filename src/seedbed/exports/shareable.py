@@ -5,11 +5,22 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from seedbed.config import assets
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.data.split_names import STANDARD_SPLITS
 from seedbed.experiment.config import Experiment
+from seedbed.task import HasAssets
 
 logger = logging.getLogger(__name__)
+
+
+def shareable_settings(config: Experiment) -> dict[str, Any]:
+    """Returns the entries of an export's metadata that hold the config and its assets."""
+    task = config.task
+    if isinstance(task, HasAssets) and (files := task.assets()):
+        config = config.replace(task=task.without_asset_paths())
+        return {"config": shareable_config(config), assets.METADATA_KEY: files}
+    return {"config": shareable_config(config)}
 
 
 def shareable_config(config: Experiment) -> str:

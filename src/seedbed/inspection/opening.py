@@ -11,6 +11,8 @@ from seedbed.config.yaml_io import Document
 from seedbed.data import Source, SourceConfig, findings
 from seedbed.data.discovery import detect
 from seedbed.data.formats import PICTURE_KINDS
+from seedbed.data.sequences.corpus import Corpus
+from seedbed.data.sequences.windows import Windows
 from seedbed.data.splits import Splits
 from seedbed.errors import DataError
 from seedbed.experiment.config import Experiment
@@ -100,6 +102,8 @@ def open_data(
         read = reader(stored)
         if not len(read):
             raise DataError(f"{path}: the {name} split has no example that can be used.")
+        if isinstance(stored, Corpus) and isinstance(read, Windows):
+            stored = read.documents  # Only the task knows which fields are the documents.
         return Split(source, stored, read)
 
     names = [name for name in experiment.data.sources if name != "train" or name in found]
@@ -114,7 +118,20 @@ def open_data(
         splits = {name: Split(whole.config, part, part) for name, part in parts.items()} | others
     elif names == ["train"]:
         logger.info("There is one split, so training holds out %s.", f"{DEFAULT_HOLDOUT:.0%}")
-    return Opened(recipe, experiment, splits)
+    return Opened(recipe, experiment, _as_examples(splits, experiment.task))
+
+
+def _as_examples(splits: Mapping[str, Split], task: TaskConfig) -> dict[str, Split]:
+    """Gives each split its final view. One that has none is still inspected as it is stored."""
+
+    def train() -> Source:
+        return next(iter(splits.values())).source
+
+    def examples_of(name: str) -> Source:
+        return task.examples_of(splits[name].source, train)
+
+    final = findings.read_each("refusal", splits, examples_of)
+    return {name: x._replace(source=final.get(name, x.source)) for name, x in splits.items()}
 
 
 def stated_task(experiment: Experiment, train: Source, overrides: Sequence[str]) -> TaskConfig:

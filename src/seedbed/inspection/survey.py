@@ -13,6 +13,7 @@ from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import default_workers
 from seedbed.data.pixel_survey import check_decoding
 from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.packed import Packed
 from seedbed.data.tables.rows import Rows
 from seedbed.data.unreadable import UnreadableRecords
 from seedbed.errors import DataError, InputError, some_of
@@ -138,7 +139,11 @@ def _survey(opened: Opened, task: TaskConfig | None, limit: int | None) -> dict[
 
 def _summary(split: Split, scan: Scan, task: TaskConfig | None) -> SplitReport:
     totals = {}
-    if isinstance(split.stored, Documents):
+    if isinstance(packed := split.source, Packed):
+        if packed.split.documents.holds_text:
+            totals["bytes"] = int(packed.split.runs.lengths.sum())
+        totals |= {"tokens": packed.token_count, "padding": packed.padding, "windows": len(packed)}
+    elif isinstance(split.stored, Documents):
         totals = {"tokens": int(split.stored.lengths.sum()), "windows": len(split.source)}
     elif catalogue := split.source.catalogue:
         objects = sum(map(len, catalogue.contents))

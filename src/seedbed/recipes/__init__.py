@@ -122,6 +122,14 @@ RECIPES = {
         "seedbed.recipes.detection:finetune_detr",
         "The published DETR, fine-tuned at 320 px on your own photos with its backbone frozen.",
     ),
+    "quick_gpt": Recipe(
+        "seedbed.recipes.sequence:quick_gpt",
+        "A small decoder of bytes, from scratch on your own text; minutes on a CPU.",
+    ),
+    "finetune_lm": Recipe(
+        "seedbed.recipes.sequence:finetune_lm",
+        "The published distilgpt2, briefly fine-tuned on your own text; minutes on a CPU.",
+    ),
     "quick_reformer": Recipe(
         "seedbed.recipes.sequence:quick_reformer",
         "A small Reformer for 32 px images, text or token ids; minutes on a CPU.",

@@ -16,6 +16,7 @@ from seedbed.resolve.new_data import replace_sources, sets_for_new_data, with_fa
 from seedbed.resolve.pretrained_defaults import validate_with_weights
 from seedbed.resolve.reading import read_config
 from seedbed.resolve.selection import check_best_checkpoint, needs_holdout, with_default_holdout
+from seedbed.task import HasAssets
 
 _BEST_KEYS = (("checkpoint", "best"), ("checkpoint", "best_is"), ("checkpoint", "patience"))
 
@@ -61,6 +62,8 @@ def resolve(
     if fake_data:
         experiment = with_fake_data(experiment, overrides)
 
+    if continued and isinstance(experiment.task, HasAssets):
+        experiment = experiment.replace(task=experiment.task.with_assets_of(continued.config.task))
     inheritance = Inheritance.of(experiment, continued)
     experiment = inheritance.with_stored_defaults(experiment, is_stated)
     splits = inheritance.splits(experiment)

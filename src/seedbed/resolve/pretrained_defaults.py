@@ -13,6 +13,7 @@ import pydantic
 from seedbed.config.base import Tree, plain
 from seedbed.config.imports import is_reference
 from seedbed.config.overrides import apply_overrides, is_overridden, key_of
+from seedbed.config.schema import config_class
 from seedbed.config.stored import ImportPolicy, StoredName
 from seedbed.config.trust import has_consent
 from seedbed.config.validation import overridden, validate
@@ -114,7 +115,8 @@ class _PretrainedDefaults:
         """Takes the settings from the weights, and returns all the settings that they state."""
         warm_start = self._warm_start
         every_key = (*BACKBONE_KEYS, *warm_start.architecture, *warm_start.inputs)
-        if not self.replaces and not any(map(self._is_left_out, self._known(every_key))):
+        own_keys = filter(self._is_of_its_group, self._known(every_key))
+        if not self.replaces and not any(map(self._is_left_out, own_keys)):
             return {}
         source = self._weights.task
         if "type" not in source:
@@ -134,6 +136,8 @@ class _PretrainedDefaults:
                 # The task may add what it needs around another task's backbone, such as a neck.
                 keys += self._known([key for key in adoptable if key not in source])
             self._write(adoptable, keys, self._weights.trusted_types)
+            if is_whole:
+                self._write_groups(source)
         return source
 
     def repeat(self, continued: Experiment) -> None:
@@ -148,6 +152,12 @@ class _PretrainedDefaults:
             keys += [key for key in self._warm_start.architecture if value_at(own, key) is None]
         unlearned = {name for name in self._warm_start.learned if own.get(name) is None}
         self._write(source, [key for key in keys if key not in unlearned])
+        if self._init.part == "all":
+            self._write_groups(source)
+
+    def _write_groups(self, source: Tree) -> None:
+        groups = self._warm_start.adopted_groups(self._stated["task"], source, self.replaces)
+        self._write(groups, list(groups))
 
     def _set_part(self, part: str) -> None:
         """Replaces an `init.part` that the config meant for its own, now overridden, weights."""
@@ -181,6 +191,13 @@ class _PretrainedDefaults:
     def _known(self, keys: Sequence[str]) -> list[str]:
         """Returns the keys that this type of task has."""
         return [key for key in keys if key.partition(".")[0] in self._task.model_fields]
+
+    def _is_of_its_group(self, key: str) -> bool:
+        """Returns False for a key that only another type of its group has."""
+        group, *inner = key.split(".")
+        annotation = self._task.model_fields[group].annotation
+        owner = config_class(annotation, self._stated["task"].get(group))
+        return not (inner and owner) or inner[0] in owner.model_fields
 
     def _is_left_out(self, key: str) -> bool:
         node = self._document.tree["task"]

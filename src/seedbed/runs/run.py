@@ -21,7 +21,7 @@ from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Step
 from seedbed.experiment.stored_config import refuse_masked_credentials
 from seedbed.exports import Served, export
-from seedbed.exports.shareable import shareable_config
+from seedbed.exports.shareable import shareable_settings
 from seedbed.inference.evaluation import Evaluation, Evaluator, network_for
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network
@@ -265,7 +265,7 @@ class Run:
         """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
         self._source.refuse_without_a_head()
         about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
-        about |= {"config": shareable_config(self.config), **self._provenance}
+        about |= shareable_settings(self.config) | dict(self._provenance)
         return export(self._served, target, format, about)
 
     @functools.cached_property

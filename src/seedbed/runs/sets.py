@@ -67,9 +67,8 @@ def open_for_evaluation(
     stated = config.replace(data=DataConfig.model_validate(tree["data"] | {"holdout": holdout}))
     config = overridden(stated, [each for each in overrides if key_of(each)[0] == "data"])
     opened = {name: x for name, x in opened.items() if config.data.sources.get(name) == candidate}
-    return config, Splits(
-        config.data, config.task.reader(config.data.train), known, "evaluate", opened
-    )
+    reader = config.task.reader(config.data.train)
+    return config, Splits(config.data, reader, known, "evaluate", opened, config.task.examples_of)
 
 
 def sets_to_score(config: Experiment, split: str | None) -> list[str]:

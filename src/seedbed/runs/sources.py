@@ -13,6 +13,7 @@ import numpy as np
 
 from seedbed.checkpoints.reading import in_memory
 from seedbed.checkpoints.state import weights_in
+from seedbed.config import assets
 from seedbed.config.inspection import differences
 from seedbed.config.user_code import changed_types, code_hashes
 from seedbed.config.validation import overridden, validate
@@ -194,6 +195,7 @@ class ExportSource(ModelSource):
                 f"{file}: was not written by `seedbed export`, so its model is not known. Train "
                 f"from it, with init.weights={file}."
             )
+        assets.keep_those_of_export(self._metadata)
         self._provenance: dict[str, dict[str, Any]] = {"training_data": {}, "code": {}}
         for name in self._provenance:
             with contextlib.suppress(ValueError, TypeError, RecursionError):

@@ -5,6 +5,7 @@ protocols beside them are optional, and each one gives a task another feature of
 """
 
 from seedbed.task import panels
+from seedbed.task.assets import HasAssets
 from seedbed.task.base import Task, TaskConfig
 from seedbed.task.embedding import Embeds, TrainsOnEmbeddings
 from seedbed.task.evaluation import ScoredSplit
@@ -29,6 +30,7 @@ __all__ = [
     "DrawSamples",
     "DrawsSamples",
     "Embeds",
+    "HasAssets",
     "HasUncertainty",
     "Outline",
     "OutputRequest",

@@ -104,6 +104,14 @@ class TaskConfig(Choice):
         """
         return self.records_of
 
+    def examples_of(self, split: Source, train: Callable[[], Source]) -> Source:
+        """Returns the final view of a split, once any part of the training data is held out.
+
+        `train` gives the training split as this method receives it. For example, a language model
+        learns a tokenizer from that, and packs the split's tokens.
+        """
+        return split
+
     def for_data(self, train: Source) -> Self:
         """Fills in the settings that come from the training split. The run stores the result."""
         return self

@@ -79,6 +79,13 @@ class WarmStart:
         """Returns the source's settings in the form that this task takes for the data `train`."""
         return source
 
+    def adopted_groups(self, own: Tree, source: Tree, replaces: bool) -> Tree:
+        """Returns the fields that are taken whole from the same task, even with another type.
+
+        With `replaces`, an override names the weights, so what the config states gives way.
+        """
+        return {}
+
     def carry_over(self, task: Any, source: Tree, may_grow: bool) -> Any:
         """Merges what the source learned from its data into `task`, just after `for_data`.
 

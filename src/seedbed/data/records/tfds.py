@@ -1,4 +1,4 @@
-"""Reads images in a folder that TensorFlow Datasets has prepared."""
+"""Reads a folder that TensorFlow Datasets has prepared."""
 
 import contextlib
 import functools
@@ -44,8 +44,8 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _MAX_MIB = 64
 
 
-class Tfds(SourceConfig):
-    """A split of a prepared TFDS data set of images."""
+class TfdsSplit(SourceConfig):
+    """The base class of the formats that read a split of a prepared TFDS data set."""
 
     name: str = setting(
         "The data set, as NAME, NAME/CONFIG or NAME:VERSION. The newest matching version is read.",
@@ -57,18 +57,6 @@ class Tfds(SourceConfig):
         "~/tensorflow_datasets.",
         default=None,
     )
-    image_key: str = setting("The feature that holds the image.", default="image")
-    label_key: str | None = setting(
-        "The feature that holds its class, or null if there are no labels.", default="label"
-    )
-
-    def open(self) -> Source:
-        prepared, files, rows = self.records()
-        if self.label_key is None:
-            return UnlabelledImages(Concatenation(files), self.image_key, rows)
-        shards = Shards(files, Keys(self.image_key, self.label_key))
-        classes = prepared.classes(self.label_key, int(shards.labels.max(initial=0)) + 1)
-        return LabelledImages(shards, classes, 0, rows)
 
     def records(self) -> tuple["_Prepared", list[RecordFile], np.ndarray]:
         """Returns the prepared data set, the split's files, and the split's rows in those files."""
@@ -85,17 +73,6 @@ class Tfds(SourceConfig):
             span = spans[part.split]
             rows.append(span.start + np.array(part.rows(len(span)), np.int64))
         return prepared, files, np.concatenate(rows)
-
-    @classmethod
-    def recognise(cls, path: Location, needs_labels: bool = True) -> dict[str, Self]:
-        found = cls.splits_at(path)
-        if not needs_labels:
-            return {split: source._without_missing_labels() for split, source in found.items()}
-        with findings.recording_errors("unreadable"):
-            if len(found) > 1 and "test" in found and found["test"].withholds_labels():
-                logger.warning("The test split is left out. %s has no labels for it.", path)
-                del found["test"]
-        return found
 
     @classmethod
     def splits_at(cls, path: Location) -> dict[str, Self]:
@@ -116,14 +93,12 @@ class Tfds(SourceConfig):
                 found[standard] = source
         return found
 
-    def suitable_recipe(self) -> str:
-        return "quick_reformer" if self.label_key is None else self.default_recipe
-
     def following(self, old: SourceConfig, new: SourceConfig) -> Self | None:
-        if not (isinstance(old, Tfds) and isinstance(new, Tfds)):
+        if not (isinstance(old, TfdsSplit) and isinstance(new, TfdsSplit)):
             return None
         is_a_slice = {part.split for part in parse_split(self.split)} == {new.split}
         is_related = is_a_slice and (self.name, self.data_dir) == (old.name, old.data_dir)
+        is_related &= dict(new).keys() == dict(self).keys()
         return self.replace(**(dict(new) | {"split": self.split})) if is_related else None
 
     @pydantic.field_validator("split")
@@ -131,27 +106,6 @@ class Tfds(SourceConfig):
     def _parses(cls, split: str) -> str:
         parse_split(split)
         return split
-
-    def _without_missing_labels(self) -> Self:
-        try:
-            self.open()
-        except DataError:
-            return self.replace(label_key=None)
-        return self
-
-    def withholds_labels(self) -> bool:
-        """Returns whether the records lack labels, or have only negative ones, as a contest's do.
-
-        Raises DataError if the split is damaged, which is no reason to leave it out.
-        """
-        _, files, _ = self.records()
-        features = first_example(files[0]) if files else {}
-        if self.label_key is None or not features:
-            return False
-        if self.label_key not in features:
-            return True
-        labels = Shards(files, Keys(self.image_key, self.label_key)).labels
-        return bool((labels < 0).all())
 
     def _folder(self) -> Location:
         default = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
@@ -175,6 +129,58 @@ class Tfds(SourceConfig):
                 "`tfds build` leaves them. Seedbed downloads nothing; --data PATH gives other data."
             )
         return max(folders, key=_version)
+
+
+class Tfds(TfdsSplit):
+    """A split of a prepared TFDS data set of images."""
+
+    image_key: str = setting("The feature that holds the image.", default="image")
+    label_key: str | None = setting(
+        "The feature that holds its class, or null if there are no labels.", default="label"
+    )
+
+    def open(self) -> Source:
+        prepared, files, rows = self.records()
+        if self.label_key is None:
+            return UnlabelledImages(Concatenation(files), self.image_key, rows)
+        shards = Shards(files, Keys(self.image_key, self.label_key))
+        classes = prepared.classes(self.label_key, int(shards.labels.max(initial=0)) + 1)
+        return LabelledImages(shards, classes, 0, rows)
+
+    @classmethod
+    def recognise(cls, path: Location, needs_labels: bool = True) -> dict[str, Self]:
+        found = cls.splits_at(path)
+        if not needs_labels:
+            return {split: source._without_missing_labels() for split, source in found.items()}
+        with findings.recording_errors("unreadable"):
+            if len(found) > 1 and "test" in found and found["test"].withholds_labels():
+                logger.warning("The test split is left out. %s has no labels for it.", path)
+                del found["test"]
+        return found
+
+    def suitable_recipe(self) -> str:
+        return "quick_reformer" if self.label_key is None else self.default_recipe
+
+    def _without_missing_labels(self) -> Self:
+        try:
+            self.open()
+        except DataError:
+            return self.replace(label_key=None)
+        return self
+
+    def withholds_labels(self) -> bool:
+        """Returns whether the records lack labels, or have only negative ones, as a contest's do.
+
+        Raises DataError if the split is damaged, which is no reason to leave it out.
+        """
+        _, files, _ = self.records()
+        features = first_example(files[0]) if files else {}
+        if self.label_key is None or not features:
+            return False
+        if self.label_key not in features:
+            return True
+        labels = Shards(files, Keys(self.image_key, self.label_key)).labels
+        return bool((labels < 0).all())
 
 
 class _Prepared:

@@ -2,7 +2,7 @@
 
 import functools
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -38,15 +38,21 @@ class TokenArrays(SourceConfig):
 class Arrays(StoredDocuments):
     """The rows of memory-mapped arrays, as documents."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        if not (mapped := findings.read_each("unreadable", paths, _mapped)):
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        map_file: Callable[[Path], np.ndarray] | None = None,
+        reading: str = "arrays",
+    ) -> None:
+        """`map_file` gives the rows of a file in another format, which `reading` then names."""
+        if not (mapped := findings.read_each("unreadable", paths, map_file or _mapped)):
             raise DataError(f"{paths[0].parent}: no array of the split can be read.")
         self._paths, self._arrays = list(mapped), list(mapped.values())
-        super().__init__(self._paths, "arrays")
+        super().__init__(self._paths, reading)
         self._starts = np.cumsum([0, *map(len, self._arrays)])
         self.lengths = np.concatenate([np.full(len(x), x.shape[1]) for x in self._arrays])
         self.vocabulary = 1 + max(
-            int(cached(path, ("largest",), functools.partial(_largest, path, x))["largest"])
+            int(cached(path, ("largest", reading), functools.partial(_largest, path, x))["largest"])
             for path, x in mapped.items()
         )
 

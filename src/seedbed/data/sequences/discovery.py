@@ -1,5 +1,6 @@
 """Finds the format and the splits of `--data`, for a sequence model."""
 
+import contextlib
 import glob
 import logging
 import os
@@ -7,6 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from seedbed.data import findings
 from seedbed.data.formats import Formats, Found
 from seedbed.data.image_folder import ImageFolder
 from seedbed.data.images import is_image
@@ -17,29 +19,38 @@ from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS, ImageReco
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
 from seedbed.data.sequences.arrays import TokenArrays
+from seedbed.data.sequences.corpus_files import JsonFile, ParquetFile, is_json_rows, is_parquet
+from seedbed.data.sequences.corpus_formats import JsonLines, ParquetText, TfdsText
+from seedbed.data.sequences.fields import ID_FIELDS, candidate_fields, is_corpus
 from seedbed.data.sequences.images import Images
 from seedbed.data.sequences.records import TokenRecords
-from seedbed.data.sequences.text import TextFiles, is_text
+from seedbed.data.sequences.text import TextFiles, is_plain_text, is_text
+from seedbed.data.sequences.token_files import TokenFiles
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import last_split_in, split_named
-from seedbed.errors import DataError, some_of
+from seedbed.errors import DataError, InputError, some_of
 from seedbed.storage import Location
 
 logger = logging.getLogger(__name__)
 
 _LAYOUTS = (
-    "Expected images, text files, .npy arrays of token ids or TFRecord files, either alone or in "
-    "files or folders whose names say train, validation or test; or a TFDS folder of images."
+    "Expected images, text files, JSON Lines, Parquet, or token ids in .npy, .bin or TFRecord "
+    "files, either alone or in files or folders whose names say train, validation or test; or a "
+    "TFDS folder."
 )
-_TOKEN_KEYS = ("targets", "tokens", "input_ids")
+_SOURCES: dict[str, type[TokenArrays | JsonLines | ParquetText]] = {
+    "array": TokenArrays,
+    "json": JsonLines,
+    "parquet": ParquetText,
+}
 _FILES_TO_SNIFF = 20
 _MAX_NAMES = 100
 
 
 def recognise(path: Path) -> Found:
     """Returns the splits of the text, token ids or images at the path."""
-    if prepared := Tfds.recognise(path, needs_labels=False):
-        return dict(prepared)
+    if prepared := in_tfds(path):
+        return prepared
     if path.is_file():
         if path.suffix.lower() in (".csv", ".tsv"):
             return in_list(path)
@@ -67,6 +78,39 @@ def recognise(path: Path) -> Found:
             raise DataError(f"{members[0]}: holds no data that Seedbed knows. {_LAYOUTS}")
         found[str(split)] = source
     return found
+
+
+def in_tfds(path: Location) -> Found:
+    """Returns the splits of a prepared TFDS data set, which holds text unless it has images."""
+    images = Tfds.recognise(path, needs_labels=False)
+    texts = {
+        split: TfdsText(name=source.name, split=source.split, data_dir=source.data_dir)
+        for split, source in images.items()
+    }
+    with contextlib.suppress(DataError):  # Opening the split reports it.
+        sample = next(iter(texts.values())).open().sample if texts else []
+        if candidate_fields(sample) and not any("image" in row for row in sample):
+            return dict(texts)
+    return dict(images)
+
+
+def in_parquet(files: Sequence[Location], root: Location) -> Found:
+    """Returns the Parquet files among those in an object store, by the splits in their paths."""
+    by_split: dict[str, list[Location]] = {}
+    for file in filter(is_parquet, files):
+        by_split.setdefault(last_split_in(str(file).removeprefix(str(root))), []).append(file)
+    if len(by_split) > 1:
+        findings.leave_out(list(map(str, by_split.pop("", []))), "is of no split by its name")
+    return {split: ParquetText(files=tuple(as_patterns(x))) for split, x in by_split.items()}
+
+
+def has_documents(file: Path) -> bool:
+    """Returns whether a file's rows are a corpus and not a table, when no task says which."""
+    with contextlib.suppress(InputError):
+        if is_parquet(file):
+            return is_corpus(ParquetFile(file).sample())
+        return is_json_rows(file) and is_corpus(JsonFile(file).sample())
+    return False
 
 
 def _are_classes(by_split: dict[str | None, list[Path]], others: list[Path]) -> bool:
@@ -98,8 +142,8 @@ def _source(members: list[Path]) -> SourceConfig | None:
         files += map(Path, files_under(path)) if path.is_dir() else [path]
     kinds = [_kind(file) for file in files[:: max(len(files) // _FILES_TO_SNIFF, 1)]]
     # A README may lie beside a single array or record file.
-    order = ("records", "array", "image", "text")
-    kind = max(order, key=lambda name: kinds.count(name) * (1 if name == "text" else 4))
+    weights = {"records": 4, "array": 4, "image": 4, "parquet": 4, "json": 1, "bin": 1, "text": 1}
+    kind = max(weights, key=lambda name: kinds.count(name) * weights[name])
     if kind == "image" and kinds.count("image") == 1 and "text" in kinds:
         kind = "text"  # One picture beside a book is its cover.
     if kind not in kinds or (kind == "image" and not folders):
@@ -116,7 +160,11 @@ def _source(members: list[Path]) -> SourceConfig | None:
     own = [file for file in files if is_own[file]]
     if kind == "text":
         return TextFiles(files=tuple(map(str, own)))
-    return TokenArrays(files=tuple(as_patterns(own))) if kind == "array" else source_of_records(own)
+    if kind == "records":
+        return source_of_records(own)
+    if kind == "bin":
+        return TokenFiles.fitting(as_patterns(own), own[0])
+    return _SOURCES[kind](files=tuple(as_patterns(own)))
 
 
 def _names_or_pattern(members: list[Path]) -> list[str]:
@@ -134,10 +182,16 @@ def _names_or_pattern(members: list[Path]) -> list[str]:
 def _kind(file: Path) -> str | None:
     if file.suffix.lower() in (".npy", ".npz"):
         return "array"
+    if is_parquet(file):
+        return "parquet"
+    if is_json_rows(file):
+        return "json"
     if is_tfrecord(file):
         return "records"
     if is_image(str(file)):
         return "image"
+    if file.suffix.lower() == ".bin" and not is_plain_text(file):
+        return "bin"
     return "text" if is_text(file) else None
 
 
@@ -163,7 +217,7 @@ def source_of_records(files: Sequence[Location]) -> SourceConfig:
         if any(found.get(key) for key in LABEL_KEYS):
             return ImageRecords.fitting(list(patterns))
         return ImageRecords(files=patterns, image_key=image, label_key=None)
-    if tokens := next((key for key in _TOKEN_KEYS if key in found), None):
+    if tokens := next((key for key in ID_FIELDS if key in found), None):
         return TokenRecords(files=patterns, tokens_key=tokens)
     raise DataError(
         f"{files[0]}: has no image or ids under the usual keys; it has "

@@ -1,6 +1,7 @@
 """Documents, which are token sequences of any length, and the spans that are cut from them."""
 
 import abc
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +12,10 @@ from seedbed.data.digests import digest_of
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.indexing import content_digests
 from seedbed.data.source import Record, Source
+from seedbed.errors import UnreadableRecordError
 from seedbed.storage import Location
+
+_DOCUMENTS_TO_TRY = 20
 
 
 class Documents(Source):
@@ -22,6 +26,12 @@ class Documents(Source):
 
     lengths: np.ndarray
 
+    prompt_lengths: np.ndarray | None = None
+    """How much of the start of each document is a prompt, which is read but not scored."""
+
+    has_inner_ends = False
+    """Whether each is a stream of shorter documents, which only an end token tells apart."""
+
     @abc.abstractmethod
     def span(self, index: int, start: int, stop: int) -> Record:
         """Returns the record for tokens `start` to `stop` of a document."""
@@ -31,6 +41,14 @@ class Documents(Source):
 
     def read(self, index: int) -> Record:
         return self.span(index, 0, int(self.lengths[index]))
+
+    @functools.cached_property
+    def holds_text(self) -> bool:
+        """Whether the records hold `bytes`, judging by the first one that can be read."""
+        for index in np.flatnonzero(self.lengths)[:_DOCUMENTS_TO_TRY].tolist():
+            with contextlib.suppress(UnreadableRecordError):
+                return "bytes" in self.span(index, 0, 1)
+        return False
 
     def place_at(self, index: int, start: int) -> str:
         """Describes a position in a document, for a message."""
@@ -87,7 +105,7 @@ class Spans(NamedTuple):
         )
 
     def select(self, mask: np.ndarray) -> "Spans":
-        """Returns the spans that a boolean mask selects."""
+        """Returns the spans that a boolean mask or an array of indices selects."""
         return Spans(self.documents[mask], self.starts[mask], self.stops[mask])
 
     def joined(self) -> "Spans":

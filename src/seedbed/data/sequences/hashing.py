@@ -82,6 +82,8 @@ class _Reader:
 
     def passages(self, document: int) -> Iterable[tuple[int, int]]:
         length = int(self._documents.lengths[document])
+        if self._documents.prompt_lengths is not None:  # An answer never leaves its prompt.
+            return [(0, length)]
         try:
             cuts = find_cuts(functools.partial(self._tokens, document), length)
         except UnreadableRecordError:

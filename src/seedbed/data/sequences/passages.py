@@ -7,6 +7,7 @@ import numpy as np
 from seedbed.data.groups import groups_by_pattern
 from seedbed.data.sequences.cutting import local_minima
 from seedbed.data.sequences.documents import Documents, Spans
+from seedbed.data.sequences.hashing import span_digests
 from seedbed.data.source import Record, Source
 
 _LARGEST_WHOLE_SHARE = 0.15
@@ -60,7 +61,9 @@ class Passages(Source):
         distinct_tokens = np.zeros(len(self), np.int64)
         distinct_tokens[first] = self.spans.lengths[first]
         if by is None:
-            groups = self._sections(int(distinct_tokens.sum()))
+            groups = self._by_prompt()
+            if groups is None:
+                groups = self._sections(int(distinct_tokens.sum()))
             limit = _LARGEST_JOINED_SHARE
         else:
             documents, within = np.unique(self.spans.documents, return_inverse=True)
@@ -71,6 +74,16 @@ class Passages(Source):
             return groups
         is_entangled = _joined_shares(groups, contents, distinct_tokens) > limit
         return np.where(is_entangled, _owners(groups, contents, self._digests), groups)
+
+    def _by_prompt(self) -> np.ndarray | None:
+        """Groups the answers to each prompt, unless one prompt has too many to be held out."""
+        if (prompt_lengths := self._documents.prompt_lengths) is None:
+            return None
+        prompts = self.spans._replace(stops=prompt_lengths[self.spans.documents])
+        _, groups, counts = np.unique(
+            span_digests(self._documents, prompts), return_inverse=True, return_counts=True
+        )
+        return groups if counts.max() <= _LARGEST_WHOLE_SHARE * len(self) else None
 
     def _sections(self, corpus_tokens: int) -> np.ndarray:
         """Numbers the documents, and the sections of those that are long.

@@ -1,7 +1,9 @@
 """Text files, read as bytes."""
 
+import codecs
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -93,6 +95,12 @@ def is_text(path: Path) -> bool:
     head = _read(path, _BYTES_TO_SNIFF)
     encoding, _ = byte_order_mark(head)
     return encoding in _WIDE_ENCODINGS or b"\0" not in head
+
+
+def is_plain_text(path: Path) -> bool:
+    """Returns whether a file starts as UTF-8 without control characters, as ids hardly could."""
+    start = codecs.getincrementaldecoder("utf-8")("replace").decode(_read(path, _BYTES_TO_SNIFF))
+    return bool(start) and not re.search("[\0-\x08\ufffd]", start)
 
 
 class _TextFile(NamedTuple):

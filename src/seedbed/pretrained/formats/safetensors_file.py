@@ -8,6 +8,7 @@ from typing import Any, Self
 import ml_dtypes  # noqa: F401 (It teaches NumPy bfloat16.)
 import safetensors
 
+from seedbed.config import assets
 from seedbed.config.base import Tree
 from seedbed.errors import InputError
 from seedbed.pretrained.formats.stored_task import task_in
@@ -26,7 +27,9 @@ class SafetensorsFile(StoredWeights):
     def task(self) -> Tree:
         unreadable = contextlib.suppress(safetensors.SafetensorError, OSError)
         with unreadable, safetensors.safe_open(self.location, "numpy") as file:
-            return task_in((file.metadata() or {}).get("config", ""))
+            metadata = file.metadata() or {}
+            assets.keep_those_of_export(metadata)
+            return task_in(metadata.get("config", ""))
         return {}
 
     def read(self, shapes: Shapes, backbone_only: bool = False) -> Pretrained:

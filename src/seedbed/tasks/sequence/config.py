@@ -1,7 +1,8 @@
 """Fits a language model's settings to the data, and builds its task."""
 
 import contextlib
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from typing import ClassVar, Self
 
 import pydantic
@@ -9,17 +10,24 @@ import pydantic
 from seedbed.config.base import Tree
 from seedbed.data import Example, Source, SourceConfig
 from seedbed.data.formats import Formats
+from seedbed.data.sequences.corpus import Corpus
+from seedbed.data.sequences.corpus_formats import CorpusConfig
 from seedbed.data.sequences.discovery import SEQUENCES
 from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.fields import Fields
+from seedbed.data.sequences.packed import Packed
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
 from seedbed.task import DrawSamples, Panel, Tile, WarmStart
 from seedbed.tasks.sequence.preview import decoded_text, decoded_tile
 from seedbed.tasks.sequence.report import sequence_panels
 from seedbed.tasks.sequence.settings import MAX_VOCABULARY, SequenceSettings
+from seedbed.tasks.sequence.subwords import Subwords
 from seedbed.tasks.sequence.task import SequenceTask
 from seedbed.tasks.sequence.tokens import Ids, Pixels, Text, TokensConfig
 from seedbed.tasks.sequence.warm_start import SequenceWarmStart
+
+logger = logging.getLogger(__name__)
 
 _TOKENS_BY_DATA_KIND: dict[str, type[TokensConfig]] = {
     "text": Text,
@@ -32,10 +40,11 @@ class SequenceConfig(SequenceSettings):
 
     decoding_field: ClassVar[str | None] = "tokens"
     formats: ClassVar[Formats] = SEQUENCES
+    published_batch_size: ClassVar[int] = 1
     warm_start: ClassVar[WarmStart] = SequenceWarmStart()
 
     def build(self) -> SequenceTask:
-        vocabulary = self.vocabulary or self.tokens.vocabulary
+        vocabulary = self.vocabulary or self.tokens.vocabulary_without_data()
         if vocabulary is None:
             raise ConfigError("The vocabulary is not known. Give --data PATH, or task.vocabulary.")
         return SequenceTask(self, vocabulary)
@@ -43,17 +52,49 @@ class SequenceConfig(SequenceSettings):
     @classmethod
     def adapt(cls, tree: Tree, train: SourceConfig) -> None:
         """Switches to the kind of token that the data holds. Text and ids keep the old length."""
-        kind = _TOKENS_BY_DATA_KIND.get(train.data_kind, Pixels)
         with contextlib.suppress(pydantic.ValidationError):  # Validation will report it.
+            kind = _kind_of_token(train, Fields.model_validate(tree.get("fields", {})))
             old = TokensConfig.model_validate(tree.get("tokens", "pixels"))
-            if kind.reads[0] not in old.reads:
-                length = {} if kind is Pixels else {"length": old.extent.length}
-                tree |= {"tokens": {"type": kind.type_name(), **length}, "vocabulary": None}
+            # Stored ids may be bytes, but not with an end token that only Seedbed adds to those.
+            has_own_end = isinstance(old, Text) and old.vocabulary > old.offset + 256
+            if kind.reads[0] in old.reads and not (kind is Ids and has_own_end):
+                return
+            tokens: Tree = {"type": kind.type_name()}
+            if kind is not Pixels:
+                tokens["length"] = old.extent.length
+            if kind is not Pixels and isinstance(old, Ids):
+                tokens["packing"] = old.packing
+            if isinstance(old, Ids) and tree.get("vocabulary"):
+                logger.warning(
+                    "task.vocabulary=%s is dropped, as the data needs task.tokens=%s.",
+                    tree["vocabulary"],
+                    tokens["type"],
+                )
+            tree |= {"tokens": tokens, "vocabulary": None}
 
     def records_of(self, source: Source) -> Source:
+        if isinstance(source, Corpus):
+            source = source.documents(self.fields)
+        elif isinstance(source, Documents) and self.fields != Fields():
+            logger.warning("task.fields has no effect on %s, which has no fields.", source.place(0))
         if isinstance(source, Documents):
             return Windows(source, self.tokens.extent.length)
         return source
+
+    def examples_of(self, split: Source, train: Callable[[], Source]) -> Source:
+        if not isinstance(split, Windows) or not len(split):
+            return split
+        if ("bytes" if split.documents.holds_text else "tokens") not in self.tokens.reads:
+            return split  # `refuse_other_records` explains.
+        rows = self.tokens.rows_of(split, train)
+        if isinstance(rows, Packed) and rows.cut_prompts:
+            logger.warning(
+                "%s documents are longer than %s tokens, so a part of their text is cut off from "
+                "its prompt. Raise task.tokens.length.",
+                f"{rows.cut_prompts:,}",
+                f"{split.length:,}",
+            )
+        return rows
 
     def for_data(self, train: Source) -> Self:
         self.refuse_other_records(train)
@@ -66,6 +107,8 @@ class SequenceConfig(SequenceSettings):
             )
         if (self.vocabulary or MAX_VOCABULARY) < (tokens.vocabulary or 0):
             raise ConfigError(f"The classes need task.vocabulary={tokens.vocabulary} or more.")
+        if found and isinstance(tokens, Ids):
+            found = max(found, 1 + max(tokens.special_ids.values()))
         return self.replace(tokens=tokens, vocabulary=self.vocabulary or found)
 
     def without_data(self, replacement: Source) -> Self:
@@ -74,7 +117,25 @@ class SequenceConfig(SequenceSettings):
         return self
 
     def for_fake_data(self) -> Self:
-        return self.replace(vocabulary=self.vocabulary or self.tokens.vocabulary or 256)
+        vocabulary = self.vocabulary or self.tokens.vocabulary_without_data()
+        return self.replace(vocabulary=vocabulary or 256)
+
+    def assets(self) -> dict[str, str]:
+        """Returns the tokenizer, if there is one."""
+        return self.tokens.assets() if isinstance(self.tokens, Subwords) else {}
+
+    def with_assets_of(self, stored: object) -> Self:
+        """Keeps the tokenizer that a run has stored, whatever has become of its origin."""
+        own, theirs = self.tokens, getattr(stored, "tokens", None)
+        if isinstance(own, Subwords) and isinstance(theirs, Subwords) and own.sha256 is None:
+            origin = Subwords.outdated_by["sha256"]
+            if all(getattr(own, name) == getattr(theirs, name) for name in origin):
+                return self.replace(tokens=own.replace(sha256=theirs.sha256))
+        return self
+
+    def without_asset_paths(self) -> Self:
+        """Forgets which file the stored tokenizer came from."""
+        return self.replace(tokens=self.tokens.without_path())
 
     def sample_panels(self, draw: DrawSamples, weights: str) -> Iterable[Panel]:
         """Shows a few samples from the model."""
@@ -87,3 +148,11 @@ class SequenceConfig(SequenceSettings):
     def preview_tile(self, example: Example, caption: str) -> Tile:
         """Shows a training example whose tokens are pixels."""
         return decoded_tile(example, caption, self.tokens)
+
+
+def _kind_of_token(train: SourceConfig, fields: Fields) -> type[TokensConfig]:
+    if isinstance(train, CorpusConfig):
+        with contextlib.suppress(DataError):  # An override may yet name the field.
+            if train.open().holds_ids(fields):
+                return Ids
+    return _TOKENS_BY_DATA_KIND.get(train.data_kind, Pixels)

@@ -10,9 +10,13 @@ _SHOWN_TOKENS = 200
 
 
 def decoded_text(example: Example, encoding: TokensConfig) -> str:
-    """Decodes the first tokens that count towards the loss."""
-    tokens = example["tokens"][example["weights"] > 0]
-    return str(encoding.decode(tokens[:_SHOWN_TOKENS]))
+    """Decodes the start of the first document. A prompt, which is not scored, is in brackets."""
+    tokens, is_scored = example["tokens"], example["weights"] > 0
+    if "segments" in example:
+        is_scored &= example["segments"] == 1
+    text = str(encoding.decode(tokens[is_scored][:_SHOWN_TOKENS]))
+    prompt = tokens[: is_scored.argmax()][-_SHOWN_TOKENS:]
+    return f"[{encoding.decode(prompt)!s}] {text}" if len(prompt) else text
 
 
 def decoded_tile(example: Example, caption: str, encoding: TokensConfig) -> Tile:

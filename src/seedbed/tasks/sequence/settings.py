@@ -7,10 +7,11 @@ import pydantic
 
 from seedbed.config import setting
 from seedbed.data import Record, Source
+from seedbed.data.sequences.fields import Fields
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.task import TaskConfig
 from seedbed.tasks.sequence.models import ModelConfig, Reformer
-from seedbed.tasks.sequence.tokens import Pixels, TokensConfig
+from seedbed.tasks.sequence.tokens import Ids, Pixels, TokensConfig
 
 MAX_VOCABULARY = 2**22
 
@@ -27,6 +28,9 @@ class SequenceSettings(TaskConfig):
 
     tokens: TokensConfig = setting(
         "The kind of token that a sequence is made of.", default=Pixels()
+    )
+    fields: Fields = setting(
+        "The fields of a JSON Lines, Parquet or TFDS corpus that are read.", default=Fields()
     )
     vocabulary: int | None = setting(
         "The number of token ids. If unset, it is what `tokens` or the data needs.",
@@ -57,6 +61,14 @@ class SequenceSettings(TaskConfig):
         if (self.vocabulary or MAX_VOCABULARY) < needed:
             raise ValueError(f"vocabulary is {self.vocabulary}, and the tokens need {needed}.")
         self.model.positions.check(self.model.token_width, self.tokens.extent)
+        if self.tokens.keeps_documents_apart and not self.model.can_pack:
+            raise ValueError(
+                f"tokens.packing is documents, and this {self.model.type_name()} model cannot keep "
+                "them apart. Set it to joined or none, or use a decoder with full attention."
+            )
+        for name, id in self.tokens.special_ids.items() if isinstance(self.tokens, Ids) else ():
+            if id >= (self.vocabulary or MAX_VOCABULARY):
+                raise ValueError(f"tokens.{name} is {id:,}, which is past the vocabulary.")
         return self
 
 

@@ -1,5 +1,6 @@
 """The sequence task, which scores a language model in bits per token."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from jax import Array
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.listing import files_under
-from seedbed.errors import DataError
+from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
@@ -45,7 +46,8 @@ class Scored(NamedTuple):
 class SequenceTask(Task):
     """Predicts each token from those before it.
 
-    A batch holds `tokens`, and their `weights` in the loss, which are 0 for padding.
+    A batch holds `tokens`, and their `weights` in the loss, which are 0 for padding. Packed
+    documents add `segments`, which number them from 1, and text adds its scored `text_bytes`.
     """
 
     def __init__(self, config: SequenceSettings, vocabulary: int) -> None:
@@ -60,7 +62,8 @@ class SequenceTask(Task):
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
     ) -> Example:
-        tokens, weights = self.config.tokens.encode(fetch(index), rng, training)
+        record = fetch(index)
+        tokens, weights = self.config.tokens.encode(record, rng, training)
         if len(tokens) > self.length:
             raise DataError(
                 f"Record {index} has {len(tokens):,} tokens. Raise task.tokens.length, or make "
@@ -70,15 +73,25 @@ class SequenceTask(Task):
         example = self.blank_example()
         example["tokens"][: len(tokens)] = tokens
         example["weights"][: len(tokens)] = weights
+        if "segments" in example:
+            example["segments"][: len(tokens)] = record.get("segments", 1)
+        if "text_bytes" in example:
+            example["text_bytes"][...] = self.config.tokens.text_bytes(record, tokens, weights)
         return example
 
     def blank_example(self) -> Example:
         length = self.length
-        return {"tokens": np.zeros(length, np.int32), "weights": np.zeros(length, np.float32)}
+        example = {"tokens": np.zeros(length, np.int32), "weights": np.zeros(length, np.float32)}
+        if self.config.tokens.keeps_documents_apart:
+            example["segments"] = np.zeros(length, np.int32)
+        if self.config.tokens.is_text:
+            example["text_bytes"] = np.zeros((), np.float32)
+        return example
 
     def fake_example(self, rng: np.random.Generator) -> Example:
         tokens = rng.integers(self.vocabulary, size=self.length, dtype=np.int32)
-        return {"tokens": tokens, "weights": np.ones(self.length, np.float32)}
+        weights = np.ones(self.length, np.float32)
+        return self.blank_example() | {"tokens": tokens, "weights": weights}
 
     def build_model(self, rngs: nnx.Rngs) -> LanguageModel:
         return self.config.model.build(self.vocabulary, self.config.tokens.extent)
@@ -87,17 +100,22 @@ class SequenceTask(Task):
         def score(positions: Positions, features: Sequences, tokens: Array) -> Scored:
             return self._scored(model.head(features), tokens)
 
-        features = model.features(batch["tokens"], mode)
+        if "segments" in batch:
+            features = model.features(batch["tokens"], mode, batch["segments"])
+        else:  # A user's model need not take that argument.
+            features = model.features(batch["tokens"], mode)
         return in_chunks(score, self.config.loss_chunk, features, batch["tokens"])
 
     def loss(self, outputs: Scored, batch: Batch) -> dict[str, Mean]:
         return {"cross_entropy": Mean.of(outputs.nats, _weights(batch))}
 
     def metrics(self, outputs: Scored, batch: Batch) -> dict[str, Metric]:
-        return {
-            "bits_per_token": Mean.of(outputs.nats / math.log(2), _weights(batch)),
-            "accuracy": Mean.of(outputs.is_top, _weights(batch)),
-        }
+        bits = Mean.of(outputs.nats / math.log(2), _weights(batch))
+        metrics: dict[str, Metric] = {"bits_per_token": bits}
+        if "text_bytes" in batch:
+            text_bytes = (batch["text_bytes"] * batch["valid"]).sum()
+            metrics["bits_per_byte"] = Mean(bits.total, text_bytes)
+        return metrics | {"accuracy": Mean.of(outputs.is_top, _weights(batch))}
 
     def predictions(self, outputs: Scored, batch: Batch) -> dict[str, Array]:
         bits = jax.vmap(Mean.of)(outputs.nats / math.log(2), batch["weights"])
@@ -105,7 +123,8 @@ class SequenceTask(Task):
 
     def check_split(self, source: Source) -> None:
         self.config.refuse_other_records(source)
-        self._refuse_larger_ids(f"{source.place(0)}: its split", source.vocabulary or 0)
+        if (source.vocabulary or 0) > self.vocabulary:
+            self._refuse_the_first_larger_id(source)
         # Whatever trains or scores calls this first, so no score of such a model is ever shown.
         if not self._is_model_checked:
             refuse_a_model_that_looks_ahead(
@@ -114,7 +133,13 @@ class SequenceTask(Task):
             self._is_model_checked = True
 
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
-        return super().scores(metrics) | self._caveat
+        scores = super().scores(metrics)
+        if not scores.get("bits_per_byte"):  # Some ids do not tell how long their text was.
+            scores.pop("bits_per_byte", None)
+        if not self.samples_are_pictures:
+            with np.errstate(over="ignore"):
+                scores["perplexity"] = float(np.exp2(scores["bits_per_token"]))
+        return scores | self._caveat
 
     def input_files(self, folder: Path) -> list[str]:
         return list(filter(self.config.tokens.takes, files_under(folder)))
@@ -143,7 +168,7 @@ class SequenceTask(Task):
         return {
             "tokens": "Ids as `encoding` makes them, padded with 0.",
             "weights": "1 for a token that `bits_per_token` counts, else 0.",
-            "encoding": self.config.tokens.to_tree(),
+            "encoding": self.config.tokens.without_path().to_tree(),
         }
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
@@ -155,11 +180,26 @@ class SequenceTask(Task):
         nats = jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
         return Scored(nats, logits.argmax(-1) == tokens)
 
-    def _refuse_larger_ids(self, holder: str, needed: int) -> None:
+    def _refuse_the_first_larger_id(self, source: Source) -> None:
+        needed = source.vocabulary or 0
+        units = source.units()  # Unlike a packed row, a passage is from one place.
+        for index in range(len(units)):
+            with contextlib.suppress(UnreadableRecordError):
+                ids = units.read(index).get("tokens")
+                if ids is None:
+                    raise DataError(
+                        f"The tokenizer has {needed:,} tokens, and the model {self.vocabulary:,}. "
+                        f"Use the model's tokenizer, or train with task.vocabulary={needed}."
+                    )
+                if (largest := int(ids.max())) >= self.vocabulary:
+                    self._refuse_larger_ids(f"{units.place(index)}:", largest + 1, needed)
+        self._refuse_larger_ids(f"{source.place(0)}: its split", needed)
+
+    def _refuse_larger_ids(self, holder: str, needed: int, needed_by_split: int = 0) -> None:
         if needed > self.vocabulary:
             raise DataError(
                 f"{holder} holds the id {needed - 1:,}, and the model has {self.vocabulary:,} "
-                f"tokens. Train with task.vocabulary={needed} or more."
+                f"tokens. Train with task.vocabulary={max(needed, needed_by_split)} or more."
             )
 
 

@@ -3,7 +3,7 @@
 import abc
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -18,13 +18,23 @@ from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import Records, images_in
 from seedbed.data.sequences.arrays import Arrays
 from seedbed.data.sequences.documents import Documents
+from seedbed.data.sequences.excerpts import StoredExcerpts
+from seedbed.data.sequences.packed import Packed
+from seedbed.data.sequences.packing import Packing
 from seedbed.data.sequences.text import Texts
+from seedbed.data.sequences.windows import Windows
 from seedbed.data.transforms import Box, ImageFormat, ImageTransform, Size
 from seedbed.errors import DataError, InputError, UnreadableRecordError
 from seedbed.tasks.sequence.positions import MAX_LENGTH, Extent
 
 Row = tuple[np.ndarray, np.ndarray]
 """Tokens, and the weight of each in the loss."""
+
+PACKING = (
+    "How documents fill a sequence. With documents, several share one, and each attends only to "
+    "itself. With joined, they are laid end to end and attend to each other. With none, each is "
+    "padded."
+)
 
 
 class TokensConfig(Choice):
@@ -34,10 +44,14 @@ class TokensConfig(Choice):
         "pixels": "seedbed.tasks.sequence.tokens:Pixels",
         "text": "seedbed.tasks.sequence.tokens:Text",
         "ids": "seedbed.tasks.sequence.tokens:Ids",
+        "subwords": "seedbed.tasks.sequence.subwords:Subwords",
     }
 
     reads: ClassVar[tuple[str, ...]]
     """The keys that it can encode. A record needs one of them."""
+
+    is_text: ClassVar[bool] = False
+    """Whether the tokens stand for text, and so have a score in bits per byte."""
 
     @property
     @abc.abstractmethod
@@ -48,6 +62,21 @@ class TokensConfig(Choice):
     def vocabulary(self) -> int | None:
         """The number of token ids, or None if it depends on the data."""
         return None
+
+    @property
+    def keeps_documents_apart(self) -> bool:
+        """Whether a sequence may have several documents, which the model is told of."""
+        return False
+
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        """The tokens that end a sample."""
+        return ()
+
+    @property
+    def follows_start(self) -> bool:
+        """Whether a sample's prompt comes after the start token, and not in its place."""
+        return True
 
     @abc.abstractmethod
     def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
@@ -80,6 +109,22 @@ class TokensConfig(Choice):
     def for_data(self, train: Source) -> Self:
         """Fills in the settings that come from the training split."""
         return self
+
+    def vocabulary_without_data(self) -> int | None:
+        """Returns the number of token ids, even if that takes reading a tokenizer."""
+        return self.vocabulary
+
+    def without_path(self) -> Self:
+        """Returns the settings without any path on this machine that they can do without."""
+        return self
+
+    def rows_of(self, split: Windows, train: Callable[[], Source]) -> Source:
+        """Returns the sequences that the model reads, for a split of documents."""
+        return split
+
+    def text_bytes(self, record: Record, tokens: np.ndarray, weights: np.ndarray) -> float:
+        """Returns how many bytes of text the scored tokens stand for, or 0 if that is unknown."""
+        return 0
 
 
 class Pixels(TokensConfig, ImageDecoding):
@@ -225,25 +270,59 @@ class Ids(TokensConfig):
         le=MAX_LENGTH,
     )
     pad_id: int | None = setting("An id in the data that is not scored.", default=None, ge=0)
+    start_id: int = setting(
+        "The token that the model reads before a sequence or a document.", default=0, ge=0
+    )
+    end_id: int | None = setting(
+        "The token that ends a document, and so a sample. It is added after text, but not after "
+        "stored ids.",
+        default=None,
+        ge=0,
+    )
+    stop_ids: tuple[pydantic.NonNegativeInt, ...] = setting(
+        "Other tokens that end a sample.", default=()
+    )
+    prompt_follows_start: bool = setting(
+        "Whether a sample's prompt comes after the start token. With false it takes that token's "
+        "place, as in Transformers for a tokenizer that adds none.",
+        default=True,
+    )
+    packing: Packing = setting(PACKING, default="none")
 
     @property
     def extent(self) -> Extent:
-        return Extent.flat(self.length)
+        return Extent.flat(self.length)._replace(start_token=self.start_id)
+
+    @property
+    def keeps_documents_apart(self) -> bool:
+        return self.packing == "documents"
+
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        return self.stop_ids if self.end_id is None else (self.end_id, *self.stop_ids)
+
+    @property
+    def follows_start(self) -> bool:
+        return self.prompt_follows_start
+
+    @property
+    def special_ids(self) -> dict[str, int]:
+        """The stated ids that the model must have, by the names of their settings."""
+        ids = {"start_id": self.start_id, "end_id": self.end_id}
+        return {name: id for name, id in ids.items() if id is not None}
+
+    def rows_of(self, split: Windows, train: Callable[[], Source]) -> Source:
+        has_prompts = split.documents.prompt_lengths is not None
+        if self.packing == "none" and self.end_id is None and not has_prompts:
+            return split
+        return Packed(split, self._excerpts(split), self.packing, self.end_id)
 
     def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
         tokens = self._ids(record)
         return tokens, record.get("weights", 1) * (tokens != self.pad_id)
 
     def read(self, file: Path) -> Record:
-        try:
-            documents = self._documents(file)
-        except DataError as error:
-            raise UnreadableRecordError(str(error).removeprefix(f"{file}: ").rstrip(".")) from None
-        if len(documents) > 1 or not 0 < documents.lengths[0] <= self.length:
-            raise UnreadableRecordError(
-                f"is not one sequence of 1 to {self.length:,} tokens; score it with eval --data"
-            )
-        return documents.read(0)
+        return self._only_document(file, self.length)
 
     def records_in(self, values: Any) -> Source:
         return Records(values, lambda x: np.iterable(x) and _holds_numbers(x), self._record)
@@ -256,6 +335,9 @@ class Ids(TokensConfig):
 
     def decode(self, tokens: np.ndarray) -> str:
         return " ".join(map(str, tokens.tolist()))
+
+    def _excerpts(self, split: Windows) -> StoredExcerpts:
+        return StoredExcerpts(split)
 
     def _ids(self, record: Record) -> np.ndarray:
         return np.asarray(record["tokens"])
@@ -270,11 +352,26 @@ class Ids(TokensConfig):
     def _documents(self, file: Path) -> Documents:
         return Arrays([file])
 
+    def _only_document(self, file: Path, limit: int) -> Record:
+        try:
+            documents = self._documents(file)
+        except DataError as error:
+            raise UnreadableRecordError(str(error).removeprefix(f"{file}: ").rstrip(".")) from None
+        if len(documents) > 1 or not 0 < documents.lengths[0] <= limit:
+            raise self._not_one_sequence()
+        return documents.read(0)
+
+    def _not_one_sequence(self) -> UnreadableRecordError:
+        return UnreadableRecordError(
+            f"is not one sequence of 1 to {self.length:,} tokens; score it with eval --data"
+        )
+
 
 class Text(Ids):
     """The bytes of UTF-8 text. Stored ids are taken to be such bytes, with the offset added."""
 
     reads: ClassVar[tuple[str, ...]] = ("bytes", "tokens")
+    is_text: ClassVar[bool] = True
 
     offset: int = setting(
         "The id of byte 0. tensor2tensor reserves two ids, so its offset is 2.",
@@ -285,16 +382,27 @@ class Text(Ids):
 
     @property
     def vocabulary(self) -> int:
-        return self.offset + 256
+        return max(self.offset + 255, *self.special_ids.values()) + 1
+
+    def text_bytes(self, record: Record, tokens: np.ndarray, weights: np.ndarray) -> float:
+        return float(weights @ self._is_byte(tokens))
 
     def prompt(self, text: str) -> np.ndarray:
         return self._ids({"bytes": np.frombuffer(text.encode(errors="surrogateescape"), np.uint8)})
 
     def decode(self, tokens: np.ndarray) -> str:
-        return bytes((tokens - self.offset).tolist()).decode(errors="replace")
+        values = tokens[self._is_byte(tokens)] - self.offset
+        return bytes(values.tolist()).decode(errors="replace")
 
     def drawable(self, vocabulary: int) -> range:
-        return range(self.offset, self.vocabulary)
+        ends = (self.offset, self.offset + 255, *self.stop_tokens)
+        return range(min(ends), min(max(ends) + 1, vocabulary))
+
+    def _excerpts(self, split: Windows) -> StoredExcerpts:
+        return StoredExcerpts(split, self.offset)
+
+    def _is_byte(self, tokens: np.ndarray) -> np.ndarray:
+        return (self.offset <= tokens) & (tokens < self.offset + 256)
 
     def _ids(self, record: Record) -> np.ndarray:
         if "bytes" in record:

@@ -1,0 +1,1 @@
+"""Tokenizers. Whatever its origin, each becomes the text of a tokenizer.json."""

@@ -1,0 +1,168 @@
+version: 1
+seed: 0
+task:
+  type: sequence
+  tokens:
+    type: subwords
+    length: 512
+    pad_id: null
+    start_id: 50256
+    end_id: 50256
+    stop_ids: []
+    prompt_follows_start: true
+    packing: documents
+    tokenizer: hf:distilbert/distilgpt2
+    size: 8192
+    split_pattern: null
+    newline: null
+    sha256: null
+  fields:
+    text: null
+    prompt: null
+    separator: "\n"
+  vocabulary: 50257
+  model:
+    type: decoder
+    width: 768
+    depth: 6
+    heads: 12
+    mlp_width: 3072
+    mlp_chunk: null
+    attention:
+    - type: full
+      key_width: null
+      value_width: null
+      projections: dense
+      parallel_heads: null
+      dropout: null
+      memory: null
+      forget: 1
+    positions:
+      type: learned
+      length: 1024
+    activation: gelu
+    dropout: 0.0
+    norm_epsilon: 1.0e-05
+    kv_heads: null
+    gated: false
+    norm: layer
+    post_norms: false
+    qk_norm: null
+    biases: [qkv, out, mlp]
+    tied_embeddings: true
+    init:
+      scale: 0.0004
+      fan: none
+      distribution: normal
+    scale_residual_init: true
+    embedding_init:
+      scale: 0.0004
+      fan: none
+      distribution: normal
+    head_init: null
+  loss_chunk: null
+init:
+  weights: hf:distilbert/distilgpt2
+  part: all
+  reset_head: true
+  resize_positions: bicubic
+  inflate: centre
+data:
+  train: null
+  validation: null
+  test: null
+  extra: {}
+  holdout: 0.0
+  group_by: null
+  train_examples: null
+  open_urls: true
+  max_unreadable: 0.1
+  workers: null
+  worker_type: auto
+train:
+  steps: null
+  epochs: null
+  scaled_epochs: 0.05
+  batch_size: 2
+  microbatches: 1
+  precision: float32
+  matmul_precision: default
+  deterministic: true
+  loss_scale: dynamic
+  initial_loss_scale: 32768.0
+  loss_scale_growth: 2000
+  remat: false
+  steps_per_dispatch: 1
+optimizer:
+  type: adamw
+  weight_decay: 0.01
+  decay_mode: decoupled
+  decay_scales:
+  - pattern: .*kernel|embedding/tokens
+    scale: 1.0
+  - pattern: .*
+    scale: 0.0
+  kernel_l2_loss: 0.0
+  kernel_l2_exempt: []
+  decay_after_update: null
+  frozen: []
+  freeze_statistics: false
+  layer_decay: 1.0
+  rate_scales: []
+  clip_value: null
+  clip_tensor_norm: null
+  clip_global_norm: 1.0
+  beta1: 0.9
+  beta2: 0.95
+  epsilon: 1.0e-08
+  epsilon_before_correction: false
+  first_update: 1
+schedule:
+  type: cosine
+  learning_rate: 0.0001
+  warmup: 10%
+  warmup_from: 0.0
+  warmup_power: null
+  min_rate: 0.0
+  time_decay: 0.0
+  float32_step: false
+  first_step: 0
+  decay_start: null
+  decay_length: null
+  final_factor: 0.1
+  restart: false
+embeddings: null
+ema: null
+mesh:
+  model: 1
+  fully_sharded: false
+  rules:
+  - pattern: .*kernel
+    dimension: -1
+recovery:
+  max_retries: 0
+  loss_bound: null
+  bound_from: 0
+eval:
+  every: 50%
+  batch_size: null
+  precision: null
+  max_examples: 16
+  sets: null
+checkpoint:
+  every: 10%
+  every_minutes: null
+  keep_last: 2
+  keep_every: null
+  keep_steps: []
+  best: bits_per_token
+  best_is: null
+  patience: null
+log:
+  every: null
+  tensorboard: true
+callbacks: []
+profile:
+  steps: []
+  processes: [0]
+imported: null

@@ -12,6 +12,10 @@ task:
     label: false
     pixel_weight: 0.01
     classes: null
+  fields:
+    text: null
+    prompt: null
+    separator: "\n"
   vocabulary: 256
   model:
     type: reformer

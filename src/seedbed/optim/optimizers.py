@@ -43,6 +43,7 @@ class OptimizerConfig(Choice):
         "adagrad": "seedbed.optim.adaptive:Adagrad",
         "adafactor": "seedbed.optim.adafactor:Adafactor",
         "sm3": "seedbed.optim.sm3:Sm3",
+        "adastar": "seedbed.optim.adastar:Adastar",
         "lars": "seedbed.optim.adaptive:Lars",
         "lamb": "seedbed.optim.adaptive:Lamb",
         "sgd_torch": "seedbed.optim.warm_sgd:SgdTorch",
@@ -100,6 +101,11 @@ class OptimizerConfig(Choice):
     )
     clip_global_norm: float | None = setting(
         "Scale all gradients down together, to this L2 norm.", default=None, gt=0
+    )
+    skip_above_norm: float | None = setting(
+        "Skip the update of a step whose gradients have this L2 norm or more, before clipping.",
+        default=None,
+        gt=0,
     )
 
     @abc.abstractmethod

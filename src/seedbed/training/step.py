@@ -129,10 +129,12 @@ class TrainStep:
         ema = state.ema and averaged(state.ema, params | buffers, inputs.ema_decay)
         new = state._replace(params=params, buffers=buffers, optimizer=slots, ema=ema)
 
-        if self.config.scaling:  # An overflow skips the update.
+        max_norm = self.updater.config.skip_above_norm
+        if self.config.scaling or max_norm:  # An overflow or a spike skips the update.
             finite = jnp.isfinite(gradient_squares).all() & jnp.isfinite(sum(terms.values()))
-            new = jax.tree.map(lambda a, b: a if a is b else jnp.where(finite, a, b), new, state)
-            ids = {path: jnp.where(finite, x, NO_ROW) for path, x in ids.items()}
+            sound = finite & (jnp.sqrt(gradient_squares.sum()) < max_norm) if max_norm else finite
+            new = jax.tree.map(lambda a, b: a if a is b else jnp.where(sound, a, b), new, state)
+            ids = {path: jnp.where(sound, x, NO_ROW) for path, x in ids.items()}
             if state.loss_scale:
                 growth = self.config.loss_scale_growth
                 new = new._replace(loss_scale=state.loss_scale.after(finite, growth))

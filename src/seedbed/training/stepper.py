@@ -205,6 +205,13 @@ class Stepper:
             paths = zip(sorted(self._train_step.trained_shapes), squares, strict=True)
             bad = [path for path, square in paths if not math.isfinite(square)]
             raise self._diverged(fault, terms, bad)
+        if not overflowed and norm >= (self._experiment.optimizer.skip_above_norm or math.inf):
+            logger.warning(
+                "Step %d changes nothing: its gradient norm of %.4g is past "
+                "optimizer.skip_above_norm.",
+                progress.step,
+                norm,
+            )
         progress.meter.add(terms)
         progress.meter.add_scores(metrics.scores)
         return loss

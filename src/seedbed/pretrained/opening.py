@@ -4,6 +4,7 @@ import os
 from typing import Self
 
 from seedbed.errors import InputError
+from seedbed.pretrained.formats.axlearn import AxlearnCheckpoint
 from seedbed.pretrained.formats.darknet import DarknetFile
 from seedbed.pretrained.formats.hub import HubModel
 from seedbed.pretrained.formats.run_folder import RunCheckpoint
@@ -17,6 +18,7 @@ _FORMATS: tuple[type[StoredWeights], ...] = (
     DarknetFile,
     RunCheckpoint,
     TensorFlowCheckpoint,
+    AxlearnCheckpoint,
     HubModel,
     SafetensorsFile,
 )

@@ -29,7 +29,7 @@ KeyPath = tuple[str | int, ...]
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
-_TUPLE = "tag:yaml.org,2002:python/tuple"
+_SEQUENCES = ("tag:yaml.org,2002:python/tuple", "tag:yaml.org,2002:python/list")
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels."
 _HINT_BY_TEXT = {
     "\t": "Indent with spaces, not tabs.",
@@ -88,8 +88,9 @@ def is_run_config(path: Path) -> bool:
 def parse_yaml(text: str, source: str, foreign: bool = False, stored: bool = False) -> Document:
     """Parses YAML text. `source` names it in error messages.
 
-    A `foreign` file, which another tool wrote, may repeat a key and may tag a list as a tuple. A
-    `stored` config may hold any number of values, as long as aliases do not multiply them.
+    A `foreign` file, which another tool wrote, may repeat a key and may tag a list as a Python
+    tuple or list. A `stored` config may hold any number of values, as long as aliases do not
+    multiply them.
     """
     max_values = max(MAX_VALUES, len(text)) if stored else MAX_VALUES
     try:
@@ -166,7 +167,7 @@ class _Builder:
             return self._alias(event, path)
         if len(path) > MAX_DEPTH:
             self._refuse(event, _TOO_DEEP, LimitError)
-        if event.tag is not None and not (self._foreign and event.tag == _TUPLE):
+        if event.tag is not None and not (self._foreign and event.tag in _SEQUENCES):
             self._refuse(event, f"the tag {event.tag} is not supported. Write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else _scalar(event.value)

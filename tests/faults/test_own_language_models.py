@@ -11,18 +11,21 @@ import seedbed
 from seedbed.config import setting
 from seedbed.errors import ConfigError
 from seedbed.resolve.experiment import resolve
-from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig
-from seedbed.tasks.sequence.models import LanguageModel, ModelConfig, Reformer
+from seedbed.tasks.sequence import Attention, AttentionConfig, LanguageModel, ModelConfig
+from seedbed.tasks.sequence.decoder import DecoderOnly
+from seedbed.tasks.sequence.models import Reformer
 from seedbed.tasks.sequence.shorten import Shorten
 
 
 class Bigram(ModelConfig):
     flaw: Literal["unshifted", "pooled", "pairs"] | None = setting("Its leak.", default=None)
-    base: Literal["module", "language_model", "stubs"] = setting("Its class.", default="module")
+    base: Literal["module", "language_model", "stubs", "steps"] = setting(
+        "Its class.", default="module"
+    )
 
     def build(self, vocabulary, extent):
         classes = {"module": _Bigram, "language_model": _Derived, "stubs": _WithStubs}
-        return classes[self.base](vocabulary, self.flaw)
+        return (classes | {"steps": _WithSteps})[self.base](vocabulary, self.flaw)
 
 
 class _Bigram(nnx.Module):
@@ -31,7 +34,7 @@ class _Bigram(nnx.Module):
         self.embed = nnx.Embed(vocabulary, 8, rngs=rngs)
         self.head = nnx.Linear(8, vocabulary, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def features(self, tokens, mode):
+    def features(self, tokens, mode, segments=None):
         if self.flaw != "unshifted":
             tokens = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)))
         x = self.embed(tokens)
@@ -52,6 +55,24 @@ class _WithStubs(_Bigram):
 
     def step(self, memory, previous, position, mode):
         pass
+
+
+class _WithSteps(_Bigram):
+    def start(self, batch, length, mode):
+        return ()
+
+    def step(self, memory, previous, position, mode):
+        return self.head(self.embed(previous)), memory
+
+
+class Boastful(Bigram):
+    @property
+    def can_pack(self):
+        return True
+
+
+class OwnDecoder(DecoderOnly):
+    pass
 
 
 class OwnReformer(Reformer):
@@ -104,6 +125,11 @@ def test_a_model_that_sees_its_targets_is_refused_before_training(counting, tmp_
     assert not (tmp_path / "run" / "metrics.jsonl").exists()
 
 
+def test_a_model_that_only_claims_to_keep_documents_apart_is_refused(counting, tmp_path):
+    with pytest.raises(ConfigError, match="Boastful says that it can_pack"):
+        train("Boastful'", counting, tmp_path / "run")
+
+
 def test_an_attention_without_a_mask_is_refused_by_check(counting):
     model = f"task.model={{type: transformer, {SIZES}, attention: ['{__name__}:Unmasked']}}"
     with pytest.raises(ConfigError, match="Unmasked sees the tokens"):
@@ -114,6 +140,7 @@ def test_an_attention_without_a_mask_is_refused_by_check(counting):
     "model",
     [
         "OwnReformer', attention: [{type: lsh, chunk: 8, causal: false}]",
+        "OwnDecoder'",
         "OwnShorten', embedding_width: 8, attention: [{type: lsh, chunk: 4}]",
     ],
 )
@@ -125,8 +152,8 @@ def test_sound_models_and_traxs_lsh_pass_the_check(counting, model):
     assert experiment.task.build().check_split(splits["train"]) is None
 
 
-@pytest.mark.parametrize("base", ["module", "language_model", "stubs"])
-def test_a_model_without_decoding_methods_is_sampled_by_its_forward_pass(counting, tmp_path, base):
+@pytest.mark.parametrize("base", ["module", "language_model", "stubs", "steps"])
+def test_a_model_is_sampled_past_its_length_with_or_without_steps(counting, tmp_path, base):
     run = train(f"Bigram', base: {base}", counting, tmp_path / "run")
-    (sample,) = run.sample(prompt="2 3", length=9, temperature=0)
-    assert sample.tokens.tolist() == [2, 3, 4, 0, 1, 2, 3, 4, 0]
+    (sample,) = run.sample(prompt="2 3", length=20, temperature=0)
+    assert sample.tokens.tolist() == [2, 3, 4, 0, 1] * 4

@@ -41,6 +41,16 @@ def test_text_is_continued(writer):
     assert run_cli(*command).stdout == f"{LINE}\n"
 
 
+def test_text_streams_past_the_context_until_it_stops(writer):
+    pieces = []
+    options = {"temperature": 0, "length": 100, "stop": "fox", "on_text": pieces.append}
+    (sample,) = writer.sample(LINE[:19], **options)
+    assert sample.content.startswith(LINE)
+    assert sample.content.endswith("fox")
+    assert sample.content.count("fox") == 2
+    assert pieces == [LINE[:19], *sample.content[19:]]
+
+
 def test_a_sample_depends_on_its_seed_and_number_alone(writer, tmp_path):
     three = seedbed.sample(writer.path, count=3, temperature=50, length=9, output=tmp_path)
     assert len({tuple(x["tokens"]) for x in three}) == 3
@@ -88,7 +98,10 @@ def test_scores_with_upstreams_lsh_are_labelled(painter):
 def test_bad_requests_are_explained(writer, painter, trained, colours):
     for run, options, message in (
         (writer, {"prompt": "x" * 24}, "has 24 tokens"),
-        (writer, {"length": 25}, "from 1 to 24"),
+        (writer, {"length": 0}, "--length must be from 1"),
+        (painter, {"length": 49}, "from 1 to 48"),
+        (painter, {"stop": "1"}, "Leave out --stop"),
+        (writer, {"top_p": 0}, "--top-p"),
         (writer, {"count": 0}, "--count"),
         (writer, {"top_k": 0}, "--top-k"),
         (writer, {"temperature": math.nan}, "--temperature"),

@@ -15,7 +15,7 @@ from seedbed.nn import Blueprint
 from seedbed.tasks.sequence.attention import AttentionConfig, Site
 from seedbed.tasks.sequence.attention.base import Head
 from seedbed.tasks.sequence.attention.lsh import LshAttention
-from seedbed.tasks.sequence.decoding import FREE, Sampler
+from seedbed.tasks.sequence.decoding import Sampler
 from seedbed.tasks.sequence.positionwise import dropped
 
 LSH = {"type": "lsh", "chunk": 2, "buckets": 4}
@@ -42,23 +42,6 @@ def test_no_logit_sees_the_future_and_decoding_gives_the_same(name):
         assert_allclose(logits[row, : n + 1], logits[0, : n + 1], atol=1e-5)
     assert abs(logits[2, 21] - logits[0, 21]).max() > 1e-2
     assert_allclose(decoded_logits(blueprint, params, tokens), logits, atol=1e-5)
-
-
-def test_greedy_search_is_that_of_plain_calls_after_prompts_around_a_chunk():
-    blueprint, params = language_model(12, depth=1, attention=LSH | {"chunk": 4})
-    is_given = np.arange(12) < np.array([[1], [3], [5]])
-    prompts = np.where(is_given, np.random.default_rng(0).integers(7, size=(3, 12)), FREE)
-
-    @jax.jit
-    def greedy(params, tokens, mode):
-        model, sampler = blueprint.assemble(params, {}), Sampler(range(7), temperature=0)
-        state = model.start(*tokens.shape, mode), tokens
-        return sampler.advance(model, state, (0, 12), mode, jax.random.key(0))[1]
-
-    found = greedy(params, prompts, mode_for(3))
-    likeliest = logits_of(blueprint, params, found).argmax(-1)
-    assert found.tolist() == np.where(is_given, prompts, likeliest).tolist()
-    assert greedy(params, prompts[2:], mode_for(1)).tolist() == found[2:].tolist()
 
 
 @pytest.mark.parametrize("name", ["lsh", "shorten", "upstream's"])
@@ -198,9 +181,13 @@ def test_attention_dropout_changes_training_alone():
         ({"temperature": 0.5}, [0, 1, 4, 16, 0]),
         ({"temperature": 0}, [0, 0, 0, 1, 0]),
         ({"top_k": 2}, [0, 0, 2, 4, 0]),
+        ({"top_p": 0.6}, [0, 0, 2, 4, 0]),
+        ({"top_p": 0.6, "temperature": 0.5}, [0, 0, 0, 1, 0]),
+        ({"top_p": 0.6, "top_k": 2}, [0, 0, 0, 1, 0]),
+        ({"top_p": 0.9}, [0, 1, 2, 4, 0]),
     ],
 )
-def test_draws_follow_the_temperature_and_top_k(options, expected):
+def test_draws_follow_the_temperature_top_k_and_top_p(options, expected):
     logits, keys = jnp.log(jnp.array([9, 1, 2, 4, 9])), jax.random.split(jax.random.key(0), 4000)
     drawn = jax.jit(jax.vmap(Sampler(range(1, 4), **options).draw, (None, 0)))(logits, keys)
     shares = np.bincount(drawn, minlength=5) / len(drawn)

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +125,11 @@ def sample(
     length: int | None = None,
     temperature: float = 1.0,
     top_k: int | None = None,
+    top_p: float | None = None,
+    stop: str | None = None,
+    ignore_end: bool = False,
     seed: int = 0,
+    on_text: Callable[[str], None] | None = None,
     output: str | Location | None = None,
     step: Step = "last",
     weights: Weights | None = None,
@@ -134,11 +138,21 @@ def sample(
     """Draws from a sequence model. Each result has `tokens`, and `text` or a picture's `file`.
 
     Pictures go into the folder `output`, by default RUN/samples. Texts go there if it is given.
+    `on_text` receives the first sample's text piece by piece, while it is drawn.
     """
     opened = load(run, *overrides, step=step, weights=weights, trust_code=trust_code)
     folder = sample_folder(opened, output)
     samples = opened.sample(
-        prompt, count=count, length=length, temperature=temperature, top_k=top_k, seed=seed
+        prompt,
+        count=count,
+        length=length,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        stop=stop,
+        ignore_end=ignore_end,
+        seed=seed,
+        on_text=on_text,
     )
     return sample_results(samples, folder)
 

@@ -145,11 +145,28 @@ def print_prediction(run: Run, prediction: Scores, as_json: bool, min_score: flo
             print("\t".join([*map(_cell, row), *features]))
 
 
-def print_samples(samples: Sequence[Scores], as_json: bool) -> None:
-    """Prints each sample's text, or the file that holds it."""
-    for sample in samples:
-        shown = sample.get("file") or sample["text"]
-        print(to_json(sample) if as_json else "\t".join(map(printable, shown.split("\t"))))
+class SamplePrinter:
+    """Prints each sample's text, or the file that holds it. The first text may come in pieces."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._streamed = 0
+
+    def stream(self, piece: str) -> None:
+        """Prints the next part of the first sample at once."""
+        print(_printable_with_tabs(piece), end="", flush=True)
+        self._streamed += len(piece)
+
+    def finish(self, samples: Sequence[Scores]) -> None:
+        """Prints everything that was not streamed."""
+        for sample in samples:
+            rest = (sample.get("file") or sample["text"])[self._streamed :]
+            print(to_json(sample) if self._as_json else _printable_with_tabs(rest))
+            self._streamed = 0
+
+
+def _printable_with_tabs(text: str) -> str:
+    return "\t".join(map(printable, text.split("\t")))
 
 
 def _print_classes(per_class: Mapping[str, Scores]) -> None:

@@ -156,6 +156,17 @@ def sample(
     top_k: Annotated[
         int | None, typer.Option(metavar="K", help="Draw among the K likeliest tokens.")
     ] = None,
+    top_p: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Draw among the likeliest tokens that add up to P."),
+    ] = None,
+    stop: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="End a sample once it has drawn this text or token id."),
+    ] = None,
+    ignore_end: Annotated[
+        bool, typer.Option("--ignore-end", help="Go on after the model's end token.")
+    ] = False,
     seed: Annotated[
         int, typer.Option(metavar="N", help="The random seed. Another seed gives other samples.")
     ] = 0,
@@ -174,7 +185,11 @@ def sample(
     options = which(step, weights)
     options |= {"prompt": prompt, "count": count, "length": length, "trust_code": trust_code}
     options |= {"temperature": temperature, "top_k": top_k, "seed": seed, "output": output}
-    results.print_samples(seedbed.sample(run, *overrides or (), **options), json)
+    options |= {"top_p": top_p, "stop": stop, "ignore_end": ignore_end}
+    printer = results.SamplePrinter(json)
+    if not json and output is None:
+        options["on_text"] = printer.stream
+    printer.finish(seedbed.sample(run, *overrides or (), **options))
 
 
 def export(

@@ -34,6 +34,7 @@ class Blueprint:
     ) -> None:
         self._build = build
         self._frozen = frozen
+        self._frozen_by_the_model: set[str] = set()
         self.param_shapes: Arrays = {}
         self.buffer_shapes: Arrays = {}
         self.full_precision: set[str] = set()
@@ -44,8 +45,8 @@ class Blueprint:
         jax.eval_shape(lambda: self._record_structure(build(nnx.Rngs(0))))
 
     def is_frozen(self, path: str) -> bool:
-        """Returns whether a `frozen` rule matches `path`."""
-        return first_match(self._frozen, path) is not None
+        """Returns whether a `frozen` rule matches `path`, or the model itself freezes it."""
+        return path in self._frozen_by_the_model or first_match(self._frozen, path) is not None
 
     def trainable(self, params: Mapping[str, Any]) -> Arrays:
         """Returns the entries of `params` that are not frozen."""
@@ -131,6 +132,8 @@ class Blueprint:
                 self._initializers[name] = metadata["initializer"]
             if metadata.get("full_precision"):
                 self.full_precision.add(name)
+            if metadata.get("is_frozen"):
+                self._frozen_by_the_model.add(name)
             if metadata.get("is_table"):
                 self.tables[name] = value.shape[0]
 

@@ -4,11 +4,14 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
+from seedbed.nn.adapters import Adapter
 from seedbed.nn.initializers import Constant, Initializer, parameter
 
 
 class Dense(nnx.Module):
     """A linear layer, by default with a bias. Its weights are cast to the input's dtype."""
+
+    adapter: Adapter | None = None
 
     def __init__(
         self,
@@ -26,6 +29,8 @@ class Dense(nnx.Module):
         # With more than two axes, the gradient would need a transpose on a CPU.
         rows = x.reshape(-1, x.shape[-1])
         y = rows @ self.kernel[...].astype(x.dtype)
+        if self.adapter is not None:
+            y += self.adapter(rows)
         if self.bias is not None:
             y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])

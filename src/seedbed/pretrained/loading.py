@@ -6,6 +6,7 @@ import logging
 from seedbed.errors import InputError, some_of
 from seedbed.experiment.init import InitConfig
 from seedbed.nn import Arrays, Blueprint
+from seedbed.nn.adapters import merged, without_adapters
 from seedbed.pretrained.fitting import Transfer, fit_weights
 from seedbed.pretrained.opening import open_weights
 from seedbed.pretrained.settings import (
@@ -25,11 +26,13 @@ def load_weights(init: InitConfig, task: TaskConfig, blueprint: Blueprint, seed:
     """Returns the arrays that `init.weights` supplies, by path. `seed` initialises new rows."""
     if not init.weights:
         return {}
-    model = blueprint.param_shapes | blueprint.buffer_shapes
+    # New adapters start as no change, so with the source's merged the function stays the same.
+    model = without_adapters(blueprint.param_shapes | blueprint.buffer_shapes)
     shapes = {path: array.shape for path, array in model.items()}
     target = TargetModel(task, shapes, backbone_only=init.part == "backbone")
     weights = open_weights(init.weights).read_for(target)
     with readable_settings(init.weights):
+        weights = weights._replace(arrays=merged(weights.arrays))
         transfer = _plan_transfer(init, task, weights, blueprint, seed)
     loaded = fit_weights(init, weights, model, transfer)
 

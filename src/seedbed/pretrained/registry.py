@@ -13,6 +13,8 @@ from seedbed.pretrained.models.timm_resnet import TimmResNet
 from seedbed.pretrained.models.timm_vit import TimmVit
 from seedbed.pretrained.models.transformers_detr import TransformersDetr
 from seedbed.pretrained.models.transformers_dinov2 import TransformersDinov2
+from seedbed.pretrained.models.transformers_gpt2 import TransformersGpt2
+from seedbed.pretrained.models.transformers_llama import TransformersLlama
 from seedbed.pretrained.models.transformers_resnet import TransformersResNet
 from seedbed.pretrained.models.transformers_vit import TransformersVit
 
@@ -34,6 +36,8 @@ _BUILT_IN = (
     TransformersVit,
     TimmResNet,
     TransformersDetr,
+    TransformersGpt2,
+    TransformersLlama,
     GardenDarknet,
     GardenResNet,
 )

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Callable, Iterator, KeysView, Sequence, ValuesView
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ from seedbed.inference.evaluation import Evaluation, Evaluator, network_for
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network
 from seedbed.inference.predictor import Predictions, Predictor
+from seedbed.nn.adapters import merged
 from seedbed.runs.destinations import checked_folder
 from seedbed.runs.sets import open_for_evaluation, sets_to_score
 from seedbed.runs.sources import FolderSource, ModelSource, Weights
@@ -253,24 +254,44 @@ class Run:
         length: int | None = None,
         temperature: float = 1.0,
         top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | None = None,
+        ignore_end: bool = False,
         seed: int = 0,
+        on_text: Callable[[str], None] | None = None,
     ) -> list[Sample]:
-        """Draws from a sequence model. `prompt` is a text, ids, or the path of an image."""
+        """Draws from a sequence model. `prompt` is a text, ids, or the path of an image.
+
+        `on_text` receives the first sample's text piece by piece, while it is drawn.
+        """
         if not isinstance(task := self.predictor.task, DrawsSamples):
             raise InputError("Only a sequence model can be sampled. For this run, use predict.")
-        request = SampleRequest(prompt, count, length, temperature, top_k, seed)
+        request = SampleRequest(
+            prompt, count, length, temperature, top_k, seed, top_p, stop, ignore_end, on_text
+        )
         return task.sample(self.predictor.bound_model(), request)
 
     def export(self, target: str | Location, format: str | None = None) -> Location:
         """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
         self._source.refuse_without_a_head()
         about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
-        about |= shareable_settings(self.config) | dict(self._provenance)
+        about |= shareable_settings(self._exported_config) | dict(self._provenance)
         return export(self._served, target, format, about)
 
     @functools.cached_property
     def _served(self) -> Served:
-        return Served(self.config, self.predictor.weights)
+        config, weights = self._exported_config, self.predictor.weights
+        if config.task != self.config.task:
+            arrays = merged(weights.params | weights.buffers)
+            weights = weights._replace(
+                params={path: x for path, x in arrays.items() if path in weights.params},
+                buffers={path: x for path, x in arrays.items() if path in weights.buffers},
+            )
+        return Served(config, weights)
+
+    @property
+    def _exported_config(self) -> Experiment:
+        return self.config.replace(task=self.config.task.without_adapters())
 
     def _embedding_predictor(self) -> Predictor:
         if not self.predictor.network.has_embedding:

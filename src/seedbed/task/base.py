@@ -132,6 +132,10 @@ class TaskConfig(Choice):
         """Returns the settings with placeholders for whatever `for_data` would fill in."""
         return self
 
+    def without_adapters(self) -> Self:
+        """Returns the settings of the model that results when its `nn.adapters` are merged."""
+        return self
+
 
 class Task(abc.ABC):
     """One kind of problem, such as classification or detection.

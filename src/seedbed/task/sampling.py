@@ -20,13 +20,18 @@ class SampleRequest:
     temperature: float = 1.0
     top_k: int | None = None
     seed: int = 0
+    top_p: float | None = None
+    stop: str | None = None
+    ignore_end: bool = False
+    on_text: Callable[[str], None] | None = None
+    """Receives the first sample's text piece by piece, while it is drawn."""
 
 
 class Sample(NamedTuple):
     """One generated example."""
 
     tokens: np.ndarray
-    """All its tokens, including the prompt."""
+    """All its tokens, including the prompt and any end token."""
 
     content: str | np.ndarray
     """The text, or the uint8 pixels of a picture."""

@@ -1,5 +1,6 @@
 """Checks that a language model from a user's package cannot see the tokens that it predicts."""
 
+import functools
 import logging
 from typing import Any
 
@@ -49,9 +50,15 @@ def refuse_a_model_that_looks_ahead(config: ModelConfig, vocabulary: int, extent
     if 12 * sum(x.size for x in blueprint.param_shapes.values()) > memory.capacity():
         logger.warning("The model does not fit one device, so its causality is not checked.")
         return
-    position = _first_leak(blueprint, vocabulary, extent.length)
+    names = dict.fromkeys(x.type_name() for x in (config, *kinds) if not is_built_in(x))
+    rng = generator(0, "causality")
+    params, buffers = blueprint.initial(0)
+    params = {path: _randomised_if_zero(values, rng) for path, values in params.items()}
+    probe = _Probe(blueprint, jax.device_put((params, buffers)), vocabulary, extent.length, rng)
+    with jax.default_matmul_precision("highest"):
+        position = probe.first_leak()
+        mixes_documents = config.can_pack and probe.mixes_documents()
     if position is not None:
-        names = dict.fromkeys(x.type_name() for x in (config, *kinds) if not is_built_in(x))
         raise ConfigError(
             f"task.model: {' with '.join(names)} sees the tokens that it has to predict, so its "
             f"scores would mean nothing. Changing the tokens from position {position:,} on changed "
@@ -59,6 +66,12 @@ def refuse_a_model_that_looks_ahead(config: ModelConfig, vocabulary: int, extent
             "position predict the token at the same position. Start `features` with "
             "`tokens = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)))`, and let no layer read later "
             "positions."
+        )
+    if mixes_documents:
+        raise ConfigError(
+            f"task.model: {' with '.join(names)} says that it can_pack, but a packed document got "
+            "other logits than it has alone. Wherever `segments` changes, read the start token, "
+            "count positions from 0 again, and hide the earlier tokens."
         )
 
 
@@ -68,40 +81,65 @@ def _causal_form(kind: AttentionConfig) -> AttentionConfig:
     return kind
 
 
-def _first_leak(blueprint: Blueprint, vocabulary: int, length: int) -> int | None:
-    """Returns a position such that the tokens from there on affect the logits up to there."""
-    rng = generator(0, "causality")
-    params, buffers = blueprint.initial(0)
-    params = {path: _randomised_if_zero(values, rng) for path, values in params.items()}
-    weights = jax.device_put((params, buffers))
+class _Probe:
+    """Runs a model on random sequences, and compares the logits of a few positions."""
 
-    @jax.jit
-    def logits_up_to(weights: tuple[Arrays, Arrays], tokens: Array, position: Array) -> Array:
-        model = blueprint.assemble(*weights)
-        features = model.features(tokens, Mode(False, jax.random.key(0), jnp.zeros(1, jnp.uint32)))
-        compared = jnp.maximum(position - jnp.arange(_POSITIONS_COMPARED), 0)
-        return model.head(features[:, compared]).astype(jnp.float32)
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        weights: tuple[Arrays, Arrays],
+        vocabulary: int,
+        length: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._vocabulary, self._length, self._rng = vocabulary, length, rng
 
-    def leaks_at(position: int) -> bool:
-        tokens = rng.integers(vocabulary, size=(1, length), dtype=np.int32)
-        changed = tokens.copy()
-        changed[0, position:] += rng.integers(1, max(vocabulary, 2), length - position, np.int32)
-        before = np.asarray(logits_up_to(weights, tokens, position))
-        after = np.asarray(logits_up_to(weights, changed % vocabulary, position))
-        is_finite = np.isfinite(before) & np.isfinite(after)  # A model may mask some logits.
-        if not is_finite.any():
-            return False
-        before, after = before[is_finite], after[is_finite]
-        return bool(np.abs(after - before).max() > _TOLERANCE * np.median(np.abs(before)))
+        @jax.jit
+        def logits_at(weights: Any, positions: Array, tokens: Array, *segments: Array) -> Array:
+            model = blueprint.assemble(*weights)
+            mode = Mode(False, jax.random.key(0), jnp.zeros(1, jnp.uint32))
+            features = model.features(tokens, mode, *segments)
+            return model.head(features[:, positions]).astype(jnp.float32)
 
-    # Neighbouring positions expose a leak within groups of tokens, wherever the groups begin.
-    middle = length // 2
-    positions = sorted({min(x, length - 1) for x in (0, 1, middle, middle + 1, length - 1)})
-    with jax.default_matmul_precision("highest"):
-        for position in positions:
-            if all(leaks_at(position) for _ in range(_TRIALS)):
+        self._logits_at = functools.partial(logits_at, weights)
+
+    def first_leak(self) -> int | None:
+        """Returns a position such that the tokens from there on affect the logits up to there."""
+        # Neighbouring positions expose a leak within groups of tokens, wherever the groups begin.
+        middle, last = self._length // 2, self._length - 1
+        for position in sorted({min(x, last) for x in (0, 1, middle, middle + 1, last)}):
+            if all(self._leaks_at(position) for _ in range(_TRIALS)):
                 return position
-    return None
+        return None
+
+    def mixes_documents(self) -> bool:
+        """Returns whether the second of two packed documents has other logits than it has alone."""
+        tokens, first = self._tokens(), self._length // 2
+        segments = np.where(np.arange(self._length) < first, 1, 2)[None]
+        compared = np.minimum(np.arange(_POSITIONS_COMPARED), self._length - first - 1)
+        alone = self._logits_at(compared, np.roll(tokens, -first, axis=1))
+        return _differ(alone, self._logits_at(first + compared, tokens, segments))
+
+    def _leaks_at(self, position: int) -> bool:
+        tokens = self._tokens()
+        changed = tokens.copy()
+        count = self._length - position
+        changed[0, position:] += self._rng.integers(1, max(self._vocabulary, 2), count, np.int32)
+        compared = np.maximum(position - np.arange(_POSITIONS_COMPARED), 0)
+        before = self._logits_at(compared, tokens)
+        return _differ(before, self._logits_at(compared, changed % self._vocabulary))
+
+    def _tokens(self) -> np.ndarray:
+        return self._rng.integers(self._vocabulary, size=(1, self._length), dtype=np.int32)
+
+
+def _differ(first: Array, second: Array) -> bool:
+    before, after = np.asarray(first), np.asarray(second)
+    is_finite = np.isfinite(before) & np.isfinite(after)  # A model may mask some logits.
+    if not is_finite.any():
+        return False
+    before, after = before[is_finite], after[is_finite]
+    return bool(np.abs(after - before).max() > _TOLERANCE * np.median(np.abs(before)))
 
 
 def _randomised_if_zero(values: Any, rng: np.random.Generator) -> np.ndarray:

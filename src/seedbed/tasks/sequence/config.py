@@ -137,6 +137,9 @@ class SequenceConfig(SequenceSettings):
         """Forgets which file the stored tokenizer came from."""
         return self.replace(tokens=self.tokens.without_path())
 
+    def without_adapters(self) -> Self:
+        return self.replace(lora=None)
+
     def sample_panels(self, draw: DrawSamples, weights: str) -> Iterable[Panel]:
         """Shows a few samples from the model."""
         return sequence_panels(draw, weights, self.tokens)

@@ -8,32 +8,40 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from seedbed.errors import InputError
 from seedbed.nn import Mode
 from seedbed.tasks.sequence.models import LanguageModel
 
-FREE = -1
-"""Marks a position whose token is still to be drawn."""
-
 
 class Decoding:
-    """Finds out how a model can be decoded, and up to what length.
+    """Finds out how a model can be decoded, and how many positions it can see at once.
 
     A model that does not implement `start` and `step` runs its whole forward pass for each token.
     """
 
     def __init__(self, model: LanguageModel, trained_length: int) -> None:
         self._trained_length = self.limit = trained_length
-        self._has_steps = _has_steps(model, trained_length)
-        if self._has_steps:
+        self.start_token = 0
+        self.has_steps = _has_steps(model, trained_length)
+        if self.has_steps:
             with contextlib.suppress(AttributeError):  # A user's model need not have this layer.
                 self.limit = model.embedding.positions.limit
+                self.start_token = model.embedding.start_token
 
     def stepwise(self, model: LanguageModel) -> LanguageModel:
         """Returns the model, in a form that has `start` and `step`."""
-        return model if self._has_steps else _Recomputing(model, self._trained_length)
+        return model if self.has_steps else _Recomputing(model, self._trained_length)
+
+    def prefilled(self, model: LanguageModel, previous: Array, length: int, mode: Mode) -> Any:
+        """Returns a cache for `length` positions that has read the tokens `previous`."""
+        model = self.stepwise(model)
+        memory = model.start(len(previous), length, mode)
+        if previous.shape[1] == 0:
+            return memory
+        prefill = getattr(type(model), "prefill", LanguageModel.prefill)
+        return prefill(model, memory, previous, mode)
 
 
 class _Recomputing(LanguageModel):
@@ -51,6 +59,9 @@ class _Recomputing(LanguageModel):
 
     def start(self, batch: int, length: int, mode: Mode) -> Array:
         return jnp.zeros((batch, self.length), jnp.int32)
+
+    def prefill(self, memory: Any, previous: Array, mode: Mode) -> Any:
+        return memory.at[:, : previous.shape[1] - 1].set(previous[:, 1:])
 
     def step(self, memory: Any, previous: Array, position: Array, mode: Mode) -> tuple[Array, Any]:
         tokens = memory.at[:, jnp.maximum(position - 1, 0)].set(previous)
@@ -75,17 +86,20 @@ def _has_steps(model: LanguageModel, length: int) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """Draws tokens from the `allowed` range, with a temperature and optional top-k filtering."""
+    """Draws tokens from the `allowed` range, with a temperature and top-k and top-p filters."""
 
     allowed: range
     temperature: float = 1
     top_k: int | None = None
+    top_p: float | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
             raise InputError("--temperature must be 0, for the likeliest token, or more.")
         if self.top_k is not None and self.top_k < 1:
             raise InputError("--top-k must be 1 or more.")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise InputError("--top-p must be above 0, and at most 1.")
 
     def draw(self, logits: Float[Array, " vocabulary"], key: Array) -> Array:
         """Draws one token from one row of logits."""
@@ -94,26 +108,15 @@ class Sampler:
         if self.top_k is not None and self.top_k < len(logits):
             logits, best = lax.top_k(logits, self.top_k)
             ids = ids[best]
-        # Scaling the noise, not the logits, also works at a temperature of 0.
+        if self.temperature == 0:
+            return ids[logits.argmax()]
+        if self.top_p is not None and self.top_p < 1:
+            logits = jnp.where(logits >= self._lowest_in_nucleus(logits), logits, -jnp.inf)
+        # Scaling the noise, not the logits, cannot overflow at a tiny temperature.
         return ids[(logits + self.temperature * jax.random.gumbel(key, logits.shape)).argmax()]
 
-    def advance(
-        self,
-        model: LanguageModel,
-        state: tuple[Any, Int[Array, "batch length"]],
-        span: tuple[Array, Array],
-        mode: Mode,
-        key: Array,
-    ) -> tuple[Any, Int[Array, "batch length"]]:
-        """Feeds the model the positions in `span`, and draws the tokens that are still `FREE`."""
-
-        def feed(position: Array, state: Any) -> Any:
-            memory, tokens = state
-            previous = jnp.where(position > 0, tokens[:, position - 1], 0)
-            logits, memory = model.step(memory, previous, position, mode)
-            keys = Mode(False, key, mode.example_ids).at(position).keys()
-            given = tokens[:, position]
-            drawn = jax.vmap(self.draw)(logits, keys)
-            return memory, tokens.at[:, position].set(jnp.where(given == FREE, drawn, given))
-
-        return lax.fori_loop(*span, feed, state)
+    def _lowest_in_nucleus(self, logits: Array) -> Array:
+        """Returns the last logit of the fewest likeliest tokens whose probability reaches top_p."""
+        falling = jnp.sort(logits)[::-1]
+        probabilities = jax.nn.softmax((falling - falling[0]) / self.temperature)
+        return falling[(probabilities.cumsum()[:-1] < self.top_p).sum()]

@@ -10,6 +10,7 @@ from seedbed.data import Record, Source
 from seedbed.data.sequences.fields import Fields
 from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.task import TaskConfig
+from seedbed.tasks.sequence.lora import Lora
 from seedbed.tasks.sequence.models import ModelConfig, Reformer
 from seedbed.tasks.sequence.tokens import Ids, Pixels, TokensConfig
 
@@ -24,6 +25,7 @@ class SequenceSettings(TaskConfig):
         "tokens.pixel_weight",
         "model.dropout",
         "model.reversible",
+        "lora",
     )
 
     tokens: TokensConfig = setting(
@@ -39,6 +41,10 @@ class SequenceSettings(TaskConfig):
         le=MAX_VOCABULARY,
     )
     model: ModelConfig = setting("The language model.", default=Reformer())
+    lora: Lora | None = setting(
+        "Low-rank adapters, which are then all that is trained. If unset, the whole model is.",
+        default=None,
+    )
     loss_chunk: int | None = setting(
         "The number of positions whose logits are computed at once, to save memory. If unset, all "
         "are.",

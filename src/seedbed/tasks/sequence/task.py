@@ -94,7 +94,10 @@ class SequenceTask(Task):
         return self.blank_example() | {"tokens": tokens, "weights": weights}
 
     def build_model(self, rngs: nnx.Rngs) -> LanguageModel:
-        return self.config.model.build(self.vocabulary, self.config.tokens.extent)
+        model = self.config.model.build(self.vocabulary, self.config.tokens.extent)
+        if self.config.lora:
+            self.config.lora.adapt(model)
+        return model
 
     def forward(self, model: LanguageModel, batch: Batch, mode: Mode) -> Scored:
         def score(positions: Positions, features: Sequences, tokens: Array) -> Scored:

@@ -194,7 +194,7 @@ def test_the_data_command_lists_every_bad_line_and_training_still_refuses(tmp_pa
 
 def test_the_data_command_counts_tokens_and_shows_the_prompt(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(json_lines([{"question": "1+1?", "answer": "2"}]))
-    report = inspect_data(tmp_path, *WITH_PROMPTS)
+    report = inspect_data(tmp_path, *WITH_PROMPTS, config="quick_gpt")
     assert report.splits["train"].totals == {"bytes": 6, "tokens": 7, "padding": 57, "windows": 1}
     assert [sample["text"] for sample in report.samples] == ["[1+1?\n] 2"]
 

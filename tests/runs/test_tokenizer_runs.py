@@ -65,7 +65,7 @@ def test_a_packed_document_has_the_losses_that_it_has_alone(data):
     params = {
         k: x + np.float32(rng.normal(0, 0.3, x.shape)) for k, x in blueprint.initial(0)[0].items()
     }
-    model = blueprint.assemble(params, {})
+    model = blueprint.assemble(jax.device_put(params), {})
     places = list(documents_in(batch))
     assert len(places) == len(ROWS) > 1.5 * len(batch["tokens"])
     alone = np.zeros((len(places), task.length), np.int32)
@@ -82,9 +82,10 @@ def test_a_packed_document_has_the_losses_that_it_has_alone(data):
 
 
 def test_the_scores_count_the_answers_tokens_and_bytes(run, tmp_path):
-    (file := tmp_path / "test.jsonl").write_bytes(json_lines(ROWS[:9]))
+    rows = questions(49)[40:]
+    (file := tmp_path / "test.jsonl").write_bytes(json_lines(rows))
     (found,) = run.evaluate(file, "test")
-    answers = [row["answer"] for row in ROWS[:9]]
+    answers = [row["answer"] for row in rows]
     tokens = sum(len(ids) + 1 for ids in run.config.task.tokens.open().encode_all(answers))
     bits = found["loss"] * tokens / math.log(2)
     assert found["bits_per_byte"] == pytest.approx(bits / len("".join(answers).encode()), 1e-5)

@@ -46,7 +46,10 @@ def sentencepiece_model(**options):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(PROSE.splitlines()),
         model_writer=(model := io.BytesIO()),
-        **{"vocab_size": 550, "hard_vocab_limit": False, "minloglevel": 2, "num_threads": 1},
+        vocab_size=550,
+        hard_vocab_limit=False,
+        minloglevel=2,
+        num_threads=1,
         **options,
     )
     return model.getvalue()

@@ -122,7 +122,7 @@ def _in_any_format(path: Path) -> Discovery:
     if all(file.suffix.lower() == ".tar" for file in sample):
         packed_images_at(path, refuses_damage=True)
     _refuse_archives(sample, reads_gzip=True)
-    formats = sniffing.formats_of_records(sample)
+    formats = sniffing.formats_of_records(sample) or sniffing.formats_of_documents(sample)
     if formats is None:
         # Annotations are unmistakable, while their images could pass for class folders.
         if sources := OBJECTS.recognise(path):

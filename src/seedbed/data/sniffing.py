@@ -55,6 +55,11 @@ def formats_of_records(sample: Sequence[Location]) -> Formats | None:
     return next(filter(None, map(_for_records, sample)), None)
 
 
+def formats_of_documents(sample: Sequence[Path]) -> Formats | None:
+    """Returns the formats of sequences if every file is a corpus, even one named like COCO's."""
+    return SEQUENCES if all(map(has_documents, sample[:_TABLES_TO_SNIFF])) else None
+
+
 def formats_of_lists(path: Path) -> Formats | None:
     """Returns the image or video formats, if a text file at the path lists such files."""
     entries = [Path(x.path) for x in visible_entries(path)] if path.is_dir() else [path]

@@ -13,6 +13,7 @@ from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Origin, RunFolder
 from seedbed.experiment.stored_data import read_membership
 from seedbed.pretrained import open_weights
+from seedbed.task import HasAssets
 
 KeyPath = tuple[str, ...]
 
@@ -73,7 +74,15 @@ class Inheritance(NamedTuple):
         is_resumed = self.continued and not self.continued.is_branch
         return experiment.splits(self.membership, "resume" if is_resumed else "start")
 
-    def with_stored_defaults(
+    def with_stored_settings(
+        self, experiment: Experiment, is_stated: Callable[[KeyPath], bool]
+    ) -> Experiment:
+        """Fills in what the continued run has stored, and the same command would not give again."""
+        if self.continued and isinstance(task := experiment.task, HasAssets):
+            experiment = experiment.replace(task=task.with_assets_of(self.continued.config.task))
+        return self._with_stored_defaults(experiment, is_stated)
+
+    def _with_stored_defaults(
         self, experiment: Experiment, is_stated: Callable[[KeyPath], bool]
     ) -> Experiment:
         """Lets the command that began a run resume or branch it, though defaults have changed."""

@@ -16,7 +16,6 @@ from seedbed.resolve.new_data import replace_sources, sets_for_new_data, with_fa
 from seedbed.resolve.pretrained_defaults import validate_with_weights
 from seedbed.resolve.reading import read_config
 from seedbed.resolve.selection import check_best_checkpoint, needs_holdout, with_default_holdout
-from seedbed.task import HasAssets
 
 _BEST_KEYS = (("checkpoint", "best"), ("checkpoint", "best_is"), ("checkpoint", "patience"))
 
@@ -62,10 +61,8 @@ def resolve(
     if fake_data:
         experiment = with_fake_data(experiment, overrides)
 
-    if continued and isinstance(experiment.task, HasAssets):
-        experiment = experiment.replace(task=experiment.task.with_assets_of(continued.config.task))
     inheritance = Inheritance.of(experiment, continued)
-    experiment = inheritance.with_stored_defaults(experiment, is_stated)
+    experiment = inheritance.with_stored_settings(experiment, is_stated)
     splits = inheritance.splits(experiment)
     if data is not None:
         may_hold_out = ("data", "holdout") not in keys and not is_converted
@@ -75,7 +72,7 @@ def resolve(
         experiment = experiment.replace(data=splits.config, eval=experiment.eval.replace(sets=sets))
         if not is_converted:
             experiment = forget_old_data(experiment, splits["train"], overrides)
-        experiment = inheritance.with_stored_defaults(experiment, is_stated)
+        experiment = inheritance.with_stored_settings(experiment, is_stated)
     if experiment.checkpoint.best:
         experiment = check_best_checkpoint(experiment, continued, any(map(is_stated, _BEST_KEYS)))
     return experiment, splits

@@ -3,7 +3,7 @@
 python benchmarks/reformer.py seed GIN [key=value ...]    # two steps: time and peak memory
 python benchmarks/reformer.py depth                       # activation memory, 2 to 12 layers
 python benchmarks/reformer.py length                      # a step at 12,800 tokens over 1,280
-python benchmarks/reformer.py copy                        # full attention and both forms of LSH
+python benchmarks/reformer.py copy [default|causal|full]  # accuracy on the copy task
 """
 
 import argparse
@@ -109,13 +109,19 @@ class _Copies(Source):
         return {"tokens": np.r_[0, word, 0, word], "weights": np.arange(2 * WORD + 2) > WORD + 1}
 
 
-def copy(*overrides: str) -> None:
-    lsh = "{type: lsh, chunk: 16, rounds: 2, %s}"
+def copy(*names: str) -> None:
     kinds = {
+        "default": "{type: lsh, chunk: 16, rounds: 2}",
+        "causal": "{type: lsh, chunk: 16, rounds: 2, causal: true}",
         "full": "full",
-        "causal lsh": lsh % "causal: true",
-        "wider causal lsh": lsh % "buckets: 4, chunks_before: 2",
-        "Trax's lsh": lsh % "causal: false",
+    }
+    lsh = "task.model.attention.0"
+    other_rules = {
+        "default": {
+            "causally, with 2 rounds": f"{lsh}.eval_rounds=2",
+            "by Trax's rule": f"{lsh}.causal=false",
+        },
+        "causal": {"with 8 rounds": f"{lsh}.eval_rounds=8"},
     }
     settings = (
         f"task={{type: sequence, vocabulary: {SYMBOLS}}}",
@@ -124,18 +130,15 @@ def copy(*overrides: str) -> None:
         *("task.model.positions=learned", "train.steps=3000", "train.batch_size=16"),
         "data={train: {type: '__main__:Copies', split: train, examples: 100000}}",
         "data.test={type: '__main__:Copies', split: test, examples: 256}",
-        *("eval.every=null", "checkpoint.every=null", *overrides),
+        *("eval.every=null", "checkpoint.every=null"),
     )
-    for name, kind in kinds.items():
+    for name in names or kinds:
+        views = {"as configured": []}
+        views |= {view: [change] for view, change in other_rules.get(name, {}).items()}
         for number in range(3):
             with tempfile.TemporaryDirectory() as out:
-                own = (f"task.model.attention=[{kind}]", f"seed={number}")
+                own = (f"task.model.attention=[{kinds[name]}]", f"seed={number}")
                 seedbed.train("quick_reformer", *settings, *own, out=out)
-                views = {"as trained": ()}
-                if name != "full":
-                    views["8 rounds"] = ("task.model.attention.0.rounds=8",)
-                if name == "Trax's lsh":
-                    views["causal"] = ("task.model.attention.0.causal=true",)
                 for view, changes in views.items():
                     (scores,) = seedbed.evaluate(out, *changes)
                     figures = {k: round(scores[k], 4) for k in ("accuracy", "bits_per_token")}

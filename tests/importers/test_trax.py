@@ -65,7 +65,7 @@ def test_the_seeds_report_and_recipe(seeds):
     assert not keys(theirs, "changed")
     (lsh,), (upstreams,) = (x.experiment.task.model.attention for x in (report, theirs))
     assert (lsh.causal, lsh.dropout, upstreams.causal, upstreams.dropout) == (
-        True,
+        "evaluation",
         0.2,
         False,
         None,

@@ -21,6 +21,7 @@ from seedbed.tasks.sequence.positionwise import dropped
 LSH = {"type": "lsh", "chunk": 2, "buckets": 4}
 MODELS = {
     "lsh": {"attention": LSH},
+    "lsh with no chunks before": {"attention": LSH | {"chunks_before": 0, "eval_rounds": 3}},
     "a list of kinds": {
         "depth": 4,
         "attention": [{"type": "local", "chunk": 3}, LSH | {"buckets": [2, 2], "chunks_before": 2}],
@@ -51,6 +52,20 @@ def test_the_probabilities_of_all_sequences_sum_to_one(name):
     log_p = jax.nn.log_softmax(logits_of(*language_model(11, 2, **model), tokens))
     total = np.exp(np.take_along_axis(log_p, tokens[..., None], 2).sum((1, 2)), dtype=float).sum()
     assert abs(total - 1) < 1e-5 if name in MODELS else abs(total - 1) > 1e-3
+
+
+def test_the_default_lsh_trains_by_traxs_rule_and_scores_by_the_causal_one():
+    tokens = np.random.default_rng(0).integers(7, size=(2, 16))
+
+    def logits(training, **settings):
+        blueprint, params = language_model(16, depth=1, attention=LSH | settings)
+        forward = jax.jit(lambda *x: blueprint.assemble(x[0], {})(*x[1:]))
+        return forward(params, tokens, mode_for(2, training))
+
+    assert_allclose(logits(True), logits(True, causal=False), atol=1e-6)
+    assert abs(logits(True) - logits(True, causal=True)).max() > 1e-2
+    assert_allclose(logits(False), logits(False, causal=True, rounds=8), atol=1e-6)
+    assert abs(logits(False) - logits(False, eval_rounds=2)).max() > 1e-2
 
 
 def test_favor_carries_its_sums_across_chunks():

@@ -46,8 +46,9 @@ task:
       chunk: 32
       chunks_before: 1
       rounds: 2
+      eval_rounds: null
       buckets: null
-      causal: true
+      causal: evaluation
     positions:
       type: axial
       shape: null

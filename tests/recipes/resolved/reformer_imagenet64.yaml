@@ -36,8 +36,9 @@ task:
       chunk: 128
       chunks_before: 1
       rounds: 2
+      eval_rounds: null
       buckets: 192
-      causal: true
+      causal: evaluation
     positions:
       type: axial
       shape: [64, 64, 3]

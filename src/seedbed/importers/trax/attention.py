@@ -8,7 +8,8 @@ _TARGET = "task.model.attention"
 _SET_BY_THE_MODEL = ("n_heads", "d_qk", "d_v", "d_feature", "causal", "masked", "mode")
 _NOT_CAUSAL = (
     "Upstream's LSH lets later tokens change earlier outputs, so its scores are not likelihoods. "
-    "In Seedbed, a query sees only the most recent earlier tokens in its own bucket."
+    "Seedbed trains in the same way, but scores and samples by a causal rule, with at least 8 "
+    "hashes."
 )
 
 
@@ -64,16 +65,11 @@ def _lsh(layer: Call, model: Call) -> dict[str, Any]:
         "chunks_before": layer.map("n_chunks_before", f"{_TARGET}.N.chunks_before", int, 1),
         "rounds": layer.map("n_hashes", f"{_TARGET}.N.rounds", int, 1),
         "buckets": layer.map("n_buckets", f"{_TARGET}.N.buckets", int | list[int] | None),
-        "causal": not model.ledger.as_upstream,
+        "causal": False,
     }
-    if kind["causal"]:
+    if not model.ledger.as_upstream:
+        kind["causal"] = "evaluation"
         model.changed("attention_type", _NOT_CAUSAL)
-        if not kind["chunks_before"]:
-            kind |= {"chunk": max(kind["chunk"] // 2, 1), "chunks_before": 1}
-            layer.changed(
-                "n_chunks_before",
-                "Causal LSH halves the chunks and looks back by one, which costs the same.",
-            )
     return kind
 
 

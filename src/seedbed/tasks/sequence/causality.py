@@ -76,7 +76,7 @@ def refuse_a_model_that_looks_ahead(config: ModelConfig, vocabulary: int, extent
 
 
 def _causal_form(kind: AttentionConfig) -> AttentionConfig:
-    if isinstance(kind, Lsh):
+    if isinstance(kind, Lsh) and not kind.is_causal:
         return kind.replace(causal=True, chunks_before=max(kind.chunks_before, 1))
     return kind
 

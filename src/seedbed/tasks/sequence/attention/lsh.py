@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,19 @@ MAX_BUCKETS = 2**24
 # A query is its own key, so it would attend mostly to itself. With this score, it does so only if
 # it can see nothing else.
 _SELF_SCORE = -1e5
+# By Trax's rule a query may also find its key in a neighbouring bucket, and by the causal rule it
+# may not. More hashes make up for that. The paper evaluates with this many too.
+_EVAL_ROUNDS = 8
 
 _Even = Annotated[int, pydantic.Field(gt=0, le=2**16, multiple_of=2)]
+
+
+class Rule(NamedTuple):
+    """How one forward pass chooses the keys that a query sees."""
+
+    is_causal: bool
+    rounds: int
+    chunks_before: int
 
 
 class Lsh(Local):
@@ -38,16 +49,25 @@ class Lsh(Local):
     rounds: int = setting(
         "The number of independent hashes, whose results are combined.", default=2, gt=0, le=64
     )
+    eval_rounds: int | None = setting(
+        "The number of hashes in evaluation and sampling. If unset, it is `rounds`, and at least "
+        "8 with `causal: evaluation`.",
+        default=None,
+        gt=0,
+        le=64,
+    )
     buckets: _Even | Annotated[tuple[_Even, ...], pydantic.Field(min_length=1)] | None = setting(
         "The number of buckets, as an even number or a list of even factors. If unset, there are "
         "two per chunk.",
         default=None,
     )
-    causal: bool = setting(
+    causal: bool | Literal["evaluation"] = setting(
         "With true, a query sees the latest `chunk * chunks_before` earlier positions in its "
         "bucket. With false, it sees the earlier positions in its chunks, as in Trax. Later "
-        "tokens move the borders of those chunks, so the scores are then not likelihoods.",
-        default=True,
+        "tokens move the borders of those chunks, so the scores are then not likelihoods. "
+        "`evaluation` trains by Trax's rule, which learns better, and scores and samples by the "
+        "causal one.",
+        default="evaluation",
     )
 
     def build(self, site: Site) -> Attention:
@@ -55,7 +75,16 @@ class Lsh(Local):
 
     @property
     def is_causal(self) -> bool:
-        return self.causal
+        return self.rule(training=False).is_causal
+
+    def rule(self, training: bool) -> Rule:
+        """Returns the rule of training, or that of evaluation and sampling."""
+        if training:
+            return Rule(self.causal is True, self.rounds, self.chunks_before)
+        if self.causal != "evaluation":
+            return Rule(self.causal is True, self.eval_rounds or self.rounds, self.chunks_before)
+        rounds = self.eval_rounds or max(self.rounds, _EVAL_ROUNDS)
+        return Rule(True, rounds, max(self.chunks_before, 1))
 
     def factors(self, length: int) -> tuple[int, ...]:
         """Returns the factors of the number of buckets. The cost of hashing is their sum."""
@@ -69,7 +98,7 @@ class Lsh(Local):
 
     @pydantic.model_validator(mode="after")
     def _can_attend(self) -> Self:
-        if self.causal and not self.chunks_before:
+        if self.causal is True and not self.chunks_before:
             raise ValueError("causal LSH needs chunks_before of 1 or more. Halve chunk instead.")
         if math.prod(self.factors(1)) > MAX_BUCKETS:
             raise ValueError(f"the number of buckets exceeds the limit of {MAX_BUCKETS:,}.")
@@ -85,7 +114,6 @@ class LshAttention(Windowed):
         super().__init__(config, site, config.chunk, config.chunks_before)
         self.config = config
         self.factors = config.factors(site.length)
-        self.window = config.chunk * config.chunks_before
         self.bucket_type = np.min_scalar_type(math.prod(self.factors) - 1)
 
     def rotations(self, mode: Mode) -> Float[Array, "batch heads depth rounds directions"]:
@@ -94,7 +122,8 @@ class LshAttention(Windowed):
         Outside training, all examples share one draw, so that the model defines a single
         distribution.
         """
-        shape = (self.site.heads, self.key_width, self.config.rounds, sum(self.factors) // 2)
+        rounds = self.config.rule(mode.training).rounds
+        shape = (self.site.heads, self.key_width, rounds, sum(self.factors) // 2)
         keys = (mode if mode.training else mode.shared()).keys()
         return jax.vmap(lambda key: jax.random.normal(key, shape))(keys)
 
@@ -109,7 +138,8 @@ class LshAttention(Windowed):
     def mix(self, head: Head, rng: Array | None) -> Array:
         length, rounds = head.buckets.shape
         size = self.config.chunk
-        before = self.chunks_before
+        rule = self.config.rule(training=rng is not None)
+        before = rule.chunks_before
         # The rounds are laid end to end, each in the order of (bucket, position).
         buckets = head.buckets.T.astype(jnp.int32)
         buckets = (buckets + math.prod(self.factors) * jnp.arange(rounds)[:, None]).ravel()
@@ -121,13 +151,13 @@ class LshAttention(Windowed):
             cut(_permuted(jnp.concatenate([x] * rounds), order, inverse), size)
             for x in (head.query, head.value)
         )
-        if self.config.causal:
+        if rule.is_causal:
             # Later tokens shift a bucket as a whole, so distances within it stay as they are.
             distance = distances(size, before)
             sorted_buckets = cut(buckets[order], size, fill=-1)
             is_near = (
                 (distance > 0)
-                & (distance <= self.window)
+                & (distance <= size * before)
                 & (distance <= cut(ranks, size)[..., None])
             )
             visible = is_near & (
@@ -148,7 +178,8 @@ class LshAttention(Windowed):
 
     def empty_memory(self, length: int, dtype: Any) -> Memory:
         ring = self._ring(length, dtype)
-        buckets = jnp.zeros((len(ring.key), self.config.rounds), self.bucket_type)
+        rounds = self.config.rule(training=False).rounds
+        buckets = jnp.zeros((len(ring.key), rounds), self.bucket_type)
         return ring._replace(buckets=buckets)
 
     def mix_next(self, memory: Memory, head: Head, position: Array) -> tuple[Array, Memory]:
@@ -161,7 +192,7 @@ class LshAttention(Windowed):
         is_kept = ages <= position - self._oldest_remembered(position)
         in_bucket = (memory.buckets[(position - ages) % size] == head.buckets).T & is_kept
         # The count includes the token itself, which comes first.
-        count = min((self.window or self.config.chunk) + 1, size)
+        count = min(self.config.chunk * max(self.chunks_before, 1) + 1, size)
         chosen = jax.vmap(lambda row: jnp.nonzero(row, size=count, fill_value=-1)[0])(
             in_bucket
         ).ravel()

@@ -1,6 +1,6 @@
 """Darknet53 (Redmon and Farhadi, 2018), and its cross-stage partial form (Wang et al., 2019)."""
 
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import jax.numpy as jnp
 import pydantic
@@ -59,6 +59,15 @@ class DarknetConfig(BackboneConfig):
     width: int = setting(
         "The stem's channels, which double with each stage.", default=32, gt=0, le=8192
     )
+    max_width: int | None = setting(
+        "The channels stop doubling at this number.", default=None, ge=2, le=2**16
+    )
+    first_stage: Literal["wide", "plain", "split"] = setting(
+        "The first stage of a CSP network. `wide` gives all its channels to both paths, as in "
+        "YOLOv4. `plain` has no bypass, as in YOLOv4-CSP. `split` is like the later stages, as in "
+        "YOLOv4-large.",
+        default="wide",
+    )
     activation: Activation = setting("The activation function after every norm.", default="mish")
     padding: Padding = setting(
         "The padding of convolutions: same (Model Garden) or symmetric (Darknet).", default="same"
@@ -81,19 +90,24 @@ class DarknetConfig(BackboneConfig):
     def conventions(self) -> dict[str, Any]:
         return conventions_of(self)
 
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.csp else {"first_stage": "csp is false"}
+
+    def channels_at(self, level: int) -> int:
+        """Returns the number of channels of a level. The stem is level 0."""
+        doubled: int = self.width * 2**level
+        return min(doubled, self.max_width or doubled)
+
 
 class Darknet(nnx.Module):
     """A stem followed by residual stages, each of which halves the image."""
 
     def __init__(self, config: DarknetConfig, input_channels: int) -> None:
-        self.stem = Unit(config, input_channels, config.width, 3)
-        self.channels = {
-            level: config.width * 2**level for level in range(1, len(config.blocks) + 1)
-        }
-        for index, size in enumerate(config.blocks):
-            setattr(
-                self, f"stage{index}", Stage(config, self.channels[index + 1], size, index == 0)
-            )
+        self.stem = Unit(config, input_channels, config.channels_at(0), 3)
+        levels = range(1, len(config.blocks) + 1)
+        self.channels = {level: config.channels_at(level) for level in levels}
+        for index in range(len(config.blocks)):
+            setattr(self, f"stage{index}", Stage(config, index))
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
         x = self.stem(images, mode)
@@ -106,14 +120,16 @@ class Darknet(nnx.Module):
 class Stage(nnx.Module):
     """A strided convolution and `size` residual blocks, with a bypass around them for CSP."""
 
-    def __init__(self, config: DarknetConfig, channels: int, size: int, is_first: bool) -> None:
-        self.size = size
-        self.csp = config.csp
-        self.down = Unit(config, channels // 2, channels, 3, stride=2)
-        inner = channels // 2 if config.csp and not is_first else channels
-        for number in range(size):
+    def __init__(self, config: DarknetConfig, index: int) -> None:
+        form = config.first_stage if index == 0 else "split"
+        channels = config.channels_at(index + 1)
+        self.size = config.blocks[index]
+        self.csp = config.csp and form != "plain"
+        self.down = Unit(config, config.channels_at(index), channels, 3, stride=2)
+        inner = channels // 2 if self.csp and form == "split" else channels
+        for number in range(self.size):
             setattr(self, f"block{number}", Block(config, inner, channels // 2))
-        if config.csp:
+        if self.csp:
             self.bypass, self.enter = (Unit(config, channels, inner, 1) for _ in range(2))
             self.leave = Unit(config, inner, inner, 1)
             self.join = Unit(config, 2 * inner, channels, 1)

@@ -311,6 +311,12 @@ class PyramidConfig(DetectionConfig):
     )
     activation: Activation = setting("The activation of the neck and the heads.", default="relu")
 
+    @pydantic.model_validator(mode="after")
+    def _levels_suit_the_neck(self) -> Self:
+        if self.neck and self.neck.kind == "nas" and self.levels != (3, 7):
+            raise ValueError("NAS-FPN's wiring is for five levels. Set levels to [3, 7].")
+        return self
+
     @property
     def level_range(self) -> range:
         """The pyramid levels, from the lowest to the highest."""

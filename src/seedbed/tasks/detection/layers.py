@@ -8,10 +8,12 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones.fpn import Fpn
+from seedbed.backbones.nas_fpn import NasFpn
 from seedbed.config import Config, setting
 from seedbed.errors import ConfigError
 from seedbed.nn import BatchNorm, Conv, Mode, Segment, activate
-from seedbed.nn.initializers import Initializer, normal
+from seedbed.nn.initializers import GLOROT, VarianceScaling, normal
+from seedbed.nn.separable import biased_conv
 from seedbed.tasks.detection.config import PyramidConfig
 
 Maps = Mapping[int, Array]
@@ -23,6 +25,24 @@ class TowerConfig(Config):
 
     depth: int = setting("The number of 3x3 convolutions.", default=4, ge=0, le=64)
     width: int = setting("The number of channels of each convolution.", default=256, ge=1, le=8192)
+    separable: bool = setting(
+        "Whether the head's convolutions, including any that give its outputs, are depthwise "
+        "separable.",
+        default=False,
+    )
+
+    def conv(
+        self,
+        inputs: int,
+        outputs: int,
+        window: int,
+        init: VarianceScaling,
+        separable_init: VarianceScaling = GLOROT,
+        bias: float = 0,
+    ) -> Conv:
+        """Returns one of the head's convolutions. `init` is for a plain one."""
+        chosen = separable_init if self.separable else init
+        return biased_conv(inputs, outputs, window, chosen, separable=self.separable, bias=bias)
 
 
 class Detector(nnx.Module):
@@ -32,11 +52,7 @@ class Detector(nnx.Module):
         self.backbone = config.backbone.build_for((*config.padded_size, 3), rngs)
         self.levels = config.level_range
         channels = self.backbone.channels
-        self.neck = (
-            Fpn(config.neck, channels, self.levels, config.norm, config.activation)
-            if config.neck
-            else None
-        )
+        self.neck = _neck(config, channels)
         if self.neck is not None:
             channels = self.neck.channels
         self.width = channels.get(self.levels[0], 0)
@@ -54,6 +70,14 @@ class Detector(nnx.Module):
         return {level: maps[level] for level in self.levels}
 
 
+def _neck(config: PyramidConfig, channels: Mapping[int, int]) -> Fpn | NasFpn | None:
+    if config.neck is None:
+        return None
+    if config.neck.kind == "nas":
+        return NasFpn(config.neck, channels, config.norm, config.activation)
+    return Fpn(config.neck, channels, config.level_range, config.norm, config.activation)
+
+
 class Tower(Segment):
     """Convolutions that all levels share, with separate batch norms for each level."""
 
@@ -61,7 +85,7 @@ class Tower(Segment):
         self.depth = config.depth
         self.activation = task.activation
         for number in range(config.depth):
-            setattr(self, f"conv{number}", conv(channels, config.width, 3, normal(0.01)))
+            setattr(self, f"conv{number}", config.conv(channels, config.width, 3, normal(0.01)))
             for level in task.level_range:
                 setattr(self, f"norm{number}_{level}", BatchNorm(config.width, task.norm))
             channels = config.width
@@ -75,11 +99,6 @@ class Tower(Segment):
     def _layer(self, number: int, level: int, x: Array, mode: Mode) -> Array:
         x = getattr(self, f"norm{number}_{level}")(getattr(self, f"conv{number}")(x), mode)
         return activate(self.activation, x)
-
-
-def conv(inputs: int, outputs: int, window: int, init: Initializer, bias: float = 0) -> Conv:
-    """Returns a square convolution with a bias."""
-    return Conv(inputs, outputs, (window, window), init=init, bias=True, initial_bias=bias)
 
 
 def by_anchor(layer: Conv, maps: Maps, values: int) -> Float[Array, "batch anchors values"]:

@@ -1,10 +1,11 @@
 """Non-maximum suppression with fixed shapes, for one image."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import pydantic
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
@@ -123,8 +124,8 @@ class SelectionConfig(Config):
     """Selects the detections of an image by their scores and by non-maximum suppression."""
 
     min_score: Share = setting("A detection must score above this.", default=0.05)
-    candidates: int = setting(
-        "The number of top-scoring boxes per class that enter suppression.", default=5000, ge=1
+    candidates: pydantic.PositiveInt | Literal["all"] = setting(
+        "The number of top-scoring boxes per class that enter suppression, or `all`.", default=5000
     )
     iou: float = setting(
         "A box is removed if its IoU with a better box of its class is at least this.",
@@ -166,8 +167,11 @@ class SelectionConfig(Config):
     ) -> NmsResult:
         """Returns one image's detections. Their groups are classes, and an unused slot scores 0."""
         scores = jnp.where(scores > self.min_score, scores, -jnp.inf).T
-        scores, rows = lax.top_k(scores, min(self.candidates, len(found)))
-        by_class = jnp.broadcast_to(found, (len(found), len(scores), 4))
-        candidates = jax.vmap(lambda x, i: x[i], (1, 0))(by_class, rows)
+        candidates = jnp.broadcast_to(found, (len(found), len(scores), 4))
+        if self.candidates == "all":
+            candidates = candidates.swapaxes(0, 1)
+        else:
+            scores, rows = lax.top_k(scores, min(self.candidates, len(found)))
+            candidates = jax.vmap(lambda x, i: x[i], (1, 0))(candidates, rows)
         kept = suppress(candidates, scores, self.iou, self.limit)
         return kept._replace(scores=jnp.maximum(kept.scores, 0))

@@ -8,6 +8,8 @@ from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
 from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart
 
+_TOWER = ("depth", "width", "separable")
+
 
 class DetectorWarmStart(WarmStart):
     """The rules that all detectors share."""
@@ -28,7 +30,7 @@ class DetectorWarmStart(WarmStart):
         found = {}
         with contextlib.suppress(KeyError, TypeError):
             found["neck.norm.epsilon"] = task["neck"]["norm"]["epsilon"]
-            if task["neck"]["kind"] == "pan":  # Only this neck has strides, where padding matters.
+            if task["neck"]["kind"] != "tiny":  # That neck has no strides, where padding matters.
                 found["neck.padding"] = task["neck"]["padding"]
         return found | super().conventions(task)
 
@@ -86,9 +88,10 @@ class MaskRcnnWarmStart(PyramidWarmStart):
 
     architecture = (
         *PyramidWarmStart.architecture,
-        *(f"{head}.{size}" for head in ("rpn", "box_head", "masks") for size in ("depth", "width")),
+        *(f"{head}.{size}" for head in ("rpn", "box_head", "masks") for size in _TOWER),
         *(f"{head}.{key}" for head in ("box_head", "masks") for key in ("class_agnostic", "align")),
         *("box_head.dense_depth", "box_head.dense_width", "masks.upsampling"),
+        *("box_head.cascade", "box_head.ensemble"),
     )
 
     def axes(self, task: Tree) -> Axes:
@@ -97,6 +100,8 @@ class MaskRcnnWarmStart(PyramidWarmStart):
             return {}
         outputs = _outputs_after_background(task)
         axes = dict(per_class_axes("scores", outputs))
+        for stage, _ in enumerate(task["box_head"].get("cascade", ()), 1):
+            axes |= per_class_axes(f"scores{stage}", outputs)
         for name, head, size in (("boxes", task["box_head"], 4), ("masks", task["masks"], 1)):
             if head:
                 blocks = [Block(("all classes",))] if head["class_agnostic"] else outputs

@@ -16,13 +16,14 @@ from seedbed.tasks.detection.warm_start import MaskRcnnWarmStart
 
 
 class MaskRcnnConfig(PyramidConfig):
-    """Detects objects in two stages, with Mask R-CNN or Faster R-CNN."""
+    """Detects objects in two stages, with Mask R-CNN, Faster R-CNN or Cascade R-CNN."""
 
     warm_start: ClassVar[WarmStart] = MaskRcnnWarmStart()
     training_only: ClassVar[tuple[str, ...]] = (*PyramidConfig.training_only, "rpn.proposals")
     evaluation_only: ClassVar[tuple[str, ...]] = (
         *PyramidConfig.evaluation_only,
         "rpn.eval_proposals",
+        "box_head.ensemble",
     )
 
     levels: Levels = setting(

@@ -1,6 +1,9 @@
 """The box and mask heads, which are the second stage of Mask R-CNN."""
 
+from typing import Annotated, Self
+
 import jax.numpy as jnp
+import pydantic
 from flax import nnx
 from jax import Array
 from jaxtyping import Float
@@ -10,14 +13,16 @@ from seedbed.nn import (
     BatchNorm,
     Constant,
     Dense,
+    DepthwiseConv,
     Mode,
     Segment,
     VarianceScaling,
     activate,
     parameter,
 )
+from seedbed.nn.separable import with_swapped_fans
 from seedbed.tasks.detection.config import PyramidConfig
-from seedbed.tasks.detection.layers import TowerConfig, conv
+from seedbed.tasks.detection.layers import TowerConfig
 from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
 from seedbed.tasks.detection.roi_align import AlignConfig
 
@@ -53,6 +58,36 @@ class BoxHeadConfig(TowerConfig):
     )
     class_weight: float = setting("Multiplies the class loss.", default=1.0, ge=0)
     box_weight: float = setting("Multiplies the box loss.", default=1.0, ge=0)
+    cascade: tuple[Annotated[float, pydantic.Field(gt=0, le=1)], ...] = setting(
+        "Makes the model a Cascade R-CNN. Each IoU adds a head, which refines the boxes of the one "
+        "before, and takes as positive those that have at least this IoU with an object.",
+        default=(),
+        max_length=8,
+    )
+    ensemble: bool = setting(
+        "Whether a cascade's detections are scored by the mean of all its heads' logits. Otherwise "
+        "the last head scores them.",
+        default=False,
+    )
+
+    @property
+    def stages(self) -> range:
+        """The numbers of the heads, of which only a cascade has several."""
+        return range(1 + len(self.cascade))
+
+    def inert_settings(self) -> dict[str, str]:
+        return {} if self.cascade else {"ensemble": "there is no cascade"}
+
+    @pydantic.model_validator(mode="after")
+    def _a_cascade_passes_on_one_box(self) -> Self:
+        if self.cascade and not self.class_agnostic:
+            raise ValueError("a cascade passes on one box per proposal. Set class_agnostic=true.")
+        return self
+
+
+def stage_name(name: str, stage: int) -> str:
+    """Returns the name of a cascade's layer or loss term. The first stage's has no number."""
+    return f"{name}{stage or ''}"
 
 
 class MaskHeadConfig(TowerConfig):
@@ -84,7 +119,7 @@ class CropTower(Segment):
         self.depth = head.depth
         self.activation = config.activation
         for number in range(head.depth):
-            setattr(self, f"conv{number}", conv(channels, head.width, 3, HE_INIT))
+            setattr(self, f"conv{number}", head.conv(channels, head.width, 3, HE_INIT, HE_INIT))
             setattr(self, f"norm{number}", BatchNorm(head.width, config.norm))
             channels = head.width
         self.channels = channels
@@ -128,10 +163,16 @@ class MaskHead(CropTower):
         self.align = head.align
         self.upsampling = Upsampling(self.channels, head.width, head.upsampling)
         self.upsampling_norm = BatchNorm(head.width, config.norm)
+        # This is the first half of a separable output layer. The model has the other, by class.
+        init = with_swapped_fans(HE_INIT)
+        self.depthwise = DepthwiseConv(head.width, 1, init=init) if head.separable else None
 
     def forward(self, x: Array, mode: Mode) -> Array:
         x = self.upsampling_norm(self.upsampling(self.convolve(x, mode)), mode)
-        return activate(self.activation, x)
+        x = activate(self.activation, x)
+        if self.depthwise is None:
+            return x
+        return x * self.depthwise.kernel[...].ravel().astype(x.dtype)
 
 
 class Upsampling(nnx.Module):

@@ -12,6 +12,7 @@ from seedbed.metrics import Mean
 from seedbed.tasks.detection.losses import huber, term
 from seedbed.tasks.detection.rcnn.heads import (
     BoxHeadConfig,
+    stage_name,
 )
 from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 
@@ -56,16 +57,18 @@ class BoxOutputs(NamedTuple):
     true_codes: Float[Array, "batch rois 4"]
     is_real: Bool[Array, "batch rois"]
 
-    def terms(self, config: BoxHeadConfig, batch: Batch) -> dict[str, Mean]:
-        """Returns the class loss and the box loss."""
+    def terms(self, config: BoxHeadConfig, batch: Batch, stage: int = 0) -> dict[str, Mean]:
+        """Returns the class loss and the box loss. A cascade's stages share their weights."""
         is_object = self.classes > 0
         by_roi = optax.softmax_cross_entropy_with_integer_labels(self.logits, self.classes)
         codes = jnp.take_along_axis(self.codes, self.classes[..., None, None], 2)[:, :, 0]
         errors = huber(codes, self.true_codes, config.huber_delta).sum(-1).sum(1, where=is_object)
         rois = jnp.full(len(by_roi), by_roi.shape[1])
+        by_class = config.class_weight / len(config.stages) * by_roi.sum(1, where=self.is_real)
+        by_box = config.box_weight / len(config.stages) * errors
         return {
-            "class": term(config.class_weight * by_roi.sum(1, where=self.is_real), rois, batch),
-            "box": term(config.box_weight * errors, 4 * is_object.sum(1), batch, _COUNT_EPSILON),
+            stage_name("class", stage): term(by_class, rois, batch),
+            stage_name("box", stage): term(by_box, 4 * is_object.sum(1), batch, _COUNT_EPSILON),
         }
 
 

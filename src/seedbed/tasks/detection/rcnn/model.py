@@ -19,12 +19,13 @@ from seedbed.tasks.detection.rcnn.heads import (
     BoxHeadConfig,
     MaskHead,
     MaskHeadConfig,
+    stage_name,
 )
 from seedbed.tasks.detection.rcnn.rpn import Rpn, RpnConfig
 
 
 class MaskRcnn(Detector):
-    """A feature pyramid with a region proposal network, a box head and an optional mask head."""
+    """A feature pyramid with a region proposal network, box heads and an optional mask head."""
 
     def __init__(
         self,
@@ -37,24 +38,26 @@ class MaskRcnn(Detector):
         super().__init__(config, rngs)
         classes = config.head_size
         self.rpn = Rpn(rpn, config, self.width)
-        self.box_head = BoxHead(head, config, self.width)
         self.mask_head = MaskHead(masks, config, self.width) if masks else None
-        width = self.box_head.outputs
-        last: dict[str, Dense] = {
-            "scores": Dense(width, classes, normal(0.01)),
-            "boxes": Dense(width, 4 * (1 if head.class_agnostic else classes), normal(0.001)),
-        }
+        codes = 4 * (1 if head.class_agnostic else classes)
+        last: dict[str, Dense] = {}
+        for stage in head.stages:
+            box_head = BoxHead(head, config, self.width)
+            setattr(self, stage_name("box_head", stage), box_head)
+            last[stage_name("scores", stage)] = Dense(box_head.outputs, classes, normal(0.01))
+            last[stage_name("boxes", stage)] = Dense(box_head.outputs, codes, normal(0.001))
         if masks:
             last["masks"] = Dense(masks.width, 1 if masks.class_agnostic else classes, HE_INIT)
         self.per_class = nnx.Dict(last)
 
     def classify(
-        self, maps: Maps, rois: Float[Array, "batch n 4"], mode: Mode
+        self, maps: Maps, rois: Float[Array, "batch n 4"], mode: Mode, stage: int = 0
     ) -> tuple[Float[Array, "batch n outputs"], Float[Array, "batch n outputs 4"]]:
-        """Returns float32 class logits and box codes for each RoI."""
-        x = self.box_head(jax.vmap(self.box_head.align.crop)(maps, rois), mode)
-        logits = self.per_class["scores"](x).astype(jnp.float32)
-        codes = self.per_class["boxes"](x).astype(jnp.float32)
+        """Returns float32 class logits and box codes for each RoI, from one stage's head."""
+        head = getattr(self, stage_name("box_head", stage))
+        x = head(jax.vmap(head.align.crop)(maps, rois), mode)
+        logits = self.per_class[stage_name("scores", stage)](x).astype(jnp.float32)
+        codes = self.per_class[stage_name("boxes", stage)](x).astype(jnp.float32)
         return logits, jnp.broadcast_to(codes.reshape(*x.shape[:2], -1, 4), (*logits.shape, 4))
 
     def segment(

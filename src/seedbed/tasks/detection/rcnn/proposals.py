@@ -1,20 +1,20 @@
 """Turns the RPN's outputs for one image into the boxes that the heads see."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import pydantic
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from seedbed.config import Config, Share, setting
 from seedbed.tasks.detection import boxes
-from seedbed.tasks.detection.matching import Targets, targets_of
+from seedbed.tasks.detection.matching import MatchConfig, Targets, targets_of
 from seedbed.tasks.detection.nms import NmsResult, suppress
 from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig
 
-CODE_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 _MIN_PROPOSALS = 100
 _MAX_PROPOSALS = 65536
 _PROPOSALS_PER_OBJECT = 4
@@ -23,11 +23,10 @@ _PROPOSALS_PER_OBJECT = 4
 class ProposalConfig(Config):
     """Selects the proposals of an image by non-maximum suppression within each level."""
 
-    candidates: int | None = setting(
-        "The number of top-scoring anchors per level that enter suppression. With null, it is "
-        "twice `count`.",
+    candidates: pydantic.PositiveInt | Literal["all"] | None = setting(
+        "The number of top-scoring anchors per level that enter suppression, or `all`. With null, "
+        "it is twice `count`.",
         default=2000,
-        ge=1,
     )
     min_score: Share = setting("A candidate must score above this.", default=0.0)
     min_size: float = setting(
@@ -73,7 +72,9 @@ class ProposalConfig(Config):
             is_large = (found[:, 2:] - found[:, :2] > self.min_size).all(1)
             logits = jnp.where(is_large, logits, -jnp.inf)
         levels = [(found[span], logits[span]) for span in spans]
-        size = min(self.candidates or 2 * self.limit, max(len(scores) for _, scores in levels))
+        size = max(len(scores) for _, scores in levels)
+        if self.candidates != "all":
+            size = min(self.candidates or 2 * self.limit, size)
         candidates, scores = zip(*(_best(*level, size) for level in levels), strict=True)
         count = min(self.limit, len(found))
         return suppress(jnp.stack(candidates), jnp.stack(scores), self.iou, count)
@@ -85,6 +86,12 @@ class Sampled(NamedTuple):
     rois: Float[Array, "n 4"]
     targets: Targets
     is_real: Bool[Array, " n"]
+
+
+def code_weights(stage: int) -> boxes.Weights:
+    """Returns the factors on a box head's codes, which grow as a cascade's corrections shrink."""
+    shift, growth = 10.0 * (stage + 1), 5.0 * (stage + 1)
+    return shift, shift, growth, growth
 
 
 def label(
@@ -102,7 +109,7 @@ def label(
     found = config.matching.match(overlaps, classes > 0, force=False)
     is_near = (overlaps.max(1) >= config.least_background_iou) | ~(classes > 0).any()
     found = found._replace(is_negative=found.is_negative & is_near & is_real)
-    codes = boxes.encode(objects[found.objects], rois, CODE_WEIGHTS)
+    codes = boxes.encode(objects[found.objects], rois, code_weights(0))
     return Sampled(rois, targets_of(found, codes, classes), found.is_positive | found.is_negative)
 
 
@@ -111,6 +118,29 @@ def sample(config: BoxHeadConfig, labelled: Sampled, key: Array) -> Sampled:
     rows, is_real = config.sample.draw(labelled.targets.matches, key)
     rois, targets, _ = jax.tree.map(lambda x: x[rows], labelled)
     return Sampled(rois, targets._replace(classes=targets.classes * is_real), is_real)
+
+
+def relabel(
+    config: BoxHeadConfig,
+    stage: int,
+    rois: Float[Array, "n 4"],
+    is_real: Bool[Array, " n"],
+    objects: Float[Array, "m 4"],
+    classes: Int[Array, " m"],
+) -> Sampled:
+    """Returns the targets of a cascade's later stage, which trains on all the refined samples."""
+    iou = config.cascade[stage - 1]
+    matching = MatchConfig(positive=iou, negative=iou)
+    found = matching.match(boxes.iou(rois, objects), classes > 0, force=False)
+    found = found._replace(is_positive=found.is_positive & is_real)
+    codes = boxes.encode(objects[found.objects], rois, code_weights(stage))
+    return Sampled(rois, targets_of(found, codes, classes), is_real)
+
+
+def positives_first(sampled: Sampled) -> Sampled:
+    """Moves the positives to the front, and otherwise keeps the order."""
+    order = jnp.argsort(sampled.targets.classes == 0, stable=True)
+    return jax.tree.map(lambda x: x[order], sampled)
 
 
 def _best(found: Array, logits: Array, size: int) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from seedbed.nn import (
 )
 from seedbed.nn.initializers import normal
 from seedbed.tasks.detection.config import PyramidConfig
-from seedbed.tasks.detection.layers import Maps, Tower, TowerConfig, by_anchor, conv
+from seedbed.tasks.detection.layers import Maps, Tower, TowerConfig, by_anchor
 from seedbed.tasks.detection.matching import MatchConfig, SampleConfig
 from seedbed.tasks.detection.rcnn.proposals import ProposalConfig
 
@@ -48,8 +48,8 @@ class Rpn(nnx.Module):
 
     def __init__(self, rpn: RpnConfig, config: PyramidConfig, channels: int) -> None:
         self.tower = Tower(rpn, channels, config)
-        self.scores = conv(self.tower.outputs, config.anchors.per_cell, 1, normal(1e-5))
-        self.boxes = conv(self.tower.outputs, 4 * config.anchors.per_cell, 1, normal(1e-5))
+        self.scores = rpn.conv(self.tower.outputs, config.anchors.per_cell, 1, normal(1e-5))
+        self.boxes = rpn.conv(self.tower.outputs, 4 * config.anchors.per_cell, 1, normal(1e-5))
 
     def __call__(
         self, maps: Maps, mode: Mode

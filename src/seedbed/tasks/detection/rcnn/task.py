@@ -36,7 +36,8 @@ class Outputs(NamedTuple):
     """
 
     rpn: RpnOutputs
-    boxes: BoxOutputs
+    boxes: list[BoxOutputs]
+    """One for each stage of a cascade."""
     masks: MaskOutputs | None
     found: tuple[NmsResult, Array | None] | None
 
@@ -71,12 +72,17 @@ class MaskRcnnTask(PyramidDetection):
         labelled = jax.vmap(functools.partial(proposals.label, head))(rois, *truth)
         keys = mode.fork("proposals").keys()
         sampled = per_example(functools.partial(proposals.sample, head))(labelled, keys)
-        classified = model.classify(maps, sampled.rois, mode)
+        stages = [self._box_outputs(model, maps, sampled, mode, 0)]
+        for stage in head.stages[1:]:
+            refined = self._refined(sampled.rois, stages[-1].codes, stage - 1)
+            relabel = functools.partial(proposals.relabel, head, stage)
+            sampled = jax.vmap(relabel)(refined, sampled.is_real, *truth)
+            stages.append(self._box_outputs(model, maps, sampled, mode, stage))
+        if head.cascade:
+            sampled = per_example(proposals.positives_first)(sampled)
         return Outputs(
             RpnOutputs(logits, codes, *targets),
-            BoxOutputs(
-                *classified, sampled.targets.classes, sampled.targets.codes, sampled.is_real
-            ),
+            stages,
             self._mask_outputs(model, maps, sampled, batch, mode),
             None if mode.training else self._detect(model, maps, rois, mode),
         )
@@ -84,7 +90,8 @@ class MaskRcnnTask(PyramidDetection):
     def loss(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
         rois_per_image = self._box_head.sample.count
         terms = outputs.rpn.terms(self._rpn, rois_per_image, self.config.spans(), batch)
-        terms |= outputs.boxes.terms(self._box_head, batch)
+        for stage, each in enumerate(outputs.boxes):
+            terms |= each.terms(self._box_head, batch, stage)
         if outputs.masks and self._masks:
             terms |= outputs.masks.terms(self._masks.weight, batch)
         return terms
@@ -103,10 +110,11 @@ class MaskRcnnTask(PyramidDetection):
         return per_example(propose)(found, logits)
 
     def select(self, rois: Array, logits: Array, codes: Array) -> NmsResult:
-        """Turns the box head's outputs into the detections of each image."""
+        """Turns the last box head's outputs into the detections of each image."""
         config = self.config
         outputs = np.array(config.outputs)
-        found = boxes.decode(codes[:, :, outputs], rois[:, :, None], proposals.CODE_WEIGHTS)
+        weights = proposals.code_weights(self._box_head.stages[-1])
+        found = boxes.decode(codes[:, :, outputs], rois[:, :, None], weights)
         scores = jax.nn.softmax(logits)[..., outputs]
         return per_example(config.detections.select)(boxes.clip(found, config.image.size), scores)
 
@@ -116,6 +124,18 @@ class MaskRcnnTask(PyramidDetection):
         rows, is_real = self._rpn.sample.draw(matches, key)
         labels = jnp.where(is_real, matches.is_positive[rows], -1)
         return jnp.full(len(codes), -1).at[rows].max(labels), codes
+
+    def _box_outputs(
+        self, model: MaskRcnn, maps: Maps, sampled: proposals.Sampled, mode: Mode, stage: int
+    ) -> BoxOutputs:
+        classes, codes, _ = sampled.targets
+        classified = model.classify(maps, sampled.rois, mode, stage)
+        return BoxOutputs(*classified, classes, codes, sampled.is_real)
+
+    def _refined(self, rois: Array, codes: Array, stage: int) -> Array:
+        """Returns the boxes that a cascade's stage passes on. Its classes all have one code."""
+        found = boxes.decode(lax.stop_gradient(codes[:, :, 0]), rois, proposals.code_weights(stage))
+        return boxes.clip(found, self.config.image.size)
 
     def _mask_outputs(
         self, model: MaskRcnn, maps: Maps, sampled: proposals.Sampled, batch: Batch, mode: Mode
@@ -137,7 +157,14 @@ class MaskRcnnTask(PyramidDetection):
     def _detect(
         self, model: MaskRcnn, maps: Maps, rois: Array, mode: Mode
     ) -> tuple[NmsResult, Array | None]:
-        kept = self.select(rois, *model.classify(maps, rois, mode))
+        head = self._box_head
+        logits, codes = model.classify(maps, rois, mode)
+        total = logits
+        for stage in head.stages[1:]:
+            rois = self._refined(rois, codes, stage - 1)
+            logits, codes = model.classify(maps, rois, mode, stage)
+            total += logits
+        kept = self.select(rois, total / len(head.stages) if head.ensemble else logits, codes)
         if not self._masks:
             return kept, None
         outputs = jnp.array(self.config.outputs)[kept.groups]

@@ -1,5 +1,6 @@
 """RetinaNet's model, loss and decoding."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from seedbed.nn.initializers import normal
 from seedbed.nn.ops.local import per_example
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.config import PyramidConfig
-from seedbed.tasks.detection.layers import Detector, Tower, TowerConfig, by_anchor, conv
+from seedbed.tasks.detection.layers import Detector, Tower, TowerConfig, by_anchor
 from seedbed.tasks.detection.losses import focal, huber, term
 from seedbed.tasks.detection.matching import MatchConfig
 from seedbed.tasks.detection.nms import NmsResult
@@ -59,10 +60,11 @@ class RetinaNet(Detector):
         anchors = config.anchors.per_cell
         width = self.box_tower.outputs
         bias = math.log(_PRIOR / (1 - _PRIOR))
-        self.per_class = nnx.Dict(
-            scores=conv(width, anchors * self.head_size, 3, normal(1e-5), bias)
+        output = functools.partial(
+            head.conv, width, window=3, init=normal(1e-5), separable_init=normal(0.03)
         )
-        self.boxes = conv(width, anchors * 4, 3, normal(1e-5))
+        self.per_class = nnx.Dict(scores=output(anchors * self.head_size, bias=bias))
+        self.boxes = output(anchors * 4)
 
     def __call__(self, images: Array, mode: Mode) -> Outputs:
         maps = self.features(images, mode)

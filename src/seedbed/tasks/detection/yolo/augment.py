@@ -1,4 +1,4 @@
-"""Mosaics, random windows and colour changes for training images."""
+"""Mosaics, blends, random windows and colour changes for training images."""
 
 import itertools
 import math
@@ -15,6 +15,9 @@ from seedbed.tasks.detection.yolo.framing import Rectangle, Scene, Size, View
 
 _Jitter = Annotated[float, pydantic.Field(ge=0, le=0.5)]
 _Factor = Annotated[float, pydantic.Field(ge=1, le=100)]
+_Gain = Annotated[float, pydantic.Field(ge=0, le=1)]
+
+_MIXUP_ALPHA = 8
 
 
 class MosaicConfig(Config):
@@ -24,10 +27,17 @@ class MosaicConfig(Config):
         "The probability that an example is a mosaic.", default=0.75, gt=0, le=1
     )
     margin: float = setting(
-        "The meeting point stays this fraction of the image away from its edges.",
+        "The meeting point stays this fraction of the mosaic away from its edges.",
         default=0.2,
         ge=0,
         le=0.5,
+    )
+    size: int = setting(
+        "The mosaic's side, in frames. With 2, as in Scaled-YOLOv4, it has room for four whole "
+        "images, and the frame shows its middle.",
+        default=1,
+        ge=1,
+        le=2,
     )
     jitter: _Jitter = setting("The jitter of each of the four images.", default=0.0)
     scale: Bounds = setting(
@@ -54,6 +64,13 @@ class AugmentConfig(Config):
     )
     mosaic: MosaicConfig | None = setting(
         "Combines four images into one. A mosaic has its own jitter and scale.", default=None
+    )
+    mixup: float = setting(
+        "The probability that an example is blended with another, and has the objects of both. "
+        "Its share is drawn from Beta(8, 8).",
+        default=0.0,
+        ge=0,
+        le=1,
     )
     least_visible: float = setting(
         "An object is dropped if no more than this fraction of it is visible. Above 0, it is also "
@@ -82,6 +99,11 @@ class AugmentConfig(Config):
     brightness: _Factor = setting(
         "Multiplies or divides the brightness by up to this factor.", default=1.0
     )
+    hsv_gains: tuple[_Gain, _Gain, _Gain] = setting(
+        "Multiplies hue, saturation and value by random factors within this much of 1, as "
+        "Scaled-YOLOv4 does.",
+        default=(0.0, 0.0, 0.0),
+    )
 
     def inert_settings(self) -> dict[str, str]:
         if self.mosaic is None or self.mosaic.probability < 1:
@@ -97,10 +119,22 @@ class Augmenter(NamedTuple):
     letterbox: bool
     rng: np.random.Generator
     max_objects: int | None = None
-    """A mosaic with more objects is replaced by its first image, so that no object is lost."""
+    """A mosaic or blend with more objects gives way to its first image, so that none is lost."""
 
     def __call__(self, scene: Scene, another: Callable[[], Scene]) -> Scene:
-        """Returns the augmented scene. `another` fetches a random scene, for a mosaic."""
+        """Returns the augmented scene. `another` fetches a random scene to combine it with."""
+        config = self.config
+        scene = self._framed(scene, another)
+        if config.mixup and self.rng.random() < config.mixup:
+            scene = self._blended(scene, self._framed(another(), another))
+        factors = (self._factor(limit) for limit in (config.saturation, config.brightness))
+        image = recoloured(scene.image, self.rng.uniform(-config.hue, config.hue), *factors)
+        if any(config.hsv_gains):
+            image = with_hsv_gains(image, 1 + self.rng.uniform(-1, 1, 3) * config.hsv_gains)
+        return Scene(image, self._noisy(scene.boxes), scene.classes)
+
+    def _framed(self, scene: Scene, another: Callable[[], Scene]) -> Scene:
+        """Returns a random window on the scene, or on a mosaic that includes it."""
         config = self.config
         mosaic = config.mosaic
         joined = None
@@ -108,26 +142,33 @@ class Augmenter(NamedTuple):
             joined = self._mosaic([scene, another(), another(), another()], mosaic)
         if mosaic and joined and len(joined.boxes) <= (self.max_objects or math.inf):
             scene, content = joined, joined.bounds
-            window = self._zoomed(content, content, mosaic.scale, anywhere=False)
+            middle = content.mean(0) + np.outer([-0.5, 0.5], self.image.size)
+            window = self._zoomed(middle, content, mosaic.scale, anywhere=False)
         else:
             scene = self._flipped(scene)
             content, sides = self._jittered(scene, config.jitter)
             window = content.mean(0) + np.outer([-0.5, 0.5], sides)
             window = self._zoomed(window, content, config.scale, config.random_pad)
-        image, boxes, classes = self._shown(scene, window, content, self.image.size)
-        factors = (self._factor(limit) for limit in (config.saturation, config.brightness))
-        image = recoloured(image, self.rng.uniform(-config.hue, config.hue), *factors)
-        return Scene(image, self._noisy(boxes), classes)
+        return self._shown(scene, window, content, self.image.size)
+
+    def _blended(self, first: Scene, second: Scene) -> Scene:
+        boxes = np.concatenate([first.boxes, second.boxes])
+        if len(boxes) > (self.max_objects or math.inf):
+            return first
+        share = self.rng.beta(_MIXUP_ALPHA, _MIXUP_ALPHA)
+        image = cv2.addWeighted(first.image, share, second.image, 1 - share, 0)
+        return Scene(image, boxes, np.concatenate([first.classes, second.classes]))
 
     def _mosaic(self, scenes: list[Scene], config: MosaicConfig) -> Scene:
         frame = np.array(self.image.size)
-        cut = np.round(frame * self.rng.uniform(config.margin, 1 - config.margin, 2)).astype(int)
+        whole = config.size * frame
+        cut = np.round(whole * self.rng.uniform(config.margin, 1 - config.margin, 2)).astype(int)
         tiles = []
         for scene, is_after in zip(scenes, itertools.product((0, 1), repeat=2), strict=True):
             scene = self._flipped(scene)
             content, sides = self._jittered(scene, config.jitter)
             # Each image has a corner at the cut, and the scale that it would have alone.
-            size = np.where(is_after, frame - cut, cut)
+            size = np.where(is_after, whole - cut, cut)
             sides = sides * np.maximum(size, 1) / frame
             start = np.where(is_after, content[0], content[1] - sides)
             tile = self._shown(scene, np.array([start, start + sides]), content, tuple(size))
@@ -185,3 +226,10 @@ def recoloured(image: np.ndarray, hue: float, saturation: float, brightness: flo
         hsv[..., 1] = np.minimum(hsv[..., 1] * saturation, 1)
         image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
     return np.clip(image * np.float32(brightness), 0, 255)
+
+
+def with_hsv_gains(image: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Multiplies the hue, saturation and value of a float32 RGB image with values from 0 to 255."""
+    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * gains.astype(np.float32)
+    hsv[..., 0] %= 360
+    return cv2.cvtColor(np.minimum(hsv, np.array([360, 1, 255], np.float32)), cv2.COLOR_HSV2RGB)

@@ -1,5 +1,6 @@
 """Decodes the predictions of YOLO's anchors, and assigns objects to them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from seedbed.config import Config, setting
 Sizing = Literal["exponential", "squared"]
 
 _MAX_LOG_SCALE = 16  # This is far beyond any real box, but does not overflow the loss.
+_STEPS = np.array([(0, 0), (-1, 0), (0, -1), (1, 0), (0, 1)], np.float32)
 
 
 class Grid(NamedTuple):
@@ -60,10 +62,34 @@ class Grid(NamedTuple):
 
     def rows_at(self, centres: Float[Array, "n 2"]) -> Int[Array, "n shapes"]:
         """Returns, for each centre and shape, the index of the anchor whose cell holds it."""
-        cell = jnp.clip((centres[:, None] * self.cells).astype(jnp.int32), 0, self.cells - 1)
-        level, place = np.divmod(np.arange(len(self.shapes)), self.per_level)
+        return self._rows_of(centres[:, None] * self.cells)
+
+    def rows_around(
+        self, centres: Float[Array, "n 2"]
+    ) -> tuple[Int[Array, "n 5 shapes"], Bool[Array, "n 5 shapes"]]:
+        """Returns the anchors of each centre's cell and of its four neighbours.
+
+        The mask tells which of them can reach the centre with their `scale_xy`.
+        """
+        points = centres[:, None] * self.cells
+        margin = (self.reach[:, None] - 1) / 2
+        within = points - jnp.floor(points)
+        before = (within < margin) & (points > 1)
+        after = (within > 1 - margin) & (points < self.cells - 1)
+        own = jnp.ones_like(before[..., :1])
+        reaches = jnp.concatenate([own, before, after], -1).swapaxes(1, 2)
+        return self._rows_of(points[:, None] + _STEPS[:, None] * margin), reaches
+
+    def level_spans(self) -> list[slice]:
+        """Returns the slice of all anchors that belongs to each level."""
         counts = self.cells[:: self.per_level].prod(1) * self.per_level
-        first = (np.cumsum(counts) - counts)[level] + place
+        return [slice(*span) for span in itertools.pairwise([0, *np.cumsum(counts).tolist()])]
+
+    def _rows_of(self, points: Float[Array, "... shapes 2"]) -> Int[Array, "... shapes"]:
+        """Returns the anchors whose cells hold the points, which are measured in cells."""
+        cell = jnp.clip(points.astype(jnp.int32), 0, self.cells - 1)
+        level, place = np.divmod(np.arange(len(self.shapes)), self.per_level)
+        first = np.array([span.start for span in self.level_spans()])[level] + place
         return first + (cell[..., 1] * self.cells[:, 0] + cell[..., 0]) * self.per_level
 
     def _of_each_anchor(self) -> tuple[np.ndarray, np.ndarray]:
@@ -91,6 +117,19 @@ class AssignmentConfig(Config):
         gt=0,
         le=1,
     )
+    always_best: bool = setting(
+        "Whether an object gets its best shape even if that fits less well than `also_from`. "
+        "Otherwise such an object is not learned.",
+        default=True,
+    )
+    neighbours: bool = setting(
+        "Whether an object also goes to the adjacent cells that `scale_xy` lets reach its centre. "
+        "It needs the scaled loss.",
+        default=False,
+    )
+
+    def inert_settings(self) -> dict[str, str]:
+        return {"always_best": "also_from is null"} if self.also_from is None else {}
 
     def chosen(
         self, sides: Float[Array, "n 2"], shapes: Float[np.ndarray, "shapes 2"]
@@ -102,7 +141,9 @@ class AssignmentConfig(Config):
         else:
             fit = smaller.prod(-1) / (sides.prod(-1)[:, None] + shapes.prod(-1) - smaller.prod(-1))
         is_best = fit.argmax(1)[:, None] == np.arange(len(shapes))
-        return is_best if self.also_from is None else is_best | (fit >= self.also_from)
+        if self.also_from is None:
+            return is_best
+        return (is_best & self.always_best) | (fit >= self.also_from)
 
 
 def centred(boxes: Float[Array, "... 4"], size: tuple[int, int]) -> Float[Array, "... 4"]:

@@ -1,11 +1,13 @@
-"""Darknet's loss for one image, as Model Garden implements it."""
+"""The settings of YOLO's loss, and Darknet's form of it, as Model Garden implements that."""
 
 import math
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+import pydantic
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
@@ -51,13 +53,22 @@ def overlap(
 class YoloLoss(Config):
     """The sum of a box loss, an objectness loss and a class loss."""
 
+    kind: Literal["darknet", "scaled"] = setting(
+        "`darknet` sums each term over an image. `scaled` is Scaled-YOLOv4's, which takes means "
+        "within each level.",
+        default="darknet",
+    )
     overlap: Overlap = setting(
         "The kind of overlap. A box's loss is 1 minus its overlap with the object.", default="ciou"
     )
     box_weight: float = setting("Multiplies the box loss.", default=0.07, ge=0)
-    object_weight: float = setting("Multiplies the objectness loss.", default=1.0, ge=0)
+    object_weight: tuple[pydantic.NonNegativeFloat, ...] | pydantic.NonNegativeFloat = setting(
+        "Multiplies the objectness loss. Give one number, or one per level.", default=1.0
+    )
     class_weight: float = setting(
-        "Multiplies the loss of an anchor's true classes.", default=1.0, ge=0
+        "Multiplies the loss of an anchor's true classes, or in the scaled loss, of all classes.",
+        default=1.0,
+        ge=0,
     )
     label_smoothing: Share = setting("Moves the class targets towards 0.5.", default=0.0)
     ignore_from: float | None = setting(
@@ -76,6 +87,22 @@ class YoloLoss(Config):
     max_delta: float | None = setting(
         "Clips that gradient of each image's loss to this magnitude.", default=None, gt=0
     )
+    overlap_share: float = setting(
+        "In the scaled loss, the share of an objectness target that is the box's overlap with its "
+        "object. The rest is 1.",
+        default=1.0,
+        ge=0,
+        le=1,
+    )
+    weight: float = setting(
+        "Multiplies all terms of the scaled loss. Model Garden's is the batch size.",
+        default=1.0,
+        ge=0,
+    )
+
+    def object_weights(self, grid: Grid) -> np.ndarray:
+        """Returns the weight of each level's objectness loss."""
+        return np.resize(np.array(self.object_weight, np.float32), len(grid.level_spans()))
 
     def __call__(
         self,
@@ -102,14 +129,20 @@ class YoloLoss(Config):
         is_counted = is_assigned | ~self._ignored(grid.decode(codes), logits, boxes)
         # The classes that share an anchor share its box loss.
         weights = self.box_weight * chosen / jnp.maximum(counts[rows], 1)
+        sizes = [span.stop - span.start for span in grid.level_spans()]
+        by_anchor *= np.repeat(self.object_weights(grid), sizes)
         return {
             "box": self._box_loss(grid, codes, boxes, rows, weights),
-            "object": self.object_weight * by_anchor.sum(where=is_counted),
+            "object": by_anchor.sum(where=is_counted),
             "class": by_class.sum(where=is_assigned[:, None]),
         }
 
     def inert_settings(self) -> dict[str, str]:
-        return {} if self.darknet_gradient else {"max_delta": "darknet_gradient is false"}
+        if self.kind == "scaled":
+            unread = ("ignore_from", "darknet_gradient", "max_delta")
+            return dict.fromkeys(unread, "only Darknet's loss reads it")
+        idle = {} if self.darknet_gradient else {"max_delta": "darknet_gradient is false"}
+        return idle | dict.fromkeys(("overlap_share", "weight"), "only the scaled loss reads it")
 
     def _ignored(self, found: Array, logits: Array, boxes: Array) -> Bool[Array, " anchors"]:
         """Returns a mask of the anchors that are too close to an object to count as background."""

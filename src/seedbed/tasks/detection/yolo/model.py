@@ -12,7 +12,8 @@ from jaxtyping import Float
 from seedbed.backbones import Backbone
 from seedbed.errors import ConfigError
 from seedbed.nn import Mode, parameter
-from seedbed.tasks.detection.layers import conv, in_anchor_order
+from seedbed.nn.separable import biased_conv
+from seedbed.tasks.detection.layers import in_anchor_order
 from seedbed.tasks.detection.yolo.neck import NeckConfig
 
 Outputs = Float[Array, "batch anchors values"]
@@ -66,7 +67,7 @@ class Yolo(nnx.Module):
         outputs = anchors_per_level * self.values
         heads = {}
         for level in levels:
-            head = conv(self.neck.channels[level], outputs, 1, neck.init)
+            head = biased_conv(self.neck.channels[level], outputs, 1, neck.init)
             if prior_bias:
                 head.bias = parameter((outputs,), Priors(2**level, classes))
             heads[f"scores{level}"] = head

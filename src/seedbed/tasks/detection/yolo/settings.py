@@ -90,9 +90,7 @@ class YoloSettings(DetectionConfig):
     assignment: AssignmentConfig = setting(
         "Assigns objects to anchors.", default=AssignmentConfig()
     )
-    loss: YoloLoss = setting(
-        "The loss. Each of its terms is a sum over an image.", default=YoloLoss()
-    )
+    loss: YoloLoss = setting("The loss.", default=YoloLoss())
 
     @property
     def level_range(self) -> range:
@@ -106,7 +104,8 @@ class YoloSettings(DetectionConfig):
 
     @property
     def images_per_example(self) -> int:
-        return 4 if self.augment.mosaic else 1
+        joined = 4 if self.augment.mosaic else 1
+        return 2 * joined if self.augment.mixup else joined
 
     def grid(self) -> Grid:
         """Returns the anchors of all cells."""
@@ -133,8 +132,14 @@ class YoloSettings(DetectionConfig):
                 f"{self.anchors_per_level} need {levels * self.anchors_per_level}. "
                 "Set it to null to fit them to the data."
             )
-        if isinstance(self.scale_xy, tuple) and len(self.scale_xy) != levels:
-            raise ValueError(f"scale_xy needs one number, or one for each of the {levels} levels.")
+        by_level = {"scale_xy": self.scale_xy, "loss.object_weight": self.loss.object_weight}
+        for key, values in by_level.items():
+            if isinstance(values, tuple) and len(values) != levels:
+                raise ValueError(f"{key} needs one number, or one for each of the {levels} levels.")
+        if self.loss.kind == "scaled":
+            return self
         if self.sizing == "squared" and self.loss.darknet_gradient:
             raise ValueError("sizing=squared needs loss.darknet_gradient=false.")
+        if self.assignment.neighbours:
+            raise ValueError("assignment.neighbours needs loss.kind=scaled.")
         return self

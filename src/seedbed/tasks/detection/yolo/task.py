@@ -21,6 +21,7 @@ from seedbed.tasks.detection.yolo.augment import Augmenter
 from seedbed.tasks.detection.yolo.framing import GREY, Scene, View
 from seedbed.tasks.detection.yolo.grid import centred, corners
 from seedbed.tasks.detection.yolo.model import Outputs, Yolo, class_scores
+from seedbed.tasks.detection.yolo.scaled_loss import scaled_loss
 from seedbed.tasks.detection.yolo.settings import YoloSettings
 
 
@@ -83,13 +84,15 @@ class YoloTask(Detection):
         classes = batch["classes"]
         assign = jax.vmap(self.config.assignment.chosen, (0, None))
         chosen = assign(boxes[..., 2:], self.grid.shapes) & (classes > 0)[..., None]
+        if self.config.loss.kind == "scaled":
+            return scaled_loss(self.config, self.grid, outputs, boxes, chosen, batch)
         image_loss = functools.partial(self.config.loss, self.grid)
         totals = jax.vmap(image_loss)(outputs, boxes, classes - 1, chosen)
         return {name: term(x, jnp.ones(len(x)), batch) for name, x in totals.items()}
 
     def training_scores(self, outputs: Outputs, batch: Batch) -> dict[str, Mean]:
-        """Counts the excess objects of mosaics, which no warning can foresee."""
-        if not (self.config.augment.mosaic and self.config.excess_objects == "background"):
+        """Counts the excess objects of mosaics and blends, which no warning can foresee."""
+        if self.config.images_per_example == 1 or self.config.excess_objects == "refuse":
             return {}
         return {"objects_left_out": term(batch["left_out"], jnp.ones(len(outputs)), batch)}
 

@@ -31,6 +31,20 @@ TINY_YOLO = (
     *("task.augment.hue=0.1", "task.loss.darknet_gradient=true", "task.loss.max_delta=5"),
     *_TINY[5:],
 )
+TINY_CASCADE = (
+    *(*TINY_MASK_RCNN, "task.box_head.cascade=[0.6]", "task.box_head.class_agnostic=true"),
+    *("task.box_head.ensemble=true", "task.box_head.depth=0", "task.masks.separable=true"),
+    *("task.rpn.separable=true", "task.rpn.eval_proposals.candidates=all"),
+)
+TINY_NAS_FPN = (
+    *(*TINY_RETINANET, "task.backbone.blocks=[1, 1]", "task.levels=[3, 7]", "task.head.depth=0"),
+    *("task.neck.kind=nas", "task.neck.repeats=1", "task.detections.candidates=all"),
+)
+TINY_SCALED_YOLO = (
+    *(*TINY_YOLO, "task.loss.kind=scaled", "task.loss.weight=20"),
+    *("task.loss.max_delta=null", "task.sizing=squared", "task.scale_xy=2", "task.neck.kind=csp"),
+    *("task.assignment.neighbours=true", "task.augment.mixup=0.3", "task.augment.mosaic.size=2"),
+)
 TINY_DETR = (
     *("finetune_detr", "init.weights=null", "optimizer=adam", _TINY[0], _TINY[3], *_TINY[5:]),
     *(f"task.transformer.{x}" for x in ("queries=6", "width=16", "heads=2", "mlp_width=16")),

@@ -4,8 +4,8 @@ import contextlib
 import gc
 import io
 import json
-import lzma
 import logging
+import lzma
 import os
 import subprocess
 import sys

@@ -50,12 +50,16 @@ def test_a_full_dump_tells_its_base_and_each_mapped_number_changes_the_run(base,
     assert len(outcomes) > len(numbers) - 8
 
 
+@pytest.mark.parametrize("base", DETECTORS)
+def test_a_full_dump_needs_no_base(base, load):
+    found, expected = load(DETECTORS[base]).experiment, garden(base=base).experiment
+    assert found.replace(imported=None) == expected.replace(imported=None)
+
+
 def test_where_seedbed_departs_it_says_so(load):
     data = {"tfds_name": "coco/2017", "tfds_split": "train", "global_batch_size": 8}
     tree = {"runtime": {"num_gpus": 2}, "task": {"annotation_file": "a.json", "train_data": data}}
-    with pytest.raises(
-        InputError, match="--experiment: retinanet_resnetfpn_coco, maskrcnn_resnetf"
-    ):
+    with pytest.raises(InputError, match=r"--experiment: retinanet_resnetfpn_coco, .*maskrcnn_res"):
         load(tree)
     report = load(tree, base="retinanet_resnetfpn_coco")
     changed = [x.key.rpartition(".")[2] for x in report.findings if x.status == "changed"]
@@ -86,15 +90,86 @@ def test_faster_rcnn_the_loss_weight_and_both_spellings():
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("task.model.decoder.type=nasfpn", "no 'nasfpn'"),
+        ("task.model.decoder.type=aspp", "no 'aspp'|segmentation"),
         ("task.model.detection_generator.soft_nms_sigma=0.5", "no soft NMS"),
-        ("task.train_data.parser.aug_type.type=randaug", "no augmentation policies"),
+        ("task.train_data.parser.aug_type.type=ssd_random_crop", "no 'ssd_random_crop'"),
         ("task.init_checkpoint_modules=all", "reads only a ResNet backbone"),
     ],
 )
 def test_refusals(override, message):
     with pytest.raises(UnsupportedError, match=message):
         garden(override, base="retinanet_resnetfpn_coco").to_yaml()
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ({"head": {"heatmap_bias": -2.19}, "backbone": {"type": "hourglass"}}, "have CenterNet"),
+        ({"mask_head": {"convnet_variant": "hourglass52"}}, "have DeepMAC"),
+        ({"include_mask": True, "segmentation_model": {"num_classes": 9}}, "have a panoptic"),
+    ],
+)
+def test_other_detectors_are_refused_by_their_own_names(model, name, load):
+    for base in (None, "maskrcnn_resnetfpn_coco"):
+        with pytest.raises(UnsupportedError, match=name):
+            load({"task": {"model": model}}, base=base).to_yaml()
+
+
+def test_a_file_that_may_be_panoptic_is_not_taken_for_a_mask_rcnn(tmp_path, load):
+    tree = {"task": {"annotation_file": "a.json", "train_data": {"global_batch_size": 64}}}
+    with pytest.raises(InputError, match=r"maskrcnn_mobilenet_coco.*If it was panoptic_fpn_coco"):
+        load(tree)
+    (folder := tmp_path / "projects/panoptic/configs/experiments").mkdir(parents=True)
+    (folder / "r50fpn.yaml").write_text(json.dumps(tree))
+    with pytest.raises(UnsupportedError, match="of the experiment panoptic_fpn_coco"):
+        seedbed.import_config(folder / "r50fpn.yaml").to_yaml()
+
+
+def test_cascade_and_mobile_files_are_imported_as_what_they_are(shared, load):
+    folder = shared / "configs/upstream/model_garden/vision/maskrcnn"
+    file = folder / "coco_mobilenetv2_mrcnn_tpu.yaml"
+    mobile = seedbed.import_config(file, allow=["task.init_checkpoint"])
+    task = mobile.experiment.task
+    assert (mobile.base, task.backbone.type_name()) == ("maskrcnn_mobilenet_coco", "mobilenet")
+    uncommented = yaml.safe_load((folder / "coco_spinenet49_cascadercnn_tpu.yaml").read_text())
+    cascade = load(uncommented)
+    head = cascade.experiment.task.box_head
+    assert (cascade.base, head.cascade, head.ensemble) == (
+        "cascadercnn_spinenet_coco",
+        (0.7,),
+        True,
+    )
+
+
+@pytest.mark.parametrize("key", ["nms_version=batched", "use_batched_nms=true"])
+def test_batched_nms_makes_no_cut_before_it_suppresses(key):
+    generator = "task.model.detection_generator"
+    report = garden(
+        f"{generator}.{key}", f"{generator}.pre_nms_top_k=7", base="retinanet_spinenet_coco"
+    )
+    assert report.experiment.task.detections.candidates == "all"
+    assert [x.status for x in report.findings if x.key.startswith(generator)] == ["mapped", "inert"]
+
+
+@pytest.mark.parametrize(
+    ("base", "policy", "status"),
+    [
+        ("retinanet", {"type": "randaug"}, "mapped"),
+        ("maskrcnn", {"type": "randaug"}, "changed"),
+        ("retinanet", {"type": "autoaug"}, "changed"),
+        ("maskrcnn", {"type": "autoaug", "autoaug": {"augmentation_name": "simple"}}, "mapped"),
+        (
+            "retinanet",
+            {"type": "autoaug", "autoaug": {"augmentation_name": "detection_v0"}},
+            "mapped",
+        ),
+    ],
+)
+def test_a_policy_is_changed_where_upstream_leaves_the_boxes_behind(base, policy, status):
+    key = "task.train_data.parser.aug_type"
+    report = garden(f"{key}={json.dumps(policy)}", base=f"{base}_spinenet_coco")
+    assert report.experiment.task.augment.policy.type_name()[:4] == policy["type"][:4]
+    assert [x.status for x in report.findings if x.key == f"{key}.type"] == [status]
 
 
 KEYS = sorted(

@@ -107,20 +107,21 @@ def test_the_published_configs(shared):
         "tiny",
         (4, 5),
     )
-    with pytest.raises(UnsupportedError, match="scaled_yolo"):
-        seedbed.show(folder / "scaled_yolo/yolo_csp_640_tpu.yaml", base="scaled_yolo")
+    scaled = seedbed.import_config(folder / "scaled_yolo/yolo_l_p5_896_tpu.yaml").experiment.task
+    assert (scaled.loss.object_weight, scaled.loss.weight) == ((2.8, 0.7, 0.28), 256)
+    assert (scaled.augment.mixup, scaled.augment.hsv_gains) == (0.2, (0.015, 0.7, 0.4))
 
 
 @pytest.mark.parametrize(
     "override",
     [
-        "task.model.loss.use_scaled_loss=true",
+        "task.model.darknet_based_model=false",
         "task.model.loss.iou_normalizer.4=0.5",
         "task.model.loss.objectness_smooth.all=1",
         "task.model.detection_generator.box_type.all=scaled",
         "task.model.decoder.yolo_decoder.version=v3",
         "task.train_data.parser.aug_rand_angle=5",
-        "task.train_data.parser.mosaic.mosaic_crop_mode=scale",
+        "task.train_data.parser.mosaic.mosaic_crop_mode=null",
     ],
 )
 def test_what_seedbed_lacks_is_named(override):

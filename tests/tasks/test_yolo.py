@@ -25,7 +25,10 @@ GEOMETRY = st.fixed_dictionaries(
         "translate": st.floats(0, 0.4),
         "random_pad": st.booleans(),
         "mosaic": st.none()
-        | st.fixed_dictionaries(WINDOWS | {"probability": st.just(1), "margin": st.floats(0, 0.5)}),
+        | st.fixed_dictionaries(
+            WINDOWS
+            | {"probability": st.just(1), "margin": st.floats(0, 0.5), "size": st.integers(1, 2)}
+        ),
     }
 )
 
@@ -67,6 +70,17 @@ def test_boxes_stay_on_their_objects(geometry, sizes, letterbox, seed):
     assert not (image[..., 0] > 200)[~covered].any()
 
 
+def test_a_blend_shows_the_objects_of_both_images_unless_they_are_too_many():
+    scenes = [painted((64, 96), 0), painted((64, 96), 1).mirrored()]
+    config = AugmentConfig(flip=False, mixup=1)
+    image, boxes, classes = augmented(config, scenes, 0)
+    assert classes.tolist() == [0, 1]
+    reds = [image[int(top) + 1, int(left) + 1, 0] for top, left, *_ in boxes]
+    assert (min(reds) > 50, sum(reds)) == (True, pytest.approx(255))
+    limited = Augmenter(config, ImageFormat(size=(64, 96)), True, np.random.default_rng(0), 1)
+    np.testing.assert_array_equal(limited(scenes[0], lambda: scenes[1]).image, scenes[0].image)
+
+
 def test_every_setting_changes_the_examples_and_the_same_draws_repeat_them():
     scenes = [painted((50 + 9 * number, 70), number) for number in range(4)]
 
@@ -83,9 +97,12 @@ def test_every_setting_changes_the_examples_and_the_same_draws_repeat_them():
         "hue": 0.2,
         "saturation": 2,
         "brightness": 2,
+        "mixup": 0.5,
+        "hsv_gains": (0, 0.5, 0.5),
     }
     assert changes.keys() | {"mosaic", "drop_thin"} == AugmentConfig.model_fields.keys()
     mosaics = ({}, {"probability": 0.2}, {"margin": 0.5}, {"jitter": 0.2}, {"scale": (2, 2)})
+    mosaics += ({"size": 2},)
     outcomes = [examples(**{key: x}) for key, x in changes.items()]
     outcomes += [examples(mosaic=each) for each in mosaics]
     assert len({examples(), examples(), *outcomes}) == len(outcomes) + 1

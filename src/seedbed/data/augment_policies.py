@@ -145,6 +145,13 @@ _POLICIES = {
         posterize 0.6 7, posterize 0.6 6, cutout 0.8 8
         solarize 0.6 5, auto_contrast 0.6 5, cutout 0.8 8
     """,
+    "detection_v0": """
+        translate_x 0.6 4, equalize 0.8 10
+        shift_objects 0.2 2, cutout 0.8 8
+        sharpness 0 8, shear_x 0.4 0
+        shear_y 1 2, shift_objects 0.6 6
+        rotate 0.6 10, color 1 6
+    """,
 }
 
 

@@ -17,6 +17,8 @@ Operation = Literal[
     "brightness", "sharpness", "shear_x", "shear_y", "translate_x", "translate_y", "cutout",
     "solarize_add",
 ]  # fmt: skip
+Step = Operation | Literal["shift_objects"]
+"""RandAugment's operations, and one that only AutoAugment's policy for detectors has."""
 
 _ERASING_ATTEMPTS = 10
 
@@ -33,7 +35,7 @@ class DrawnOperations(ImageTransform):
     )
 
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Operation, float]]:
+    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Step, float]]:
         """Yields the operations for one image, each with its magnitude, where 10 is full."""
 
     def __call__(
@@ -48,34 +50,43 @@ class DrawnOperations(ImageTransform):
         return "whole"
 
     def apply(
-        self, name: Operation, magnitude: float, image: np.ndarray, rng: np.random.Generator
+        self, name: Step, magnitude: float, image: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Applies the named operation to a uint8 image."""
         level = magnitude / 10
-        reflect = self.fill == "reflect"
-        signed = level * rng.choice((-1, 1))
+        if source_of := self.warp_of(name, level * rng.choice((-1, 1)), image.shape[:2]):
+            return ops.warp(image, source_of, self.fill == "reflect")
         factor = 0.1 + 1.8 * level
-        shear = 0.3 * signed
-        shift = self.translate * signed
-        operations: dict[Operation, Callable[[], np.ndarray]] = {
+        operations: dict[Step, Callable[[], np.ndarray]] = {
             "auto_contrast": lambda: ops.auto_contrast(image),
             "equalize": lambda: ops.equalize(image),
             "invert": lambda: 255 - image,
-            "rotate": lambda: ops.rotate(image, 30 * signed, reflect),
             "posterize": lambda: ops.posterize(image, int(4 * level)),
             "solarize": lambda: ops.solarize(image, int(256 * level)),
             "color": lambda: ops.saturation(image, factor),
             "contrast": lambda: ops.contrast(image, factor),
             "brightness": lambda: ops.brightness(image, factor),
             "sharpness": lambda: ops.sharpness(image, factor),
-            "shear_x": lambda: ops.warp(image, [[1, shear, 0], [0, 1, 0]], reflect),
-            "shear_y": lambda: ops.warp(image, [[1, 0, 0], [shear, 1, 0]], reflect),
-            "translate_x": lambda: ops.warp(image, [[1, 0, shift], [0, 1, 0]], reflect),
-            "translate_y": lambda: ops.warp(image, [[1, 0, 0], [0, 1, shift]], reflect),
             "cutout": lambda: _cut_out(image, int(self.cutout * level), rng),
             "solarize_add": lambda: ops.solarize_add(image, int(110 * level)),
+            "shift_objects": lambda: image,  # Only a detector has boxes, and it applies this.
         }
         return operations[name]()
+
+    def warp_of(
+        self, name: Step, signed_level: float, size: tuple[int, ...]
+    ) -> list[list[float]] | None:
+        """Returns the matrix for `pixel_ops.warp`, or None if the operation moves no pixels."""
+        shear = 0.3 * signed_level
+        shift = self.translate * signed_level
+        warps: dict[Step, list[list[float]]] = {
+            "rotate": ops.rotation(size, 30 * signed_level),
+            "shear_x": [[1, shear, 0], [0, 1, 0]],
+            "shear_y": [[1, 0, 0], [shear, 1, 0]],
+            "translate_x": [[1, 0, shift], [0, 1, 0]],
+            "translate_y": [[1, 0, 0], [0, 1, shift]],
+        }
+        return warps.get(name)
 
 
 class RandAugment(DrawnOperations):
@@ -95,7 +106,7 @@ class RandAugment(DrawnOperations):
     )
     exclude: tuple[Operation, ...] = setting("Operations that are never drawn.", default=())
 
-    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Operation, float]]:
+    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Step, float]]:
         names = [name for name in get_args(Operation) if name not in self.exclude]
         for _ in range(self.layers):
             drawn = rng.integers(len(names) + 1)  # The extra number stands for no operation.
@@ -110,20 +121,27 @@ class AutoAugment(DrawnOperations):
     """Resizes, then applies one of a searched policy's short lists of operations."""
 
     policy: Literal[
-        "v0", "simple", "reduced_imagenet", "reduced_cifar10", "svhn", "panoptic_deeplab", "vit"
+        "v0",
+        "simple",
+        "reduced_imagenet",
+        "reduced_cifar10",
+        "svhn",
+        "panoptic_deeplab",
+        "vit",
+        "detection_v0",
     ] = setting(
         "The policy. v0 is the one for ImageNet that EfficientNet and MobileNetV3 train with, and "
-        "simple is its part that moves no pixels.",
+        "simple is its part that moves no pixels. detection_v0 was searched for detectors.",
         default="v0",
     )
     cutout: float = setting("Half the side of the cutout square, in pixels.", default=100.0, ge=0)
     translate: float = setting("The translation at full strength, in pixels.", default=250.0, ge=0)
 
-    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Operation, float]]:
+    def draw(self, rng: np.random.Generator) -> Iterator[tuple[Step, float]]:
         policy = POLICIES[self.policy]
         for name, probability, magnitude in policy[rng.integers(len(policy))]:
             if rng.random() < probability:
-                yield cast(Operation, name), magnitude
+                yield cast(Step, name), magnitude
 
     def inert_settings(self) -> dict[str, str]:
         names = {step[0].partition("_")[0] for steps in POLICIES[self.policy] for step in steps}

@@ -99,13 +99,11 @@ def warp(image: np.ndarray, source_of: list[list[float]], reflect: bool) -> np.n
     )
 
 
-def rotate(image: np.ndarray, degrees: float, reflect: bool) -> np.ndarray:
-    """Rotates the image about its centre."""
+def rotation(size: tuple[int, ...], degrees: float) -> list[list[float]]:
+    """Returns the warp that rotates an image of this height and width about its centre."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    x, y = (image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2
-    return warp(
-        image, [[cos, -sin, x - cos * x + sin * y], [sin, cos, y - sin * x - cos * y]], reflect
-    )
+    x, y = (size[1] - 1) / 2, (size[0] - 1) / 2
+    return [[cos, -sin, x - cos * x + sin * y], [sin, cos, y - sin * x - cos * y]]
 
 
 def box_around(centre: np.ndarray, half_size: np.ndarray | int) -> tuple[slice, ...]:

@@ -26,7 +26,7 @@ from seedbed.importers.ledger import Ledger
 NAME = "model_garden"
 _TASK_READERS = {
     **dict.fromkeys(DETECTORS, (read_detection, read_detection_inputs)),
-    "yolo_darknet": (read_yolo, read_yolo_inputs),
+    **dict.fromkeys(("yolo_darknet", "scaled_yolo"), (read_yolo, read_yolo_inputs)),
     "yolo_v4_coco": (read_fork, read_fork_inputs),
     **dict.fromkeys(RANKERS, (read_ranking, read_ranking_inputs)),
     **dict.fromkeys(VIDEOS, (read_video, read_video_inputs)),

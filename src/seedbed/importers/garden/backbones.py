@@ -14,6 +14,14 @@ _BACKBONE_TYPES = (
 DETECTOR_BACKBONES = ("resnet", "dilated_resnet", "spinenet", *MOBILE_BACKBONES)
 ACTIVATIONS = {name: name for name in ("relu", "swish", "mish", "relu6", "hard_swish")}
 DARKNET_ACTIVATIONS = ACTIVATIONS | {"leaky": "leaky_relu"}
+_DARKNET53 = {"blocks": (1, 2, 8, 8, 4)}
+_DARKNETS: dict[str, dict[str, Any]] = {
+    "darknet53": _DARKNET53 | {"csp": False},
+    "cspdarknet53": _DARKNET53 | {"csp": True},
+    "altered_cspdarknet53": _DARKNET53 | {"csp": True, "first_stage": "plain"},
+    "csp-large": {"blocks": (1, 3, 15, 15, 7, 7, 7), "csp": True, "first_stage": "split"},
+    "cspdarknettiny": {},
+}
 TRUNCATED = {"distribution": "truncated_normal"}
 LECUN = {"scale": 1, "fan": "in", **TRUNCATED}
 INITIALIZERS: dict[str, dict[str, Any]] = {
@@ -152,17 +160,17 @@ def _read_darknet(darknet: Section) -> None:
     darknet.require("dilate", False, feature="dilated Darknet")
     darknet.require("use_separable_conv", False, feature="separable Darknet")
     darknet.require("use_reorg_input", False, feature="space-to-depth (reorg) input")
-    darknet.put("task.backbone.width", _scaled_width(darknet, "width_scale", 32, 6), "width_scale")
+    width = _scaled_width(darknet, "width_scale", 32, 6)
+    darknet.put("task.backbone.width", width, "width_scale")
     if darknet.get("model_id") == "cspdarknettiny":
         darknet.map("model_id", "task.backbone.type")
         darknet.put("task.backbone.type", "darknet_tiny")
         darknet.require("depth_scale", 1.0)
         darknet.require("max_level", 5)
         return
-    kinds = {"darknet53": False, "cspdarknet53": True, "cspdarknettiny": True}
-    darknet.put(
-        "task.backbone.csp", darknet.choose("model_id", "task.backbone.csp", kinds, "cspdarknet53")
-    )
+    shape = darknet.choose("model_id", "task.backbone", _DARKNETS, "cspdarknet53")
+    for name, value in shape.items():
+        darknet.put(f"task.backbone.{name}", value, "model_id")
     depth = darknet.map("depth_scale", "task.backbone.blocks", float, 1.0)
     if not 1 <= depth < 2:
         darknet.unsupported(
@@ -170,8 +178,10 @@ def _read_darknet(darknet: Section) -> None:
         )
         depth = 1
     max_level = darknet.map("max_level", "task.backbone.blocks", int, 5)
-    blocks = [int(count * depth) for count in (1, 2, 8, 8, 4)]
-    darknet.put("task.backbone.blocks", blocks[: max(max_level, 0)], "max_level")
+    blocks = [int(count * depth) for count in shape["blocks"][: max(max_level, 0)]]
+    darknet.put("task.backbone.blocks", blocks, "max_level")
+    if len(blocks) > 5:
+        darknet.put("task.backbone.max_width", width * 2**5, "width_scale")
 
 
 def _read_spinenet(spinenet: Section) -> None:

@@ -1,8 +1,11 @@
 """Reads `task.model`, `task.losses` and the other keys of RetinaNet and Mask R-CNN."""
 
+import re
 from collections.abc import Mapping
 
 from seedbed.importers.garden.backbones import (
+    ACTIVATIONS,
+    DETECTOR_BACKBONES,
     read_backbone_type,
     read_convolutional,
     read_input_size,
@@ -19,10 +22,18 @@ from seedbed.importers.garden.task_keys import (
 from seedbed.importers.ledger import Section
 
 _EXPORT = "It only affects an exported model."
+_EQUIVALENT = "It only selects an equivalent implementation."
+_TFLITE_KEYS = "max_detections max_classes_per_detection use_regular_nms nms_score_threshold"
+"""Release 2.9 has these directly under `detection_generator`."""
+_UNDECAYED = {
+    "neck": r"neck/(lateral|conv)[0-9]+/.*",
+    "head": r"(class|box)_tower/.*",
+    "rpn": r"rpn/.*",
+}
+"""The parts whose separable convolutions upstream builds without an L2 term."""
 _TOWER = {"num_convs": "depth", "num_filters": "width"}
 _ALIGN = {"crop_size": "size", "sample_offset": "offset"}
 _SELECTION = {
-    "pre_nms_top_k": "candidates",
     "pre_nms_score_threshold": "min_score",
     "nms_iou_threshold": "iou",
 }
@@ -59,6 +70,32 @@ def read_detection(root: Section) -> None:
         _read_mask_rcnn(task, weight)
     else:
         _read_retinanet(task, weight)
+    if weight * l2:
+        _exempt_from_l2(task)
+
+
+def limit_survivors(section: Section, limit: str, total: str, group: str) -> None:
+    """Reads the key `limit` under TensorFlow's batched NMS, which takes all boxes as candidates.
+
+    There it caps the boxes that a class or level keeps, so it matters only if it is below `total`.
+    """
+    if section.get(limit, int) >= section.get(total, int):
+        section.inert(f"With batched NMS it caps the boxes per {group}, above {total}.", limit)
+    else:
+        note = f"With batched NMS it caps the boxes per {group}. Seedbed caps only their total."
+        section.changed(limit, note)
+
+
+def _exempt_from_l2(task: Section) -> None:
+    tree = task.ledger.draft.tree
+    parts = {name: tree["task"].get(name) or {} for name in _UNDECAYED}
+    patterns = [
+        _UNDECAYED[name]
+        for name, part in parts.items()
+        if part.get("separable") and part.get("kind") != "nas"
+    ]
+    before = tree["optimizer"].get("kernel_l2_exempt", [])
+    task.put("optimizer.kernel_l2_exempt", [*before, *patterns])
 
 
 def _read_scoring(task: Section) -> None:
@@ -72,47 +109,72 @@ def _read_pyramid(root: Section) -> None:
     model.put(
         "task.num_classes", model.map("num_classes", "task.num_classes", int) or None, "num_classes"
     )
-    read_input_size(model)
+    _mend_input_size(model)
     levels = [model.map(name, "task.levels", int) for name in ("min_level", "max_level")]
     model.put("task.levels", levels, "min_level")
     copy_all(model["anchor"], "task.anchors", {"num_scales": "scales", "anchor_size": "size"})
     model.copy("anchor.aspect_ratios", "task.anchors.aspects", list[float])
 
     norm = read_norm(root, "task.norm")
-    read_convolutional(model, read_backbone_type(model, "resnet", "spinenet"), norm)
+    kind = read_backbone_type(model, *DETECTOR_BACKBONES)
+    read_convolutional(model, kind, norm, is_detector=True)
     model.put("task.norm", dict(norm))
-    model.put("task.activation", root.ledger.draft.tree["task"]["backbone"]["activation"])
-    if (
-        selected_type(model["decoder"], "task.neck", ("fpn", "identity"), "nasfpn aspp")
-        == "identity"
-    ):
-        model.put("task.neck", None)
+    activation = model.choose("norm_activation.activation", "task.activation", ACTIVATIONS)
+    model.put("task.activation", activation)
+    _read_neck(model["decoder"])
+
+
+def _mend_input_size(model: Section) -> None:
+    """Reads `input_size`, even as `[320 320, 3]`, which upstream's own MobileDet config has."""
+    key = model.key("input_size")
+    entry = model.ledger.entries.get(key)
+    if entry is None or not re.fullmatch(r"\['[0-9]{1,6} [0-9]{1,6}', 3\]", repr(entry.value)):
+        read_input_size(model)
         return
-    fpn = model["decoder.fpn"]
-    fpn.copy("num_filters", "task.neck.width", int, 256)
-    fpn.require("fusion_type", "sum")
-    fpn.require("use_separable_conv", False, feature="separable convolutions")
-    fpn.inert("It only selects an equivalent implementation.", "use_keras_layer")
+    size = [int(side) for side in entry.value[0].split()]
+    model.put("task.image.size", size, "input_size")
+    model.changed("input_size", f"It lacks a comma, which stops upstream. Seedbed reads {size}.")
+
+
+def _read_neck(decoder: Section) -> None:
+    kind = selected_type(decoder, "task.neck", ("fpn", "nasfpn", "identity"), "aspp")
+    if kind == "identity":
+        decoder.put("task.neck", None)
+        return
+    neck = decoder[kind]
+    width = neck.copy("num_filters", "task.neck.width", int, 256)
+    neck.copy("use_separable_conv", "task.neck.separable", bool, False)
+    if kind == "fpn":
+        neck.require("fusion_type", "sum")
+        neck.inert(_EQUIVALENT, "use_keras_layer")
+        return
+    decoder.put("task.neck.kind", "nas", "type")
+    neck.copy("num_repeats", "task.neck.repeats", int, 5)
+    if width != 256:
+        neck.put("task.neck.merge_width", 256, "num_filters")
 
 
 def _read_selection(generator: Section) -> None:
     copy_all(generator, "task.detections", _SELECTION | {"max_num_detections": "count"})
     generator.require("apply_nms", True)
     generator.require("soft_nms_sigma", None, 0, feature="soft NMS")
-    generator.inert(
-        "It only selects one of several equivalent NMS implementations.",
-        "nms_version",
-        "use_cpu_nms",
+    generator.inert(_EQUIVALENT, "use_cpu_nms")
+    target = "task.detections.candidates"
+    is_batched = generator.choose(
+        "nms_version", target, {"v2": False, "v1": False, "batched": True}
     )
-    if generator.get("nms_version") not in ("v1", "v2", "batched"):
-        generator.unsupported(
-            "nms_version", "Seedbed supports only the exact NMS of v1, v2 and batched."
-        )
+    if generator.stated("use_batched_nms"):  # Up to release 2.6, there is no nms_version.
+        is_batched |= generator.map("use_batched_nms", target, bool)
+    if is_batched:
+        generator.put(target, "all")
+        generator.inert("Batched NMS takes all boxes as candidates.", "pre_nms_top_k")
+    else:
+        generator.copy("pre_nms_top_k", target, int)
 
 
 def _read_tower(head: Section, target: str) -> None:
     copy_all(head, target, _TOWER)
-    head.require("use_separable_conv", False, feature="separable convolutions")
+    head.copy("use_separable_conv", f"{target}.separable", bool)
 
 
 def _read_loss_weights(losses: Section, factor: float, targets: Mapping[str, str]) -> None:
@@ -129,6 +191,7 @@ def _read_retinanet(task: Section, weight: float) -> None:
     head.inert("It only affects attribute heads.", "share_classification_heads")
     head.require("share_level_convs", True)
     generator.inert(_EXPORT, "tflite_post_processing", "decode_boxes", "return_decoded")
+    generator.inert(_EXPORT, *_TFLITE_KEYS.split())
     generator.require("use_class_agnostic_nms", False, None, feature="NMS across classes")
     generator.require("box_coder_weights", None, feature="weights on RetinaNet's box codes")
     task.inert(_EXPORT, "export_config")
@@ -147,13 +210,7 @@ def _read_retinanet(task: Section, weight: float) -> None:
 def _read_mask_rcnn(task: Section, weight: float) -> None:
     model, losses = task["model"], task["losses"]
     _read_tower(model["rpn_head"], "task.rpn")
-    generator = model["roi_generator"]
-    copy_all(generator, "task.rpn.proposals", _PROPOSALS)
-    test_names = {f"test_{theirs}": ours for theirs, ours in _PROPOSALS.items()}
-    copy_all(generator, "task.rpn.eval_proposals", test_names)
-    generator.inert(
-        "It only selects one of several equivalent NMS implementations.", "use_batched_nms"
-    )
+    _read_proposals(model["roi_generator"])
     _read_box_head(model)
     _read_masks(task, weight)
     model.require(
@@ -178,6 +235,17 @@ def _read_mask_rcnn(task: Section, weight: float) -> None:
     losses.require("class_weights", None, feature="class weights for Mask R-CNN")
 
 
+def _read_proposals(generator: Section) -> None:
+    is_batched = generator.map("use_batched_nms", "task.rpn.proposals.candidates", bool)
+    for prefix, target in (("", "task.rpn.proposals"), ("test_", "task.rpn.eval_proposals")):
+        copy_all(generator, target, {prefix + theirs: ours for theirs, ours in _PROPOSALS.items()})
+        if is_batched:
+            generator.put(f"{target}.candidates", "all", "use_batched_nms")
+            limit_survivors(generator, f"{prefix}pre_nms_top_k", f"{prefix}num_proposals", "level")
+        else:
+            generator.copy(f"{prefix}pre_nms_top_k", f"{target}.candidates", int)
+
+
 def _read_box_head(model: Section) -> None:
     head = model["detection_head"]
     sampler = model["roi_sampler"]
@@ -185,8 +253,13 @@ def _read_box_head(model: Section) -> None:
     _read_tower(head, target)
     copy_all(head, target, {"num_fcs": "dense_depth", "fc_dims": "dense_width"})
     head.copy("class_agnostic_bbox_pred", f"{target}.class_agnostic", bool)
-    head.require("cascade_class_ensemble", False, feature="cascade")
-    sampler.require("cascade_iou_thresholds", None, [], feature="cascade")
+    cascade = sampler.map("cascade_iou_thresholds", f"{target}.cascade", list[float] | None)
+    sampler.put(f"{target}.cascade", cascade or [], "cascade_iou_thresholds")
+    if cascade:
+        head.copy("cascade_class_ensemble", f"{target}.ensemble", bool)
+    else:
+        head.put(f"{target}.ensemble", False)
+        head.inert("There is no cascade.", "cascade_class_ensemble")
     sampler.copy("mix_gt_boxes", f"{target}.propose_objects", bool)
     names = {
         "num_sampled_rois": "sample.count",

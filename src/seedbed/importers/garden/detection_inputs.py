@@ -1,11 +1,17 @@
 """Reads `task.train_data` and `task.validation_data` of RetinaNet and Mask R-CNN."""
 
+from typing import Any
+
+from seedbed.data.augment_policies import POLICIES
 from seedbed.importers.garden.detection import copy_all, is_mask_rcnn
+from seedbed.importers.garden.inputs import AUGMENTERS
+from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.sources import read_batches, read_simple_decoder, read_source
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import NOT_AUGMENTED
 
 _AUGMENTING = "aug_rand_hflip aug_rand_vflip aug_rand_jpeg aug_scale_min aug_scale_max aug_type"
+_WARPS = {"rotate", "shear_x", "shear_y", "translate_x", "translate_y"}
 _MATCHING = {"match_threshold": "matching.positive", "unmatched_threshold": "matching.negative"}
 _RPN = {f"rpn_{theirs}": ours for theirs, ours in _MATCHING.items()}
 _RPN |= {"rpn_batch_size_per_im": "sample.count", "rpn_fg_fraction": "sample.positive_share"}
@@ -55,20 +61,41 @@ def _read_augmentation(parser: Section) -> None:
     parser.copy("aug_rand_hflip", "task.augment.flip", bool)
     scale = [parser.map(f"aug_scale_{end}", "task.augment.scale", float) for end in ("min", "max")]
     parser.put("task.augment.scale", scale, "aug_scale_min")
-    has_only_a_type = parser.stated("aug_type") == [parser.key("aug_type.type")]
-    if has_only_a_type and not parser.get("aug_type.type"):
-        parser.inert("It is off.", "aug_type")
-    else:
-        parser.require("aug_type", None, feature="augmentation policies for detectors")
+    _read_policy(parser["aug_type"])
     parser.require("skip_crowd_during_training", True)
     parser.copy("max_num_instances", "task.max_objects", int)
+
+
+def _read_policy(aug_type: Section) -> None:
+    target = "task.augment.policy"
+    if not aug_type.is_set:
+        aug_type.map("", target)
+        return
+    kind = selected_type(aug_type, target, (None, *AUGMENTERS), "ssd_random_crop")
+    if kind is None:
+        return
+    policy = AUGMENTERS[kind](aug_type[kind], target)
+    aug_type.put(target, policy, "type")
+    is_made_for_boxes = kind == "randaug" or policy["policy"] == "detection_v0"
+    if _moves_pixels(policy) and (is_mask_rcnn(aug_type) or not is_made_for_boxes):
+        note = (
+            "Upstream moves the pixels, and leaves the boxes and masks behind. Seedbed keeps them "
+            "on their objects, with --as-upstream too."
+        )
+        aug_type.changed("type", note)
+
+
+def _moves_pixels(policy: dict[str, Any]) -> bool:
+    if "exclude" in policy:
+        return bool(_WARPS - set(policy["exclude"]))
+    return any(step[0] in _WARPS for steps in POLICIES[policy["policy"]] for step in steps)
 
 
 def _read_for_retinanet(train: Section, validation: Section) -> None:
     parser = train["parser"]
     copy_all(parser, "task", _MATCHING)
     parser.require("aug_rand_jpeg", None, feature="random JPEG quality")
-    parser.require("aug_policy", None, feature="augmentation policies for detectors")
+    parser.require("aug_policy", None, feature="aug_policy for detectors. Use aug_type")
     for name in _MATCHING:
         validation.inert("It has the same value as in training.", f"parser.{name}")
         if validation.get(f"parser.{name}") != parser.get(name):
@@ -81,6 +108,11 @@ def _read_for_retinanet(train: Section, validation: Section) -> None:
         "rejects an image with more."
     )
     parser.changed("max_num_instances", note)
+    note_counts_by_replica(train)
+
+
+def note_counts_by_replica(train: Section) -> None:
+    """Reports the batch size as `changed` if upstream would split the batch over replicas."""
     if not _has_one_replica(train.ledger["runtime"]):
         note = (
             "It sets train.batch_size. Upstream divides each replica's loss by its own count of "

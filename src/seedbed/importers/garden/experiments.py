@@ -11,13 +11,24 @@ from seedbed.importers.ledger import Ledger
 _A_DETECTOR = "a detector (RetinaNet or Mask R-CNN)"
 _RANKER = "a ranking model (DLRM or DCN)"
 _VIDEO = "a video model"
-_DETECTORS = {"RetinaNet": "retinanet", "Mask R-CNN": "maskrcnn", _A_DETECTOR: ""}
+# Each pattern matches the names of the experiments that a file of this model may override.
+_DETECTORS = {
+    "RetinaNet": "retinanet",
+    "Mask R-CNN": "maskrcnn",
+    "Cascade R-CNN": "cascadercnn|maskrcnn_(?!spinenet)",
+    _A_DETECTOR: "",
+}
+_PANOPTIC = "panoptic_fpn_coco"
 # Each pattern matches keys that only this kind of model has. The first match wins.
 _MODELS = {
     "a ResNet with quantisation-aware training (QAT)": r"task\.quantization",
     "a model in the legacy classifier_trainer schema": r"^train_dataset\.",
     "BERT or another text model": r"task\.(hub_module_url|metric_type|model\.encoder)",
     _RANKER: r"model\.((bottom|top)_mlp|vocab_sizes|interaction|embedding_dim)|\.lr_config",
+    "a panoptic segmentation model": r"panoptic|semantic_segmentation_|segmentation_model",
+    "DeepMAC (a Mask R-CNN with a deep mask head)": r"convnet_variant|use_gt_boxes_for_masks",
+    "CenterNet": r"heatmap_bias|gaussian_iou|\.peak_(error|extract)|backbone\.hourglass",
+    "Model Garden's DETR": r"model\.num_(queries|encoder_layers)|losses\.lambda_",
     "Cascade R-CNN": r"\.cascade_(iou_thresholds|class_ensemble)",
     "Mask R-CNN": r"model\.(include_mask|(mask|rpn|detection)_head|roi_)",
     "YOLO": r"smart_bias_lr|model\.(base|filter|anchor_boxes|_?boxes|darknet_based_model)\b",
@@ -47,6 +58,9 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
     named = base or None
     if comment and not named:
         named = comment[1]
+    # Upstream's panoptic configs state nothing that a Mask R-CNN lacks. Only their folder tells.
+    if not named and re.search(r"/panoptic(_maskrcnn)?/configs/", f"/{ledger.source}"):
+        named = _PANOPTIC
     if base and base not in BASES:
         close = difflib.get_close_matches(base, BASES, n=1, cutoff=0.9)
         if close:
@@ -77,7 +91,7 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
         chosen = named or f"video_classification_{ledger['task.train_data'].get('name')}"
         if chosen not in BASES:
             raise _unknown_base_error(ledger, list(VIDEOS))
-    elif model is not None or backbone == "spinenet":
+    elif model is not None or backbone in ("spinenet", "spinenet_mobile"):
         chosen = named or _inferred_detector(ledger, model, backbone)
     else:
         chosen = named or _inferred_classifier(ledger, backbone)
@@ -96,7 +110,8 @@ def _yolo_experiment(ledger: Ledger) -> str:
         return "yolo_custom"
     if model.stated("base") or model.stated("filter"):
         return "yolo_v4_coco"
-    return "yolo_darknet"
+    # A dump states both keys, so it means the same whichever experiment is its base.
+    return "scaled_yolo" if model.get("loss.use_scaled_loss") is True else "yolo_darknet"
 
 
 def _backbone(ledger: Ledger) -> str | None:
@@ -136,10 +151,20 @@ def _unsupported_model_error(
 
 
 def _inferred_detector(ledger: Ledger, model: str | None, backbone: str | None) -> str:
-    body = "spinenet" if backbone == "spinenet" else "resnetfpn"
-    if family := _DETECTORS.get(model or ""):
-        return f"{family}_{body}_coco"
-    raise _unknown_base_error(ledger, [name for name in DETECTORS if body in name])
+    """Returns the one experiment that has the file's kind of model and its backbone."""
+    family = [name for name in DETECTORS if re.match(_DETECTORS.get(model or "", ""), name)]
+    if backbone is None and "mobilenet" in str(ledger["task"].get("init_checkpoint")).lower():
+        backbone = "mobilenet"
+    fitting = [x for x in family if DETECTORS[x]["task"]["model"]["backbone"]["type"] == backbone]
+    if backbone and not fitting:
+        body = "mobile" if "mobile" in backbone else "resnetfpn"
+        fitting = [name for name in family if body in name]
+    if len(fitting) == 1:
+        return fitting[0]
+    error = _unknown_base_error(ledger, fitting or family)
+    if model == "RetinaNet":
+        raise error
+    raise InputError(f"{error} If it was {_PANOPTIC}, Seedbed does not have that model.")
 
 
 def _unknown_base_error(ledger: Ledger, names: list[str]) -> InputError:

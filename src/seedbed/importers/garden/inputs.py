@@ -120,9 +120,9 @@ def _drawn_operations(data: Section, target: str) -> list[Any]:
     """Returns the step for RandAugment or AutoAugment, if the file asks for one."""
     if not data["aug_type"].is_set:
         data.map("aug_type", target)
-    elif kind := selected_type(data["aug_type"], target, (None, *_AUGMENTERS), "ssd_random_crop"):
+    elif kind := selected_type(data["aug_type"], target, (None, *AUGMENTERS), "ssd_random_crop"):
         data.inert("aug_type takes precedence over it.", "aug_policy", "randaug_magnitude")
-        return [_AUGMENTERS[kind](data["aug_type"][kind], target)]
+        return [AUGMENTERS[kind](data["aug_type"][kind], target)]
 
     # These are the keys from 2021, which upstream still accepts.
     policy = data.ignored_upstream("aug_policy", target, str | None, None)
@@ -165,7 +165,7 @@ def _auto_augment(autoaug: Section, target: str) -> dict[str, Any]:
     return step
 
 
-_AUGMENTERS = {"randaug": _rand_augment, "autoaug": _auto_augment}
+AUGMENTERS = {"randaug": _rand_augment, "autoaug": _auto_augment}
 
 
 def _erasing(erasing: Section, target: str) -> dict[str, Any]:

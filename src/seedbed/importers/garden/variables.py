@@ -5,6 +5,7 @@ from typing import Any
 
 from seedbed.config.pattern import Pattern
 from seedbed.importers.garden.bases import MOBILE_BACKBONES
+from seedbed.importers.garden.detector_variables import detector_names
 from seedbed.importers.ledger import Section
 
 # Keras numbers its layers in order of creation. In the templates here, `#` stands for the number.
@@ -47,7 +48,7 @@ def _keras_names(task: dict[str, Any]) -> dict[str, list[str]]:
     if task.get("type") == "yolo":
         return _convnet_names(backbone) | _yolo_names()
     if "anchors" in task:
-        return _convnet_names(backbone) | _detector_names(task)
+        return _convnet_names(backbone) | detector_names(task)
     kinds = {"head/kernel": ["dense/kernel"], "head/bias": ["dense/bias"]}
     kinds |= _vit_names(backbone) if backbone.get("type") == "vit" else _convnet_names(backbone)
     if task.get("head_norm"):
@@ -65,50 +66,6 @@ def _yolo_names() -> dict[str, list[str]]:
         f"neck/.*/{ours}": [owner + theirs for owner in owners] for ours, theirs in inside.items()
     }
     return kinds | {ours: [theirs] for ours, theirs in head.items()}
-
-
-def _detector_names(task: dict[str, Any]) -> dict[str, list[str]]:
-    layers: dict[str, str] = {}
-    norms: dict[str, str] = {}
-    if task.get("neck"):
-        layers |= {"neck/lateral.*": "lateral#", "neck/conv[0-5]": "post_hoc#"}
-        if task["levels"][1] > 5:
-            layers["neck/conv([6-9]|10)"] = "coarser#"
-        norms["neck/norm.*"] = "norm#"
-    if "head" in task:
-        layers |= {"per_class/scores": "retina_net_head/scores", "boxes": "retina_net_head/boxes"}
-        if task["head"]["depth"]:
-            for kind in ("class", "box"):
-                layers[f"{kind}_tower/conv.*"] = f"retina_net_head/{kind}net-conv#"
-                norms[f"{kind}_tower/norm.*"] = f"retina_net_head/{kind}net-conv-norm#"
-    if "box_head" in task:
-        rpn, box, mask = "rpn_head/rpn-", "detection_head/detection-", "mask_head/mask-"
-        for part in ("scores", "boxes"):
-            layers |= {f"rpn/{part}": rpn + part, f"per_class/{part}": box + part}
-        masks = task.get("masks") or {}
-        stacks = (
-            (task["rpn"]["depth"], "rpn/tower/conv", "rpn/tower/norm", f"{rpn}conv", "norm"),
-            (task["box_head"]["depth"], "box_head/conv", "box_head/norm", f"{box}conv", "bn"),
-            (
-                task["box_head"]["dense_depth"],
-                "box_head/dense",
-                "box_head/dense_norm",
-                f"{box}fc",
-                "bn",
-            ),
-            (masks.get("depth"), "mask_head/conv", "mask_head/norm", f"{mask}conv", "bn"),
-        )
-        for depth, layer, norm, theirs, suffix in stacks:
-            if depth:
-                layers[f"{layer}[0-9]+"] = f"{theirs}#"
-                norms[f"{norm}.*"] = f"{theirs}-{suffix}#"
-        if masks:
-            layers |= {
-                "mask_head/upsampling": f"{mask}upsampling",
-                "per_class/masks": f"{mask}logits",
-            }
-            norms["mask_head/upsampling_norm"] = f"{mask}deconv-bn"
-    return {ours: [theirs] for ours, theirs in _parameter_names(layers, norms).items()}
 
 
 def _parameter_names(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:

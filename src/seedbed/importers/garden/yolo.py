@@ -9,7 +9,7 @@ from seedbed.importers.garden.backbones import (
     read_input_size,
     read_norm,
 )
-from seedbed.importers.garden.detection import copy_all
+from seedbed.importers.garden.detection import copy_all, limit_survivors
 from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.task_keys import (
     read_annotation_file,
@@ -22,10 +22,19 @@ from seedbed.importers.reasons import STANDARD_VALUE
 
 OVERLAPS = {"ciou": "ciou", "giou": "giou", "iou": "iou"}
 _ALL_LEVELS = range(1, 8)
+_NECKS: dict[str | None, dict[str, Any]] = {
+    "regular": {"kind": "pan"},
+    None: {"kind": "pan"},
+    "tiny": {"kind": "tiny"},
+    "csp": {"kind": "csp"},
+    "csp_large": {"kind": "csp", "depth": 3},
+    "csp_xlarge": {"kind": "csp", "depth": 3, "pooled_depth": 2},
+}
 _NECK_OPTIONS = (
     "use_fpn csp_stack fpn_depth max_fpn_depth max_csp_stack fpn_filter_scale path_process_len "
     "max_level_process_len embed_spp"
 )
+_SIZINGS = {"original": "exponential", "scaled": "squared"}
 _CLUSTERING = ("scaling_mode", "box_generation_mode", "num_samples")
 
 
@@ -35,12 +44,11 @@ def read_yolo(root: Section) -> None:
     read_shared(task)
     read_backbone_checkpoint(task, "darknet", "Seedbed reads only its backbone.")
     read_input_size(model)
-    model.require("darknet_based_model", True)
     model.copy("head.smart_bias", "task.prior_bias", bool)
     levels = _read_network(root)
     _read_anchors(model["anchor_boxes"])
     _read_generator(model["detection_generator"], levels)
-    _read_loss(model["loss"], levels, task.get("train_data.global_batch_size", int))
+    _read_loss(task, levels)
     read_scored_detections(task, model.get("detection_generator.max_boxes", int))
 
 
@@ -68,16 +76,17 @@ def _read_network(root: Section) -> range:
     neck = model["decoder.yolo_decoder"]
     backbone = root.ledger.draft.tree["task"]["backbone"]
     neck.require("version", "v4")
-    kind = neck.choose("type", "task.neck.kind", {"regular": "pan", None: "pan", "tiny": "tiny"})
+    shape = neck.choose("type", "task.neck", _NECKS)
     activations = {"same": backbone["activation"], **DARKNET_ACTIVATIONS}
     activation = neck.choose("activation", "task.neck.activation", activations)
-    neck.put("task.neck", {"kind": kind, "activation": activation, "norm": dict(norm)})
+    neck.put("task.neck", shape | {"activation": activation, "norm": dict(norm)})
     for name in _NECK_OPTIONS.split():
         neck.require(name, None)
     neck.require("use_spatial_attention", False, feature="spatial attention")
     neck.require("use_separable_conv", False, feature="separable convolutions")
-    if high > 5:
-        darknet.unsupported("max_level", "Seedbed supports upstream's neck only up to level 5.")
+    if high > 5 and (shape["kind"] != "csp" or high - low < 3):
+        note = "Above level 5, Seedbed supports only upstream's CSP necks of four or more levels."
+        darknet.unsupported("max_level", note)
     return range(min(max(low, 1), 7), min(max(high, low, 1), 7) + 1)
 
 
@@ -96,54 +105,100 @@ def _read_anchors(anchors: Section) -> None:
 
 def _read_generator(generator: Section, levels: range) -> None:
     names = {"iou_thresh": "min_score", "nms_thresh": "iou", "max_boxes": "count"}
-    copy_all(generator, "task.detections", names | {"pre_nms_points": "candidates"})
+    copy_all(generator, "task.detections", names)
     generator.require("apply_nms", True)
     generator.require("use_class_agnostic_nms", False, None, feature="NMS across classes")
-    for name in ("nms_version", "nms_type"):  # The second is its older name.
-        generator.inert("It only selects one of several equivalent NMS implementations.", name)
-        if generator.get(name) not in (None, "greedy", "iou", "v1", "v2"):
-            generator.unsupported(
-                name, "Seedbed supports only the exact NMS of greedy, iou, v1 and v2."
-            )
+    _read_nms_version(generator)
     scale_xy = _by_level(generator["scale_xy"], levels, "task.scale_xy", float)
     generator.put("task.scale_xy", scale_xy, "scale_xy")
-    _require_by_level(generator["box_type"], levels, ["original"] * len(levels))
+    box_type = _shared(generator["box_type"], levels, "task.sizing", str)
+    if box_type not in _SIZINGS:
+        generator.unsupported("box_type", f"Seedbed supports {', '.join(_SIZINGS)}.")
+    generator.put("task.sizing", _SIZINGS.get(box_type, "exponential"), "box_type")
     _require_by_level(generator["path_scales"], levels, [2**level for level in levels])
 
 
-def _read_loss(loss: Section, levels: range, batch_size: int) -> None:
-    def shared(name: str, ours: str, kind: Any = float) -> Any:
-        first, *others = _by_level(loss[name], levels, f"task.loss.{ours}", kind)
-        if any(other != first for other in others):
-            loss.unsupported(name, "Seedbed has one value for all levels.")
-        loss.put(f"task.loss.{ours}", first, name)
-        return first
+def _read_nms_version(generator: Section) -> None:
+    # Up to release 2.12, the key had another name.
+    name = "nms_type" if generator.stated("nms_type") else "nms_version"
+    if name == "nms_type":
+        generator.inert("nms_type takes precedence over it.", "nms_version")
+    sees_all = {"iou": False, "v1": False, "v2": False, "greedy": True}
+    target = "task.detections.candidates"
+    if generator.choose(name, target, sees_all):
+        generator.put(target, "all", name)
+        limit_survivors(generator, "pre_nms_points", "max_boxes", "class")
+    else:
+        generator.copy("pre_nms_points", target, int)
 
-    loss.require("use_scaled_loss", False, feature="Scaled-YOLOv4 loss")
+
+def _read_loss(task: Section, levels: range) -> None:
+    loss = task["model.loss"]
     loss.require("update_on_repeat", True)
     loss.copy("label_smoothing", "task.loss.label_smoothing", float)
-    _require_by_level(loss["objectness_smooth"], levels, [0] * len(levels))
     _require_by_level(loss["truth_thresh"], levels, [1] * len(levels))
-    shared("iou_normalizer", "box_weight")
-    shared("object_normalizer", "object_weight")
-    if shared("cls_normalizer", "class_weight") > 1:
+    _copy_shared(loss["iou_normalizer"], levels, "task.loss.box_weight")
+    weights = _by_level(loss["object_normalizer"], levels, "task.loss.object_weight", float)
+    is_uniform = len(set(weights)) == 1
+    loss.put("task.loss.object_weight", weights[0] if is_uniform else weights, "object_normalizer")
+    if _copy_shared(loss["box_loss_type"], levels, "task.loss.overlap", str) not in OVERLAPS:
+        loss.unsupported("box_loss_type", f"Seedbed supports {', '.join(OVERLAPS)}.")
+        loss.put("task.loss.overlap", "ciou")
+    if loss.map("use_scaled_loss", "task.loss.kind", bool):
+        _read_scaled_loss(task, levels)
+    else:
+        _read_darknet_loss(task, levels)
+
+
+def _read_scaled_loss(task: Section, levels: range) -> None:
+    loss = task["model.loss"]
+    loss.put("task.loss.kind", "scaled", "use_scaled_loss")
+    _copy_shared(loss["cls_normalizer"], levels, "task.loss.class_weight")
+    _copy_shared(loss["objectness_smooth"], levels, "task.loss.overlap_share")
+    _require_by_level(loss["ignore_thresh"], levels, [0] * len(levels))
+    loss.inert("Only Darknet's loss reads it.", "max_delta")
+    # Upstream differentiates the loss multiplied by the batch size.
+    task.put("task.loss.weight", task.get("train_data.global_batch_size", int))
+
+
+def _read_darknet_loss(task: Section, levels: range) -> None:
+    loss = task["model.loss"]
+    _require_by_level(loss["objectness_smooth"], levels, [0] * len(levels))
+    if task.ledger.draft.tree["task"]["sizing"] == "squared":
+        task.unsupported("model.detection_generator.box_type", "It needs use_scaled_loss.")
+        task.put("task.sizing", "exponential")
+    if _copy_shared(loss["cls_normalizer"], levels, "task.loss.class_weight") > 1:
         if loss.ledger.as_upstream:
             loss.put("task.loss.class_weight", 1)
             loss.inert("Upstream ignores it above 1.", "cls_normalizer")
         else:
             loss.changed("cls_normalizer", "Upstream ignores it above 1. Seedbed applies it.")
-    ignore_from = shared("ignore_thresh", "ignore_from")
+    ignore_from = _shared(loss["ignore_thresh"], levels, "task.loss.ignore_from", float)
     loss.put("task.loss.ignore_from", ignore_from or None, "ignore_thresh")
-    if shared("box_loss_type", "overlap", str) not in OVERLAPS:
-        loss.unsupported("box_loss_type", f"Seedbed supports {', '.join(OVERLAPS)}.")
-        loss.put("task.loss.overlap", "ciou")
 
     # Upstream clips the gradient of the batch's mean, but Seedbed's limit applies per image.
-    is_infinite = str(shared("max_delta", "max_delta", Any)).lower() in ("inf", ".inf")
-    limit = None if is_infinite else shared("max_delta", "max_delta") * batch_size
-    loss.put("task.loss.max_delta", limit, "max_delta")
+    target = "task.loss.max_delta"
+    limit = None
+    if str(_shared(loss["max_delta"], levels, target, Any)).lower() not in ("inf", ".inf"):
+        batch_size = task.get("train_data.global_batch_size", int)
+        limit = _shared(loss["max_delta"], levels, target, float) * batch_size
+    loss.put(target, limit, "max_delta")
     if limit and loss.ledger["runtime"].get("mixed_precision_dtype") == "float16":
         loss.changed("max_delta", "Upstream clips after scaling the loss. Seedbed clips before.")
+
+
+def _shared(values: Section, levels: range, target: str, kind: Any) -> Any:
+    """Returns the value of all levels, and marks the section `unsupported` if they differ."""
+    first, *others = _by_level(values, levels, target, kind)
+    if any(other != first for other in others):
+        values.unsupported("", "Seedbed has one value for all levels.")
+    return first
+
+
+def _copy_shared(values: Section, levels: range, target: str, kind: Any = float) -> Any:
+    value = _shared(values, levels, target, kind)
+    values.put(target, value)
+    return value
 
 
 def _by_level(values: Section, levels: range, target: str, kind: Any) -> list[Any]:

@@ -1,5 +1,8 @@
 """Reads `task.train_data` and `task.validation_data` of Model Garden's YOLO."""
 
+from typing import Any
+
+from seedbed.importers.garden.detection_inputs import note_counts_by_replica
 from seedbed.importers.garden.sources import read_batches, read_simple_decoder, read_source
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import NOT_AUGMENTED
@@ -19,9 +22,12 @@ def read_yolo_inputs(root: Section) -> None:
     parser.copy("letter_box", "task.letterbox", bool)
     _read_assignment(parser)
     _read_augmentation(parser)
+    _read_style(root["task.model"], parser)
     _read_mosaic(parser["mosaic"])
     eval_parser.inert(NOT_AUGMENTED, *_AUGMENTING.split(), "mosaic")
     expect_same_as_training(eval_parser, parser, "letter_box", *_ASSIGNING)
+    if root.get("task.model.loss.use_scaled_loss", bool):
+        note_counts_by_replica(root["task.train_data"])
 
 
 def read_records(root: Section) -> None:
@@ -63,16 +69,37 @@ def _read_numbering(decoder: Section) -> None:
 
 
 def _read_assignment(parser: Section) -> None:
-    parser.require("best_match_only", False)
     threshold = parser.map("anchor_thresh", "task.assignment", float)
     if threshold >= 1:
         measure, min_fit = "ratio", 1 / threshold
     else:
         measure, min_fit = "iou", max(threshold, 1e-9)
-    uses_tie_breaker = parser.map("use_tie_breaker", "task.assignment.also_from", bool)
-    parser.put(
-        "task.assignment", {"by": measure, "also_from": min_fit if uses_tie_breaker else None}
-    )
+    assignment: dict[str, Any] = {"by": measure, "also_from": min_fit}
+    # Despite its name, this key selects all the shapes that fit, and no others.
+    if parser.map("best_match_only", "task.assignment.always_best", bool):
+        assignment["always_best"] = False
+        parser.inert("best_match_only takes precedence over it.", "use_tie_breaker")
+    elif not parser.map("use_tie_breaker", "task.assignment.also_from", bool):
+        assignment["also_from"] = None
+    parser.put("task.assignment", assignment)
+
+
+def _read_style(model: Section, parser: Section) -> None:
+    """Reads `darknet_based_model`, which decides on the cells of an object and on the colours."""
+    target = "task.augment"
+    if model.map("darknet_based_model", "task.assignment.neighbours", bool):
+        parser.copy("aug_rand_hue", f"{target}.hue", float)
+        for name in ("saturation", "brightness"):
+            factor = parser.map(f"aug_rand_{name}", f"{target}.{name}", float) or 1
+            parser.put(f"{target}.{name}", max(factor, 1 / factor), f"aug_rand_{name}")
+        return
+    names = ("hue", "saturation", "brightness")
+    gains = [parser.map(f"aug_rand_{name}", f"{target}.hsv_gains", float) for name in names]
+    if model.get("loss.use_scaled_loss", bool):
+        parser.put(f"{target}.hsv_gains", gains, "aug_rand_saturation")
+        model.put("task.assignment.neighbours", True, "darknet_based_model")
+    else:
+        model.unsupported("darknet_based_model", "False needs use_scaled_loss.")
 
 
 def _read_augmentation(parser: Section) -> None:
@@ -81,10 +108,6 @@ def _read_augmentation(parser: Section) -> None:
     parser.copy("random_pad", f"{target}.random_pad", bool)
     parser.copy("area_thresh", f"{target}.least_visible", float)
     parser.copy("aug_rand_translate", f"{target}.translate", float)
-    parser.copy("aug_rand_hue", f"{target}.hue", float)
-    for name in ("saturation", "brightness"):
-        factor = parser.map(f"aug_rand_{name}", f"{target}.{name}", float) or 1
-        parser.put(f"{target}.{name}", max(factor, 1 / factor), f"aug_rand_{name}")
     parser.require("aug_rand_angle", 0, feature="rotation for detectors")
     parser.require("aug_rand_perspective", 0, feature="perspective for detectors")
     if _read_window(parser, target) != [1, 1] and parser.get("letter_box"):
@@ -103,18 +126,22 @@ def _read_window(section: Section, target: str) -> list[float]:
 
 def _read_mosaic(mosaic: Section) -> None:
     target = "task.augment.mosaic"
-    mosaic.require("mixup_frequency", 0, feature="mixup for detectors")
     mosaic.require("mosaic9_frequency", 0, feature="nine-image mosaic")
     mosaic.inert("There is no nine-image mosaic.", "mosaic9_center")
     if not mosaic.map("mosaic_frequency", f"{target}.probability", float):
         names = ("mosaic_center", "mosaic_crop_mode", "jitter", "aug_scale_min", "aug_scale_max")
         mosaic.inert("mosaic_frequency is 0.", *names)
+        mixup = mosaic.ignored_upstream("mixup_frequency", "task.augment.mixup", float, 0.0)
+        mosaic.put("task.augment.mixup", mixup, "mixup_frequency")
         return
+    mosaic.copy("mixup_frequency", "task.augment.mixup", float)
     mosaic.copy("mosaic_frequency", f"{target}.probability", float)
-    mosaic.copy("mosaic_center", f"{target}.margin", float)
+    centre = mosaic.copy("mosaic_center", f"{target}.margin", float)
     _read_window(mosaic, target)
-    if mosaic.get("mosaic_crop_mode") != "crop":
-        mosaic.unsupported("mosaic_crop_mode", "Seedbed supports only 'crop' here.")
+    if mosaic.choose("mosaic_crop_mode", f"{target}.size", {"crop": 1, "scale": 2}) == 2:
+        mosaic.put(f"{target}.size", 2, "mosaic_crop_mode")
+        # In this mode, the key is the meeting point's distance from the middle.
+        mosaic.put(f"{target}.margin", 0.5 - centre, "mosaic_center")
         return
     note = (
         "Upstream moves the boxes as if every cut were in the middle, and so off their objects. "

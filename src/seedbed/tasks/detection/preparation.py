@@ -7,7 +7,8 @@ import pydantic
 from jaxtyping import Float, UInt8
 
 from seedbed.config import Config, setting
-from seedbed.data.transforms import Bounds, ImageFormat
+from seedbed.data.distortions import DrawnOperations
+from seedbed.data.transforms import Bounds, ImageFormat, ImageTransform
 
 Size = tuple[int, int]
 
@@ -84,6 +85,11 @@ class JitterConfig(Config):
     )
     flip: bool = setting("Whether to flip half of the images horizontally.", default=True)
     vertical_flip: bool = setting("Whether to flip half of the images vertically.", default=False)
+    policy: ImageTransform | None = setting(
+        "`rand_augment` or `auto_augment`, applied first, at the image's own size. Boxes and masks "
+        "move with the pixels.",
+        default=None,
+    )
 
     def draw(self, original: Size, frame: Size, rng: np.random.Generator) -> Placement:
         """Draws a random placement of an image in the frame."""
@@ -100,3 +106,10 @@ class JitterConfig(Config):
         if scale[1] > 16:
             raise ValueError("the upper bound must not exceed 16.")
         return scale
+
+    @pydantic.field_validator("policy")
+    @classmethod
+    def _can_move_boxes(cls, policy: ImageTransform | None) -> ImageTransform | None:
+        if policy is not None and not isinstance(policy, DrawnOperations):
+            raise ValueError("only rand_augment and auto_augment can move boxes with the pixels.")
+        return policy

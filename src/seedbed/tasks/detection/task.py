@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.data.distortions import DrawnOperations
 from seedbed.data.image_decoding import decoding_as
 from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import images_in
@@ -27,6 +28,7 @@ from seedbed.tasks.detection.classes import Classes, catalogue_of, most_objects_
 from seedbed.tasks.detection.config import DetectionConfig, PyramidConfig
 from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.outputs import report_detections, worth_showing
+from seedbed.tasks.detection.policies import distorted
 from seedbed.tasks.detection.preparation import Placement
 from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.scoring import NAMES, Collected, Scorer
@@ -248,8 +250,12 @@ class PyramidDetection(Detection):
         config = self._config
         record = fetch(index)
         size = record["image"].shape[:2]
-        if training:
-            placement = config.augment.draw(size, config.image.size, rng)
-        else:
-            placement = Placement.fitting(size, config.image.size)
-        return self._placed(record, placement)
+        if not training:
+            return self._placed(record, Placement.fitting(size, config.image.size))
+        if isinstance(config.augment.policy, DrawnOperations):
+            objects = record.get("objects") or Objects.of([])
+            if not self._mask_size:  # This saves decoding and warping masks that nothing reads.
+                objects = objects._replace(masks=[None] * len(objects.masks))
+            image, objects = distorted(config.augment.policy, record["image"], objects, rng)
+            record = {"image": image, "objects": objects}
+        return self._placed(record, config.augment.draw(size, config.image.size, rng))

@@ -1,12 +1,14 @@
-"""Holds upstream's defaults for RetinaNet and Mask R-CNN on COCO."""
+"""Holds upstream's defaults for RetinaNet and the R-CNNs on COCO."""
 
 from seedbed.importers.garden.bases.shared import (
     DATA,
     INTERVALS,
+    MOBILENET,
     NORM_ACTIVATION,
     RESNET,
     RUNTIME,
     SGD,
+    SPINENET_MOBILE,
     TRAINER,
     WARMUP,
     Tree,
@@ -15,6 +17,12 @@ from seedbed.importers.garden.bases.shared import (
     one_of,
     stepwise,
 )
+
+FPN = {
+    "num_filters": 256,
+    "fusion_type": "sum",
+    **each(False, "use_separable_conv use_keras_layer"),
+}
 
 _EPOCH = 118_287 // 256
 _RATES = [0.32, 0.032, 0.0032]
@@ -77,12 +85,7 @@ _DETECTOR = {
             "num_classes": 91,
             "anchor": {"aspect_ratios": [0.5, 1.0, 2.0]},
             "backbone": one_of("resnet", **RESNET),
-            "decoder": one_of(
-                "fpn",
-                num_filters=256,
-                fusion_type="sum",
-                **each(False, "use_separable_conv use_keras_layer"),
-            ),
+            "decoder": one_of("fpn", **FPN),
             "detection_generator": {
                 "apply_nms": True,
                 "pre_nms_top_k": 5000,
@@ -156,6 +159,20 @@ _RETINANET_ON_SPINENET = merged(
     task=_on_spinenet(0.2, "swish") | {"train_data": _training(256, 0.1, 2.0)},
     trainer=_trainer(500 * _EPOCH, _EPOCH, 2000, stepwise(_RATES, 475 * _EPOCH, 490 * _EPOCH)),
 )
+_MOBILE_RETINANET = merged(
+    _RETINANET_ON_SPINENET,
+    task={
+        "model": {
+            "input_size": [384, 384, 3],
+            "backbone": one_of(
+                "spinenet_mobile", **SPINENET_MOBILE | {"stochastic_depth_drop_rate": 0.2}
+            ),
+            "head": {"num_filters": 48, "use_separable_conv": True},
+        },
+        "losses": {"l2_weight_decay": 3e-5},
+    },
+    trainer=_trainer(600 * _EPOCH, _EPOCH, 2000, stepwise(_RATES, 575 * _EPOCH, 590 * _EPOCH)),
+)
 
 _MASK_RCNN_DATA = _data(
     aug_rand_vflip=False,
@@ -228,9 +245,51 @@ _MASK_RCNN_ON_SPINENET = merged(
     trainer=_trainer(350 * 463, 463, 2000, stepwise(_RATES, 320 * 463, 340 * 463)),
 )
 
+_FASTER_RCNN = merged(
+    _MASK_RCNN,
+    runtime={"enable_xla": False},
+    task={
+        "model": {"include_mask": False, **each(None, "mask_head mask_sampler mask_roi_aligner")}
+    },
+)
+_CASCADE_ON_SPINENET = merged(
+    _MASK_RCNN_ON_SPINENET,
+    task={
+        "model": {
+            "roi_sampler": {"cascade_iou_thresholds": [0.6, 0.7]},
+            "detection_head": each(True, "class_agnostic_bbox_pred cascade_class_ensemble"),
+            "norm_activation": {"activation": "swish"},
+        },
+        "train_data": _training(256, 0.1, 2.5),
+    },
+    trainer=_trainer(500 * 463, 463, 2000, stepwise(_RATES, 475 * 463, 490 * 463)),
+)
+_SEPARABLE = {"num_filters": 128, "use_separable_conv": True}
+_MASK_RCNN_ON_MOBILENET = merged(
+    _MASK_RCNN_ON_SPINENET,
+    task={
+        "model": {
+            "input_size": [512, 512, 3],
+            "max_level": 6,
+            "backbone": one_of("mobilenet", **MOBILENET),
+            "decoder": one_of("fpn", **FPN | _SEPARABLE),
+            **each(_SEPARABLE, "rpn_head mask_head"),
+            "detection_head": _SEPARABLE | {"fc_dims": 512},
+            "norm_activation": {"activation": "relu6"},
+        },
+        **each({"global_batch_size": 512}, "train_data validation_data"),
+    },
+    trainer=_trainer(350 * 232, 232, 2000, stepwise(_RATES, 320 * 232, 340 * 232))
+    | {"validation_steps": 9},
+)
+
 DETECTORS = {
     "retinanet_resnetfpn_coco": _RETINANET,
     "retinanet_spinenet_coco": _RETINANET_ON_SPINENET,
+    "retinanet_mobile_coco": _MOBILE_RETINANET,
     "maskrcnn_resnetfpn_coco": _MASK_RCNN,
     "maskrcnn_spinenet_coco": _MASK_RCNN_ON_SPINENET,
+    "maskrcnn_mobilenet_coco": _MASK_RCNN_ON_MOBILENET,
+    "fasterrcnn_resnetfpn_coco": _FASTER_RCNN,
+    "cascadercnn_spinenet_coco": _CASCADE_ON_SPINENET,
 }

@@ -1,4 +1,4 @@
-"""Holds the defaults for YOLOv4 on COCO, in Model Garden and in the earlier Purdue fork."""
+"""Holds the defaults for YOLOv4 and Scaled-YOLOv4 on COCO, and those of the earlier Purdue fork."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from seedbed.importers.garden.bases.shared import (
     TRAINER,
     WARMUP,
     Tree,
+    cosine,
     each,
     merged,
     one_of,
@@ -163,6 +164,50 @@ _UPSTREAM = {
     ),
 }
 
+_SCALED_PARSER = {
+    **each(True, "letter_box best_match_only"),
+    "anchor_thresh": 4.0,
+    "max_num_instances": 300,
+}
+_SCALED = merged(
+    _UPSTREAM,
+    task={
+        "model": {
+            "darknet_based_model": False,
+            "norm_activation": {"activation": "mish", "norm_momentum": 0.97},
+            "loss": {"use_scaled_loss": True},
+        },
+        "train_data": {
+            "parser": {
+                **_SCALED_PARSER,
+                "aug_rand_hue": 0.015,
+                "aug_rand_saturation": 0.7,
+                "aug_rand_brightness": 0.4,
+                "mosaic": {"mosaic_frequency": 1.0, "mosaic_crop_mode": "scale"},
+            }
+        },
+        "validation_data": {
+            "global_batch_size": 256,
+            "drop_remainder": False,
+            "parser": _SCALED_PARSER,
+        },
+        "init_checkpoint": None,
+        "init_checkpoint_modules": "",
+    },
+    trainer={
+        "checkpoint_interval": 5 * _EPOCH,
+        "validation_steps": 20,
+        "optimizer_config": {
+            "optimizer": {
+                "sgd_torch": {"momentum": 0.937, "momentum_start": 0.8, "warmup_steps": 3 * _EPOCH}
+            },
+            "learning_rate": merged(cosine(0.01, 300 * _EPOCH), cosine={"alpha": 0.2}),
+            "warmup": {"linear": {"warmup_steps": 3 * _EPOCH}},
+            "ema": {"average_decay": 0.9999},
+        },
+    },
+)
+
 _FORK_DATA = merged(
     without(DATA, "decoder"),
     tfds_name="coco",
@@ -229,4 +274,4 @@ _FORK = {
     ),
 }
 
-YOLOS = {"yolo_darknet": _UPSTREAM, "yolo_v4_coco": _FORK}
+YOLOS = {"yolo_darknet": _UPSTREAM, "scaled_yolo": _SCALED, "yolo_v4_coco": _FORK}

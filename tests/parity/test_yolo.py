@@ -16,6 +16,7 @@ from seedbed.nn import Blueprint, Mode
 from seedbed.optim.update import Updater
 from seedbed.pretrained import open_weights
 from seedbed.pretrained.fitting import fit_weights
+from seedbed.pretrained.weights import TargetModel
 from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection.yolo.augment import recoloured
 from seedbed.tasks.detection.yolo.framing import Scene, View
@@ -216,7 +217,8 @@ def test_a_model_garden_darknet_is_read_from_its_checkpoint(name):
     blueprint = Blueprint(lambda rngs: config.task.backbone.build(3, rngs))
     init = InitConfig(weights=str(TESTS / "parity/reference/garden_darknets" / name))
     shapes = {f"backbone/{path}": x for path, x in shapes_of(blueprint).items()}
-    loaded = fit_weights(init, open_weights(init.weights).read({}), shapes)
+    target = TargetModel(config.task, {path: x.shape for path, x in shapes.items()})
+    loaded = fit_weights(init, open_weights(init.weights).read_for(target), shapes)
     images = np.random.default_rng(0).random((1, 32, 32, 3), np.float32)
     weights = {path.removeprefix("backbone/"): x for path, x in loaded.items()}
     maps = run(blueprint, weights, lambda model, mode: model(images, mode))

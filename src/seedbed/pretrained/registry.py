@@ -4,8 +4,6 @@ import logging
 
 from seedbed.config.plugins import installed_entry_points
 from seedbed.pretrained.converter import HubConverter, TensorFlowConverter
-from seedbed.pretrained.models.garden_darknet import GardenDarknet
-from seedbed.pretrained.models.garden_resnet import GardenResNet
 from seedbed.pretrained.models.timm_convnext import TimmConvNext
 from seedbed.pretrained.models.timm_efficientnet import TimmEfficientNet
 from seedbed.pretrained.models.timm_mobilenet import TimmMobileNet
@@ -25,7 +23,7 @@ ENTRY_POINT_GROUP = "seedbed.converters"
 Converter = HubConverter | TensorFlowConverter
 
 # The first match wins. In a bare file, the ResNets and Transformers' ViT are recognised by names
-# that other families have too, and GardenResNet accepts any checkpoint, so those come later.
+# that other families have too, so those come later.
 _BUILT_IN = (
     TimmConvNext,
     TimmEfficientNet,
@@ -38,8 +36,6 @@ _BUILT_IN = (
     TransformersDetr,
     TransformersGpt2,
     TransformersLlama,
-    GardenDarknet,
-    GardenResNet,
 )
 
 
@@ -49,7 +45,7 @@ def hub_converters() -> list[HubConverter]:
 
 
 def tensorflow_converters() -> list[TensorFlowConverter]:
-    """Returns the converters of TensorFlow checkpoints, in the order to try them."""
+    """Returns the installed converters of TensorFlow checkpoints, in the order to try them."""
     return [each for each in _converters() if isinstance(each, TensorFlowConverter)]
 
 

@@ -8,12 +8,16 @@ from typing import Self
 from seedbed.experiment.init import HUB_SCHEME
 from seedbed.pretrained.formats.repository import CONFIG, WEIGHTS
 from seedbed.pretrained.formats.tensor_bundle import TensorBundle, find_index
+from seedbed.pretrained.models.garden.checkpoint import read_garden_checkpoint
 from seedbed.pretrained.registry import tensorflow_converters
-from seedbed.pretrained.weights import Pretrained, Shapes, StoredWeights
+from seedbed.pretrained.upstream import UpstreamCheckpoint, UpstreamState
+from seedbed.pretrained.weights import TargetModel
 
 
-class TensorFlowCheckpoint(StoredWeights):
-    """A checkpoint whose keys select a converter. It states no settings."""
+class TensorFlowCheckpoint(UpstreamCheckpoint):
+    """A checkpoint of Model Garden, or one that an installed converter recognises."""
+
+    stack = "Model Garden"
 
     def __init__(self, location: str, index: Path) -> None:
         super().__init__(location)
@@ -30,7 +34,9 @@ class TensorFlowCheckpoint(StoredWeights):
                 return cls(location, index)
         return None
 
-    def read(self, shapes: Shapes, backbone_only: bool = False) -> Pretrained:
+    def read_state(self, model: TargetModel) -> UpstreamState:
         bundle = TensorBundle(self._index)
-        converter = next(each for each in tensorflow_converters() if each.recognises(bundle))
-        return Pretrained(converter.convert(bundle))
+        for converter in tensorflow_converters():
+            if converter.recognises(bundle):
+                return UpstreamState(converter.convert(bundle))
+        return read_garden_checkpoint(bundle, model)

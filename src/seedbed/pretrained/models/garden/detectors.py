@@ -1,0 +1,59 @@
+"""Names the necks and heads of Model Garden's RetinaNet and Mask R-CNN."""
+
+import re
+
+from seedbed.pretrained.formats.object_graph import Node
+from seedbed.pretrained.models.garden.fpn import fpn
+from seedbed.pretrained.models.garden.names import Names, Rearranged, numbered, renamed, under
+from seedbed.pretrained.weights import TargetModel
+
+
+def retinanet(saved: Node, model: TargetModel) -> Names:
+    """Names the neck, the two towers and their output layers."""
+    head = saved["_head"]
+    yield from _neck(saved)
+    yield from under("class_tower", _tower(head["_cls_convs"], head["_cls_norms"]))
+    yield from under("box_tower", _tower(head["_box_convs"], head["_box_norms"]))
+    yield from renamed(head, {"_classifier": "per_class/scores", "_box_regressor": "boxes"})
+
+
+def mask_rcnn(saved: Node, model: TargetModel) -> Names:
+    """Names the neck, the region proposal network, the box head and any mask head."""
+    rpn = saved["rpn_head"]
+    yield from _neck(saved)
+    yield from under("rpn/tower", _tower(rpn["_convs"], rpn["_norms"]))
+    yield from renamed(rpn, {"_classifier": "rpn/scores", "_box_regressor": "rpn/boxes"})
+
+    head = saved["detection_head/0"] or saved["detection_head"]  # Older releases have no list.
+    yield from under("box_head", _convolutions(head))
+    yield from numbered("box_head/dense{}", head["_fcs"])
+    yield from numbered("box_head/dense_norm{}", head["_fc_norms"])
+    yield "per_class/scores", head["_classifier"]
+    yield "per_class/boxes", head["_box_regressor"]
+
+    masks = saved["mask_head"]
+    yield from under("mask_head", _convolutions(masks))
+    # Keras keeps a transposed convolution's outputs before its inputs.
+    upsampling = Rearranged([masks["_deconv/kernel"]], lambda kernel: kernel.swapaxes(2, 3))
+    yield "mask_head/upsampling/kernel", upsampling
+    yield "mask_head/upsampling/bias", masks["_deconv/bias"]
+    yield "mask_head/upsampling_norm", masks["_deconv_bn"]
+    yield "per_class/masks", masks["_mask_regressor"]
+
+
+def _neck(saved: Node) -> Names:
+    """Either detector's neck also suits the other."""
+    return under("neck", fpn(saved["_decoder"] or saved["decoder"]))
+
+
+def _tower(convs: Node, norms_by_level: Node) -> Names:
+    """The levels share the convolutions. A norm's Keras name ends in its level and its number."""
+    yield from numbered("conv{}", convs)
+    for norms in norms_by_level:
+        for norm in norms:
+            yield re.sub(".*_([0-9]+)_([0-9]+)$", r"norm\2_\1", norm.name), norm
+
+
+def _convolutions(head: Node) -> Names:
+    yield from numbered("conv{}", head["_convs"])
+    yield from numbered("norm{}", head["_conv_norms"])

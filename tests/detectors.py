@@ -45,6 +45,11 @@ TINY_SCALED_YOLO = (
     *("task.loss.max_delta=null", "task.sizing=squared", "task.scale_xy=2", "task.neck.kind=csp"),
     *("task.assignment.neighbours=true", "task.augment.mixup=0.3", "task.augment.mosaic.size=2"),
 )
+TINY_VARIANTS = {
+    "Cascade R-CNN": TINY_CASCADE,
+    "NAS-FPN": TINY_NAS_FPN,
+    "Scaled-YOLOv4": (*TINY_SCALED_YOLO, "task.detections.min_score=0"),
+}
 TINY_DETR = (
     *("finetune_detr", "init.weights=null", "optimizer=adam", _TINY[0], _TINY[3], *_TINY[5:]),
     *(f"task.transformer.{x}" for x in ("queries=6", "width=16", "heads=2", "mlp_width=16")),

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import safetensors
-from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
+from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_VARIANTS, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT
@@ -49,12 +49,14 @@ MODELS = {
     "DETR": (*TINY_DETR, "task.detections.iou=1"),
     "DETR with NMS": TINY_DETR,
     "YOLO": (*TINY_YOLO, "task.detections.min_score=0"),
+    **TINY_VARIANTS,
 }
 _MARKS = {
     "ResNet": [pytest.mark.smoke],
     "DCN": [pytest.mark.smoke],
     "multi-label Darknet": [pytest.mark.slow],
     "DLRM": [pytest.mark.slow],
+    **{name: [pytest.mark.slow] for name in TINY_VARIANTS},
     **{
         name: [pytest.mark.slow] for name in ("ConvNeXt", "DINOv2", "DETR with NMS", *NARROW_TABLES)
     },

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
+from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_SCALED_YOLO, TINY_YOLO
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
@@ -36,6 +36,7 @@ TASKS = {
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,
+    "Scaled-YOLOv4": TINY_SCALED_YOLO,
     "DETR": TINY_DETR,
     "video": TINY_VIDEO,
     "DLRM": TINY_DLRM,
@@ -50,7 +51,7 @@ TASKS = {
     ),
     "outside task on a table": ("outside:ratings",),
 }
-SLOW = dict.fromkeys(["Mask R-CNN", *TINY_BACKBONES], pytest.mark.slow)
+SLOW = dict.fromkeys(["Mask R-CNN", "Scaled-YOLOv4", *TINY_BACKBONES], pytest.mark.slow)
 
 
 def every_task(smoke=()):

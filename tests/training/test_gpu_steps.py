@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from compiling import BATCH, compiled_for_gpus, needs_gpu_compiler, spread_activations
-from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_YOLO
+from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_VARIANTS, TINY_YOLO
 from rankers import TINY_DLRM
 from sequences import TINY_REFORMER
 from support import CPU_DEVICES, TINY_VIT, visible_devices
@@ -43,6 +43,7 @@ NARROW = {
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,
+    **TINY_VARIANTS,
     "DETR": TINY_DETR,
     "Reformer": ("quick_reformer", *TINY_REFORMER),
     "video": TINY_VIDEO,

@@ -93,7 +93,7 @@ def test_faster_rcnn_the_loss_weight_and_both_spellings():
         ("task.model.decoder.type=aspp", "no 'aspp'|segmentation"),
         ("task.model.detection_generator.soft_nms_sigma=0.5", "no soft NMS"),
         ("task.train_data.parser.aug_type.type=ssd_random_crop", "no 'ssd_random_crop'"),
-        ("task.init_checkpoint_modules=all", "reads only a ResNet backbone"),
+        ("task.init_checkpoint_modules=decoder", "Write all, backbone or"),
     ],
 )
 def test_refusals(override, message):
@@ -128,7 +128,7 @@ def test_a_file_that_may_be_panoptic_is_not_taken_for_a_mask_rcnn(tmp_path, load
 def test_cascade_and_mobile_files_are_imported_as_what_they_are(shared, load):
     folder = shared / "configs/upstream/model_garden/vision/maskrcnn"
     file = folder / "coco_mobilenetv2_mrcnn_tpu.yaml"
-    mobile = seedbed.import_config(file, allow=["task.init_checkpoint"])
+    mobile = seedbed.import_config(file)
     task = mobile.experiment.task
     assert (mobile.base, task.backbone.type_name()) == ("maskrcnn_mobilenet_coco", "mobilenet")
     uncommented = yaml.safe_load((folder / "coco_spinenet49_cascadercnn_tpu.yaml").read_text())

@@ -131,15 +131,14 @@ def test_the_weights_and_averages_of_an_evaluations_checkpoint_change_back(prefi
 
 
 @pytest.mark.parametrize("name", ["retinanet", "yolo_tiny"])
-def test_init_weights_takes_a_detector_whole_or_its_backbone(name, tmp_path):
+def test_init_weights_takes_a_detector_whole_or_by_part(name, tmp_path):
     run, _ = converted(name, tmp_path)
-    evaluated = weights_in(RunFolder(run.path).checkpoints.newest().arrays, averaged=True)
-    for part, prefix in (("all", ""), ("backbone", "backbone/")):
+    saved = weights_in(RunFolder(run.path).checkpoints.newest().arrays, averaged=False)
+    prefixes = {"all": "", "backbone": "backbone/", "backbone_and_neck": ("backbone/", "neck/")}
+    for part, prefix in prefixes.items():
         init = run.config.init.replace(weights=str(tmp_path / "model"), part=part)
         loaded = initial_weights(run.config.replace(init=init), run.predictor.network.blueprint)
-        np.testing.assert_equal(
-            loaded, {k: x for k, x in evaluated.items() if k.startswith(prefix)}
-        )
+        np.testing.assert_equal(loaded, {k: x for k, x in saved.items() if k.startswith(prefix)})
 
 
 def test_a_table_that_was_saved_in_shards_is_joined():

@@ -18,12 +18,11 @@ class InitConfig(Config):
 
     weights: str | None = setting(
         "The weights to start from: hf:OWNER/NAME or such a model's folder, a safetensors file, "
-        "RUN[:STEP], a Darknet .weights file, or a Model Garden checkpoint of a ResNet or a "
-        "Darknet (its folder or prefix).",
+        "RUN[:STEP], a Darknet .weights file, or any checkpoint that `seedbed convert` takes.",
         default=None,
         min_length=1,
     )
-    part: Literal["all", "backbone"] = setting(
+    part: Literal["all", "backbone", "backbone_and_neck"] = setting(
         "Which part of the model is loaded. The rest is initialised at random.", default="all"
     )
     reset_head: bool = setting(

@@ -52,7 +52,7 @@ def fit_weights(
     prefixes = _loaded_parts(init, weights, model, transfer)
     found = {path: x for path, x in weights.arrays.items() if path.startswith(prefixes)}
     wanted = {path: x.shape for path, x in model.items() if path.startswith(prefixes)}
-    if not wanted and init.part == "backbone":
+    if not wanted and init.part != "all":
         raise InputError(f"{init.weights}: the model has no backbone. Set init.part=all.")
     if weights.is_partial:
         wanted = {path: shape for path, shape in wanted.items() if path in found}
@@ -120,6 +120,8 @@ def _loaded_parts(
     init: InitConfig, weights: Pretrained, model: Mapping[str, Any], transfer: Transfer
 ) -> tuple[str, ...]:
     """Returns the prefixes of the paths that are loaded."""
+    if init.part == "backbone_and_neck":
+        return (BACKBONE, "neck/")
     common = [path for path in model if path in weights.arrays]
     shares_only_the_backbone = common and all(path.startswith(BACKBONE) for path in common)
     if init.part == "backbone" or (init.reset_head and shares_only_the_backbone):

@@ -55,6 +55,8 @@ class UpstreamState(NamedTuple):
     loss_scale: LossScale | None = None
     left_out: Sequence[str] = ()
     """A phrase for each other thing that the checkpoint holds, such as `the random keys`."""
+    notes: Sequence[str] = ()
+    """A sentence for each other way in which the run differs from upstream's."""
 
 
 class UpstreamCheckpoint(StoredWeights):
@@ -72,7 +74,7 @@ class UpstreamCheckpoint(StoredWeights):
         """
 
     def read_for(self, model: TargetModel) -> Pretrained:
-        """Returns the weights that upstream evaluates: the averaged ones, where there are any."""
+        """Returns the weights for `init.weights`: the averaged ones, if the format gives any."""
         state = self.read_state(model._replace(weights_only=True))
         hint = f"Use the config with which {self.stack} trained it."
         return Pretrained({**state.weights, **state.averages}, self.task, hint)

@@ -174,6 +174,8 @@ class _PretrainedDefaults:
         keys = list(BACKBONE_KEYS)
         if is_whole:
             keys += self._warm_start.architecture
+        elif self._init.part == "backbone_and_neck":
+            keys.append("neck")
         keys = [key for key in self._known(keys) if self.replaces or self._is_left_out(key)]
         if not is_same_task:
             return keys

@@ -76,6 +76,7 @@ class _Conversion:
         self._add_average(state)
         self._add_loss_scale(state)
         self.result.not_carried.extend(f"Seedbed has no use for {x}." for x in state.left_out)
+        self.result.not_carried.extend(state.notes)
         if broken := not_finite(self.result.arrays):
             raise InputError(
                 f"{source.location}: {some_of(broken, 3)} is not finite, so that run had "

@@ -14,8 +14,8 @@ from seedbed.importers.garden.backbones import (
 from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.task_keys import (
     read_annotation_file,
-    read_backbone_checkpoint,
     read_common_keys,
+    read_detector_checkpoint,
     read_freezing,
     read_scored_detections,
 )
@@ -59,9 +59,7 @@ def read_detection(root: Section) -> None:
     read_freezing(task)
     _read_scoring(task)
     _read_pyramid(root)
-    read_backbone_checkpoint(
-        task, "resnet", "From a Model Garden checkpoint, Seedbed reads only a ResNet backbone."
-    )
+    read_detector_checkpoint(task)
     _read_selection(model["detection_generator"])
     weight = task.map("losses.loss_weight", "each loss's weight", float)
     l2 = task.map("losses.l2_weight_decay", "optimizer.kernel_l2_loss", float | None) or 0

@@ -31,21 +31,20 @@ def read_initial_weights(task: Section) -> None:
         task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
 
 
-def read_backbone_checkpoint(task: Section, backbone: str, note: str) -> None:
-    """Translates a detector's `init_checkpoint`, from which only a `backbone` of this type loads.
-
-    Anything else is marked `unsupported` with `note`.
-    """
+def read_detector_checkpoint(task: Section) -> None:
+    """Translates a detector's `init_checkpoint`: the whole model, or its backbone and decoder."""
     weights = task.map("init_checkpoint", "init.weights", str | None)
     if not weights:
         task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
         return
     task.put("init.weights", weights, "init_checkpoint")
-    task.put("init.part", "backbone")
-    if task.map("init_checkpoint_modules", "init.part") not in ("backbone", ["backbone"]):
-        task.unsupported("init_checkpoint_modules", note)
-    if task.get("model.backbone.type") != backbone:
-        task.unsupported("init_checkpoint", note)
+    modules = task.map("init_checkpoint_modules", "init.part", str | list[str])
+    if modules == "all":
+        task.put("init.reset_head", False)
+    elif "backbone" not in modules:  # Upstream looks for these two words, in a text or a list.
+        task.unsupported("init_checkpoint_modules", "Write all, backbone or [backbone, decoder].")
+    else:
+        task.put("init.part", "backbone_and_neck" if "decoder" in modules else "backbone")
 
 
 def read_annotation_file(task: Section) -> None:

@@ -13,8 +13,8 @@ from seedbed.importers.garden.detection import copy_all, limit_survivors
 from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.task_keys import (
     read_annotation_file,
-    read_backbone_checkpoint,
     read_common_keys,
+    read_detector_checkpoint,
     read_scored_detections,
 )
 from seedbed.importers.ledger import Section
@@ -42,7 +42,7 @@ def read_yolo(root: Section) -> None:
     """Translates YOLO's network, anchors, box decoding and loss."""
     task, model = root["task"], root["task.model"]
     read_shared(task)
-    read_backbone_checkpoint(task, "darknet", "Seedbed reads only its backbone.")
+    read_detector_checkpoint(task)
     read_input_size(model)
     model.copy("head.smart_bias", "task.prior_bias", bool)
     levels = _read_network(root)

@@ -31,13 +31,13 @@ def read_garden_checkpoint(bundle: TensorBundle, model: TargetModel) -> Upstream
         for path, source in sources.items()
     }
     weights |= _left_over(sources, backbone, saved, model)
+    if model.weights_only:  # As upstream's `init_checkpoint`, this takes no averages.
+        return UpstreamState(weights)
 
     slots = optimizers.slots_of(root["optimizer"], saved, model.optimizer)
     averages = _read_slots(slots.pop(AVERAGE, {}), sources, model)
     if _was_saved_for_evaluation(bundle.index):
         weights, averages = weights | averages, {path: weights[path] for path in averages}
-    if model.weights_only:
-        return UpstreamState(weights, averages=averages)
     step = root["global_step"]
     return UpstreamState(
         weights,

@@ -46,7 +46,12 @@ __all__ = [
     "train",
     "watch",
 ]
-_APART_FROM_API = {"inspect_data": "seedbed.inspection", "report": "seedbed.reports"}
+_APART_FROM_API = {
+    "Experiment": "seedbed.experiment.config",
+    "Run": "seedbed.runs",
+    "inspect_data": "seedbed.inspection",
+    "report": "seedbed.reports",
+}
 
 _plugin.hide_compiler_only_plugin()  # A program may start JAX before it calls Seedbed.
 

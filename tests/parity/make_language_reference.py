@@ -107,17 +107,23 @@ def lora():
     }
 
 
+def perplexity(model, ids, length):
+    """Over windows that do not overlap, each weighted by the tokens that it scores."""
+    windows = [x for x in torch.tensor([ids]).split(length, 1) if x.shape[1] > 1]
+    nats = sum(model(x, labels=x).loss * (x.shape[1] - 1) for x in windows)
+    return (nats / sum(x.shape[1] - 1 for x in windows)).exp().item()
+
+
 @torch.no_grad()
 def published(name):
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
-    ids, config = tokenizer(TEXT).input_ids, model.config
-    document = torch.tensor([[config.bos_token_id, *ids, config.eos_token_id]])
+    ids = tokenizer(TEXT).input_ids
     prompted, free = greedy(model, tokenizer(PROMPT).input_ids), greedy(model, None)[1:]
     return {
         "ids": ids,
         "logits": rounded(model(torch.tensor([ids])).logits[0, ::4, ::EVERY]),
-        "perplexity": model(document, labels=document).loss.exp().item(),
+        "perplexity": perplexity(model, tokenizer(TEXT * 5).input_ids, 64),
         "prompted": {"tokens": prompted, "text": tokenizer.decode(prompted)},
         "free": {"tokens": free, "text": tokenizer.decode(free)},
     }

@@ -80,6 +80,12 @@ def test_json_gives_its_documents_however_it_is_saved(name, tmp_path):
     assert inspect_data(tmp_path / name).splits["train"].format == "json_lines"
 
 
+def test_a_stray_file_does_not_hide_a_folder_of_text(tmp_path):
+    (tmp_path / "book.txt").write_text("Once")
+    (tmp_path / "weights.bin").write_bytes(b"\0\1")
+    assert texts_in(tmp_path) == ["Once"]
+
+
 def test_parquet_and_tfds_give_the_same_documents(tmp_path):
     write_parquet(tmp_path / "a.parquet", [*ROWS, ROWS[0] | {"text": ""}])
     write_tfds(tmp_path / "c4" / "1.0.0", ROWS)

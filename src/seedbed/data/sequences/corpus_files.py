@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -21,6 +22,7 @@ MAX_LINE_CHARACTERS = 2**26
 MAX_ARRAY_MIB = 512
 
 _JSON_LINES_NAME = r"(?i).*\.(jsonl|ndjson|jsonlines)(\.(gz|zst|zstd))?|.*\.json\.(gz|zst|zstd)"
+_ARRAY_OF_OBJECTS = r"\[\s*\{"
 _ROWS_TO_SNIFF = 20
 _PARQUET_ROWS_AT_ONCE = 256
 
@@ -53,7 +55,6 @@ class JsonFile(RowFile):
 
     def __init__(self, path: Path) -> None:
         self.path = self._local = path
-        self._is_array = path.suffix.lower() == ".json" and _start_of(path).startswith("[")
 
     def rows(self, names: Sequence[str] | None = None) -> NumberedRows:
         if self._is_array:
@@ -65,6 +66,11 @@ class JsonFile(RowFile):
 
     def place(self, number: int) -> str:
         return f"{self.path}, item {number}" if self._is_array else f"{self.path}:{number}"
+
+    @functools.cached_property
+    def _is_array(self) -> bool:
+        is_plain = self.path.suffix.lower() in (".json", ".jsonl")
+        return is_plain and bool(re.match(_ARRAY_OF_OBJECTS, _start_of(self._local)))
 
     def _items(self) -> list[Any]:
         try:
@@ -119,7 +125,7 @@ def is_json_rows(file: Path) -> bool:
         return True
     if file.suffix.lower() != ".json":
         return False
-    return bool(re.match(r"\[\s*\{|\{.*\}[ \t]*\n\s*\{", _start_of(file)))
+    return bool(re.match(_ARRAY_OF_OBJECTS + r"|\{.*\}[ \t]*\n\s*\{", _start_of(file)))
 
 
 def is_parquet(file: Location) -> bool:

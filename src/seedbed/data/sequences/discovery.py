@@ -5,7 +5,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from seedbed.data import findings
@@ -43,6 +43,7 @@ _SOURCES: dict[str, type[TokenArrays | JsonLines | ParquetText]] = {
     "json": JsonLines,
     "parquet": ParquetText,
 }
+_ABOUT_THE_DATA = r"(?i)(readme|licen[cs]e).*|.*\.json"
 _FILES_TO_SNIFF = 20
 _MAX_NAMES = 100
 
@@ -140,13 +141,9 @@ def _source(members: list[Path]) -> SourceConfig | None:
     files: list[Path] = []
     for path in members:
         files += map(Path, files_under(path)) if path.is_dir() else [path]
-    kinds = [_kind(file) for file in files[:: max(len(files) // _FILES_TO_SNIFF, 1)]]
-    # A README may lie beside a single array or record file.
-    weights = {"records": 4, "array": 4, "image": 4, "parquet": 4, "json": 1, "bin": 1, "text": 1}
-    kind = max(weights, key=lambda name: kinds.count(name) * weights[name])
-    if kind == "image" and kinds.count("image") == 1 and "text" in kinds:
-        kind = "text"  # One picture beside a book is its cover.
-    if kind not in kinds or (kind == "image" and not folders):
+    kinds = {file: _kind(file) for file in files[:: max(len(files) // _FILES_TO_SNIFF, 1)]}
+    kind = _most_common(kinds)
+    if kind not in kinds.values() or (kind == "image" and not folders):
         return None
     if kind == "image":
         return _images(folders)
@@ -165,6 +162,19 @@ def _source(members: list[Path]) -> SourceConfig | None:
     if kind == "bin":
         return TokenFiles.fitting(as_patterns(own), own[0])
     return _SOURCES[kind](files=tuple(as_patterns(own)))
+
+
+def _most_common(kinds_by_file: Mapping[Path, str | None]) -> str:
+    kinds = list(kinds_by_file.values())
+    # A README may lie beside a single array or record file.
+    weights = {"records": 4, "array": 4, "image": 4, "parquet": 4, "text": 1, "json": 1, "bin": 1}
+    texts = [file for file, kind in kinds_by_file.items() if kind == "text"]
+    if all(re.fullmatch(_ABOUT_THE_DATA, file.name) for file in texts):
+        weights |= {"json": len(kinds), "bin": len(kinds)}
+    kind = max(weights, key=lambda name: kinds.count(name) * weights[name])
+    if kind == "image" and kinds.count("image") == 1 and texts:
+        return "text"  # One picture beside a book is its cover.
+    return kind
 
 
 def _names_or_pattern(members: list[Path]) -> list[str]:

@@ -9,6 +9,7 @@ import shutil
 import numpy as np
 import pytest
 import typer
+from corpora import TINY_GPT, json_lines, questions
 from detectors import TINY_RETINANET, TINY_YOLO, outlined, write_coco
 from PIL import Image
 from rankers import TINY_DLRM, write_shop
@@ -35,9 +36,10 @@ SHRUNK = {
     ),
     "quick_dlrm": TINY_DLRM[1:],
     "quick_reformer": TINY_REFORMER[1:],
+    "quick_gpt": TINY_GPT,
     **dict.fromkeys(("old_config.yaml", "params.yaml"), ()),
 }
-ONLY_PARSED = re.compile(r"hf:|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|my_lab|my_hooks")
+ONLY_PARSED = re.compile(r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|my_lab|my_hooks")
 """Full-size recipes, downloads and others' files. test_docs.py runs the examples of extending."""
 
 GARDEN = """\
@@ -81,6 +83,7 @@ def data(tmp_path_factory, trained):
     for name in ("clicks.csv", "new.csv", "clicks/train.csv"):
         write_shop(root / name)
     (root / "book.txt").write_text("Once upon a time there was a seed.\n" * 200)
+    (root / "problems.jsonl").write_bytes(json_lines(questions(20)))
     for name in ("old_config.yaml", "params.yaml"):
         (root / name).write_text(GARDEN)
     return root

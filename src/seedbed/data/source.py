@@ -183,6 +183,7 @@ class SourceConfig(Choice):
         "parquet_text": "seedbed.data.sequences.corpus_formats:ParquetText",
         "tfds_text": "seedbed.data.sequences.corpus_formats:TfdsText",
         "token_files": "seedbed.data.sequences.token_files:TokenFiles",
+        "mixture": "seedbed.data.sequences.mixture:MixtureConfig",
         "token_arrays": "seedbed.data.sequences.arrays:TokenArrays",
         "token_records": "seedbed.data.sequences.records:TokenRecords",
         "coco": "seedbed.data.objects.coco:Coco",

@@ -302,12 +302,14 @@ class Splits:
         raise DataError(f"There is no split {name}. {did_you_mean(name, self.config.split_names)}")
 
 
-def url_in(source: SourceConfig | None) -> str | None:
+def url_in(source: Config | None) -> str | None:
     """Returns the first URL among a source's settings, if there is one."""
     for _, value in source or ():
         for each in value if isinstance(value, tuple) else (value,):
             if isinstance(each, str) and "://" in each:
                 return each
+            if isinstance(each, Config) and (url := url_in(each)):
+                return url
     return None
 
 

@@ -15,6 +15,7 @@ from seedbed.data.sequences.corpus_formats import CorpusConfig
 from seedbed.data.sequences.discovery import SEQUENCES
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.fields import Fields
+from seedbed.data.sequences.mixture import Mixture
 from seedbed.data.sequences.packed import Packed
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
@@ -73,6 +74,8 @@ class SequenceConfig(SequenceSettings):
             tree |= {"tokens": tokens, "vocabulary": None}
 
     def records_of(self, source: Source) -> Source:
+        if isinstance(source, Mixture):
+            return source.mapped(self.records_of)
         if isinstance(source, Corpus):
             source = source.documents(self.fields)
         elif isinstance(source, Documents) and self.fields != Fields():
@@ -82,6 +85,8 @@ class SequenceConfig(SequenceSettings):
         return source
 
     def examples_of(self, split: Source, train: Callable[[], Source]) -> Source:
+        if isinstance(split, Mixture):
+            return split.mapped(lambda part: self.examples_of(part, train))
         if not isinstance(split, Windows) or not len(split):
             return split
         if ("bytes" if split.documents.holds_text else "tokens") not in self.tokens.reads:

@@ -23,6 +23,7 @@ class SequenceSettings(TaskConfig):
     training_only: ClassVar[tuple[str, ...]] = (
         "tokens.augment",
         "tokens.pixel_weight",
+        "z_loss",
         "model.dropout",
         "model.reversible",
         "lora",
@@ -44,6 +45,12 @@ class SequenceSettings(TaskConfig):
     lora: Lora | None = setting(
         "Low-rank adapters, which are then all that is trained. If unset, the whole model is.",
         default=None,
+    )
+    z_loss: float = setting(
+        "The weight of a loss on the squared logarithm of the softmax's denominator, which keeps "
+        "the logits small. PaLM uses 1e-4.",
+        default=0.0,
+        ge=0,
     )
     loss_chunk: int | None = setting(
         "The number of positions whose logits are computed at once, to save memory. If unset, all "

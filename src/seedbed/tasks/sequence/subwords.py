@@ -14,6 +14,7 @@ from seedbed.config.base import Tree
 from seedbed.data import Record, Source
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.excerpts import StoredExcerpts, TokenisedExcerpts
+from seedbed.data.sequences.mixture import Mixture
 from seedbed.data.sequences.packed import Packed
 from seedbed.data.sequences.packing import Packing
 from seedbed.data.sequences.text import Texts
@@ -166,6 +167,8 @@ class Subwords(Ids):
             except InputError as error:
                 raise self._lost() if self.sha256 else error from None
         split = train() if train else None
+        while isinstance(split, Mixture):
+            split = split.parts[0]
         if isinstance(split, Packed):
             split = split.split
         if isinstance(split, Windows) and split.documents.holds_text:

@@ -41,6 +41,8 @@ class Scored(NamedTuple):
 
     nats: Array
     is_top: Array
+    log_normaliser: Array
+    """The logarithm of the softmax's denominator."""
 
 
 class SequenceTask(Task):
@@ -110,7 +112,10 @@ class SequenceTask(Task):
         return in_chunks(score, self.config.loss_chunk, features, batch["tokens"])
 
     def loss(self, outputs: Scored, batch: Batch) -> dict[str, Mean]:
-        return {"cross_entropy": Mean.of(outputs.nats, _weights(batch))}
+        terms = {"cross_entropy": Mean.of(outputs.nats, _weights(batch))}
+        if factor := self.config.z_loss:
+            terms["z_loss"] = Mean.of(factor * outputs.log_normaliser**2, _weights(batch))
+        return terms
 
     def metrics(self, outputs: Scored, batch: Batch) -> dict[str, Metric]:
         bits = Mean.of(outputs.nats / math.log(2), _weights(batch))
@@ -180,8 +185,9 @@ class SequenceTask(Task):
     def _scored(self, logits: Array, tokens: Array) -> Scored:
         logits = logits.astype(jnp.float32)
         is_target = tokens[..., None] == jnp.arange(self.vocabulary)
-        nats = jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
-        return Scored(nats, logits.argmax(-1) == tokens)
+        log_normaliser = jax.nn.logsumexp(logits, -1)
+        nats = log_normaliser - jnp.where(is_target, logits, 0).sum(-1)
+        return Scored(nats, logits.argmax(-1) == tokens, log_normaliser)
 
     def _refuse_the_first_larger_id(self, source: Source) -> None:
         needed = source.vocabulary or 0

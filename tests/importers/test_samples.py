@@ -12,9 +12,9 @@ from support import DOCS, reference
 
 import seedbed
 from seedbed.errors import ConfigError, InputError, SeedbedError, UnsupportedError
-from seedbed.importers.axlearn.learner import upstream_path
 from seedbed.nn import Blueprint
 from seedbed.nn.initializers import Constant
+from seedbed.pretrained.models.axlearn_resnet import upstream_path
 from seedbed.resolve.experiment import load_config
 
 
@@ -80,7 +80,7 @@ def test_axlearns_lists_of_initialisers_and_decay_agree(samples):
         rates = experiment.optimizer.decay(blueprint.param_shapes).rates
         for path, x in (blueprint.param_shapes | blueprint.buffer_shapes).items():
             name, init = (
-                re.sub("(mean|variance)$", r"moving_\1", upstream_path(path)),
+                upstream_path(path),
                 blueprint._initializers[path],
             )
             found["regularizer"][name] = rates.get(path, 0) / experiment.optimizer.weight_decay

@@ -1,17 +1,15 @@
-"""Reads `learner.*`: the optimizer, the learning-rate schedule, weight decay and the EMA."""
+"""Reads `learner.*`: the optimizer, its clipping and weight decay, and the moving average."""
 
-import re
+import pydantic
 
-from seedbed.config.pattern import Pattern
-from seedbed.config.validation import validate
-from seedbed.config.yaml_io import Document
+from seedbed.importers.axlearn.layers import FLOAT32
+from seedbed.importers.axlearn.names import has_fused_projections
 from seedbed.importers.axlearn.parse import class_of, expect, items
-from seedbed.importers.ledger import Ledger, Section
-from seedbed.importers.reasons import LABEL
-from seedbed.nn import Blueprint
-from seedbed.tasks.classification import ClassificationConfig
+from seedbed.importers.axlearn.scales import read_scales
+from seedbed.importers.axlearn.schedules import read_schedule
+from seedbed.importers.ledger import Section
 
-_UPSTREAM_NAMES = {"kernel": "weight", "shortcut": "downsample", "head": "classifier"}
+_DECAY = "optimizer.weight_decay"
 
 
 def read_learner(root: Section) -> None:
@@ -19,123 +17,174 @@ def read_learner(root: Section) -> None:
     learner = root["learner"]
     expect(learner, "Learner")
     learner.inert("It only adds summaries.", "enable_per_variable_summaries")
-    learner.inert("This model always has a loss.", "ignore_undefined_loss")
     _read_ema(learner["ema"])
 
-    optimizer = learner["optimizer"]
-    if class_of(optimizer) == "chain":
-        expect(optimizer, "chain")
-        *before, optimizer = [optimizer[item] for item in items(optimizer, "args")] or [optimizer]
-        if before:
-            clip = before[0]
-            expect(clip, "clip_by_global_norm", target="optimizer.clip_global_norm")
-            clip.copy("max_norm", "optimizer.clip_global_norm", float | None)
-            clip.changed("eps", "Seedbed adds no epsilon to the gradient norm.")
-    _read_optimizer(optimizer)
-    _read_schedule(optimizer["learning_rate"])
+    optimizer = _read_clipping(learner["optimizer"])
+    readers = {
+        "sgd_optimizer": _read_sgd,
+        "adamw_optimizer": _read_adamw,
+        "adamw_decoupled_optimizer": _read_decoupled_adamw,
+        "adastar_optimizer": _read_adastar,
+        "adafactor_optimizer": _read_adafactor,
+    }
+    kind = expect(optimizer, *readers, target="optimizer.type")
+    if class_of(optimizer) in (kind, ""):
+        read_scales(optimizer, has_decay=readers[kind](optimizer) != 0)
+    else:
+        optimizer.unsupported("", f"Seedbed does not read the optimizer {class_of(optimizer)}.")
+
+    if learner.get("ignore_undefined_loss", bool, False):
+        note = "Seedbed treats a loss that is not finite as a divergence: see recovery.max_retries."
+        learner.changed("ignore_undefined_loss", note)
+    else:
+        learner.inert("Seedbed stops at a loss that is not finite, too.", "ignore_undefined_loss")
     if learner.stated("ignore_undefined_loss"):
         root.put("schedule.first_step", 1)
         note = "schedule.first_step: AXLearn versions with ignore_undefined_loss count from 1"
         root.ledger.assumed["the first update's step"] = 1, note
 
 
-def upstream_path(path: str, has_v1_stem: bool = False) -> str:
-    """Returns AXLearn's name for the parameter at a Seedbed path."""
-    if has_v1_stem:
-        path = re.sub(r"(?<=stem/....)[1-4]", lambda match: f"1_{'abcd'[int(match[0]) - 1]}", path)
-    words = _UPSTREAM_NAMES | {"gate": "squeeze_excitation"}
-    return "/".join(words.get(part, part) for part in path.split("/"))
-
-
-def _read_optimizer(optimizer: Section) -> None:
-    kind = expect(optimizer, "sgd_optimizer", "adamw_optimizer", target="optimizer.type")
-    optimizer.put("optimizer.type", kind.removesuffix("_optimizer"))
-    decay = optimizer.copy("weight_decay", "optimizer.weight_decay", float, 0.0)
-    if kind == "sgd_optimizer":
-        optimizer.copy("momentum", "optimizer.momentum", float, 0.0)
-        if optimizer.map("decouple_weight_decay", "optimizer.decay_mode", bool) and decay:
-            optimizer.put("optimizer.decay_mode", "decoupled")
+def _read_clipping(optimizer: Section) -> Section:
+    """Translates the clipping that comes before an optimizer, and returns that optimizer."""
+    target = "optimizer.clip_global_norm"
+    if class_of(optimizer) == "skip_and_clip_by_global_norm":
+        clip, optimizer = optimizer, optimizer["inner"]
+        expect(clip, "skip_and_clip_by_global_norm", target=target)
+        if class_of(clip["drop_norm"]):
+            clip.unsupported("drop_norm", "Seedbed skips updates only above a fixed norm.")
+        elif clip.copy("drop_norm", "optimizer.skip_above_norm", float | None):
+            note = "It is optimizer.skip_above_norm. The schedule does not wait for a skipped step."
+            clip.changed("drop_norm", note)
+    elif class_of(optimizer) == "chain":
+        expect(optimizer, "chain")
+        *before, optimizer = [optimizer[item] for item in items(optimizer, "args")] or [optimizer]
+        if not before:
+            return optimizer
+        clip = before[0]
+        expect(clip, "clip_by_global_norm", target=target)
+        clip.require("drop_norm", None, feature="update with gradients that were set to zero")
     else:
-        for name, ours in {"b1": "beta1", "b2": "beta2", "eps": "epsilon"}.items():
-            optimizer.copy(name, f"optimizer.{ours}", float)
-        optimizer.require("mu_dtype", "jax.numpy.float32", None)
-    scales = optimizer["weight_decay_per_param_scale"]
+        return optimizer
+    clip.copy("max_norm", target, float | None)
+    clip.changed("eps", "Seedbed adds no epsilon to the gradient norm.")
+    return optimizer
+
+
+# Each of these readers returns the rate of the weight decay.
+
+
+def _read_sgd(optimizer: Section) -> float:
+    optimizer.put("optimizer.type", "sgd")
+    optimizer.copy("momentum", "optimizer.momentum", float, 0.0)
+    decay: float = optimizer.copy("weight_decay", _DECAY, float, 0.0)
     if not decay:
-        optimizer.inert(
-            "weight_decay is 0.", "decouple_weight_decay", "weight_decay_per_param_scale"
-        )
-    elif scales.stated():
-        _read_decay_scales(scales)
+        optimizer.inert("weight_decay is 0.", "decouple_weight_decay")
+    elif optimizer.map("decouple_weight_decay", "optimizer.decay_mode", bool):
+        optimizer.put("optimizer.decay_mode", "decoupled")
+    read_schedule(optimizer["learning_rate"])
+    return decay
 
 
-def _read_decay_scales(scales: Section) -> None:
-    target = "optimizer.decay_scales"
-    expect(scales, "per_param_scale_by_path")
-    scales.inert(LABEL, "description")
-    rules = [
-        (scales.map(f"{rule}[0]", target, Pattern), scales.map(f"{rule}[1]", target, float))
-        for rule in items(scales, "scale_by_path")
-    ]
-    default = scales.map("default_scale", target, float, 1.0)
-    if default != 1:
-        rules.append((".*", default))
-    upstream_paths = _upstream_paths(scales.ledger) if rules else {}
-    translated = [
-        {"pattern": _our_pattern(pattern, upstream_paths), "scale": scale}
-        for pattern, scale in rules
-    ]
-    scales.put(target, translated)
+def _read_adamw(optimizer: Section) -> float:
+    _read_adam(optimizer)
+    read_schedule(optimizer["learning_rate"])
+    decay: float = optimizer.copy("weight_decay", _DECAY, float, 0.0)
+    return decay
 
 
-def _upstream_paths(ledger: Ledger) -> dict[str, str]:
-    """Returns AXLearn's name for each of the model's parameters, keyed by Seedbed's path."""
-    if ledger.errors:
-        return {}
-    places = {
-        path[1:]: place for path, place in ledger.draft.places.items() if path[:1] == ("task",)
-    }
-    task = validate(
-        Document(ledger.draft.tree["task"], {(): ledger.source} | places), ClassificationConfig
+def _read_decoupled_adamw(optimizer: Section) -> float:
+    _read_adam(optimizer)
+    return _read_independent_decay(optimizer)
+
+
+def _read_adam(optimizer: Section) -> None:
+    optimizer.put("optimizer.type", "adamw")
+    for name, ours in {"b1": "beta1", "b2": "beta2", "eps": "epsilon"}.items():
+        optimizer.copy(name, f"optimizer.{ours}", float)
+    optimizer.require("mu_dtype", FLOAT32, None)
+
+
+def _read_adastar(optimizer: Section) -> float:
+    optimizer.put("optimizer.type", "adastar")
+    optimizer.inert("It only adds summaries.", "verbosity")
+    optimizer.copy("eps", "optimizer.epsilon", float)
+    optimizer.copy("eps_square", "optimizer.square_epsilon", float)
+    clips = optimizer.copy("raw_update_clipping_threshold", "optimizer.clip_rms", float | None)
+    if clips and has_fused_projections(optimizer.ledger):
+        optimizer.put("optimizer.clip_together", "(query|key|value)(?=/)")
+    corrected = []
+    for name, average, setting in (
+        ("gradient", "gradients", "beta1"),
+        ("gradient_square", "squares", "beta2"),
+        ("update", "updates", "momentum"),
+    ):
+        target, debias = f"optimizer.{setting}", f"{name}_ema_debias"
+        decay = optimizer.map(f"{name}_ema_decay", target, float | None)
+        optimizer.put(target, decay or 0, f"{name}_ema_decay")
+        if not decay:
+            optimizer.inert(f"{name}_ema_decay is not set.", debias)
+        elif optimizer.map(debias, "optimizer.bias_corrected", bool | None):
+            corrected.append(average)
+    optimizer.put("optimizer.bias_corrected", corrected)
+    return _read_independent_decay(optimizer)
+
+
+def _read_independent_decay(optimizer: Section) -> float:
+    """Reads a rate and a decay that one schedule multiplies, and neither of which scales the other.
+
+    Seedbed's decoupled decay is multiplied by the learning rate, so it is divided by that here.
+    """
+    rate = optimizer.map("learning_rate", "schedule.learning_rate", pydantic.PositiveFloat)
+    read_schedule(optimizer["update_schedule"], factor=rate)
+    decay: float = optimizer.map("weight_decay", _DECAY, float, 0.0) / rate
+    optimizer.put(_DECAY, decay, "weight_decay")
+    return decay
+
+
+def _read_adafactor(optimizer: Section) -> float:
+    optimizer.put("optimizer.type", "adafactor")
+    read_schedule(optimizer["learning_rate"])
+    optimizer.put(
+        "optimizer.momentum", optimizer.map("b1", "optimizer.momentum", float | None) or 0
     )
-    has_v1_stem = ledger.draft.tree["task"]["backbone"].get("stem") == "v1"
-    paths = Blueprint(task.build().build_model).param_shapes
-    return {path: upstream_path(path, has_v1_stem) for path in paths}
+    if class_of(optimizer["b2"]):
+        expect(optimizer["b2"], "adafactor_decay_rate")
+        optimizer.copy("b2.c", "optimizer.decay_exponent", float, 0.8)
+        optimizer.require("b2.step_offset", 0)
+    else:
+        optimizer.unsupported("b2", "Seedbed's Adafactor always follows adafactor_decay_rate.")
+    optimizer.copy("eps", "optimizer.epsilon", float, 1e-30)
+    optimizer.require("dtype_momentum", FLOAT32)
+    optimizer.require("apply_scale_by_trust_ratio", False, feature="trust ratio in Adafactor")
+    clips = optimizer.copy("clipping_threshold", "optimizer.clip_rms", float | None)
+    scales = optimizer.map("multiply_by_parameter_scale", "optimizer.min_scale", bool)
+    optimizer.put("optimizer.min_scale", 1e-3 if scales else None)
+    if has_fused_projections(optimizer.ledger):
+        note = "Seedbed measures the query, key and value kernels apart, and AXLearn as one array."
+        for name, is_on in {
+            "clipping_threshold": clips,
+            "multiply_by_parameter_scale": scales,
+        }.items():
+            if is_on:
+                optimizer.changed(name, note)
+    if optimizer.copy("factored", "optimizer.factored", bool, True):
+        optimizer.changed(
+            "factored",
+            "Seedbed factors every matrix whole. AXLearn factors attention by head, and leaves "
+            "the embeddings unfactored.",
+        )
 
-
-def _our_pattern(pattern: str, upstream_paths: dict[str, str]) -> str:
-    """Returns the simplest pattern that selects the same parameters under Seedbed's names."""
-    selected = [
-        path for path, upstream in upstream_paths.items() if re.fullmatch(pattern, upstream)
-    ]
-    renamed = pattern
-    for ours, upstream in _UPSTREAM_NAMES.items():
-        renamed = renamed.replace(upstream, ours)
-    for candidate in (pattern, renamed):
-        if [path for path in upstream_paths if re.fullmatch(candidate, path)] == selected:
-            return candidate
-    return "|".join(selected)
-
-
-def _read_schedule(rate: Section) -> None:
-    if rate.stated() in ([], [rate.prefix]):
-        rate.put("schedule.type", "constant")
-        rate.copy("", "schedule.learning_rate", float)
-        return
-    expect(rate, "cosine_with_linear_warmup", target="schedule.type")
-    rate.put("schedule.type", "cosine")
-    if class_of(rate) != "cosine_with_linear_warmup":
-        rate.unsupported("", f"Seedbed does not read the schedule {class_of(rate)}.")
-        return
-    rate.copy("peak_lr", "schedule.learning_rate", float)
-    rate.copy("begin_value", "schedule.warmup_from", float, 0.0)
-    rate.copy("alpha", "schedule.final_factor", float, 0.0)
-    start = rate.copy("warmup_steps", "schedule.warmup", int, 500)
-    decay_start = rate.map("decay_begin_step", "schedule.decay_start", int | None) or 0
-    if decay_start > start:
-        start = decay_start
-        rate.put("schedule.decay_start", start)
-    length = rate.map("max_step", "schedule.decay_length", int) - start
-    rate.put("schedule.decay_length", length, "max_step")
+    decay: float = optimizer.map("weight_decay", _DECAY, float | None) or 0
+    optimizer.put(_DECAY, decay, "weight_decay")
+    exponent = "weight_decay_scale_by_learning_rate_exponent"
+    if decay:
+        modes = {1: "decoupled", 0: "constant"}
+        optimizer.put(
+            "optimizer.decay_mode", optimizer.choose(exponent, "optimizer.decay_mode", modes)
+        )
+    else:
+        optimizer.inert("weight_decay is 0.", exponent)
+    return decay
 
 
 def _read_ema(ema: Section) -> None:

@@ -1,8 +1,8 @@
-"""Reads the trainer's top-level keys: length, precision, checkpoints, logging and the mesh."""
+"""Reads the trainer's top-level keys: length, precision, checkpoints and logging."""
 
 from seedbed.importers.axlearn.parse import expect, items
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL, SHARDING
+from seedbed.importers.reasons import LABEL
 
 PRECISIONS = {None: "float32"} | {
     f"jax.numpy.{name}": name for name in ("float32", "bfloat16", "float16")
@@ -19,7 +19,6 @@ _INERT_KEYS = {
     "It only detects a job that hangs.": "watchdog_timeout_seconds "
     "crash_on_hang_timeout_seconds device_monitor recorder",
     "It only affects compilation.": "cache_compiled_train_step xsc_check_policy",
-    SHARDING: "batch_axis_names mesh_axis_names mesh_shape",
 }
 
 

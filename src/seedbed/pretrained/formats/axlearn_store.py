@@ -88,9 +88,9 @@ class ArrayStore:
             self._refuse(f"{ARRAYS}/{name} has chunks that are larger than the array")
         counts = [-(-size // part) for size, part in zip(shape, chunk, strict=True)]
         present = set(os.listdir(self._folder / ARRAYS / name))
-        if math.prod(counts) > len(present):
-            self._refuse(f"{ARRAYS}/{name} lacks some of its chunks")
-        for place in np.ndindex(*counts):
+        # Unlike `np.ndindex`, this allocates nothing for a false, enormous count of chunks.
+        for number in range(math.prod(counts)):
+            place = np.unravel_index(number, counts) if counts else ()
             if (file := ".".join(map(str, place)) or "0") not in present:
                 self._refuse(f"{ARRAYS}/{name}/{file} is missing")
 

@@ -177,8 +177,9 @@ class Attention(nnx.Module):
 
     def mix_all_next(self, memory: Any, heads: Head, position: Array) -> tuple[Array, Any]:
         """Applies `mix_next` to every head of every example."""
-        mix = jax.vmap(jax.vmap(lambda cache, head: self.mix_next(cache, head, position)))
-        return mix(memory, heads)
+        mix = jax.vmap(lambda cache, head: self.mix_next(cache, head, position))
+        mixed, memory = mix(memory, jax.tree.map(lambda x: lax.collapse(x, 0, 2), heads))
+        return mixed.reshape(*heads.query.shape[:2], *mixed.shape[1:]), memory
 
     def mix_prompt(self, memory: Any, heads: Head, mode: Mode) -> tuple[ByHead, Any]:
         """Returns the outputs of the first positions, and the cache after them."""
@@ -191,11 +192,14 @@ class Attention(nnx.Module):
         return jnp.moveaxis(mixed, 0, 2), memory
 
     def start(self, batch: int, length: int, dtype: Any) -> Any:
-        """Returns the empty cache of all heads and examples."""
+        """Returns the empty cache of all heads and examples.
+
+        They share one axis, because with an axis of size 1 a CPU copies the cache for every token.
+        """
         heads = self.kv_heads if self.takes_groups else self.site.heads
 
         def for_all(x: Array) -> Array:
-            return jnp.broadcast_to(x, (heads, batch, *x.shape))
+            return jnp.broadcast_to(x, (heads * batch, *x.shape))
 
         return jax.tree.map(for_all, self.empty_memory(length, dtype))
 

@@ -228,10 +228,13 @@ class FullAttention(Windowed):
         return self._ring(min(length, self.window or length), dtype)
 
     def mix_prompt(self, memory: Memory, heads: Head, mode: Mode) -> tuple[ByHead, Any]:
-        if heads.key.shape[2] > memory.key.shape[2]:  # The cache forgets within the prompt.
+        length = heads.key.shape[2]
+        if length > memory.key.shape[1]:  # The cache forgets within the prompt.
             return super().mix_prompt(memory, heads, mode)
         filled = jax.tree.map(
-            lambda ring, x: ring.at[:, :, : x.shape[2]].set(x), memory, Memory(*heads[1:3])
+            lambda ring, x: ring.at[:, :length].set(lax.collapse(x, 0, 2)),
+            memory,
+            Memory(*heads[1:3]),
         )
         return self.mix_all(heads, mode), filled
 

@@ -62,6 +62,16 @@ def test_the_example_backbone_trains(tmp_path):
     assert "type: my_lab:TinyNet" in (tmp_path / "run" / "config.yaml").read_text()
 
 
+def test_the_example_language_model_trains_and_is_sampled(tmp_path):
+    (tmp_path / "my_bigram.py").write_text(block("extending.md", "python", 2))
+    (tmp_path / "book.txt").write_text("abcde" * 400)
+    _, *arguments = block("extending.md", "sh", 2).replace("my_lab", "my_bigram").split()
+    short = ("train.steps=40", "task.tokens.length=16", "eval.every=null")
+    run_cli(*arguments, *short, cwd=tmp_path)
+    drawn = run_cli("sample", "bigram", "--prompt", "c", "--temperature", 0, cwd=tmp_path)
+    assert drawn.stdout == "cdeabcdeabcdeabc\n"
+
+
 def test_the_example_callback_stops_the_run(tmp_path):
     (tmp_path / "my_hooks.py").write_text(block("extending.md", "python", 1))
     _, *arguments = shlex.split(block("extending.md", "sh", 1))

@@ -46,6 +46,10 @@ NARROW = {
     **TINY_VARIANTS,
     "DETR": TINY_DETR,
     "Reformer": ("quick_reformer", *TINY_REFORMER),
+    "a decoder with LoRA": (
+        *("quick_reformer", *TINY_REFORMER, "task.tokens.size=14", "task.lora.rank=2"),
+        "task.model={type: decoder, width: 16, depth: 2, heads: 4, kv_heads: 2, mlp_width: 16}",
+    ),
     "video": TINY_VIDEO,
     "DLRM": (*TINY_DLRM, "embeddings.optimizer=adagrad"),
 }

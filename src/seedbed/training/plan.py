@@ -69,7 +69,7 @@ def plan_of(
     fits = sum(parts.values()) <= limit
     # An update reads and writes all of the state, except the tables' rows that it does not touch.
     updated = parts["weights"] + parts["optimizer"] - bytes_of_sparse_tables(train_step)
-    if experiment.optimizer.frozen:
+    if len(train_step.trained_shapes) < len(train_step.blueprint.param_shapes):
         updated = parts["optimizer"]
     seconds = {
         "compute": step.flops / machine.devices / _peak_flops(machine.chip, experiment.train),

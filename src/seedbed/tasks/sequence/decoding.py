@@ -23,7 +23,7 @@ class Decoding:
 
     def __init__(self, model: LanguageModel, trained_length: int) -> None:
         self._trained_length = self.limit = trained_length
-        self.start_token = 0
+        self.start_token: int = getattr(model, "start_token", 0)
         self.has_steps = _has_steps(model, trained_length)
         if self.has_steps:
             with contextlib.suppress(AttributeError):  # A user's model need not have this layer.

@@ -1,5 +1,6 @@
 """`convert`, which makes a run of another trainer's checkpoint."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Sequence
@@ -7,12 +8,13 @@ from pathlib import Path
 
 from seedbed.api.preparing import trainable
 from seedbed.checkpoints import Checkpoint
+from seedbed.config.inspection import differences
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.data.membership import Membership
 from seedbed.data.splits import Splits
 from seedbed.devices import runtime
-from seedbed.errors import DataError, InputError
+from seedbed.errors import DataError, InputError, some_of
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.conversion import Conversion
 from seedbed.experiment.folder import RunFolder
@@ -21,7 +23,7 @@ from seedbed.experiment.stored_data import write_membership
 from seedbed.importers.translate import ImportOptions
 from seedbed.pretrained.opening import open_checkpoint
 from seedbed.resolve.experiment import resolve
-from seedbed.resolve.reading import import_if_foreign
+from seedbed.resolve.reading import foreign_file, import_if_foreign
 from seedbed.runs.run import Run
 from seedbed.storage import Location, write_text
 from seedbed.training.conversion import converted
@@ -29,7 +31,7 @@ from seedbed.training.job import fill_in_from_data
 
 logger = logging.getLogger(__name__)
 
-_DATA_ORDER = "Further training draws its own batches and random numbers, not {}'s."
+_DATA_ORDER = "Further training draws its own batches and random numbers."
 _NO_NAMES = "It names no classes. Convert with --data, and predictions will have the data's names."
 
 
@@ -95,23 +97,56 @@ def convert_without_loading(
 
     model = experiment.replace(task=experiment.task.for_fake_data())
     step, arrays, carried, not_carried = converted(model, source)
-    not_carried.append(_DATA_ORDER.format(source.stack))
+    not_carried.append(_DATA_ORDER)
+    not_carried += _departures_from_upstream(config, overrides, options)
     if model.task.build().labels and model.task != experiment.task:
         not_carried.append(_NO_NAMES)
     location = os.path.abspath(source.location)
     conversion = Conversion(location, source.stack, step, carried, not_carried)
 
     # Everything has been read and verified by now, so a bad checkpoint has left no folder.
+    _write_run(folder, experiment, Checkpoint(step, arrays, {}), conversion, membership)
+    return conversion
+
+
+def _write_run(
+    folder: RunFolder,
+    experiment: Experiment,
+    checkpoint: Checkpoint,
+    conversion: Conversion,
+    membership: Membership,
+) -> None:
     remember_user_modules(experiment)
     with folder.locked():
         _refuse_a_run(folder)
-        folder.checkpoints.save(Checkpoint(step, arrays, {}))
-        folder.write_status("stopped", step=step, reason=f"converted from {source.stack}")
+        folder.checkpoints.save(checkpoint)
+        folder.write_status("stopped", step=checkpoint.step, reason="converted")
         folder.write_conversion(conversion)
         write_membership(folder, membership)
         write_text(folder.metrics_file, "")
         folder.write_config(experiment)  # Only this makes the folder a run.
-    return conversion
+
+
+def _departures_from_upstream(
+    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+) -> list[str]:
+    """Says so if the import has corrected the model or its scores, which upstream had otherwise."""
+    imports = [
+        foreign_file(config, overrides, each)
+        for each in (options, dataclasses.replace(options, as_upstream=True))
+    ]
+    ours, theirs = (each and each.report.result for each in imports)
+    if not (isinstance(ours, Experiment) and isinstance(theirs, Experiment)):
+        return []
+    training_only = [f"task.{key}" for key in ours.task.training_only]
+    keys = [
+        change.key
+        for change in differences(theirs, ours)
+        if change.is_under("task") and not change.is_under(*training_only)
+    ]
+    if not keys:
+        return []
+    return [f"The scores may differ from upstream's by {some_of(keys)}. --as-upstream keeps those."]
 
 
 def _refuse_a_run(folder: RunFolder) -> None:

@@ -18,7 +18,7 @@ class Conversion(NamedTuple):
 
     def summary(self, run: str) -> str:
         """Returns the account as a few lines of text."""
-        lines = [f"Converted {self.stack}'s checkpoint into {run}, at step {self.step}."]
+        lines = [f"Converted a checkpoint of {self.stack} into {run}, at step {self.step}."]
         lines += ["Carried over:", *(f"  {phrase}" for phrase in self.carried)]
         lines += ["Not carried over:", *(f"  {sentence}" for sentence in self.not_carried)]
         return "\n".join(lines)

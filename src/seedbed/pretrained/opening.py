@@ -7,6 +7,7 @@ from seedbed.errors import InputError
 from seedbed.pretrained.formats.axlearn import AxlearnCheckpoint
 from seedbed.pretrained.formats.darknet import DarknetFile
 from seedbed.pretrained.formats.hub import HubModel
+from seedbed.pretrained.formats.npz import NpzCheckpoint
 from seedbed.pretrained.formats.run_folder import RunCheckpoint
 from seedbed.pretrained.formats.safetensors_file import SafetensorsFile
 from seedbed.pretrained.formats.tensorflow import TensorFlowCheckpoint
@@ -20,6 +21,7 @@ _FORMATS: tuple[type[StoredWeights], ...] = (
     TensorFlowCheckpoint,
     AxlearnCheckpoint,
     HubModel,
+    NpzCheckpoint,
     SafetensorsFile,
 )
 _CHECKPOINTS = (

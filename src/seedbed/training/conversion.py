@@ -15,6 +15,7 @@ from seedbed.nn import Arrays
 from seedbed.optim.adaptive import RmsProp
 from seedbed.optim.optimizers import OptimizerConfig
 from seedbed.pretrained.misfits import describe_misfits, find_misfits, not_finite
+from seedbed.pretrained.settings import differing_conventions
 from seedbed.pretrained.upstream import Slot, UpstreamCheckpoint, UpstreamState
 from seedbed.pretrained.weights import TargetModel
 from seedbed.training.step import TrainStep
@@ -77,6 +78,12 @@ class _Conversion:
         self._add_loss_scale(state)
         self.result.not_carried.extend(f"Seedbed has no use for {x}." for x in state.left_out)
         self.result.not_carried.extend(state.notes)
+        if differing := differing_conventions(source.task, experiment.task):
+            settings = " ".join(f"task.{key}={value}" for key, value in differing.items())
+            self.result.not_carried.append(
+                f"Upstream's models usually have {settings}. The config does not, so its scores "
+                "may differ."
+            )
         if broken := not_finite(self.result.arrays):
             raise InputError(
                 f"{source.location}: {some_of(broken, 3)} is not finite, so that run had "

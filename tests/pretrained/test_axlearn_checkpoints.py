@@ -51,7 +51,9 @@ def test_a_converted_language_model_scores_as_in_axlearn_and_trains_on(runs, tmp
     folder, data, out = runs / "fuji_v2", tmp_path / "data", tmp_path / "run"
     run = seedbed.convert(folder / "config.txt", folder, ids, data=data, out=out)
     case = reference("axlearn_models")["cases"]["fuji_v2"]
-    assert run.evaluate(split="validation")[0]["loss"] == pytest.approx(case["saved"]["loss"], abs=1e-4)
+    assert run.evaluate(split="validation")[0]["loss"] == pytest.approx(
+        case["saved"]["loss"], abs=1e-4
+    )
     assert saved_steps(out) == [2]
     seedbed.train(out / "config.yaml", "log.every=1", out=out)
     assert [row["step"] for row in logged(out, "train")] == [3, 4, 5]

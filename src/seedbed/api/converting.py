@@ -1,6 +1,5 @@
 """`convert`, which makes a run of another trainer's checkpoint."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Sequence
@@ -133,7 +132,7 @@ def _departures_from_upstream(
     """Says so if the import has corrected the model or its scores, which upstream had otherwise."""
     imports = [
         foreign_file(config, overrides, each)
-        for each in (options, dataclasses.replace(options, as_upstream=True))
+        for each in (options, options._replace(as_upstream=True))
     ]
     ours, theirs = (each and each.report.result for each in imports)
     if not (isinstance(ours, Experiment) and isinstance(theirs, Experiment)):

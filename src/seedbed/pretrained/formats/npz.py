@@ -8,7 +8,6 @@ import collections
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -78,13 +77,18 @@ class NpzCheckpoint(UpstreamCheckpoint):
 def _read_archive(file: Path) -> Arrays:
     try:
         with zipfile.ZipFile(file) as archive:
-            if sum(member.file_size for member in archive.infolist()) > host_memory.free():
+            members = archive.infolist()
+            if any(member.comment for member in members):  # It has swallowed later members.
+                raise zipfile.BadZipFile("its directory is broken")
+            if sum(member.file_size for member in members) > host_memory.free():
                 raise InputError(f"{file}: unpacks to more than this machine's free memory.")
             return {
                 name.removesuffix(".npy"): _read_member(archive, name, file)
                 for name in archive.namelist()
             }
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise many types for damaged headers.
         raise InputError(
             f"{file}: is cut short, damaged, or no .npz file ({error}). Copy it again."
         ) from None
@@ -94,7 +98,8 @@ def _read_member(archive: zipfile.ZipFile, name: str, file: Path) -> np.ndarray:
     try:
         with archive.open(name) as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, MemoryError) as error:
+            stream.read(1)  # Only the end of a member has its checksum verified.
+    except ValueError as error:
         raise InputError(
             f"{file}: {name} is damaged, or is a pickle, which Seedbed never loads ({error})."
         ) from None

@@ -58,7 +58,7 @@ def converted(tree: Arrays, model: TargetModel) -> Arrays:
 
 
 def fixed_positions(params: Arrays, model: TargetModel) -> Arrays:
-    """Returns big_vision's `sincos2d` position embeddings, if the checkpoint has no learned ones."""
+    """Returns big_vision's `sincos2d` position embeddings, if it has no learned ones."""
     backbone, image = (getattr(model.task, name, None) for name in ("backbone", "image"))
     if not (_computes_its_positions(params) and isinstance(backbone, VitConfig) and image):
         return {}

@@ -19,6 +19,12 @@ NANOGPT_LOSS = 1.88
 """The validation loss in nats that nanoGPT's README gives for its CPU example."""
 
 PUBLISHED = "hf:distilbert/distilgpt2"
+AS_FINE_TUNED = (
+    "task.tokens.length=512",
+    "task.tokens.adds_start=true",
+    "task.tokens.adds_end=true",
+)
+"""With these, the published model scores the same tokens as the fine-tuned one."""
 SCORES = ("loss", "bits_per_byte", "perplexity")
 
 
@@ -56,8 +62,8 @@ def main() -> None:
         result = {"recipe": recipe, "training": training, "after": scores_of(run, options.data)}
         if recipe == "quick_gpt":
             result["nanogpt"] = {"loss": NANOGPT_LOSS}
-        else:  # With the recipe's context, so that only the weights differ.
-            result["before"] = scores_of(PUBLISHED, options.data, "task.tokens.length=512")
+        else:
+            result["before"] = scores_of(PUBLISHED, options.data, *AS_FINE_TUNED)
         print(json.dumps(result), flush=True)
 
 

@@ -39,7 +39,9 @@ SHRUNK = {
     "quick_gpt": TINY_GPT,
     **dict.fromkeys(("old_config.yaml", "params.yaml"), ()),
 }
-ONLY_PARSED = re.compile(r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|my_lab|my_hooks")
+ONLY_PARSED = re.compile(
+    r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|my_lab|my_hooks"
+)
 """Full-size recipes, downloads and others' files. test_docs.py runs the examples of extending."""
 
 GARDEN = """\

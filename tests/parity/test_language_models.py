@@ -88,7 +88,7 @@ def test_a_prompt_follows_the_start_token_only_if_the_tokenizer_adds_it(tmp_path
     }
     folder = publish(tmp_path / "model", "llama3")
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    assert open_weights(str(folder)).task["tokens"]["prompt_follows_start"] == adds_one
+    assert open_weights(str(folder)).task["tokens"]["adds_start"] == adds_one
 
 
 @pytest.mark.slow
@@ -99,16 +99,16 @@ def test_every_format_of_export_gives_transformers_logits(name, tmp_path):
     run = seedbed.load(publish(tmp_path / name, name))
     expected = STORED["tiny"][name]["logits"]
     tokens = np.zeros((1, 24), np.int32)
-    tokens[0, :9] = INPUTS[1:]  # The model supplies the first input, which is its start token.
+    tokens[0, :10] = INPUTS  # Without a start token, the logits at position 0 mean nothing.
     inputs = {"tokens": tokens, "weights": np.ones((1, 24), np.float32)}
 
     reopened = seedbed.load(run.export(tmp_path / "model.safetensors"))
     assert_allclose(logits_after(reopened, INPUTS), expected, atol=2e-4)
     session = onnxruntime.InferenceSession(run.export(tmp_path / "model.onnx"))
-    assert_allclose(session.run(["logits"], inputs)[0][0, :10], expected, atol=2e-4)
+    assert_allclose(session.run(["logits"], inputs)[0][0, 1:11], expected, atol=2e-4)
     stored = bytearray(run.export(tmp_path / "model.stablehlo").read_bytes())
     logits = jax.export.deserialize(stored).call(**inputs)["logits"]
-    assert_allclose(logits[0, :10], expected, atol=2e-4)
+    assert_allclose(logits[0, 1:11], expected, atol=2e-4)
 
 
 @pytest.mark.slow
@@ -122,8 +122,9 @@ def test_published_models_give_transformers_logits_text_and_perplexity(name, tmp
     logits = logits_after(run, expected["ids"])[::4, :: STORED["every"]]
     assert_allclose(logits, expected["logits"], atol=1e-3, rtol=0)
 
-    (tmp_path / "text.txt").write_text(STORED["text"], encoding="utf-8")
+    (tmp_path / "text.txt").write_text(STORED["text"] * 5, encoding="utf-8")
     (scores,) = run.evaluate(tmp_path / "text.txt")
+    assert scores["examples"] > 1
     assert scores["perplexity"] == pytest.approx(expected["perplexity"], rel=1e-3)
 
     (free,) = run.sample(temperature=0, length=23)

@@ -83,7 +83,7 @@ def test_a_long_text_has_the_same_ids_in_chunks(sentencepiece_file, tmp_path, mo
     theirs = sentencepiece.SentencePieceProcessor(str(sentencepiece_file))
     ids = np.concatenate([row["tokens"] for row in rows]).tolist()
     assert ids == theirs.encode(text, add_eos=True)
-    assert sum(row["text_bytes"] for row in rows) == pytest.approx(len(text.encode()))
+    assert sum(row["text_bytes"].sum() for row in rows) == pytest.approx(len(text.encode()))
 
 
 @functools.cache

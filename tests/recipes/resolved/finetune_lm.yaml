@@ -9,7 +9,8 @@ task:
     start_id: 50256
     end_id: 50256
     stop_ids: []
-    prompt_follows_start: true
+    adds_start: true
+    adds_end: true
     packing: documents
     tokenizer: hf:distilbert/distilgpt2
     size: 8192
@@ -60,6 +61,8 @@ task:
       fan: none
       distribution: normal
     head_init: null
+  lora: null
+  z_loss: 0.0
   loss_chunk: null
 init:
   weights: hf:distilbert/distilgpt2
@@ -112,6 +115,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 1.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.95
   epsilon: 1.0e-08

@@ -9,7 +9,8 @@ task:
     start_id: 0
     end_id: 256
     stop_ids: []
-    prompt_follows_start: true
+    adds_start: true
+    adds_end: true
     packing: documents
     offset: 0
   fields:
@@ -59,6 +60,8 @@ task:
       fan: none
       distribution: normal
     head_init: null
+  lora: null
+  z_loss: 0.0
   loss_chunk: null
 init:
   weights: null
@@ -111,6 +114,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 1.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.99
   epsilon: 1.0e-08

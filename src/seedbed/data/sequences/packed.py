@@ -18,21 +18,26 @@ class Packed(Source):
     """Rows of at most `length` tokens, which have every scored token of the split exactly once.
 
     A record holds `tokens`, their `weights`, which are 0 in a prompt, and `segments`, which number
-    the row's documents from 1. `text_bytes` counts the bytes that the scored tokens stand for.
+    the row's documents from 1. `text_bytes` has the bytes that each token stands for, or 0.
     """
 
     def __init__(
-        self, split: Windows, excerpts: Excerpts, packing: Packing, end_id: int | None
+        self,
+        split: Windows,
+        excerpts: Excerpts,
+        packing: Packing,
+        end_id: int | None,
+        adds_end: bool,
     ) -> None:
-        """Text gets `end_id` after each whole document. Stored ids get nothing."""
+        """With `adds_end`, text gets `end_id` after each whole document. Stored ids get nothing."""
         self.excerpts = excerpts
         self.vocabulary = excerpts.vocabulary
         self.split = split
         self._end_id = end_id
-        self._identity = f"{excerpts.encoding} {split.length} {packing} {end_id}"
+        self._identity = f"{excerpts.encoding} {split.length} {packing} {end_id} {adds_end}"
         runs = split.runs
         self._lengths = excerpts.lengths
-        if split.documents.holds_text and end_id is not None:
+        if split.documents.holds_text and adds_end and end_id is not None:
             is_end = (runs.stops == split.documents.lengths[runs.documents]) & (runs.lengths > 0)
             self._lengths = excerpts.lengths + is_end
 
@@ -68,7 +73,7 @@ class Packed(Source):
             "tokens": row["tokens"],
             "weights": row["weights"],
             "segments": np.cumsum(row["is_first"], dtype=np.int32),
-            "text_bytes": row["text_bytes"] @ row["weights"],
+            "text_bytes": row["text_bytes"],
         }
 
     def key(self, index: int) -> str:

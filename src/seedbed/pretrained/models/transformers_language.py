@@ -73,7 +73,8 @@ def sequence_task(
         start_id=next(x for x in starts if x is not None and x < config.vocab_size),
         end_id=end_id,
         stop_ids=stop_ids,
-        prompt_follows_start=_adds_a_start_token(repository),
+        adds_start=_adds_a_start_token(repository),
+        adds_end=False,
     )
     return {
         "type": "sequence",

@@ -44,7 +44,7 @@ class Generation:
         if not (follows_start or self._decoding.has_steps):
             raise InputError(
                 "A model without `start` and `step` always reads its start token. Set "
-                "task.tokens.prompt_follows_start=true."
+                "task.tokens.adds_start=true."
             )
         lead = int(follows_start or len(prompt) == 0)
         tokens = np.full((self._count, 1 + self._length), self._decoding.start_token, np.int32)

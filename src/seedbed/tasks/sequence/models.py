@@ -297,8 +297,15 @@ class Decoder(LanguageModel):
 
         This is the convention of Transformers and AXLearn.
         """
-        x = self.embedding(inputs, jnp.arange(inputs.shape[1]), mode)
-        return self.head(self._joined(self.blocks((x,) * self.streams, mode), mode))
+        return self.head(self.features_after(inputs, mode))
+
+    def features_after(
+        self, inputs: Tokens, mode: Mode, segments: Tokens | None = None
+    ) -> Sequences:
+        """Returns the features behind `logits_after`. `segments` are as in `features`."""
+        packed = None if segments is None else positions_in_documents(segments)
+        x = self.embedding(inputs, jnp.arange(inputs.shape[1]), mode, packed)
+        return self._joined(self.blocks((x,) * self.streams, mode, packed), mode)
 
     def start(self, batch: int, length: int, mode: Mode) -> Any:
         return self.blocks.start(batch, length, mode)

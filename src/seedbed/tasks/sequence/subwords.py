@@ -13,7 +13,7 @@ from seedbed.config import assets, setting
 from seedbed.config.base import Tree
 from seedbed.data import Record, Source
 from seedbed.data.sequences.documents import Documents
-from seedbed.data.sequences.excerpts import StoredExcerpts, TokenisedExcerpts
+from seedbed.data.sequences.excerpts import Excerpts, StoredExcerpts, TokenisedExcerpts
 from seedbed.data.sequences.mixture import Mixture
 from seedbed.data.sequences.packed import Packed
 from seedbed.data.sequences.packing import Packing
@@ -104,12 +104,13 @@ class Subwords(Ids):
     def rows_of(self, split: Windows, train: Callable[[], Source]) -> Source:
         tokenizer = self.open(train)
         end_id = self._end_of(tokenizer)
+        excerpts: Excerpts
         if split.documents.holds_text:
-            return Packed(split, TokenisedExcerpts(split, tokenizer), self.packing, end_id)
-        # Only with a byte-level tokenizer do the ids tell how long their text was.
-        widths = tokenizer.widths * (np.arange(tokenizer.size) != end_id)
-        excerpts = StoredExcerpts(split, widths=widths * tokenizer.is_byte_level)
-        return Packed(split, excerpts, self.packing, end_id)
+            excerpts = TokenisedExcerpts(split, tokenizer)
+        else:  # Only with a byte-level tokenizer do the ids tell how long their text was.
+            widths = tokenizer.widths * (np.arange(tokenizer.size) != end_id)
+            excerpts = StoredExcerpts(split, widths=widths * tokenizer.is_byte_level)
+        return Packed(split, excerpts, self.packing, end_id, self.adds_end)
 
     def for_data(self, train: Source) -> Self:
         return self.replace(sha256=self.open(lambda: train).sha256)
@@ -119,7 +120,9 @@ class Subwords(Ids):
         return self.open().size if is_known else self.size
 
     def text_bytes(self, record: Record, tokens: np.ndarray, weights: np.ndarray) -> float:
-        return float(record.get("text_bytes", len(record.get("bytes", ()))))
+        if "text_bytes" in record:
+            return float(record["text_bytes"] @ weights)
+        return len(record.get("bytes", ()))
 
     def read(self, file: Path) -> Record:
         record = self._only_document(file, self.length * _MAX_BYTES_PER_TOKEN)

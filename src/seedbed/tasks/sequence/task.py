@@ -15,13 +15,13 @@ from jax import Array
 
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.listing import files_under
-from seedbed.errors import DataError, UnreadableRecordError
+from seedbed.errors import ConfigError, DataError, UnreadableRecordError
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import BoundModel, Sample, SampleRequest, Task
 from seedbed.tasks.sequence.causality import refuse_a_model_that_looks_ahead
-from seedbed.tasks.sequence.models import LanguageModel
+from seedbed.tasks.sequence.models import Decoder, LanguageModel
 from seedbed.tasks.sequence.positionwise import Positions, Sequences, in_chunks
 from seedbed.tasks.sequence.sampling import draw_samples
 from seedbed.tasks.sequence.settings import SequenceSettings
@@ -77,7 +77,11 @@ class SequenceTask(Task):
         example["weights"][: len(tokens)] = weights
         if "segments" in example:
             example["segments"][: len(tokens)] = record.get("segments", 1)
+        if not self.config.tokens.follows_start:
+            segments = example.get("segments", np.ones(self.length))
+            example["weights"][np.diff(segments, prepend=0) != 0] = 0
         if "text_bytes" in example:
+            weights = example["weights"][: len(tokens)]
             example["text_bytes"][...] = self.config.tokens.text_bytes(record, tokens, weights)
         return example
 
@@ -105,10 +109,7 @@ class SequenceTask(Task):
         def score(positions: Positions, features: Sequences, tokens: Array) -> Scored:
             return self._scored(model.head(features), tokens)
 
-        if "segments" in batch:
-            features = model.features(batch["tokens"], mode, batch["segments"])
-        else:  # A user's model need not take that argument.
-            features = model.features(batch["tokens"], mode)
+        features = self._features(model, batch["tokens"], mode, batch.get("segments"))
         return in_chunks(score, self.config.loss_chunk, features, batch["tokens"])
 
     def loss(self, outputs: Scored, batch: Batch) -> dict[str, Mean]:
@@ -182,6 +183,19 @@ class SequenceTask(Task):
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         return super().describe(prediction) | self._caveat
 
+    def _features(
+        self, model: Any, tokens: Array, mode: Mode, segments: Array | None = None
+    ) -> Sequences:
+        """Returns the features at each position that predict the token there."""
+        packing = () if segments is None else (segments,)  # A user's model need not take them.
+        if self.config.tokens.follows_start:
+            return model.features(tokens, mode, *packing)
+        if not isinstance(model, Decoder):
+            raise ConfigError("This model needs its start token. Set task.tokens.adds_start=true.")
+        # Nothing predicts a first token, which `example` gives no weight.
+        features = model.features_after(tokens, mode, *packing)
+        return jnp.pad(features[:, :-1], ((0, 0), (1, 0), (0, 0)))
+
     def _scored(self, logits: Array, tokens: Array) -> Scored:
         logits = logits.astype(jnp.float32)
         is_target = tokens[..., None] == jnp.arange(self.vocabulary)
@@ -216,7 +230,7 @@ class _WithLogits(SequenceTask):
     """The exported task, which also returns logits. Those at a position predict the token there."""
 
     def forward(self, model: LanguageModel, batch: Batch, mode: Mode) -> Any:
-        logits = model.head(model.features(batch["tokens"], mode))
+        logits = model.head(self._features(model, batch["tokens"], mode))
         return self._scored(logits, batch["tokens"]), logits
 
     def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:

@@ -75,7 +75,7 @@ class TokensConfig(Choice):
 
     @property
     def follows_start(self) -> bool:
-        """Whether a sample's prompt comes after the start token, and not in its place."""
+        """Whether a sequence or a prompt comes after the start token, and not in its place."""
         return True
 
     @abc.abstractmethod
@@ -274,17 +274,20 @@ class Ids(TokensConfig):
         "The token that the model reads before a sequence or a document.", default=0, ge=0
     )
     end_id: int | None = setting(
-        "The token that ends a document, and so a sample. It is added after text, but not after "
-        "stored ids.",
+        "The token that ends a document, and so a sample.",
         default=None,
         ge=0,
     )
     stop_ids: tuple[pydantic.NonNegativeInt, ...] = setting(
         "Other tokens that end a sample.", default=()
     )
-    prompt_follows_start: bool = setting(
-        "Whether a sample's prompt comes after the start token. With false it takes that token's "
-        "place, as in Transformers for a tokenizer that adds none.",
+    adds_start: bool = setting(
+        "Whether the start token precedes each sequence, document and prompt. With false, their "
+        "first token is read and not scored, as in Transformers with a tokenizer that adds none.",
+        default=True,
+    )
+    adds_end: bool = setting(
+        "Whether the end token follows each document of text. Stored ids never get one.",
         default=True,
     )
     packing: Packing = setting(PACKING, default="none")
@@ -303,7 +306,7 @@ class Ids(TokensConfig):
 
     @property
     def follows_start(self) -> bool:
-        return self.prompt_follows_start
+        return self.adds_start
 
     @property
     def special_ids(self) -> dict[str, int]:
@@ -315,7 +318,7 @@ class Ids(TokensConfig):
         has_prompts = split.documents.prompt_lengths is not None
         if self.packing == "none" and self.end_id is None and not has_prompts:
             return split
-        return Packed(split, self._excerpts(split), self.packing, self.end_id)
+        return Packed(split, self._excerpts(split), self.packing, self.end_id, self.adds_end)
 
     def encode(self, record: Record, rng: np.random.Generator, training: bool) -> Row:
         tokens = self._ids(record)

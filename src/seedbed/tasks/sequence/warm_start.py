@@ -48,7 +48,7 @@ class SequenceWarmStart(WarmStart):
             return {}
         if kinds[1] == "ids" or (not replaces and _names_another_tokenizer(ours, theirs)):
             return {}  # The config says what the source's ids stand for.
-        tokens = theirs | {"prompt_follows_start": True}  # Training puts it before every text.
+        tokens = theirs | {"adds_start": True, "adds_end": True}  # Training teaches it both.
         tokens["length"] = min(theirs["length"], ours.get("length", theirs["length"]))
         if not replaces and kinds[0] == kinds[1]:
             tokens |= {key: value for key, value in ours.items() if value is not None}

@@ -106,7 +106,7 @@ def test_real_files_import_or_name_what_is_lacking(shared, tmp_path):
         (tmp_path / "short.yaml").write_text(report.to_yaml())
         assert load_config(tmp_path / "short.yaml") == report.experiment
         imported.append(row["expect"])
-    assert (imported.count("runs"), imported.count("either"), len(imported)) == (6, 4, 10)
+    assert (imported.count("runs"), imported.count("either"), len(imported)) == (6, 15, 21)
 
 
 def test_old_names_mean_what_they_did(shared):
@@ -189,7 +189,7 @@ def test_overrides_in_either_spelling(load):
         ("batcher.batch_size_per_device=4", True, (1, 1)),
         ("batcher.buckets=([100, 20000], [9, 5, 1])", False, (5, 5)),
         ("batcher.variable_shapes=False", False, (1, 32)),
-        ("batcher.bucket_length=50000", False, (4, 1)),
+        ("batcher.bucket_length=50000", False, (4, 128)),
     ],
 )
 def test_batch_sizes_follow_upstreams_buckets(load, binding, as_upstream, sizes):
@@ -235,7 +235,7 @@ def test_a_file_as_people_save_it(load):
         ("a = " + "[" * 5000 + "]" * 5000, ConfigError, "gin"),
         ("ReformerLM.ff_sparsity = 8", UnsupportedError, "no sparse feed-forward"),
         ("ReformerLM.pos_type = 'time-bin'", UnsupportedError, "no time-bin positions"),
-        ("train.optimizer = @SM3", UnsupportedError, "no SM3"),
+        ("train.optimizer = @Lion", UnsupportedError, "no Lion"),
         ("train.model = @trax.models.RNNLM", UnsupportedError, "no RNNLM"),
         ("multifactor.factors = 'rsqrt_decay * cosine_decay'", UnsupportedError, "one of"),
         ("Dense.use_bias = False", UnsupportedError, "does not know"),

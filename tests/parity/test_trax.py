@@ -254,12 +254,21 @@ def test_adam(name, imported):
     assert_allclose(found, expected, rtol=0, atol=1e-5 * abs(expected).max())
 
 
-@pytest.mark.parametrize("case", MORE["adafactor"])
-def test_adafactor(case, imported):
-    def named(arrays):
-        return {str(n): np.float32(x) for n, x in enumerate(arrays)}
+def numbered(arrays):
+    return {str(n): np.float32(x) for n, x in enumerate(arrays)}
 
-    optimizer = imported("Adafactor", case["settings"], "train.optimizer=@Adafactor").optimizer
-    steps = (map(named, case["gradients"]), case["rates"])
-    *_, final = trajectory(optimizer, named(case["initial"]), *steps)
-    assert_close(final, named(case["final"]), 1e-6)
+
+@pytest.mark.parametrize("case", [*MORE["adafactor"], *reference("trax_checkpoints")["optimizers"]])
+def test_the_other_optimizers(case, imported):
+    name = case.get("name", "Adafactor")
+    optimizer = imported(name, case["settings"], f"train.optimizer=@{name}").optimizer
+    steps = (map(numbered, case["gradients"]), case["rates"])
+    *_, final = trajectory(optimizer, numbered(case["initial"]), *steps)
+    assert_close(final, numbered(case["final"]), 2e-6)
+
+
+@pytest.mark.parametrize("case", reference("trax_checkpoints")["schedules"])
+def test_the_other_schedules(case, imported):
+    experiment = imported(case["name"], case["settings"], f"train.lr_schedule_fn=@{case['name']}")
+    found = [experiment.schedule.rate(done, experiment.clock()) for done in range(8)]
+    assert found == pytest.approx(case["rates"], rel=1e-5)

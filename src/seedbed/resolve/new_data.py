@@ -35,6 +35,7 @@ def replace_sources(document: Document, path: str | Path, overrides: Sequence[st
     # A tree of any other shape is a mistake that validation reports.
     if isinstance(document.tree, dict) and isinstance(document.tree.setdefault("data", {}), dict):
         sources |= _extra_splits_in(sources["train"], document.tree["data"])
+        _unset_overridden_sizes(document.tree.get("task"), overrides)
         apply_data(document.tree, sources, task)
 
 
@@ -69,6 +70,13 @@ def with_fake_data(experiment: Experiment, overrides: Sequence[str]) -> Experime
     sources["train"] = Fake(examples=size)
     data = experiment.data.replace(**settings_for(sources))
     return experiment.replace(data=data, eval=experiment.eval.replace(max_examples=limit))
+
+
+def _unset_overridden_sizes(task: object, overrides: Sequence[str]) -> None:
+    """Removes the numbers that an override will set again, so none is reported as dropped."""
+    for key in map(key_of, overrides):
+        if isinstance(task, dict) and key[:-1] == ("task",) and type(task.get(key[1])) is int:
+            del task[key[1]]
 
 
 def _task_type(document: Document, overrides: Sequence[str]) -> type[TaskConfig]:

@@ -87,6 +87,7 @@ class _RowDocuments(StoredDocuments):
         self._starts = np.cumsum(self.lengths) - self.lengths
         self._file_ends = index["file_ends"]
         self._row_numbers = index["row_numbers"]
+        self.trim = fields.trim
         if fields.prompt is not None:
             self.prompt_lengths = index["prompt_lengths"]
         if holds_ids:

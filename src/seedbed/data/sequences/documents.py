@@ -18,6 +18,14 @@ from seedbed.storage import Location
 _DOCUMENTS_TO_TRY = 20
 
 
+class Trim(NamedTuple):
+    """What is done to each document once it is tokens. `Fields` describes each."""
+
+    max_prompt: int | None
+    max_text: int | None
+    separator_id: int | None
+
+
 class Documents(Source):
     """A source of token sequences.
 
@@ -28,6 +36,9 @@ class Documents(Source):
 
     prompt_lengths: np.ndarray | None = None
     """How much of the start of each document is a prompt, which is read but not scored."""
+
+    trim: Trim | None = None
+    """How each is shortened and joined after it is tokenised, if it is."""
 
     has_inner_ends = False
     """Whether each is a stream of shorter documents, which only an end token tells apart."""

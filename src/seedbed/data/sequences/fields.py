@@ -8,6 +8,7 @@ import numpy as np
 
 from seedbed.config import Config, setting
 from seedbed.data.sequences.corpus_files import Row
+from seedbed.data.sequences.documents import Trim
 from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
 
 ID_FIELDS = ("targets", "tokens", "input_ids")
@@ -36,9 +37,30 @@ class Fields(Config):
         default=None,
     )
     separator: str = setting("The text that follows each prompt, as a part of it.", default="\n")
+    separator_id: int | None = setting(
+        "A token that follows each prompt, whether that is text or ids. It is not scored.",
+        default=None,
+        ge=0,
+        lt=2**31,
+    )
+    max_prompt: int | None = setting(
+        "Keep only this many tokens from the start of each prompt, with its `separator`.",
+        default=None,
+        gt=0,
+    )
+    max_text: int | None = setting(
+        "Keep only this many tokens from the start of each text.", default=None, gt=0
+    )
+
+    @property
+    def trim(self) -> Trim | None:
+        """The settings that apply after tokenising, if any is set."""
+        trim = Trim(self.max_prompt, self.max_text, self.separator_id)
+        return None if trim == (None, None, None) else trim
 
     def inert_settings(self) -> dict[str, str]:
-        return {} if self.prompt else {"separator": "there is no prompt"}
+        keys = () if self.prompt else ("separator", "separator_id", "max_prompt")
+        return dict.fromkeys(keys, "there is no prompt")
 
     def chosen(self, sample: Sequence[Row], place: str) -> Self:
         """Fills in `text` from a corpus's first rows. Raises DataError if that takes a guess."""

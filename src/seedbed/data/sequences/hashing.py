@@ -82,7 +82,8 @@ class _Reader:
 
     def passages(self, document: int) -> Iterable[tuple[int, int]]:
         length = int(self._documents.lengths[document])
-        if self._documents.prompt_lengths is not None:  # An answer never leaves its prompt.
+        # An answer never leaves its prompt, and a text is trimmed from its own start.
+        if self._documents.prompt_lengths is not None or self._documents.trim:
             return [(0, length)]
         try:
             cuts = find_cuts(functools.partial(self._tokens, document), length)

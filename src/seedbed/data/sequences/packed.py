@@ -9,6 +9,7 @@ from seedbed.data.records.cached import Columns
 from seedbed.data.sequences.excerpts import Excerpts
 from seedbed.data.sequences.flat_files import flat_file
 from seedbed.data.sequences.packing import Layout, Packing, lay_out
+from seedbed.data.sequences.trimmed import TrimmedExcerpts
 from seedbed.data.sequences.windows import Windows
 from seedbed.data.source import Record, Source
 from seedbed.errors import UnreadableRecordError
@@ -30,6 +31,8 @@ class Packed(Source):
         adds_end: bool,
     ) -> None:
         """With `adds_end`, text gets `end_id` after each whole document. Stored ids get nothing."""
+        if split.documents.trim:
+            excerpts = TrimmedExcerpts(excerpts, split.documents.trim)
         self.excerpts = excerpts
         self.vocabulary = excerpts.vocabulary
         self.split = split

@@ -16,7 +16,10 @@ from seedbed.data.records.files import (
     open_record_files,
     require_key,
 )
+from seedbed.data.sequences.corpus import Corpus
+from seedbed.data.sequences.corpus_files import ExampleFile
 from seedbed.data.sequences.documents import Documents, StoredDocuments
+from seedbed.data.sequences.fields import Fields
 from seedbed.data.source import Record, SourceConfig
 from seedbed.errors import UnreadableRecordError
 
@@ -33,10 +36,12 @@ class TokenRecords(SourceConfig):
     tokens_key: str = setting("The feature that holds a record's token ids.", default="targets")
 
     def open(self) -> Documents:
-        return _Records(Concatenation(open_record_files(self.files)), self.tokens_key)
+        return RecordDocuments(Concatenation(open_record_files(self.files)), self.tokens_key)
 
 
-class _Records(StoredDocuments):
+class RecordDocuments(StoredDocuments):
+    """The ids in one feature of each record."""
+
     def __init__(self, records: Concatenation, key: str) -> None:
         super().__init__([file.path for file in records.files], f"records {key}")
         self._records = records
@@ -44,6 +49,11 @@ class _Records(StoredDocuments):
         scanned = index_records(records.files, ("tokens", key), functools.partial(_scan, key=key))
         self.lengths = np.concatenate([each["lengths"] for each in scanned])
         self.vocabulary = 1 + max(int(each["largest"]) for each in scanned)
+
+    def with_fields(self, fields: Fields) -> Documents:
+        """Returns the documents that other features make, such as a prompt and its answer."""
+        files = [ExampleFile(file, range(len(file))) for file in self._records.files]
+        return Corpus(files).documents(fields.replace(text=fields.text or self._key))
 
     def span(self, index: int, start: int, stop: int) -> Record:
         return {"tokens": _tokens(self._records.read(index), self._key)[start:stop]}

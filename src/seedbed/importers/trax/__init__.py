@@ -5,8 +5,9 @@ from seedbed.importers.ledger import Ledger
 from seedbed.importers.trax.bindings import record_unread_bindings
 from seedbed.importers.trax.inputs import read_inputs
 from seedbed.importers.trax.model import read_model, reject_other_models
-from seedbed.importers.trax.optimizer import read_optimizer, read_schedule
+from seedbed.importers.trax.optimizer import read_optimizer
 from seedbed.importers.trax.parse import owns, parse, recognises
+from seedbed.importers.trax.schedule import read_schedule
 from seedbed.importers.trax.trainer import read_trainer
 
 NAME = "trax"

@@ -60,6 +60,12 @@ class Call(Section):
         return self.referred_to(name, f"@{default}")
 
 
+def configured(ledger: Ledger, names: Collection[str]) -> list[str]:
+    """Returns those of the configurables that have a binding outside any scope."""
+    bound = {key.rpartition(".")[0] for key in ledger.entries}
+    return [name for name in names if name in bound]
+
+
 def record_unread_bindings(ledger: Ledger) -> None:
     """Gives a status to the bindings of configurables that are never called, and to the macros."""
     gin = cast(GinLedger, ledger)

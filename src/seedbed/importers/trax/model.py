@@ -1,11 +1,14 @@
 """Reads `train.model`: the architecture, its sizes and its position encoding."""
 
+import math
 from typing import Any
 
 from seedbed.errors import UnsupportedError
 from seedbed.importers.ledger import Ledger
 from seedbed.importers.trax.attention import read_attention
-from seedbed.importers.trax.bindings import Call
+from seedbed.importers.trax.bindings import Call, configured
+from seedbed.importers.trax.choosing import choose, names_data
+from seedbed.importers.trax.names import ALL_MODELS, ENCODER_DECODERS
 
 MODELS = {"ReformerLM": "reformer", "ReformerShortenLM": "shorten", "TransformerLM": "transformer"}
 
@@ -26,36 +29,62 @@ _MISSING_FEATURES = {
 }
 _AXIAL = ("pos_axial_shape", "pos_d_axial_embs")
 _AXIAL_UNTIL_2021 = ("axial_pos_shape", "d_axial_pos_embs")
-_OTHER_POSITIONS = ("fixed-base", "infinite", "infinite-affine", "time-bin", "no")
+_OTHER_POSITIONS = ("infinite", "infinite-affine", "time-bin", "no")
+_WITHOUT_SIZES: dict[str, dict[str, Any]] = {
+    "sin-cos": {"type": "sinusoidal", "layout": "halves", "max_offset": 2048},
+    "fixed-base": {"type": "fixed_base"},
+}
+_SET_BY_THE_MODEL = "The model overrides it with its own value."
 _POSITIONS = "task.model.positions"
 
 
 def reject_other_models(ledger: Ledger) -> None:
-    """Raises `UnsupportedError` unless `train.model` is one of the supported language models."""
+    """Raises `UnsupportedError` unless the file is for one of the supported language models."""
     supported = f"From Trax, it imports {', '.join(MODELS)}."
-    if "train.model" in ledger.entries:
-        name = model_of(ledger).name
-        if name not in MODELS:
-            place = ledger.place_of("train.model")
-            raise UnsupportedError(f"{place}: Seedbed has no {name}. {supported}")
-    elif trainer := next((key for key in ledger.entries if key.startswith("train_rl.")), None):
+    if trainer := next((key for key in ledger.entries if key.startswith("train_rl.")), None):
         raise UnsupportedError(
             f"{ledger.place_of(trainer)}: train_rl is reinforcement learning (RL), which Seedbed "
             f"does not support. {supported}"
         )
-    elif not ledger.errors:
+    names = configured(ledger, MODELS) or configured(ledger, ALL_MODELS)
+    if "train.model" in ledger.entries:
+        chosen = model_of(ledger).name
+        # Some files keep the line from Trax's notebook, and give another model to their trainer.
+        if chosen not in MODELS or not names or names[0] in MODELS:
+            names = [chosen]
+    if names and names[0] not in MODELS:
+        name = names[0]
+        key = next(iter(ledger[name].stated()), "train.model")
+        kind = ", which is an encoder-decoder model" if name in ENCODER_DECODERS else ""
+        raise UnsupportedError(f"{ledger.place_of(key)}: Seedbed has no {name}{kind}. {supported}")
+    if not (names or ledger.errors):
         raise UnsupportedError(
             f"{ledger.source}: this gin file sets train.model to none of the models, so it is a "
-            f"fragment, or its model was built in Python. {supported} Add train.model = "
-            "@ReformerLM, "
-            "or another, with its sizes."
+            f"fragment, or its model was built in Python. {supported} Add train.model=@ReformerLM, "
+            "or another, and the sizes that Python gave it, such as ReformerLM.n_layers=6."
         )
 
 
 def model_of(ledger: Ledger) -> Call:
-    """Returns the call that `train.model` refers to."""
+    """Returns the call that `train.model` refers to, or else the one that the file configures."""
     train = Call(ledger, "train")
-    return train.referred_to("model", train.get("model"))
+    if train.stated("model"):
+        return train.referred_to("model", train.get("model"))
+    return choose(ledger, "model", "task.model.type", MODELS, "")
+
+
+def longest_sequence(ledger: Ledger) -> int:
+    """Returns the most tokens that the model takes, for data that has no length of its own."""
+    model = model_of(ledger)
+    positions = ledger.draft.tree.get("task", {}).get("model", {}).get("positions", {})
+    grid = math.prod(positions["shape"]) if "shape" in positions else None
+    if grid and not model.stated("max_len"):
+        return int(grid)
+    target = "task.tokens.length"
+    if positions.get("type") == "learned":
+        target += f", {_POSITIONS}.length"
+    length: int = model.map("max_len", target, int, 2048)
+    return min(length, grid or length)
 
 
 def read_model(ledger: Ledger) -> None:
@@ -65,7 +94,7 @@ def read_model(ledger: Ledger) -> None:
     train.map("model", "task.model.type")
     train.put("task.type", "sequence")
     train.put("task.model.type", MODELS[model.name], "model")
-    model.copy("vocab_size", "task.vocabulary", int)
+    model.copy("vocab_size", "task.vocabulary", int if names_data(ledger) else int | None)
     for name, (target, default) in _SIZES.items():
         model.copy(name, f"task.model.{target}", int, default)
     model.copy("dropout", "task.model.dropout", float, 0.1)
@@ -81,12 +110,20 @@ def read_model(ledger: Ledger) -> None:
     norm.require("center", True)
 
     if model.name == "TransformerLM":
-        model.require(
-            "dropout_shared_axes", None, [], feature="dropout with shared axes in a Transformer"
-        )
-        model.put(_POSITIONS, _learned(model), "max_len")
+        _read_transformer(model)
     else:
         _read_reformer(model)
+
+
+def _read_transformer(model: Call) -> None:
+    model.require(
+        "dropout_shared_axes", None, [], feature="dropout with shared axes in a Transformer"
+    )
+    model.put(_POSITIONS, _learned(model), "max_len")
+    attention = Call(model.ledger, "CausalAttention", model.scopes)
+    attention.inert(_SET_BY_THE_MODEL, "d_feature", "n_heads", "dropout")
+    attention.inert("It only sets the size of a buffer.", "max_inference_length")
+    attention.require("use_dconv", False, feature="convolutions in attention")
 
 
 def _read_reformer(model: Call) -> None:
@@ -123,14 +160,15 @@ def _positions(model: Call, chooser: str, shape: str, widths: str) -> dict[str, 
     """Returns the position encoding's settings. The string arguments are the keys to read."""
     kind = model.map(chooser, _POSITIONS)
     is_stated = bool(model.get(shape) and model.get(widths))
-    if kind in (*_OTHER_POSITIONS, "sin-cos") or not (kind or is_stated):
+    if kind in (*_OTHER_POSITIONS, *_WITHOUT_SIZES) or not (kind or is_stated):
         model.inert("The positions are not axial.", *{shape, widths} - {chooser})
         if kind in _OTHER_POSITIONS:
+            supported = ", ".join(["axial", *_WITHOUT_SIZES])
             model.unsupported(
-                chooser, f"Seedbed has no {kind} positions. It supports: axial, sin-cos."
+                chooser, f"Seedbed has no {kind} positions. It supports: {supported}."
             )
-        if kind == "sin-cos":
-            return {"type": "sinusoidal", "layout": "halves", "max_offset": 2048}
+        elif kind:
+            return dict(_WITHOUT_SIZES[kind])
         return _learned(model)
     if not kind and model.ledger.as_upstream:
         model.inert("Upstream ignores it, as pos_type is not set.", shape, widths)
@@ -148,4 +186,14 @@ def _positions(model: Call, chooser: str, shape: str, widths: str) -> dict[str, 
 
 
 def _learned(model: Call) -> dict[str, Any]:
+    table = Call(model.ledger, "PositionalEncoding", model.scopes)
+    table.inert(_SET_BY_THE_MODEL, "max_len")
+    table.require("d_feature", None, feature="projection of the table of positions")
+    table.require("dropout_broadcast_dims", [-2])
+    neutral = {"dropout": 0, "use_bfloat16": False, "start_from_zero_prob": 1}
+    for name, value in (neutral | {"max_offset_to_add": 0}).items():
+        if model.name == "TransformerLM":
+            table.require(name, value)
+        else:
+            table.inert(_SET_BY_THE_MODEL, name)
     return {"type": "learned", "length": model.map("max_len", f"{_POSITIONS}.length", int, 2048)}

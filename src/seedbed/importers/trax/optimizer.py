@@ -1,42 +1,73 @@
-"""Reads `train.optimizer` and `train.lr_schedule_fn`."""
+"""Reads `train.optimizer`."""
 
-import math
-from typing import Annotated, Any
-
-import pydantic
+from typing import Any
 
 from seedbed.importers.ledger import Ledger
 from seedbed.importers.trax.bindings import Call
+from seedbed.importers.trax.choosing import choose
+from seedbed.importers.trax.trainer import first_step
 
-_SCHEDULE_ARGUMENTS = (
-    *("constant", "warmup_steps", "decay_factor", "steps_per_decay", "steps_per_cycle"),
-    *("second_constant", "second_constant_step"),
-)
-_DECAYS = ("rsqrt_decay", "rsqrt_normalized_decay", "cosine_decay", "decay_every", "two_constants")
+LEARNING_RATES = {
+    "Adam": 1e-4,
+    "Adafactor": 0.05,
+    "SM3": 0.01,
+    "Momentum": 0.01,
+    "SGD": 0.01,
+    "RMSProp": 1e-3,
+}
+"""Each optimizer's own rate, which applies only where there is no schedule."""
+
+_MOMENTUM_TYPES = {1: "average", 2: "heavy_ball", 3: "nesterov"}
+
+
+def optimizer_of(ledger: Ledger) -> Call:
+    """Returns the call that makes the optimizer."""
+    return choose(ledger, "optimizer", "optimizer.type", LEARNING_RATES, "Adafactor")
 
 
 def read_optimizer(ledger: Ledger) -> None:
-    """Translates the optimizer, which must be Adam or Adafactor."""
-    train = Call(ledger, "train")
-    readers = {"Adam": _read_adam, "Adafactor": _read_adafactor}
-    optimizer = train.follow("optimizer", "optimizer.type", readers, "Adafactor")
-    # The loop counts its steps from 1, and the optimizer adds 1 again.
-    conventions = {"type": optimizer.name.lower(), "first_update": 2}
-    train.put("optimizer", conventions, "optimizer")
-    optimizer.inert("The schedule replaces it at every step.", "learning_rate")
-    if optimizer.copy("weight_decay_rate", "optimizer.weight_decay", float, 1e-5):
-        optimizer.put("optimizer.decay_mode", "constant")
+    """Translates the optimizer, with its weight decay and clipping."""
+    readers = {
+        "Adam": _read_adam,
+        "Adafactor": _read_adafactor,
+        "SM3": _read_sm3,
+        "Momentum": _read_momentum,
+        "SGD": _read_sgd,
+        "RMSProp": _read_rms_prop,
+    }
+    optimizer = optimizer_of(ledger)
     readers[optimizer.name](optimizer)
 
 
+def _read_conventions(call: Call, kind: str) -> None:
+    """Writes what Adam and Adafactor share. Both add 1 to the trainer's step."""
+    call.put("optimizer", {"type": kind, "first_update": first_step(call.ledger) + 1})
+    _read_weight_decay(call)
+
+
+def _read_weight_decay(call: Call) -> None:
+    if call.copy("weight_decay_rate", "optimizer.weight_decay", float, 1e-5):
+        call.put("optimizer.decay_mode", "constant")
+
+
+def _read_clipping(call: Call) -> None:
+    limit = call.copy("clip_grad_norm", "optimizer.clip_global_norm", float | None)
+    train = Call(call.ledger, "train")
+    if limit and train.get("use_memory_efficient_trainer"):
+        note = "Upstream's memory-efficient trainer clips each layer alone. Seedbed clips them all."
+        call.changed("clip_grad_norm", note)
+
+
 def _read_adam(adam: Call) -> None:
+    _read_conventions(adam, "adam")
     adam.copy("b1", "optimizer.beta1", float, 0.9)
     adam.copy("b2", "optimizer.beta2", float, 0.999)
     adam.copy("eps", "optimizer.epsilon", float, 1e-5)
-    adam.copy("clip_grad_norm", "optimizer.clip_global_norm", float | None)
+    _read_clipping(adam)
 
 
 def _read_adafactor(call: Call) -> None:
+    _read_conventions(call, "adafactor")
     call.copy("factored", "optimizer.factored", bool, True)
     call.copy("decay_rate", "optimizer.decay_exponent", float, 0.8)
     call.copy("epsilon1", "optimizer.epsilon", float, 1e-16)
@@ -56,72 +87,33 @@ def _read_adafactor(call: Call) -> None:
             call.put(f"optimizer.{target}", off)
 
 
-def read_schedule(ledger: Ledger) -> None:
-    """Translates a `multifactor` learning-rate schedule with at most one decay."""
-    call = Call(ledger, "train").follow(
-        "lr_schedule_fn", "schedule", ["multifactor"], "multifactor"
-    )
-    call.inert("None of the factors reads it.", *_SCHEDULE_ARGUMENTS)
-    stated = call.map("factors", "schedule", str, "constant * linear_warmup * rsqrt_decay")
-    factors = [name.strip() for name in stated.split("*")]
-    decays = [name for name in factors if name not in ("constant", "linear_warmup")]
-    has_duplicates = len(set(factors)) < len(factors)
-    if len(decays) > 1 or not set(decays) <= set(_DECAYS) or has_duplicates:
-        note = f"Seedbed supports constant, linear_warmup and one of: {', '.join(_DECAYS)}."
-        call.unsupported("factors", note)
-
-    def constant() -> float:
-        return call.map("constant", "schedule.learning_rate", float, 0.1)
-
-    def warmup() -> int:
-        return call.map(
-            "warmup_steps", "schedule.warmup", Annotated[int, pydantic.Field(gt=0)], 400
-        )
-
-    rate = constant() if "constant" in factors else 1.0
-    warmup_steps = warmup() if "linear_warmup" in factors else 0
-    shape: dict[str, Any] = {"type": "constant"}
-    match decays[:1]:
-        case ["rsqrt_decay" | "rsqrt_normalized_decay" as name]:
-            shape = {"type": "inverse_sqrt", "timescale": None if warmup_steps else warmup()}
-            if name == "rsqrt_decay":
-                rate /= math.sqrt(warmup())
-        case ["cosine_decay"]:
-            cycle = call.map("steps_per_cycle", "schedule.decay_length", int, 100_000)
-            shape = {
-                "type": "cosine",
-                "decay_start": warmup(),
-                "decay_length": cycle,
-                "restart": True,
-            }
-        case ["decay_every"]:
-            period = _step_after_warmup(
-                call, warmup_steps, "steps_per_decay", "schedule.decay_every", 20_000
-            )
-            factor = call.map("decay_factor", "schedule.decay_factor", float, 0.5)
-            shape = {"type": "exponential", "decay_start": 0, "staircase": True}
-            shape |= {"decay_every": period, "decay_factor": factor}
-        case ["two_constants"]:
-            step = _step_after_warmup(
-                call, warmup_steps, "second_constant_step", "schedule.boundaries", 10_000
-            )
-            second = call.map("second_constant", "schedule.factors", float, 0.01)
-            shape = {
-                "type": "stepwise",
-                "boundaries": [step],
-                "factors": [second / (constant() or 1)],
-            }
-            rate *= constant()
-    call.put(
-        "schedule",
-        shape | {"learning_rate": rate, "warmup": warmup_steps, "first_step": 1},
-        "factors",
-    )
-    call.copy("minimum", "schedule.min_rate", float, 0)
+def _read_sm3(call: Call) -> None:
+    call.put("optimizer", {"type": "sm3"})
+    call.copy("second_moment_averaging", "optimizer.beta2", float, 1.0)
+    call.copy("weight_decay", "optimizer.weight_decay", float, 0.0)
+    if call.copy("momentum", "optimizer.momentum", float, 0.9):
+        kind = call.choose("momentum_type", "optimizer.momentum_type", _MOMENTUM_TYPES, 1)
+        call.put("optimizer.momentum_type", kind)
+    else:
+        call.inert("The momentum is 0.", "momentum_type")
 
 
-def _step_after_warmup(call: Call, warmup: int, name: str, target: str, default: int) -> int:
-    step = call.map(name, target, int, default)
-    if step <= warmup:
-        call.unsupported(name, "Seedbed cannot lower the learning rate during the warm-up.")
-    return int(step)
+def _read_momentum(call: Call) -> None:
+    call.put("optimizer", {"type": "sgd"})
+    _read_weight_decay(call)
+    if call.copy("mass", "optimizer.momentum", float, 0.9):
+        call.copy("nesterov", "optimizer.nesterov", bool, True)
+    else:
+        call.inert("The momentum is 0.", "nesterov")
+
+
+def _read_sgd(call: Call) -> None:
+    call.put("optimizer", {"type": "sgd", "momentum": 0})
+    _read_clipping(call)
+
+
+def _read_rms_prop(call: Call) -> None:
+    call.put("optimizer", {"type": "rmsprop", "initial_accumulator": 1})
+    call.copy("gamma", "optimizer.rho", float, 0.9)
+    call.copy("eps", "optimizer.epsilon", float, 1e-8)
+    _read_clipping(call)

@@ -18,7 +18,7 @@ from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import ConfigError, LimitError, did_you_mean
 from seedbed.experiment.config import Experiment
 from seedbed.importers.ledger import Entry, Finding, Ledger
-from seedbed.importers.trax.names import TRAIN_ARGUMENTS, canonical
+from seedbed.importers.trax.names import ROLES, TRAIN_ARGUMENTS, canonical
 from seedbed.importers.trax.web_header import count_header_lines
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,9 @@ class GinLedger(Ledger):
         """The macros that each entry's value uses."""
         self.in_use: set[str] = set()
         """The scoped configurables that the run calls."""
+
+    def is_overridden(self, key: str) -> bool:
+        return any(map(super().is_overridden, (key, *self.macros_of.get(key, ()))))
 
 
 class _Macro(NamedTuple):
@@ -68,10 +71,13 @@ def owns(override: str) -> bool:
     """Returns whether an override uses Trax's keys instead of Seedbed's.
 
     Both have a `train` section. `train.steps` means the same in both, and is left to Seedbed.
+    Seedbed's `data` section is also the name of a module of Trax, as in `data.Batch.batch_size`.
     """
     first, *rest = key_of(override)
     if first == "train":
         return rest[:1] != ["steps"] and ".".join(rest) in TRAIN_ARGUMENTS
+    if first == "data":
+        return len(rest) > 1 and rest[-2] in ROLES
     return first not in Experiment.model_fields
 
 

@@ -17,6 +17,7 @@ from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.fields import Fields
 from seedbed.data.sequences.mixture import Mixture
 from seedbed.data.sequences.packed import Packed
+from seedbed.data.sequences.records import RecordDocuments
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
 from seedbed.task import DrawSamples, Panel, Tile, WarmStart
@@ -78,6 +79,8 @@ class SequenceConfig(SequenceSettings):
             return source.mapped(self.records_of)
         if isinstance(source, Corpus):
             source = source.documents(self.fields)
+        elif isinstance(source, RecordDocuments) and self.fields != Fields():
+            source = source.with_fields(self.fields)
         elif isinstance(source, Documents) and self.fields != Fields():
             logger.warning("task.fields has no effect on %s, which has no fields.", source.place(0))
         if isinstance(source, Documents):
@@ -112,6 +115,13 @@ class SequenceConfig(SequenceSettings):
             )
         if (self.vocabulary or MAX_VOCABULARY) < (tokens.vocabulary or 0):
             raise ConfigError(f"The classes need task.vocabulary={tokens.vocabulary} or more.")
+        if isinstance(tokens, Text) and (self.vocabulary or 0) >= 1.2 * tokens.vocabulary:
+            logger.warning(
+                "The text is read as bytes, which use %d of the model's %d tokens. To train a "
+                "tokenizer, add task.tokens.type=subwords task.tokens.size=%d, or name yours in "
+                "task.tokens.tokenizer.",
+                *(tokens.vocabulary, self.vocabulary, self.vocabulary),
+            )
         if found and isinstance(tokens, Ids):
             found = max(found, 1 + max(tokens.special_ids.values()))
         return self.replace(tokens=tokens, vocabulary=self.vocabulary or found)

@@ -33,7 +33,8 @@ class SequenceSettings(TaskConfig):
         "The kind of token that a sequence is made of.", default=Pixels()
     )
     fields: Fields = setting(
-        "The fields of a JSON Lines, Parquet or TFDS corpus that are read.", default=Fields()
+        "The fields of a JSON Lines, Parquet, TFDS or TFRecord corpus that are read.",
+        default=Fields(),
     )
     vocabulary: int | None = setting(
         "The number of token ids. If unset, it is what `tokens` or the data needs.",

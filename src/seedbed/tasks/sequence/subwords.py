@@ -11,6 +11,7 @@ import pydantic
 
 from seedbed.config import assets, setting
 from seedbed.config.base import Tree
+from seedbed.credentials import redact
 from seedbed.data import Record, Source
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.excerpts import Excerpts, StoredExcerpts, TokenisedExcerpts
@@ -164,6 +165,11 @@ class Subwords(Ids):
         return Texts([file])
 
     def _from_its_origin(self, train: Callable[[], Source] | None) -> bytes:
+        if self.tokenizer is not None and "://" in self.tokenizer:
+            raise ConfigError(
+                f"{redact(self.tokenizer)}: Seedbed opens no tokenizer at a URL. Copy it here and "
+                "set task.tokens.tokenizer=PATH, or train one with task.tokens.tokenizer=null."
+            )
         if self.tokenizer is not None:
             try:
                 return read_tokenizer(self.tokenizer, self.split_pattern)
@@ -202,9 +208,10 @@ class Subwords(Ids):
     @pydantic.field_validator("tokenizer")
     @classmethod
     def _absolute(cls, location: str | None) -> str | None:
-        if location is None or location.startswith(HUB_SCHEME):
+        # An imported config may name a bucket. It can be checked, and stops only when it is read.
+        if location is None or location.startswith(HUB_SCHEME) or "://" in location:
             return location
-        if "://" in location or "\0" in location:
+        if "\0" in location:
             raise ValueError("give hf:OWNER/NAME, or the path of a local file or folder.")
         return os.path.abspath(os.path.expanduser(location))
 

@@ -315,8 +315,8 @@ class Ids(TokensConfig):
         return {name: id for name, id in ids.items() if id is not None}
 
     def rows_of(self, split: Windows, train: Callable[[], Source]) -> Source:
-        has_prompts = split.documents.prompt_lengths is not None
-        if self.packing == "none" and self.end_id is None and not has_prompts:
+        is_plain = split.documents.prompt_lengths is None and split.documents.trim is None
+        if self.packing == "none" and self.end_id is None and is_plain:
             return split
         return Packed(split, self._excerpts(split), self.packing, self.end_id, self.adds_end)
 

@@ -11,6 +11,7 @@ from seedbed.pretrained.formats.npz import NpzCheckpoint
 from seedbed.pretrained.formats.run_folder import RunCheckpoint
 from seedbed.pretrained.formats.safetensors_file import SafetensorsFile
 from seedbed.pretrained.formats.tensorflow import TensorFlowCheckpoint
+from seedbed.pretrained.formats.trax_checkpoint import TraxCheckpoint
 from seedbed.pretrained.upstream import UpstreamCheckpoint
 from seedbed.pretrained.weights import Pretrained, Shapes, StoredWeights
 
@@ -20,6 +21,7 @@ _FORMATS: tuple[type[StoredWeights], ...] = (
     RunCheckpoint,
     TensorFlowCheckpoint,
     AxlearnCheckpoint,
+    TraxCheckpoint,
     HubModel,
     NpzCheckpoint,
     SafetensorsFile,

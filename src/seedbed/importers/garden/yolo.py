@@ -205,7 +205,7 @@ def _by_level(values: Section, levels: range, target: str, kind: Any) -> list[An
     """Returns one value per level. The key `all` overrides the keys of single levels."""
     values.inert("The model has no such level.", *(str(n) for n in _ALL_LEVELS if n not in levels))
     if values.get("all") is None:
-        values.inert("It is not set.", "all")
+        values.map("all", target)
         return [values.map(str(level), target, kind) for level in levels]
     values.inert("The key `all` overrides it.", *map(str, levels))
     return [values.map("all", target, kind)] * len(levels)
@@ -213,7 +213,7 @@ def _by_level(values: Section, levels: range, target: str, kind: Any) -> list[An
 
 def _require_by_level(values: Section, levels: range, expected: list[Any]) -> None:
     is_expected = _by_level(values, levels, "", Any) == expected
-    names = ["all"] if values.get("all") is not None else [str(level) for level in levels]
+    names = ["all"] if values.get("all") is not None else ["all", *map(str, levels)]
     for name in names:
         values.ledger.assumed.pop(values.key(name), None)
         if is_expected:

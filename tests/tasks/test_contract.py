@@ -36,7 +36,7 @@ TASKS = {
     "a decoder": (
         *("quick_reformer", *TINY_REFORMER, "schedule.learning_rate=0.02"),
         "task.model={type: decoder, width: 32, depth: 1, heads: 4, kv_heads: 2, mlp_width: 32}",
-        *("task.model.qk_norm=before_rotary", "task.model.dropout=0.05"),
+        *("task.model.attention=[full]", "task.model.dropout=0.05"),
     ),
     "RetinaNet": TINY_RETINANET,
     "Mask R-CNN": TINY_MASK_RCNN,

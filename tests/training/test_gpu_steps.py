@@ -49,6 +49,7 @@ NARROW = {
     "a decoder with LoRA": (
         *("quick_reformer", *TINY_REFORMER, "task.tokens.size=14", "task.lora.rank=2"),
         "task.model={type: decoder, width: 16, depth: 2, heads: 4, kv_heads: 2, mlp_width: 16}",
+        "task.model.attention=[full]",
     ),
     "video": TINY_VIDEO,
     "DLRM": (*TINY_DLRM, "embeddings.optimizer=adagrad"),

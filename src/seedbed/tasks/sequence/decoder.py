@@ -111,7 +111,10 @@ class DecoderOnly(Transformer):
         """Only dense projections follow `biases` and `init`, so they are the default here."""
         for kind in kinds:
             if kind.projections != "dense" and "projections" in kind.model_fields_set:
-                raise ValueError("a decoder's attention needs projections: dense.")
+                raise ValueError(
+                    "a decoder's attention needs projections: dense. Set that in each kind, or "
+                    "set attention to [full]."
+                )
         return tuple(
             kind if kind.projections == "dense" else kind.replace(projections="dense")
             for kind in kinds

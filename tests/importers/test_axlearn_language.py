@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 from axlearn_runs import axlearn_runs
+from compiling import needs_gpu_compiler
 from hypothesis import given
 from hypothesis import strategies as st
 from support import blueprint_of, reference
@@ -120,3 +121,12 @@ def test_any_value_is_imported_or_explained(runs, data):
     value = data.draw(st.sampled_from(["None", "-1", "0", "0.5", "1e999", "True", "'x'", "[1]"]))
     with contextlib.suppress(SeedbedError):
         assert seedbed.import_config(file, f"{key}={value}").experiment.train.steps > 0
+
+
+@pytest.mark.slow
+@needs_gpu_compiler
+def test_fuji_7b_fits_64_h100s(golden):
+    report = seedbed.check(golden / "fuji-7B-v2.txt", on="h100:64")
+    assert report.parameters == reference("axlearn_models")["parameters"]["fuji-7B-v2"]
+    assert report.plan.fit is not None
+    assert report.memory_bytes["weights"] == pytest.approx(4 * report.parameters / 64, rel=0.01)

@@ -81,6 +81,13 @@ def test_an_array_in_several_chunks_is_read_whole(step):
     np.testing.assert_array_equal(ArrayStore(step).read(TABLE), values)
 
 
+def test_a_scalar_is_read(step):
+    spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": str(step / "gda/model/gain")}}
+    tensorstore.open(spec, create=True, shape=(), dtype=np.float32).result().write(3).result()
+    listing("model/gain", "()")(step)
+    assert ArrayStore(step).read("model/gain") == 3
+
+
 def cut(file):
     file.write_bytes(file.read_bytes()[:-20])
 

@@ -16,7 +16,10 @@ from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import FULL_SHUFFLE, LABEL
 
 _TOKENS = "task.tokens"
-_JOINED = "Seedbed joins all documents end to end, so it pads and drops nothing."
+_JOINED = (
+    "Seedbed joins all documents and drops nothing. A row's first input is the end token, where "
+    "AXLearn's is the token before the row."
+)
 
 
 def read_text_inputs(root: Section) -> None:

@@ -77,7 +77,7 @@ class ArrayStore:
             array = tensorstore.open(
                 spec, read=True, open=True, shape=shape, dtype=tensorstore.dtype(dtype)
             ).result()
-            self._check_chunks(name, shape, array.chunk_layout.read_chunk.shape)
+            self._check_chunks(name, shape, array.chunk_layout.read_chunk.shape or ())
             return np.asarray(array.read().result(), np.float32)
         except ValueError:
             self._refuse(f"{ARRAYS}/{name} is missing or cannot be decoded")

@@ -40,7 +40,7 @@ SHRUNK = {
     **dict.fromkeys(("old_config.yaml", "params.yaml"), ()),
 }
 ONLY_PARSED = re.compile(
-    r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|my_lab|my_hooks"
+    r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|fuji-|my_lab|my_hooks"
 )
 """Full-size recipes, downloads and others' files. test_docs.py runs the examples of extending."""
 

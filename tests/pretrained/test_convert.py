@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from detectors import outlined, write_coco
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from parity.packed_checkpoints import unpack
@@ -28,7 +29,7 @@ def upstream(made_once):
     """Model folders. Garden's ViT has 4 outputs and an average, and is at step 2 of 12."""
 
     def write(root):
-        for name in ("vit_adamw", "resnet", "dlrm"):
+        for name in ("vit_adamw", "resnet", "retinanet", "dlrm"):
             unpack(REFERENCE / f"garden_checkpoints/{name}.json.xz", root / name)
         unpack(REFERENCE / "npz_checkpoints/baselines_adam.json.xz", root / "npz")
 
@@ -57,7 +58,7 @@ def test_a_converted_run_is_scored_exported_and_trained_further(model, colours, 
     scored = run_cli("eval", out, "--data", colours, "--split", "validation", "--json")
     scores = json.loads(scored.stdout)
     assert (scores["step"], scores["weights"], scores["examples"]) == (2, "ema", 9)
-    assert "If the split lacks a class" in scored.stderr
+    assert "the 3 of this data stand for the first of its 4" in " ".join(scored.stderr.split())
     image = colours / "val/red/0.png"
     exported = seedbed.export(out, tmp_path / "model.safetensors")
     assert seedbed.predict(exported, [image]) == seedbed.predict(out, [image])
@@ -78,6 +79,17 @@ def test_data_names_the_classes_and_nothing_is_held_out(model, tmp_path):
     assert "no classes" not in not_carried(run)
     with pytest.raises(InputError, match=r"another config.*\n  optimizer.beta1: 0.9 -> 0.5\n"):
         seedbed.train(config, "optimizer.beta1=0.5", data=data, out=out)
+
+
+def test_a_detectors_outputs_stay_those_of_the_category_ids(upstream, tmp_path):
+    for split in ("train", "val"):
+        objects = [[outlined(4, 5, 20, 22, category=3)]] * 2
+        write_coco(tmp_path / f"data/{split}/boxes.json", objects, categories={1: "cat", 3: "dog"})
+    config, data, out = upstream / "retinanet/params.yaml", tmp_path / "data", tmp_path / "run"
+    run = seedbed.convert(config, upstream / "retinanet", out=out, data=data)
+    assert (run.labels[::2], run.config.task.category_ids) == (("cat", "dog"), (1, 2, 3))
+    # Training stops at once, since the run is past this step, but it has accepted the classes.
+    assert seedbed.train(config, data=data, out=out, stop_at=1).labels == run.labels
 
 
 def test_what_the_config_has_no_place_for_is_named(model, tmp_path):

@@ -15,7 +15,7 @@ from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.errors import DataError, InputError, some_of
 from seedbed.experiment.config import Experiment
-from seedbed.experiment.conversion import Conversion
+from seedbed.experiment.conversion import Conversion, with_classes_of
 from seedbed.experiment.folder import RunFolder
 from seedbed.experiment.stored_config import refuse_masked_credentials
 from seedbed.experiment.stored_data import write_membership
@@ -163,8 +163,9 @@ def _is_shaped_by_data(experiment: Experiment) -> bool:
 
 def _with_data(experiment: Experiment, splits: Splits) -> Experiment:
     try:
-        splits["train"]
+        train = splits["train"]
     except DataError as error:
         raise DataError(f"The conversion needs the training data, or a sample. {error}") from error
+    experiment = experiment.replace(task=with_classes_of(experiment.task, train))
     # The weights come from the checkpoint, so `init.weights` has nothing to pass on.
     return fill_in_from_data(experiment, splits, continued=experiment)

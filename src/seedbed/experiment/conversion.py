@@ -1,7 +1,13 @@
-"""The account that a run keeps of the other trainer's checkpoint from which it was made."""
+"""What is particular to a run that was made from another trainer's checkpoint."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from seedbed.data import Source
+from seedbed.task import TaskConfig
+
+logger = logging.getLogger(__name__)
 
 
 class Conversion(NamedTuple):
@@ -22,3 +28,18 @@ class Conversion(NamedTuple):
         lines += ["Carried over:", *(f"  {phrase}" for phrase in self.carried)]
         lines += ["Not carried over:", *(f"  {sentence}" for sentence in self.not_carried)]
         return "\n".join(lines)
+
+
+def with_classes_of(task: TaskConfig, split: Source) -> TaskConfig:
+    """Fills in a converted run's task from a split, and warns if the classes may be misplaced."""
+    filled = task.with_classes_by_id(split).for_data(split)
+    if split.classes is None and (found := len(filled.build().labels)):
+        outputs = len(task.for_fake_data().build().labels)
+        if found < outputs:
+            logger.warning(
+                "The checkpoint names no classes, so the %d of this data stand for the first of "
+                "its %d. If upstream numbered them otherwise, list them all in task.classes.",
+                found,
+                outputs,
+            )
+    return filled

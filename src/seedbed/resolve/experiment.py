@@ -73,6 +73,8 @@ def resolve(
         if not is_converted:
             experiment = forget_old_data(experiment, splits["train"], overrides)
         experiment = inheritance.with_stored_settings(experiment, is_stated)
+    if is_converted and not (converts or fake_data):
+        experiment = experiment.replace(task=experiment.task.with_classes_by_id(splits["train"]))
     if experiment.checkpoint.best:
         experiment = check_best_checkpoint(experiment, continued, any(map(is_stated, _BEST_KEYS)))
     return experiment, splits

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import dataclasses
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -22,6 +21,7 @@ from seedbed.data import Source, SourceConfig
 from seedbed.data.membership import Membership, union
 from seedbed.errors import ConfigError, InputError
 from seedbed.experiment.config import Experiment
+from seedbed.experiment.conversion import with_classes_of
 from seedbed.experiment.folder import RunFolder, Step
 from seedbed.experiment.history import read_rows
 from seedbed.experiment.stored_config import config_for_model
@@ -36,8 +36,6 @@ from seedbed.pretrained.weights import StoredWeights
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import TaskConfig
-
-logger = logging.getLogger(__name__)
 
 Weights = Literal["ema", "raw"]
 
@@ -173,16 +171,7 @@ class FolderSource(ModelSource):
             return task
         # `task` may differ from the config's, as by the temperature of a calibrated copy.
         changed = {name: value for name, value in task if value != getattr(self.config.task, name)}
-        named = self._stated_task.for_data(split).replace(**changed)
-        found, outputs = len(named.build().labels), len(task.build().labels)
-        if split.classes is None and found < outputs:
-            logger.warning(
-                "The run has no class names, so the %d classes of this split stand for the first "
-                "of its %d outputs. If the split lacks a class, convert again with --data.",
-                found,
-                outputs,
-            )
-        return named
+        return with_classes_of(self._stated_task, split).replace(**changed)
 
 
 class ExportSource(ModelSource):

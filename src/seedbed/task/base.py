@@ -116,6 +116,10 @@ class TaskConfig(Choice):
         """Fills in the settings that come from the training split. The run stores the result."""
         return self
 
+    def with_classes_by_id(self, source: Source) -> Self:
+        """Orders the classes as another trainer did, for a converted run. `for_data` follows."""
+        return self
+
     def without_data(self, replacement: Source) -> Self:
         """Unsets the settings that came from earlier data, when `--data` replaces that data."""
         return self

@@ -19,10 +19,13 @@ def catalogue_of(source: Source) -> Catalogue:
     return source.catalogue
 
 
-def find_classes(source: Source, outputs: int | None) -> tuple[list[str], list[int] | None]:
+def find_classes(
+    source: Source, outputs: int | None, by_id: range = range(0)
+) -> tuple[list[str], list[int] | None]:
     """Returns the class names, and their ids if the data has any.
 
-    `outputs` is the size of the head, if the config states one.
+    `outputs` is the size of the head, if the config states one. If `by_id` holds all of the data's
+    ids, each of its numbers is a class, whether or not the data uses it.
     """
     catalogue = catalogue_of(source)
     if not catalogue.categories:
@@ -39,8 +42,10 @@ def find_classes(source: Source, outputs: int | None) -> tuple[list[str], list[i
                 "Give each id one name."
             )
         names[number] = name
-    if outputs and not catalogue.is_listed and 0 < min(names) <= max(names) < outputs:
-        names = {n: names.get(n) for n in range(1, outputs)}  # Other splits may have the rest.
+    if outputs and not catalogue.is_listed:  # Other splits may have the rest.
+        by_id = range(1, outputs)
+    if all(number in by_id for number in names):
+        names = {number: names.get(number) for number in by_id}
     uses = collections.Counter(names.values())
     classes = [_class_name(number, name, uses[name] > 1) for number, name in names.items()]
     return classes, list(names)

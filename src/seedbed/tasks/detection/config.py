@@ -231,6 +231,16 @@ class DetectionConfig(TaskConfig):
             )
         return self.replace(classes=names, category_ids=ids, num_classes=outputs)
 
+    def with_classes_by_id(self, source: Source) -> Self:
+        """Model Garden's output for a class is its id. Only its YOLO closes COCO's gaps."""
+        if self.classes or not self.num_classes:
+            return self
+        if not self.background_outputs and self.num_classes == _COCO[1]:
+            return self
+        numbers = range(self.background_outputs, self.num_classes)
+        names, ids = find_classes(source, None, by_id=numbers)
+        return self.replace(classes=names, category_ids=ids) if ids == [*numbers] else self
+
     def without_data(self, replacement: Source) -> Self:
         names, ids = find_classes(replacement, None)
         is_numbered = ids is not None and ids[0] > 0 and ids[-1] + 1 == self.num_classes

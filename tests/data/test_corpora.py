@@ -205,6 +205,14 @@ def test_the_data_command_counts_tokens_and_shows_the_prompt(tmp_path):
     assert [sample["text"] for sample in report.samples] == ["[1+1?\n] 2"]
 
 
+def test_unpacked_short_documents_bring_advice(tmp_path, caplog):
+    (tmp_path / "a.jsonl").write_bytes(json_lines({"text": f"{n:07}"} for n in range(600)))
+    opened(tmp_path, "data.holdout=0")
+    assert "padding" not in caplog.text
+    opened(tmp_path, "data.holdout=0", "task.tokens.packing=none")
+    assert "88% of the positions in 600 sequences are padding" in caplog.text
+
+
 def test_a_model_that_cannot_keep_documents_apart_is_refused(tmp_path):
     (tmp_path / "a.jsonl").write_bytes(LINES)
     with pytest.raises(ConfigError, match=r"cannot keep them apart\. Set it to joined or none"):

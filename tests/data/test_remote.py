@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
+from corpora import batch_of, opened, sentences
 from object_store import s3_stand_in
 from published import image_layouts
 from published.image_layouts import png, put
@@ -17,6 +18,7 @@ from record_files import example, framed
 from support import TINY, run_cli, saved_bytes
 
 import seedbed
+from seedbed.config import assets
 from seedbed.data.discovery import detect, discover
 from seedbed.data.records.array_record import open_array_records
 from seedbed.data.records.locations import locations_matching
@@ -25,6 +27,7 @@ from seedbed.data.tables.cells import codes
 from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.schema import Columns, criteo_schema
 from seedbed.errors import DataError, RunError, UnreadableRecordError
+from seedbed.experiment.folder import RunFolder
 from seedbed.recipes.ranking import quick_dlrm
 from seedbed.storage import locate, retries
 from seedbed.storage.location import files_in
@@ -288,3 +291,18 @@ def test_a_failing_store_is_tried_again_and_never_passes_for_a_corrupt_record(mo
     with pytest.raises(RunError, match=r"Access Denied.*credentials"):
         file.read(0)
     assert len(faults) == 1
+
+
+def test_a_corpus_and_its_runs_tokenizer_are_read_from_a_store(tmp_path, monkeypatch):
+    for seed, split in enumerate(("train", "test")):
+        pq.write_table(pa.table({"text": sentences(30, seed)}), tmp_path / f"{split}.parquet")
+    url, tokens = uploaded(tmp_path), "task.tokens={type: subwords, size: 300}"
+    for split in ("train", "test"):
+        here, there = (batch_of(path, tokens, split=split)[1] for path in (tmp_path, url))
+        assert here["tokens"].tolist() == there["tokens"].tolist()
+
+    experiment, _ = opened(url, tokens)
+    RunFolder(f"{url}/run").write_config(experiment)
+    expected = experiment.task.assets()
+    monkeypatch.setattr(assets, "_contents", {})
+    assert RunFolder(f"{url}/run").read_model_config().task.assets() == expected

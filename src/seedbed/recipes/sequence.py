@@ -16,10 +16,11 @@ from seedbed.tasks.sequence.attention.lsh import Lsh
 from seedbed.tasks.sequence.attention.softmax import Local
 from seedbed.tasks.sequence.decoder import DecoderOnly
 from seedbed.tasks.sequence.models import Reformer
+from seedbed.tasks.sequence.pixels import Pixels
 from seedbed.tasks.sequence.positions import Axial, Learned
 from seedbed.tasks.sequence.shorten import Shorten
 from seedbed.tasks.sequence.subwords import Subwords
-from seedbed.tasks.sequence.tokens import Pixels, Text
+from seedbed.tasks.sequence.tokens import Text
 
 _DISTILGPT2 = "hf:distilbert/distilgpt2"
 _GPT2_END = 50_256

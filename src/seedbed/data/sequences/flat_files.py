@@ -24,11 +24,11 @@ Writer = Callable[[IO[bytes]], Columns]
 
 
 class FlatFile(NamedTuple):
-    """A long array that stays on the disk, and its index."""
+    """A long array that stays on the disk, and the small arrays that describe it."""
 
     content: np.ndarray
     """The bytes that were written."""
-    index: Columns
+    columns: Columns
 
 
 def flat_file(key: tuple[str, ...], write: Writer) -> FlatFile:

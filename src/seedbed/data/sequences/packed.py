@@ -47,7 +47,7 @@ class Packed(Source):
         def plan(_: object) -> Columns:
             return lay_out(self._lengths, excerpts.prompt_lengths, split.length, packing)._asdict()
 
-        self._layout = Layout(**flat_file(self._cache_key("layout"), plan).index)
+        self._layout = Layout(**flat_file(self._cache_key("layout"), plan).columns)
 
     def __len__(self) -> int:
         return len(self._layout.row_starts) - 1
@@ -130,7 +130,7 @@ class Packed(Source):
         is_scored = np.arange(start, stored_stop) >= self.excerpts.prompt_lengths[run]
         piece["weights"] = is_scored * np.asarray(piece.get("weights", 1), np.float32)
         if stop > stored_stop:
-            end = {"tokens": self._end_id, "weights": 1, "sizes": 0, "text_bytes": 0}
+            end: Record = {"tokens": self._end_id, "weights": 1, "sizes": 0, "text_bytes": 0}
             piece = {name: np.append(piece[name], value) for name, value in end.items()}
         piece["is_first"] = np.arange(stop - start) == 0
         if self.split.documents.has_inner_ends:
@@ -152,7 +152,7 @@ class Packed(Source):
         def hash_rows(_: object) -> Columns:
             return {"digests": np.fromiter(map(self._digest, range(len(self))), np.uint64)}
 
-        return flat_file(self._cache_key("rows"), hash_rows).index["digests"]
+        return flat_file(self._cache_key("rows"), hash_rows).columns["digests"]
 
     def _digest(self, index: int) -> int:
         try:

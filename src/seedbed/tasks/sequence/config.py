@@ -21,16 +21,18 @@ from seedbed.data.sequences.records import RecordDocuments
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
 from seedbed.task import DrawSamples, Panel, Tile, WarmStart
+from seedbed.tasks.sequence.pixels import Pixels
 from seedbed.tasks.sequence.preview import decoded_text, decoded_tile
 from seedbed.tasks.sequence.report import sequence_panels
 from seedbed.tasks.sequence.settings import MAX_VOCABULARY, SequenceSettings
 from seedbed.tasks.sequence.subwords import Subwords
 from seedbed.tasks.sequence.task import SequenceTask
-from seedbed.tasks.sequence.tokens import Ids, Pixels, Text, TokensConfig
+from seedbed.tasks.sequence.tokens import Ids, Text, TokensConfig
 from seedbed.tasks.sequence.warm_start import SequenceWarmStart
 
 logger = logging.getLogger(__name__)
 
+_ROWS_WORTH_PACKING = 500
 _TOKENS_BY_DATA_KIND: dict[str, type[TokensConfig]] = {
     "text": Text,
     "tokens": Ids,
@@ -95,13 +97,7 @@ class SequenceConfig(SequenceSettings):
         if ("bytes" if split.documents.holds_text else "tokens") not in self.tokens.reads:
             return split  # `refuse_other_records` explains.
         rows = self.tokens.rows_of(split, train)
-        if isinstance(rows, Packed) and rows.cut_prompts:
-            logger.warning(
-                "%s documents are longer than %s tokens, so a part of their text is cut off from "
-                "its prompt. Raise task.tokens.length.",
-                f"{rows.cut_prompts:,}",
-                f"{split.length:,}",
-            )
+        _warn_of_a_poor_length(split, rows)
         return rows
 
     def for_data(self, train: Source) -> Self:
@@ -174,3 +170,23 @@ def _kind_of_token(train: SourceConfig, fields: Fields) -> type[TokensConfig]:
             if train.open().holds_ids(fields):
                 return Ids
     return _TOKENS_BY_DATA_KIND.get(train.data_kind, Pixels)
+
+
+def _warn_of_a_poor_length(split: Windows, rows: Source) -> None:
+    tokens = int(split.runs.lengths.sum())
+    if isinstance(rows, Packed):
+        tokens = rows.token_count
+        if rows.cut_prompts:
+            logger.warning(
+                "%s documents are longer than %s tokens, so a part of their text is cut off from "
+                "its prompt. Raise task.tokens.length.",
+                f"{rows.cut_prompts:,}",
+                f"{split.length:,}",
+            )
+    if len(rows) >= _ROWS_WORTH_PACKING and 2 * tokens < len(rows) * split.length:
+        logger.warning(
+            "%s of the positions in %s sequences are padding. Lower task.tokens.length, or set "
+            "task.tokens.packing.",
+            f"{1 - tokens / (len(rows) * split.length):.0%}",
+            f"{len(rows):,}",
+        )

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from seedbed.task import DrawSamples, Panel, SampleRequest, panels
-from seedbed.tasks.sequence.tokens import Pixels, TokensConfig
+from seedbed.tasks.sequence.pixels import Pixels
+from seedbed.tasks.sequence.tokens import TokensConfig
 
 _SAMPLE_COUNT = 4
 _MAX_TEXT_TOKENS = 512

@@ -9,9 +9,10 @@ from seedbed.errors import InputError
 from seedbed.task import BoundModel, Sample, SampleRequest
 from seedbed.tasks.sequence.decoding import Decoding, Sampler
 from seedbed.tasks.sequence.generation import Generation
+from seedbed.tasks.sequence.pixels import Pixels
 from seedbed.tasks.sequence.positions import MAX_LENGTH
 from seedbed.tasks.sequence.streaming import Draft
-from seedbed.tasks.sequence.tokens import Pixels, TokensConfig
+from seedbed.tasks.sequence.tokens import TokensConfig
 
 logger = logging.getLogger(__name__)
 

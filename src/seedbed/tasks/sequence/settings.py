@@ -12,7 +12,8 @@ from seedbed.errors import DataError, UnreadableRecordError
 from seedbed.task import TaskConfig
 from seedbed.tasks.sequence.lora import Lora
 from seedbed.tasks.sequence.models import ModelConfig, Reformer
-from seedbed.tasks.sequence.tokens import Ids, Pixels, TokensConfig
+from seedbed.tasks.sequence.pixels import Pixels
+from seedbed.tasks.sequence.tokens import Ids, TokensConfig
 
 MAX_VOCABULARY = 2**22
 

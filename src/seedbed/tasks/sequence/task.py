@@ -22,10 +22,10 @@ from seedbed.scores import Scores
 from seedbed.task import BoundModel, Sample, SampleRequest, Task
 from seedbed.tasks.sequence.causality import refuse_a_model_that_looks_ahead
 from seedbed.tasks.sequence.models import Decoder, LanguageModel
+from seedbed.tasks.sequence.pixels import Pixels
 from seedbed.tasks.sequence.positionwise import Positions, Sequences, in_chunks
 from seedbed.tasks.sequence.sampling import draw_samples
 from seedbed.tasks.sequence.settings import SequenceSettings
-from seedbed.tasks.sequence.tokens import Pixels
 
 logger = logging.getLogger(__name__)
 

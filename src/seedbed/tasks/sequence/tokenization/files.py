@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from seedbed.config.text import byte_order_mark, decode, read_bytes
+from seedbed.errors import InputError
 from seedbed.experiment.init import HUB_SCHEME
 from seedbed.pretrained.formats.hub_download import MissingFileError
 from seedbed.pretrained.formats.repository import Repository
@@ -34,6 +35,11 @@ def read_tokenizer(location: str, split_pattern: str | None) -> bytes:
 def _file_at(location: str) -> Path:
     if location.startswith(HUB_SCHEME):
         return _downloaded(location)
+    if not os.path.exists(location):
+        raise InputError(
+            f"{location}: no such tokenizer. Set task.tokens.tokenizer to its file or folder, or "
+            "to hf:OWNER/NAME."
+        )
     return _file_in(location) if os.path.isdir(location) else Path(location)
 
 

@@ -95,7 +95,7 @@ def test_weights_start_with_axlearns_spread(runs):
         ),
         ("model.klass=axlearn.common.encoder_decoder.EncoderDecoderModel", "an encoder-decoder"),
         (f"{ATTENTION}.atten_logit_cap=50", "cap on the attention's logits"),
-        (f"{ATTENTION}.causal=False", "causal: Seedbed supports only True"),
+        (f"{ATTENTION}.causal=False", "need causal attention"),
         (f"{ATTENTION}.input_linear.rotary_value=True", "rotation of the values"),
         (f"{ATTENTION}.query_scale.norm.klass=axlearn.common.layers.RMSNorm", "key_scale.norm"),
         (f"{LAYER}.feed_forward.structure=postnorm", "no 'postnorm' here"),
@@ -106,6 +106,24 @@ def test_weights_start_with_axlearns_spread(runs):
 def test_what_seedbed_lacks_is_refused_by_name(runs, override, message):
     with pytest.raises(UnsupportedError, match=message):
         seedbed.show(runs / "fuji_v2/config.txt", override)
+
+
+def test_a_config_of_2024_has_its_own_keys_and_counts_from_zero(runs, tmp_path):
+    newer = ("kv_cache", "max_queue", "ignore_undefined_loss", "model.metrics", "causal:")
+    lines = (runs / "fuji_v2/config.txt").read_text().splitlines()
+    lines = [line for line in lines if not any(key in line for key in newer)]
+    lines += [
+        f"{ATTENTION}.input_linear.input_linear.cache_dtype: 'jax.numpy.bfloat16'",
+        "model.decoder.attention_mask.klass: 'attention.CausalAttentionLogitBiasLayer'",
+        "model.z_loss_scale: 0.001",
+    ]
+    (tmp_path / "old.txt").write_text("\n".join(lines))
+    old, new = (
+        seedbed.import_config(file).experiment
+        for file in (tmp_path / "old.txt", runs / "fuji_v2/config.txt")
+    )
+    assert old.task == new.task.replace(z_loss=0.001)
+    assert old.schedule == new.schedule.replace(first_step=0) != new.schedule
 
 
 def test_a_rate_of_zero_is_placed(runs):

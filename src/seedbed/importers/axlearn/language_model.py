@@ -112,7 +112,6 @@ def _read_attention(attention: Section) -> dict[str, bool]:
     """Returns whether the projections into and out of attention have biases."""
     kind = expect(attention, *_ATTENTIONS, target=f"{_MODEL}.attention")
     attention.copy("num_heads", f"{_MODEL}.heads", int)
-    attention.require("causal", True)
     attention.require("mask", None, feature="import of attention masks other than `causal`")
     attention.require("hidden_dim", None, feature="import of heads with another total width")
     attention.require("atten_logit_cap", None, 0, feature="cap on the attention's logits")
@@ -129,6 +128,8 @@ def _read_attention(attention: Section) -> dict[str, bool]:
     projections = projections_of(attention)
     if "Grouped" in expect(projections, *_PROJECTIONS, target=f"{_MODEL}.kv_heads"):
         projections.copy("num_kv_heads", f"{_MODEL}.kv_heads", int)
+    for linear in (attention["input_linear"], projections):
+        linear.inert(_ONLY_SAMPLING, "cache_dtype")
     expect(projections["layer"], "MultiheadInputLinear")
     expect(attention["output_linear"], "MultiheadOutputLinear")
     return {
@@ -138,7 +139,14 @@ def _read_attention(attention: Section) -> dict[str, bool]:
 
 
 def _read_positions(attention: Section, mask: Section) -> None:
+    """Reads the rotary positions, or else the ALiBi that is a part of the decoder's mask."""
     target = f"{_MODEL}.positions"
+    if mask.is_set:  # Both kinds of mask are causal, whatever the attention says.
+        attention.inert("attention_mask is causal already.", "causal")
+    elif attention.get("causal") is True:
+        attention.require("causal", True)
+    else:
+        attention.unsupported("causal", "Seedbed's language models need causal attention.")
     rotary = attention["input_linear"]
     if class_of(rotary) == "RoFormerQKVLinear":
         expect(rotary, "RoFormerQKVLinear", target=target)

@@ -10,6 +10,11 @@ from seedbed.importers.axlearn.schedules import read_schedule
 from seedbed.importers.ledger import Section
 
 _DECAY = "optimizer.weight_decay"
+_RECENT_KEYS = (
+    "learner.ignore_undefined_loss",
+    "summary_writer.max_queue",
+    "model.decoder.transformer.layer.self_attention.attention.kv_cache",
+)
 
 
 def read_learner(root: Section) -> None:
@@ -38,10 +43,18 @@ def read_learner(root: Section) -> None:
         learner.changed("ignore_undefined_loss", note)
     else:
         learner.inert("Seedbed stops at a loss that is not finite, too.", "ignore_undefined_loss")
-    if learner.stated("ignore_undefined_loss"):
+    _count_steps(root)
+
+
+def _count_steps(root: Section) -> None:
+    """AXLearn has counted its updates from 1 since May 2025, which no key of a config states."""
+    if sign := next(filter(root.stated, _RECENT_KEYS), None):
         root.put("schedule.first_step", 1)
-        note = "schedule.first_step: AXLearn versions with ignore_undefined_loss count from 1"
+        note = f"schedule.first_step: AXLearn versions with {sign.rpartition('.')[2]} count from 1"
         root.ledger.assumed["the first update's step"] = 1, note
+        if class_of(root["learner.ema.decay"]) == "ema_schedule":
+            note = "It is ema.mean_until. This AXLearn counts the initial zeros into that mean."
+            root.changed("learner.ema.decay.warmup_steps", note)
 
 
 def _read_clipping(optimizer: Section) -> Section:

@@ -45,7 +45,10 @@ def read_trainer(ledger: Ledger) -> None:
     train.inert_by_table(_INERT_KEYS)
     for name, feature in _MISSING_FEATURES.items():
         train.require(name, None, False, [], feature=feature)
-    train.changed("metrics", "Seedbed reports its own scores.")
+    if train.get("metrics"):
+        train.changed("metrics", "Seedbed reports its own scores.")
+    else:
+        train.inert("It adds no scores.", "metrics")
     if location := train.map("init_checkpoint", "init.weights", str | None):
         train.put("init.weights", location, "init_checkpoint")
     loss = train.follow("loss_fn", "task", _LOSSES, _LOSSES[0])

@@ -143,11 +143,23 @@ def test_trax_own_dump_imports_once_the_model_is_named(shared):
     assert finding(report, "Tokenize.vocab_type").status == "changed"
 
 
-def test_every_file_of_the_migration_sample_builds_its_model(shared):
-    files = sorted((shared / "configs/upstream/trax").glob("*.gin"))
-    assert len(files) == 8
-    for file in files:
-        assert blueprint_of(seedbed.import_config(file).experiment).param_shapes, file
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("reformer_bair_robot_pushing", 20_856_576),
+        ("reformer_c4", 148_708_608),
+        ("reformer_copy", 1_393_933),
+        ("scientific_papers_reformer_lm", 190_693_632),
+        ("transformer_big_lm1b_8gb", 235_578_624),
+        ("transformer_lm_cnndailymail", 55_144_980),
+        ("transformer_lm_wmt_ende_16gb", 54_096_404),
+        ("transformer_lm_wmt_ende_8gb", 54_096_404),
+    ],
+)
+def test_upstreams_own_files_have_its_parameter_counts(shared, name, count):
+    """The counts are those of the models that Trax 1.4.1 builds from the same files."""
+    report = seedbed.import_config(shared / f"configs/upstream/trax/{name}.gin", as_upstream=True)
+    assert sum(x.size for x in blueprint_of(report.experiment).param_shapes.values()) == count
 
 
 def test_a_tokenizer_in_a_bucket_is_named_and_not_opened(shared, book, tmp_path):

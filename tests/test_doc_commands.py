@@ -11,10 +11,11 @@ import pytest
 import typer
 from corpora import TINY_GPT, json_lines, questions
 from detectors import TINY_RETINANET, TINY_YOLO, outlined, write_coco
+from parity.packed_checkpoints import unpack
 from PIL import Image
 from rankers import TINY_DLRM, write_shop
 from sequences import TINY_REFORMER
-from support import DOCS, TINY, write_class_folders
+from support import DOCS, TESTS, TINY, write_class_folders
 from videos import TINY_VIDEO, numbered, write_video
 
 import seedbed
@@ -37,10 +38,10 @@ SHRUNK = {
     "quick_dlrm": TINY_DLRM[1:],
     "quick_reformer": TINY_REFORMER[1:],
     "quick_gpt": TINY_GPT,
-    **dict.fromkeys(("old_config.yaml", "params.yaml"), ()),
+    **dict.fromkeys(("old_config.yaml", "params.yaml", "model_dir/params.yaml"), ()),
 }
 ONLY_PARSED = re.compile(
-    r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|ckpt_folder|fuji-|my_lab|my_hooks"
+    r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|fuji-|my_lab|my_hooks"
 )
 """Full-size recipes, downloads and others' files. test_docs.py runs the examples of extending."""
 
@@ -88,6 +89,7 @@ def data(tmp_path_factory, trained):
     (root / "problems.jsonl").write_bytes(json_lines(questions(20)))
     for name in ("old_config.yaml", "params.yaml"):
         (root / name).write_text(GARDEN)
+    unpack(TESTS / "parity/reference/garden_checkpoints/vit_adamw.json.xz", root / "model_dir")
     return root
 
 

@@ -59,6 +59,8 @@ def test_a_converted_run_is_scored_exported_and_trained_further(model, colours, 
     scores = json.loads(scored.stdout)
     assert (scores["step"], scores["weights"], scores["examples"]) == (2, "ema", 9)
     assert "the 3 of this data stand for the first of its 4" in " ".join(scored.stderr.split())
+    seedbed.report([out], data=colours, output=tmp_path / "report.html")
+    assert "results are missing" not in (tmp_path / "report.html").read_text()
     image = colours / "val/red/0.png"
     exported = seedbed.export(out, tmp_path / "model.safetensors")
     assert seedbed.predict(exported, [image]) == seedbed.predict(out, [image])

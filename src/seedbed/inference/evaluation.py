@@ -50,6 +50,7 @@ class Evaluator:
     def __init__(self, name: str, experiment: Experiment, splits: Splits, network: Network) -> None:
         settings, data = experiment.eval_set(name), experiment.data
         self.name, self.every = name, settings.every
+        self.task_config = experiment.task
         self.source = splits[settings.split]
         if not self.source.is_fake:
             network.task.check_split(self.source)
@@ -143,6 +144,8 @@ class Evaluation:
         self._evaluator, self._predictor = evaluator, predictor
         self.name, self.source = evaluator.name, evaluator.source
         self.total, self.overlap = evaluator.total, evaluator.overlap
+        self.task_config = evaluator.task_config
+        """The settings that it is scored with, which may have taken their classes from the set."""
 
     def scores(self) -> Scores:
         """Runs the model on the set, and returns its scores."""

@@ -102,8 +102,10 @@ def _panels(log: RunLog, request: DataRequest) -> Iterator[Html]:
         logger.info("Running the model on %s examples of %s.", f"{len(split.source):,}", split.name)
         origin = "" if request.data is None else f" in {request.data}"
         yield note(f"{_weights(run)}, on {split.name}{origin}: {_extent(run, split)}.")
-        with decoding_as(task.image_decoding):
-            panels = list(render(task.report_panels(split)))
+        scored = split.task_config
+        assert isinstance(scored, ReportsResults)
+        with decoding_as(scored.image_decoding):
+            panels = list(render(scored.report_panels(split)))
         yield from panels
     if isinstance(task, ReportsSamples):
         run = load(log.name, step=step)

@@ -109,7 +109,7 @@ def test_what_seedbed_lacks_is_refused_by_name(runs, override, message):
 
 
 def test_a_config_of_2024_has_its_own_keys_and_counts_from_zero(runs, tmp_path):
-    newer = ("kv_cache", "max_queue", "ignore_undefined_loss", "model.metrics", "causal:")
+    newer = ("kv_cache", "ignore_undefined_loss", "model.metrics", "causal:")
     lines = (runs / "fuji_v2/config.txt").read_text().splitlines()
     lines = [line for line in lines if not any(key in line for key in newer)]
     lines += [

@@ -98,7 +98,7 @@ class Adastar(OptimizerConfig):
         groups = collections.defaultdict(list)
         for path in steps:
             groups[re.sub(self.clip_together or "", "", path)].append(path)
-        clipped = {}
+        clipped: Arrays = {}
         for paths in groups.values():
             size = float(sum(steps[path].size for path in paths))
             rms = jnp.sqrt(sum(jnp.square(steps[path]).sum() for path in paths) / size)

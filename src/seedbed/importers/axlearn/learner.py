@@ -12,7 +12,6 @@ from seedbed.importers.ledger import Section
 _DECAY = "optimizer.weight_decay"
 _RECENT_KEYS = (
     "learner.ignore_undefined_loss",
-    "summary_writer.max_queue",
     "model.decoder.transformer.layer.self_attention.attention.kv_cache",
 )
 

@@ -82,7 +82,7 @@ class ArrayStore:
         except ValueError:
             self._refuse(f"{ARRAYS}/{name} is missing or cannot be decoded")
 
-    def _check_chunks(self, name: str, shape: tuple[int, ...], chunk: tuple[int, ...]) -> None:
+    def _check_chunks(self, name: str, shape: tuple[int, ...], chunk: tuple[Any, ...]) -> None:
         """Looks for every chunk's file, since TensorStore reads a missing one as zeros."""
         if any(part > max(size, 1) for size, part in zip(shape, chunk, strict=True)):
             self._refuse(f"{ARRAYS}/{name} has chunks that are larger than the array")

@@ -7,6 +7,8 @@ task:
     blocks: [1, 2, 8, 8, 4]
     csp: false
     width: 32
+    max_width: null
+    first_stage: wide
     activation: mish
     padding: same
     norm:
@@ -118,6 +120,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

@@ -53,6 +53,7 @@ task:
     scale: [0.6, 1.0]
     flip: true
     vertical_flip: false
+    policy: null
     crop: 0.5
   transformer:
     queries: 100
@@ -138,6 +139,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 0.1
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08

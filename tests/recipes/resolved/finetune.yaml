@@ -7,6 +7,7 @@ task:
     width_scale: 1.0
     depth_scale: 1.0
     stochastic_depth: 0.0
+    stochastic_depth_ramp: blocks
     padding: symmetric
     norm:
       momentum: 0.9
@@ -17,7 +18,12 @@ task:
       scale: 2.0
       fan: out
       distribution: normal
+    depthwise_init: null
+    idle_top: false
     model: b0
+    activation: null
+    se_ratio: 0.25
+    se_activation: null
   dropout: 0.0
   head_norm: null
   head_init:
@@ -118,6 +124,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 1.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08

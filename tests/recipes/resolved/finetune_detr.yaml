@@ -53,6 +53,7 @@ task:
     scale: [0.8, 1.25]
     flip: true
     vertical_flip: false
+    policy: null
     crop: 0.0
   transformer:
     queries: 100
@@ -132,6 +133,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 0.1
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08

@@ -21,6 +21,9 @@ task:
     text: null
     prompt: null
     separator: "\n"
+    separator_id: null
+    max_prompt: null
+    max_text: null
   vocabulary: 50257
   model:
     type: decoder

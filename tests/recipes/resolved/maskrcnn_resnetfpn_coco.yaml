@@ -51,9 +51,14 @@ task:
     scale: [0.8, 1.25]
     flip: true
     vertical_flip: false
+    policy: null
   levels: [2, 6]
   neck:
+    kind: fpn
     width: 256
+    separable: false
+    repeats: 5
+    merge_width: null
   anchors:
     size: 8.0
     scales: 1
@@ -67,6 +72,7 @@ task:
   rpn:
     depth: 1
     width: 256
+    separable: false
     matching:
       positive: 0.7
       negative: 0.3
@@ -91,6 +97,7 @@ task:
   box_head:
     depth: 4
     width: 256
+    separable: false
     dense_depth: 1
     dense_width: 1024
     class_agnostic: false
@@ -108,9 +115,12 @@ task:
     huber_delta: 1.0
     class_weight: 1.0
     box_weight: 1.0
+    cascade: []
+    ensemble: false
   masks:
     depth: 4
     width: 256
+    separable: false
     upsampling: 2
     class_agnostic: false
     align:
@@ -178,6 +188,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

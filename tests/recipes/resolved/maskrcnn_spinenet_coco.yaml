@@ -43,6 +43,7 @@ task:
     scale: [0.5, 2.0]
     flip: true
     vertical_flip: false
+    policy: null
   levels: [3, 7]
   neck: null
   anchors:
@@ -58,6 +59,7 @@ task:
   rpn:
     depth: 1
     width: 256
+    separable: false
     matching:
       positive: 0.7
       negative: 0.3
@@ -82,6 +84,7 @@ task:
   box_head:
     depth: 4
     width: 256
+    separable: false
     dense_depth: 1
     dense_width: 1024
     class_agnostic: false
@@ -99,9 +102,12 @@ task:
     huber_delta: 1.0
     class_weight: 1.0
     box_weight: 1.0
+    cascade: []
+    ensemble: false
   masks:
     depth: 4
     width: 256
+    separable: false
     upsampling: 2
     class_agnostic: false
     align:
@@ -169,6 +175,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

@@ -17,6 +17,9 @@ task:
     text: null
     prompt: null
     separator: "\n"
+    separator_id: null
+    max_prompt: null
+    max_text: null
   vocabulary: null
   model:
     type: decoder

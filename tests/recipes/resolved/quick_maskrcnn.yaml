@@ -51,9 +51,14 @@ task:
     scale: [0.8, 1.25]
     flip: false
     vertical_flip: false
+    policy: null
   levels: [3, 4]
   neck:
+    kind: fpn
     width: 64
+    separable: false
+    repeats: 5
+    merge_width: null
   anchors:
     size: 2.0
     scales: 2
@@ -67,6 +72,7 @@ task:
   rpn:
     depth: 1
     width: 64
+    separable: false
     matching:
       positive: 0.7
       negative: 0.3
@@ -91,6 +97,7 @@ task:
   box_head:
     depth: 0
     width: 256
+    separable: false
     dense_depth: 2
     dense_width: 256
     class_agnostic: false
@@ -108,9 +115,12 @@ task:
     huber_delta: 1.0
     class_weight: 1.0
     box_weight: 1.0
+    cascade: []
+    ensemble: false
   masks:
     depth: 2
     width: 32
+    separable: false
     upsampling: 2
     class_agnostic: false
     align:
@@ -174,6 +184,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 5.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08

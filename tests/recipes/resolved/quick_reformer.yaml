@@ -16,6 +16,9 @@ task:
     text: null
     prompt: null
     separator: "\n"
+    separator_id: null
+    max_prompt: null
+    max_text: null
   vocabulary: null
   model:
     type: shorten
@@ -59,6 +62,8 @@ task:
     reversible: true
     factor: 3
     embedding_width: 48
+  lora: null
+  z_loss: 0.0
   loss_chunk: null
 init:
   weights: null
@@ -113,6 +118,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 1.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.98
   epsilon: 1.0e-08

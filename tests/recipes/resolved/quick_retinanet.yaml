@@ -51,9 +51,14 @@ task:
     scale: [0.8, 1.25]
     flip: false
     vertical_flip: false
+    policy: null
   levels: [3, 4]
   neck:
+    kind: fpn
     width: 64
+    separable: false
+    repeats: 5
+    merge_width: null
   anchors:
     size: 2.0
     scales: 2
@@ -67,6 +72,7 @@ task:
   head:
     depth: 2
     width: 64
+    separable: false
   matching:
     positive: 0.5
     negative: 0.4
@@ -131,6 +137,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 5.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08

@@ -45,17 +45,20 @@ task:
     translate: 0.1
     random_pad: false
     mosaic: null
+    mixup: 0.0
     least_visible: 0.5
     drop_thin: false
     box_noise: 0.0
     hue: 0.0
     saturation: 1.0
     brightness: 1.0
+    hsv_gains: [0.0, 0.0, 0.0]
   levels: [3, 4]
   neck:
     kind: pan
     width: null
     depth: 1
+    pooled_depth: 1
     activation: leaky_relu
     padding: same
     norm:
@@ -75,7 +78,10 @@ task:
   assignment:
     by: iou
     also_from: 0.4
+    always_best: true
+    neighbours: false
   loss:
+    kind: darknet
     overlap: ciou
     box_weight: 2.0
     object_weight: 1.0
@@ -84,6 +90,8 @@ task:
     ignore_from: 0.7
     darknet_gradient: false
     max_delta: null
+    overlap_share: 1.0
+    weight: 1.0
 init:
   weights: null
   part: all
@@ -139,6 +147,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 5.0
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.999
   epsilon: 1.0e-08

@@ -16,6 +16,9 @@ task:
     text: null
     prompt: null
     separator: "\n"
+    separator_id: null
+    max_prompt: null
+    max_text: null
   vocabulary: 256
   model:
     type: reformer
@@ -47,6 +50,8 @@ task:
     dropout: 0.0
     norm_epsilon: 1.0e-06
     reversible: true
+  lora: null
+  z_loss: 0.0
   loss_chunk: null
 init:
   weights: null
@@ -107,6 +112,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   beta1: 0.9
   beta2: 0.98
   epsilon: 1.0e-09

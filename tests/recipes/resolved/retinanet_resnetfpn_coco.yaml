@@ -51,9 +51,14 @@ task:
     scale: [0.5, 2.0]
     flip: true
     vertical_flip: false
+    policy: null
   levels: [3, 7]
   neck:
+    kind: fpn
     width: 256
+    separable: false
+    repeats: 5
+    merge_width: null
   anchors:
     size: 4.0
     scales: 3
@@ -67,6 +72,7 @@ task:
   head:
     depth: 4
     width: 256
+    separable: false
   matching:
     positive: 0.5
     negative: 0.5
@@ -135,6 +141,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

@@ -43,6 +43,7 @@ task:
     scale: [0.5, 2.0]
     flip: true
     vertical_flip: false
+    policy: null
   levels: [3, 7]
   neck: null
   anchors:
@@ -58,6 +59,7 @@ task:
   head:
     depth: 4
     width: 256
+    separable: false
   matching:
     positive: 0.5
     negative: 0.5
@@ -126,6 +128,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

@@ -130,6 +130,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: true
   rate_in_momentum: true

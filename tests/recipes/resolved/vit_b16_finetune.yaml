@@ -139,6 +139,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: 1.0
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: false

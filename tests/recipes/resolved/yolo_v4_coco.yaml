@@ -7,6 +7,8 @@ task:
     blocks: [1, 2, 8, 8, 4]
     csp: true
     width: 32
+    max_width: null
+    first_stage: wide
     activation: mish
     padding: same
     norm:
@@ -46,17 +48,20 @@ task:
     translate: 0.1
     random_pad: false
     mosaic: null
+    mixup: 0.0
     least_visible: 0.1
     drop_thin: true
     box_noise: 0.005
     hue: 0.3
     saturation: 1.25
     brightness: 1.1
+    hsv_gains: [0.0, 0.0, 0.0]
   levels: [3, 5]
   neck:
     kind: pan
     width: null
     depth: 2
+    pooled_depth: 1
     activation: leaky_relu
     padding: same
     norm:
@@ -77,7 +82,10 @@ task:
   assignment:
     by: iou
     also_from: 0.213
+    always_best: true
+    neighbours: false
   loss:
+    kind: darknet
     overlap: ciou
     box_weight: 0.07
     object_weight: 1.0
@@ -86,6 +94,8 @@ task:
     ignore_from: 0.7
     darknet_gradient: true
     max_delta: null
+    overlap_share: 1.0
+    weight: 1.0
 init:
   weights: null
   part: all
@@ -145,6 +155,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

@@ -45,17 +45,20 @@ task:
     translate: 0.1
     random_pad: false
     mosaic: null
+    mixup: 0.0
     least_visible: 0.1
     drop_thin: true
     box_noise: 0.005
     hue: 0.3
     saturation: 1.25
     brightness: 1.1
+    hsv_gains: [0.0, 0.0, 0.0]
   levels: [4, 5]
   neck:
     kind: tiny
     width: null
     depth: 2
+    pooled_depth: 1
     activation: leaky_relu
     padding: same
     norm:
@@ -75,7 +78,10 @@ task:
   assignment:
     by: iou
     also_from: 0.213
+    always_best: true
+    neighbours: false
   loss:
+    kind: darknet
     overlap: ciou
     box_weight: 0.07
     object_weight: 1.0
@@ -84,6 +90,8 @@ task:
     ignore_from: 0.7
     darknet_gradient: true
     max_delta: null
+    overlap_share: 1.0
+    weight: 1.0
 init:
   weights: null
   part: all
@@ -143,6 +151,7 @@ optimizer:
   clip_value: null
   clip_tensor_norm: null
   clip_global_norm: null
+  skip_above_norm: null
   momentum: 0.9
   nesterov: false
   rate_in_momentum: true

@@ -207,6 +207,12 @@ CASES = {
         optimizers={"dense_optimizer": "RMSprop"},
         step_key=True,
     ),
+    "dcn_of_several_widths": partial(
+        ranker,
+        settings={"bottom_mlp": [3], "interaction": "cross", "embedding_dim": [1, 2, 1] * 4},
+        optimizers={"embedding_optimizer": "Adagrad", "dense_optimizer": "SGD"},
+        step_key=True,
+    ),
     "vit_adamw": vit("adamw", ema={"average_decay": 0.9}, weight_decay_rate=0.1),
     "vit_rmsprop": vit("rmsprop", momentum=0.5, centered=True, epsilon=1e-3),
     "vit_lars": vit("lars", eeta=0.5),

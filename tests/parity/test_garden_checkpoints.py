@@ -10,6 +10,7 @@ from support import TESTS
 
 import seedbed
 from seedbed.checkpoints.state import weights_in
+from seedbed.errors import InputError
 from seedbed.experiment.folder import RunFolder
 from seedbed.pretrained.formats.tensor_bundle import TensorBundle
 from seedbed.training.initial import initial_weights
@@ -46,6 +47,11 @@ def test_a_checkpoint_gives_upstreams_outputs_and_next_steps(name, tmp_path):
         "optimizer|average|scale\\b", " ".join(folder.read_conversion().not_carried)
     )
     assert_as_upstream(run, case)
+
+
+def test_tables_of_the_same_total_size_in_another_order_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"another model.*embeddings is missing"):
+        converted("dlrm", tmp_path, "task.model.vocab_sizes=[5,3,4,3,6,3,4,5,3,4,3,5]")
 
 
 def test_a_dynamic_loss_scale_goes_on(tmp_path):

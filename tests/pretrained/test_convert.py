@@ -81,6 +81,8 @@ def test_data_names_the_classes_and_nothing_is_held_out(model, tmp_path):
     assert "no classes" not in not_carried(run)
     with pytest.raises(InputError, match=r"another config.*\n  optimizer.beta1: 0.9 -> 0.5\n"):
         seedbed.train(config, "optimizer.beta1=0.5", data=data, out=out)
+    with pytest.raises(InputError, match="another config or other data"):
+        seedbed.train(config, fake_data=True, out=out)
 
 
 def test_a_detectors_outputs_stay_those_of_the_category_ids(upstream, tmp_path):

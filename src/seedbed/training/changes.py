@@ -32,7 +32,7 @@ def changes_since(checkpoint: Checkpoint, old: Experiment, job: Job) -> Changes:
     new = job.experiment
     harmless_keys = (*_NO_EFFECT_ON_WEIGHTS, *(f"task.{key}" for key in new.task.evaluation_only))
     is_same_data = job.has_data_of(checkpoint.notes)
-    if "records" not in checkpoint.notes:
+    if "records" not in checkpoint.notes and not job.source.is_fake:
         # It is fresh from `seedbed convert`, so it has met no data that this could differ from.
         old = old.replace(data=new.data, task=with_classes_of(old.task, job.source))
         is_same_data = True

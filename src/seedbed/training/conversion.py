@@ -175,7 +175,8 @@ class _Conversion:
     def _add_average(self, state: UpstreamState) -> None:
         wanted = self._train_step.state_shapes.ema
         if wanted and state.averages:
-            found = {path: state.averages.get(path, state.weights[path]) for path in wanted}
+            averaged = state.weights | state.averages
+            found = {path: averaged[path] for path in wanted}
             self._refuse(find_misfits(found, {path: self._shapes[path] for path in wanted}))
             for path, x in found.items():
                 self.result.arrays[f"ema/{path}"] = _as(x, self._model[path].dtype)

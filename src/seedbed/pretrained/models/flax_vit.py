@@ -82,7 +82,7 @@ def differences(params: Arrays) -> list[str]:
 
 
 def _unstacked(tree: Arrays) -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for name, array in tree.items():
         if name.startswith(_STACKED) and array.ndim > 1:
             inner = name.removeprefix(_STACKED)

@@ -55,7 +55,7 @@ def _backbone_of(root: Node, saved: Node) -> Node:
 
 def _sources(backbone: Node, saved: Node, model: TargetModel, index: Path) -> dict[str, Rearranged]:
     """Returns the variables that each of Seedbed's arrays comes from."""
-    sources = {}
+    sources: dict[str, Rearranged] = {}
     config = getattr(model.task, "backbone", None)
     if backbone_map := map_for(config, BACKBONES):
         sources |= variables_by_path(under("backbone", backbone_map(backbone, model)))
@@ -64,7 +64,8 @@ def _sources(backbone: Node, saved: Node, model: TargetModel, index: Path) -> di
             f"{index}: Seedbed reads no Model Garden checkpoint into a {config.type_name()} "
             f"backbone. Set task.backbone.type to the one that it has: {', '.join(BACKBONES)}."
         )
-    if not model.backbone_only and (task_map := map_for(model.task, TASKS)):
+    if not model.backbone_only:
+        task_map = map_for(model.task, TASKS) or TASKS["classification"]  # For a user's own task.
         sources |= variables_by_path(task_map(saved, model))
     return sources
 

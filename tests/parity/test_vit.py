@@ -232,5 +232,6 @@ def test_the_models_name_gives_its_sizes_unless_others_are_asked_for():
         (status,) = (x.status for x in report.findings if x.key.endswith("patch_size"))
         return report.experiment.task.backbone.patch, status
 
-    assert patch(16) == patch(14) == patch(8, as_upstream=True) == (14, "inert")
+    assert patch(16) == patch(14) == (14, "mapped")
+    assert patch(8, as_upstream=True) == (14, "inert")
     assert patch(8) == (8, "changed")

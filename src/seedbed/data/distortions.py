@@ -46,9 +46,6 @@ class DrawnOperations(ImageTransform):
             image = self.apply(name, magnitude, image, rng)
         return image
 
-    def levels_after(self, levels: Levels) -> Levels:
-        return "whole"
-
     def apply(
         self, name: Step, magnitude: float, image: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
@@ -116,6 +113,9 @@ class RandAugment(DrawnOperations):
                     magnitude = min(max(rng.normal(magnitude, self.magnitude_std), 0), 10)
                 yield names[drawn], magnitude
 
+    def levels_after(self, levels: Levels) -> Levels:
+        return "whole"
+
 
 class AutoAugment(DrawnOperations):
     """Resizes, then applies one of a searched policy's short lists of operations."""
@@ -142,6 +142,9 @@ class AutoAugment(DrawnOperations):
         for name, probability, magnitude in policy[rng.integers(len(policy))]:
             if rng.random() < probability:
                 yield cast(Step, name), magnitude
+
+    def levels_after(self, levels: Levels) -> Levels:
+        return "whole"
 
     def inert_settings(self) -> dict[str, str]:
         names = {step[0].partition("_")[0] for steps in POLICIES[self.policy] for step in steps}

@@ -292,14 +292,15 @@ class Section:
     def ignored_upstream(self, name: str, target: str, kind: Any, neutral: Any) -> Any:
         """Returns the value to use for a setting that upstream accepts but ignores.
 
-        Seedbed applies the file's value and reports the key as `changed`. With `--as-upstream` it
-        returns `neutral`, the value that has no effect.
+        Seedbed applies the file's value, and reports the key as `changed` unless that is `neutral`,
+        the value that upstream behaves as. With `--as-upstream` it returns `neutral`.
         """
         value = self.get(name, kind, neutral)
-        if value == neutral:
-            self.inert("Upstream ignores it, and this value has no effect anyway.", name)
-        elif self.ledger.as_upstream:
+        if self.ledger.as_upstream:
             self.inert("Upstream ignores it.", name)
+        elif value == neutral:
+            if self.stated(name):  # It is not inert, since another value would be applied.
+                self._record_all("mapped", target, [name])
         else:
             self.changed(name, f"Upstream ignores it. Seedbed applies it as {target}.")
             return value

@@ -1,10 +1,12 @@
 """Imports TensorFlow Model Garden's YAML: a full dump, or the overrides of a named experiment."""
 
+import copy
+
 from seedbed.importers.garden.bases import BASES, DETECTORS, RANKERS, VIDEOS
 from seedbed.importers.garden.classification import read_classification
 from seedbed.importers.garden.detection import read_detection
 from seedbed.importers.garden.detection_inputs import read_detection_inputs
-from seedbed.importers.garden.experiments import choose_base
+from seedbed.importers.garden.experiments import Reading, choose_base
 from seedbed.importers.garden.inputs import read_inputs
 from seedbed.importers.garden.mobile_backbones import exempt_unregularised_kernels
 from seedbed.importers.garden.optimizers import read_optimizer
@@ -14,6 +16,7 @@ from seedbed.importers.garden.ranking import (
     read_ranking_inputs,
     read_ranking_optimizers,
 )
+from seedbed.importers.garden.releases import read_retired_keys
 from seedbed.importers.garden.restrictions import check_restrictions
 from seedbed.importers.garden.schedules import read_schedule
 from seedbed.importers.garden.trainer import read_runtime, read_trainer
@@ -37,7 +40,20 @@ __all__ = ["NAME", "owns", "parse", "read", "recognises"]
 
 def read(ledger: Ledger, base: str | None, text: str) -> str:
     """Translates the ledger's keys, and returns the name of the experiment that they override."""
-    base = choose_base(ledger, base, text)
+
+    def read_copy(name: str) -> Reading:
+        trial = copy.deepcopy(ledger)
+        _read_as(trial, name)
+        trial.close()
+        unsupported = sum(finding.status == "unsupported" for finding in trial.findings.values())
+        return Reading(trial.draft.tree, unsupported + len(trial.errors))
+
+    base = choose_base(ledger, base, text, read_copy)
+    _read_as(ledger, base)
+    return base
+
+
+def _read_as(ledger: Ledger, base: str) -> None:
     ledger.defaults = {".".join(path): value for path, value in leaves(BASES[base])}
     task_readers = _TASK_READERS.get(base, (read_classification, read_inputs))
     optimizer_readers = (
@@ -48,5 +64,5 @@ def read(ledger: Ledger, base: str | None, text: str) -> str:
         with ledger.collecting_errors():
             step(ledger[""])
     with ledger.collecting_errors():
+        read_retired_keys(ledger[""], base)
         check_restrictions(ledger[""], base)
-    return base

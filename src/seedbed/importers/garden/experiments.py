@@ -2,10 +2,12 @@
 
 import difflib
 import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from seedbed.errors import InputError, UnsupportedError
 from seedbed.importers.garden.backbones import DETECTOR_BACKBONES
-from seedbed.importers.garden.bases import BASES, DETECTORS, RESNET_RS, VIDEOS
+from seedbed.importers.garden.bases import BASES, CLASSIFIERS, DETECTORS, RESNET_RS, VIDEOS
 from seedbed.importers.ledger import Ledger
 
 _A_DETECTOR = "a detector (RetinaNet or Mask R-CNN)"
@@ -44,20 +46,35 @@ _DISPLAY_NAMES = {
     "spinenet_mobile": "SpineNet-Mobile",
     "dilated_resnet": "dilated ResNet",
     "movinet": "MoViNet",
+    "maxvit": "MaxViT",
+    "revnet": "RevNet",
     "yolov7": "YOLOv7",
 }
+_CONVOLUTIONAL = ["resnet_imagenet", "resnet_rs_imagenet", "mobilenet_imagenet"]
+_FORMER_NAMES = {"retinanet_spinenet_mobile_coco": "retinanet_mobile_coco"}
+_ONLY_IN_DUMPS = ("runtime.num_packs", "trainer.max_to_keep", "trainer.train_tf_function")
 
 
-def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
+class Reading(NamedTuple):
+    """What a file means if it overrides one particular experiment."""
+
+    settings: dict[str, Any]
+    misfits: int
+    """The number of its errors and unsupported keys."""
+
+
+def choose_base(
+    ledger: Ledger, base: str | None, text: str, read_as: Callable[[str], Reading]
+) -> str:
     """Returns the name of the base experiment: `base`, one named in a comment, or an inferred one.
 
     Raises `UnsupportedError` for a model that Seedbed does not have, and `InputError` if the
-    experiment cannot be determined.
+    file fits several experiments that give it different meanings.
     """
     comment = re.search(r"#.{0,200}--experiment(?:_type)?[= ]([\w/]+)", text)
     named = base or None
     if comment and not named:
-        named = comment[1]
+        named = _FORMER_NAMES.get(comment[1], comment[1])
     # Upstream's panoptic configs state nothing that a Mask R-CNN lacks. Only their folder tells.
     if not named and re.search(r"/panoptic(_maskrcnn)?/configs/", f"/{ledger.source}"):
         named = _PANOPTIC
@@ -82,19 +99,7 @@ def choose_base(ledger: Ledger, base: str | None, text: str) -> str:
         raise _unsupported_model_error(ledger.place_of(key), model, backbone, named)
     if base:
         return base
-    if family:
-        chosen = named or family
-    elif model == _RANKER:  # The two experiments differ in nothing else.
-        is_dot = ledger["task.model"].get("interaction") in (None, "dot")
-        chosen = named or ("dlrm_criteo" if is_dot else "dcn_criteo")
-    elif model == _VIDEO or str(backbone).startswith("resnet_3d"):
-        chosen = named or f"video_classification_{ledger['task.train_data'].get('name')}"
-        if chosen not in BASES:
-            raise _unknown_base_error(ledger, list(VIDEOS))
-    elif model is not None or backbone in ("spinenet", "spinenet_mobile"):
-        chosen = named or _inferred_detector(ledger, model, backbone)
-    else:
-        chosen = named or _inferred_classifier(ledger, backbone)
+    chosen = named or family or _only_fitting(ledger, _candidates(ledger, model, backbone), read_as)
     reason = "a comment in the file names it" if named else "it was inferred from the file's model"
     ledger.assumed["--base"] = chosen, f"The experiment that the file overrides: {reason}."
     return chosen
@@ -150,45 +155,67 @@ def _unsupported_model_error(
     )
 
 
-def _inferred_detector(ledger: Ledger, model: str | None, backbone: str | None) -> str:
-    """Returns the one experiment that has the file's kind of model and its backbone."""
+def _candidates(ledger: Ledger, model: str | None, backbone: str | None) -> list[str]:
+    """Returns the experiments that have the file's kind of model and, if any does, its backbone."""
+    if model == _RANKER:  # The two experiments differ in nothing else.
+        is_dot = ledger["task.model"].get("interaction") in (None, "dot")
+        return ["dlrm_criteo" if is_dot else "dcn_criteo"]
+    if model == _VIDEO or str(backbone).startswith("resnet_3d"):
+        of_data_set = f"video_classification_{ledger['task.train_data'].get('name')}"
+        return [of_data_set] if of_data_set in VIDEOS else list(VIDEOS)
+    if model is not None or (str(backbone).startswith("spinenet") and not _is_dump(ledger)):
+        return _detectors(ledger, model, backbone)
+    return _classifiers(ledger, backbone)
+
+
+def _detectors(ledger: Ledger, model: str | None, backbone: str | None) -> list[str]:
     family = [name for name in DETECTORS if re.match(_DETECTORS.get(model or "", ""), name)]
     if backbone is None and "mobilenet" in str(ledger["task"].get("init_checkpoint")).lower():
         backbone = "mobilenet"
-    fitting = [x for x in family if DETECTORS[x]["task"]["model"]["backbone"]["type"] == backbone]
+    fitting = _with_backbone(family, backbone)
     if backbone and not fitting:
         body = "mobile" if "mobile" in backbone else "resnetfpn"
         fitting = [name for name in family if body in name]
-    if len(fitting) == 1:
-        return fitting[0]
-    error = _unknown_base_error(ledger, fitting or family)
-    if model == "RetinaNet":
-        raise error
-    raise InputError(f"{error} If it was {_PANOPTIC}, Seedbed does not have that model.")
+    return fitting or family
 
 
-def _unknown_base_error(ledger: Ledger, names: list[str]) -> InputError:
-    return InputError(
-        f"{ledger.source}: does not say which experiment it overrides. Add --base with the "
-        f"value of upstream's --experiment: {', '.join(names)}."
-    )
-
-
-def _inferred_classifier(ledger: Ledger, backbone: str | None) -> str:
-    if backbone == "darknet" or (backbone is None and ledger["task"].stated("logging_dir")):
-        return "darknet_classification"
-    if backbone == "mobilenet":
-        return "mobilenet_imagenet"
+def _classifiers(ledger: Ledger, backbone: str | None) -> list[str]:
+    if backbone is None:
+        is_darknet = ledger["task"].stated("logging_dir")
+        return ["darknet_classification"] if is_darknet else list(BASES)
     resnet = ledger["task.model.backbone.resnet"]
     rs_matches = [resnet.get(name) == value for name, value in RESNET_RS.items()]
-    # A full dump sets every key, so it means the same whichever experiment is its base.
-    is_dump = ledger["trainer"].stated("max_to_keep") and all(map(resnet.stated, RESNET_RS))
-    if backbone == "resnet" and (all(rs_matches) or not any(rs_matches) or is_dump):
-        return "resnet_rs_imagenet" if all(rs_matches) else "resnet_imagenet"
-    if (
-        backbone == "vit"
-        and ledger["trainer"].stated("max_to_keep")
-        and ledger["task.model.backbone.vit"].stated("output_encoded_tokens")
-    ):
-        return "vit_imagenet_pretrain"
-    raise _unknown_base_error(ledger, list(BASES))
+    if backbone == "resnet" and all(rs_matches):
+        return ["resnet_rs_imagenet"]
+    if backbone == "resnet" and any(rs_matches):
+        return ["resnet_imagenet", "resnet_rs_imagenet"]
+    if backbone in ("resnet", "dilated_resnet"):
+        return ["resnet_imagenet"]
+    return _with_backbone(list(CLASSIFIERS), backbone) or _CONVOLUTIONAL
+
+
+def _with_backbone(names: list[str], backbone: str | None) -> list[str]:
+    return [name for name in names if BASES[name]["task"]["model"]["backbone"]["type"] == backbone]
+
+
+def _is_dump(ledger: Ledger) -> bool:
+    return all(key in ledger.entries for key in _ONLY_IN_DUMPS)
+
+
+def _only_fitting(ledger: Ledger, names: list[str], read_as: Callable[[str], Reading]) -> str:
+    """Returns the experiment that fits the file best, or the first of those that agree on it."""
+    # A dump states every key of its release. Any later key has its class's default in `names[0]`.
+    if len(names) == 1 or _is_dump(ledger):
+        return names[0]
+    readings = {name: read_as(name) for name in names}
+    fewest = min(reading.misfits for reading in readings.values())
+    fitting = [name for name in names if readings[name].misfits == fewest]
+    if all(readings[name] == readings[fitting[0]] for name in fitting):
+        return fitting[0]
+    message = (
+        f"{ledger.source}: does not say which experiment it overrides. Add --base with the "
+        f"value of upstream's --experiment: {', '.join(fitting)}."
+    )
+    if any(name.startswith("maskrcnn") for name in fitting):
+        message += f" If it was {_PANOPTIC}, Seedbed does not have that model."
+    raise InputError(message)

@@ -9,9 +9,8 @@ from seedbed.importers.garden.variables import patterns_for, selected_by
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
 
-_UNSUPPORTED_TYPES = (
-    "adam_experimental sgd_experimental adamw_experimental slide adafactor adafactor_keras ema"
-)
+_UNSUPPORTED_TYPES = "slide adafactor adafactor_keras ema"
+_COMPILING = "It only tunes TensorFlow's runtime."
 _CLIPS = {
     "clipvalue": "clip_value",
     "clipnorm": "clip_tensor_norm",
@@ -26,7 +25,7 @@ def read_optimizer(root: Section) -> None:
     kind = selected_type(config["optimizer"], "optimizer.type", list(_READERS), _UNSUPPORTED_TYPES)
     optimizer = config["optimizer"][kind]
     optimizer.inert(LABEL, "name")
-    optimizer.put("optimizer.type", kind)
+    optimizer.put("optimizer.type", kind.removesuffix("_experimental"))
     for name, ours in _CLIPS.items():
         optimizer.copy(name, f"optimizer.{ours}", float | None)
     _READERS[kind](optimizer)
@@ -37,9 +36,12 @@ def read_optimizer(root: Section) -> None:
 def _read_task_keys(task: Section, optimizer: Section, kind: str) -> None:
     """Reads the optimizer settings that upstream keeps under `task`."""
     ledger = task.ledger
-    is_yolo_fork = task.key("load_darknet_weights") in ledger.defaults  # Only the fork clips.
-    read = task.map if is_yolo_fork else task.ignored_upstream
-    if limit := read("gradient_clip_norm", "optimizer.clip_global_norm", float | None, 0.0):
+    # Release 2.4 and the YOLO fork clip. The later tasks that have the key ignore it.
+    is_yolo_fork = task.key("load_darknet_weights") in ledger.defaults
+    is_ignored = task.key("gradient_clip_norm") in ledger.defaults and not is_yolo_fork
+    read = task.ignored_upstream if is_ignored else task.map
+    limit = read("gradient_clip_norm", "optimizer.clip_global_norm", float | None, 0.0) or 0
+    if limit > 0:
         _limit_global_norm(optimizer, limit)
     if task.key("smart_bias_lr") in ledger.defaults:
         if kind == "sgd_torch" and ledger.draft.tree.get("schedule", {}).get("warmup"):
@@ -92,6 +94,22 @@ def _adamw(optimizer: Section) -> None:
         _read_decay(optimizer, name)
     if limit := optimizer.map("gradient_clip_norm", "optimizer.clip_global_norm", float, 1.0):
         _limit_global_norm(optimizer, limit)
+
+
+def _sgd_experimental(optimizer: Section) -> None:
+    _sgd(optimizer)
+    optimizer.inert(_COMPILING, "jit_compile")
+
+
+def _adam_experimental(optimizer: Section) -> None:
+    _adam(optimizer)
+    optimizer.inert(_COMPILING, "jit_compile")
+
+
+def _adamw_experimental(optimizer: Section) -> None:
+    _adam_experimental(optimizer)
+    optimizer.copy("weight_decay", "optimizer.weight_decay", float, 0.0)
+    optimizer.copy("global_clipnorm", "optimizer.clip_global_norm", float | None, 1.0)
 
 
 def _rmsprop(optimizer: Section) -> None:
@@ -192,6 +210,9 @@ _READERS: dict[str, Callable[[Section], None]] = {
     "sgd_torch": _sgd_torch,
     "adam": _adam,
     "adamw": _adamw,
+    "sgd_experimental": _sgd_experimental,
+    "adam_experimental": _adam_experimental,
+    "adamw_experimental": _adamw_experimental,
     "rmsprop": _rmsprop,
     "adagrad": _adagrad,
     "lars": _lars,

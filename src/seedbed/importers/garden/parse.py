@@ -102,6 +102,9 @@ def selected_type(
     for name in filter(None, (*supported, *others.split())):
         if name != written:
             section.inert("It belongs to a type that is not selected.", name)
-        elif name != kind:
+        elif name == kind:
+            if section.stated(name) == [section.key(name)] and not section.get(name):
+                section.inert("It is an empty section.", name)
+        else:
             section.unsupported(name, f"It belongs to {name}, which Seedbed does not have.")
     return kind

@@ -25,6 +25,7 @@ _TRAINER_INERT_KEYS = {
 _COCO_SCORES = {"AP": "ap", "AP50": "ap50", "AP75": "ap75", "ARmax100": "ar"}
 _COCO_SCORES |= {"APs": "ap_small", "APm": "ap_medium", "APl": "ap_large"}
 _PRECISIONS = {None: "float32"} | {name: name for name in ("float32", "bfloat16", "float16")}
+_PRECISIONS |= {f"mixed_{name}": name for name in ("bfloat16", "float16")}  # Keras's policies.
 
 
 def read_runtime(root: Section) -> None:
@@ -51,7 +52,8 @@ def read_trainer(root: Section) -> None:
     trainer.copy("summary_interval", "log.every", int)
     interval = trainer.map("validation_interval", "eval.every", int | Literal[""] | None) or 0
     trainer.put("eval.every", interval if interval > 0 else None)
-    every = trainer.copy("checkpoint_interval", "checkpoint.every", int | None)
+    every = trainer.map("checkpoint_interval", "checkpoint.every", int | None) or None
+    trainer.put("checkpoint.every", every, "checkpoint_interval")
     if count := trainer.map("max_to_keep", "checkpoint.keep_last", int | None):
         trainer.put("checkpoint.keep_last", count, "max_to_keep")
     else:

@@ -93,7 +93,11 @@ def read_video_inputs(root: Section) -> None:
         keys = {"frames_key": "image_field_key", "label_key": "label_field_key"}
         source |= {ours: data.map(name, f"{target}.{ours}", str) for ours, name in keys.items()}
         if source.get("type") == "tfds":
-            data.unsupported("tfds_name", "Seedbed cannot read videos from TFDS.")
+            note = "Seedbed cannot read videos from TFDS. Give the videos themselves with --data."
+            data.changed("tfds_name", note)
+            data.inert(
+                "Seedbed does not read TFDS here.", "tfds_split", "tfds_data_dir", *keys.values()
+            )
         elif source.get("files"):
             data.put(target, source, "input_path")
     read_batches(root)
@@ -177,7 +181,10 @@ def _read_views(data: Section) -> None:
     for name, ours in (names | {"num_test_clips": "clips", "num_test_crops": "crops"}).items():
         data.copy(name, f"task.views.{ours}", int)
     data.inert(NOT_AUGMENTED, *_CROP, "aug_random_rotation", "aug_type", "random_stride_range")
-    data.require("is_training", False)
+    data.inert("It is off.", "is_training")
+    if data.get("is_training", bool):
+        note = "Upstream then scores random clips of a repeating stream. Seedbed scores its views."
+        data.changed("is_training", note)
 
 
 def _shape(data: Section, target: str) -> list[int]:

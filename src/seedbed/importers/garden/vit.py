@@ -69,6 +69,8 @@ def _read_sizes(vit: Section) -> dict[str, int]:
         target = f"task.backbone.{ours}"
         if vit.get(name, int, named_size) in (named_size, _default(name)):
             vit.inert(f"model_name sets it to {named_size}.", name)
+            if vit.stated(name) and not vit.ledger.as_upstream:  # Any other size would be applied.
+                vit.map(name, f"{target}, which model_name sets to {named_size}")
             sizes[ours] = named_size
         else:
             sizes[ours] = vit.ignored_upstream(name, target, int, named_size)

@@ -110,12 +110,10 @@ def _dropout(layer: Call, model: Call) -> float | None:
     """Returns the attention's dropout rate, or None if it should use the model's."""
     model_rate = model.get("dropout", float, 0.1)
     layer_rate = layer.get("attention_dropout", float, model_rate)
-    if layer_rate == model_rate:
-        layer.inert(
-            "It equals the model's dropout, which upstream uses in its place.", "attention_dropout"
-        )
-    elif model.ledger.as_upstream:
+    if model.ledger.as_upstream:
         layer.inert("Upstream replaces it by the model's dropout.", "attention_dropout")
+    elif layer_rate == model_rate:  # It is not inert, since another rate would be applied.
+        layer.map("attention_dropout", f"{_TARGET}.N.dropout")
     else:
         layer.changed(
             "attention_dropout",

@@ -6,6 +6,7 @@ from seedbed.config import Choice
 from seedbed.pretrained.models.garden.classifier import classifier
 from seedbed.pretrained.models.garden.darknet import darknet
 from seedbed.pretrained.models.garden.detectors import mask_rcnn, retinanet
+from seedbed.pretrained.models.garden.mobile import inverted, spinenet_mobile
 from seedbed.pretrained.models.garden.names import NameMap
 from seedbed.pretrained.models.garden.ranker import ranker
 from seedbed.pretrained.models.garden.resnet import resnet
@@ -19,6 +20,10 @@ BACKBONES: Mapping[str, NameMap] = {
     "darknet": darknet,
     "darknet_tiny": darknet,
     "spinenet": spinenet,
+    "spinenet_mobile": spinenet_mobile,
+    "mobilenet": inverted,
+    "mobiledet": inverted,
+    "efficientnet": inverted,
     "vit": vit,
 }
 """Each is given the saved backbone, and yields paths within Seedbed's."""

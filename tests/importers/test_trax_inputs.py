@@ -281,3 +281,11 @@ def test_any_span_of_a_trimmed_document(prompt, text, max_prompt, max_text, sepa
     start, stop = sorted(data.draw(st.integers(0, len(expected))) for _ in range(2))
     assert trimmed.lengths.tolist() == [len(expected)]
     assert trimmed.read(0, start, stop)["tokens"].tolist() == expected[start:stop]
+
+
+def test_an_override_in_model_gardens_spelling_outlasts_new_data_too(colours, tmp_path):
+    (file := tmp_path / "params.yaml").write_text("runtime: {}\n")
+    imported = import_if_foreign(
+        file, ["task.model.num_classes=9"], ImportOptions("resnet_imagenet")
+    )
+    assert resolve(*imported, colours)[0].task.num_classes == 9

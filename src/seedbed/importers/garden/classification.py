@@ -34,7 +34,8 @@ def read_classification(root: Section) -> None:
     read_common_keys(task)
     read_initial_weights(task)
 
-    model.put("task.num_classes", model.map("num_classes", "task.num_classes", int) or None)
+    classes = model.map("num_classes", "task.num_classes", int)
+    model.put("task.num_classes", classes or None, "num_classes")
     model.put("task.label_offset", "stored")
     read_input_size(model)
     model.copy("dropout_rate", "task.dropout", float)

@@ -57,7 +57,7 @@ CASES["dilated"] = Case(
         "stochastic_depth_drop_rate": 0.2,
     },
     size=72,
-    gain=7,
+    gain=5.5,
 )
 OPTIMIZERS = {
     "sgd_experimental": {"momentum": 0.5, "nesterov": True},

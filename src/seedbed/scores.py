@@ -9,7 +9,7 @@ Scores = dict[str, Any]
 
 HEADLINES = (
     *("top1", "top5", "micro_ap", "macro_ap", "ap", "ap50", "mask_ap", "mask_ap50"),
-    *("auc", "log_loss", "bits_per_token", "bits_per_byte", "loss"),
+    *("auc", "log_loss", "rmse", "bits_per_token", "bits_per_byte", "loss"),
 )
 """The scores by which the tasks are usually judged, in order of preference."""
 

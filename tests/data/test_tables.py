@@ -104,7 +104,7 @@ def test_parquet_reads_like_csv(tmp_path):
     table = table.set_column(4, "user_id", table["user_id"].cast(pa.float64()))
     table = table.set_column(3, "city", table["city"].dictionary_encode())
     table = table.set_column(5, "clicked", table["clicked"].cast(pa.bool_()))
-    table = table.append_column("tags", pa.array([[1]] * len(table)))
+    table = table.append_column("vector", pa.array([[0.5]] * len(table)))
     pyarrow.parquet.write_table(table, tmp_path / "shop.parquet", row_group_size=64)
     found, expected = (opened(x, time="day") for x in (tmp_path / "shop.parquet", file))
     assert found.schema[:3] == ("clicked", ("price",), ("city", "user_id"))

@@ -1,5 +1,6 @@
 """A rare category that training saw is never reported as unseen."""
 
+import collections
 import logging
 
 from seedbed.metrics import Mean
@@ -22,7 +23,7 @@ def test_a_column_with_too_many_rare_values_is_reported_separately(tmp_path, cap
     expected = f"{table}: values unseen or too rare to have been learned, by column: user 75%."
     assert reports == [("INFO", expected)]
 
-    metrics = dict.fromkeys(("auc", "log_loss", "mean_score", "positive_rate"), Mean(1.0, 2.0))
+    metrics = collections.defaultdict(lambda: Mean(1.0, 2.0))
     scores = task.scores_against(metrics, splits["train"])
     assert (scores["unseen"], scores["unseen_or_rare"]) == ({"city": 0}, {"user": 0.75})
 
@@ -33,6 +34,6 @@ def test_values_outside_the_sample_of_a_large_table_are_not_called_unseen(tmp_pa
     (tmp_path / "t.csv").write_text("y,city\n" + "".join(rows))
     experiment, splits = resolve("quick_dcn", ["data.holdout=0"], tmp_path / "t.csv")
     task = fill_in_from_data(experiment, splits).task.build()
-    metrics = dict.fromkeys(("auc", "log_loss", "mean_score", "positive_rate"), Mean(1.0, 2.0))
+    metrics = collections.defaultdict(lambda: Mean(1.0, 2.0))
     scores = task.scores_against(metrics, splits["train"])
     assert (scores.get("unseen", {}), list(scores["unseen_or_rare"])) == ({}, ["city"])

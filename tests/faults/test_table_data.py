@@ -149,7 +149,7 @@ def test_the_time_of_the_event_is_found_and_orders_the_rows(tmp_path, name, spel
 )
 def test_other_dates_and_lengths_of_time_stay_inputs(tmp_path, name, spell):
     schema = schema_of(write_table(tmp_path / "t.csv", {name: moments(spell)[1], "y": [0, 1] * 20}))
-    assert (schema.time, [*schema.numeric, *schema.categorical]) == (None, [name])
+    assert (schema.time, [*schema.numeric, *schema.categorical, *schema.dates]) == (None, [name])
 
 
 def test_the_order_of_day_and_month_is_found_beyond_the_first_rows(tmp_path):
@@ -193,7 +193,7 @@ def test_the_latest_rows_are_held_out_by_default_and_the_column_is_stored(tmp_pa
     assert load_config(tmp_path / "config.yaml").splits()["train"].schema == splits["train"].schema
 
     _, splits = resolve("quick_dlrm", ["task.columns.time=null"], file)
-    assert "day" in splits["train"].schema.categorical
+    assert "day" in splits["train"].schema.dates
     assert splits["validation"].sample()["origin"].min() % 20 < 18
 
 
@@ -291,7 +291,7 @@ def test_unseen_values_are_reported_by_column(members, tmp_path, caplog):
     (warning,) = (x.getMessage() for x in caplog.records if x.levelno == logging.WARNING)
     assert warning == "The table: values unseen in training, by column: city 75%."
     (scores,) = run.evaluate(write_table(tmp_path / "new.csv", changed))
-    assert scores["unseen"] == {"signup_date": 0, "city": 0.75}
+    assert scores["unseen"] == {"city": 0.75}
 
 
 @pytest.mark.parametrize("recipe", ["quick_dlrm", "quick_dcn"])

@@ -11,6 +11,7 @@ import types
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from shaped_weights import shaped_weights
 
 # Its __init__ file imports all of Model Garden, and so its many dependencies.
@@ -42,12 +43,30 @@ CASES = {
         },
     ),
 }
+MULTI_HOT = {
+    "bottom_mlp": [3],
+    "interaction": "multi_layer_dcn",
+    "dcn_num_layers": 2,
+    "dcn_low_rank_dim": 2,
+    "concat_dense": False,
+    "use_multi_hot": True,
+    "use_partial_tpu_embedding": False,
+    "multi_hot_sizes": [3, 1, 4],
+}
+CASES |= {
+    "multi-hot": (MULTI_HOT, {"embedding_optimizer": "Adagrad"}),
+    "multi-hot, three widths and Adam": (
+        MULTI_HOT | {"embedding_dim": [4, 2, 5]},
+        {"embedding_optimizer": "Adam", "lr_config": RATES | {"learning_rate": 10}},
+    ),
+}
 rng = np.random.default_rng(0)
 BATCH = {
     "numbers": rng.random((8, 2)).round(2).tolist(),
     "codes": rng.integers(ROWS, size=(8, 3)).tolist(),
     "label": [0, 1, 1, 0, 0, 0, 1, 0],
 }
+MULTI_HOT_CODES = rng.integers(np.repeat(ROWS, MULTI_HOT["multi_hot_sizes"]), size=(8, 8))
 
 
 def trained(model_settings, optimizers):
@@ -62,18 +81,22 @@ def trained(model_settings, optimizers):
         "dense_features": np.float32(BATCH["numbers"]),
         "sparse_features": {str(n): x for n, x in enumerate(np.int32(BATCH["codes"]).T)},
     }
+    if params.task.model.use_multi_hot:  # As both of upstream's readers make them.
+        lists = np.split(MULTI_HOT_CODES, np.cumsum(MULTI_HOT["multi_hot_sizes"])[:-1], axis=1)
+        inputs["sparse_features"] = {str(n): tf.sparse.from_dense(x) for n, x in enumerate(lists)}
     model.predict_on_batch(inputs)
     for x in model.trainable_variables:
         x.assign(shaped_weights("bias" if len(x.shape) == 1 else "kernel", tuple(x.shape)))
     labels = np.float32(BATCH["label"])
     losses = [model.train_on_batch(inputs, labels, return_dict=True)["loss"] for _ in range(7)]
     tables = sorted(model.embedding_trainable_variables, key=lambda x: ROWS.index(x.shape[0]))
-    return {"changes": changes, "losses": losses, "table": np.concatenate(tables).tolist()}
+    return {"changes": changes, "losses": losses, "tables": [x.numpy().tolist() for x in tables]}
 
 
 found = {
     "source": "tf-models-official 2.20.0, by make_garden_ranking_reference.py",
     "batch": BATCH,
+    "multi_hot_codes": MULTI_HOT_CODES.tolist(),
     "cases": {name: trained(*case) for name, case in CASES.items()},
 }
 Path(__file__).with_name("reference").joinpath("garden_ranking_steps.json").write_text(

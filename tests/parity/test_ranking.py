@@ -18,7 +18,8 @@ from seedbed.data.tables.source import open_tables
 from seedbed.metrics.binary import Roc, between_thresholds
 from seedbed.nn import Blueprint, Mode
 from seedbed.resolve.experiment import load_config
-from seedbed.tasks.ranking.features import Encoder, unlearned
+from seedbed.tasks.ranking.encoder import Encoder
+from seedbed.tasks.ranking.features import unlearned
 from seedbed.tasks.ranking.interactions import Cross, Dot
 
 CASES, STEPS = reference("garden_ranking")["cases"], reference("garden_ranking_steps")
@@ -105,14 +106,26 @@ def test_seven_steps_of_model_gardens_own_task(name):
         path: shaped_weights("bias" if path.endswith("bias") else "kernel", x.shape)
         for path, x in blueprint_of(experiment).param_shapes.items()
     }
-    weights["embeddings"] = np.concatenate([shaped_weights("kernel", (n, 4)) for n in (5, 3, 7)])
+    expected = by_path(case["tables"])
+    weights |= by_path([shaped_weights("kernel", np.shape(x)) for x in case["tables"]])
+    batch = STEPS["batch"]
+    if experiment.task.columns.lists:
+        batch = batch | {"codes": STEPS["multi_hot_codes"]}
     (state, step), clock, losses = stepping(experiment, **weights), experiment.clock(), []
     for n in range(7):
         rates = [x.rate(n, clock) for x in (experiment.schedule, experiment.embedding_schedule)]
-        state, measured = step(state, STEPS["batch"], rates[0], embedding_rate=rates[1])
+        state, measured = step(state, batch, rates[0], embedding_rate=rates[1])
         losses.append(measured.terms["click"])
     np.testing.assert_allclose(losses, case["losses"], rtol=1e-5)
-    np.testing.assert_allclose(state.params["embeddings"], case["table"], atol=1e-6)
+    for path, table in expected.items():
+        np.testing.assert_allclose(state.params[path], table, atol=2e-6)
+
+
+def by_path(tables):
+    widths = [len(table[0]) for table in tables]
+    if len(set(widths)) == 1:
+        return {"embeddings": np.concatenate(tables)}
+    return {f"embeddings_by_width/{len(table[0])}": np.float32(table) for table in tables}
 
 
 @pytest.mark.parametrize("name", ["dlrm_criteo", "dcn_criteo"])

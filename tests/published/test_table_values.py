@@ -38,7 +38,7 @@ def read(path, schema=None, **stated):
     schema = schema or tables.schema(Columns(**stated), criteo_schema())
     rows = tables.rows(schema, cached=False)
     batch = rows.read_batch(np.arange(len(rows)))
-    columns = dict(zip(schema.numeric, batch["numbers"].T.tolist(), strict=True))
+    columns = dict(zip(schema.number_names, batch["numbers"].T.tolist(), strict=True))
     columns |= dict(zip(schema.categorical, batch["codes"].T.tolist(), strict=True))
     return schema, columns | {"label": batch["label"].tolist()}
 

@@ -1,14 +1,16 @@
+import jax
 import numpy as np
 import pytest
 from rankers import TINY_DLRM, write_shop
+from record_files import example, framed
 from sklearn.metrics import log_loss, roc_auc_score
 from support import garden
 
 import seedbed
-from seedbed.errors import ConfigError, DataError, UnsupportedError
+from seedbed.errors import ConfigError, DataError
 from seedbed.resolve.experiment import load_config, resolve
 from seedbed.resolve.rescale import rescaled
-from seedbed.tasks.ranking.features import Encoder
+from seedbed.tasks.ranking.encoder import Encoder
 from seedbed.training.job import fill_in_from_data
 
 
@@ -48,8 +50,8 @@ def test_one_class_has_no_auc(shop, tmp_path):
 
 def test_what_was_learned_is_stored_and_comes_from_the_training_rows_alone(shop, tmp_path):
     stored = load_config(shop.path / "config.yaml")
-    (price,) = stored.task.features.numeric
-    prices = stored.splits()["train"].sample()["numbers"]
+    price = stored.task.features.numeric[0]
+    prices = stored.splits()["train"].sample()["numbers"][:, 0]
     assert len(prices) == 540
     assert price.mean == pytest.approx(np.log1p(prices).mean(), abs=1e-4)
 
@@ -68,7 +70,7 @@ def test_features_are_finite(scaling, tmp_path):
     batch = splits["train"].sample()
     assert np.isfinite(encoder.numbers(batch["numbers"])).all()
     assert encoder.ids(batch["codes"], batch["numbers"]).min() >= 0
-    assert encoder.ids(batch["codes"], batch["numbers"]).max() < encoder.rows
+    assert encoder.ids(batch["codes"], batch["numbers"]).max() < encoder.tables[1]
 
 
 @pytest.mark.parametrize("columns", ["ignored=[price,day]", "ignored=[city,user_id,day]"])
@@ -123,16 +125,43 @@ def test_what_upstream_ignores_or_approximates(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "override",
+    ("override", "message"),
     [
-        "task.model.use_multi_hot=true",
-        "task.model.embedding_dim=[64, 32]",
-        "trainer.optimizer_config.embedding_optimizer=Adam",
+        ("task.model.use_multi_hot=true", "multi_hot_sizes needs one size for each"),
+        ("task.model.embedding_dim=[64, 32]", "embedding_dim needs one width for each"),
     ],
 )
-def test_what_is_not_supported_is_named(override):
-    with pytest.raises(UnsupportedError, match=override.partition("=")[0]):
-        garden(override, base="dlrm_criteo").experiment  # noqa: B018
+def test_lists_that_do_not_fit_the_tables_are_named(override, message):
+    with pytest.raises(ConfigError, match=message):
+        garden(override, base="dlrm_criteo")
+
+
+def test_mlperfs_model_imports_with_its_lookups():
+    task = garden(base="dlrm_dcn_v2_criteo").experiment.task.build()
+    batch = task.fake_batch(np.random.default_rng(0), 2)
+    assert jax.eval_shape(task.lookups, batch)["embeddings"].shape == (2, 214)
+
+
+@pytest.mark.parametrize("is_tfrecord", [True, False])
+def test_model_gardens_multi_hot_files(is_tfrecord, tmp_path):
+    content = b"1\t0.5\t3\t4\n0\t0.25\t0\t2\n"
+    expected = [[3, 0, 4], [0, 0, 2]]
+    if is_tfrecord:
+        names = ("sparse-feature-3", "label", "sparse-feature-2", "dense-feature-1")
+        rows = [([4], [1], [3, 7], [0.5]), ([2], [0], [0, 5], [0.25])]
+        content = framed(example(dict(zip(names, row, strict=True))) for row in rows)
+        expected = [[3, 7, 4], [5, 0, 2]]
+    (tmp_path / "part").write_bytes(content)
+    experiment = garden(
+        "task.model={num_dense_features: 1, vocab_sizes: [8, 5], multi_hot_sizes: [2, 1]}",
+        f"task.use_tf_record_reader={is_tfrecord}",
+        f"task.train_data.input_path={tmp_path}/*",
+        base="dlrm_dcn_v2_criteo",
+    ).experiment
+    rows = experiment.splits()["train"]
+    assert experiment.task.for_data(rows).features.prepared
+    batch = {name: x.tolist() for name, x in rows.read_batch(np.arange(2)).items()}
+    assert batch == {"numbers": [[0.5], [0.25]], "codes": expected, "label": [1, 0]}
 
 
 @pytest.mark.parametrize("name", ["dlrm_criteo", "dcn_v2_criteo"])

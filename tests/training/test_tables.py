@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from rankers import TINY_DLRM
+from rankers import MULTI_HOT, TINY_DLRM
 from support import approximately, logged, run_cli, saved_bytes, stepping, visible_devices
 
 import seedbed
@@ -25,16 +25,17 @@ BATCH = {
     "codes": RNG.integers(5, size=(8, 2)),  # Most ids repeat.
     "label": RNG.random(8) < 0.5,
 }
+LISTS = BATCH | {"codes": RNG.integers(5, size=(8, 5))}  # A fifth of the list is padding.
 
 
 def experiment_with(*overrides):
     return load_config(TINY_DLRM[0], [*TINY_DLRM[1:], *overrides])
 
 
-def three_steps(*overrides):
+def three_steps(*overrides, batch=BATCH):
     state, step = stepping(experiment_with(*FEW_ROWS, *overrides))
     for number in range(3):
-        state, measured = step(state, BATCH, 0.5, number)
+        state, measured = step(state, batch, 0.5, number)
     return state, measured
 
 
@@ -57,6 +58,25 @@ def test_sparse_and_dense_updates_agree(dense, sparse, clipping, microbatches):
     np.testing.assert_allclose(again.gradient_squares, measured.gradient_squares, rtol=1e-4)
     assert measured.gradient_squares[2] > 0.01**2  # The table's, which is therefore clipped.
     assert (found.table_sums is None) == (sparse == "sgd")
+
+
+@pytest.mark.parametrize(("pooling", "devices"), [("mean", 1), ("sum", 4)])
+def test_sparse_and_dense_adam_agree_on_lists_and_several_widths(pooling, devices):
+    # They differ only in rows that an earlier batch read and this one does not.
+    adam = "optimizer={type: adam, epsilon: 1.0e-3, epsilon_before_correction: true}"
+    common = (*MULTI_HOT, adam, f"task.pooling={pooling}", "task.embedding_l2=0.1")
+    expected, measured = three_steps(*common, "embeddings=null", batch=LISTS)
+    with visible_devices(devices):
+        sparse = "embeddings={optimizer: adam, epsilon: 1.0e-3}"
+        found, again = three_steps(*common, sparse, "train.microbatches=2", batch=LISTS)
+        shards = RowShards(Layout(MeshConfig()))
+        for path in ("embeddings_by_width/2", "embeddings_by_width/4"):
+            chunks = dict(shards.own_rows(found.params[path]))
+            table = np.concatenate([chunks[start] for start in sorted(chunks)])
+            wanted = expected.params[path]
+            np.testing.assert_allclose(table[: len(wanted)], wanted, atol=1e-4)
+    np.testing.assert_allclose(again.gradient_squares, measured.gradient_squares, 1e-3, 1e-7)
+    assert found.table_updates == 3
 
 
 @pytest.mark.parametrize("embeddings", ["null", "{optimizer: adagrad}"])
@@ -88,9 +108,11 @@ def test_an_overflow_leaves_the_table_alone():
     np.testing.assert_array_equal(state.table_sums["embeddings"], np.float32(0.1))
 
 
-def test_nothing_in_a_step_is_as_large_as_a_table():
+@pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
+def test_nothing_in_a_step_is_as_large_as_a_table(optimizer):
     settings = (
-        *("train.precision=float16", "embeddings.optimizer=adagrad", "train.microbatches=2"),
+        *("train.precision=float16", f"embeddings.optimizer={optimizer}", "train.microbatches=2"),
+        "task.columns.lists={C1: {size: 3}}",
         *("optimizer.clip_global_norm=1", "ema.decay=0.9", "train.steps_per_dispatch=2"),
         *("optimizer.weight_decay=0.1", "task.table_rows=[100000000]"),
     )
@@ -111,7 +133,7 @@ def test_the_first_values_do_not_depend_on_the_chunks(monkeypatch):
 
 
 def test_a_large_table_is_saved_in_chunks_and_resumes_exactly(tmp_path, monkeypatch, caplog):
-    experiment = experiment_with("embeddings.optimizer=adagrad", "checkpoint.every=4")
+    experiment = experiment_with("embeddings.optimizer=adam", "checkpoint.every=4")
     whole = seedbed.train(experiment, out=tmp_path / "whole")
     monkeypatch.setattr(chunked, "CHUNK_BYTES", 50_000)
     seedbed.train(experiment, out=tmp_path / "parts", stop_at=8)

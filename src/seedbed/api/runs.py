@@ -101,6 +101,7 @@ def predict(
     min_score: float | None = None,
     ids_from: str | Path | None = None,
     embeddings: bool = False,
+    keep: str | Sequence[str] = (),
     trust_code: bool = False,
 ) -> list[Scores]:
     """Returns a result for each file, array or row of a table. A folder stands for its files.
@@ -109,11 +110,19 @@ def predict(
 
     A detector keeps what scores `min_score` or more. It writes COCO results and pictures into the
     folder `output`, with the image ids of the COCO file `ids_from`.
+
+    A model of tables writes its predictions to the CSV or Parquet file `output`, beside the columns
+    in `keep`. Each result then only counts the `rows` of one file.
     """
     with trusting(trust_code):
         opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
     return opened.predict(
-        files, output=output, min_score=min_score, ids_from=ids_from, embeddings=embeddings
+        files,
+        output=output,
+        min_score=min_score,
+        ids_from=ids_from,
+        embeddings=embeddings,
+        keep=keep,
     )
 
 

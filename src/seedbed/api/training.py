@@ -155,7 +155,9 @@ def train_here(
     folder.check_access()
     with trusting(trust_code), indexing_together(hosts):
         continued = Continued.find(folder, origin)
-        experiment, splits = resolve(config, overrides, data, fake_data, continued)
+        experiment, splits = resolve(
+            config, overrides, data, fake_data, continued, follows_data=not rescale
+        )
         refuse_masked_credentials(experiment.to_tree())
         earlier = continued.config if continued else None
         experiment = fitted_to_images(experiment, splits, earlier)

@@ -30,7 +30,16 @@ class TrainState(NamedTuple):
     ema: Arrays | None = None
     loss_scale: LossScale | None = None
     table_sums: Arrays | None = None
-    """Sparse Adagrad's sums of squared gradients, by table."""
+    """Sparse Adagrad's sums of squared gradients, or sparse Adam's average of them, by table."""
+    table_means: Arrays | None = None
+    """Sparse Adam's average of the gradients, by table."""
+    table_updates: Any = None
+    """The number of updates that sparse Adam has made."""
+
+    @property
+    def table_statistics(self) -> list[Any]:
+        """The arrays that the tables' optimizer keeps, each as large as its table."""
+        return jax.tree.leaves((self.table_sums, self.table_means))
 
     def averaged(self) -> "TrainState":
         """Returns only the weights, each replaced by its moving average if it has one."""

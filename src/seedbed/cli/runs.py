@@ -97,10 +97,14 @@ def predict(
         typer.Option(
             "--output",
             "-o",
-            metavar="FOLDER",
-            help="Write COCO results and pictures here.",
-            rich_help_panel=DETECTOR,
+            metavar="PATH",
+            help="A folder for a detector's COCO results and pictures, or a .csv or .parquet "
+            "file for a table's predictions.",
         ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy a table's column into -o. Repeatable."),
     ] = None,
     min_score: Annotated[
         float | None,
@@ -124,7 +128,12 @@ def predict(
     failures = 0
     opened = seedbed.load(run, trust_code=trust_code, **options)
     for prediction in opened.predict_each(
-        files, output=output, min_score=min_score, ids_from=ids_from, embeddings=embeddings
+        files,
+        output=output,
+        min_score=min_score,
+        ids_from=ids_from,
+        embeddings=embeddings,
+        keep=keep or (),
     ):
         results.print_prediction(opened, prediction, json, min_score)
         failures += "error" in prediction

@@ -43,15 +43,16 @@ class Groups:
         """Widens a boolean mask over the units to the whole of each group that it touches."""
         return self._touched(units)[self._group_of_unit]
 
-    def choose(self, share: float, trained: np.ndarray, preferred: np.ndarray) -> np.ndarray:
+    def choose(
+        self, share: float, trained: np.ndarray, preferred: np.ndarray, times: np.ndarray | None
+    ) -> np.ndarray:
         """Returns a mask of the units to hold out: whole groups, as near to `share` as they allow.
 
-        They are the latest ones if the units have times, and otherwise a share of each class. A
+        They are the latest ones if the units have `times`, and otherwise a share of each class. A
         group with a digest in `trained` is never chosen, and one in `preferred` is chosen first.
         """
         sizes = np.bincount(self._group_of_unit)
         is_free = ~self._touched(is_among(self.digests, trained))
-        times = self._units.times()
         if times is not None:
             chosen = self._latest(times, share, sizes) & is_free
         else:

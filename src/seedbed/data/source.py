@@ -58,6 +58,9 @@ class Source(abc.ABC):
     has_videos = False
     """Whether the records hold a `video` in place of an `image`."""
 
+    has_inferred_times = False
+    """Whether `times` come from a guess, which a test split from the same period overrules."""
+
     is_fake = False
     """Whether the source has no records, so that the task generates each example."""
 

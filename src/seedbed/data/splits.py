@@ -1,5 +1,6 @@
 """The settings that name a run's splits, and the class that opens them."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -22,6 +23,9 @@ from seedbed.errors import DataError, did_you_mean
 logger = logging.getLogger(__name__)
 
 Purpose = Literal["start", "resume", "evaluate"]
+
+_LATE = 0.75
+"""A test split is a forecast if half of it is later than this share of the training data."""
 ExamplesOf = Callable[[Source, Callable[[], Source]], Source]
 """See `TaskConfig.examples_of`."""
 
@@ -248,7 +252,7 @@ class Splits:
             is_trained = was_trained | ~groups.spread(is_held)
             self._log_changes(len(held_out), groups.digests, is_held, is_trained, was_trained)
         else:
-            is_held = groups.choose(config.holdout, trained, preferred=held_out)
+            is_held = groups.choose(config.holdout, trained, held_out, self._holdout_times(units))
             is_trained = ~is_held
         # What is absent now is held out no longer: an edited form of it may be trained on.
         membership = dataclasses.replace(
@@ -263,6 +267,24 @@ class Splits:
             train = Subset(whole, np.flatnonzero(is_trained))
             return _Parts(train, Subset(whole, np.flatnonzero(is_held)), membership)
         return _Parts(whole.keeping(is_trained), whole.keeping(is_held), membership)
+
+    def _holdout_times(self, train: Source) -> np.ndarray | None:
+        """Returns the times by which the latest examples are held out, or None to draw at random.
+
+        Validation should be like the test. If that is no forecast, holding out the latest examples
+        would only keep the model from learning about their users and items.
+        """
+        times = train.times()
+        if times is None or not (train.has_inferred_times and self.config.test):
+            return times
+        with contextlib.suppress(DataError):  # Whatever scores the split reports its faults.
+            of_test = self.stored("test").times()
+            if of_test is not None and np.nanmedian(of_test) < np.nanquantile(times, _LATE):
+                logger.info(
+                    "The test split has the training data's period, so the holdout does too."
+                )
+                return None
+        return times
 
     def _log_changes(
         self,

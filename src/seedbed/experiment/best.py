@@ -9,7 +9,7 @@ from seedbed.experiment.config import Experiment
 from seedbed.scores import Scores
 
 _HIGHEST = re.compile(
-    r"top[0-9]+|macro_(recall|f1)|(mask_|micro_|macro_)?ap[0-9]*|auc|accuracy"
+    r"top[0-9]+|macro_(recall|f1)|(mask_|micro_|macro_)?ap[0-9]*|(group_)?auc|accuracy|ndcg|mrr"
     r"|(mask_)?(ap_(small|medium|large)|ar)"
 )
 _LOWEST = re.compile(r"loss|log_loss|nll|brier|ece|aurc|bits_per_(token|byte)|perplexity|mae|r?mse")

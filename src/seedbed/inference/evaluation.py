@@ -155,6 +155,11 @@ class Evaluation:
         """Runs the model on the set, and yields each batch with the task's predictions for it."""
         return self._evaluator.predictions(self._predictor.weights)
 
+    def predictions_for(self, source: Source) -> Iterator[dict[str, np.ndarray]]:
+        """Runs the model on other records, and yields the predictions of the readable ones."""
+        for loaded, found in self._predictor.batches(source):
+            yield {name: x[loaded.batch["valid"]] for name, x in found.items()}
+
 
 def _unordered_fingerprint(source: Source) -> str | None:
     """Returns a hash of the examples that ignores their order, as their scores do."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from seedbed.checkpoints.state import TrainState, check_shapes, from_named_arrays, with_shardings
@@ -15,7 +16,7 @@ from seedbed.data.loader import Loaded, Loader, default_workers
 from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.errors import InputError
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
-from seedbed.inference.network import Network, wrap_key
+from seedbed.inference.network import Network, batch_shapes, wrap_key
 from seedbed.nn import Arrays
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
@@ -138,6 +139,17 @@ class Predictor:
 
     def rows(self, source: Source, holds_records: bool = False) -> Iterator[Row]:
         """Yields the raw predictions for each record, prepared as evaluation prepares them."""
+        for loaded, found in self.batches(source, holds_records):
+            for position, index in enumerate(loaded.batch["id"].tolist()):
+                if index in loaded.unreadable:
+                    yield Row(index, None, loaded.unreadable[index])
+                elif loaded.batch["valid"][position]:
+                    yield Row(index, {name: x[position] for name, x in found.items()})
+
+    def batches(
+        self, source: Source, holds_records: bool = False
+    ) -> Iterator[tuple[Loaded, Predictions]]:
+        """Yields each batch of the records in order, with its padding and its predictions."""
         if not len(source):
             return
         is_table = source.read_batch(np.zeros(1, np.int64)) is not None
@@ -151,13 +163,14 @@ class Predictor:
         loader = Loader(source, self.task.for_evaluation(), self.seed, size, workers)
         key = key_data(self.seed, "evaluation")
         with loader.evaluation() as batches:
-            results = predict_batches(self.network, self.weights, batches, size, key, self._embeds)
-            for loaded, found in results:
-                for position, index in enumerate(loaded.batch["id"].tolist()):
-                    if index in loaded.unreadable:
-                        yield Row(index, None, loaded.unreadable[index])
-                    elif loaded.batch["valid"][position]:
-                        yield Row(index, {name: x[position] for name, x in found.items()})
+            yield from predict_batches(self.network, self.weights, batches, size, key, self._embeds)
+
+    def blank_predictions(self) -> Predictions:
+        """Returns zeros in the shapes of one batch's predictions, without running the model."""
+        batch = batch_shapes(self.task, self.network.layout.padded(1), training=False)
+        key = key_data(self.seed, "evaluation")
+        shapes = jax.eval_shape(self.network.predictions, self.weights, batch, key)
+        return {name: np.zeros(x.shape, x.dtype) for name, x in shapes.items()}
 
     def prepare(self, inputs: Any) -> Batch:
         """Returns files, arrays or a table as one batch, as the model would be given them."""

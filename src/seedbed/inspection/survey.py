@@ -95,7 +95,7 @@ def inspect_data(
         recipe=recipe,
         splits=splits,
         findings=sorted(found.values(), key=lambda x: get_args(findings.Kind).index(x.kind)),
-        columns=tables.roles_in(first.schema) if isinstance(first, Rows) else {},
+        columns=first.schema.roles() if isinstance(first, Rows) else {},
         samples=[] if has_pictures else _samples(opened, task),
         contact_sheet=None if target is None else _write_sheet(opened, task, target),
     )

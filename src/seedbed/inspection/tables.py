@@ -1,5 +1,6 @@
 """Inspects tables, whose rows are too many to name one by one."""
 
+import collections
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from seedbed.data import Source
 from seedbed.data.digests import mixed
 from seedbed.data.findings import Finding
 from seedbed.data.tables.rows import Rows
-from seedbed.data.tables.schema import Schema
+from seedbed.data.tables.schema import Schema, Target
 from seedbed.errors import some_of
 from seedbed.inspection.report import SplitReport
 
@@ -39,16 +40,22 @@ def scan_table(rows: Rows, limit: int | None, is_cut: bool) -> TableScan:
     """Hashes and counts up to `limit` rows. `is_cut` says that `rows` may end before its file."""
     count = min(limit or len(rows), len(rows))
     digests = np.zeros(count, np.uint64)
-    positives = empty = 0
+    target = rows.schema.target
+    empty = 0
+    class_counts = collections.Counter[float]()
+    first_slots = [slots.start for slots in rows.schema.code_slots.values()]
     for first, part in itertools.takewhile(lambda each: each[0] < count, rows.stream()):
         part = part[: count - first]
         own = digests[first : first + len(part)]
         floats = np.column_stack([part["label"], part["numbers"]])
         for column in (*floats.view(np.uint32).T, *part["codes"].T):
             own[:] = mixed(own + column + 1)
-        positives += int(part["label"].sum())
-        empty += int(np.isnan(part["numbers"]).sum() + (part["codes"] == 0).sum())
-    classes = {"0": count - positives, "1": positives}
+        if target.type != "number":
+            class_counts.update(
+                dict(zip(*np.unique(part["label"], return_counts=True), strict=True))
+            )
+        empty += int(np.isnan(part["numbers"]).sum() + (part["codes"][:, first_slots] == 0).sum())
+    classes = {name: int(class_counts[number]) for number, name in enumerate(_classes(target))}
     examples = None if is_cut and count < len(rows) else len(rows)
     report = SplitReport("table", examples, count, 0, classes, {}, {"empty_cells": empty})
     return TableScan(rows, digests, report)
@@ -70,29 +77,30 @@ def shared_rows(scans: Mapping[str, TableScan]) -> Iterator[Finding]:
         yield Finding("duplicate", message, [*itertools.chain(*pairs)], len(shared))
 
 
-def roles_in(schema: Schema) -> dict[str, str]:
-    """Returns the role of each column, such as `numeric` or `ignored`."""
-    return (
-        dict.fromkeys(filter(None, schema.order), "ignored")
-        | dict.fromkeys(filter(None, [schema.time]), "time")
-        | dict.fromkeys(schema.numeric, "numeric")
-        | dict.fromkeys(schema.categorical, "categorical")
-        | {schema.label: "label"}
-    )
-
-
 def first_rows(rows: Rows, stored: Source) -> list[dict[str, Any]]:
     """Returns the first rows as decoded, with each category's text if that is still known."""
     schema = rows.schema
     samples = []
     texts = stored.first_cells(schema) if isinstance(stored, _KeepsText) else {}
     for row in next(rows.stream())[1][:_SAMPLES]:
-        sample: dict[str, Any] = {schema.label: int(row["label"])}
-        for name, number in zip(schema.numeric, row["numbers"], strict=True):
+        sample: dict[str, Any] = {schema.label: _label(row["label"], schema.target)}
+        for name, number in zip(schema.number_names, row["numbers"], strict=True):
             sample[name] = None if math.isnan(number) else float(str(number))
-        for name, code in zip(schema.categorical, row["codes"], strict=True):
-            cells = texts.get(name, ())
-            text = cells[row["origin"]] if row["origin"] < len(cells) else f"{code:08x}"
-            sample[name] = text if code or schema.prepared else None
+        for name, slots in schema.code_slots.items():
+            codes, cells = row["codes"][slots], texts.get(name, ())
+            text = " ".join(f"{code:08x}" for code in codes if code)
+            if row["origin"] < len(cells):
+                text = cells[row["origin"]]
+            sample[name] = text if codes[0] or schema.prepared else None
         samples.append(sample)
     return samples
+
+
+def _classes(target: Target) -> tuple[str, ...]:
+    return () if target.type == "number" else target.classes or ("0", "1")
+
+
+def _label(value: np.float32, target: Target) -> str | float:
+    if target.type == "number":
+        return float(str(value))
+    return target.classes[int(value)] if target.classes else int(value)

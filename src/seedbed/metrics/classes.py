@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from seedbed.metrics.base import add_states
 
@@ -78,11 +78,11 @@ class CalibrationError(NamedTuple):
         cls,
         confidence: Float[Array, " batch"],
         correct: Bool[Array, " batch"],
-        counted: Bool[Array, " batch"],
+        counted: Shaped[Array, " batch"],
     ) -> "CalibrationError":
-        """Returns the state for the `counted` rows of one batch."""
+        """Returns the state for one batch. `counted` is a mask of its rows, or their weights."""
         bins = jnp.digitize(confidence, jnp.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
-        gaps = jnp.where(counted, confidence - correct, 0)
+        gaps = jnp.where(counted > 0, (confidence - correct) * counted, 0)
         return cls(jnp.bincount(bins, gaps, length=CALIBRATION_BINS), counted.sum())
 
     def merge(self, other: "CalibrationError") -> "CalibrationError":
@@ -91,4 +91,4 @@ class CalibrationError(NamedTuple):
 
     def compute(self) -> float:
         """Returns the ECE, or 0 if there are no examples."""
-        return float(np.abs(self.gap_by_bin).sum() / max(self.examples, 1))
+        return float(np.abs(self.gap_by_bin).sum() / (self.examples or 1))

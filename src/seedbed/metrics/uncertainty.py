@@ -37,23 +37,27 @@ def separation(in_distribution: np.ndarray, out_of_distribution: np.ndarray) -> 
     }
 
 
-def best_temperature(logits: Logits, labels: np.ndarray) -> float:
+def best_temperature(
+    logits: Logits, labels: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """Returns the temperature, within `TEMPERATURES`, that minimises the NLL (Guo et al., 2017).
 
     `labels` holds class ids, or multi-hot rows for a model with a sigmoid on each logit.
     """
     parts = min(logits.size // _VALUES_AT_ONCE + 1, len(logits))
-    pairs = list(zip(np.array_split(logits, parts), np.array_split(labels, parts), strict=True))
+    columns = (logits, labels, np.ones(len(logits)) if weights is None else weights)
+    chunks = list(zip(*(np.array_split(x, parts) for x in columns), strict=True))
 
     def nll(log_temperature: float) -> float:
-        return sum(_nll(x.astype(np.float64) / math.exp(log_temperature), y) for x, y in pairs)
+        temperature = math.exp(log_temperature)
+        return sum(_nll(x.astype(np.float64) / temperature, y) @ w for x, y, w in chunks)
 
     from scipy import optimize  # It is slow to import, and only needed here.
 
     return math.exp(optimize.minimize_scalar(nll, bounds=np.log(TEMPERATURES)).x)
 
 
-def _nll(logits: Logits, labels: np.ndarray) -> float:
+def _nll(logits: Logits, labels: np.ndarray) -> np.ndarray:
     if labels.ndim == 2:
-        return -special.log_expit(np.where(labels, logits, -logits)).sum()
-    return -special.log_softmax(logits, 1)[np.arange(len(labels)), labels].sum()
+        return -special.log_expit(np.where(labels, logits, -logits)).sum(1)
+    return -special.log_softmax(logits, 1)[np.arange(len(labels)), labels]

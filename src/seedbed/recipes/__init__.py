@@ -13,6 +13,9 @@ class Recipe(NamedTuple):
     description: str
     with_data: str | None = None
     """The function to use instead when `--data` is given."""
+    for_data: str | None = None
+    """A function of the experiment and the training split of `--data`. It returns values by dotted
+    key, for the settings that follow the data unless the user states them."""
 
 
 RECIPES = {
@@ -157,11 +160,13 @@ RECIPES = {
     ),
     "quick_dlrm": Recipe(
         "seedbed.recipes.ranking:quick_dlrm",
-        "A small DLRM for click logs, or any table with a label of 0 or 1; seconds on a CPU.",
+        "A small DLRM for click logs, or any table with a label; seconds on a CPU.",
+        for_data="seedbed.recipes.ranking:settings_for_table",
     ),
     "quick_dcn": Recipe(
         "seedbed.recipes.ranking:quick_dcn",
-        "A small DCN with two low-rank cross layers, for click logs or any table with a 0/1 label.",
+        "A small DCN with two low-rank cross layers, for click logs or any table with a label.",
+        for_data="seedbed.recipes.ranking:settings_for_table",
     ),
     "dlrm_criteo": Recipe(
         "seedbed.recipes.ranking:dlrm_criteo",

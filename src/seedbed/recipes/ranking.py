@@ -1,6 +1,12 @@
-"""Defines the DLRM and DCN recipes, which predict clicks."""
+"""Defines the DLRM and DCN recipes, which predict a label from the rows of a table."""
+
+import math
+from typing import Any
+
+import numpy as np
 
 from seedbed.checkpoints import CheckpointConfig
+from seedbed.data import Source
 from seedbed.data.splits import DataConfig
 from seedbed.data.tables.digits import DigitRows
 from seedbed.data.tables.schema import TERABYTE_ROWS
@@ -8,20 +14,64 @@ from seedbed.experiment.config import EvalConfig, Experiment, LogConfig, TrainCo
 from seedbed.optim.optimizers import Adam
 from seedbed.optim.schedules import ConstantSchedule, Cosine, Polynomial
 from seedbed.optim.sparse import EmbeddingsConfig
+from seedbed.task.tables import as_rows
 from seedbed.tasks.ranking.config import RankingConfig
+from seedbed.tasks.ranking.features import codes_by_column
 from seedbed.tasks.ranking.interactions import Cross, Dot, Interaction
 
 _CRITEO_STEPS_PER_EPOCH = 4_195_197_692 // 16_384
+_BEST_BY = {"binary": "auc", "classes": "log_loss", "number": "rmse"}
+_MIN_COUNT = 10
+_DENSE_RATE = 0.001
+_ROWS_FOR_HASHING = 8_000_000
+"""From here on there is a single epoch, so a model cannot learn rare values by heart."""
 
 
 def quick_dlrm() -> Experiment:
-    """Returns a small DLRM for any table with a binary label."""
+    """Returns a small DLRM for any table."""
     return _quick(Dot(), epochs=4, dropout=0.1, embedding_rate=2.0)
 
 
 def quick_dcn() -> Experiment:
-    """Returns a small DCN with two low-rank cross layers, for any table with a binary label."""
+    """Returns a small DCN with two low-rank cross layers, for any table."""
     return _quick(Cross(layers=2, rank=32), epochs=5, dropout=0.2, embedding_rate=0.3)
+
+
+def settings_for_table(recipe: Experiment, train: Source) -> dict[str, Any]:
+    """Returns the settings of the quick recipes that follow the training rows, by their keys.
+
+    Larger tables get larger batches, fewer epochs and less decay. Many categories for few rows
+    shorten the run, since it is their embeddings that overfit.
+    """
+    rows = as_rows(train)
+    count, sample = len(rows), rows.sample()
+    # The vocabulary comes from the sample, in which a value is rarer than in the whole table.
+    min_count = max(round(_MIN_COUNT * len(sample) / count), 2)
+    categories = sum(
+        int((np.unique(codes, return_counts=True)[1] >= min_count).sum())
+        for codes in codes_by_column(sample, rows.schema).values()
+    )
+    epochs = min(20 * (1000 / count) ** (1 / 3), count / max(categories, 1), 40)
+    batch_size = min(2 ** math.ceil(math.log2(count) / 2), 16_384)
+    settings: dict[str, Any] = {
+        "train.epochs": _rounded(max(epochs, 1)),
+        "train.batch_size": batch_size,
+        "checkpoint.best": _BEST_BY[rows.schema.target.type],
+        "task.embedding_l2": 0.1,
+    }
+    if not recipe.init.weights and recipe.task.to_tree()["table_rows"] is None:
+        settings["task.min_count"] = min_count if count < _ROWS_FOR_HASHING else None
+    if type(recipe.optimizer) is Adam:
+        shrinkage_per_step = 0.005 * math.sqrt(1000 / max(count, 250))
+        rate = max(recipe.schedule.learning_rate, _DENSE_RATE)
+        settings |= {
+            "schedule.learning_rate": _DENSE_RATE,
+            "optimizer.decay_mode": "decoupled",
+            "optimizer.weight_decay": _rounded(shrinkage_per_step / rate),
+        }
+    if recipe.embeddings and recipe.embeddings.schedule and recipe.embeddings.optimizer == "sgd":
+        settings["embeddings.schedule.learning_rate"] = _rounded(0.5 * math.sqrt(batch_size / 64))
+    return settings
 
 
 def dlrm_criteo() -> Experiment:
@@ -39,12 +89,16 @@ def dlrm_criteo_small() -> Experiment:
     return _criteo(Dot(full_matrix=True), (64, 32, 8), (64, 32, 1), epochs=2)
 
 
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
 def _quick(
     interaction: Interaction, epochs: int, dropout: float, embedding_rate: float
 ) -> Experiment:
     return Experiment(
         task=RankingConfig(
-            min_count=10,
+            min_count=_MIN_COUNT,
             bins=16,
             embedding_deviation=0.01,
             interaction=interaction,

@@ -1,7 +1,8 @@
 """What a run takes over from the one that it resumes, branches from or takes its weights from."""
 
 import contextlib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from seedbed.config.validation import validate
@@ -9,7 +10,7 @@ from seedbed.config.yaml_io import Document
 from seedbed.data.membership import Membership
 from seedbed.data.splits import Splits
 from seedbed.errors import InputError
-from seedbed.experiment.config import Experiment
+from seedbed.experiment.config import Experiment, TrainConfig
 from seedbed.experiment.folder import Origin, RunFolder
 from seedbed.experiment.stored_data import read_membership
 from seedbed.pretrained import open_weights
@@ -82,21 +83,53 @@ class Inheritance(NamedTuple):
             experiment = experiment.replace(task=task.with_assets_of(self.continued.config.task))
         return self._with_stored_defaults(experiment, is_stated)
 
+    def with_values(
+        self,
+        experiment: Experiment,
+        values: Mapping[str, Any],
+        is_stated: Callable[[KeyPath], bool],
+    ) -> Experiment:
+        """Sets what a recipe has fitted to the data. A run that goes on keeps its own values."""
+        tree, stored = experiment.to_tree(), self._stored_tree(experiment)
+        lengths = [("train", name) for name in TrainConfig.alternatives]
+        for name, value in values.items():
+            key = tuple(name.split("."))
+            if is_stated(key) or (key in lengths and any(map(is_stated, lengths))):
+                continue
+            if not stored:
+                functools.reduce(dict.__getitem__, key[:-1], tree)[key[-1]] = value
+                continue
+            for each in lengths if key in lengths else [key]:
+                _copy_setting(stored, tree, each)
+        return validate(Document(tree, {(): "config"}), Experiment)
+
     def _with_stored_defaults(
         self, experiment: Experiment, is_stated: Callable[[KeyPath], bool]
     ) -> Experiment:
         """Lets the command that began a run resume or branch it, though defaults have changed."""
-        if not self.continued or not self.membership.is_migrated:
+        if not (stored := self._stored_tree(experiment)):
             return experiment
-        if self.continued.is_branch and self.continued.config.data.train != experiment.data.train:
-            return experiment
-        stored, tree = self.continued.config.to_tree(), experiment.to_tree()
-        if stored["task"]["type"] != tree["task"]["type"]:
-            return experiment
-        for key in (tuple(name.split(".")) for name in _CHANGED_DEFAULTS):
+        names: tuple[str, ...] = _CHANGED_DEFAULTS
+        if not self.membership.is_migrated:
+            # Features without a target are from before dates, lists and unique ids had roles.
+            features = stored["task"].get("features")
+            if not isinstance(features, dict) or features.get("target", True):
+                return experiment
+            names = ("task.features",)
+        tree = experiment.to_tree()
+        for key in (tuple(name.split(".")) for name in names):
             if not is_stated(key):
                 _copy_setting(stored, tree, key)
         return validate(Document(tree, {(): "config"}), Experiment)
+
+    def _stored_tree(self, experiment: Experiment) -> dict[str, Any] | None:
+        """Returns the continued run's config, unless the task or a branch's data is another."""
+        if not self.continued:
+            return None
+        config = self.continued.config
+        if self.continued.is_branch and config.data.train != experiment.data.train:
+            return None
+        return config.to_tree() if config.task.type_name() == experiment.task.type_name() else None
 
 
 def _copy_setting(source: Any, target: Any, key: KeyPath) -> None:

@@ -3,7 +3,9 @@
 import copy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from seedbed.config.imports import import_object
 from seedbed.config.overrides import is_overridden, key_of
 from seedbed.data.records.shards import allowing_missing_shards
 from seedbed.data.splits import Splits
@@ -32,10 +34,12 @@ def resolve(
     fake_data: bool = False,
     continued: Continued | None = None,
     converts: bool = False,
+    follows_data: bool = True,
 ) -> tuple[Experiment, Splits]:
     """Returns the experiment and its data. Overrides take precedence, also over `data`.
 
-    `continued` is the run that training continues from, whose holdout stays as it is.
+    `continued` is the run that training continues from, whose holdout stays as it is. With
+    `follows_data`, a recipe may fit settings such as its length to `data`.
 
     If it `converts` another trainer's checkpoint, or continues such a run, the config describes a
     model that exists. The data then changes no head's width, and nothing is held out unasked, since
@@ -72,6 +76,10 @@ def resolve(
         experiment = experiment.replace(data=splits.config, eval=experiment.eval.replace(sets=sets))
         if not is_converted:
             experiment = forget_old_data(experiment, splits["train"], overrides)
+        if recipe and recipe.for_data and follows_data and not is_converted:
+            for_data: Any = import_object(recipe.for_data)
+            values = for_data(experiment, splits["train"])
+            experiment = inheritance.with_values(experiment, values, is_stated)
         experiment = inheritance.with_stored_settings(experiment, is_stated)
     if is_converted and not (converts or fake_data):
         experiment = experiment.replace(task=experiment.task.with_classes_by_id(splits["train"]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from seedbed.data.splits import DataConfig
 from seedbed.errors import InputError
-from seedbed.storage import Location
+from seedbed.storage import Location, locate
 from seedbed.storage.outputs import output_folder
 
 
@@ -19,6 +19,20 @@ def checked_folder(
     location = output_folder(folder)
     _refuse_among_inputs(location, inputs)
     _refuse_in_data(location, data)
+    return location
+
+
+def checked_file(file: str | Location, data: DataConfig, inputs: Iterable[str | Path]) -> Location:
+    """Returns a file for a command's table, unless it would join the inputs or the data."""
+    location = locate(file)
+    if isinstance(location, Path):
+        paths = [os.path.abspath(each) for each in inputs]
+        paths += [path for source in data.sources.values() for path in _paths_in(source.to_tree())]
+        real = _real(location)
+        folders = [_real(path) for path in paths if os.path.isdir(path)]
+        if real in map(_real, paths) or any(map(real.is_relative_to, folders)):
+            raise InputError(f"{location}: is among the inputs or the data. Choose another -o.")
+        _refuse_in_data(location, data)
     return location
 
 
@@ -46,7 +60,7 @@ def _refuse_in_data(output: Location, data: DataConfig) -> None:
     if is_root or any(map(real.is_relative_to, folders)):
         raise InputError(
             f"{output}: is in the run's data set, so what is written there would join the data. "
-            "Give -o a folder elsewhere."
+            "Give -o a place elsewhere."
         )
 
 

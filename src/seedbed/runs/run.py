@@ -27,7 +27,7 @@ from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network
 from seedbed.inference.predictor import Predictions, Predictor
 from seedbed.nn.adapters import merged
-from seedbed.runs.destinations import checked_folder
+from seedbed.runs.destinations import checked_file, checked_folder
 from seedbed.runs.sets import open_for_evaluation, sets_to_score
 from seedbed.runs.sources import FolderSource, ModelSource, Weights
 from seedbed.scores import Scores
@@ -39,6 +39,7 @@ from seedbed.task import (
     ReportsPredictions,
     Sample,
     SampleRequest,
+    TableTask,
 )
 from seedbed.task.embedding import EMBEDDING
 
@@ -178,7 +179,7 @@ class Run:
 
         A file that cannot be read has an `error` instead. With `embeddings=True`, each result also
         has its `embedding`. A detector also takes the `output`, `min_score` and `ids_from` of
-        `seedbed.predict`.
+        `seedbed.predict`, and a model of tables its `output` and `keep`.
         """
         return list(self.predict_each(files, **reporting))
 
@@ -190,6 +191,7 @@ class Run:
         min_score: float | None = None,
         ids_from: str | Path | None = None,
         embeddings: bool = False,
+        keep: str | Sequence[str] = (),
     ) -> Iterator[Scores]:
         """Does what `predict` does, but yields each result as it comes."""
         if not embeddings:
@@ -198,6 +200,14 @@ class Run:
         inputs = list(files) if isinstance(files, Iterator | KeysView | ValuesView) else files
         task, paths = self.predictor.task, as_paths(inputs)
         found = files_at(paths or (), task)
+        if isinstance(task, TableTask) and output is not None and min_score is ids_from is None:
+            from seedbed.runs.scored_tables import write_predictions  # It needs pyarrow.
+
+            target = checked_file(output, self.config.data, [*(paths or ()), *found])
+            names = [keep] if isinstance(keep, str) else keep
+            return iter(write_predictions(predictor, found, target, names))
+        if keep:
+            raise InputError("--keep copies a table's columns into its predictions. Add -o FILE.")
         if paths is None:
             if output is not None and isinstance(task, ReportsPredictions):
                 raise InputError("`output` names its pictures after files. Give paths, not arrays.")
@@ -211,7 +221,7 @@ class Run:
 
         if not isinstance(task, ReportsPredictions):
             raise InputError(
-                f"{self.path}: is no detector, which -o, --min-score and --ids-from need."
+                f"{self.path}: is no detector, which --min-score, --ids-from and -o FOLDER need."
             )
         check = functools.partial(
             checked_folder, data=self.config.data, inputs=[*(paths or ()), *found]

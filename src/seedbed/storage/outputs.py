@@ -1,11 +1,15 @@
 """The writer behind every `-o`. It is atomic, and replaces only what Seedbed wrote."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from seedbed.errors import InputError
+from seedbed.storage.durable import creating
 from seedbed.storage.location import Location, locate, write_bytes
 
 
@@ -32,14 +36,32 @@ class OutputFile:
 
     def write(self, content: bytes) -> Location:
         """Writes the whole file or nothing, and returns its path."""
+        write_bytes(self._prepared(), content)
+        return self.path
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        """Yields a stream for a file too large for memory. It appears when the block ends."""
+        target = self._prepared()
+        if isinstance(target, Path):
+            with creating(target) as stream:
+                yield stream
+                self._check()
+        else:
+            with tempfile.NamedTemporaryFile() as stream:
+                yield stream.file
+                stream.flush()
+                self._check()
+                target.fs.put_file(stream.name, target.path)
+
+    def _prepared(self) -> Location:
         self._check()  # Another program may have created the file in the meantime.
         target = self.path
         if isinstance(target, Path):
             if target.is_symlink():
                 target = target.resolve()  # The link is the user's, so it stays.
             target.parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(target, content)
-        return self.path
+        return target
 
     def _check(self) -> None:
         path = self.path

@@ -21,6 +21,7 @@ from seedbed.task.preview import (
 )
 from seedbed.task.report import DrawSamples, ReportsResults, ReportsSamples
 from seedbed.task.sampling import BoundModel, DrawsSamples, Sample, SampleRequest
+from seedbed.task.tables import TableTask, TableTaskConfig
 from seedbed.task.uncertainty import HasUncertainty
 from seedbed.task.warm_start import WarmStart
 
@@ -44,6 +45,8 @@ __all__ = [
     "Sample",
     "SampleRequest",
     "ScoredSplit",
+    "TableTask",
+    "TableTaskConfig",
     "Task",
     "TaskConfig",
     "Tile",

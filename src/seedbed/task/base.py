@@ -82,7 +82,9 @@ class TaskConfig(Choice):
         """
         for name, task in members:
             if task.ensemble_type is None:
-                raise InputError(f"{name}: is no classifier, and only those form an ensemble.")
+                raise InputError(
+                    f"{name}: is no classifier or model of a table, which alone form ensembles."
+                )
         return TaskConfig.select(members[0][1].ensemble_type).ensemble_of(members)
 
     @classmethod

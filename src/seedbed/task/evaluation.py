@@ -28,3 +28,6 @@ class ScoredSplit(Protocol):
 
         Rows where `batch["valid"]` is false are padding or unreadable, and must be left out.
         """
+
+    def predictions_for(self, source: Source) -> Iterator[dict[str, np.ndarray]]:
+        """Runs the model on other records, and yields the `predictions` of the readable ones."""

@@ -112,10 +112,7 @@ class _Conversion:
 
     def _add_optimizer(self, state: UpstreamState) -> None:
         leaves = list(self._slot_leaves())
-        sums = [
-            _SlotLeaf(f"table_sums/{path}", Slot.SUM_OF_SQUARES, path, self._shapes[path])
-            for path in self._train_step.state_shapes.table_sums or {}
-        ]
+        sums = list(self._table_leaves())
         found = self._slots_in(state, leaves, "optimizer")
         arrays = self._initial_optimizer(without=found.keys())
         if found:  # Its counters then go on from upstream's, as bias correction needs.
@@ -123,8 +120,12 @@ class _Conversion:
         found |= self._slots_in(state, sums, "tables' optimizer")
         for leaf in sums:
             assert self._experiment.embeddings
-            initial = np.float32(self._experiment.embeddings.initial_accumulator)
-            arrays[leaf.name] = np.broadcast_to(initial, leaf.shape)
+            is_adagrad = leaf.slot == Slot.SUM_OF_SQUARES
+            initial = self._experiment.embeddings.initial_accumulator if is_adagrad else 0
+            arrays[leaf.name] = np.broadcast_to(np.float32(initial), leaf.shape)
+        if self._train_step.state_shapes.table_means:
+            is_carried = sums[0].name in found
+            arrays["table_updates"] = np.asarray(self.result.step if is_carried else 0, np.int32)
         self.result.arrays.update(arrays | found)
 
         used = {leaf.slot for leaf in (*leaves, *sums) if leaf.name in found}
@@ -148,6 +149,13 @@ class _Conversion:
         if fresh := sorted({leaf.path for leaf in leaves if leaf.name not in found}):
             self.result.not_carried.append(f"The {owner} starts afresh for {some_of(fresh, 3)}.")
         return found
+
+    def _table_leaves(self) -> Iterator[_SlotLeaf]:
+        shapes = self._train_step.state_shapes
+        squares = Slot.SECOND_MOMENT if shapes.table_means else Slot.SUM_OF_SQUARES
+        for field, slot in (("table_sums", squares), ("table_means", Slot.FIRST_MOMENT)):
+            for path in getattr(shapes, field) or {}:
+                yield _SlotLeaf(f"{field}/{path}", slot, path, self._shapes[path])
 
     def _slot_leaves(self) -> Iterator[_SlotLeaf]:
         optimizer = TrainState({}, {}, self._train_step.state_shapes.optimizer)

@@ -151,7 +151,7 @@ class CompiledStep:
         state = self._train_step.state_shapes
         return {
             "weights": _bytes_per_device((state.params, state.buffers)),
-            "optimizer": _bytes_per_device((state.optimizer, state.ema, state.table_sums)),
+            "optimizer": _bytes_per_device((state.optimizer, state.ema, state.table_statistics)),
             # The next dispatch's batches are placed while this one runs.
             "batch": _bytes_per_device(self.batch_shapes) * self.capacity * 2,
             "scratch": getattr(self._compiled.memory_analysis(), "temp_size_in_bytes", 0),

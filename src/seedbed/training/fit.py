@@ -157,7 +157,7 @@ def bytes_of_sparse_tables(train_step: TrainStep) -> int:
     state = train_step.state_shapes
     tables = [
         *(state.params[path] for path in train_step.sparse),
-        *(state.table_sums or {}).values(),
+        *state.table_statistics,
     ]
     return sum(x.size * x.dtype.itemsize for x in tables) // len(train_step.layout.devices)
 

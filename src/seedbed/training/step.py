@@ -32,7 +32,7 @@ from seedbed.optim.adafactor import Adafactor
 from seedbed.optim.averaging import averaged
 from seedbed.optim.loss_scale import LossScale
 from seedbed.optim.optimizers import OptimizerConfig, Warmup
-from seedbed.optim.sparse import EmbeddingsConfig
+from seedbed.optim.sparse import EmbeddingsConfig, TableState
 from seedbed.optim.update import Updater
 from seedbed.seeding import stable_hash
 from seedbed.training.gradients import loss_and_grads
@@ -128,6 +128,8 @@ class TrainStep:
             terms["l2"] = l2
         ema = state.ema and averaged(state.ema, params | buffers, inputs.ema_decay)
         new = state._replace(params=params, buffers=buffers, optimizer=slots, ema=ema)
+        if state.table_updates is not None:
+            new = new._replace(table_updates=state.table_updates + 1)
 
         max_norm = self.updater.config.skip_above_norm
         if self.config.scaling or max_norm:  # An overflow or a spike skips the update.
@@ -209,12 +211,14 @@ class TrainStep:
     def _with_rows_updated(
         self, state: TrainState, path: str, rows: RowGradient, rate: Array
     ) -> TrainState:
-        all_sums = state.table_sums or {}
-        table, sums = self._embeddings.update(
-            state.params[path], all_sums.get(path), rows, rate, self.network.shards
+        sums, means = state.table_sums or {}, state.table_means or {}
+        old = TableState(state.params[path], sums.get(path), means.get(path))
+        new = self._embeddings.update(old, rows, rate, state.table_updates, self.network.shards)
+        return state._replace(
+            params=state.params | {path: new.table},
+            table_sums=state.table_sums and sums | {path: new.sums},
+            table_means=state.table_means and means | {path: new.means},
         )
-        state = state._replace(params=state.params | {path: table})
-        return state if sums is None else state._replace(table_sums=all_sums | {path: sums})
 
     def _placed(self, path: str, array: Any, sharding: Any) -> Array:
         return placed(array, sharding, self.layout, is_table=path in self.tables)
@@ -223,12 +227,15 @@ class TrainStep:
         """Adds the initial optimizer state, moving average and loss scale to the weights."""
         params = self._dense(weights.params)
         buffers = self.blueprint.trainable(weights.buffers)
-        sums = self._embeddings.initial_sums({path: weights.params[path] for path in self.sparse})
+        tables = {path: weights.params[path] for path in self.sparse}
+        means = self._embeddings.initial_means(tables)
         return weights._replace(
             optimizer=self.updater.initial_slots(params),
             ema=self._ema.initial(params, buffers) if self._ema else None,
             loss_scale=self._initial_loss_scale(),
-            table_sums=sums or None,
+            table_sums=self._embeddings.initial_sums(tables) or None,
+            table_means=means or None,
+            table_updates=jnp.zeros((), jnp.int32) if means else None,
         )
 
     def _initial_loss_scale(self) -> LossScale | None:

@@ -26,13 +26,13 @@ class BadCellError(ValueError):
     def __init__(self, column: pa.Array, rows: list[int], problem: str) -> None:
         self.rows = rows
         self._text = as_text(column)
-        self._problem = problem
+        self.problem = problem
         super().__init__(self.about(rows[0]))
 
     def about(self, row: int) -> str:
         """Returns the message for the cell in one row."""
         cell = self._text[row].as_py()
-        return f"{reprlib.repr(cell) if cell else 'an empty cell'} {self._problem}"
+        return f"{reprlib.repr(cell) if cell else 'an empty cell'} {self.problem}"
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -40,15 +40,26 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.utf8_trim(pc.fill_null(column.cast(pa.string()), ""), ' \t\r\n\xa0"\x1a')
 
 
-def numbers(column: pa.Array, marks: Marks, prepared: bool = False) -> np.ndarray:
+def is_list_of_categories(kind: pa.DataType) -> bool:
+    """Returns whether a type is a list of integers or of text, and not a vector of floats."""
+    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return False
+    values = kind.value_type
+    is_text = values in (pa.string(), pa.large_string(), pa.null())
+    return bool(is_text or pa.types.is_integer(values) or pa.types.is_dictionary(values))
+
+
+def numbers(
+    column: pa.Array, marks: Marks, prepared: bool = False, hint: str = _NUMBER_HINT
+) -> np.ndarray:
     """Returns the cells as floats, with NaN for a missing one.
 
     A prepared table writes that as -1.
     """
-    values = _floats(column, marks)
-    refuse(column, np.isinf(values), f"is not a finite number. {_NUMBER_HINT}")
+    values = _floats(column, marks, hint)
+    refuse(column, np.isinf(values), f"is not a finite number. {hint}")
     is_too_large = np.abs(values) > np.finfo(np.float32).max
-    refuse(column, is_too_large, f"is too large for float32. {_NUMBER_HINT}")
+    refuse(column, is_too_large, f"is too large for float32. {hint}")
     if prepared:
         values = np.where(_to_numpy(pc.equal(as_text(column), "-1")), np.nan, values)
     return values
@@ -60,13 +71,22 @@ def numbers_or_nan(column: pa.Array) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def labels(column: pa.Array) -> np.ndarray:
+def weights(column: pa.Array, marks: Marks) -> np.ndarray:
+    """Returns the weights of the rows, and refuses an empty or negative one."""
+    hint = "Write a number that is 0 or more."
+    values = numbers(column, marks, hint=hint)
+    refuse(column, ~(values >= 0), f"is not a weight. {hint}")
+    return values
+
+
+def labels(column: pa.Array, hint: str) -> np.ndarray:
     """Returns binary labels as 0 and 1, and refuses any other cell."""
     text = as_text(column)
     words = pc.index_in(pc.utf8_lower(text), pa.array(list(FLAGS)))
     digits = pa.array([str(value) for value in FLAGS.values()]).take(words)
     values = _floats(pc.coalesce(digits, text))
-    refuse(column, (values != 0) & (values != 1), "is not a label. Write 0 or 1, or true or false.")
+    problem = f"is not a label. Write 0 or 1, or true or false. {hint}"
+    refuse(column, (values != 0) & (values != 1), problem)
     return values
 
 
@@ -122,7 +142,7 @@ def times(column: pa.Array) -> np.ndarray:
     return column.cast(pa.int64()).to_numpy() / per_second
 
 
-def _floats(column: pa.Array, marks: Marks | None = None) -> np.ndarray:
+def _floats(column: pa.Array, marks: Marks | None = None, hint: str = "") -> np.ndarray:
     """Parses floats, with NaN for a missing value.
 
     Without `marks` nothing is refused: a word is inf, and a lone mark is a decimal one.
@@ -153,7 +173,7 @@ def _floats(column: pa.Array, marks: Marks | None = None) -> np.ndarray:
     values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     is_word = ~_to_numpy(is_number) & ~_to_numpy(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)))
     if marks:
-        refuse(column, is_word, f"is not a number. {_NUMBER_HINT}")
+        refuse(column, is_word, f"is not a number. {hint}")
     return np.where(is_word, np.inf, values)
 
 

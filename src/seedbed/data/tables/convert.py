@@ -2,20 +2,21 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from seedbed.data import findings
 from seedbed.data.delimited import column_key
 from seedbed.data.source import Record, Source
-from seedbed.data.tables import cells, formats
 from seedbed.data.tables.caching import CacheKey, key_of
-from seedbed.data.tables.files import TableFile, open_table
-from seedbed.data.tables.inference import infer, positions
-from seedbed.data.tables.marks import Marks
+from seedbed.data.tables.decoding import Decoder
+from seedbed.data.tables.files import TableFile
+from seedbed.data.tables.inference import infer
+from seedbed.data.tables.opening import open_table
 from seedbed.data.tables.partitions import partition_columns, with_partition
+from seedbed.data.tables.positions import names_in, position, positions
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Columns, Schema
 from seedbed.errors import DataError, some_of
@@ -40,12 +41,15 @@ class Tables(Source):
         return sum(len(batch[0]) for file in files for batch in file.batches([0]))
 
     def read(self, index: int) -> Record:
-        raise DataError(f"{self._paths[0]}: is a table, which only the ranking task reads.")
+        raise DataError(f"{self._paths[0]}: is a table, which this task does not read.")
 
-    def schema(self, stated: Columns, layout: Schema) -> Schema:
-        """Infers the schema from the first file. `layout` is tried for a file without a header."""
-        named = (stated.label, stated.time, *stated.numeric, *stated.categorical, *stated.ignored)
-        keys = {column_key(name) for name in (*named, *stated.formats) if name}
+    def schema(self, stated: Columns, layout: Schema, positive: str | None = None) -> Schema:
+        """Infers the schema from the first file. `layout` is tried for a file without a header.
+
+        `positive` names the label that counts as 1, of two.
+        """
+        named = (*stated.names, stated.time, stated.group, *stated.formats)
+        keys = {column_key(name) for name in named if name}
         # A folder that holds all the files teaches nothing, and may be no partition at all.
         partitions = {
             name: cells
@@ -60,7 +64,8 @@ class Tables(Source):
                 file.path,
                 some_of(list(partitions)),
             )
-        return infer(with_partition(file, partitions), stated, layout)
+        all_files = map(self._file, range(len(self._paths)))
+        return infer(with_partition(file, partitions), stated, layout, positive, all_files)
 
     def columns(self) -> frozenset[str] | int:
         """Returns the first file's column names, or their number if it has no header."""
@@ -82,6 +87,11 @@ class Tables(Source):
         """Returns the text of the first rows of the first file, keyed by column."""
         file = self._file(0)
         return {name: file.samples[place] for name, place in positions(file, schema).items()}
+
+    def cells(self, names: Sequence[str], schema: Schema) -> Iterator[list[pa.Array]]:
+        """Yields these columns as the files hold them, with one cell for each of the `rows`."""
+        for file in map(self._file, range(len(self._paths))):
+            yield from file.batches([position(file, names_in(file, schema), x) for x in names])
 
     def rows(self, schema: Schema, cached: bool = True) -> Rows:
         """Converts the files, or finds them converted in the cache."""
@@ -113,7 +123,7 @@ class Tables(Source):
         left = self._limit
         for number in range(len(self._paths)):
             with findings.recording_errors("unreadable"):
-                for rows in _rows_in(self._file(number), schema):
+                for rows in Decoder(self._file(number), schema).batches():
                     rows["origin"] += number * _ROWS_PER_FILE
                     yield rows[:left]
                     if left:
@@ -125,64 +135,3 @@ class Tables(Source):
                 f"{some_of(list(map(str, self._paths)), 3)}: changed while it was in use. "
                 "Run the command again once nothing writes to it."
             )
-
-
-def _rows_in(file: TableFile, schema: Schema) -> Iterator[np.ndarray]:
-    found = positions(file, schema)
-    marks = {name: formats.marks_in(file, found[name], name, schema) for name in schema.numeric}
-    done = 0
-    for batch in file.batches(list(found.values())):
-        yield _valid_rows(dict(zip(found, batch, strict=True)), schema, marks, file, done)
-        done += len(batch[0])
-
-
-def _valid_rows(
-    columns: dict[str, Any], schema: Schema, marks: dict[str, Marks], file: TableFile, first: int
-) -> np.ndarray:
-    """Converts a batch, and reports and drops its bad rows.
-
-    A column reports one kind of error at a time, so the remaining rows are converted again.
-    """
-    origins = first + np.arange(len(next(iter(columns.values()))))
-    while len(origins):
-        rows, errors = _as_rows(columns, schema, marks)
-        if not errors:
-            rows["origin"] = origins
-            return rows
-        faults = [(row, name) for name, error in errors.items() for row in error.rows]
-        for row, name in sorted(faults, key=lambda fault: fault[0]):
-            message = f"{file.place(int(origins[row]))}: column {name}: {errors[name].about(row)}"
-            findings.refuse("bad_label" if name == schema.label else "bad_row", [message])
-        kept = np.delete(np.arange(len(origins)), [row for row, _ in faults])
-        origins = origins[kept]
-        columns = {name: column.take(kept) for name, column in columns.items()}
-    return np.zeros(0, schema.dtype)
-
-
-def _as_rows(
-    columns: dict[str, Any], schema: Schema, marks: dict[str, Marks]
-) -> tuple[np.ndarray, dict[str, cells.BadCellError]]:
-    rows = np.zeros(len(next(iter(columns.values()))), schema.dtype)
-    errors = {}
-
-    def read(name: str, convert: Callable[..., np.ndarray], *options: Any) -> Any:
-        try:
-            return convert(columns[name], *options)
-        except cells.BadCellError as error:
-            errors[name] = error
-            return 0
-
-    if schema.is_labelled:
-        rows["label"] = read(schema.label, cells.labels)
-    for place, name in enumerate(schema.numeric):
-        rows["numbers"][:, place] = read(name, cells.numbers, marks[name], schema.prepared)
-    for place, name in enumerate(schema.categorical):
-        if schema.prepared:
-            rows["codes"][:, place] = read(name, cells.ids)
-        else:
-            rows["codes"][:, place] = read(name, formats.codes_in, name, schema)
-    if schema.time and schema.time in columns:
-        rows["time"][:, 0] = read(schema.time, formats.times_in, schema)
-    else:
-        rows["time"] = np.nan
-    return rows, errors

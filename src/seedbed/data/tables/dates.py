@@ -40,6 +40,11 @@ def instants(column: pa.Array, day_first: bool = False) -> pa.Array:
     return _parsed(distinct.dictionary, day_first).take(distinct.indices)
 
 
+def as_seconds(timestamps: pa.Array) -> np.ndarray:
+    """Returns the Unix time of what `instants` gives, with NaN for null."""
+    return timestamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+
+
 def as_iso_text(timestamps: pa.Array) -> pa.Array:
     """Writes 2024-12-31 23:59:59.5, without a fraction of zero, and without a time of midnight."""
     return pc.replace_substring_regex(timestamps.cast(pa.string()), r"( 00:00:00\.0+|\.?0+)$", "")

@@ -106,8 +106,8 @@ def _refuse_copies(split: str, files: list[str]) -> None:
 
 TABLES = Formats(
     in_tables,
-    "Expected CSV, TSV or Parquet files, either alone or in files or folders whose names say "
-    "train, validation or test.",
+    "Expected CSV, TSV, JSON Lines or Parquet files, either alone or in files or folders whose "
+    "names say train, validation or test.",
     reads_gzip=True,
     kinds=("table",),
 )

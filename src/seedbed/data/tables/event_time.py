@@ -40,11 +40,11 @@ _OTHER_SUBJECTS = _words(
 _MIN_SHARE_FILLED = 0.9
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
 """The range of plausible Unix times, from 1990 to 2100."""
-_DIGIT_DATE = (
+DIGIT_DATE = (
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])"
     r"(([01][0-9]|2[0-3])([0-5][0-9]){0,2})?"
 )
-_AVAZU_HOUR = r"[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])"
+AVAZU_HOUR = r"[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])"
 _LONGEST_LOG = np.timedelta64(30 * 365, "D")
 """Dates under an unfamiliar name that span more than this are more likely those of births."""
 
@@ -91,7 +91,7 @@ def _holds_event_times(file: TableFile, column: int, words: frozenset[str]) -> b
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) < _MIN_SHARE_FILLED * len(sample) or not len(numbers):
         return False
-    if _are_epochs(numbers) or _are_dates_in_digits(numbers):
+    if are_epochs(numbers) or _are_dates_in_digits(numbers):
         return True
     # Logs that hide the true time count from their start, but only these names make that evident.
     is_day_of_month = numbers.min() >= 1 and numbers.max() <= 31
@@ -108,7 +108,7 @@ def _are_like_a_log(instants: np.ndarray, is_named_as_a_time: bool) -> bool:
     return bool(is_short and (is_named_as_a_time or has_time_of_day))
 
 
-def _are_epochs(numbers: np.ndarray) -> bool:
+def are_epochs(numbers: np.ndarray) -> bool:
     """Returns whether most numbers are Unix times, in any unit from seconds to nanoseconds."""
     low, high = _EPOCH_SECONDS
     shares = [((numbers >= low * x) & (numbers <= high * x)).mean() for x in (1, 1e3, 1e6, 1e9)]
@@ -118,4 +118,4 @@ def _are_epochs(numbers: np.ndarray) -> bool:
 def _are_dates_in_digits(numbers: np.ndarray) -> bool:
     """Returns whether all are dates such as 20241231 or 2024123123, which sort as numbers."""
     texts = [f"{number:.15g}" for number in np.unique(numbers)]
-    return any(all(re.fullmatch(form, x) for x in texts) for form in (_DIGIT_DATE, _AVAZU_HOUR))
+    return any(all(re.fullmatch(form, x) for x in texts) for form in (DIGIT_DATE, AVAZU_HOUR))

@@ -15,7 +15,7 @@ import pyarrow.parquet
 
 from seedbed.data import findings
 from seedbed.data.delimited import MAX_COLUMNS, SAMPLE_ROWS, DelimitedFile
-from seedbed.data.tables.cells import as_text
+from seedbed.data.tables.cells import as_text, is_list_of_categories
 from seedbed.data.tables.marks import Mark, marks_of_columns
 from seedbed.errors import DataError
 from seedbed.storage import Location
@@ -23,6 +23,7 @@ from seedbed.storage.ranges import RangedFile
 
 _BLOCK_BYTES = 2**21
 _PARQUET_ROWS = 2**14
+_LEADING_BATCHES = 16
 
 
 class TableFile(abc.ABC):
@@ -36,6 +37,8 @@ class TableFile(abc.ABC):
     """The columns whose stored type is not numeric, whatever their cells look like."""
     nested: frozenset[int] = frozenset()
     """The columns that hold lists, structs or bytes."""
+    lists: frozenset[int] = frozenset()
+    """Those of the nested columns that hold lists of integers or of text."""
     separator: str | None = None
     """What separates the cells, if the file is text."""
 
@@ -53,20 +56,18 @@ class TableFile(abc.ABC):
         """Describes where a row is, for an error message. This may read the file up to that row."""
 
 
-def open_table(path: Location) -> TableFile:
-    """Opens a Parquet or CSV file, telling them apart by content."""
-    with contextlib.suppress(OSError):  # `_Text` reports the error.
-        if RangedFile(path).read(0, 4) == b"PAR1":
-            return _Parquet(path)
-    if not isinstance(path, Path):
-        raise DataError(
-            f"{path}: is not Parquet, the only kind of table that is read from an object store. "
-            "Copy it here, or save it as Parquet."
-        )
-    return _Text(path)
+def leading_cells(file: TableFile, column: int) -> pa.Array:
+    """Returns many more of a column's cells than its sample has, and all those of a small file."""
+    batches = []
+    with contextlib.suppress(DataError):  # Converting the file reports its faults.
+        for (batch,) in itertools.islice(file.batches([column]), _LEADING_BATCHES):
+            batches.append(batch if column in file.lists else as_text(batch))
+    return pa.concat_arrays(batches or [pa.array(file.samples[column], pa.string())])
 
 
-class _Text(TableFile):
+class TextTable(TableFile):
+    """A CSV or TSV file."""
+
     path: Path
 
     def __init__(self, path: Path) -> None:
@@ -137,7 +138,9 @@ class _Text(TableFile):
         )
 
 
-class _Parquet(TableFile):
+class ParquetTable(TableFile):
+    """A Parquet file, on a disk or in an object store."""
+
     def __init__(self, path: Location) -> None:
         self.path = path
         with self._opened() as file:
@@ -152,6 +155,7 @@ class _Parquet(TableFile):
         self.declared_text = frozenset(
             n for n, kind in enumerate(types) if not any(is_one(kind) for is_one in numbers)
         )
+        self.lists = frozenset(n for n, kind in enumerate(types) if is_list_of_categories(kind))
         self.samples = []
         for number, column in enumerate(first.columns):
             try:

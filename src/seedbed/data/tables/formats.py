@@ -113,7 +113,7 @@ def times_in(column: pa.Array, schema: Schema) -> np.ndarray:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if dates.has_date_type(column):
-        times = _seconds(dates.instants(column))
+        times = dates.as_seconds(dates.instants(column))
     else:
         format_ = schema.formats.get(schema.time or "")
 
@@ -121,7 +121,9 @@ def times_in(column: pa.Array, schema: Schema) -> np.ndarray:
             return cells.numbers_or_nan(column)
 
         def as_dates() -> np.ndarray:
-            return _seconds(dates.instants(cells.as_text(column), format_ == "date_day_first"))
+            return dates.as_seconds(
+                dates.instants(cells.as_text(column), format_ == "date_day_first")
+            )
 
         expects_dates = format_ in ("date", "date_day_first")
         times = as_dates() if expects_dates else as_numbers()
@@ -146,10 +148,6 @@ def _sample_and_then_all(file: TableFile, column: int, sample: pa.Array) -> Iter
     with contextlib.suppress(DataError):  # Converting the file reports its faults.
         for (batch,) in itertools.islice(file.batches([column]), _MAX_BATCHES_FOR_DATE_ORDER):
             yield cells.as_text(batch)
-
-
-def _seconds(timestamps: pa.Array) -> np.ndarray:
-    return timestamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
 
 
 def _as_text(column: pa.Array) -> pa.Array:

@@ -14,12 +14,22 @@ def row_digests(rows: np.ndarray, schema: Schema) -> np.ndarray:
     Each cell is multiplied by a key that follows from its column's name, and the products are
     added, so the order of the columns does not matter.
     """
-    total = _weighted_sum(_bits(rows["numbers"]).view("<u4"), schema.numeric)
-    total += _weighted_sum(rows["codes"], schema.categorical)
+    total = _weighted_sum(_bits(rows["numbers"]).view("<u4"), schema.number_names)
+    total += _weighted_sum(rows["codes"], _code_names(schema))
+    if schema.group:  # Otherwise equal rows of two queries would tie those together in a holdout.
+        total += mixed(rows["group"][:, 0].astype(np.uint64))
     if schema.time:
         # Rounded to microseconds, since the last bit depends on the unit that the file used.
         total += mixed(_bits(rows["time"][:, 0].round(6)).view("<u8"))
     return mixed(total)
+
+
+def _code_names(schema: Schema) -> tuple[str, ...]:
+    return tuple(
+        f"{name} value {place}" if place else name
+        for name, slots in schema.code_slots.items()
+        for place in range(slots.stop - slots.start)
+    )
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from seedbed.data.tables.cells import is_list_of_categories
 from seedbed.data.tables.convert import Tables
 from seedbed.data.tables.files import TableFile
 from seedbed.errors import InputError
@@ -36,8 +37,9 @@ class _Columns(TableFile):
         self.header = table.column_names
         self._table = table
         self.samples = [[] for _ in table.column_names]
-        kinds = enumerate(table.schema.types)
+        kinds = list(enumerate(table.schema.types))
         self.nested = frozenset(n for n, kind in kinds if pa.types.is_nested(kind))
+        self.lists = frozenset(n for n, kind in kinds if is_list_of_categories(kind))
 
     def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         return ([batch.column(n) for n in columns] for batch in self._table.to_batches())
@@ -47,7 +49,7 @@ class _Columns(TableFile):
 
 
 def _as_arrow(values: Any) -> pa.Table:
-    if isinstance(values, Mapping) and not any(map(_is_a_column, values.values())):
+    if isinstance(values, Mapping) and not (values and all(map(_is_a_column, values.values()))):
         values = [values]
     if isinstance(values, Sequence):
         if not all(isinstance(row, Mapping) for row in values):

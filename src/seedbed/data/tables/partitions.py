@@ -48,6 +48,7 @@ class _Partitioned(TableFile):
         self.path = file.path
         self.header = [*(file.header or ()), *columns]
         self.nested = file.nested
+        self.lists = file.lists
         self.separator = file.separator
         self.declared_text = file.declared_text.union(range(self._width, len(self.header)))
         rows = max(map(len, file.samples))

@@ -116,7 +116,7 @@ def write_rows(
             largest = _largest_codes(rows, largest)
             checksums.update(content)
             spools["digests"].write(row_digests(rows, schema).tobytes())
-            spools["targets"].write(rows["label"].astype("<u8").tobytes())
+            spools["targets"].write(_targets(rows, schema).tobytes())
             spools["times"].write(rows["time"].tobytes())
         checksums.finish()
 
@@ -162,6 +162,15 @@ class _BlockChecksums:
             self._target.write(self._checksum.to_bytes(4, "little"))
         self._checksum = 0
         self._filled = 0
+
+
+def _targets(rows: np.ndarray, schema: Schema) -> np.ndarray:
+    """Returns each row's class id or the bits of its number, below the bits of any weight."""
+    labels = rows["label"].view("<u4") if schema.target.type == "number" else rows["label"]
+    targets = labels.astype("<u8")
+    if schema.weight:
+        targets |= rows["weight"][:, 0].view("<u4").astype("<u8") << 32
+    return targets
 
 
 def _largest_codes(rows: np.ndarray, so_far: np.ndarray | None) -> np.ndarray:

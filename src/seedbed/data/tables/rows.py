@@ -49,13 +49,17 @@ class Rows(Source):
     ) -> None:
         self.schema = schema
         self.locate = locate
+        self.has_inferred_times = schema.time_is_inferred
         self._dtype = schema.dtype
         self._make = make
         self._cache_key = cache_key
         self._read_column = read_column
         self._file = stored(make, schema, cache_key, afresh=False)
         self._footer = self._file.footer
-        self.largest_codes: list[tuple[int, int]] = list(map(tuple, self._footer["largest"]))
+        largest = list(map(tuple, self._footer["largest"]))
+        self.largest_codes: list[tuple[int, int]] = [
+            max(largest[slots], default=(0, 0)) for slots in schema.code_slots.values()
+        ]
         """The largest code of each categorical column, with the origin of the row that has it."""
         self._lock = threading.RLock()
         self._slots: collections.OrderedDict[int, int] = collections.OrderedDict()
@@ -68,8 +72,7 @@ class Rows(Source):
         return {name: column[0] for name, column in self.read_batch(np.array([index])).items()}
 
     def read_batch(self, indices: np.ndarray) -> Batch:
-        rows = self._take(indices)
-        return {name: np.ascontiguousarray(rows[name]) for name in ("numbers", "codes", "label")}
+        return self.schema.as_batch(self._take(indices))
 
     def sample(self) -> np.ndarray:
         """Returns all the rows of a small table, or blocks from all over a large one."""
@@ -98,7 +101,11 @@ class Rows(Source):
         return str(self._footer["content"])
 
     def groups(self, by: str | None) -> np.ndarray | None:
-        """Groups the rows by their value in a column. A row with an empty cell stands alone."""
+        """Groups the rows by their value in a column. A row with an empty cell stands alone.
+
+        By default that is the schema's group, if it has one.
+        """
+        by = by or self.schema.group
         if by is None:
             return None
         names = [x for x in (*self.schema.order, *self.schema.categorical) if x]
@@ -162,8 +169,10 @@ class Rows(Source):
         return part
 
     def _codes_in(self, name: str) -> np.ndarray:
-        if name in self.schema.categorical:
-            place = self.schema.categorical.index(name)
+        if name == self.schema.group and not self.schema.prepared:
+            return self._gathered(lambda rows: rows["group"][:, 0])
+        if name in self.schema.categorical and name not in self.schema.lists:
+            place = self.schema.code_slots[name].start
             return self._gathered(lambda rows: rows["codes"][:, place])
         if self._read_column is None:
             choices = ", ".join(self.schema.categorical)

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from seedbed.data.tables.convert import Tables
 
 
-_TABLE_NAME = r"(?i)(?!_|readme|licen[cs]e)([^.]+|.+\.(csv|tsv|txt|tab|parquet|pq))(\.gz)?"
+_SUFFIXES = "csv|tsv|txt|tab|parquet|pq|jsonl|ndjson|tfrecords?"
+_TABLE_NAME = rf"(?i)(?!_|readme|licen[cs]e)([^.]+|.+\.({_SUFFIXES}))(\.gz)?"
 
 
 class Table(SourceConfig):
-    """Rows in CSV, TSV or Parquet files. Text files may be compressed with gzip."""
+    """Rows in CSV, TSV, JSON Lines, Parquet or TFRecord files. Text may be in gzip."""
 
     data_kind: ClassVar[str] = "table"
     default_recipe: ClassVar[str] = "quick_dlrm"

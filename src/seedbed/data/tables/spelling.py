@@ -1,5 +1,6 @@
 """Patterns for what the text of a cell can stand for. Python and Arrow read them alike."""
 
+import decimal
 import re
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
@@ -55,6 +56,19 @@ def are_padded_codes(cells: list[str]) -> bool:
 def is_label(cell: str) -> bool:
     """Returns whether a cell spells a binary label."""
     return cell.lower() in FLAGS or re.fullmatch(r"[01]([.,]0*)?", cell) is not None
+
+
+def label_key(cell: str) -> str:
+    """Returns one spelling for cells that mean the same class, such as 3.0 and 3, or No. and no.
+
+    A single letter keeps its case, since a and A may be two classes.
+    """
+    text = cell.strip().removesuffix(".") or cell
+    if len(text) < 32 and re.fullmatch(NUMBER, text) and "e" not in text.lower():
+        return f"{decimal.Decimal(text).normalize() + 0:f}"
+    if len(text) > 1:
+        text = text.casefold()
+    return str(FLAGS.get(text, text))
 
 
 def mostly_numbers(cells: list[str]) -> bool:

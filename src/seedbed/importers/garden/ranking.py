@@ -33,6 +33,7 @@ _DENSE_OPTIMIZERS: dict[str, dict[str, Any]] = {
     "rmsprop": {"type": "rmsprop"},
     "sgd": {"type": "sgd", "momentum": 0},
 }
+_SPARSE_OPTIMIZERS = ("sgd", "adagrad", "adam")
 _KERAS_RATE = 0.001
 _BASE_BATCH = 2048
 _MIN_RATE = 0.01
@@ -44,9 +45,7 @@ def read_ranking(root: Section) -> None:
     task.put("task.type", "ranking")
     task.put("task.scaling", "log")  # Upstream's preprocessing does this to raw logs.
     model.inert_by_table(_MODEL_INERT_KEYS)
-    model.require("use_multi_hot", False, feature="columns with several ids")
-    model.inert("use_multi_hot is off.", "multi_hot_sizes")
-    task.inert("use_multi_hot is off.", "use_tf_record_reader")
+    _read_multi_hot(task, model)
     if weights := task.ignored_upstream("init_checkpoint", "init.weights", str, ""):
         task.put("init.weights", weights, "init_checkpoint")
     model.copy("num_dense_features", "task.numeric_inputs", int)
@@ -113,9 +112,15 @@ def read_ranking_optimizers(root: Section) -> None:
             trainer.changed("train_steps", note)
 
     batch = root.get("task.train_data.global_batch_size", int)
-    sparse = _case_insensitive(config, "embedding_optimizer", {"sgd": "sgd", "adagrad": "adagrad"})
+    sparse = _case_insensitive(config, "embedding_optimizer", {x: x for x in _SPARSE_OPTIMIZERS})
     kind = config.choose("embedding_optimizer", "embeddings.optimizer", sparse)
     config.put("embeddings.optimizer", kind, "embedding_optimizer")
+    if kind == "adam":
+        note = (
+            "Seedbed's Adam updates only the rows that a batch reads, as upstream's does on a TPU. "
+            "Elsewhere, upstream's goes on moving every row that was ever read."
+        )
+        config.changed("embedding_optimizer", note)
     _read_schedule(config["lr_config"], "embeddings.schedule", batch)
     dense = _case_insensitive(config, "dense_optimizer", _DENSE_OPTIMIZERS)
     config.put("optimizer", dict(config.choose("dense_optimizer", "optimizer", dense)))
@@ -127,22 +132,51 @@ def read_ranking_optimizers(root: Section) -> None:
         config.put("schedule", {"type": "constant", "learning_rate": rate})
 
 
+def _read_multi_hot(task: Section, model: Section) -> None:
+    """Makes every categorical column a list, in which upstream too takes id 0 for padding."""
+    if not model.map("use_multi_hot", "task.columns.lists", bool):
+        model.inert("use_multi_hot is off.", "multi_hot_sizes")
+        task.inert("use_multi_hot is off.", "use_tf_record_reader")
+        return
+    sizes = model.map("multi_hot_sizes", "task.columns.lists", list[int])
+    if len(sizes) != len(model.get("vocab_sizes", list[int])):
+        _refuse(model, "multi_hot_sizes", "needs one size for each of vocab_sizes.")
+    names = [f"C{n + 1}" for n in range(len(sizes))]
+    if task.map("use_tf_record_reader", "task.columns", bool):
+        dense = model.get("num_dense_features", int)
+        names = [f"sparse-feature-{dense + n + 1}" for n in range(len(sizes))]
+        task.put("task.columns.numeric", [f"dense-feature-{n + 1}" for n in range(dense)])
+        task.put("task.columns.prepared", True, "use_tf_record_reader")
+    elif not task.get("use_synthetic_data", bool):
+        note = (
+            "Upstream's TSV reader fills each list up with ids that it draws at random. Seedbed "
+            "reads only the file's ids, of which a cell may hold several between bars."
+        )
+        model.changed("use_multi_hot", note)
+    lists = {name: {"size": size} for name, size in zip(names, sizes, strict=True)}
+    model.put("task.columns.lists", lists, "multi_hot_sizes")
+
+
 def _read_widths(model: Section) -> None:
-    widths = model.map("embedding_dim", "task.embedding_width", int | list[int])
-    widths = [widths] if isinstance(widths, int) else widths
-    if len(set(widths)) != 1:
-        model.unsupported("embedding_dim", "Seedbed's embeddings all have one width.")
-    width = max(widths, default=1)
-    model.put("task.embedding_width", width, "embedding_dim")
+    stated = model.map("embedding_dim", "task.embedding_width", int | list[int])
+    widths = {stated} if isinstance(stated, int) else set(stated)
+    if isinstance(stated, list) and len(stated) != len(model.get("vocab_sizes", list[int])):
+        _refuse(model, "embedding_dim", "needs one width for each of vocab_sizes.")
+    model.put("task.embedding_width", max(widths) if len(widths) == 1 else stated, "embedding_dim")
     bottom = model.copy("bottom_mlp", "task.bottom_mlp", list[int])
-    if model.get("interaction") == "dot" and bottom and bottom[-1] != width:
+    if model.get("interaction") == "dot" and bottom and widths != {bottom[-1]}:
         mlp_key = model.key("bottom_mlp")
         width_key = model.key("embedding_dim")
         place = model.ledger.place_of(mlp_key if model.stated("bottom_mlp") else width_key)
         model.ledger.errors.append(
-            f"{place}: {mlp_key} ends in {bottom[-1]}, but {width_key} is {width}. The dot "
+            f"{place}: {mlp_key} ends in {bottom[-1]}, but {width_key} is {stated}. The dot "
             "interaction multiplies them: make them equal."
         )
+
+
+def _refuse(model: Section, name: str, problem: str) -> None:
+    key = model.key(name)
+    model.ledger.errors.append(f"{model.ledger.place_of(key)}: {key} {problem}")
 
 
 def _read_interaction(model: Section) -> None:

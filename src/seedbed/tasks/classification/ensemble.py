@@ -2,25 +2,24 @@
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
 from seedbed.config import setting
-from seedbed.data import Batch, Example, Fetch, Record, Source
+from seedbed.data import Batch, Example, Fetch, Record
 from seedbed.errors import ConfigError, InputError, some_of
-from seedbed.metrics import Mean, Metric
-from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.task import Task, TaskConfig
+from seedbed.task import TaskConfig
+from seedbed.task.ensemble import EnsembleTask
 from seedbed.tasks.classification.config import ClassificationConfig
+from seedbed.tasks.classification.task import Classification
 from seedbed.tasks.classification.uncertainty import UncertainConfig
 
 ByMember = Float[Array, "members batch classes"]
@@ -48,7 +47,7 @@ class EnsembleConfig(UncertainConfig):
             if not (
                 isinstance(task, ClassificationConfig) and isinstance(first, ClassificationConfig)
             ):
-                raise InputError(f"{name}: is no classifier, and only those form an ensemble.")
+                raise InputError(f"{name}: is no classifier, as {first_name} is.")
             if difference := _difference(task, first):
                 raise InputError(
                     f"{name}: has {difference} than {first_name}. Train both on the same classes."
@@ -62,14 +61,7 @@ class EnsembleConfig(UncertainConfig):
         return cls(members=tuple(tasks))
 
 
-class Members(nnx.Module):
-    """Holds the model of each classifier in an ensemble."""
-
-    def __init__(self, models: list[nnx.Module]) -> None:
-        self.members = nnx.List(models)
-
-
-class Ensemble(Task):
+class Ensemble(EnsembleTask[Classification]):
     """Averages the probabilities of several classifiers.
 
     Each member preprocesses images in its own way. The first member supplies the loss and the
@@ -77,17 +69,9 @@ class Ensemble(Task):
     """
 
     def __init__(self, config: EnsembleConfig) -> None:
+        super().__init__([member.build() for member in config.members], config.temperature)
         self.config = config
-        self._members = [member.build() for member in config.members]
-        self._first = self._members[0]
         self.image_decoding = self._first.image_decoding
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self._first.labels
-
-    def check_split(self, source: Source) -> None:
-        self._first.check_split(source)
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
@@ -110,49 +94,22 @@ class Ensemble(Task):
     def fake_example(self, rng: np.random.Generator) -> Example:
         return _merged([member.fake_example(rng) for member in self._members])
 
-    def build_model(self, rngs: nnx.Rngs) -> Members:
-        return Members([member.build_model(rngs) for member in self._members])
+    def batch_of(self, number: int, batch: Batch) -> Batch:
+        return batch | {"image": batch[f"image{number}"]}
 
-    def forward(self, model: Any, batch: Batch, mode: Mode) -> ByMember:
-        logits = [
-            member.forward(model.members[number], batch | {"image": batch[f"image{number}"]}, mode)
-            for number, member in enumerate(self._members)
-        ]
-        return jnp.stack(logits)
-
-    def loss(self, outputs: ByMember, batch: Batch) -> dict[str, Mean]:
-        return self._first.loss(self._pooled(outputs) / self.config.temperature, batch)
-
-    def metrics(self, outputs: ByMember, batch: Batch) -> dict[str, Metric]:
-        return self._first.metrics(self._pooled(outputs) / self.config.temperature, batch)
+    def pooled(self, outputs: ByMember) -> Float[Array, "batch classes"]:
+        return self._first.pooled(outputs)
 
     def predictions(self, outputs: ByMember, batch: Batch) -> dict[str, Array]:
-        pooled = self._pooled(outputs)
         uncertainty = self._first.uncertainty
-        disagreement = uncertainty(pooled) - jax.vmap(uncertainty)(outputs).mean(0)
-        predictions = self._first.predictions(pooled / self.config.temperature, batch)
-        return predictions | {"disagreement": jnp.maximum(disagreement, 0)}
-
-    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
-        return self._first.scores(metrics)
-
-    def input_files(self, folder: Path) -> list[str]:
-        return self._first.input_files(folder)
+        disagreement = uncertainty(self.pooled(outputs)) - jax.vmap(uncertainty)(outputs).mean(0)
+        return super().predictions(outputs, batch) | {"disagreement": jnp.maximum(disagreement, 0)}
 
     def read_input(self, file: Path) -> Record:
         return self._first.read_input(file)
 
-    def examples_in(self, values: Any) -> Source:
-        return self._first.examples_in(values)
-
     def preprocessing(self) -> Scores:
         return {f"image{n}": member.preprocessing() for n, member in enumerate(self._members)}
-
-    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
-        return self._first.describe(prediction)
-
-    def _pooled(self, logits: ByMember) -> Float[Array, "batch classes"]:
-        return self._first.pooled(logits)
 
 
 def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str | None:

@@ -28,6 +28,7 @@ from seedbed.metrics.selective import Coverage
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import Task
+from seedbed.task.ensemble import mean_of_sigmoids, mean_of_softmaxes
 from seedbed.task.labels import names_in
 from seedbed.tasks.classification.classes import (
     refuse_several_labels,
@@ -230,7 +231,7 @@ class Classification(Task):
 
     def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
         """Returns logits whose probabilities are the mean of those along the first axis."""
-        return _log_mean(jax.nn.log_softmax(logits))
+        return mean_of_softmaxes(logits)
 
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
         """Returns the entropy of the prediction, as a fraction of the largest possible entropy."""
@@ -303,7 +304,7 @@ class MultiLabelClassification(Classification):
         return jax.nn.sigmoid(logits)
 
     def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
-        return _log_mean(jax.nn.log_sigmoid(logits)) - _log_mean(jax.nn.log_sigmoid(-logits))
+        return mean_of_sigmoids(logits)
 
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:
         """Returns the entropy of the least certain class. A mean would vanish over many classes."""
@@ -319,11 +320,6 @@ class MultiLabelClassification(Classification):
 
     def _targets(self, batch: Batch) -> tuple[Array, Array]:
         return batch["label"].astype(jnp.float32), batch["valid"]
-
-
-def _log_mean(log_probabilities: Array) -> Array:
-    """Returns the logarithm of the mean probability along the first axis."""
-    return jax.nn.logsumexp(log_probabilities, 0) - math.log(len(log_probabilities))
 
 
 def _flattened(scores: Scores, *groups: str) -> Scores:

@@ -1,18 +1,14 @@
 """Temperature scaling and out-of-distribution scores, which need the logits of a whole set."""
 
-import logging
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
-from seedbed.errors import DataError, RunError
-from seedbed.metrics.uncertainty import TEMPERATURES, best_temperature, ood_measures, separation
+from seedbed.metrics.uncertainty import ood_measures, separation
 from seedbed.scores import Scores
 from seedbed.task import ScoredSplit, TaskConfig
-
-logger = logging.getLogger(__name__)
+from seedbed.task.uncertainty import fitted_temperature
 
 Measures = dict[str, np.ndarray]
 """The out-of-distribution score of each example, by the name of the measure."""
@@ -30,20 +26,7 @@ class UncertainConfig(TaskConfig):
     def fit_temperature(self, split: ScoredSplit) -> float:
         """Returns the temperature that gives the lowest negative log-likelihood on the split."""
         logits, labels = map(np.concatenate, zip(*_logits(split), strict=True))
-        if not np.isfinite(logits).all():
-            raise RunError(
-                "The logits are not finite, so no temperature fits. Try eval.precision=float32."
-            )
-        has_mistakes = labels.ndim == 2 or (logits.argmax(1) != labels).any()
-        if not has_mistakes:
-            raise DataError(
-                f"The model is right on all {len(labels):,} examples of {split.name}, so the best "
-                "temperature would be 0. Calibrate on more examples, or on harder ones."
-            )
-        factor = best_temperature(logits, labels)
-        if any(math.isclose(factor, bound, rel_tol=0.01) for bound in TEMPERATURES):
-            logger.warning("The temperature is at its bound. Check the labels of %s.", split.name)
-        return dict(self)["temperature"] * factor
+        return dict(self)["temperature"] * fitted_temperature(split.name, logits, labels)
 
     def ood_scores(
         self,

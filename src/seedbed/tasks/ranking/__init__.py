@@ -1,1 +1,1 @@
-"""Click-through rate prediction with DLRM and DCN."""
+"""DLRM and DCN, for clicks and for any other label of a table."""

@@ -1,25 +1,26 @@
-"""Learns statistics and vocabularies from the training rows, and encodes rows for the model."""
+"""Learns statistics and vocabularies from the training rows."""
 
 import base64
-from typing import Literal, Self
+from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pydantic
-from jax import Array
-from jaxtyping import Float, Int, UInt32
 
 from seedbed.config import Config, setting
 from seedbed.data.tables.marks import Mark
 from seedbed.data.tables.rows import Rows
-from seedbed.data.tables.schema import AUTO, Format, Schema
-
-Scaling = Literal["standard", "log", "none"]
+from seedbed.data.tables.schema import (
+    AUTO,
+    DateColumn,
+    Format,
+    LabelType,
+    ListColumn,
+    Schema,
+    Target,
+)
 
 MAX_ROWS = 2**31 - 2**20
 """Ids are int32, and bins and padding need room."""
-_MAX_DEVIATIONS = 10
 _ROWS_PER_VALUE = 16
 _MIN_ROWS = 1024
 _MAX_FREQUENT = 2**19
@@ -28,6 +29,7 @@ _MAX_OTHERS_PER_COLUMN = 2**11
 _MAX_OTHERS = 2**16
 _SIZES_TRIED = 64
 _FEW_VALUES = 1024
+_ROUNDS_OF_SHARING = 8
 
 
 class Number(Config):
@@ -40,6 +42,10 @@ class Number(Config):
     )
     edges: tuple[float, ...] = setting(
         "The values at which the second and later bins start.", default=()
+    )
+    limits: tuple[float, float] | None = setting(
+        "The range to which values are clipped, so that a later date looks like the latest.",
+        default=None,
     )
 
 
@@ -83,7 +89,9 @@ class Features(Config):
     """Everything that a run learned about its table's columns."""
 
     label: str = setting("The name of the label column.")
-    numeric: tuple[Number, ...] = setting("The numeric columns, in the model's order.", default=())
+    numeric: tuple[Number, ...] = setting(
+        "The numeric columns and then the parts of the dates, in the model's order.", default=()
+    )
     categorical: tuple[Category, ...] = setting(
         "The categorical columns, in the model's order.", default=()
     )
@@ -107,6 +115,26 @@ class Features(Config):
         "The training file's decimal mark, for other files whose cells do not show their own.",
         default=None,
     )
+    target: Target | None = setting(
+        "What the label holds. If unset, it is 0 or 1, and the run is older than other labels.",
+        default=None,
+    )
+    label_mean: float = setting("The mean of a label that is a number.", default=0.0)
+    label_deviation: float = setting("The standard deviation of such a label.", default=1.0, gt=0)
+    weight: str | None = setting("The column with the weight of each row.", default=None)
+    group: str | None = setting("The column with the group of each row.", default=None)
+    lists: dict[str, ListColumn] = setting(
+        "The categorical columns that have several values per cell.", default={}
+    )
+    dates: dict[str, DateColumn] = setting("The columns of dates, and their parts.", default={})
+    unique: tuple[str, ...] = setting(
+        "The columns that were left out because each row has a value of its own.", default=()
+    )
+
+    @property
+    def label_type(self) -> LabelType:
+        """Whether the label has two values, several classes or a number."""
+        return (self.target or Target()).type
 
     @pydantic.model_validator(mode="after")
     def _edges_fit(self) -> Self:
@@ -116,7 +144,8 @@ class Features(Config):
 
     def as_schema(self, time: str | None = None) -> Schema:
         """Returns the schema that reads a table for this model. `time` is as in `task.columns`."""
-        numeric = tuple(column.name for column in self.numeric)
+        parts = sum(len(each.parts) for each in self.dates.values())
+        numeric = tuple(column.name for column in self.numeric[: len(self.numeric) - parts])
         categorical = tuple(column.name for column in self.categorical)
         known = {column.name: column.frequent for column in self.categorical if column.frequent}
         return Schema(
@@ -130,6 +159,12 @@ class Features(Config):
             formats=self.formats,
             known_codes=known if self.formats is None else {},
             decimal_mark=self.decimal_mark,
+            target=self.target or Target(),
+            weight=self.weight,
+            group=self.group,
+            lists=self.lists,
+            dates=self.dates,
+            unique=self.unique,
         )
 
 
@@ -139,7 +174,7 @@ def learn(
     """Learns the features from a sample of the training rows."""
     schema = train.schema
     sample = train.sample()
-    columns = list(zip(schema.categorical, sample["codes"].T, strict=True))
+    columns = list(codes_by_column(sample, schema).items())
     if table_rows is not None:
         categorical = _categories(schema, table_rows)
     elif schema.prepared:
@@ -152,99 +187,47 @@ def learn(
         categorical = _categories(schema, sizes)
     if not schema.prepared and len(sample) == len(train):  # A sample misses some rare values.
         limit = min(_MAX_OTHERS_PER_COLUMN, _MAX_OTHERS // max(len(columns), 1))
-        with_codes = zip(categorical, sample["codes"].T, strict=True)
-        categorical = tuple(_with_others(column, codes, limit) for column, codes in with_codes)
+        with_codes = zip(categorical, columns, strict=True)
+        categorical = tuple(_with_others(column, codes, limit) for column, (_, codes) in with_codes)
     numeric = tuple(
-        _number(name, values[~np.isnan(values)], schema.prepared, bins)
-        for name, values in zip(schema.numeric, sample["numbers"].T, strict=True)
+        _number(name, values[~np.isnan(values)], schema, bins)
+        for name, values in zip(schema.number_names, sample["numbers"].T, strict=True)
     )
-    return Features(
-        label=schema.label,
+    features = Features(
         numeric=numeric,
         categorical=categorical,
         min_count=min_count,
-        order=schema.order,
-        prepared=schema.prepared,
         bins=bins,
         time=schema.time,
         formats=None if schema.formats is None else dict(schema.formats),
         decimal_mark=schema.decimal_mark,
+        **_roles_in(schema),
     )
+    if schema.target.type != "number":
+        return features
+    mean, deviation = _rounded_moments(sample["label"].astype(np.float64))
+    return features.replace(label_mean=mean, label_deviation=deviation)
 
 
 def unlearned(schema: Schema, table_rows: tuple[int, ...] | None, bins: int) -> Features:
     """Returns placeholder features for a schema, for a run without data."""
     return Features(
-        label=schema.label,
-        numeric=tuple(Number(name=name) for name in schema.numeric),
+        numeric=tuple(Number(name=name) for name in schema.number_names),
         categorical=_categories(schema, table_rows or (_MIN_ROWS,) * len(schema.categorical)),
-        order=schema.order,
-        prepared=schema.prepared,
         bins=bins,
+        **_roles_in(schema),
     )
 
 
-class Encoder:
-    """Turns a batch into scaled numbers and embedding ids.
+def codes_by_column(rows: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
+    """Returns all the codes of each categorical column, without the padding of its lists."""
+    columns = {name: rows["codes"][:, slots].ravel() for name, slots in schema.code_slots.items()}
+    return columns | {name: columns[name][columns[name] != 0] for name in schema.lists}
 
-    All columns share one embedding table, in which each column has a range of rows.
-    """
 
-    def __init__(self, features: Features, scaling: Scaling) -> None:
-        self._features = features
-        self._scaling = scaling
-        self._bins = features.bins
-        self.sizes = np.array([each.rows for each in features.categorical], np.uint32)
-        ranges = self.sizes.tolist()
-        if features.bins:
-            ranges += [features.bins + 1] * len(features.numeric)
-        self.rows = sum(ranges)
-        self.vectors = len(ranges)
-        self._starts = np.cumsum([0, *ranges[:-1]]).astype(np.int32)
-
-    def numbers(self, raw: Float[Array, "batch numeric"]) -> Float[Array, "batch numeric"]:
-        """Scales the numbers. The result is finite, and a missing value becomes 0."""
-        x = raw
-        numeric = self._features.numeric
-        if self._scaling != "none" and not self._features.prepared:
-            if self._scaling == "log":
-                x = jnp.maximum(x, 0)
-            x = jnp.sign(x) * jnp.log1p(jnp.abs(x))
-        if self._scaling == "standard":
-            x -= np.array([each.mean for each in numeric], np.float32)
-            x /= np.array([each.deviation for each in numeric], np.float32)
-            x = jnp.clip(x, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-        return jnp.where(jnp.isnan(raw), 0, x)
-
-    def ids(
-        self, codes: UInt32[Array, "batch categorical"], raw: Float[Array, "batch numeric"]
-    ) -> Int[Array, "batch vectors"]:
-        """Returns the embedding row of each category, and then of each number's bin.
-
-        A hashed code's row is its remainder by the column's size. A number's first row stands for a
-        missing value, and its bins follow.
-        """
-        within = (codes % self.sizes).astype(jnp.int32)
-        is_listed = np.array([each.frequent is not None for each in self._features.categorical])
-        if is_listed.any():
-            within = jnp.where(is_listed, self._vocabulary_rows(codes), within)
-        if self._bins:
-            edges = np.full((len(self._features.numeric), self._bins - 1), np.inf, np.float32)
-            for row, each in zip(edges, self._features.numeric, strict=True):
-                row[: len(each.edges)] = each.edges
-            bins = jnp.where(jnp.isnan(raw), 0, 1 + (raw[..., None] >= edges).sum(-1))
-            within = jnp.concatenate([within, bins], axis=1)
-        return within + self._starts
-
-    def _vocabulary_rows(self, codes: Array) -> Array:
-        """Returns each code's position among the frequent codes, from 1, or 0 if it is not one."""
-        lists = [each.codes for each in self._features.categorical]
-        known = np.full((len(lists), max(map(len, lists)) + 1), 2**32 - 1, np.uint32)
-        for row, each in zip(known, lists, strict=True):
-            row[: len(each)] = each
-        places = jax.vmap(jnp.searchsorted, (0, 1), 1)(known, codes)
-        is_known = jnp.take_along_axis(known.T, places, axis=0) == codes
-        return jnp.where(is_known & (places < np.array(list(map(len, lists)))), places + 1, 0)
+def _roles_in(schema: Schema) -> dict[str, Any]:
+    names = ("label", "order", "prepared", "target", "weight", "group", "lists", "dates", "unique")
+    return {name: getattr(schema, name) for name in names}
 
 
 def _categories(schema: Schema, rows: tuple[int, ...]) -> tuple[Category, ...]:
@@ -274,21 +257,45 @@ def _decoded(text: str | None) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text or "", validate=True), "<u4")
 
 
-def _number(name: str, values: np.ndarray, prepared: bool, bins: int) -> Number:
+def _number(name: str, values: np.ndarray, schema: Schema, bins: int) -> Number:
     if not len(values):
         return Number(name=name)
     logs = values.astype(np.float64)
-    if not prepared:
+    if not schema.prepared:
         logs = np.sign(logs) * np.log1p(np.abs(logs))
-    edges = np.unique(np.quantile(values, np.arange(1, bins) / max(bins, 1), method="higher"))
-    # The statistics are rounded, so that another machine's logarithms give the same config.
-    deviation = float(f"{logs.std():.3g}") if values.min() < values.max() else 1.0
-    return Number(
-        name=name,
-        mean=round(float(logs.mean()), 3 - int(np.floor(np.log10(deviation or 1)))),
-        deviation=max(deviation, 1e-30),
-        edges=tuple(float(str(edge)) for edge in edges if edge > values.min()),
-    )
+    mean, deviation = _rounded_moments(logs)
+    limits = None if name in schema.numeric else _as_written(np.array([values.min(), values.max()]))
+    edges = _as_written(_bin_edges(values, bins))
+    return Number(name=name, mean=mean, deviation=deviation, edges=edges, limits=limits)
+
+
+def _rounded_moments(values: np.ndarray) -> tuple[float, float]:
+    """Returns the mean and the deviation, rounded so that another machine gets the same config."""
+    deviation = float(f"{values.std():.3g}") if values.min() < values.max() else 1.0
+    mean = round(float(values.mean()), 3 - int(np.floor(np.log10(deviation or 1))))
+    return mean, max(deviation, 1e-30)
+
+
+def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """Returns where the second and later bins start, so that all hold about as many rows.
+
+    A common value counts as one bin's worth of rows. With plain quantiles, a column that is mostly
+    0 would have a single bin for all its other values.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if not bins:
+        return distinct[:0]
+    per_bin = len(values) / bins
+    for _ in range(_ROUNDS_OF_SHARING):
+        per_bin = max(np.minimum(counts, per_bin).sum() / bins, 1)
+    capped = np.minimum(counts, per_bin)
+    bin_of = ((capped.cumsum() - capped / 2) / capped.sum() * bins).astype(np.int64)
+    return distinct[1:][np.diff(bin_of) > 0]
+
+
+def _as_written(values: np.ndarray) -> tuple[float, ...]:
+    """Returns float32 values with no more digits than they need."""
+    return tuple(float(str(value)) for value in values)
 
 
 def _rows_for(distinct: np.ndarray) -> int:

@@ -1,7 +1,8 @@
 """The ranking model: embeddings and a bottom MLP, their interaction, and a top MLP."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
@@ -14,19 +15,14 @@ from seedbed.tasks.ranking.interactions import Interaction
 
 
 class Ranker(nnx.Module):
-    """DLRM or DCN, depending on the interaction.
-
-    While it is called, `embeddings` holds only the rows that the batch looked up, with the shape
-    (batch, vectors, width).
-    """
+    """DLRM or DCN, depending on the interaction."""
 
     def __init__(
         self,
         *,
         numeric: int,
-        vectors: int,
-        rows: int,
-        width: int,
+        widths: Sequence[int],
+        tables: Mapping[int, int],
         deviation: float | None,
         bottom_mlp: Sequence[int],
         interaction: Interaction,
@@ -34,37 +30,59 @@ class Ranker(nnx.Module):
         top_mlp: Sequence[int],
         dropout_rate: float,
     ) -> None:
-        """Each example has `numeric` numbers, and looks up `vectors` of the `rows` embeddings."""
-        self._width = width
+        """Each example has `numeric` numbers, and embeddings of these `widths`.
+
+        `tables` has the number of embedding rows of each width.
+        """
+
+        def table_of(width: int) -> Any:
+            return table(tables[width], width, truncated(deviation or width**-0.5))
+
+        self._table_widths = tuple(tables)
         self._dropout = dropout_rate
         self._has_shortcut = bottom_to_top
-        init = truncated(deviation or width**-0.5)
-        self.embeddings = table(rows, width, init) if rows else None
+        if len(tables) > 1:
+            self.embeddings_by_width = nnx.Dict({str(width): table_of(width) for width in tables})
+            self._width = 1  # The interaction gets every value as a vector of its own.
+        elif tables:
+            self.embeddings = table_of(widths[0])
+            self._width = widths[0]
+        else:
+            self._width = bottom_mlp[-1]
         self.bottom = _layers(numeric, bottom_mlp if numeric else ())
         bottom_width = bottom_mlp[-1] if numeric else 0
-        self.interaction = interaction.build(vectors, width, bottom_width)
+        self.interaction = interaction.build(sum(widths) // self._width, self._width, bottom_width)
         shortcut_width = bottom_width if bottom_to_top else 0
         self.top = _layers(self.interaction.outputs + shortcut_width, top_mlp)
 
+    def looked_up(self) -> dict[int, Float[Array, "batch _ids _width"]]:
+        """Returns each table by its width. In a pass, it holds only the batch's rows."""
+        if len(self._table_widths) > 1:
+            return {x: self.embeddings_by_width[str(x)][...] for x in self._table_widths}
+        return {self._width: self.embeddings[...]} if self._table_widths else {}
+
     def __call__(
-        self, numbers: Float[Array, "batch numeric"], mode: Mode
-    ) -> Float[Array, " batch"]:
-        """Returns one logit per example."""
+        self, numbers: Float[Array, "batch numeric"], embeddings: Sequence[Array], mode: Mode
+    ) -> Float[Array, "batch outputs"]:
+        """`embeddings` are arrays of the shape (batch, vectors, width), in the columns' order."""
         bottom = numbers
         for layer in self.bottom:
             bottom = nnx.relu(layer(bottom))
-        if self.embeddings is None:
-            vectors = jnp.zeros((len(numbers), 0, self._width), numbers.dtype)
-        else:
-            vectors = self.embeddings[...]
-        x = self.interaction(vectors, bottom)
+        parts = [x.reshape(len(x), -1, self._width) for x in embeddings]
+        nothing = jnp.zeros((len(numbers), 0, self._width), numbers.dtype)
+        x = self.interaction(jnp.concatenate(parts or [nothing], axis=1), bottom)
         if self._has_shortcut:
             x = jnp.concatenate([bottom, x], axis=1)
         for number, layer in enumerate(self.top):
             if number > 0:
                 x = nnx.relu(x)
             x = layer(dropout(x, self._dropout, mode.fork(f"top{number}")))
-        return x[:, 0]
+        return x
+
+
+def table_path(width: int, widths: Collection[int]) -> str:
+    """Returns the path of the table of one width, in a model whose tables have these `widths`."""
+    return f"embeddings_by_width/{width}" if len(widths) > 1 else "embeddings"
 
 
 def _layers(inputs: int, widths: Sequence[int]) -> nnx.List[Dense]:

@@ -58,10 +58,15 @@ def _count_unknown(features: Features, source: Source) -> dict[int, int]:
     if not known or not len(source):
         return {}
     counts = dict.fromkeys(known, 0)
+    slots = list(features.as_schema().code_slots.values())
     for first in range(0, len(source), _BATCH_ROWS):
         batch = source.read_batch(np.arange(first, min(first + _BATCH_ROWS, len(source))))
         if batch is None:  # Generated examples have no categories to miss.
             return {}
         for position, codes in known.items():
-            counts[position] += int(np.isin(batch["codes"][:, position], codes, invert=True).sum())
+            cells = batch["codes"][:, slots[position]]
+            is_unknown = np.isin(cells, codes, invert=True)
+            if features.categorical[position].name in features.lists:
+                is_unknown &= cells != 0
+            counts[position] += int(is_unknown.any(1).sum())
     return counts

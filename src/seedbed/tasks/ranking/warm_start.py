@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pydantic
@@ -12,9 +13,12 @@ from seedbed.data import SourceConfig
 from seedbed.data.delimited import column_key
 from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
 from seedbed.data.tables.source import Table
+from seedbed.data.tables.spelling import label_key
 from seedbed.errors import DataError, InputError
 from seedbed.task.warm_start import Axes, Axis, Block, WarmStart
+from seedbed.tasks.ranking.encoder import Encoder
 from seedbed.tasks.ranking.features import Category, Features, Number
+from seedbed.tasks.ranking.model import table_path
 from seedbed.tasks.ranking.settings import RankingSettings
 
 _MAX_FREQUENT = 2**19
@@ -22,7 +26,6 @@ _MAX_FREQUENT = 2**19
 _MAX_OTHERS = 2**12
 """The most codes to remember, per column, that were seen but have no row."""
 _BOTTOM = ("bottom",)
-_ROLES = ("numeric", "categorical", "ignored")
 
 
 class RankingWarmStart(WarmStart):
@@ -30,7 +33,8 @@ class RankingWarmStart(WarmStart):
 
     architecture = (
         *("columns", "numeric_inputs", "table_rows", "min_count", "scaling", "bins", "features"),
-        *("embedding_width", "bottom_mlp", "interaction", "bottom_to_top", "top_mlp"),
+        "positive",
+        *("embedding_width", "pooling", "bottom_mlp", "interaction", "bottom_to_top", "top_mlp"),
     )
     inputs = ()
     learned = ("features",)
@@ -38,13 +42,16 @@ class RankingWarmStart(WarmStart):
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
         """Columns keep their roles. The features are learned anew, and then carried over."""
         features = _features_in(source)
-        adopted = {key: x for key, x in source.items() if key != "columns"} | {"features": None}
+        adopted = {key: x for key, x in source.items() if key != "columns"}
+        adopted |= {"features": None, "positive": None}
         if features and isinstance(train, Table):
             # Training reports a table that cannot be read, and validation a mistake in `columns`.
             with contextlib.suppress(DataError, pydantic.ValidationError):
                 stated = Columns.model_validate(own.get("columns", {}))
                 theirs = Columns.model_validate(source["columns"])
-                adopted["columns"] = _with_roles(stated, theirs, features, train).to_tree()
+                columns = _with_roles(stated, theirs, features, train)
+                adopted["columns"] = columns.to_tree()
+                adopted["positive"] = _shared_positive(columns, features, train)
         return adopted
 
     def carry_over(self, task: RankingSettings, source: Tree, may_grow: bool) -> RankingSettings:
@@ -72,6 +79,9 @@ class RankingWarmStart(WarmStart):
             )
         rows = None if task.table_rows is None else [each.rows for each in categorical]
         features = ours.replace(numeric=numeric, categorical=categorical)
+        if (ours.label, ours.label_type) == (theirs.label, theirs.label_type):
+            scale = {"label_mean": theirs.label_mean, "label_deviation": theirs.label_deviation}
+            features = features.replace(**scale)
         return task.replace(features=features, table_rows=rows)
 
     def axes(self, task: Tree) -> Axes:
@@ -80,10 +90,12 @@ class RankingWarmStart(WarmStart):
         if not features:
             return {}
         numbers = [Block(column_key(x.name), 1, "columns", x.name) for x in features.numeric]
-        axes = {
-            "bottom/0/kernel": {0: Axis(numbers, is_input=True)},
-            "embeddings": {0: Axis(_embedding_rows(features))},
-        }
+        axes = {"bottom/0/kernel": {0: Axis(numbers, is_input=True)}}
+        widths = [x.width for x in Encoder(features, "none", task["embedding_width"]).vectors]
+        columns = list(zip(widths, _embedding_rows(features), strict=True))
+        for width in set(widths):
+            rows = [block for own, blocks in columns if own == width for block in blocks]
+            axes[table_path(width, set(widths))] = {0: Axis(rows)}
         interaction = task["interaction"]
         bottom = task["bottom_mlp"][-1] if numbers else 0
         vectors = _vectors(features)
@@ -92,14 +104,17 @@ class RankingWarmStart(WarmStart):
                 vectors.append(Block(_BOTTOM))
             outputs = _products(vectors, interaction)
         elif interaction["type"] == "cross":
-            width = task["embedding_width"]
-            outputs = [each._replace(key=(each.key, width), size=width) for each in vectors]
+            pairs = zip(vectors, widths, strict=True)
+            outputs = [each._replace(key=(each.key, width), size=width) for each, width in pairs]
             outputs.append(Block((_BOTTOM, bottom), bottom))
             axes |= _cross_layers(outputs, interaction)
         else:
             return axes
         shortcut = Block(("shortcut", bottom), bottom if task["bottom_to_top"] else 0)
-        return axes | {"top/0/kernel": {0: Axis([shortcut, *outputs], is_input=True)}}
+        axes["top/0/kernel"] = {0: Axis([shortcut, *outputs], is_input=True)}
+        last = f"top/{len(task['top_mlp']) - 1}"
+        axes.setdefault(f"{last}/kernel", {})[1] = _outputs(features)
+        return axes | {f"{last}/bias": {0: _outputs(features)}}
 
     def comparable(self, own: Tree, source: Tree) -> Tree:
         """Refuses to move columns under an interaction whose layout is not known."""
@@ -127,7 +142,7 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
         stated = stated.replace(prepared=theirs.prepared)
     if stated.time == AUTO and theirs.time is None and features.formats is not None:
         stated = stated.replace(time=None)  # In a run with formats, null was the user's choice.
-    for role, unset in (("label", None), ("time", AUTO)):
+    for role, unset in (("label", None), ("time", AUTO), ("weight", None), ("group", None)):
         name = getattr(theirs, role)
         if name and getattr(stated, role) == unset:
             with contextlib.suppress(DataError, pydantic.ValidationError):
@@ -135,15 +150,46 @@ def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Tab
                 tables.schema(candidate, layout)
                 stated = candidate
     found = tables.schema(stated, layout)
-    taken = [found.label, *(name for role in _ROLES for name in getattr(stated, role))]
-    free = set(map(column_key, found.order)) - set(map(column_key, taken))
+    free = set(map(column_key, found.order)) - set(map(column_key, [found.label, *stated.names]))
     source = features.as_schema()
-    inferred = _roles(found)
-    wanted = {"numeric": source.numeric, "categorical": source.categorical}
-    for role, names in (wanted | {"ignored": theirs.ignored}).items():
-        changed = [x for x in names if column_key(x) in free and inferred[column_key(x)] != role]
-        stated = stated.replace(**{role: (*getattr(stated, role), *changed)})
+    inferred = {column_key(name): role for name, role in found.roles().items()}
+
+    def to_state(role: str, names: Iterable[str]) -> list[str]:
+        return [x for x in names if column_key(x) in free and inferred[column_key(x)] != role]
+
+    ignored = list(theirs.ignored)
+    inputs = (*source.numeric, *source.categorical, *source.dates)
+    if source.time and source.time in found.dates and source.time not in (*inputs, *ignored):
+        ignored.append(source.time)
+    wanted = {
+        "numeric": source.numeric,
+        "categorical": [x for x in source.categorical if x not in (*source.lists, source.group)],
+        "dates": [x for x in source.dates if x != found.time],
+        "ignored": ignored,
+    }
+    for role, names in wanted.items():
+        stated = stated.replace(**{role: (*getattr(stated, role), *to_state(role, names))})
+    lists = {name: source.lists[name] for name in to_state("lists", source.lists)}
+    stated = stated.replace(lists=lists | stated.lists)
     return _with_formats(stated, source, tables.schema(stated, layout))
+
+
+def _shared_positive(columns: Columns, features: Features, train: Table) -> str | None:
+    """Returns the source's positive label if the table has it, though it may be the commoner."""
+    target = features.as_schema().target
+    if target.type == "binary" and target.classes:
+        layout = criteo_schema(len(features.numeric), len(features.categorical))
+        with contextlib.suppress(DataError):
+            return train.open().schema(columns, layout, target.classes[1]).target.classes[1]
+    return None
+
+
+def _outputs(features: Features) -> Axis:
+    """Names the outputs of the last layer, so that it is kept only for the same kind of label."""
+    target = features.as_schema().target
+    if target.type == "classes":
+        return Axis([Block(label_key(name), 1, "classes", name) for name in target.classes])
+    return Axis([Block(target.type)])
 
 
 def _with_formats(stated: Columns, source: Schema, found: Schema) -> Columns:
@@ -156,18 +202,11 @@ def _with_formats(stated: Columns, source: Schema, found: Schema) -> Columns:
     return stated if found.prepared else stated.replace(formats=changed | stated.formats)
 
 
-def _roles(schema: Schema) -> dict[str, str]:
-    return (
-        dict.fromkeys(map(column_key, schema.order), "ignored")
-        | dict.fromkeys(map(column_key, schema.numeric), "numeric")
-        | dict.fromkeys(map(column_key, schema.categorical), "categorical")
-    )
-
-
 def _number(ours: Number, theirs: Number | None, has_same_bins: bool) -> Number:
     if theirs is None:
         return ours
-    return theirs.replace(name=ours.name, edges=theirs.edges if has_same_bins else ours.edges)
+    edges = theirs.edges if has_same_bins else ours.edges
+    return theirs.replace(name=ours.name, edges=edges, limits=ours.limits)
 
 
 def _category(ours: Category, theirs: Category | None, limit: int, may_extend: bool) -> Category:
@@ -194,26 +233,24 @@ def _encoded(codes: np.ndarray) -> str:
     return base64.b64encode(codes.astype("<u4").tobytes()).decode()
 
 
-def _embedding_rows(features: Features) -> list[Block]:
-    """Lists the rows as `Encoder` does: each categorical column's, then each number's bins."""
-    blocks = []
+def _embedding_rows(features: Features) -> Iterator[list[Block]]:
+    """Yields the rows of each categorical column, and then of each number's bins."""
     for column in features.categorical:
         key = column_key(column.name)
         kind = f"categories of {column.name}"
         if column.frequent is not None:
-            blocks.append(Block((key, "rare"), 1, "columns", column.name))
-            blocks += [Block((key, code), 1, kind) for code in column.codes.tolist()]
+            frequent = [Block((key, code), 1, kind) for code in column.codes.tolist()]
+            yield [Block((key, "rare"), 1, "columns", column.name), *frequent]
         elif features.prepared:
-            blocks.append(Block((key, "id 0"), 1, "columns", column.name))
-            blocks.append(Block((key, "ids"), column.rows - 1, kind))
+            first = Block((key, "id 0"), 1, "columns", column.name)
+            yield [first, Block((key, "ids"), column.rows - 1, kind)]
         else:  # A value's row is its remainder, so another size or spelling moves it.
             hashing = (key, column.rows, (features.formats or {}).get(column.name))
-            blocks.append(Block(hashing, column.rows, "columns", column.name))
+            yield [Block(hashing, column.rows, "columns", column.name)]
     if features.bins:
         for number in features.numeric:
             bins = (column_key(number.name), "bins", number.edges)
-            blocks.append(Block(bins, features.bins + 1, "columns", number.name))
-    return blocks
+            yield [Block(bins, features.bins + 1, "columns", number.name)]
 
 
 def _vectors(features: Features) -> list[Block]:

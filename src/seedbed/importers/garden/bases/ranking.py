@@ -60,7 +60,16 @@ _DLRM: Tree = {
         **each(False, "use_orbit pipeline_sparse_and_dense_execution"),
     },
 }
+_MULTI_HOT = {
+    "interaction": "multi_layer_dcn",
+    "multi_hot_sizes": [
+        *(3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1),
+    ],
+    "use_multi_hot": True,
+    **each(False, "concat_dense use_partial_tpu_embedding"),
+}
 RANKERS = {
     "dlrm_criteo": _DLRM,
     "dcn_criteo": merged(_DLRM, task={"model": {"interaction": "cross"}}),
+    "dlrm_dcn_v2_criteo": merged(_DLRM, task={"model": _MULTI_HOT}),
 }

@@ -1,0 +1,104 @@
+"""What the ensembles of every family share."""
+
+import abc
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from seedbed.data import Batch, Source
+from seedbed.metrics import Mean, Metric
+from seedbed.nn import Mode
+from seedbed.scores import Scores
+from seedbed.task.base import Task
+
+Member = TypeVar("Member", bound=Task)
+
+
+class Members(nnx.Module):
+    """Holds the model of each member of an ensemble."""
+
+    def __init__(self, models: list[nnx.Module]) -> None:
+        self.members = nnx.List(models)
+
+
+class EnsembleTask(Task, Generic[Member]):
+    """Runs several trained models and pools their outputs. The first supplies the scores."""
+
+    def __init__(self, members: Sequence[Member], temperature: float) -> None:
+        self._members = list(members)
+        self._first = members[0]
+        self._temperature = temperature
+
+    @abc.abstractmethod
+    def pooled(self, outputs: Array) -> Array:
+        """Turns the members' outputs, stacked along the first axis, into those of one model."""
+
+    def batch_of(self, number: int, batch: Batch) -> Batch:
+        """Returns the batch as one member reads it."""
+        return batch
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._first.labels
+
+    def check_split(self, source: Source) -> None:
+        self._first.check_split(source)
+
+    def build_model(self, rngs: nnx.Rngs) -> Members:
+        return Members([member.build_model(rngs) for member in self._members])
+
+    def lookups(self, batch: Batch) -> dict[str, Array]:
+        return {
+            f"members/{number}/{path}": rows
+            for number, member in enumerate(self._members)
+            for path, rows in member.lookups(self.batch_of(number, batch)).items()
+        }
+
+    def forward(self, model: Any, batch: Batch, mode: Mode) -> Array:
+        outputs = [
+            member.forward(model.members[number], self.batch_of(number, batch), mode)
+            for number, member in enumerate(self._members)
+        ]
+        return jnp.stack(outputs)
+
+    def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
+        return self._first.loss(self.pooled(outputs) / self._temperature, batch)
+
+    def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
+        return self._first.metrics(self.pooled(outputs) / self._temperature, batch)
+
+    def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
+        return self._first.predictions(self.pooled(outputs) / self._temperature, batch)
+
+    def scores(self, metrics: Mapping[str, Metric]) -> Scores:
+        return self._first.scores(metrics)
+
+    def input_files(self, folder: Path) -> list[str]:
+        return self._first.input_files(folder)
+
+    def examples_in(self, values: Any) -> Source:
+        return self._first.examples_in(values)
+
+    def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
+        return self._first.describe(prediction)
+
+
+def mean_of_softmaxes(logits: Array) -> Array:
+    """Returns logits whose softmax is the mean of those along the first axis."""
+    return _log_mean(jax.nn.log_softmax(logits))
+
+
+def mean_of_sigmoids(logits: Array) -> Array:
+    """Returns logits whose sigmoids are the mean of those along the first axis."""
+    return _log_mean(jax.nn.log_sigmoid(logits)) - _log_mean(jax.nn.log_sigmoid(-logits))
+
+
+def _log_mean(log_probabilities: Array) -> Array:
+    return jax.nn.logsumexp(log_probabilities, 0) - math.log(len(log_probabilities))

@@ -21,7 +21,9 @@ from seedbed.tasks.ranking.interactions import Cross, Dot, Interaction
 
 _CRITEO_STEPS_PER_EPOCH = 4_195_197_692 // 16_384
 _BEST_BY = {"binary": "auc", "classes": "log_loss", "number": "rmse"}
-_MIN_COUNT = 10
+_MIN_COUNTS = (3, 5, 10)
+_EMBEDDING_RATES = (0.5, 8)
+"""The lowest rate for a batch of 64, and the highest for any, which is below Model Garden's 10."""
 _DENSE_RATE = 0.001
 _ROWS_FOR_HASHING = 8_000_000
 """From here on there is a single epoch, so a model cannot learn rare values by heart."""
@@ -40,18 +42,19 @@ def quick_dcn() -> Experiment:
 def settings_for_table(recipe: Experiment, train: Source) -> dict[str, Any]:
     """Returns the settings of the quick recipes that follow the training rows, by their keys.
 
-    Larger tables get larger batches, fewer epochs and less decay. Many categories for few rows
-    shorten the run, since it is their embeddings that overfit.
+    Larger tables get larger batches, fewer epochs and less decay. It is the embeddings of rare
+    categories that overfit, so a run has at most one epoch for each row that it has per category.
     """
     rows = as_rows(train)
     count, sample = len(rows), rows.sample()
-    # The vocabulary comes from the sample, in which a value is rarer than in the whole table.
-    min_count = max(round(_MIN_COUNT * len(sample) / count), 2)
-    categories = sum(
-        int((np.unique(codes, return_counts=True)[1] >= min_count).sum())
-        for codes in codes_by_column(sample, rows.schema).values()
-    )
-    epochs = min(20 * (1000 / count) ** (1 / 3), count / max(categories, 1), 40)
+    columns = codes_by_column(sample, rows.schema).values()
+    occurrences = np.concatenate([[0], *(np.unique(x, return_counts=True)[1] for x in columns)])
+    epochs = min(20 * (1000 / count) ** (1 / 3), 40)
+    for min_count in _MIN_COUNTS:
+        rows_per_category = count / max(np.count_nonzero(occurrences >= min_count), 1)
+        if rows_per_category >= epochs:
+            break
+    epochs = min(epochs, rows_per_category)
     batch_size = min(2 ** math.ceil(math.log2(count) / 2), 16_384)
     settings: dict[str, Any] = {
         "train.epochs": _rounded(max(epochs, 1)),
@@ -70,7 +73,9 @@ def settings_for_table(recipe: Experiment, train: Source) -> dict[str, Any]:
             "optimizer.weight_decay": _rounded(shrinkage_per_step / rate),
         }
     if recipe.embeddings and recipe.embeddings.schedule and recipe.embeddings.optimizer == "sgd":
-        settings["embeddings.schedule.learning_rate"] = _rounded(0.5 * math.sqrt(batch_size / 64))
+        lowest, highest = _EMBEDDING_RATES
+        rate = max(recipe.embeddings.schedule.learning_rate, lowest) * math.sqrt(batch_size / 64)
+        settings["embeddings.schedule.learning_rate"] = _rounded(min(rate, highest))
     return settings
 
 
@@ -98,7 +103,7 @@ def _quick(
 ) -> Experiment:
     return Experiment(
         task=RankingConfig(
-            min_count=_MIN_COUNT,
+            min_count=10,
             bins=16,
             embedding_deviation=0.01,
             interaction=interaction,

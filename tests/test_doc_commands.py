@@ -36,6 +36,7 @@ SHRUNK = {
         "init.weights=null",
     ),
     "quick_dlrm": TINY_DLRM[1:],
+    "quick_dcn": TINY_DLRM[1:],
     "quick_reformer": TINY_REFORMER[1:],
     "quick_gpt": TINY_GPT,
     **dict.fromkeys(("old_config.yaml", "params.yaml", "model_dir/params.yaml"), ()),

@@ -12,7 +12,7 @@ from seedbed.importers.garden.bases import BASES
 RELEASES = reference("garden_dumps")["releases"]
 TEMPLATES = ("image_classification", "retinanet", "video_classification", "yolo")
 """These lack a model's size and an optimizer until a file supplies them."""
-REFUSED = r"revnet|aspp|slide|adafactor|step_cosine|ssd_random_crop|dcn_v2"
+REFUSED = r"revnet|aspp|slide|adafactor|step_cosine|ssd_random_crop"
 OF_DARKNET = (
     "trainer.optimizer_config={optimizer: {type: sgd}, learning_rate: {type: constant}}",
     "trainer.train_steps=9",

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import pytest
 from compiling import BATCH, compiled_for_gpus, needs_gpu_compiler, spread_activations
 from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_VARIANTS, TINY_YOLO
-from rankers import TINY_DLRM
+from rankers import MULTI_HOT, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import CPU_DEVICES, TINY_VIT, visible_devices
 from tiny_backbones import NARROW_TABLES, TINY_BACKBONES
@@ -53,6 +53,7 @@ NARROW = {
     ),
     "video": TINY_VIDEO,
     "DLRM": (*TINY_DLRM, "embeddings.optimizer=adagrad"),
+    "multi-hot DCN": (*TINY_DLRM, *MULTI_HOT, "embeddings.optimizer=adam"),
 }
 SMOKE = ("ResNet", "DLRM")  # How scatters and pooling compile differs between releases of JAX.
 

@@ -125,3 +125,15 @@ def test_a_language_models_full_attention_is_fused_and_stays_causal(kernel_calls
     with targeting("gpu", (9, 0)):
         np.testing.assert_allclose(run(x), expected, atol=0.05)
     assert kernel_calls[-1] == (3, 8, 2, 8)
+
+
+@pytest.mark.parametrize(("kv_heads", "own_heads"), [(2, 2), (1, 4)])
+def test_devices_split_fused_attention_only_between_groups(kernel_calls, kv_heads, own_heads):
+    query, key, value = (
+        RNG.normal(size=(4, 6, n, 8)).astype(np.float32) for n in (4, kv_heads, kv_heads)
+    )
+    fused = jax.jit(functools.partial(attention.attend_fused, is_causal=True))
+    found = fused(*(split(x, model=2) for x in (query, key, value)))
+    expected = jax.nn.dot_product_attention(query, key, value, is_causal=True)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert kernel_calls == [(2, 6, own_heads, 8)]

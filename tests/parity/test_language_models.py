@@ -127,7 +127,7 @@ def test_published_models_give_transformers_logits_text_and_perplexity(name, tmp
     assert scores["examples"] > 1
     assert scores["perplexity"] == pytest.approx(expected["perplexity"], rel=1e-3)
 
-    (free,) = run.sample(temperature=0, length=23)
-    assert free.tokens.tolist() == expected["free"]["tokens"]
+    (free,) = run.sample(temperature=0, length=24)  # The same length compiles the same loop.
+    assert free.tokens[:23].tolist() == expected["free"]["tokens"]
     options = ("--prompt", STORED["prompt"], "--temperature", 0, "--length", 24)
     assert run_cli("sample", f"hf:{name}", *options).stdout == expected["prompted"]["text"] + "\n"

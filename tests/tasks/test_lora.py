@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from parity.named_weights import named_weights
 from published_decoders import STORED, publish
 from sequences import mode_for
+from support import visible_devices
 
 import seedbed
 from seedbed.errors import ConfigError
@@ -46,7 +47,7 @@ def tuned(folder):
 def own_path(peft_name):
     layer, _, part = peft_name.removeprefix("base_model.model.").partition(".lora_")
     (kernel,) = TransformersLlama().convert({f"{layer}.weight": np.zeros((1, 1))})
-    return kernel.replace("kernel", "adapter/down" if part[0] == "A" else "adapter/up")
+    return kernel.replace("kernel", f"adapter/{'down' if part[0] == 'A' else 'up'}_kernel")
 
 
 def test_the_loss_the_gradients_and_the_merged_kernel_are_pefts(folder):
@@ -86,6 +87,14 @@ def test_resuming_is_exact(folder, tuned):
     train(folder, "resumed", "train.steps=4")
     resumed = train(folder, "resumed", accept_changes=True)
     jax.tree.map(assert_array_equal, resumed.predictor.weights, tuned.predictor.weights)
+
+
+@pytest.mark.slow
+def test_sharded_and_rematerialised_training_learns_the_same(folder, tuned):
+    with visible_devices(4):
+        sharded = ("mesh={model: 2, fully_sharded: true}", "train.remat=true")
+        found = train(folder, "sharded", *sharded, "train.microbatches=2").evaluate()[0]["loss"]
+    assert found == pytest.approx(tuned.evaluate()[0]["loss"], rel=1e-3)
 
 
 def test_an_export_and_a_warm_start_have_the_adapters_merged(folder, tuned):

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from seedbed.nn.initializers import Constant, VarianceScaling, parameter
 
 _PART = "/adapter/"
+_NAMES = ("down_kernel", "up_kernel", "gain")
 _DOWN_INIT = VarianceScaling(scale=1 / 3, fan="in", distribution="uniform")  # As in PEFT.
 
 
@@ -21,13 +22,14 @@ class Adapter(nnx.Module):
     """
 
     def __init__(self, inputs: int, outputs: int, rank: int, gain: float) -> None:
-        self.down = parameter((inputs, rank), _DOWN_INIT)
-        self.up = parameter((rank, outputs), Constant(0))
+        # With these names, rules for weight decay and sharding treat them like other kernels.
+        self.down_kernel = parameter((inputs, rank), _DOWN_INIT)
+        self.up_kernel = parameter((rank, outputs), Constant(0))
         self.gain = parameter((), Constant(gain), nnx.Variable)
         freeze(self.gain)
 
     def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
-        down, up, gain = (each[...].astype(x.dtype) for each in (self.down, self.up, self.gain))
+        down, up, gain = (getattr(self, name)[...].astype(x.dtype) for name in _NAMES)
         return (x @ down * gain) @ up
 
 
@@ -45,7 +47,7 @@ def merged(arrays: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the weights of the same function without adapters, by adding each to its kernel."""
     result = without_adapters(arrays)
     for layer in {_adapted_layer(path, arrays) for path in arrays} - {None}:
-        down, up, gain = (np.asarray(arrays[f"{layer}{_PART}{x}"]) for x in ("down", "up", "gain"))
+        down, up, gain = (np.asarray(arrays[f"{layer}{_PART}{name}"]) for name in _NAMES)
         result[f"{layer}/kernel"] = np.asarray(arrays[f"{layer}/kernel"]) + gain * (down @ up)
     return result
 
@@ -53,5 +55,5 @@ def merged(arrays: Mapping[str, Any]) -> dict[str, Any]:
 def _adapted_layer(path: str, arrays: Mapping[str, Any]) -> str | None:
     """Returns the layer whose adapter has this path. A user's own `adapter` has other parts."""
     layer = path.rpartition(_PART)[0]
-    parts = (f"{_PART}down", f"{_PART}up", f"{_PART}gain", "/kernel")
+    parts = ("/kernel", *(_PART + name for name in _NAMES))
     return layer if all(layer + part in arrays for part in parts) else None

@@ -44,7 +44,7 @@ class _Rope(pydantic.BaseModel):
     """`rope_parameters`, which was `rope_scaling` before Transformers 5."""
 
     rope_type: Literal["default", "linear", "llama3"] = pydantic.Field(
-        "default", validation_alias=pydantic.AliasChoices("rope_type", "type")
+        default="default", validation_alias=pydantic.AliasChoices("rope_type", "type")
     )
     rope_theta: float | None = None
     partial_rotary_factor: Literal[1] = 1

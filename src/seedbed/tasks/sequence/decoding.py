@@ -111,12 +111,13 @@ class Sampler:
         if self.temperature == 0:
             return ids[logits.argmax()]
         if self.top_p is not None and self.top_p < 1:
-            logits = jnp.where(logits >= self._lowest_in_nucleus(logits), logits, -jnp.inf)
+            lowest = self._lowest_in_nucleus(logits, self.top_p)
+            logits = jnp.where(logits >= lowest, logits, -jnp.inf)
         # Scaling the noise, not the logits, cannot overflow at a tiny temperature.
         return ids[(logits + self.temperature * jax.random.gumbel(key, logits.shape)).argmax()]
 
-    def _lowest_in_nucleus(self, logits: Array) -> Array:
+    def _lowest_in_nucleus(self, logits: Array, top_p: float) -> Array:
         """Returns the last logit of the fewest likeliest tokens whose probability reaches top_p."""
         falling = jnp.sort(logits)[::-1]
         probabilities = jax.nn.softmax((falling - falling[0]) / self.temperature)
-        return falling[(probabilities.cumsum()[:-1] < self.top_p).sum()]
+        return falling[(probabilities.cumsum()[:-1] < top_p).sum()]

@@ -10,13 +10,13 @@ from seedbed.task import BoundModel, Sample, SampleRequest
 from seedbed.tasks.sequence.decoding import Decoding, Sampler
 from seedbed.tasks.sequence.generation import Generation
 from seedbed.tasks.sequence.pixels import Pixels
-from seedbed.tasks.sequence.positions import MAX_LENGTH
 from seedbed.tasks.sequence.streaming import Draft
 from seedbed.tasks.sequence.tokens import TokensConfig
 
 logger = logging.getLogger(__name__)
 
 MAX_COUNT = 1024
+_MAX_TOKENS = 2**27  # Of all samples together.
 _SECONDS_BETWEEN_REPORTS = 10
 
 
@@ -54,8 +54,8 @@ def _length(request: SampleRequest, encoding: TokensConfig, positions: int) -> i
         raise InputError(
             f"--length must be from 1 to {positions:,}, the positions that the model has."
         )
-    if not 1 <= length <= MAX_LENGTH:
-        raise InputError(f"--length must be from 1 to {MAX_LENGTH:,}.")
+    if not 1 <= length <= (longest := _MAX_TOKENS // request.count):
+        raise InputError(f"--length must be from 1 to {longest:,} with this --count.")
     return length
 
 

@@ -140,6 +140,11 @@ def test_a_waiver_is_recorded_and_must_waive_something(load):
         load(FILE, allow=["task.freeze_backbone"])
 
 
+def test_a_waiver_of_a_supported_key_changes_nothing(load, caplog):
+    assert load(FILE, allow=["task.model"]).experiment == load(FILE).experiment
+    assert "--allow task.model: Seedbed supports this" in caplog.text
+
+
 def test_the_base_is_asked_for_when_the_file_does_not_tell(load):
     with pytest.raises(InputError, match="Add --base"):
         load("trainer: {train_steps: 5}")

@@ -10,6 +10,7 @@ Each dialect is a package with the same members:
 """
 
 import json
+import logging
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -24,6 +25,8 @@ from seedbed.experiment.config import Experiment
 from seedbed.importers import axlearn, garden, trax
 from seedbed.importers.ledger import Ledger, is_under
 from seedbed.importers.report import ImportReport, unsupported_keys_error
+
+logger = logging.getLogger(__name__)
 
 _PYTHON = re.compile(
     r"^(?:(?:def|class) (\w+)[(:]|import [\w.]+|from [\w.]+ import )", re.MULTILINE
@@ -131,9 +134,12 @@ def _waive(ledger: Ledger, allowed: Sequence[str]) -> list[str]:
     }
     unsupported = list(canonical_keys)
     for prefix in allowed:
-        if not any(is_under(key, prefix) for key in unsupported):
+        if not any(is_under(finding.key, prefix) for finding in ledger.findings.values()):
             hint = did_you_mean(prefix, unsupported) if unsupported else "Remove the flag."
             raise InputError(f"--allow {prefix}: no such key is unsupported. {hint}")
+        if not any(is_under(key, prefix) for key in unsupported):
+            # A command must not start to fail because Seedbed has learned the key.
+            logger.warning("--allow %s: Seedbed supports this, so it is not ignored.", prefix)
     waived = [key for key in unsupported if any(is_under(key, prefix) for prefix in allowed)]
     for key in waived:
         finding = ledger.findings[canonical_keys[key]]

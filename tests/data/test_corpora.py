@@ -96,6 +96,16 @@ def test_parquet_and_tfds_give_the_same_documents(tmp_path):
     assert sliced == sorted(TEXTS[10:] + TEXTS[3:7])
 
 
+def test_the_hubs_layout_keeps_its_splits_apart(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "README.md").write_text("About these.")
+    write_parquet(tmp_path / "data" / "train-00000-of-00001.parquet", ROWS[:9])
+    write_parquet(tmp_path / "data" / "test-00000-of-00001.parquet", ROWS[9:])
+    assert texts_in(tmp_path) == sorted(TEXTS[:9])
+    splits = inspect_data(tmp_path).splits
+    assert {name: split.examples for name, split in splits.items()} == {"train": 9, "test": 3}
+
+
 def test_rows_with_a_label_are_a_table_unless_a_task_says_otherwise(tmp_path):
     write_parquet(tmp_path / "a.parquet", [{"text": x, "click": len(x) % 2} for x in TEXTS])
     assert detect(tmp_path).sources[""].type_name() == "table"

@@ -77,7 +77,7 @@ def finetune_lm() -> Experiment:
         ),
         schedule=Cosine(learning_rate=1e-4, warmup="10%", final_factor=0.1),
         eval=EvalConfig(every="50%", max_examples=16),
-        checkpoint=CheckpointConfig(best="bits_per_token"),
+        checkpoint=CheckpointConfig(every="50%", best="bits_per_token"),
     )
 
 

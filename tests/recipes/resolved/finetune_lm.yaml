@@ -157,7 +157,7 @@ eval:
   max_examples: 16
   sets: null
 checkpoint:
-  every: 10%
+  every: 50%
   every_minutes: null
   keep_last: 2
   keep_every: null

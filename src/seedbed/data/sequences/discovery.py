@@ -13,7 +13,7 @@ from seedbed.data.formats import Formats, Found
 from seedbed.data.image_folder import ImageFolder
 from seedbed.data.images import is_image
 from seedbed.data.list_discovery import in_list
-from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.listing import files_matching, files_under, visible_entries
 from seedbed.data.records.files import as_patterns, first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS, ImageRecords
 from seedbed.data.records.tfds import Tfds
@@ -66,7 +66,7 @@ def recognise(path: Path) -> Found:
     # Among many classes or documents, one may well be called train.
     has_clear_splits = len(by_split) > 1 and any(split_named(x.stem) == "train" for x in entries)
     if not by_split or not (has_clear_splits or len(others) <= 2 * named):
-        return _lone(_source([path]))
+        return _in_subfolders(_source([path]), path)
     if _are_classes(by_split, others):
         return _lone(_source([path]))
     if others:
@@ -97,12 +97,30 @@ def in_tfds(path: Location) -> Found:
 
 def in_parquet(files: Sequence[Location], root: Location) -> Found:
     """Returns the Parquet files among those in an object store, by the splits in their paths."""
-    by_split: dict[str, list[Location]] = {}
-    for file in filter(is_parquet, files):
-        by_split.setdefault(last_split_in(str(file).removeprefix(str(root))), []).append(file)
-    if len(by_split) > 1:
-        findings.leave_out(list(map(str, by_split.pop("", []))), "is of no split by its name")
+    by_split = _by_split_in_path(list(filter(is_parquet, files)), root)
     return {split: ParquetText(files=tuple(as_patterns(x))) for split, x in by_split.items()}
+
+
+def _in_subfolders(source: SourceConfig | None, root: Path) -> Found:
+    """Finds a corpus's splits at any depth, as in the hub's data/train-00000-of-00001.parquet."""
+    if not isinstance(source, JsonLines | ParquetText | TokenFiles):
+        return _lone(source)
+    by_split = _by_split_in_path(files_matching(source.files, "a corpus"), root)
+    if len(by_split) == 1:
+        return _lone(source)
+    return {split: source.replace(files=as_patterns(x)) for split, x in by_split.items()}
+
+
+def _by_split_in_path(files: Sequence[Location], root: Location) -> dict[str, list[Location]]:
+    """Groups the files by split, unless too few of their paths name one for that to be meant."""
+    by_split: dict[str, list[Location]] = {}
+    for file in files:
+        by_split.setdefault(last_split_in(str(file).removeprefix(str(root))), []).append(file)
+    others = by_split.pop("", [])
+    if len(others) > len(files) / 2:
+        return {"": list(files)}
+    findings.leave_out(list(map(str, others)), "is of no split by its name")
+    return by_split
 
 
 def has_documents(file: Path) -> bool:
@@ -150,10 +168,9 @@ def _source(members: list[Path]) -> SourceConfig | None:
     if kind == "text" and (folders or len(files) > _MAX_NAMES):
         return TextFiles(files=tuple(_names_or_pattern(members)), skip_binary=True)
     is_own = {file: _kind(file) == kind or _is_a_shard(file, kind) for file in files}
-    if others := [file.name for file in files if not is_own[file]]:
-        logger.warning(
-            "%s: left out, as they are of another kind: %s.", members[0].parent, some_of(others)
-        )
+    if others := [file for file in files if not is_own[file]]:
+        names = some_of([file.name for file in others])
+        logger.warning("%s: left out, as they are of another kind: %s.", others[0].parent, names)
     own = [file for file in files if is_own[file]]
     if kind == "text":
         return TextFiles(files=tuple(map(str, own)))

@@ -42,7 +42,7 @@ SHRUNK = {
     **dict.fromkeys(("old_config.yaml", "params.yaml", "model_dir/params.yaml"), ()),
 }
 ONLY_PARSED = re.compile(
-    r"hf:|finetune_lm|_coco|_imagenet|vit_b16|\.gin|yolov4|fuji-|my_lab|my_hooks"
+    r"hf:|finetune_lm|adapted|_coco|_imagenet|vit_b16|\.gin|yolov4|fuji-|my_lab|my_hooks"
 )
 """Full-size recipes, downloads and others' files. test_docs.py runs the examples of extending."""
 

@@ -36,6 +36,7 @@ SHRUNK = [
 ]
 OTHER_VALUES = {
     "activation": ("nn.silu", "relu"),
+    "aug_policy": "randaug",
     "aug_type": "{type: randaug}",
     "block.klass": "axlearn.vision.resnet.BasicBlock",
     "backbone.type": "resnet",

@@ -263,6 +263,7 @@ def test_darknet_files_that_fit_in_part_or_not_at_all(tmp_path, caplog):
         (load(safetensors.numpy.save({k: x.copy() for k, x in every.items()})), "^$"),
         (load(whole, "task.num_classes=5"), "per_class"),
         (load(whole, "init.part=backbone", "task.neck.kind=pan"), "neck|per_class"),
+        (load(whole, "init.part=backbone", "task.neck.kind=csp"), "neck|per_class"),
         (load(darknet_file(layers[:17]), name="net.conv.29"), "neck/.*4/|per_class"),
     ):
         assert loaded.keys() == {path for path in every if not re.match(left_out, path)}
@@ -276,6 +277,7 @@ def test_darknet_files_that_fit_in_part_or_not_at_all(tmp_path, caplog):
         (b"", (), "not a whole Darknet weights file"),
         (darknet_file(layers[:3]), (), "cut short"),
         (whole, ("task.backbone.width=2", "init.part=backbone"), "another model: .* is negative"),
+        (whole, ("task.neck.kind=csp",), "does not read a CSP neck"),
         (whole, ("task.backbone={type: resnet, depth: 10}",), "fit only the backbones darknet"),
     ):
         with pytest.raises(InputError, match=f"net.weights: .*{message}"):

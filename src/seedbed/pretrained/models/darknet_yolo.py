@@ -53,6 +53,11 @@ class _Layer(NamedTuple):
 
 def convert(file: str, values: np.ndarray, shapes: Shapes, whole: bool) -> Pretrained:
     """Cuts the file's values into `shapes`. Values may be left over unless the model is `whole`."""
+    if whole and any(re.match("neck/.*/bypass/", path) for path in shapes):
+        raise InputError(
+            f"{file}: Seedbed does not read a CSP neck from Darknet's weights. Set "
+            "init.part=backbone."
+        )
     layers = _layers(file, shapes)
     ends = np.cumsum([layer.size for layer in layers]).tolist()
     needed = sum(layer.size for layer in layers if layer.paths[0].startswith("backbone/"))

@@ -7,6 +7,7 @@ import pydantic
 from jaxtyping import Float, UInt8
 
 from seedbed.config import Config, setting
+from seedbed.config.stored import Placeholder
 from seedbed.data.distortions import DrawnOperations
 from seedbed.data.transforms import Bounds, ImageFormat, ImageTransform
 
@@ -110,6 +111,6 @@ class JitterConfig(Config):
     @pydantic.field_validator("policy")
     @classmethod
     def _can_move_boxes(cls, policy: ImageTransform | None) -> ImageTransform | None:
-        if policy is not None and not isinstance(policy, DrawnOperations):
+        if policy is not None and not isinstance(policy, DrawnOperations | Placeholder):
             raise ValueError("only rand_augment and auto_augment can move boxes with the pixels.")
         return policy

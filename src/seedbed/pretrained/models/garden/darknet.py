@@ -22,11 +22,11 @@ def darknet(backbone: Node, model: TargetModel) -> Names:
     """Follows the checkpoint's own stages, so that another depth is reported as such."""
     layers = backbone.layers
     is_tiny = any(layer["_convlayer1"] for layer in layers)
-    is_csp = any(layer["_conv3"] for layer in layers)
+    is_csp = False
     stage, block = -1, 0
     for number, layer in enumerate(layers):
         if layer["_dconv"] or layer["_conv3"] or layer["_convlayer1"]:
-            stage, block = stage + 1, 0
+            stage, block, is_csp = stage + 1, 0, bool(layer["_conv3"])
         if layer["conv"]:
             stem = f"stem{number}" if is_tiny else "stem"
             yield from conv_bn("top" if stage >= 0 else stem, layer)

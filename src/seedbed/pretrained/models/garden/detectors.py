@@ -3,33 +3,36 @@
 import re
 
 from seedbed.pretrained.formats.object_graph import Node
-from seedbed.pretrained.models.garden.fpn import fpn
+from seedbed.pretrained.models.garden.fpn import fpn, nas_fpn
 from seedbed.pretrained.models.garden.names import Names, Rearranged, numbered, renamed, under
 from seedbed.pretrained.weights import TargetModel
+from seedbed.tasks.detection.rcnn.heads import stage_name
 
 
 def retinanet(saved: Node, model: TargetModel) -> Names:
     """Names the neck, the two towers and their output layers."""
     head = saved["_head"]
-    yield from _neck(saved)
+    yield from _neck(saved, model)
     yield from under("class_tower", _tower(head["_cls_convs"], head["_cls_norms"]))
     yield from under("box_tower", _tower(head["_box_convs"], head["_box_norms"]))
     yield from renamed(head, {"_classifier": "per_class/scores", "_box_regressor": "boxes"})
 
 
 def mask_rcnn(saved: Node, model: TargetModel) -> Names:
-    """Names the neck, the region proposal network, the box head and any mask head."""
+    """Names the neck, the region proposal network, the box heads and any mask head."""
     rpn = saved["rpn_head"]
-    yield from _neck(saved)
+    yield from _neck(saved, model)
     yield from under("rpn/tower", _tower(rpn["_convs"], rpn["_norms"]))
     yield from renamed(rpn, {"_classifier": "rpn/scores", "_box_regressor": "rpn/boxes"})
 
-    head = saved["detection_head/0"] or saved["detection_head"]  # Older releases have no list.
-    yield from under("box_head", _convolutions(head))
-    yield from numbered("box_head/dense{}", head["_fcs"])
-    yield from numbered("box_head/dense_norm{}", head["_fc_norms"])
-    yield "per_class/scores", head["_classifier"]
-    yield "per_class/boxes", head["_box_regressor"]
+    heads = list(saved["detection_head"]) or [saved["detection_head"]]  # Old releases have no list.
+    for stage, head in enumerate(heads):
+        name = stage_name("box_head", stage)
+        yield from under(name, _convolutions(head))
+        yield from under(name, numbered("dense{}", head["_fcs"]))
+        yield from under(name, numbered("dense_norm{}", head["_fc_norms"]))
+        yield stage_name("per_class/scores", stage), head["_classifier"]
+        yield stage_name("per_class/boxes", stage), head["_box_regressor"]
 
     masks = saved["mask_head"]
     yield from under("mask_head", _convolutions(masks))
@@ -38,12 +41,17 @@ def mask_rcnn(saved: Node, model: TargetModel) -> Names:
     yield "mask_head/upsampling/kernel", upsampling
     yield "mask_head/upsampling/bias", masks["_deconv/bias"]
     yield "mask_head/upsampling_norm", masks["_deconv_bn"]
-    yield "per_class/masks", masks["_mask_regressor"]
+    last = masks["_mask_regressor"]
+    yield "mask_head/depthwise/kernel", last["depthwise_kernel"]
+    yield "per_class/masks/kernel", last["kernel"] or last["pointwise_kernel"]
+    yield "per_class/masks/bias", last["bias"]
 
 
-def _neck(saved: Node) -> Names:
+def _neck(saved: Node, model: TargetModel) -> Names:
     """Either detector's neck also suits the other."""
-    return under("neck", fpn(saved["_decoder"] or saved["decoder"]))
+    decoder = saved["_decoder"] or saved["decoder"]
+    is_plain = any(layer.name.startswith("lateral") for layer in decoder.layers)
+    return under("neck", fpn(decoder) if is_plain else nas_fpn(decoder, model))
 
 
 def _tower(convs: Node, norms_by_level: Node) -> Names:

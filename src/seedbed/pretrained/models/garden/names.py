@@ -23,6 +23,11 @@ _LEAVES = {
     "moving_mean": "mean",
     "moving_variance": "variance",
 }
+_SEPARABLE_LEAVES = {
+    "depthwise_kernel": "depthwise/kernel",
+    "pointwise_kernel": "kernel",
+    "bias": "bias",
+}
 
 
 class Rearranged(NamedTuple):
@@ -81,7 +86,8 @@ def variables_by_path(names: Names) -> dict[str, Rearranged]:
         elif source.key:
             found[path] = Rearranged([source])
         else:
-            for theirs, ours in _LEAVES.items():
+            leaves = _SEPARABLE_LEAVES if source["pointwise_kernel"] else _LEAVES
+            for theirs, ours in leaves.items():
                 if source[theirs].key:
                     found[f"{path}/{ours}"] = Rearranged([source[theirs]])
     return {

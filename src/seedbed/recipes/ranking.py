@@ -45,13 +45,16 @@ def settings_for_table(recipe: Experiment, train: Source) -> dict[str, Any]:
     Larger tables get larger batches, fewer epochs and less decay. It is the embeddings of rare
     categories that overfit, so a run has at most one epoch for each row that it has per category.
     """
+    task = recipe.task
+    if not isinstance(task, RankingConfig):
+        return {}
     rows = as_rows(train)
     count, sample = len(rows), rows.sample()
     columns = codes_by_column(sample, rows.schema).values()
     occurrences = np.concatenate([[0], *(np.unique(x, return_counts=True)[1] for x in columns)])
     epochs = min(20 * (1000 / count) ** (1 / 3), 40)
     for min_count in _MIN_COUNTS:
-        rows_per_category = count / max(np.count_nonzero(occurrences >= min_count), 1)
+        rows_per_category = count / max(int((occurrences >= min_count).sum()), 1)
         if rows_per_category >= epochs:
             break
     epochs = min(epochs, rows_per_category)
@@ -62,7 +65,7 @@ def settings_for_table(recipe: Experiment, train: Source) -> dict[str, Any]:
         "checkpoint.best": _BEST_BY[rows.schema.target.type],
         "task.embedding_l2": 0.1,
     }
-    if not recipe.init.weights and recipe.task.to_tree()["table_rows"] is None:
+    if not (recipe.init.weights or task.features or task.table_rows):
         settings["task.min_count"] = min_count if count < _ROWS_FOR_HASHING else None
     if type(recipe.optimizer) is Adam:
         shrinkage_per_step = 0.005 * math.sqrt(1000 / max(count, 250))

@@ -200,7 +200,11 @@ class Run:
         inputs = list(files) if isinstance(files, Iterator | KeysView | ValuesView) else files
         task, paths = self.predictor.task, as_paths(inputs)
         found = files_at(paths or (), task)
-        if isinstance(task, TableTask) and output is not None and min_score is ids_from is None:
+        if (
+            isinstance(task, TableTask)
+            and output is not None
+            and (min_score, ids_from) == (None, None)
+        ):
             from seedbed.runs.scored_tables import write_predictions  # It needs pyarrow.
 
             target = checked_file(output, self.config.data, [*(paths or ()), *found])

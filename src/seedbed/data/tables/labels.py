@@ -140,14 +140,14 @@ def _of_classes(
             "task.columns.label and task.columns.label_type."
         )
     if stated == "classes" or len(names) > 2:
-        return Target(type="classes", classes=names)
+        return Target(type="classes", classes=tuple(names))
     if positive is None:
         positive = _usual_positive(names, counts)
     matches = [name for name in names if label_key(name) == label_key(positive)]
     if not matches:
         hint = did_you_mean(positive, names)
         raise DataError(f"{place}: has no label {positive}, which task.positive names. {hint}")
-    return Target(classes=sorted(names, key=lambda name: name in matches))
+    return Target(classes=tuple(sorted(names, key=lambda name: name in matches)))
 
 
 def _usual_positive(names: list[str], counts: Mapping[str, int]) -> str:

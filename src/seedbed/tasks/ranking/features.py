@@ -264,7 +264,8 @@ def _number(name: str, values: np.ndarray, schema: Schema, bins: int) -> Number:
     if not schema.prepared:
         logs = np.sign(logs) * np.log1p(np.abs(logs))
     mean, deviation = _rounded_moments(logs)
-    limits = None if name in schema.numeric else _as_written(np.array([values.min(), values.max()]))
+    lowest, highest = _as_written(np.array([values.min(), values.max()]))
+    limits = None if name in schema.numeric else (lowest, highest)
     edges = _as_written(_bin_edges(values, bins))
     return Number(name=name, mean=mean, deviation=deviation, edges=edges, limits=limits)
 

@@ -42,7 +42,8 @@ class CalibratedConfig(TaskConfig):
 
 def scored_rows(split: ScoredSplit) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Runs the model on a split, and returns its labels and any weights, and the predictions."""
-    targets, predictions = [], []
+    targets: list[dict[str, np.ndarray]] = []
+    predictions = []
     for batch, found in split.predictions():
         valid = batch["valid"]
         targets.append({name: batch[name][valid] for name in ("label", "weight") if name in batch})

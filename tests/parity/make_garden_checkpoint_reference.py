@@ -209,7 +209,7 @@ CASES = {
     ),
     "dcn_of_several_widths": partial(
         ranker,
-        settings={"bottom_mlp": [3], "interaction": "cross", "embedding_dim": [1, 2, 1] * 4},
+        settings={"bottom_mlp": [3], "interaction": "cross", "embedding_dim": [2, 3, 2] * 4},
         optimizers={"embedding_optimizer": "Adagrad", "dense_optimizer": "SGD"},
         step_key=True,
     ),

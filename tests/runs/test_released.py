@@ -77,6 +77,13 @@ def test_changed_data_is_refused_until_a_resume_has_stored_the_holdout(name, tmp
         migrated.resume()
 
 
+def test_a_run_keeps_its_lsh_rule_unless_an_override_changes_it(tmp_path):
+    run = Released("text", tmp_path)
+    run.expected["overrides"].append("task.model.attention.0.causal=evaluation")
+    with pytest.raises(InputError, match="causal: true -> evaluation"):
+        run.resume()
+
+
 def test_the_checkpoint_that_a_test_split_chose_still_opens(tmp_path):
     run = Released("contest", tmp_path)
     best = json.loads((run.path / "status.json").read_text())["best_step"]

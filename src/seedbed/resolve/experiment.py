@@ -65,6 +65,9 @@ def resolve(
     if fake_data:
         experiment = with_fake_data(experiment, overrides)
 
+    if continued and type(continued.config.task) is type(experiment.task):
+        task = experiment.task.continuing(continued.config.task, keys)
+        experiment = experiment.replace(task=task)
     inheritance = Inheritance.of(experiment, continued)
     experiment = inheritance.with_stored_settings(experiment, is_stated)
     splits = inheritance.splits(experiment)

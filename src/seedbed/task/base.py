@@ -1,7 +1,7 @@
 """The two classes that every task implements."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -124,6 +124,13 @@ class TaskConfig(Choice):
 
     def without_data(self, replacement: Source) -> Self:
         """Unsets the settings that came from earlier data, when `--data` replaces that data."""
+        return self
+
+    def continuing(self, stored: Self, overridden: Collection[tuple[str, ...]]) -> Self:
+        """Keeps a continued run's `stored` values where a default has changed since it began.
+
+        `overridden` has the keys of the command's overrides, which take precedence.
+        """
         return self
 
     def for_scoring(self, source: Source) -> Self:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import ClassVar, Self
 
 import pydantic
@@ -21,6 +21,7 @@ from seedbed.data.sequences.records import RecordDocuments
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
 from seedbed.task import DrawSamples, Panel, Tile, WarmStart
+from seedbed.tasks.sequence.attention.lsh import Lsh
 from seedbed.tasks.sequence.pixels import Pixels
 from seedbed.tasks.sequence.preview import decoded_text, decoded_tile
 from seedbed.tasks.sequence.report import sequence_panels
@@ -143,6 +144,23 @@ class SequenceConfig(SequenceSettings):
             if all(getattr(own, name) == getattr(theirs, name) for name in origin):
                 return self.replace(tokens=own.replace(sha256=theirs.sha256))
         return self
+
+    def continuing(self, stored: Self, overridden: Collection[tuple[str, ...]]) -> Self:
+        """Lets a run that trains its LSH by the causal rule go on so, unless told otherwise."""
+        if any(key[-1] == "causal" for key in overridden):
+            return self
+        kinds = list(self.model.attention)
+        for number, (own, theirs) in enumerate(zip(kinds, stored.model.attention, strict=False)):
+            if not (isinstance(own, Lsh) and isinstance(theirs, Lsh)):
+                continue
+            if own.causal == "evaluation" and theirs.causal is True and own.chunks_before:
+                kinds[number] = own.replace(causal=True)
+                logger.info(
+                    "The run goes on training its LSH by the causal rule. For the default rule, "
+                    "add task.model.attention.%d.causal=evaluation --accept-changes.",
+                    number,
+                )
+        return self.replace(model=self.model.replace(attention=tuple(kinds)))
 
     def without_asset_paths(self) -> Self:
         """Forgets which file the stored tokenizer came from."""

@@ -75,7 +75,9 @@ def test_favor_carries_its_sums_across_chunks():
     assert_allclose(logits_of(blueprint, params, tokens), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", [{"type": "full"}, LSH | {"buckets": 2, "chunk": 8}])
+@pytest.mark.parametrize(
+    "kind", [{"type": "full"}, LSH | {"buckets": 2, "chunk": 8, "eval_rounds": 2}]
+)
 def test_decoding_forgets_its_oldest_tokens_in_blocks(kind):
     """With a memory of 6 that drops 4, position 6 is the first without 0 to 3, and 10 without 7."""
     config = AttentionConfig.model_validate(kind | {"memory": 6, "forget": 4})

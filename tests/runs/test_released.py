@@ -80,7 +80,7 @@ def test_changed_data_is_refused_until_a_resume_has_stored_the_holdout(name, tmp
 def test_a_run_keeps_its_lsh_rule_unless_an_override_changes_it(tmp_path):
     run = Released("text", tmp_path)
     run.expected["overrides"].append("task.model.attention.0.causal=evaluation")
-    with pytest.raises(InputError, match="causal: true -> evaluation"):
+    with pytest.raises(InputError, match='causal: true -> "evaluation"'):
         run.resume()
 
 

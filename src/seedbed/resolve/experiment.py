@@ -65,9 +65,6 @@ def resolve(
     if fake_data:
         experiment = with_fake_data(experiment, overrides)
 
-    if continued and type(continued.config.task) is type(experiment.task):
-        task = experiment.task.continuing(continued.config.task, keys)
-        experiment = experiment.replace(task=task)
     inheritance = Inheritance.of(experiment, continued)
     experiment = inheritance.with_stored_settings(experiment, is_stated)
     splits = inheritance.splits(experiment)
@@ -86,6 +83,9 @@ def resolve(
         experiment = inheritance.with_stored_settings(experiment, is_stated)
     if is_converted and not (converts or fake_data):
         experiment = experiment.replace(task=experiment.task.with_classes_by_id(splits["train"]))
+    if continued and type(continued.config.task) is type(experiment.task):
+        task = experiment.task.continuing(continued.config.task, keys)
+        experiment = experiment.replace(task=task)
     if experiment.checkpoint.best:
         experiment = check_best_checkpoint(experiment, continued, any(map(is_stated, _BEST_KEYS)))
     return experiment, splits

@@ -41,6 +41,7 @@ def labelled(tmp_path):
     [
         ("<=50K >50K <=50K. <=50k", {}, "binary", "<=50K >50K", [0, 1, 0, 0]),
         ("a b a", {"positive": "a"}, "binary", "b a", [1, 0, 1]),
+        ("né ne\u0301 x", {}, "binary", "ne\u0301 x", [0, 0, 1]),
         ("Y N Y", {}, "binary", "N Y", [1, 0, 1]),
         ("1 -1 1.0", {}, "binary", "-1 1", [1, 0, 1]),
         ("2 1 2", {}, "binary", "1 2", [1, 0, 1]),
@@ -83,7 +84,7 @@ def test_the_classes_of_sorted_files_are_all_found(tmp_path):
     first = write_columns(tmp_path / "a.csv", {"x": range(4200), "y": ["a"] * 2100 + ["b"] * 2100})
     second = write_columns(tmp_path / "b.csv", {"y": ["c"], "x": [1]})
     assert opened(first, second).schema.target.classes == ("a", "b", "c")
-    with pytest.raises(DataError, match="b.csv:2: .*'c' is not a label. The training rows have a"):
+    with pytest.raises(DataError, match=r"b\.csv:2: .*'c' is not a label\. The training rows"):
         opened(second, schema=opened(first).schema)
 
 
@@ -93,7 +94,7 @@ def test_a_changed_fraction_or_weight_is_other_content(tmp_path):
         return opened(file, weight="w").content_fingerprint()
 
     assert len({content(1.25, 1), content(1.5, 1), content(1.5, 2)}) == 3
-    with pytest.raises(DataError, match="t.csv:2: column w: '-1' is not a weight"):
+    with pytest.raises(DataError, match=r"t\.csv:2: column w: '-1' is not a weight"):
         content(1.5, -1)
 
 
@@ -102,8 +103,13 @@ def test_the_roles_of_a_table_of_films(tmp_path):
     file = write_columns(tmp_path / "t.csv", columns)
     schema = opened(file, label="stars", weight="trust", group="user").schema
     assert schema.roles() == {
-        **{"ticket": "unique", "user": "group", "genres": "lists", "released": "dates"},
-        **{"noise": "numeric", "trust": "weight", "stars": "label"},
+        "ticket": "unique",
+        "user": "group",
+        "genres": "lists",
+        "released": "dates",
+        "noise": "numeric",
+        "trust": "weight",
+        "stars": "label",
         **dict.fromkeys(("verdict", "liked", "seat"), "categorical"),
     }
     assert schema.lists == {"genres": ListColumn(separator="|", size=3)}
@@ -215,6 +221,12 @@ def test_a_fault_in_json_lines_is_named(tmp_path, last, message):
     (file := tmp_path / "t.jsonl").write_text('{"x": 1, "y": 0}\n{"x": 2, "y": 1}\n' * 1000)
     file.write_text(f"{file.read_text()}\n{last}\n")
     with pytest.raises(DataError, match=message):
+        opened(file)
+
+
+def test_a_comment_does_not_turn_json_lines_into_csv(tmp_path):
+    (file := tmp_path / "t.jsonl").write_text('# Exported today\n{"x": 1, "y": 0}\n')
+    with pytest.raises(DataError, match=r"t\.jsonl:1: is not a row of JSON Lines"):
         opened(file)
 
 

@@ -170,7 +170,7 @@ def test_an_output_never_harms_another_file(runs, folder, new, tmp_path):
     for options, message in refusals:
         with pytest.raises(InputError, match=message):
             run.predict(new, **options)
-    with pytest.raises(DataError, match="broken.csv:2: column noise"):
+    with pytest.raises(DataError, match=r"broken\.csv:2: column noise"):
         run.predict([new, broken], output=tmp_path / "s.csv")
     assert sorted(tmp_path.iterdir()) == [broken, mine]
     assert mine.read_text() == "row,score\n1,2\n"

@@ -129,10 +129,11 @@ class Examples(_RecordTable):
 
 
 def json_lines_in(path: Path) -> JsonLines | None:
-    """Opens a text file as JSON Lines, or returns None if it does not start like JSON."""
+    """Opens a text file as JSON Lines, or returns None if it is neither named nor starts so."""
     stream = TextStream(path)
     first = next(filter(None, map(str.strip, stream.lines())), "")
-    return JsonLines(stream) if re.fullmatch(_START_OF_JSON, first) else None
+    is_named_so = not {".jsonl", ".ndjson"}.isdisjoint(map(str.lower, path.suffixes))
+    return JsonLines(stream) if is_named_so or re.fullmatch(_START_OF_JSON, first) else None
 
 
 def _flattened(record: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import decimal
 import re
+import unicodedata
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 GAP = "[ \xa0\u202f'\u2019]"
@@ -63,7 +64,7 @@ def label_key(cell: str) -> str:
 
     A single letter keeps its case, since a and A may be two classes.
     """
-    text = cell.strip().removesuffix(".") or cell
+    text = unicodedata.normalize("NFC", cell.strip().removesuffix(".") or cell)
     if len(text) < 32 and re.fullmatch(NUMBER, text) and "e" not in text.lower():
         return f"{decimal.Decimal(text).normalize() + 0:f}"
     if len(text) > 1:

@@ -14,6 +14,7 @@ SAMPLES = {
     axlearn: [
         "axlearn/2023-10-03/ResNet-Testb.txt",
         "axlearn/2026-07/ResNet-Test.txt",
+        "upstream/axlearn/fuji-test-v1.txt",
     ],
     trax: [
         "trax/2025/reformer_enwik8.gin",

@@ -13,6 +13,7 @@ FAMILIES = {
         *("task.transformer.encoder_layers=1", "task.transformer.decoder_layers=2"),
     ),
     "reformer": ("quick_reformer",),
+    "decoder": ("quick_gpt", "task.model.kv_heads=2", "train.precision=bfloat16"),
     "video": ("quick_video",),
     "dlrm": ("dlrm_criteo_small", f"task.table_rows={[50] * 26}", "train.batch_size=256"),
 }

@@ -59,8 +59,10 @@ def scores(model, data):
     return {name: found[name] for name in ("examples", "loss", "bits_per_byte", "perplexity")}
 
 
-def test_a_packed_document_has_the_losses_that_it_has_alone(data):
-    task, batch = batch_of(data, *SETTINGS)
+@pytest.mark.parametrize("adds_start", [True, False])
+def test_a_packed_document_has_the_losses_that_it_has_alone(adds_start, data):
+    overrides = (f"task.tokens.adds_start={adds_start}", "task.fields.prompt=null")
+    task, batch = batch_of(data, *SETTINGS, *overrides)
     blueprint, rng = Blueprint(task.build_model), np.random.default_rng(0)
     params = {
         k: x + np.float32(rng.normal(0, 0.3, x.shape)) for k, x in blueprint.initial(0)[0].items()
@@ -78,7 +80,10 @@ def test_a_packed_document_has_the_losses_that_it_has_alone(data):
 
     packed, separate = nats(batch), nats({"tokens": alone})
     for number, (row, mask) in enumerate(places):
-        np.testing.assert_allclose(packed[row, mask], separate[number, : mask.sum()], atol=1e-4)
+        is_scored = batch["weights"][row, mask] > 0
+        assert is_scored.tolist() == [adds_start] + [True] * (mask.sum() - 1)
+        expected = separate[number, : mask.sum()][is_scored]
+        np.testing.assert_allclose(packed[row, mask][is_scored], expected, atol=1e-4)
 
 
 def test_the_scores_count_the_answers_tokens_and_bytes(run, tmp_path):

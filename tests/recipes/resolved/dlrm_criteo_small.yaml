@@ -4,12 +4,18 @@ task:
   type: ranking
   columns:
     label: null
+    label_type: null
+    weight: null
+    group: null
     numeric: []
     categorical: []
+    lists: {}
+    dates: []
     ignored: []
     time: auto
     formats: {}
     prepared: null
+  positive: null
   numeric_inputs: 13
   table_rows: [39884406, 39043, 17289, 7420, 20263, 3, 7120, 1543, 63, 38532951, 2953546, 403346, 10,
     2208, 11938, 155, 4, 976, 14, 39979771, 25641295, 39664984, 585935, 12972, 108, 36]
@@ -18,6 +24,8 @@ task:
   scaling: log
   bins: 0
   embedding_width: 8
+  pooling: mean
+  embedding_l2: 0.0
   embedding_deviation: null
   bottom_mlp: [64, 32, 8]
   interaction:
@@ -31,6 +39,8 @@ task:
     type: binary_cross_entropy
     label_smoothing: 0.0
   auc_thresholds: null
+  ndcg_cutoff: null
+  temperature: 1.0
   features: null
 init:
   weights: null
@@ -114,6 +124,8 @@ embeddings:
     cycle: false
   initial_accumulator: 0.1
   epsilon: 1.0e-07
+  beta1: 0.9
+  beta2: 0.999
 ema: null
 mesh:
   model: 1

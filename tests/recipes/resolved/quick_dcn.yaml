@@ -4,12 +4,18 @@ task:
   type: ranking
   columns:
     label: null
+    label_type: null
+    weight: null
+    group: null
     numeric: []
     categorical: []
+    lists: {}
+    dates: []
     ignored: []
     time: auto
     formats: {}
     prepared: null
+  positive: null
   numeric_inputs: null
   table_rows: null
   min_count: 10
@@ -17,6 +23,8 @@ task:
   scaling: standard
   bins: 16
   embedding_width: 16
+  pooling: mean
+  embedding_l2: 0.0
   embedding_deviation: 0.01
   bottom_mlp: [64, 16]
   interaction:
@@ -35,6 +43,8 @@ task:
     type: binary_cross_entropy
     label_smoothing: 0.0
   auc_thresholds: null
+  ndcg_cutoff: null
+  temperature: 1.0
   features: null
 init:
   weights: null
@@ -125,6 +135,8 @@ embeddings:
     restart: false
   initial_accumulator: 0.1
   epsilon: 1.0e-07
+  beta1: 0.9
+  beta2: 0.999
 ema: null
 mesh:
   model: 1

@@ -83,13 +83,14 @@ def array_of(content: bytes, dtype: np.dtype, shape: tuple[int, ...], fortran: b
 def read_npy_sequence(stream: BoundedStream) -> list[np.ndarray]:
     """Returns the arrays that `numpy.save` wrote into one file, one after another."""
     arrays: list[np.ndarray] = []
+    file = cast(BinaryIO, stream)
     while not stream.is_at_end():
         if len(arrays) == MAX_ARRAYS:
             raise LimitError(f"{stream.path}: exceeds the limit of {MAX_ARRAYS:,} arrays.")
         # `numpy.load` would reserve whatever size a header states.
-        if np.lib.format.read_magic(stream) != (1, 0):
+        if np.lib.format.read_magic(file) != (1, 0):
             raise ValueError("an array has a header that is not for plain numbers")
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
         if dtype.kind not in "biuf" or min(shape, default=0) < 0:
             raise ValueError(f"it holds {dtype} of shape {shape}, which is not plain numbers")
         content = stream.read(math.prod(shape) * dtype.itemsize)

@@ -8,6 +8,9 @@ from support import garden
 
 import seedbed
 from seedbed.errors import ConfigError, DataError
+from seedbed.experiment.folder import RunFolder
+from seedbed.recipes.ranking import settings_for_table
+from seedbed.resolve.continuation import Continued, Inheritance
 from seedbed.resolve.experiment import load_config, resolve
 from seedbed.resolve.rescale import rescaled
 from seedbed.tasks.ranking.encoder import Encoder
@@ -179,6 +182,23 @@ def test_rescaling_reaches_the_embeddings_schedule():
         2.5,
         32_000,
     )
+
+
+def test_a_run_from_before_dates_had_parts_resumes_with_its_own_columns(tmp_path):
+    data, stated = write_shop(tmp_path / "shop.csv"), ["task.columns.time=null"]
+    experiment, splits = resolve("quick_dcn", [*stated, "task.columns.categorical=[day]"], data)
+    experiment = fill_in_from_data(experiment, splits)
+    features = experiment.task.features.replace(target=None)
+    task = experiment.task.replace(features=features, embedding_l2=0)
+    stored = experiment.replace(task=task, train=experiment.train.replace(epochs=5))
+    continued = Continued(RunFolder(tmp_path / "run"), stored, is_branch=False)
+    inheritance = Inheritance(splits.membership, continued)
+
+    again = inheritance.with_stored_settings(resolve("quick_dcn", stated, data)[0], lambda _: False)
+    again = inheritance.with_values(
+        again, settings_for_table(again, splits["train"]), lambda _: False
+    )
+    assert (again.task.features, again.task.embedding_l2, again.train.epochs) == (features, 0, 5)
 
 
 def test_rare_and_unseen_values_share_a_row(tmp_path):

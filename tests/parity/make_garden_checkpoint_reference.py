@@ -200,6 +200,12 @@ CASES = {
         optimizers={"embedding_optimizer": "Adagrad", "dense_optimizer": "Adagrad"},
         step_key=False,
     ),
+    "dlrm_adam": partial(
+        ranker,
+        settings={"bottom_mlp": [3, 2]},
+        optimizers={"embedding_optimizer": "Adam"},
+        step_key=True,
+    ),
     "dcn_stacked": partial(
         ranker,
         settings=DCN

@@ -154,6 +154,17 @@ def test_several_files_go_into_one_parquet_file(runs, new, tmp_path):
     assert found["label"][150:] == predicted(run, new, "label").tolist()
 
 
+def test_predictions_that_the_user_has_edited_are_not_replaced(runs, new, tmp_path):
+    run, text, parquet = runs["stars"], tmp_path / "scores.csv", tmp_path / "scores.parquet"
+    for target in (text, parquet):
+        run.predict(new, output=target)
+    text.write_bytes(text.read_bytes().replace(b"\n1,", b"\n0,"))
+    pyarrow.parquet.write_table(pyarrow.parquet.read_table(parquet).slice(1), parquet)
+    for target in (text, parquet):
+        with pytest.raises(InputError, match="already exists"):
+            run.predict(new, output=target)
+
+
 def test_an_output_never_harms_another_file(runs, folder, new, tmp_path):
     run, mine = runs["stars"], tmp_path / "mine.csv"
     mine.write_text("row,score\n1,2\n")

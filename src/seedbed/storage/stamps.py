@@ -1,11 +1,14 @@
-"""Checksums inside output files, which show that Seedbed wrote a file and nobody has edited it."""
+"""Checksums of output files, which show that Seedbed wrote a file and nobody has edited it."""
 
+import contextlib
 import dataclasses
 import hashlib
 import struct
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 
+from seedbed.cache import cache_entry
 from seedbed.storage.location import Location, read_bytes
 from seedbed.storage.outputs import read_start
 
@@ -75,3 +78,21 @@ def is_stamped_json(file: Location) -> bool:
     """Says whether the file is unchanged since `stamped_json` made its content."""
     content = read_bytes(file)
     return stamped_json(content[: -len(stamped_json(b""))]) == content
+
+
+def remember(file: Location) -> None:
+    """Keeps the checksum in the cache, for a format that has no place for one, such as CSV."""
+    with contextlib.suppress(OSError):  # The file is then never replaced, which loses nothing.
+        _record_of(file).touch()
+
+
+def is_remembered(file: Location) -> bool:
+    """Says whether `remember` has been given a file with exactly this content."""
+    with contextlib.suppress(OSError):
+        return _record_of(file).exists()
+    return False
+
+
+def _record_of(file: Location) -> Path:
+    with file.open("rb") as stream:
+        return cache_entry("outputs", hashlib.file_digest(stream, "sha256").hexdigest())

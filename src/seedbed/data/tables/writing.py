@@ -1,7 +1,6 @@
 """Writes a table of predictions as CSV or Parquet, a batch at a time."""
 
 import codecs
-import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -14,22 +13,23 @@ import pyarrow.parquet
 from seedbed.data.tables.spelling import NUMBER
 from seedbed.errors import DataError, InputError
 from seedbed.storage import Location
-from seedbed.storage.outputs import OutputFile, OutputKind, read_start
+from seedbed.storage.outputs import OutputFile, OutputKind
+from seedbed.storage.stamps import is_remembered, remember
 
-_STAMP = {b"written_by": b"seedbed predict"}
+_PREDICTIONS = OutputKind("a table of predictions", is_remembered)
 _ROW_GROUP_BATCHES = 32
 _START_OF_A_FORMULA = r"^\s*[-=+@]|^[\t\r]"
 
 
 class TableOutput:
-    """A CSV or Parquet file with these columns, which replaces only an earlier one like it."""
+    """A CSV or Parquet file with these columns, which replaces only an unedited one."""
 
     def __init__(self, target: Location, names: list[str]) -> None:
         self._is_csv = target.suffix.lower() == ".csv"
         if not self._is_csv and target.suffix.lower() != ".parquet":
             raise InputError(f"{target}: give -o a name that ends in .csv or .parquet.")
         self._header = _csv_header(names)
-        self._file = OutputFile(target, OutputKind("a table of predictions", self._is_ours))
+        self._file = OutputFile(target, _PREDICTIONS)
 
     def write(self, batches: Iterable[pa.Table]) -> None:
         """Writes all the batches, or leaves the target as it was."""
@@ -38,6 +38,7 @@ class TableOutput:
                 self._write_csv(stream, batches)
             else:
                 _write_parquet(stream, iter(batches))
+        remember(self._file.path)
 
     def _write_csv(self, stream: IO[bytes], batches: Iterable[pa.Table]) -> None:
         stream.write(self._header)
@@ -46,17 +47,10 @@ class TableOutput:
             options = pyarrow.csv.WriteOptions(include_header=False)
             pyarrow.csv.write_csv(pa.table(columns, batch.column_names), stream, options)
 
-    def _is_ours(self, file: Location) -> bool:
-        if self._is_csv:  # CSV has no place for a stamp, but few programs quote every name.
-            return read_start(file, len(self._header)) == self._header
-        with contextlib.suppress(pa.ArrowException, OSError), file.open("rb") as stream:
-            return pyarrow.parquet.read_schema(stream).metadata == _STAMP
-        return False
-
 
 def _write_parquet(stream: IO[bytes], batches: Iterator[pa.Table]) -> None:
     first = next(batches)
-    schema = first.schema.with_metadata(_STAMP)
+    schema = first.schema.remove_metadata()
     batches = itertools.chain([first], batches)
     with pyarrow.parquet.ParquetWriter(stream, schema) as writer:
         while group := list(itertools.islice(batches, _ROW_GROUP_BATCHES)):

@@ -28,7 +28,7 @@ def nas_fpn(**settings):
     return case("retinanet_resnetfpn_coco", changes, gain=0.7)
 
 
-def scaled_yolo(model_id, neck, top):
+def scaled_yolo(model_id, neck, top, gain):
     darknet = {"model_id": model_id, "max_level": top, "width_scale": 0.0625}
     anchors = [{"box": [4 + 3 * n, 6 + 2 * n]} for n in range(2 * (top - 2))]
     changes = model(
@@ -37,7 +37,7 @@ def scaled_yolo(model_id, neck, top):
         decoder={"yolo_decoder": {"type": neck}},
         anchor_boxes={"anchors_per_scale": 2, "boxes": anchors},
     )
-    return case("scaled_yolo", changes, gain=1.5)
+    return case("scaled_yolo", changes, gain=gain)
 
 
 CASES = {
@@ -52,9 +52,9 @@ CASES = {
     "cascade_rcnn_of_boxes": case("cascadercnn_spinenet_coco", model(128, **LAST_HEAD_ALONE)),
     "nas_fpn": nas_fpn(num_repeats=2),
     "nas_fpn_narrow": nas_fpn(num_repeats=1, num_filters=16, use_separable_conv=True),
-    "yolo_csp": scaled_yolo("altered_cspdarknet53", "csp", 5),
-    "yolo_large_p6": scaled_yolo("csp-large", "csp_large", 6),
-    "yolo_xlarge": scaled_yolo("altered_cspdarknet53", "csp_xlarge", 4),
+    "yolo_csp": scaled_yolo("altered_cspdarknet53", "csp", 5, 1.38),
+    "yolo_large_p6": scaled_yolo("csp-large", "csp_large", 6, 1.1),
+    "yolo_xlarge": scaled_yolo("altered_cspdarknet53", "csp_xlarge", 4, 1.38),
 }
 
 if __name__ == "__main__":

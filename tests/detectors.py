@@ -47,7 +47,8 @@ TINY_SCALED_YOLO = (
 )
 TINY_VARIANTS = {
     "Cascade R-CNN": TINY_CASCADE,
-    "NAS-FPN": (*TINY_NAS_FPN, "task.image.size=128", "task.detections.min_score=0"),
+    # With untrained statistics, its many sums would saturate the outputs without this epsilon.
+    "NAS-FPN": (*TINY_NAS_FPN, "task.norm.epsilon=3", "task.detections.min_score=0"),
     "Scaled-YOLOv4": (*TINY_SCALED_YOLO, "task.detections.min_score=0"),
 }
 TINY_DETR = (

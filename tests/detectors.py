@@ -39,6 +39,7 @@ TINY_CASCADE = (
 TINY_NAS_FPN = (
     *(*TINY_RETINANET, "task.backbone.blocks=[1, 1]", "task.levels=[3, 7]", "task.head.depth=0"),
     *("task.neck.kind=nas", "task.neck.repeats=1", "task.detections.candidates=all"),
+    *("task.image.size=128", "task.detections.count=20"),
 )
 TINY_SCALED_YOLO = (
     *(*TINY_YOLO, "task.loss.kind=scaled", "task.loss.weight=20"),

@@ -65,7 +65,7 @@ def _with_shifted_objects(
 ) -> np.ndarray:
     """Moves the pixels inside some of the boxes up or down. The boxes stay where they are."""
     image = image.copy()
-    source_of = [[1, 0, 0], [0, 1, _SHIFT * signed_level]]
+    source_of: list[list[float]] = [[1, 0, 0], [0, 1, _SHIFT * signed_level]]
     for top, left, bottom, right in rng.permutation(boxes).astype(int):
         content = image[top : bottom + 1, left : right + 1]
         if rng.random() < _SHIFTED_SHARE * abs(signed_level):

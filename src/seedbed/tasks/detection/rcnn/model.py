@@ -71,6 +71,7 @@ class MaskRcnn(Detector):
         assert self.mask_head is not None
         x = self.mask_head(jax.vmap(self.mask_head.align.crop)(maps, rois), mode)
         last = self.per_class["masks"]
+        assert last.bias is not None
         rows = jnp.minimum(classes, len(last.bias[...]) - 1)  # A class-agnostic head has one.
         kernels = last.kernel[...].T[rows].astype(x.dtype)
         biases = last.bias[...][rows]

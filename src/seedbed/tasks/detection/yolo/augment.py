@@ -231,5 +231,5 @@ def recoloured(image: np.ndarray, hue: float, saturation: float, brightness: flo
 def with_hsv_gains(image: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Multiplies the hue, saturation and value of a float32 RGB image with values from 0 to 255."""
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * gains.astype(np.float32)
-    hsv[..., 0] %= 360
+    hsv[..., 0] = hsv[..., 0] % 360
     return cv2.cvtColor(np.minimum(hsv, np.array([360, 1, 255], np.float32)), cv2.COLOR_HSV2RGB)

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
 import struct
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from seedbed.cache import cache_entry
 from seedbed.storage.location import Location, read_bytes
@@ -95,4 +97,5 @@ def is_remembered(file: Location) -> bool:
 
 def _record_of(file: Location) -> Path:
     with file.open("rb") as stream:
-        return cache_entry("outputs", hashlib.file_digest(stream, "sha256").hexdigest())
+        digest = hashlib.file_digest(cast(io.BufferedReader, stream), "sha256")
+    return cache_entry("outputs", digest.hexdigest())

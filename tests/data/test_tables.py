@@ -199,7 +199,8 @@ def test_any_written_table_is_read_back(tmp_path_factory, table, separator):
     cells_of = [(int(label), repr(x), f"<{word}>") for label, x, word in table]
     csv.writer(text, delimiter=separator).writerows([("label", "x", "word"), *cells_of])
     (file := tmp_path_factory.mktemp("t") / "t.csv").write_bytes(text.getvalue().encode())
-    found = opened(file).read_batch(np.arange(len(table)))
+    # Words with bars would otherwise be taken for lists.
+    found = opened(file, categorical=["word"]).read_batch(np.arange(len(table)))
     expected = [(label, x, hashed(f"<{word}>")) for label, x, word in table]
     assert [
         *zip(found["label"], found["numbers"][:, 0], found["codes"][:, 0], strict=True)

@@ -15,7 +15,7 @@ from seedbed.devices.hosts import Hosts
 from seedbed.devices.mesh import Layout, MeshConfig
 from seedbed.devices.program import Program
 from seedbed.devices.tables import RowGradient, RowShards
-from seedbed.optim.sparse import EmbeddingsConfig
+from seedbed.optim.sparse import EmbeddingsConfig, TableState
 
 ROWS, IDS = 4001, 803
 TABLE = np.random.default_rng(0).normal(size=(ROWS, 3)).astype(np.float32)
@@ -28,7 +28,8 @@ def compiled(devices, model, hosts=1):
 
     def step(table, sums, ids, values):
         rows = shards.summed(table, RowGradient(ids, values))
-        updated = EmbeddingsConfig(optimizer="adagrad").update(table, sums, rows, 0.5, shards)
+        adagrad = EmbeddingsConfig(optimizer="adagrad")
+        updated = adagrad.update(TableState(table, sums), rows, 0.5, None, shards)[:2]
         return shards.take(table, ids), rows, shards.dense(table, RowGradient(ids, values)), updated
 
     return shards, jax.jit(step)

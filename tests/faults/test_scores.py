@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from datasets import contents_of, items, write_list, write_photos, write_table
-from support import TINY, logged, write_class_folders
+from support import TESTS, TINY, logged, write_class_folders
 
 import seedbed
 from seedbed.errors import ConfigError, DataError, InputError
@@ -162,7 +162,8 @@ def test_a_test_split_never_chooses_the_checkpoint(contest, tmp_path):
 
 @pytest.mark.parametrize("recipe", [x for x in seedbed.list_recipes() if x.startswith("quick_")])
 def test_the_recipes_for_own_data_keep_their_best(recipe):
-    config = resolve(recipe, ["init.weights=null"], None)[0]
+    data = TESTS.parent / "README.md" if recipe == "quick_gpt" else None  # It has no built-in data.
+    config = resolve(recipe, ["init.weights=null"], data)[0]
     assert config.checkpoint.best
     assert config.eval.every == "10%"
 

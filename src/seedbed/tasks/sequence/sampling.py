@@ -54,7 +54,8 @@ def _length(request: SampleRequest, encoding: TokensConfig, positions: int) -> i
         raise InputError(
             f"--length must be from 1 to {positions:,}, the positions that the model has."
         )
-    if not 1 <= length <= (longest := _MAX_TOKENS // request.count):
+    longest = _MAX_TOKENS // request.count
+    if not 1 <= length <= longest:
         raise InputError(f"--length must be from 1 to {longest:,} with this --count.")
     return length
 

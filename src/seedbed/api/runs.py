@@ -14,6 +14,7 @@ from seedbed.experiment.comparison import comparison_message
 from seedbed.experiment.folder import Step
 from seedbed.exports import format_for
 from seedbed.pretrained import open_weights
+from seedbed.runs.overrides import refuse_unread_overrides
 from seedbed.runs.run import Folders, Run
 from seedbed.runs.samples import sample_folder, sample_results
 from seedbed.runs.sources import EnsembleSource, Weights, open_source
@@ -92,7 +93,7 @@ def watch(
 def predict(
     run: str | Location,
     files: Any,
-    *,
+    *overrides: str,
     step: Step = "last",
     weights: Weights | None = None,
     ensemble: Sequence[str | Location] = (),
@@ -115,7 +116,10 @@ def predict(
     in `keep`. Each result then only counts the `rows` of one file.
     """
     with trusting(trust_code):
-        opened = load(run, step=step, weights=weights, ensemble=ensemble, temperature=temperature)
+        opened = load(
+            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
+        )
+    refuse_unread_overrides("predict", overrides, opened.config.task)
     return opened.predict(
         files,
         output=output,

@@ -92,6 +92,15 @@ def which(step: str, weights: str | None) -> dict[str, Any]:
     return {"step": number, "weights": weights}
 
 
+def overrides_and_files(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Tells `key=value` arguments from paths. Whatever exists is a path, as `year=2024/` may be."""
+    overrides, files = [], []
+    for argument in arguments:
+        is_override = re.match(r"[A-Za-z_][\w.\[\]-]*=", argument) and not os.path.lexists(argument)
+        (overrides if is_override else files).append(argument)
+    return overrides, files
+
+
 def step_number(text: str, form: str) -> int:
     """Parses a step. `form` shows the user what to write if it is not one."""
     if not re.fullmatch(r"[0-9]{1,18}", text.strip()):

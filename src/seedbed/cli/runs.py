@@ -18,6 +18,7 @@ from seedbed.cli.options import (
     TrustCode,
     Weights,
     With,
+    overrides_and_files,
     which,
 )
 from seedbed.errors import InputError
@@ -80,7 +81,12 @@ def evaluate(
 
 def predict(
     run: Run,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, or folders.")],
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[KEY=VALUE]... FILE...", help="Changes to the config, and files or folders."
+        ),
+    ],
     step: Step = "last",
     weights: Weights = None,
     json: Json = False,
@@ -123,10 +129,19 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Predict for each file."""
+    from seedbed.runs.overrides import refuse_unread_overrides  # JAX would slow --help.
+
+    overrides, files = overrides_and_files(arguments)
+    if not files:
+        raise InputError(
+            f"Name a file or a folder to predict for. {overrides[-1]} is none, so it is taken for "
+            "an override."
+        )
     options = which(step, weights)
     options |= {"ensemble": ensemble or (), "temperature": temperature}
     failures = 0
-    opened = seedbed.load(run, trust_code=trust_code, **options)
+    opened = seedbed.load(run, *overrides, trust_code=trust_code, **options)
+    refuse_unread_overrides("predict", overrides, opened.config.task)
     for prediction in opened.predict_each(
         files,
         output=output,

@@ -48,6 +48,9 @@ class TaskConfig(Choice):
     evaluation_only: ClassVar[tuple[str, ...]] = ()
     """Fields that training never reads, so that a resumed run may change them."""
 
+    scoring_only: ClassVar[tuple[str, ...]] = ()
+    """Fields that change a loss or a score but no prediction, so that `predict` refuses them."""
+
     max_report_examples: ClassVar[int] = 5_000
     """The most examples that `seedbed report` runs, unless `--max-examples` is given."""
 

@@ -46,6 +46,9 @@ class ClassificationSettings(UncertainConfig):
         "heteroscedastic.init",
         *BACKBONE_IN_TRAINING,
     )
+    scoring_only: ClassVar[tuple[str, ...]] = (
+        *("loss.label_smoothing", "loss_weight", "class_weights"),
+    )
     evaluation_only: ClassVar[tuple[str, ...]] = (
         "eval_transforms",
         "top_k",

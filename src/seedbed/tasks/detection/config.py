@@ -67,6 +67,10 @@ class DetectionConfig(TaskConfig):
         *(f"norm.{name}" for name in NORM_IN_TRAINING),
     )
     evaluation_only: ClassVar[tuple[str, ...]] = ("detections", "ap_min_score")
+    scoring_only: ClassVar[tuple[str, ...]] = (
+        *("ap_min_score", "excess_objects", "loss", "matching", "assignment"),
+        *(f"{head}.{name}" for head in ("rpn", "box_head") for name in ("matching", "sample")),
+    )
     background_outputs: ClassVar[int] = 1
     """The number of the head's outputs that stand for the background."""
 

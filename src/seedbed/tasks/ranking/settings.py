@@ -24,6 +24,7 @@ class RankingSettings(TaskConfig):
     """The fields of `RankingConfig`, which are all that the task reads."""
 
     training_only: ClassVar[tuple[str, ...]] = ("dropout", "embedding_deviation", "embedding_l2")
+    scoring_only: ClassVar[tuple[str, ...]] = ("auc_thresholds", "ndcg_cutoff")
     evaluation_only: ClassVar[tuple[str, ...]] = (
         *("auc_thresholds", "ndcg_cutoff", "temperature", "unknown_ids"),
     )

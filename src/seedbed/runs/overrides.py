@@ -1,0 +1,30 @@
+"""Refuses the overrides that `predict` or `export` would accept and then ignore."""
+
+from collections.abc import Sequence
+
+from seedbed.config.overrides import is_overridden, key_of
+from seedbed.errors import ConfigError
+from seedbed.task import TaskConfig
+
+_READ_BY = {
+    "predict": (
+        *("task", "seed", "mesh", "data.workers", "eval.batch_size", "eval.precision"),
+        *("train.precision", "train.matmul_precision", "train.deterministic"),
+    ),
+    "export": ("task", "seed"),
+}
+
+
+def refuse_unread_overrides(command: str, overrides: Sequence[str], task: TaskConfig) -> None:
+    """Raises ConfigError unless `command`, which is predict or export, reads every override."""
+    read = [key_of(each) for each in _READ_BY[command]]
+    for_scores = [key_of(f"task.{each}") for each in task.scoring_only]
+    unread = [
+        ".".join(key)
+        for key in map(key_of, overrides)
+        if not is_overridden(key, read) or is_overridden(key, for_scores)
+    ]
+    if unread:
+        raise ConfigError(
+            f"{', '.join(unread)}: `{command}` does not read this. Leave the override out."
+        )

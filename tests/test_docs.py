@@ -43,7 +43,7 @@ def test_the_uncertainty_example_runs(trained, tmp_path, monkeypatch, capsys):
     for name in ("run1", "run2"):
         config = shutil.copytree(trained.path, tmp_path / name) / "config.yaml"
         config.write_text(load_config(config, [f"data.validation.path={validation}"]).to_yaml())
-    (tmp_path / "example.py").write_text(block("uncertainty.md", "python"))
+    (tmp_path / "example.py").write_text(block("evaluating-uncertainty.md", "python"))
     runpy.run_path("example.py")
     temperature, _, disagreement = map(float, capsys.readouterr().out.split())
     assert (temperature > 1, disagreement) == (True, pytest.approx(0, abs=1e-6))

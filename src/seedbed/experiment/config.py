@@ -12,6 +12,7 @@ from seedbed.checkpoints import CheckpointConfig
 from seedbed.config import Clock, Config, Interval, setting
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.data.membership import Membership
+from seedbed.data.paths import LocalPath
 from seedbed.data.splits import DataConfig, Purpose, Splits
 from seedbed.devices.mesh import MeshConfig
 from seedbed.devices.numerics import MatmulPrecision, Numerics
@@ -19,6 +20,7 @@ from seedbed.errors import ConfigError
 from seedbed.experiment.init import InitConfig
 from seedbed.experiment.profiling import ProfileConfig
 from seedbed.experiment.recovery import RecoveryConfig
+from seedbed.experiment.robustness import DataSet, FewShotConfig, OodMeasure
 from seedbed.optim import OptimizerConfig, Schedule
 from seedbed.optim.averaging import EmaConfig
 from seedbed.optim.loss_scale import MAX_SCALE
@@ -164,7 +166,7 @@ class EvalPlan(NamedTuple):
 
 
 class EvalConfig(Config):
-    """What is scored during training, and how often."""
+    """What is scored, and how often."""
 
     every: Interval | None = setting(
         "How often to evaluate. If null, only the end of the run is evaluated.", default="10%"
@@ -188,6 +190,30 @@ class EvalConfig(Config):
         "The sets that are scored during training, by name. The default is the validation "
         "split, or else the test split.",
         default=None,
+    )
+    ood: dict[str, DataSet] = setting(
+        "Images from other distributions by name, each a path or a source. `seedbed eval` scores "
+        "them against each split, and `--ood` replaces them.",
+        default={},
+    )
+    ood_measures: tuple[OodMeasure, ...] | None = setting(
+        "The out-of-distribution measures. The default is all that the model has, except the two "
+        "Mahalanobis distances, which need a pass over the training split.",
+        default=None,
+        min_length=1,
+    )
+    corrupted: LocalPath | None = setting(
+        "A folder that is laid out like CIFAR-10-C or ImageNet-C, which `seedbed eval` scores by "
+        "corruption and severity. `--corrupted` replaces it.",
+        default=None,
+    )
+    soft_labels: dict[str, LocalPath] = setting(
+        "A file of several people's labels, such as CIFAR-10H or ImageNet ReaL, by the name of "
+        "the split that it labels. `seedbed eval` reads it, and `--soft-labels` replaces it.",
+        default={},
+    )
+    few_shot: FewShotConfig = setting(
+        "The few-shot linear evaluation that `seedbed eval` runs.", default=FewShotConfig()
     )
 
     @pydantic.field_validator("sets")

@@ -24,6 +24,7 @@ def config_for_model(text: str, source: str, run: Path | None = None) -> Experim
     document.tree = tree = marked(document.tree, ImportPolicy("unused", run))
     if isinstance(tree, dict):
         _mark(tree, ["data"], ImportPolicy("optional", run))
+        _mark(tree, ["eval"], ImportPolicy("optional", run))
         _mark(tree, ["task"], ImportPolicy("required", run))
         with contextlib.suppress(KeyError, TypeError, ValueError):  # Validation reports these.
             for key in TaskConfig.select(tree["task"]["type"]).training_only:

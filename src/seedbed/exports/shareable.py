@@ -31,6 +31,8 @@ def shareable_config(config: Experiment) -> str:
         if any(_locations(data[split])):
             data[split] = None
     data["extra"] = {name: x for name, x in data["extra"].items() if not any(_locations(x))}
+    tree["eval"] |= {"ood": {}, "corrupted": None, "soft_labels": {}}
+    tree["eval"]["few_shot"]["sets"] = {}
     tree["callbacks"], tree["init"]["weights"] = [], None
 
     # Only the user's own types have paths in a task, and they may need them to build the model.

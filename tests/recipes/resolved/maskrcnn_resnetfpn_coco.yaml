@@ -223,6 +223,16 @@ eval:
   precision: null
   max_examples: null
   sets: null
+  ood: {}
+  ood_measures: null
+  corrupted: null
+  soft_labels: {}
+  few_shot:
+    sets: {}
+    shots: [1, 5, 10, 25]
+    l2: [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0]
+    choose_l2_on: spare
+    seed: 0
 checkpoint:
   every: 500
   every_minutes: null

@@ -13,7 +13,7 @@ from seedbed.config.user_code import remember_user_modules
 from seedbed.data.records.indexing import indexing_together
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
-from seedbed.devices.hosts import join
+from seedbed.devices.hosts import Hosts, join
 from seedbed.devices.mesh import Layout
 from seedbed.errors import InputError
 from seedbed.experiment.config import Experiment
@@ -153,6 +153,41 @@ def train_here(
     runtime.expect_training()
     hosts = join()  # Before reading a checkpoint starts JAX's backend.
     folder.check_access()
+    job = prepare_job(
+        config,
+        overrides,
+        folder,
+        hosts,
+        origin=origin,
+        data=data,
+        fake_data=fake_data,
+        fit=fit,
+        rescale=rescale,
+        trust_code=trust_code,
+    )
+    with stop_requests() as signals, folder.locked() if hosts.is_lead else contextlib.nullcontext():
+        job.announce()
+        trainer = Trainer(
+            job, folder, find_start(job, folder, origin, accept_changes, rescale), signals
+        )
+        trainer.run(stop_at, on_step if hosts.is_lead else None)
+
+
+def prepare_job(
+    config: str | Path | Experiment,
+    overrides: Sequence[str],
+    folder: RunFolder,
+    hosts: Hosts,
+    *,
+    origin: Origin | None = None,
+    data: str | None = None,
+    fake_data: bool = False,
+    fit: bool = False,
+    rescale: bool = False,
+    trust_code: bool = False,
+    previous: Job | None = None,
+) -> Job:
+    """Resolves the config and opens the data of the run in `folder`, without writing to it."""
     with trusting(trust_code), indexing_together(hosts):
         continued = Continued.find(folder, origin)
         experiment, splits = resolve(
@@ -169,13 +204,7 @@ def train_here(
         stored = folder.read_config() if folder.checkpoints.steps() else None
         experiment = fitted(experiment, Layout(experiment.mesh, hosts), stored)
     with indexing_together(hosts):
-        job = Job(experiment, splits, hosts)
-    with stop_requests() as signals, folder.locked() if hosts.is_lead else contextlib.nullcontext():
-        job.announce()
-        trainer = Trainer(
-            job, folder, find_start(job, folder, origin, accept_changes, rescale), signals
-        )
-        trainer.run(stop_at, on_step if hosts.is_lead else None)
+        return Job(experiment, splits, hosts, previous)
 
 
 def _must_launch(processes: int) -> bool:

@@ -40,6 +40,10 @@ Step = int | Literal["last", "best"]
 _KEYS_OF_A_STATUS = {"state", "step", "pid", "host", "updated"}
 
 
+class RunInUseError(InputError):
+    """Another trainer holds the run's lock."""
+
+
 class RunFolder:
     """Reads and writes the files of one run, on a disk or in an object store."""
 
@@ -65,7 +69,7 @@ class RunFolder:
             if not is_ours:
                 status = self.read_status()
                 owner = f" (process {status['pid']} on {status['host']})" if "pid" in status else ""
-                raise InputError(
+                raise RunInUseError(
                     f"{self.path}: another trainer is running here{owner}. "
                     "Wait for it, stop it, or choose another --out."
                 )

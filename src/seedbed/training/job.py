@@ -22,11 +22,12 @@ from seedbed.experiment.best import Best
 from seedbed.experiment.config import Experiment
 from seedbed.inference.embeddings import EmbeddedSource
 from seedbed.inference.evaluation import Evaluator, network_for
+from seedbed.inference.network import Network
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.frozen_backbone import head_task
 from seedbed.training.initial import carried_over
-from seedbed.training.step import TrainStep
+from seedbed.training.step import TrainStep, is_same_program
 
 logger = logging.getLogger(__name__)
 
@@ -34,9 +35,17 @@ _MAX_CLASS_NAMES = 30
 
 
 class Job:
-    """Everything that training needs: the data, the train step, the evaluators and callbacks."""
+    """Everything that training needs: the data, the train step, the evaluators and callbacks.
 
-    def __init__(self, experiment: Experiment, splits: Splits, hosts: Hosts) -> None:
+    It takes over the traced and compiled code of a `previous` job, if that computes the same.
+    """
+
+    train_step: TrainStep
+    _network: Network
+
+    def __init__(
+        self, experiment: Experiment, splits: Splits, hosts: Hosts, previous: "Job | None" = None
+    ) -> None:
         self.experiment = experiment = fill_in_from_data(experiment, splits)
         self.source = splits["train"]
         self.records = self.source.fingerprint()
@@ -45,13 +54,23 @@ class Job:
         trained = (experiment.task, experiment.data.train, experiment.optimizer)
         self.code = code_hashes([*trained, experiment.schedule, experiment.embeddings])
         self.clock = experiment.clock()
-        self.layout = Layout(experiment.mesh, hosts)
-        network = network_for(experiment, self.layout)
+        if previous and not is_same_program(previous.experiment, experiment):
+            previous = None
+        if previous:
+            self._network = previous._network
+        else:
+            self._network = network_for(experiment, Layout(experiment.mesh, hosts))
+        network = self._network
+        self.layout = network.layout
         task = network.task
         head = head_task(experiment, network, self.source)
-        self.train_step = TrainStep(
-            experiment, self.layout, network_for(experiment, self.layout, head) if head else network
-        )
+        if previous and bool(head) == (previous._embedded is not None):
+            self.train_step = previous.train_step
+            if "step" in vars(previous):  # It has been compiled.
+                self.step = previous.step
+        else:
+            in_step = network_for(experiment, self.layout, head) if head else network
+            self.train_step = TrainStep(experiment, self.layout, in_step)
         size = experiment.train.batch_size
         if not self.source.is_fake:
             task.check_split(self.source)

@@ -65,6 +65,28 @@ class StepMetrics(NamedTuple):
     """The task's `training_scores`."""
 
 
+def is_same_program(first: Experiment, second: Experiment) -> bool:
+    """Returns whether one `TrainStep` and one `Network` serve both experiments.
+
+    It compares every setting that those two read, apart from what arrives in `StepInputs`.
+    """
+
+    def compiled_in(experiment: Experiment) -> tuple[Any, ...]:
+        late_decay = experiment.optimizer.decay_after_update
+        return (
+            experiment.task,
+            experiment.optimizer,
+            experiment.train.replace(steps=1),
+            experiment.mesh,
+            experiment.ema,
+            experiment.embeddings and experiment.embeddings.replace(schedule=None),
+            experiment.eval.precision,
+            experiment.schedule.learning_rate if late_decay and late_decay.decouple else None,
+        )
+
+    return compiled_in(first) == compiled_in(second)
+
+
 class TrainStep:
     """An experiment's training update, as pure functions of a `TrainState`."""
 
@@ -161,12 +183,7 @@ class TrainStep:
                 weights[path] = x if is_placed else self._placed(path, x, shardings[path])
             for path in sorted(shardings.keys() & loaded):
                 weights[path] = self._placed(path, loaded[path], shardings[path])
-            complete = jax.jit(
-                self._with_training_state,
-                out_shardings=shardings_of(self.state_shapes),
-                donate_argnums=0,
-            )
-            return complete(like.weights_with(weights))
+            return self._completed(like.weights_with(weights))
 
     def restored_state(self, arrays: Mapping[str, Any]) -> TrainState:
         """Returns the state that a checkpoint's arrays hold.
@@ -185,6 +202,11 @@ class TrainStep:
         finite = jax.device_get(self._are_finite(state))
         names = named_arrays(self.state_shapes)
         return [name for name, ok in zip(names, finite, strict=True) if not ok]
+
+    @functools.cached_property
+    def _completed(self) -> Any:
+        shardings = shardings_of(self.state_shapes)
+        return jax.jit(self._with_training_state, out_shardings=shardings, donate_argnums=0)
 
     @functools.cached_property
     def _are_finite(self) -> Any:

@@ -89,9 +89,9 @@ def convert_without_loading(
         experiment, splits = resolve(*imported, data, converts=True)
     refuse_masked_credentials(experiment.to_tree())
     membership = Membership()  # What the other trainer has trained on is not known.
-    if data is not None or experiment.data.holdout or _is_shaped_by_data(experiment):
+    if data is not None or experiment.data.held_out_share or _is_shaped_by_data(experiment):
         experiment = _with_data(experiment, splits)
-        if experiment.data.holdout:
+        if experiment.data.held_out_share:
             membership = splits.membership
 
     model = experiment.replace(task=experiment.task.for_fake_data())

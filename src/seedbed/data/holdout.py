@@ -71,6 +71,80 @@ class Groups:
             "be held out for validation. Add examples, or state the groups with data.group_by."
         )
 
+    def fold(
+        self, fold: int, folds: int, trained: np.ndarray, times: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns masks of the units that one fold of a cross-validation trains on and holds out.
+
+        With `times`, it holds out a period and trains only on the past. A group with a digest in
+        `trained` is never held out.
+        """
+        if times is None:
+            chosen = self._dealt(folds) == fold
+            is_later = np.zeros(len(self), bool)
+        else:
+            periods = self._periods(times, folds + 1)
+            chosen, is_later = periods == fold + 1, periods > fold + 1
+        chosen &= ~self._touched(is_among(self.digests, trained))
+        if not chosen.any():
+            raise DataError(
+                "The weights that this run starts from were trained on all the examples of fold "
+                f"{fold}. Start from weights that have not seen this data."
+            )
+        return ~(chosen | is_later)[self._group_of_unit], chosen[self._group_of_unit]
+
+    def _dealt(self, folds: int) -> np.ndarray:
+        """Returns each group's fold. They are dealt in turn, class by class and largest first.
+
+        A group that has all the examples of a class gets none, since no model could learn that
+        class without it.
+        """
+        sizes = np.bincount(self._group_of_unit)
+        order = np.lexsort((mixed(self._group_digests), -sizes, self._class_of_each_group()))
+        is_needed = self._has_a_whole_class()
+        order = order[~is_needed[order]]
+        if len(order) < folds:
+            raise _too_few(len(order), "examples or groups that can be held out", folds)
+        if is_needed.any():
+            logger.warning(
+                "%s examples are trained on in every fold and scored in none, since a class would "
+                "be lost without them.",
+                f"{sizes[is_needed].sum():,}",
+            )
+        dealt = np.full(len(self), -1)
+        dealt[order] = np.arange(len(order)) % folds
+        return dealt
+
+    def _has_a_whole_class(self) -> np.ndarray:
+        """Returns a mask of the groups that are the only one with examples of some class."""
+        is_only = np.zeros(len(self), bool)
+        labels = self._units.labels
+        if labels is not None and isinstance(labels[0], str):
+            classes = np.unique(label_digests(labels), return_inverse=True)[1]
+            classes, groups = np.divmod(
+                np.unique(classes * len(self) + self._group_of_unit), len(self)
+            )
+            is_only[groups[np.bincount(classes)[classes] == 1]] = True
+        return is_only
+
+    def _periods(self, times: np.ndarray, count: int) -> np.ndarray:
+        """Returns each group's period, of `count` that are about equal in size and never empty."""
+        moment_of_group = self._moments(times)
+        sizes = np.bincount(moment_of_group[self._group_of_unit])
+        if len(sizes) < count:
+            raise _too_few(len(sizes) - 1, "times after its first", count - 1)
+        places = np.arange(len(sizes))
+        periods = count * (sizes.cumsum() - sizes) // sizes.sum()
+        # A crowded moment must neither jump over a period nor leave the last ones empty.
+        periods = np.minimum.accumulate(periods - places) + places
+        return np.maximum(periods, count - len(sizes) + places)[moment_of_group]
+
+    def _moments(self, times: np.ndarray) -> np.ndarray:
+        """Ranks the groups by the time at which they start. Those without a time come first."""
+        starts = np.full(len(self), np.inf)
+        np.minimum.at(starts, self._group_of_unit, np.nan_to_num(times, nan=-np.inf))
+        return np.unique(starts, return_inverse=True)[1]
+
     def _touched(self, units: np.ndarray) -> np.ndarray:
         """Turns a mask over the units into a mask over the groups that contain any of them."""
         touched = np.zeros(len(self), bool)
@@ -82,10 +156,8 @@ class Groups:
 
         Groups that start at the same time stay together. Those without a time are trained on.
         """
-        starts = np.full(len(self), np.inf)
-        np.minimum.at(starts, self._group_of_unit, np.nan_to_num(times, nan=-np.inf))
-        moments, moment_of_group = np.unique(starts, return_inverse=True)
-        if len(moments) == 1:
+        moment_of_group = self._moments(times)
+        if not moment_of_group.any():
             return np.zeros(len(self), bool)
         later = 1 - np.bincount(moment_of_group, sizes).cumsum()[:-1] / sizes.sum()
         return moment_of_group > np.abs(later - share).argmin()
@@ -143,6 +215,13 @@ def hold_out_by_name(source: Source, share: float) -> tuple[Source, Source]:
         count = min(max(round(share * len(indices)), 1), len(indices) - 1)
         held[indices[:count]] = True
     return Subset(source, np.flatnonzero(~held)), Subset(source, np.flatnonzero(held))
+
+
+def _too_few(count: int, what: str, folds: int) -> NothingToHoldOutError:
+    return NothingToHoldOutError(
+        f"The training data has only {count} {what}, which is too few for {folds} folds. Lower "
+        "data.folds, add examples, or state the groups with data.group_by."
+    )
 
 
 def _required_digests(units: Source) -> np.ndarray:

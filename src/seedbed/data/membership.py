@@ -26,7 +26,7 @@ class Membership:
     """The validation part of the training data, or None if that is not known."""
 
     share: float = 0.0
-    """The `data.holdout` that chose the held-out examples."""
+    """The share that `data.holdout` or `data.folds` asked to hold out."""
 
     group_by: str | None = None
     """The `data.group_by` that grouped them."""
@@ -40,9 +40,14 @@ class Membership:
     is_migrated: bool = False
     """Whether the run began under a release that stored none of this."""
 
+    fold: int | None = None
+    """The `data.fold` that chose the held-out examples."""
+
     def to_bytes(self) -> bytes:
         """Returns a zip archive, whose checksums expose damage."""
         settings = dict(vars(self))
+        if self.fold is None:  # Releases without folds can then read it.
+            del settings["fold"]
         arrays = {name: settings.pop(name) for name in ("trained", "held_out")}
         members = {name: x.astype("<u8").tobytes() for name, x in arrays.items() if x is not None}
         members["about.json"] = json.dumps({"version": _VERSION, **settings}).encode()

@@ -46,10 +46,17 @@ class DataConfig(Config):
     holdout: Share = setting(
         "The share of each training class that becomes the validation split.", default=0.0
     )
+    fold: int | None = setting(
+        "For cross-validation, the part of the training data that becomes the validation split, "
+        "counted from 0. It takes the place of `validation` and `holdout`.",
+        default=None,
+        ge=0,
+    )
+    folds: int = setting("The number of parts that `fold` chooses from.", default=5, ge=2, le=1000)
     group_by: str | None = setting(
-        "Examples that share this stay on one side of the holdout: a column's name, or a regular "
-        "expression over file names, such as `patient(\\d+)`. If unset, the clips or frames of "
-        "one recording are grouped.",
+        "Examples that share this stay on one side of the holdout or fold: a column's name, or a "
+        "regular expression over file names, such as `patient(\\d+)`. If unset, the clips or "
+        "frames of one recording are grouped.",
         default=None,
         min_length=1,
     )
@@ -84,27 +91,42 @@ class DataConfig(Config):
     )
 
     @property
+    def held_out_share(self) -> float:
+        """The share of the training data that `fold` or `holdout` takes for validation."""
+        return self.holdout if self.fold is None else 1 / self.folds
+
+    @property
     def sources(self) -> dict[str, SourceConfig]:
         """The splits that have a source of their own, by name."""
         standard = {name: getattr(self, name) for name in STANDARD_SPLITS}
+        if self.fold is not None:
+            del standard["validation"]
         return {name: source for name, source in standard.items() if source} | self.extra
 
     @property
     def split_names(self) -> list[str]:
         """The names of all splits, including a held-out validation split."""
         names = set(self.sources)
-        if self.holdout:
+        if self.held_out_share:
             names.add("validation")
         return [name for name in (*STANDARD_SPLITS, *self.extra) if name in names]
 
     def inert_settings(self) -> dict[str, str]:
-        return {} if self.holdout else {"group_by": "nothing is held out"}
+        if self.fold is not None:
+            return dict.fromkeys(("validation", "holdout"), "data.fold gives the validation split")
+        inert = {"folds": "data.fold is not set"}
+        return inert if self.holdout else inert | {"group_by": "nothing is held out"}
 
     @pydantic.model_validator(mode="after")
     def _each_split_has_one_origin(self) -> Self:
         if self.holdout and self.validation:
             raise ValueError(
                 "set holdout to 0 or validation to null: each gives the validation split."
+            )
+        if self.fold is not None and self.fold >= self.folds:
+            raise ValueError(
+                f"fold is {self.fold}, but the {self.folds} folds count from 0 to "
+                f"{self.folds - 1}. For more, set data.folds."
             )
         if taken := [name for name in self.extra if name in STANDARD_SPLITS]:
             raise ValueError(f"write data.{taken[0]}, not data.extra.{taken[0]}.")
@@ -158,15 +180,15 @@ class Splits:
         return self._examples[name]
 
     def _part(self, name: str) -> Source:
-        if self.config.holdout and name == "train":
+        if self.config.held_out_share and name == "train":
             source = self._parts.train
-        elif self.config.holdout and name == "validation":
+        elif self.config.held_out_share and name == "validation":
             source = self._parts.validation
         else:
             source = self.stored(name)
         if len(source):
             return source
-        if self.config.holdout and name == "validation":
+        if self.config.held_out_share and name == "validation":
             raise DataError(
                 "None of the examples that the run held out is left in its data, and any other "
                 "may be an edited copy of a trained one. Restore the data, or give a validation "
@@ -192,13 +214,13 @@ class Splits:
     @functools.cached_property
     def membership(self) -> Membership:
         """The trained and held-out examples, which a run that trains on these splits stores."""
-        if self.config.holdout:
+        if self.config.held_out_share:
             return self._parts.membership
         units = self._units(self["train"])
         digests = units.digests() if len(units) <= MAX_TRAINED else None
         trained = None if digests is None else union(digests, self._earlier.trained)
         return dataclasses.replace(
-            self._earlier, trained=trained, held_out=NO_DIGESTS, share=0.0, by_name=None
+            self._earlier, trained=trained, held_out=NO_DIGESTS, share=0.0, fold=None, by_name=None
         )
 
     def overlap(self, name: str) -> np.ndarray | None:
@@ -222,7 +244,8 @@ class Splits:
         config = self.config
         if not len(whole):
             raise DataError("The train split is empty.")
-        is_same_rule = (earlier.share, earlier.group_by) == (config.holdout, config.group_by)
+        rule = (config.held_out_share, config.fold, config.group_by)
+        is_same_rule = (earlier.share, earlier.fold, earlier.group_by) == rule
         if is_same_rule and earlier.by_name and earlier.by_name == names_and_content(whole):
             return _Parts(*hold_out_by_name(whole, earlier.share), earlier)
         if is_same_rule and earlier.held_out is None:
@@ -235,7 +258,7 @@ class Splits:
         if not is_same_rule and self._purpose == "evaluate":
             raise DataError(
                 "The held-out examples were chosen when the run was trained. Leave out the "
-                "override of data.holdout or data.group_by."
+                "override of data.holdout, data.fold or data.group_by."
             )
 
         units = self._units(whole)
@@ -250,7 +273,13 @@ class Splits:
             # A new frame of a held-out recording must not be trained on. Neither is it scored,
             # since no hash can tell a new example from an edited copy of a trained one.
             is_trained = was_trained | ~groups.spread(is_held)
-            self._log_changes(len(held_out), groups.digests, is_held, is_trained, was_trained)
+            is_future = self._future_of_a_fold(units, is_held) & ~was_trained
+            present = [x[~is_future] for x in (groups.digests, is_held, is_trained, was_trained)]
+            self._log_changes(len(held_out), *present)
+            is_trained &= ~is_future
+        elif config.fold is not None:
+            times = self._holdout_times(units)
+            is_trained, is_held = groups.fold(config.fold, config.folds, trained, times)
         else:
             is_held = groups.choose(config.holdout, trained, held_out, self._holdout_times(units))
             is_trained = ~is_held
@@ -259,7 +288,8 @@ class Splits:
             earlier,
             trained=union(trained, groups.digests[is_trained]),
             held_out=union(groups.digests[is_held]),
-            share=config.holdout,
+            share=config.held_out_share,
+            fold=config.fold,
             group_by=config.group_by,
             by_name=None,
         )
@@ -267,6 +297,13 @@ class Splits:
             train = Subset(whole, np.flatnonzero(is_trained))
             return _Parts(train, Subset(whole, np.flatnonzero(is_held)), membership)
         return _Parts(whole.keeping(is_trained), whole.keeping(is_held), membership)
+
+    def _future_of_a_fold(self, units: Source, is_held: np.ndarray) -> np.ndarray:
+        """Returns a mask of the other units that are not before the period of a fold."""
+        times = None if self.config.fold is None else self._holdout_times(units)
+        if times is None:
+            return np.zeros(len(units), bool)
+        return ~is_held & (times >= times[is_held].min(initial=np.inf))
 
     def _holdout_times(self, train: Source) -> np.ndarray | None:
         """Returns the times by which the latest examples are held out, or None to draw at random.

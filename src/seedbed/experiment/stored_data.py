@@ -57,7 +57,10 @@ def recognise_membership(
                 found = None
             if found:
                 return found
-    return Membership(share=stored.data.holdout, group_by=stored.data.group_by, is_migrated=True)
+    data = stored.data
+    return Membership(
+        share=data.held_out_share, fold=data.fold, group_by=data.group_by, is_migrated=True
+    )
 
 
 def is_migrated(folder: RunFolder, stored: Experiment) -> bool:

@@ -97,7 +97,7 @@ def open_data(
     def open_split(name: str) -> Split:
         source = experiment.data.sources[name]
         stored = open_once(source)
-        if max_rows and hasattr(stored, "first") and not experiment.data.holdout:
+        if max_rows and hasattr(stored, "first") and not experiment.data.held_out_share:
             stored = stored.first(max_rows + 1)  # One more tells whether the table goes on.
         read = reader(stored)
         if not len(read):
@@ -111,7 +111,7 @@ def open_data(
     if "train" not in found:
         problem = f"{path}: has {' and '.join(found)}, but no train split. It can only be scored."
         findings.refuse("refusal", [problem])
-    elif experiment.data.holdout and (whole := splits.get("train")):
+    elif experiment.data.held_out_share and (whole := splits.get("train")):
         divided = Splits(experiment.data, opened={"train": whole.source})
         parts = findings.read_each("refusal", ("train", "validation"), divided.__getitem__)
         others = {name: split for name, split in splits.items() if name not in parts}

@@ -166,7 +166,9 @@ def _summary(split: Split, scan: Scan, task: TaskConfig | None) -> SplitReport:
 
 def _survey_tables(opened: Opened, limit: int | None) -> dict[str, SplitReport]:
     scans = {
-        name: tables.scan_table(split.source, limit, is_cut=not opened.experiment.data.holdout)
+        name: tables.scan_table(
+            split.source, limit, is_cut=not opened.experiment.data.held_out_share
+        )
         for name, split in opened.splits.items()
         if isinstance(split.source, Rows)
     }

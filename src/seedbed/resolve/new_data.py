@@ -68,7 +68,7 @@ def with_fake_data(experiment: Experiment, overrides: Sequence[str]) -> Experime
     limit = experiment.eval.max_examples if is_stated else FAKE_EVALUATION_EXAMPLES
     sources = dict.fromkeys(evaluated, Fake(examples=limit or size))
     sources["train"] = Fake(examples=size)
-    data = experiment.data.replace(**settings_for(sources))
+    data = experiment.data.replace(**settings_for(sources), fold=None)
     return experiment.replace(data=data, eval=experiment.eval.replace(max_examples=limit))
 
 

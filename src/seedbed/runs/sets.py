@@ -44,27 +44,29 @@ def open_for_evaluation(
     known = membership_of([candidate])
     reader = config.task.reader(own.train or candidate)
     opened = {}
-    holdout = 0.0
-    if candidate and ("" in found or (own.holdout and "validation" not in found)):
+    rule: dict[str, float | None] = {"holdout": 0.0, "fold": None}
+    may_hold_out = own.fold is not None or (own.holdout and "validation" not in found)
+    if candidate and ("" in found or may_hold_out):
         source = reader(candidate.open())
         is_own, has_held_out = _compare(source, known, is_for_validation=_is_validation(split))
         if known.trained is None and candidate == own.train:
             is_own = has_held_out = True
         name = "train"
         is_unnamed = found.pop("", None) is not None
-        counts_as_train = is_own and (own.holdout or split is None)
+        counts_as_train = is_own and (own.held_out_share or split is None)
         if is_unnamed and not counts_as_train:
             stem = Path(path).resolve().stem
             name = split or split_named(stem) or stem
         found[name] = candidate
         opened[name] = source
-        if name == "train" and has_held_out and "validation" not in found:
-            holdout = own.holdout
+        if name == "train" and has_held_out and may_hold_out:
+            rule = {"holdout": own.holdout, "fold": own.fold}
+            found.pop("validation", None)
         if is_own and candidate != own.train:
             logger.info("%s holds the run's training data, and is split as that was.", path)
     tree = {"data": own.to_tree()}
     apply_data(tree, found)
-    stated = config.replace(data=DataConfig.model_validate(tree["data"] | {"holdout": holdout}))
+    stated = config.replace(data=DataConfig.model_validate(tree["data"] | rule))
     config = overridden(stated, [each for each in overrides if key_of(each)[0] == "data"])
     opened = {name: x for name, x in opened.items() if config.data.sources.get(name) == candidate}
     reader = config.task.reader(config.data.train)

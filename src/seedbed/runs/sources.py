@@ -92,7 +92,8 @@ class ModelSource(abc.ABC):
 
     def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
         """Returns the examples that were trained on and held out, as far as they are known."""
-        return Membership(share=self._stored.data.holdout, group_by=self._stored.data.group_by)
+        data = self._stored.data
+        return Membership(share=data.held_out_share, fold=data.fold, group_by=data.group_by)
 
     def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:
         """Returns the task with which a split is scored."""

@@ -79,6 +79,8 @@ data:
     split: test
   extra: {}
   holdout: 0.0
+  fold: null
+  folds: 5
   group_by: null
   train_examples: null
   open_urls: true

@@ -95,6 +95,8 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  fold: null
+  folds: 5
   group_by: null
   train_examples: null
   open_urls: true

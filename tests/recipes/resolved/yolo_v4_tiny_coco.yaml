@@ -116,6 +116,8 @@ data:
   test: null
   extra: {}
   holdout: 0.0
+  fold: null
+  folds: 5
   group_by: null
   train_examples: 118287
   open_urls: true

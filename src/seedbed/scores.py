@@ -14,9 +14,15 @@ HEADLINES = (
 """The scores by which the tasks are usually judged, in order of preference."""
 
 
+def single_numbers(scores: Scores) -> dict[str, float]:
+    """Returns the scores of an evaluation that are single numbers, with the main one first."""
+    numbers = {name: x for name, x in scores.items() if isinstance(x, float) and name != "time"}
+    return {name: numbers[name] for name in HEADLINES if name in numbers} | numbers
+
+
 def summary(scores: Scores) -> str:
     """Returns one line with an evaluation's single numbers."""
-    numbers = [f"{k} {x:.4f}" for k, x in scores.items() if isinstance(x, float) and k != "time"]
+    numbers = [f"{name} {x:.4f}" for name, x in single_numbers(scores).items()]
     numbers += [f"({scores['note']})"] if "note" in scores else []
     return f"{scores['split']} ({coverage(scores)}): {'  '.join(numbers)}"
 

@@ -1,5 +1,6 @@
 """The program. Results go to stdout; progress and errors go to stderr."""
 
+import itertools
 import os
 import sys
 import traceback
@@ -19,12 +20,26 @@ class _Command(typer.core.TyperCommand):
     """Refuses a second value for a flag that takes one, where Click would keep only the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        self._refuse_settings_as_flags(ctx, args)
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option in given:
             takes_one = not (option.multiple or getattr(option, "is_flag", False))
             if takes_one and given.count(option) > 1:
                 ctx.fail(f"{' or '.join(option.opts)} takes one value, and was given several.")
         return super().parse_args(ctx, args)
+
+    def _refuse_settings_as_flags(self, ctx: Any, args: list[str]) -> None:
+        """Answers another trainer's flag, such as `--lr`, with the setting that it stands for."""
+        if not any(each.name == "overrides" for each in self.params):
+            return
+        own = {flag for each in self.params for flag in each.opts}
+        for word in itertools.takewhile("--".__ne__, args):
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag not in own:
+                from seedbed.config.suggestions import settings_called  # It would slow --help.
+
+                if keys := settings_called(flag):
+                    ctx.fail(f"No such option: {flag}. Did you mean {keys[0]}=VALUE?")
 
     def invoke(self, ctx: Any) -> Any:
         from seedbed.config.imports import search_working_directory  # pydantic would slow --help.

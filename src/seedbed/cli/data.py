@@ -18,7 +18,7 @@ from seedbed.cli.options import (
     foreign,
     within_limits,
 )
-from seedbed.cli.results import print_table
+from seedbed.cli.tables import print_table
 from seedbed.cli.terminal import printable
 from seedbed.errors import some_of
 from seedbed.scores import to_json

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from seedbed.cli.results import print_table
+from seedbed.cli.tables import print_table
 from seedbed.scores import to_json
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import typer
 
 import seedbed
 from seedbed.cli.options import Data, Json, Step, TrustCode, which
-from seedbed.cli.results import print_table
+from seedbed.cli.tables import print_table
 from seedbed.cli.terminal import printable
 from seedbed.scores import Scores, coverage, to_json
 

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
 from rich.filesize import decimal
 
-from seedbed.cli.terminal import print_error, printable
+from seedbed.cli.scores import print_details, print_main_scores
+from seedbed.cli.tables import print_table
+from seedbed.cli.terminal import folded, printable
 from seedbed.scores import Scores, summary, to_json
 from seedbed.training.streams import tolerant_streams
 
 if TYPE_CHECKING:
     from seedbed.importers.report import ImportReport
-    from seedbed.runs import Run
     from seedbed.runs.sources import FolderSource
     from seedbed.training.check import CheckReport
-
-_MAX_CLASS_ROWS = 30
-_SHARES_BY_COLUMN = {
-    "unseen": "share unseen in training",
-    "unseen_or_rare": "share unseen or too rare to have been learned",
-}
 
 
 def print_recipes(recipes: Mapping[str, str]) -> None:
@@ -90,59 +85,27 @@ def print_outcome(run: FolderSource) -> None:
     total, rows, status = run.config.clock().total_steps, run.metrics(), run.status()
     step = status["step"]
     state = "Finished" if status["state"] == "finished" else "Stopped"
-    lines = [f"{state} at step {step} of {total}, in {run.path}"]
-    lines += [summary(row) for row in rows if row["step"] == step and row["split"] != "train"]
-    if comparison := comparison_message(run.path, run.config, rows, step):
-        lines.append(f"Other commands use step {step} by default. {comparison}")
     with tolerant_streams():  # The run has succeeded, even if nobody reads this.
-        print(printable("\n".join(lines)))
+        print(printable(f"{state} at step {step} of {total}, in {run.path}"))
+        print_main_scores([x for x in rows if x["step"] == step and x["split"] != "train"])
+        if comparison := comparison_message(run.path, run.config, rows, step):
+            print(printable(f"\nOther commands use step {step} by default. {comparison}"))
 
 
 def print_watched(scores: Scores, as_json: bool) -> None:
     """Prints the scores of one checkpoint as soon as they are known."""
     line = printable(f"step {scores['step']}  {summary(scores)}")
-    print(to_json(scores) if as_json else line, flush=True)
+    print(to_json(scores) if as_json else folded(line, sys.stdout), flush=True)
 
 
 def print_scores(results: Sequence[Scores], as_json: bool) -> None:
-    """Prints each set's scores, with a table for each of those that is not a single number."""
-    for scores in results:
-        print(to_json(scores) if as_json else printable(summary(scores)))
-        if as_json:
-            continue
-        if by_share := scores.get("accuracy_at_coverage"):
-            print_table([("coverage", *by_share), ("accuracy", *by_share.values())])
-        ood_sets = {"others": scores} if "ood" in scores else {}
-        ood_sets |= {f"in {name}": each for name, each in scores.get("ood_sets", {}).items()}
-        for where, each in ood_sets.items():
-            rows = [(name, *row.values()) for name, row in each["ood"].items()]
-            print_table([(f"against {each['ood_examples']:,} {where}", *each["ood"]["msp"]), *rows])
-        for key, heading in _SHARES_BY_COLUMN.items():
-            shares = [(name, share) for name, share in scores.get(key, {}).items() if share]
-            if shares:
-                print_table([("column", heading), *sorted(shares, key=lambda row: -row[1])])
-        if "per_class" in scores:
-            _print_classes(scores["per_class"])
-
-
-def print_prediction(run: Run, prediction: Scores, as_json: bool, min_score: float | None) -> None:
-    """Prints one result as JSON, or as tab-separated lines."""
-    from seedbed.task import ReportsPredictions  # It imports JAX, which would slow --help.
-
-    if "error" in prediction:
-        print_error(f"{prediction['file']} {prediction['error']}.")
+    """Prints the sets' scores side by side, and then those that are not single numbers."""
     if as_json:
-        print(to_json(prediction))
-    elif "error" not in prediction:
-        if isinstance(task := run.predictor.task, ReportsPredictions):
-            rows = task.prediction_rows(prediction, min_score)
-        else:
-            rows = [
-                tuple(x for k, x in prediction.items() if k != "class_id" and type(x) is not list)
-            ]
-        features = [f"{value:.7g}" for value in prediction.get("embedding", ())]
-        for row in rows:
-            print("\t".join([*map(_cell, row), *features]))
+        print(*map(to_json, results), sep="\n")
+        return
+    print_main_scores(results)
+    for scores in results:
+        print_details(scores)
 
 
 class SamplePrinter:
@@ -167,35 +130,6 @@ class SamplePrinter:
 
 def _printable_with_tabs(text: str) -> str:
     return "\t".join(map(printable, text.split("\t")))
-
-
-def _print_classes(per_class: Mapping[str, Scores]) -> None:
-    score = "f1" if "f1" in next(iter(per_class.values())) else "ap"
-    names = [name for name, row in per_class.items() if row[score] is not None]
-    if len(names) > _MAX_CLASS_ROWS:
-        print(
-            f"The {_MAX_CLASS_ROWS} classes of lowest {score.upper()}; "
-            f"--json has all {len(names):,}:"
-        )
-        names = sorted(names, key=lambda name: per_class[name][score])[:_MAX_CLASS_ROWS]
-    header = ("class", *next(iter(per_class.values())))
-    print_table([header, *((name, *per_class[name].values()) for name in names)])
-    print()
-
-
-def print_table(rows: Sequence[Sequence[Any]]) -> None:
-    """Prints rows in aligned columns. No cell is wrapped or cut, so the output can be searched."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = [text + " " * (n - cell_len(text)) for text, n in zip(row, widths, strict=True)]
-        print("  ".join(padded).rstrip())
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}"
-    return "-" if value is None else printable(str(value)).replace("\n", "\\n")
 
 
 def _brief(value: Any) -> str:

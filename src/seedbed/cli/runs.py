@@ -21,6 +21,7 @@ from seedbed.cli.options import (
     overrides_and_files,
     which,
 )
+from seedbed.cli.predictions import PredictionPrinter
 from seedbed.errors import InputError
 
 
@@ -142,16 +143,18 @@ def predict(
     failures = 0
     opened = seedbed.load(run, *overrides, trust_code=trust_code, **options)
     refuse_unread_overrides("predict", overrides, opened.config.task)
-    for prediction in opened.predict_each(
+    predictions = opened.predict_each(
         files,
         output=output,
         min_score=min_score,
         ids_from=ids_from,
         embeddings=embeddings,
         keep=keep or (),
-    ):
-        results.print_prediction(opened, prediction, json, min_score)
-        failures += "error" in prediction
+    )
+    with PredictionPrinter(opened.predictor.task, json, min_score) as printer:
+        for prediction in predictions:
+            printer.add(prediction)
+            failures += "error" in prediction
     if failures:
         raise InputError(f"{failures} of the files could not be read; they are named above.")
 

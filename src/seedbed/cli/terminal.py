@@ -2,9 +2,13 @@
 
 import io
 import logging
+import re
+import shutil
 import sys
 import warnings
+from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console
 
 from seedbed.credentials import redact
@@ -37,10 +41,22 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def folded(text: str, stream: TextIO) -> str:
+    """Breaks a line of scores where two spaces part them, before a terminal would cut a number."""
+    if not stream.isatty():
+        return text
+    width = shutil.get_terminal_size().columns
+    text, *parts = re.split(r"(?<=\S)  (?=\S)", text)
+    for part in parts:
+        is_too_long = cell_len(text.rpartition("\n")[2]) + 2 + cell_len(part) > width
+        text += f"\n  {part}" if is_too_long else f"  {part}"
+    return text
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(redact(record.getMessage()))
         if record.levelno >= logging.WARNING:
             console.print(f"Warning: {message}", style="yellow")
         else:
-            console.print(message)
+            console.print(folded(message, sys.stderr))

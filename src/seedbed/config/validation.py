@@ -10,9 +10,10 @@ from pydantic_core import ErrorDetails
 from seedbed.config.base import Choice, Config
 from seedbed.config.overrides import apply_overrides
 from seedbed.config.schema import child_annotation, config_class
+from seedbed.config.suggestions import suggestion
 from seedbed.config.yaml_io import Document, KeyPath, dotted
 from seedbed.credentials import redact, redact_tree
-from seedbed.errors import ConfigError, did_you_mean, some_of
+from seedbed.errors import ConfigError, some_of
 
 C = TypeVar("C", bound=Config)
 
@@ -108,10 +109,8 @@ def _keys_of(node: Any) -> Container[str | int]:
 
 def _unknown_key(path: KeyPath, owner: type[Config], tree: Any, root: type[Config]) -> str:
     name = owner.type_name() if issubclass(owner, Choice) else dotted(path[:-1]) or "an experiment"
-    elsewhere = [dotted(known) for known in _settings(tree, root, ()) if known[-1] == path[-1]]
-    hint = did_you_mean(str(path[-1]), owner.model_fields)
-    if elsewhere and not hint.startswith("Did"):
-        hint = f"Did you mean {' or '.join(elsewhere)}?"
+    settings = [dotted(known) for known in _settings(tree, root, ())]
+    hint = suggestion(str(path[-1]), owner.model_fields, settings)
     return f"{dotted(path)} is not a setting of {name}. {hint}"
 
 
@@ -120,6 +119,8 @@ def _settings(node: Any, annotation: Any, path: KeyPath) -> Iterator[KeyPath]:
     owner = config_class(annotation, node)
     if owner is None or len(path) >= _MAX_HINT_DEPTH:
         return
+    if issubclass(owner, Choice):
+        yield (*path, "type")
     for name, field in owner.model_fields.items():
         yield (*path, name)
         default = field.default.to_tree() if isinstance(field.default, Config) else None

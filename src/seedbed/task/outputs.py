@@ -39,4 +39,7 @@ class ReportsPredictions(Protocol):
         """
 
     def prediction_rows(self, prediction: Scores, min_score: float | None) -> list[tuple[Any, ...]]:
-        """Returns the lines that `predict` prints for one result without `--json`, as cells."""
+        """Returns the lines that `predict` prints for one result without `--json`, as cells.
+
+        The fields of a `NamedTuple` become the header in a terminal.
+        """

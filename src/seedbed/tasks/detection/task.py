@@ -4,7 +4,7 @@ import abc
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +34,18 @@ from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.scoring import NAMES, Collected, Scorer
 
 logger = logging.getLogger(__name__)
+
+
+class _Row(NamedTuple):
+    """One line that `predict` prints."""
+
+    file: str
+    label: str | None = None
+    score: float | None = None
+    x: int | None = None
+    y: int | None = None
+    width: int | None = None
+    height: int | None = None
 
 
 class Detection(Task):
@@ -159,7 +171,7 @@ class Detection(Task):
         """Returns the label, score and box of each confident detection, or one empty row."""
         found = worth_showing(prediction["detections"], min_score)
         rows = [(each["label"], each["score"], *map(round, each["bbox"])) for each in found]
-        return [(prediction["file"], *row) for row in rows or [(None,)]]
+        return [_Row(prediction["file"], *row) for row in rows or [()]]
 
     def input_files(self, folder: Path) -> list[str]:
         return [file for file in files_under(folder) if is_image(file)]

@@ -13,6 +13,7 @@ from seedbed.errors import InputError
 from seedbed.experiment.comparison import comparison_message
 from seedbed.experiment.folder import Step
 from seedbed.exports import format_for
+from seedbed.exports.options import ExportOptions, Precision
 from seedbed.pretrained import open_weights
 from seedbed.runs.overrides import refuse_unread_overrides
 from seedbed.runs.run import Folders, Run
@@ -173,18 +174,31 @@ def sample(
 def export(
     run: str | Location,
     target: str | Location,
-    *,
+    *overrides: str,
     format: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
+    temperature: float | None = None,
+    data: str | Path | None = None,
+    channels_first: bool = False,
+    nms: bool = True,
+    precision: Precision = "float32",
     trust_code: bool = False,
 ) -> Location:
-    """Writes the model as safetensors, stablehlo or onnx. By default, `target`'s ending decides."""
+    """Writes the model as safetensors, stablehlo or onnx. By default, `target`'s ending decides.
+
+    `data` and the three arguments after it are those of `Run.export`.
+    """
     format = format_for(target, format)
-    opened = load(run, step=step, weights=weights, trust_code=trust_code)
+    ExportOptions(channels_first, nms, precision).refuse_for(format)
+    with trusting(trust_code):
+        opened = load(run, *overrides, step=step, weights=weights, temperature=temperature)
+    refuse_unread_overrides("export", overrides, opened.config.task)
     if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
         logger.info("%s", comparison)
-    return opened.export(target, format)
+    return opened.export(
+        target, format, data=data, channels_first=channels_first, nms=nms, precision=precision
+    )
 
 
 def _announced(run: Run) -> Run:

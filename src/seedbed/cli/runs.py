@@ -24,6 +24,8 @@ from seedbed.cli.options import (
 from seedbed.cli.predictions import PredictionPrinter
 from seedbed.errors import InputError
 
+_GRAPH = "For ONNX and StableHLO"
+
 
 def evaluate(
     run: Run,
@@ -222,6 +224,7 @@ def sample(
 def export(
     run: Run,
     output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The new file.")],
+    overrides: Overrides = None,
     format: Annotated[
         str | None,
         typer.Option(
@@ -231,9 +234,36 @@ def export(
     ] = None,
     step: Step = "last",
     weights: Weights = None,
+    temperature: Temperature = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Check and calibrate on this, in place of the run's data.",
+        ),
+    ] = None,
+    channels_first: Annotated[
+        bool,
+        typer.Option(
+            "--channels-first", help="Take images as (3, height, width).", rich_help_panel=_GRAPH
+        ),
+    ] = False,
+    no_nms: Annotated[
+        bool,
+        typer.Option(
+            "--no-nms", help="Leave out a detector's suppression.", rich_help_panel=_GRAPH
+        ),
+    ] = False,
+    precision: Annotated[
+        str,
+        typer.Option(
+            metavar="float32|float16|int8", help="What ONNX computes in.", rich_help_panel=_GRAPH
+        ),
+    ] = "float32",
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model for other programs, with its labels and preprocessing."""
-    options = which(step, weights)
-    written = seedbed.export(run, output, format=format, trust_code=trust_code, **options)
+    options = which(step, weights) | {"format": format, "temperature": temperature, "data": data}
+    options |= {"channels_first": channels_first, "nms": not no_nms, "precision": precision}
+    written = seedbed.export(run, output, *overrides or (), trust_code=trust_code, **options)
     print(terminal.printable(str(written)))

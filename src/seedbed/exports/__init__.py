@@ -44,16 +44,19 @@ def format_for(target: str | Location, stated: str | None) -> str:
 def export(model: Served, target: str | Location, format: str | None, about: Scores) -> Location:
     """Writes the model to `target`, with `about` as its metadata, and returns the file."""
     format, file = format_for(target, format), locate(target)
-    about = about | {"preprocessing": model.preprocessing}
+    model.options.refuse_for(format)
     if format == "safetensors":
+        if model.data.is_required:
+            raise InputError("--data is for checking an export, and safetensors needs no check.")
+        about = about | {"preprocessing": model.preprocessing}
         return write_safetensors(file, model.unpadded_weights(), about)
-    model.refuse_past_the_limit(format)
     if model.run_precision != "float32":
         logger.info("The export computes in float32, and the run in %s.", model.run_precision)
     if format == "stablehlo":
-        return write_stablehlo(file, model, about | model.signature())
+        model.refuse_past_the_limit(format)
+        return write_stablehlo(file, model, about)
     from seedbed.exports.onnx import write_onnx
 
     if isinstance(file, Path):
         file.parent.mkdir(parents=True, exist_ok=True)
-    return write_onnx(file, model, about | model.signature())
+    return write_onnx(file, model, about)

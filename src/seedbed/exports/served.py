@@ -1,6 +1,7 @@
 """A run's predictions as one pure function, in float32 and for any batch size."""
 
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,10 +12,13 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
-from seedbed.data.loader import mark_rows
+from seedbed.data.loader import Loader, mark_rows
+from seedbed.data.source import Source
 from seedbed.devices.mesh import Layout
 from seedbed.errors import UnsupportedError
 from seedbed.experiment.config import Experiment
+from seedbed.exports.options import ExportOptions
+from seedbed.exports.real_data import RealData
 from seedbed.inference.network import Network
 from seedbed.nn import Arrays
 from seedbed.nn.ops.platform import portable
@@ -24,22 +28,30 @@ from seedbed.seeding import generator, key_data
 MAX_BYTES = 2_000_000_000
 """A protocol buffer and a FlatBuffer both end at 2 GiB."""
 
+_EXAMPLES_TO_CHECK = 8
+
 Shapes = dict[str, jax.ShapeDtypeStruct]
+Runner = Callable[[Batch], Batch]
+"""Runs an export on a batch of its inputs."""
 
 
 class Served:
     """A model in the form that is exported: one pure function, in float32, for any batch size."""
 
-    def __init__(self, config: Experiment, state: TrainState) -> None:
+    def __init__(
+        self, config: Experiment, state: TrainState, data: RealData, options: ExportOptions
+    ) -> None:
+        self.config, self.data, self.options = config, data, options
         self.run_precision = config.eval.precision or config.train.precision
-        self._task, self._state = config.task.build().for_export(), state
+        self._task, self._state = options.task_for(config.task.build().for_export()), state
         self._network = Network(
             self._task, Layout(config.mesh, limit=1), "float32", config.optimizer.frozen_rules
         )
         self._key: Any = key_data(config.seed, "evaluation")
-        self.preprocessing = self._task.preprocessing()
+        self.preprocessing = options.preprocessing(self._task.preprocessing())
         (self.batch,) = jax.export.symbolic_shape("batch")
         self.predict = jax.jit(self._predict)
+        self._predict_row = jax.jit(self._of_one)
 
     @functools.cached_property
     def weights(self) -> TrainState:
@@ -53,6 +65,7 @@ class Served:
         batch = dict(sorted(self._made_up(1).items()))  # As JAX orders them.
         with portable():
             traced = jax.make_jaxpr(self._predictions)(shapes, batch).jaxpr
+        batch = self.options.to_export(batch)
         _, are_read = dce_jaxpr(traced, [True] * len(traced.outvars))
         return {
             name: jax.ShapeDtypeStruct((self.batch, *x.shape[1:]), x.dtype)
@@ -65,17 +78,47 @@ class Served:
         """The shapes and dtypes of the predictions."""
         return jax.eval_shape(self.predict, self.weights, self.inputs)
 
-    def signature(self) -> Scores:
-        """Describes the inputs and outputs as plain data."""
+    def run(self, inputs: Batch) -> Batch:
+        """Returns the outputs that an export must give, computed for one example at a time."""
 
-        def described(x: jax.ShapeDtypeStruct) -> Scores:
+        def of_one(batch: Batch) -> Batch:
+            with jax.default_matmul_precision("highest"):
+                outputs = self._predict_row(self.weights, {k: x[0] for k, x in batch.items()})
+            return {name: np.asarray(x)[None] for name, x in outputs.items()}
+
+        return row_by_row(of_one)(inputs)
+
+    def batches(self, source: Source, size: int) -> Iterator[Batch]:
+        """Yields the readable records as the export's inputs, in batches of up to `size`."""
+        task = self._task.for_evaluation()
+        loader = Loader(source, task, self.config.seed, min(size, len(source)))
+        with loader.evaluation() as batches:
+            for batch, _ in batches:
+                if (valid := batch["valid"]).any():
+                    yield self._as_inputs({name: x[valid] for name, x in batch.items()})
+
+    @functools.cached_property
+    def inputs_to_check(self) -> tuple[list[Batch], str]:
+        """Batches on which to compare an export with the run, and the words that name them."""
+        sample = self.data.sample("check", _EXAMPLES_TO_CHECK)
+        if sample and (batches := list(self.batches(sample.source, 2))):
+            count = sum(len(next(iter(batch.values()))) for batch in batches)
+            return batches, f"{count} examples of the {sample.split} split"
+        return [self.made_up_inputs(2)], "two made-up inputs"
+
+    def describe(self, run: Runner) -> Scores:
+        """Returns the metadata that says how to call the export that `run` runs."""
+        inputs = self.made_up_inputs(1)
+
+        def described(x: np.ndarray) -> Scores:
             return {"dtype": str(x.dtype), "shape": ["batch", *x.shape[1:]]}
 
-        return jax.tree.map(described, {"inputs": self.inputs, "outputs": self.outputs})
+        signature = jax.tree.map(described, {"inputs": inputs, "outputs": run(inputs)})
+        return {"preprocessing": self.preprocessing} | signature
 
     def made_up_inputs(self, size: int) -> Batch:
-        """Returns a batch of generated inputs, to compare an export with the model."""
-        return {name: x for name, x in self._made_up(size).items() if name in self.inputs}
+        """Returns a batch of random inputs."""
+        return self._as_inputs(self._made_up(size))
 
     def unpadded_weights(self) -> Arrays:
         """Returns the weights by path, without the rows that pad a sharded table."""
@@ -92,13 +135,18 @@ class Served:
 
     def _predict(self, weights: TrainState, inputs: Batch) -> dict[str, Array]:
         """Traces one example and maps it, so that no model has to handle a symbolic size."""
+        with portable():
+            return jax.vmap(self._of_one, (None, 0))(weights, inputs)
 
-        def of_one(row: Batch) -> dict[str, Array]:
-            batch = self._made_up(1) | {name: x[None] for name, x in row.items()}
+    def _of_one(self, weights: TrainState, row: Batch) -> dict[str, Array]:
+        batch = self._made_up(1) | self.options.from_export({k: x[None] for k, x in row.items()})
+        with portable():
             return {name: x[0] for name, x in self._predictions(weights, batch).items()}
 
-        with portable():
-            return jax.vmap(of_one)(inputs)
+    def _as_inputs(self, batch: Batch) -> Batch:
+        # Pixels may travel to the device as bytes, where an export takes floats.
+        inputs = {name: batch[name].astype(x.dtype) for name, x in self.inputs.items()}
+        return self.options.to_export(inputs)
 
     def _predictions(self, weights: TrainState, batch: Batch) -> dict[str, Array]:
         network = self._network
@@ -113,3 +161,14 @@ class Served:
         rows = [task.fake_example(rng) for _ in range(size)]
         batch = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         return task.finish_batch(mark_rows(batch, np.zeros(size), np.ones(size, bool)), False)
+
+
+def row_by_row(run: Runner) -> Runner:
+    """Makes `run` see only batches of one, so that it is compiled once."""
+
+    def each(inputs: Batch) -> Batch:
+        size = len(next(iter(inputs.values())))
+        rows = [run({name: x[n : n + 1] for name, x in inputs.items()}) for n in range(size)]
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+    return each

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import jax
 
+from seedbed.exports.checking import check
 from seedbed.exports.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
-from seedbed.exports.served import Served
+from seedbed.exports.served import Served, row_by_row
 from seedbed.scores import Scores, to_json
 from seedbed.storage import Location
 from seedbed.storage.outputs import OutputFile
@@ -26,6 +27,9 @@ def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
     # By default, a GPU would multiply in TF32 and a TPU in bfloat16.
     with _without_source_locations(), jax.default_matmul_precision("highest"):
         exported = jax.export.export(jax.jit(predict), platforms=_PLATFORMS)(**model.inputs)
+    run = row_by_row(lambda inputs: jax.device_get(exported.call(**inputs)))
+    check(model, run, "StableHLO")
+    about = about | model.describe(run)
     program.write(bytes(exported.serialize()))
     description.write(to_json(about, indent=2).encode())
     return file

@@ -21,6 +21,9 @@ from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Step
 from seedbed.experiment.stored_config import refuse_masked_credentials
 from seedbed.exports import Served, export
+from seedbed.exports.options import ExportOptions, Precision
+from seedbed.exports.real_data import RealData
+from seedbed.exports.served import Shapes
 from seedbed.exports.shareable import shareable_settings
 from seedbed.inference.evaluation import Evaluation, Evaluator, network_for
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
@@ -258,7 +261,7 @@ class Run:
         """Turns what `predict` takes into the arrays that an export takes."""
         batch = self.predictor.prepare(inputs)
         # Pixels may travel to the device as bytes, where an export takes floats.
-        return {name: batch[name].astype(x.dtype) for name, x in self._served.inputs.items()}
+        return {name: batch[name].astype(x.dtype) for name, x in self._served_inputs.items()}
 
     def sample(
         self,
@@ -285,15 +288,31 @@ class Run:
         )
         return task.sample(self.predictor.bound_model(), request)
 
-    def export(self, target: str | Location, format: str | None = None) -> Location:
-        """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing."""
+    def export(
+        self,
+        target: str | Location,
+        format: str | None = None,
+        *,
+        data: str | Path | None = None,
+        channels_first: bool = False,
+        nms: bool = True,
+        precision: Precision = "float32",
+    ) -> Location:
+        """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing.
+
+        The export is checked and calibrated on `data`, which by default is the run's own.
+        """
         self._source.refuse_without_a_head()
         about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
         about |= shareable_settings(self._exported_config) | dict(self._provenance)
-        return export(self._served, target, format, about)
+        options = ExportOptions(channels_first, nms, precision)
+        return export(self._served(options, data), target, format, about)
 
     @functools.cached_property
-    def _served(self) -> Served:
+    def _served_inputs(self) -> Shapes:
+        return self._served(ExportOptions()).inputs
+
+    def _served(self, options: ExportOptions, data: str | Path | None = None) -> Served:
         config, weights = self._exported_config, self.predictor.weights
         if config.task != self.config.task:
             arrays = merged(weights.params | weights.buffers)
@@ -301,7 +320,8 @@ class Run:
                 params={path: x for path, x in arrays.items() if path in weights.params},
                 buffers={path: x for path, x in arrays.items() if path in weights.buffers},
             )
-        return Served(config, weights)
+        real = RealData(lambda: self._open_data(data, None)[1], required=data is not None)
+        return Served(config, weights, real, options)
 
     @property
     def _exported_config(self) -> Experiment:
@@ -316,7 +336,7 @@ class Run:
 
     def _copy(self) -> Self:
         other = copy.copy(self)
-        for cached in ("model", "_served"):
+        for cached in ("model", "_served_inputs"):
             vars(other).pop(cached, None)
         return other
 

@@ -8,7 +8,7 @@ from seedbed.errors import did_you_mean
 _WORDS_BY_SETTING = {
     "schedule.learning_rate": "lr lr0 base_lr max_lr init_lr peak_lr initial_learning_rate eta",
     "schedule.warmup": "warmup_steps warmup_epochs warmup_ratio warmup_iters num_warmup_steps",
-    "schedule.type": "scheduler sched lr_scheduler lr_scheduler_type lr_schedule cos_lr",
+    "schedule.type": "lr_scheduler scheduler sched lr_scheduler_type lr_schedule cos_lr",
     "train.epochs": "epoch max_epochs num_epochs n_epochs nb_epoch num_train_epochs",
     "train.steps": "max_steps num_steps train_steps total_steps iterations max_iter max_iters",
     "train.batch_size": "bs batch batchsize global_batch_size train_batch_size "

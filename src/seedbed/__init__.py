@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from seedbed.api import (
         check,
         convert,
+        debug,
         evaluate,
         export,
         import_config,
@@ -33,6 +34,7 @@ __all__ = [
     "SeedbedError",
     "check",
     "convert",
+    "debug",
     "evaluate",
     "export",
     "import_config",

@@ -10,12 +10,14 @@ any module that it names, which runs that module's code.
 
 from seedbed.api.configs import check, import_config, show
 from seedbed.api.converting import convert
+from seedbed.api.debugging import debug
 from seedbed.api.runs import evaluate, export, load, predict, sample, watch
 from seedbed.api.training import train, train_here, train_without_loading
 
 __all__ = [
     "check",
     "convert",
+    "debug",
     "evaluate",
     "export",
     "import_config",

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from seedbed import launch
 from seedbed.api.preparing import fitted_to_images, trainable
 from seedbed.config.trust import trusting
@@ -48,6 +50,7 @@ def train(
     from_run: str | Location | None = None,
     accept_changes: bool = False,
     processes: int | None = None,
+    eager: bool = False,
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
@@ -67,6 +70,7 @@ def train(
         from_run=from_run,
         accept_changes=accept_changes,
         processes=processes,
+        eager=eager,
         base=base,
         allow=allow,
         as_upstream=as_upstream,
@@ -89,6 +93,7 @@ def train_without_loading(
     from_run: str | Location | None,
     accept_changes: bool,
     processes: int | None,
+    eager: bool,
     base: str | None,
     allow: Sequence[str],
     as_upstream: bool,
@@ -100,6 +105,8 @@ def train_without_loading(
         raise InputError("--stop-at must be 1 or more.")
     if fake_data and data is not None:
         raise InputError("Give --data or --fake-data, not both.")
+    if eager and processes is not None:
+        raise InputError("--eager trains in this process, so leave out --processes.")
     launches = processes is not None and _must_launch(processes)
     if not launches:
         runtime.expect_training()
@@ -127,7 +134,8 @@ def train_without_loading(
         sent = config.to_tree() if isinstance(config, Experiment) else str(config)
         launch.supervise(request | {"config": sent}, processes, on_step)
     else:
-        train_here(config, on_step=on_step, **request)
+        with jax.disable_jit() if eager else contextlib.nullcontext():
+            train_here(config, on_step=on_step, **request)
     # Workers have imported the types of this config already, with the user's consent.
     with trusting(trust_code or launches):
         return FolderSource(out)

@@ -129,6 +129,9 @@ def train(
         int | None,
         typer.Option(metavar="N", help="Start N local processes, and restart them if one dies."),
     ] = None,
+    eager: Annotated[
+        bool, typer.Option("--eager", help="Run without jit, so that print and breakpoints work.")
+    ] = False,
     base: Base = None,
     allow: Allow = None,
     as_upstream: AsUpstream = False,
@@ -140,7 +143,8 @@ def train(
 
     from seedbed.api import train_without_loading
 
-    with progress_display() as on_step:
+    # A bar would draw over a debugger's prompt.
+    with progress_display(as_lines=eager) as on_step:
         run = train_without_loading(
             config,
             overrides or (),
@@ -153,6 +157,7 @@ def train(
             from_run=from_run,
             accept_changes=accept_changes,
             processes=processes,
+            eager=eager,
             trust_code=trust_code,
             on_step=on_step,
             **foreign(base, allow, as_upstream),

@@ -23,9 +23,9 @@ _RECENT_STEPS = 100
 
 
 @contextlib.contextmanager
-def progress_display() -> Iterator[Callable[[StepReport], None]]:
+def progress_display(as_lines: bool = False) -> Iterator[Callable[[StepReport], None]]:
     """Yields the function that shows each step's progress."""
-    if not console.is_interactive:
+    if as_lines or not console.is_interactive:
         yield _Lines()
         return
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))

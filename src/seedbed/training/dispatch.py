@@ -165,6 +165,11 @@ class CompiledStep:
         return {name: np.asarray(batch[name], x.dtype) for name, x in self.batch_shapes.items()}
 
 
+def typed_inputs(inputs: StepInputs) -> StepInputs:
+    """Returns one step's inputs in the types that the compiled step has for them."""
+    return jax.tree.map(lambda dtype, x: np.array(x, dtype), _INPUT_TYPES, inputs)
+
+
 def unstacked(stacked: StepMetrics, count: int) -> list[StepMetrics]:
     """Returns the metrics of each of the first `count` steps of a dispatch."""
     return [jax.tree.map(operator.itemgetter(step), stacked) for step in range(count)]

@@ -34,6 +34,7 @@ def describe_environment(layout: Layout) -> dict[str, Any]:
         "processes": layout.hosts.count,
         "xla_flags": os.environ.get("XLA_FLAGS", ""),
         "default_matmul_precision": jax.config.values["jax_default_matmul_precision"],
+        "eager": jax.config.values["jax_disable_jit"],
         **versions,
         **_accelerator_software(layout.devices[0]),
     }

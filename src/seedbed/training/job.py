@@ -16,7 +16,6 @@ from seedbed.data.records.indexing import indexing_together
 from seedbed.data.splits import Splits
 from seedbed.devices import memory, runtime
 from seedbed.devices.hosts import ALONE, Hosts
-from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, RunError, did_you_mean, some_of
 from seedbed.experiment.best import Best
 from seedbed.experiment.config import Experiment
@@ -25,6 +24,7 @@ from seedbed.inference.evaluation import Evaluator, network_for
 from seedbed.inference.network import Network
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
+from seedbed.training.eager import EagerStep, is_debugging, layout_for_training
 from seedbed.training.frozen_backbone import head_task
 from seedbed.training.initial import carried_over
 from seedbed.training.step import TrainStep, is_same_program
@@ -59,7 +59,7 @@ class Job:
         if previous:
             self._network = previous._network
         else:
-            self._network = network_for(experiment, Layout(experiment.mesh, hosts))
+            self._network = network_for(experiment, layout_for_training(experiment.mesh, hosts))
         network = self._network
         self.layout = network.layout
         task = network.task
@@ -96,8 +96,10 @@ class Job:
         warn_of_idle_settings(experiment, self.train_step, self.clock)
 
     @functools.cached_property
-    def step(self) -> CompiledStep:
+    def step(self) -> CompiledStep | EagerStep:
         """The compiled step. The first use compiles it, and raises if it cannot fit in memory."""
+        if is_debugging():
+            return EagerStep(self.train_step)
         step = CompiledStep(self.train_step)
         needed = sum(step.memory().values())
         if needed > memory.capacity():

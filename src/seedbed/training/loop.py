@@ -1,6 +1,7 @@
 """The training loop. Every host runs it, and all of them make the same decisions."""
 
 import logging
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -207,8 +208,10 @@ class Trainer:
             retries = f"after {tried} roll-backs" if tried else "(recovery.max_retries is 0)"
             raise DivergedError(
                 divergence,
-                f"The run stops {retries}; its checkpoints are kept. Look at those examples, or "
-                "try a lower schedule.learning_rate, a longer schedule.warmup or clipping.",
+                f"The run stops {retries}; its checkpoints are kept. A lower "
+                "schedule.learning_rate, a longer schedule.warmup or clipping may help. This "
+                "command finds the layer and the examples at fault:\n"
+                f"  seedbed debug {shlex.quote(str(self._folder.path))}",
             )
         # Failing again so soon, on other batches, points to the checkpoint's weights.
         previous = self._recoveries[-1].back_to if self._recoveries else None

@@ -97,7 +97,7 @@ class Stepper:
         """
         started = time.perf_counter()
         first = self.launched_step
-        all_inputs = [self._inputs_at(step) for step in range(first, first + count)]
+        all_inputs = [self.inputs_at(step) for step in range(first, first + count)]
         requested = time.perf_counter()
         loaded = [next(self._batches) for _ in all_inputs]
         arrived = time.perf_counter()
@@ -169,7 +169,8 @@ class Stepper:
         outcome.set_result(read())
         return outcome
 
-    def _inputs_at(self, step: int) -> StepInputs:
+    def inputs_at(self, step: int) -> StepInputs:
+        """Returns what the host supplies to the step that follows `step` updates."""
         schedule = self._experiment.schedule
         ema = self._experiment.ema
         clock = self._job.clock

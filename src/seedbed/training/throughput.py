@@ -41,15 +41,14 @@ class ThroughputMeter:
             self._warn_if_input_bound(self._since_check.waiting / self._since_check.seconds)
             self._since_check = _Span()
 
-    def drain(self, batch_size: int, flops_per_step: int) -> dict[str, float]:
+    def drain(self, batch_size: int, flops_per_step: int | None) -> dict[str, float]:
         """Returns the log's speed fields for the steps since the previous call."""
         span = self._since_row
         self._since_row = _Span()
-        return {
-            "examples_per_second": round(span.steps * batch_size / span.seconds, 1),
-            "flops_per_second": float(f"{span.steps * flops_per_step / span.seconds:.4g}"),
-            "input_wait": round(span.waiting / span.seconds, 3),
-        }
+        speeds = {"examples_per_second": round(span.steps * batch_size / span.seconds, 1)}
+        if flops_per_step is not None:
+            speeds["flops_per_second"] = float(f"{span.steps * flops_per_step / span.seconds:.4g}")
+        return speeds | {"input_wait": round(span.waiting / span.seconds, 3)}
 
     def _warn_if_input_bound(self, waiting_fraction: float) -> None:
         if waiting_fraction > TOO_MUCH_WAITING and not self._has_warned:

@@ -61,6 +61,11 @@ class Stack(nnx.Module):
         self, streams: Streams, mode: Mode, packed: PackedPositions | None = None
     ) -> Streams:
         """Runs the blocks in one compiled loop, with an iteration per cycle of attention kinds."""
+        if jax.config.values["jax_disable_jit"]:  # A debugger should see each block as itself.
+            for repeat, name, sublayer in self._sublayers():
+                y, _ = sublayer(streams[-1], mode.at(repeat).fork(name), None, packed)
+                streams = added(streams, y)
+            return streams
         by_name: dict[str, list[Any]] = {}
         for _, name, sublayer in self._sublayers():
             by_name.setdefault(name, []).append(nnx.split(sublayer))

@@ -1,0 +1,1 @@
+"""Explains a divergence, by replaying the step at which it happened."""

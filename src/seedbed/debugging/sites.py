@@ -1,0 +1,133 @@
+"""Tells which layer and which line of source code each operation of a traced step came from."""
+
+import contextlib
+import functools
+import inspect
+import linecache
+import os
+import sysconfig
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import flax
+import jax
+import optax
+from flax import nnx
+from jax.extend.core import JaxprEqn
+
+import seedbed
+from seedbed.nn import Blueprint
+
+_LAYER_PREFIX = "layer:"
+_SEEDBED = os.path.dirname(seedbed.__file__) + os.sep
+_LIBRARIES = tuple(os.path.dirname(x.__file__ or "") + os.sep for x in (jax, flax, optax))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+class Line(NamedTuple):
+    """One line of source code."""
+
+    file: str
+    number: int
+    function: str
+    code: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}, in {self.function}"
+
+
+class Site(NamedTuple):
+    """Where an operation came from."""
+
+    layer: str | None
+    """The path of the innermost layer that was running, as in the checkpoints."""
+    user_line: Line | None
+    """The innermost line that is neither Seedbed's nor a numerical library's."""
+    seedbed_line: Line | None
+    """The innermost line of Seedbed, if it ran inside `user_line` or there is no such line."""
+
+
+def trace_with_layers(blueprint: Blueprint, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns the jaxpr of `function` and its outputs' shapes, in a form that `site_of` reads.
+
+    JAX would reuse the trace of a jitted function, and with it the lines of its first caller, so
+    `jit` is off.
+    """
+    with _naming_layers(blueprint), jax.disable_jit():
+        return jax.make_jaxpr(function, return_shape=True)(*arguments)
+
+
+def site_of(equation: JaxprEqn, enclosing_layer: str | None) -> Site:
+    """Returns the site of an operation. In the backward pass, that is its forward operation's."""
+    seedbed_line = None
+    layer = layer_of(equation, enclosing_layer)
+    traceback = equation.source_info.traceback
+    for frame in traceback.frames if traceback else ():
+        file = frame.file_name
+        if file == __file__ and frame.function_name == trace_with_layers.__name__:
+            break  # The frames from here on are those that asked for the diagnosis.
+        if file == __file__ or _is_plumbing(file):
+            continue
+        code = linecache.getline(file, frame.line_num).strip()
+        line = Line(file, frame.line_num, frame.function_name, code)
+        if not file.startswith(_SEEDBED):
+            return Site(layer, line, seedbed_line)
+        seedbed_line = seedbed_line or line
+    return Site(layer, None, seedbed_line)
+
+
+def layer_of(equation: JaxprEqn, enclosing_layer: str | None) -> str | None:
+    """Returns the path of the innermost layer that made an operation."""
+    for scope in reversed(equation.source_info.name_stack.stack):
+        if scope.name.startswith(_LAYER_PREFIX):
+            return scope.name.removeprefix(_LAYER_PREFIX)
+    return enclosing_layer
+
+
+def _is_plumbing(file: str) -> bool:
+    is_installed = "site-packages" in file or "dist-packages" in file
+    is_standard = file.startswith(_STANDARD_LIBRARY) and not is_installed
+    # Type checkers wrap the functions that they check, in generated code of their own.
+    is_a_wrapper = file.startswith("<@") or f"{os.sep}jaxtyping{os.sep}" in file
+    return is_standard or is_a_wrapper or file.startswith(_LIBRARIES)
+
+
+@contextlib.contextmanager
+def _naming_layers(blueprint: Blueprint) -> Iterator[None]:
+    """Runs each public method of the blueprint's layers in a name scope with the layer's path."""
+    paths: dict[int, str] = {}
+    models = []  # An id is unique only while its object lives.
+    patched: set[type] = set()
+    assemble = blueprint.assemble
+
+    def in_scope(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def scoped(layer: nnx.Module, *arguments: Any, **keywords: Any) -> Any:
+            path = paths.get(id(layer))
+            with jax.named_scope(_LAYER_PREFIX + path) if path else contextlib.nullcontext():
+                return method(layer, *arguments, **keywords)
+
+        return scoped
+
+    def assemble_and_name(*arguments: Any) -> nnx.Module:
+        models.append(assemble(*arguments))
+        for path, layer in nnx.iter_modules(models[-1]):
+            paths[id(layer)] = "/".join(map(str, path))
+            for owner in set(type(layer).__mro__) - set(nnx.Module.__mro__) - patched:
+                patched.add(owner)
+                for name, method in _public_methods(owner):
+                    stack.enter_context(mock.patch.object(owner, name, in_scope(method)))
+        return models[-1]
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(blueprint, "assemble", assemble_and_name))
+        yield
+
+
+def _public_methods(owner: type) -> list[tuple[str, Callable[..., Any]]]:
+    return [
+        (name, member)
+        for name, member in vars(owner).items()
+        if inspect.isfunction(member) and (name == "__call__" or not name.startswith("_"))
+    ]

@@ -5,6 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
+import seedbed
 from seedbed.resolve.experiment import load_config
 
 _RECIPES = "seedbed.recipes.detection"  # By their names, they would download weights for --data.
@@ -93,3 +94,14 @@ def write_coco(file, objects, size=(40, 60), categories=None):
 def outlined(x, y, width, height, category=1):
     corners = [x, y, x + width, y, x + width, y + height, x, y + height]
     return {"bbox": [x, y, width, height], "segmentation": [corners], "category_id": category}
+
+
+def train_on_rectangles(folder):
+    """Writes three splits of white rectangles, and as `run` a RetinaNet that finds them."""
+    rng = np.random.default_rng(0)
+    for name, count in {"train": 40, "val": 8, "test": 8}.items():
+        places = np.hstack([rng.integers(1, 20, (count, 2)), rng.integers(14, 20, (count, 2))])
+        objects = [[outlined(*x, 90)] for x in places.tolist()]
+        write_coco(folder / "data" / f"{name}.json", objects)
+    settings = (*TINY_RETINANET, "train.steps=100", "train.batch_size=8")
+    seedbed.train(*settings, data=folder / "data", out=folder / "run")

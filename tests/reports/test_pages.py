@@ -248,9 +248,10 @@ def test_a_detectors_panel_agrees_with_eval(tmp_path):
         "size": np.tile([40, 60], (4, 1)),
         "masks": rng.integers(90, 256, (4, 2, 8, 8), np.uint8),
     }
-    split = SimpleNamespace(source=source, predictions=lambda: [(batch, found)])
+    split = SimpleNamespace(source=source, predictions=lambda: [(batch, found)], threshold="best")
     made = html_of(config.task.report_panels(split))
-    scores = task.scores_against({"detections": Collected((found | batch,))}, source)
+    scoring = task.scored_at("best")
+    scores = scoring.scores_against({"detections": Collected((found | batch,))}, source)
     assert 0 < scores["mask_ap"] < scores["ap"] < scores["ap50"]
     assert tiles_of(made) == close_to(scores, *tiles_of(made))
     for kind, prefix in {"Boxes": "", "Masks": "mask_"}.items():

@@ -22,7 +22,8 @@ from seedbed.inference.network import Network, batch_shapes
 from seedbed.inference.predictor import Predictor, predict_batches
 from seedbed.scores import Scores
 from seedbed.seeding import generator, key_data
-from seedbed.task import Task
+from seedbed.task import HasThreshold, Task
+from seedbed.task.thresholds import Threshold
 
 
 def network_for(
@@ -50,6 +51,7 @@ class Evaluator:
     def __init__(self, name: str, experiment: Experiment, splits: Splits, network: Network) -> None:
         settings, data = experiment.eval_set(name), experiment.data
         self.name, self.every = name, settings.every
+        self.is_validation = name == settings.split == "validation"
         self.task_config = experiment.task
         self.source = splits[settings.split]
         if not self.source.is_fake:
@@ -81,8 +83,16 @@ class Evaluator:
         rows = head.layout.own_rows(self._size)
         self._loader = Loader(self._embedded, head.task, self._seed, self._size, 1, rows)
 
-    def __call__(self, weights: TrainState) -> Scores:
-        """Returns the scores of the whole set. Every host must call it, and gets them."""
+    @property
+    def task(self) -> Task:
+        """The task that the set is run and scored with."""
+        return self._network.task
+
+    def __call__(self, weights: TrainState, scoring: Task | None = None) -> Scores:
+        """Returns the scores of the whole set. Every host must call it, and gets them.
+
+        `scoring` takes the place of the task in turning the metrics into scores.
+        """
         if self._embedded is not None:
             self._embedded.fill(weights, self._size, self._workers)
         layout, totals = self._network.layout, None
@@ -100,7 +110,7 @@ class Evaluator:
         for causes in layout.hosts.share(list(unreadable.items()) or None):
             unreadable |= dict(causes or ())
         self._unreadable.add(unreadable)
-        return self._scores(totals, list(unreadable))
+        return self._scores(scoring or self.task, totals, list(unreadable))
 
     def predictions(self, weights: TrainState) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Yields each batch with the task's predictions for it. It works on one host only."""
@@ -123,7 +133,7 @@ class Evaluator:
             return None
         return int(self._is_trained.sum() - self._is_trained[list(unreadable)].sum())
 
-    def _scores(self, totals: Any, unreadable: Sequence[int]) -> Scores:
+    def _scores(self, task: Task, totals: Any, unreadable: Sequence[int]) -> Scores:
         terms, metrics, examples = totals
         return {
             "split": self.name,
@@ -133,7 +143,7 @@ class Evaluator:
             "unreadable": len(unreadable),
             "content": self.content,
             "loss": float(sum(term.compute() for term in terms.values())),
-            **self._network.task.scores_against(metrics, self.source),
+            **task.scores_against(metrics, self.source),
         }
 
 
@@ -146,10 +156,17 @@ class Evaluation:
         self.total, self.overlap = evaluator.total, evaluator.overlap
         self.task_config = evaluator.task_config
         """The settings that it is scored with, which may have taken their classes from the set."""
+        self.has_threshold = isinstance(evaluator.task, HasThreshold)
+        self.threshold: Threshold = None
+        if self.has_threshold and evaluator.is_validation:
+            self.threshold = "best"
 
     def scores(self) -> Scores:
         """Runs the model on the set, and returns its scores."""
-        return self._evaluator(self._predictor.weights)
+        task = self._evaluator.task
+        if isinstance(task, HasThreshold):
+            task = task.scored_at(self.threshold)
+        return self._evaluator(self._predictor.weights, task)
 
     def predictions(self) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Runs the model on the set, and yields each batch with the task's predictions for it."""

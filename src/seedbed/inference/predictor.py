@@ -1,7 +1,9 @@
 """A task with its weights, and the one loop that predicts."""
 
+import collections
 import copy
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,15 +14,16 @@ import numpy as np
 from seedbed.checkpoints.state import TrainState, check_shapes, from_named_arrays, with_shardings
 from seedbed.data import Batch, Record, Source
 from seedbed.data.image_decoding import decoding_as
+from seedbed.data.in_memory import Records
 from seedbed.data.loader import Loaded, Loader, default_workers
 from seedbed.devices.pending import Pending, read_one_behind
-from seedbed.errors import InputError
+from seedbed.errors import InputError, UnreadableRecordError
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network, batch_shapes, wrap_key
 from seedbed.nn import Arrays
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
-from seedbed.task import BoundModel, Task
+from seedbed.task import BoundModel, PredictsByFrame, Task
 from seedbed.task.embedding import EMBEDDING
 
 Predictions = dict[str, np.ndarray]
@@ -119,10 +122,10 @@ class Predictor:
     def predict_files(
         self, files: Sequence[str], keep_records: bool = False
     ) -> Iterator[tuple[Scores, Record | None]]:
-        """Yields the result for each file or row of a table, and on request its decoded record."""
+        """Yields the result for each file, row or frame, and on request its decoded record."""
         for number, file in enumerate(files):
             if (table := self.task.rows_in(Path(file))) is None:
-                yield from self._predict_single_files(files[number:], keep_records)
+                yield from self._predict_images_and_videos(files[number:], keep_records)
                 return
             for row in self.rows(table):
                 yield {"file": file, "row": row.number + 1, **self._described(row)}, None
@@ -190,6 +193,57 @@ class Predictor:
         if not batches:
             raise InputError("There is nothing to prepare. Give files, arrays or a table.")
         return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+
+    def _predict_images_and_videos(
+        self, files: Sequence[str], keep_records: bool
+    ) -> Iterator[tuple[Scores, Record | None]]:
+        task = self.task
+        videos = [
+            task.frames_in(Path(x)) if isinstance(task, PredictsByFrame) else None for x in files
+        ]
+        # Neighbouring images share their batches.
+        for frames, group in itertools.groupby(zip(files, videos, strict=True), lambda x: x[1]):
+            names = [file for file, _ in group]
+            if frames is None:
+                yield from self._predict_single_files(names, keep_records)
+            else:
+                yield from self._predict_frames(names[0], frames, keep_records)
+
+    def _predict_frames(
+        self, file: str, frames: Iterator[Record], keep_records: bool
+    ) -> Iterator[tuple[Scores, Record | None]]:
+        """Yields each frame's result, and then any error. It holds only a few batches at a time."""
+        size = self.network.layout.padded(min(self._batch_size, _MAX_KEPT_PER_BATCH))
+        waiting: collections.deque[Record] = collections.deque()
+        errors = []
+
+        def readable() -> Iterator[Record]:
+            try:
+                yield from frames
+            except UnreadableRecordError as error:
+                errors.append(str(error))
+
+        def batches(records: Iterator[Record]) -> Iterator[Loaded]:
+            while chunk := list(itertools.islice(records, size)):
+                waiting.extend(chunk)
+                source = Records(chunk, lambda _: False, dict)
+                with Loader(
+                    source, self.task.for_evaluation(), self.seed, size
+                ).evaluation() as one:
+                    yield next(one)
+
+        key, number = key_data(self.seed, "evaluation"), 0
+        for loaded, found in predict_batches(
+            self.network, self.weights, batches(readable()), size, key
+        ):
+            for position in np.flatnonzero(loaded.batch["valid"]):
+                record = waiting.popleft()
+                row = Row(number, {name: x[position] for name, x in found.items()})
+                result = {"file": file, "frame": number, "time": record["time"]}
+                yield result | self._described(row), record if keep_records else None
+                number += 1
+        for error in errors:
+            yield {"file": file, "frame": number, "error": error}, None
 
     def _predict_single_files(
         self, files: Sequence[str], keep_records: bool

@@ -82,6 +82,8 @@ def line_chart(chart: Chart) -> Html:
     else:
         frame = _axes(chart.x_label, chart.y_label, height=3.4)
     with frame as axes:
+        if chart.marked_x is not None:
+            axes.axvline(chart.marked_x, color=GREY, lw=1, ls="--")
         for line in reversed(lines):
             axes.plot(*thinned(line.x, line.y), color=line.colour, lw=1.6)
         return _chart(axes, chart.title, lines)

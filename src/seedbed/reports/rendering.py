@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgb
 
 from seedbed.reports import charts
 from seedbed.reports.charts import COLOURS, colour_of
-from seedbed.reports.markup import Html, folded, note, picture, shrunk, table, tag, tiles
+from seedbed.reports.markup import Html, folded, legend, note, picture, shrunk, table, tag, tiles
 from seedbed.task import Panel, panels
 
 _MAX_MATRIX_CLASSES = 25
@@ -37,6 +37,8 @@ def render(parts: Iterable[Panel]) -> Iterator[Html]:
             case panels.Gallery():
                 yield tag("div.cards", *map(_card, panel.cards))
             case panels.Scenes():
+                if panel.legend:
+                    yield legend((text, colour_of(colour)) for text, colour in panel.legend)
                 yield tag("div.scenes", *map(_scene, panel.scenes))
             case panels.Samples():
                 yield _samples(panel.contents)
@@ -78,6 +80,8 @@ def _matrix(matrix: panels.ConfusionMatrix) -> Html:
 
     def cell(row: int, column: int) -> Html:
         count = counts[row, column]
+        if matrix.has_background and row == column == len(names) - 1:
+            return tag("td")
         if not count:
             return tag("td.none", "0")
         colour = COLOURS[0] if row == column else COLOURS[3]
@@ -94,7 +98,9 @@ def _matrix(matrix: panels.ConfusionMatrix) -> Html:
         "figure",
         tag("figcaption", "Confusion matrix"),
         tag("div.scroll", tag("table.matrix", tag("thead", head), tag("tbody", *rows))),
-        note("Rows are the true classes, and columns are the predicted ones."),
+        note(
+            f"Rows are the true classes, and columns are the predicted ones. {matrix.note}".strip()
+        ),
     )
 
 
@@ -149,8 +155,10 @@ def _scene(scene: panels.Scene) -> Html:
         # A label on the right half is aligned right, so that it stays inside the picture.
         is_on_right = box.bbox[0] + box.bbox[2] / 2 > width / 2
         span = "span.right" if is_on_right else "span"
-        label = tag(span, tag("b", box.label), f" {box.score:.2f}")
-        boxes.append(tag("i", label, style=f"{position(*box.bbox)}--colour:{colour}"))
+        score = "" if box.score is None else f" {box.score:.2f}"
+        label = tag(span, tag("b", box.label), score) if box.label or score else ""
+        outline = "i.dashed" if box.dashed else "i"
+        boxes.append(tag(outline, label, style=f"{position(*box.bbox)}--colour:{colour}"))
     image = picture(pixels.astype(np.uint8), "An image of the set")
     return tag("figure", tag("div.scene", image, *boxes), note(scene.name))
 

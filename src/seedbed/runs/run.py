@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,25 +30,22 @@ from seedbed.inference.inputs import InputFiles, as_paths, files_at
 from seedbed.inference.network import Network
 from seedbed.inference.predictor import Predictions, Predictor
 from seedbed.nn.adapters import merged
-from seedbed.runs.destinations import checked_file, checked_folder
+from seedbed.runs.predicting import PredictOptions, predict_each
 from seedbed.runs.sets import open_for_evaluation, sets_to_score
 from seedbed.runs.sources import FolderSource, ModelSource, Weights
+from seedbed.runs.thresholds import best_threshold, scores_of
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import (
     DrawsSamples,
     HasUncertainty,
-    OutputRequest,
-    ReportsPredictions,
     Sample,
     SampleRequest,
-    TableTask,
 )
 from seedbed.task.embedding import EMBEDDING
+from seedbed.task.thresholds import BEST_THRESHOLD
 
 logger = logging.getLogger(__name__)
-
-_WITHOUT_A_HEAD = ("file", "index", "error", EMBEDDING)
 
 Folders = str | Path | Sequence[str | Path]
 
@@ -131,15 +128,18 @@ class Run:
         config, splits = self._open_data(data, split)
         sets = [self._evaluation(name, config, splits) for name in sets_to_score(config, split)]
         against_others = self._ood_scores(sets, ood)
+        scores = scores_of(sets, lambda: self._validation(data, split, BEST_THRESHOLD))
         return [
-            each.scores() | more | self._about()
-            for each, more in zip(sets, against_others, strict=True)
+            each | more | self._about() for each, more in zip(scores, against_others, strict=True)
         ]
 
     def evaluator(self, name: str | None = None, data: str | Path | None = None) -> Evaluation:
         """Opens the split or set `name`, or else the first that `evaluate` scores."""
         config, splits = self._open_data(data, name)
-        return self._evaluation(sets_to_score(config, name)[0], config, splits)
+        opened = self._evaluation(sets_to_score(config, name)[0], config, splits)
+        if opened.has_threshold and opened.threshold is None:
+            opened.threshold = best_threshold(lambda: self._validation(data, name, BEST_THRESHOLD))
+        return opened
 
     def calibrated(self, data: str | Path | None = None, split: str | None = None) -> Self:
         """Returns a copy whose temperature gives the lowest NLL on the validation split.
@@ -148,16 +148,7 @@ class Run:
         that is one unnamed split.
         """
         task = self._with_uncertainty("--calibrate")
-        config, splits = self._open_data(data, split)
-        if "validation" not in config.data.split_names:
-            config, splits = self._open_data(None, None)  # `data` is what is to be scored.
-        if "validation" not in config.data.split_names:
-            raise InputError(
-                "--calibrate needs a validation split, which the model was not trained on. Give "
-                "--data with one, or train with data.holdout=0.1."
-            )
-        held_out = config.replace(eval=config.eval.replace(sets=None))
-        validation = self._evaluation("validation", held_out, splits)
+        validation = self._validation(data, split, "--calibrate")
         temperature = task.fit_temperature(validation)
         logger.info(
             "Temperature %.4f, fitted on %s validation examples. Their own scores flatter it.",
@@ -181,8 +172,8 @@ class Run:
         """Returns a result for each of `files`, in order: paths, or else arrays or a table.
 
         A file that cannot be read has an `error` instead. With `embeddings=True`, each result also
-        has its `embedding`. A detector also takes the `output`, `min_score` and `ids_from` of
-        `seedbed.predict`, and a model of tables its `output` and `keep`.
+        has its `embedding`. It also takes the `output`, `min_score`, `ids_from` and `keep` of
+        `seedbed.predict`.
         """
         return list(self.predict_each(files, **reporting))
 
@@ -200,43 +191,9 @@ class Run:
         if not embeddings:
             self._source.refuse_without_a_head()
         predictor = self._embedding_predictor() if embeddings else self.predictor
-        inputs = list(files) if isinstance(files, Iterator | KeysView | ValuesView) else files
-        task, paths = self.predictor.task, as_paths(inputs)
-        found = files_at(paths or (), task)
-        if (
-            isinstance(task, TableTask)
-            and output is not None
-            and (min_score, ids_from) == (None, None)
-        ):
-            from seedbed.runs.scored_tables import write_predictions  # It needs pyarrow.
-
-            target = checked_file(output, self.config.data, [*(paths or ()), *found])
-            names = [keep] if isinstance(keep, str) else keep
-            return iter(write_predictions(predictor, found, target, names))
-        if keep:
-            raise InputError("--keep copies a table's columns into its predictions. Add -o FILE.")
-        if paths is None:
-            if output is not None and isinstance(task, ReportsPredictions):
-                raise InputError("`output` names its pictures after files. Give paths, not arrays.")
-            results: Any = ((each, None) for each in predictor.predict_values(inputs))
-        else:
-            results = predictor.predict_files(found, keep_records=output is not None)
-        if (output, min_score, ids_from) == (None, None, None):
-            if self._source.has_head:
-                return (result for result, _ in results)
-            return ({key: x[key] for key in _WITHOUT_A_HEAD if key in x} for x, _ in results)
-
-        if not isinstance(task, ReportsPredictions):
-            raise InputError(
-                f"{self.path}: is no detector, which --min-score, --ids-from and -o FOLDER need."
-            )
-        check = functools.partial(
-            checked_folder, data=self.config.data, inputs=[*(paths or ()), *found]
-        )
-        folder = None if output is None else check(output)
-        return task.report_predictions(
-            OutputRequest(found, folder, min_score, ids_from, check), results
-        )
+        columns = [keep] if isinstance(keep, str) else keep
+        options = PredictOptions(output, min_score, ids_from, columns)
+        return predict_each(predictor, self.config, files, options, self._source.has_head)
 
     def embed(self, inputs: Any) -> np.ndarray:
         """Returns a classifier's pooled features for what `predict` takes, with a row per input.
@@ -367,6 +324,19 @@ class Run:
             refuse_masked_credentials({"data": self.config.data.to_tree()})
         source = self._source
         return open_for_evaluation(self.config, data, split, source.overrides, source.membership)
+
+    def _validation(self, data: str | Path | None, split: str | None, flag: str) -> Evaluation:
+        """Opens the validation split of `data`, or else the run's own. `flag` is what needs it."""
+        config, splits = self._open_data(data, split)
+        if "validation" not in config.data.split_names:
+            config, splits = self._open_data(None, None)  # `data` is what is to be scored.
+        if "validation" not in config.data.split_names:
+            raise InputError(
+                f"{flag} needs a validation split, which the model was not trained on. Give "
+                "--data with one, or train with data.holdout=0.1."
+            )
+        held_out = config.replace(eval=config.eval.replace(sets=None))
+        return self._evaluation("validation", held_out, splits)
 
     def _evaluation(self, name: str, config: Experiment, splits: Splits) -> Evaluation:
         network = self.predictor.network

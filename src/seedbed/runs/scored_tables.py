@@ -1,7 +1,7 @@
 """`predict -o` for tables: streams each row's prediction into one file."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,10 +36,9 @@ def write_predictions(
     for name in keep:
         if list(map(column_key, names)).count(column_key(name)) > 1:
             raise InputError(f"--keep {name}: the output has a column of that name already.")
-    output = TableOutput(target, names)
+    output = TableOutput(target)
     counts = [0] * len(files)
-
-    def batches() -> Iterator[pa.Table]:
+    with output.writing(names) as append:
         for number, file in enumerate(files):
             kept = _Cells(file, keep, task)
             for loaded, found in predictor.batches(task.rows_in(Path(file))):
@@ -51,10 +50,8 @@ def write_predictions(
                 }
                 scores = task.output_columns({name: x[valid] for name, x in found.items()})
                 columns = [*(place[name] for name in places), *kept.take(count), *scores.values()]
-                yield pa.table(columns, names)
+                append(pa.table(columns, names))
                 counts[number] += count
-
-    output.write(batches())
     logger.info("Wrote %s rows to %s.", f"{sum(counts):,}", target)
     return [
         {"file": file, "rows": count, "output": str(target)}

@@ -10,7 +10,7 @@ from seedbed.task.base import Task, TaskConfig
 from seedbed.task.embedding import Embeds, TrainsOnEmbeddings
 from seedbed.task.evaluation import ScoredSplit
 from seedbed.task.labels import ChecksLabels
-from seedbed.task.outputs import OutputRequest, ReportsPredictions
+from seedbed.task.outputs import OutputRequest, PredictsByFrame, ReportsPredictions
 from seedbed.task.panels import Panel
 from seedbed.task.preview import (
     Outline,
@@ -22,6 +22,7 @@ from seedbed.task.preview import (
 from seedbed.task.report import DrawSamples, ReportsResults, ReportsSamples
 from seedbed.task.sampling import BoundModel, DrawsSamples, Sample, SampleRequest
 from seedbed.task.tables import TableTask, TableTaskConfig
+from seedbed.task.thresholds import HasThreshold
 from seedbed.task.uncertainty import HasUncertainty
 from seedbed.task.warm_start import WarmStart
 
@@ -32,10 +33,12 @@ __all__ = [
     "DrawsSamples",
     "Embeds",
     "HasAssets",
+    "HasThreshold",
     "HasUncertainty",
     "Outline",
     "OutputRequest",
     "Panel",
+    "PredictsByFrame",
     "PreviewsPictures",
     "PreviewsText",
     "PreviewsWithoutLabels",

@@ -7,6 +7,7 @@ import numpy as np
 
 from seedbed.data import Batch, Source
 from seedbed.scores import Scores
+from seedbed.task.thresholds import Threshold
 
 
 class ScoredSplit(Protocol):
@@ -19,6 +20,10 @@ class ScoredSplit(Protocol):
     @property
     def source(self) -> Source:
         """The records that are scored, which a batch's `id` indexes."""
+
+    @property
+    def threshold(self) -> Threshold:
+        """The threshold that the set is scored at, if the task `HasThreshold`."""
 
     def scores(self) -> Scores:
         """Runs the model on the set, and returns what `seedbed eval` would print."""

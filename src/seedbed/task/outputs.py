@@ -15,14 +15,17 @@ class OutputRequest(NamedTuple):
     files: Sequence[str]
     """The input files in order, or nothing if the inputs are arrays."""
 
-    folder: Location | None
-    """Where `-o` asks for files to be written."""
+    output: Location | None
+    """What `-o` names, unless that is a table. It must pass one of the checks below."""
 
     min_score: float | None
     ids_from: str | Path | None
 
     checked_folder: Callable[[Location], Location]
     """Returns a folder that may be written to, and refuses one among the inputs or the data."""
+
+    checked_file: Callable[[Location], Location]
+    """Does the same for a file."""
 
 
 @runtime_checkable
@@ -34,7 +37,7 @@ class ReportsPredictions(Protocol):
     ) -> Iterator[Scores]:
         """Yields the results to print, and writes their files as it goes.
 
-        It should check the request before it takes the first prediction. If there is a folder,
+        It should check the request before it takes the first prediction. If there is an output,
         each result comes with the record that was decoded for it.
         """
 
@@ -43,3 +46,17 @@ class ReportsPredictions(Protocol):
 
         The fields of a `NamedTuple` become the header in a terminal.
         """
+
+    def table_columns(self, files: Sequence[str]) -> dict[str, type]:
+        """Returns the name and type of each column of `table_rows`, for these input files."""
+
+    def table_rows(self, prediction: Scores) -> list[Scores]:
+        """Returns the rows of one result in a CSV or Parquet file. A row may leave columns out."""
+
+
+@runtime_checkable
+class PredictsByFrame(Protocol):
+    """A `Task` of images that `predict` also runs on each frame of a video."""
+
+    def frames_in(self, file: Path) -> Iterator[Record] | None:
+        """Returns a lazy iterator of records with their `time`, or None if the file is no video."""

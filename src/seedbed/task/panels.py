@@ -67,6 +67,8 @@ class Chart(NamedTuple):
     """Whether both axes run from 0 to 1."""
     diagonal: bool = False
     """Whether a unit square has a dashed diagonal, as a ROC curve does."""
+    marked_x: float | None = None
+    """Where a dashed vertical line stands."""
 
 
 class CalibrationBins(NamedTuple):
@@ -110,6 +112,9 @@ class ConfusionMatrix(NamedTuple):
     actual: np.ndarray
     predicted: np.ndarray
     names: Sequence[str]
+    has_background: bool = False
+    """Whether the last class stands for no object, so that nothing can count as both."""
+    note: str = ""
 
 
 class Row(NamedTuple):
@@ -142,15 +147,17 @@ class Gallery(NamedTuple):
 
 
 class Box(NamedTuple):
-    """One predicted object in a `Scene`."""
+    """One object in a `Scene`."""
 
     bbox: Sequence[float]
     """Its left, top, width and height, in pixels."""
     label: str
-    score: float
+    """With neither a label nor a score, only the outline is drawn."""
+    score: float | None
     colour: int = 0
     mask: np.ndarray | None = None
     """Zeros and ones at the size of the image."""
+    dashed: bool = False
 
 
 class Scene(NamedTuple):
@@ -168,6 +175,8 @@ class Scenes(NamedTuple):
     """A grid of large images with boxes on them."""
 
     scenes: Iterable[Scene]
+    legend: Sequence[tuple[str, int]] = ()
+    """What the boxes' colours mean, as pairs of a text and a colour."""
 
 
 class Samples(NamedTuple):

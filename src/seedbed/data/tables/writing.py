@@ -1,8 +1,9 @@
 """Writes a table of predictions as CSV or Parquet, a batch at a time."""
 
 import codecs
-import itertools
-from collections.abc import Iterable, Iterator
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import IO
 
 import pyarrow as pa
@@ -20,47 +21,63 @@ _PREDICTIONS = OutputKind("a table of predictions", is_remembered)
 _ROW_GROUP_BATCHES = 32
 _START_OF_A_FORMULA = r"^\s*[-=+@]|^[\t\r]"
 
+Append = Callable[[pa.Table], None]
+
 
 class TableOutput:
-    """A CSV or Parquet file with these columns, which replaces only an unedited one."""
+    """A CSV or Parquet file, which replaces only an unedited one."""
 
-    def __init__(self, target: Location, names: list[str]) -> None:
+    def __init__(self, target: Location) -> None:
         self._is_csv = target.suffix.lower() == ".csv"
         if not self._is_csv and target.suffix.lower() != ".parquet":
             raise InputError(f"{target}: give -o a name that ends in .csv or .parquet.")
-        self._header = _csv_header(names)
         self._file = OutputFile(target, _PREDICTIONS)
 
-    def write(self, batches: Iterable[pa.Table]) -> None:
-        """Writes all the batches, or leaves the target as it was."""
+    @contextlib.contextmanager
+    def writing(self, names: list[str]) -> Iterator[Append]:
+        """Yields a function that appends a batch. The file appears if the block ends well."""
         with self._file.writing() as stream:
             if self._is_csv:
-                self._write_csv(stream, batches)
+                stream.write(_csv_header(names))
+                yield functools.partial(_append_csv, stream)
             else:
-                _write_parquet(stream, iter(batches))
+                with _parquet(stream) as append:
+                    yield append
         remember(self._file.path)
 
-    def _write_csv(self, stream: IO[bytes], batches: Iterable[pa.Table]) -> None:
-        stream.write(self._header)
-        for batch in batches:
-            columns = [_as_cells(batch[name].combine_chunks(), name) for name in batch.column_names]
-            options = pyarrow.csv.WriteOptions(include_header=False)
-            pyarrow.csv.write_csv(pa.table(columns, batch.column_names), stream, options)
+
+def _append_csv(stream: IO[bytes], batch: pa.Table) -> None:
+    columns = [_as_cells(batch[name].combine_chunks(), name) for name in batch.column_names]
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    pyarrow.csv.write_csv(pa.table(columns, batch.column_names), stream, options)
 
 
-def _write_parquet(stream: IO[bytes], batches: Iterator[pa.Table]) -> None:
-    first = next(batches)
-    schema = first.schema.remove_metadata()
-    batches = itertools.chain([first], batches)
-    with pyarrow.parquet.ParquetWriter(stream, schema) as writer:
-        while group := list(itertools.islice(batches, _ROW_GROUP_BATCHES)):
-            try:
-                writer.write_table(pa.concat_tables([batch.cast(schema) for batch in group]))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise DataError(
-                    f"A kept column has another type than in the first file ({str(error)[:120]}). "
-                    "Predict for each file by itself, or write a CSV file."
-                ) from None
+@contextlib.contextmanager
+def _parquet(stream: IO[bytes]) -> Iterator[Append]:
+    """Gathers batches into row groups, with the types of the first."""
+    group: list[pa.Table] = []
+    writer: pyarrow.parquet.ParquetWriter | None = None
+
+    def append(batch: pa.Table) -> None:
+        nonlocal writer
+        if writer is None:
+            schema = batch.schema.remove_metadata()
+            writer = stack.enter_context(pyarrow.parquet.ParquetWriter(stream, schema))
+        if len(group) == _ROW_GROUP_BATCHES:
+            writer.write_table(pa.concat_tables(group))
+            group.clear()
+        try:
+            group.append(batch.cast(writer.schema))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(
+                f"A kept column has another type than in the first file ({str(error)[:120]}). "
+                "Predict for each file by itself, or write a CSV file."
+            ) from None
+
+    with contextlib.ExitStack() as stack:
+        yield append
+        assert writer is not None, "A Parquet file takes its types from a batch."
+        writer.write_table(pa.concat_tables(group))
 
 
 def _csv_header(names: list[str]) -> bytes:

@@ -44,9 +44,9 @@ class VideoFile:
         """Yields upright RGB frames, for distinct indices in ascending order."""
         done = 0
         for decode in (self._by_seeking, self._from_the_start):
-            with self._opened() as (container, stream):
+            with opened(self._path) as (container, stream):
                 for frame in decode(container, stream, indices[done:]):
-                    yield _upright(frame)
+                    yield upright(frame)
                     done += 1
             if done == len(indices):
                 return
@@ -101,7 +101,7 @@ class VideoFile:
         They come from the packets if the frames at both ends confirm them, or else from decoding
         every frame.
         """
-        with self._opened() as (container, stream):
+        with opened(self._path) as (container, stream):
             packets = [
                 (x.pts, x.is_keyframe, x.is_corrupt)
                 for x in container.demux(stream)
@@ -116,7 +116,7 @@ class VideoFile:
             if keyframes and self._ends_agree(times, keyframes):
                 return {"times": np.array(times), "keyframes": np.array(keyframes)}
 
-        with self._opened() as (container, stream):
+        with opened(self._path) as (container, stream):
             frames = [(x.pts, x.key_frame) for x in container.decode(stream)]
         if not frames:
             raise UnreadableRecordError("has no frames")
@@ -127,7 +127,7 @@ class VideoFile:
 
     def _ends_agree(self, times: list[int], keyframes: list[int]) -> bool:
         """Returns whether the first and the last decoded frames have the packets' times."""
-        with self._opened() as (container, stream):
+        with opened(self._path) as (container, stream):
             decoded = container.decode(stream)
             if [x.pts for x in itertools.islice(decoded, 1)] != times[:1]:
                 return False
@@ -143,31 +143,31 @@ class VideoFile:
             found = [x.pts for x in decoded]
             return found[max(len(found) - len(expected), 0) :] == expected
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
-        try:
-            with av.open(
-                str(self._path), container_options=_OPTIONS, **_LENIENT_METADATA
-            ) as container:
-                covers = av.stream.Disposition.attached_pic
-                streams = [x for x in container.streams.video if not x.disposition & covers]
-                if not streams:
-                    cause = "has sound but no video" if container.streams.audio else "has no video"
-                    raise UnreadableRecordError(cause)
-                decoder = streams[0].codec_context
-                if not decoder:
-                    raise UnreadableRecordError("has a codec that FFmpeg lacks")
-                if decoder.width * decoder.height > MAX_PIXELS:
-                    raise UnreadableRecordError(f"has more than the limit of {MAX_PIXELS:,} pixels")
-                decoder.thread_count = 1  # The loader's threads already fill the cores.
-                yield container, streams[0]
-        except av.FFmpegError as error:
-            if isinstance(error, OSError):
-                raise UnreadableRecordError(f"cannot be read: {error.strerror}") from None
-            raise UnreadableRecordError(f"is damaged, or no video ({error.strerror})") from None
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Opens a file's video stream. FFmpeg's errors in the block become UnreadableRecordError."""
+    try:
+        with av.open(str(path), container_options=_OPTIONS, **_LENIENT_METADATA) as container:
+            covers = av.stream.Disposition.attached_pic
+            streams = [x for x in container.streams.video if not x.disposition & covers]
+            if not streams:
+                cause = "has sound but no video" if container.streams.audio else "has no video"
+                raise UnreadableRecordError(cause)
+            decoder = streams[0].codec_context
+            if not decoder:
+                raise UnreadableRecordError("has a codec that FFmpeg lacks")
+            if decoder.width * decoder.height > MAX_PIXELS:
+                raise UnreadableRecordError(f"has more than the limit of {MAX_PIXELS:,} pixels")
+            decoder.thread_count = 1  # The loader's threads already fill the cores.
+            yield container, streams[0]
+    except av.FFmpegError as error:
+        if isinstance(error, OSError):
+            raise UnreadableRecordError(f"cannot be read: {error.strerror}") from None
+        raise UnreadableRecordError(f"is damaged, or no video ({error.strerror})") from None
 
 
-def _upright(frame: av.VideoFrame) -> np.ndarray:
+def upright(frame: av.VideoFrame) -> np.ndarray:
     """Applies the frame's display matrix, which maps a pixel (x, y) to (a x + c y, b x + d y)."""
     pixels = frame.to_ndarray(format="rgb24")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:

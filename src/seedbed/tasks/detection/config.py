@@ -259,10 +259,10 @@ class DetectionConfig(TaskConfig):
         return named.replace(num_classes=named.head_size)
 
     def report_panels(self, split: ScoredSplit) -> Iterable[Panel]:
-        """Shows COCO's precision-recall curves, and the detections in a few images."""
-        limit = self.for_scoring(split.source).detections.limit
+        """Shows COCO's curves, the operating point, and the detections in a few images."""
+        selection = self.for_scoring(split.source).detections
         has_masks = bool(self.stored_mask_size)
-        return detector_panels(split, self.classes or (), self.category_ids, has_masks, limit)
+        return detector_panels(split, self.classes or (), self.category_ids, has_masks, selection)
 
     def preview_tile(self, example: Example, caption: str) -> Tile:
         """Shows an augmented image with its objects outlined."""

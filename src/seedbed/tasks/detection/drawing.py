@@ -16,12 +16,13 @@ _HUE_STEP = 0.618  # The golden ratio keeps neighbouring classes' hues apart.
 def draw(pixels: np.ndarray, detections: Sequence[Scores]) -> Image.Image:
     """Returns the image with the detections, which are as `predict` reports them, best first."""
     height, width = pixels.shape[:2]
-    tinted = pixels.astype(np.float32)
+    tinted = pixels.copy()
     for detection in reversed(detections):
         if "segmentation" in detection:
             inside = masks.decode(detection["segmentation"], (height, width)) > 0
-            tinted[inside] += _MASK_OPACITY * (_colour(detection["class_id"]) - tinted[inside])
-    picture = Image.fromarray(tinted.astype(np.uint8))
+            under = tinted[inside].astype(np.float32)
+            tinted[inside] = under + _MASK_OPACITY * (_colour(detection["class_id"]) - under)
+    picture = Image.fromarray(tinted)
     line_width = max(max(height, width) // 300, 1)
     pen = ImageDraw.Draw(picture)
     font = ImageFont.load_default(8 + 3 * line_width)

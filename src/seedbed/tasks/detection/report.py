@@ -1,4 +1,4 @@
-"""The report panels of a detector: COCO's precision-recall curves, and a few annotated images."""
+"""The report panels of a detector: COCO's curves, its operating point, and annotated images."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,12 +10,19 @@ from seedbed.data.objects import masks
 from seedbed.scores import Scores
 from seedbed.task import Panel, ScoredSplit, panels
 from seedbed.task.panels import COLOUR_COUNT
+from seedbed.task.thresholds import BEST_THRESHOLD, Threshold
+from seedbed.tasks.detection import mistakes
 from seedbed.tasks.detection.classes import Classes
-from seedbed.tasks.detection.outputs import worth_showing
-from seedbed.tasks.detection.results import detections_in
+from seedbed.tasks.detection.nms import SelectionConfig
+from seedbed.tasks.detection.operating_point import (
+    MatchedImage,
+    OperatingCurve,
+    with_operating_point,
+)
+from seedbed.tasks.detection.results import SHOWN_SCORE, detections_in, worth_showing
 from seedbed.tasks.detection.scoring import Scorer
 
-_SCENE_COUNT = 9
+_SCENE_COUNT = 6
 _RECALLS = np.linspace(0, 1, 101)
 _IOU_RANGES = {"IoU 0.5": slice(0, 1), "IoU 0.75": slice(5, 6), "IoU 0.5 to 0.95": slice(None)}
 
@@ -38,40 +45,50 @@ def detector_panels(
     names: Sequence[str],
     category_ids: Sequence[int] | None,
     has_masks: bool,
-    max_detections: int,
+    selection: SelectionConfig,
 ) -> Iterator[Panel]:
     """Runs a detector on the split, and yields its scores, its curves and some detections."""
     source = split.source
-    scorer = CurveScorer(names, has_masks, max_detections)
+    scorer = CurveScorer(names, has_masks, selection.limit)
     classes = Classes(names, category_ids)
-    wanted = np.linspace(0, len(source) - 1, _SCENE_COUNT).round()
-    shown = {}
+    matched = {}
     for index, detections in _detections(split):
         record = source.read(index)
         class_ids = [classes.index(category) or 0 for category in record["objects"].categories]
         scorer.add(record["image"].shape[:2], record["objects"], class_ids, detections)
-        if index in wanted:
-            shown[index] = worth_showing(detections, None) or detections[:3]
+        matched[index] = MatchedImage(record["objects"], class_ids, detections)
 
-    scores = scorer.scores()
+    images = list(matched.values())
+    curve = OperatingCurve(images, names, selection.min_score)
+    point = curve.scores(split.threshold)
+    scores = with_operating_point(scorer.scores(), point)
     per_class = scores.pop("per_class")
     by_count = sorted(range(len(names)), key=lambda n: -per_class[names[n]]["objects"])
     colours = {class_id: rank % COLOUR_COUNT for rank, class_id in enumerate(by_count)}
-    yield panels.KeyScores(
-        {name: value for name, value in scores.items() if "_" not in name.removeprefix("mask_")}
-    )
-    charts: list[panels.Chart] = []
+    by_size = ("_small", "_medium", "_large")
+    yield panels.KeyScores({name: x for name, x in scores.items() if not name.endswith(by_size)})
+    yield panels.Note(_threshold_note(split.threshold, point[BEST_THRESHOLD]))
+    threshold = point[BEST_THRESHOLD] or SHOWN_SCORE
+    charts = [mistakes.threshold_chart(curve, threshold)]
     for kind, precision in scorer.precision.items():
         charts += _charts(kind, precision, names, colours)
     yield panels.Row(charts)
+    yield from mistakes.confusion_panels(images, names, threshold)
     rows = [(name, *row.values()) for name, row in per_class.items() if row["objects"]]
     yield panels.Table("Scores by class", ("class", *per_class[names[0]]), rows, collapsed=True)
+    yield from mistakes.worst_image_panels(source, matched, names, threshold)
 
     yield panels.Heading("Detections")
     yield panels.Note(
-        "Each image shows the detections that score 0.5 or more, or else its best three. "
-        "The ground truth is dashed."
+        "These images are spread over the set. Each shows the detections at the threshold, or "
+        "else its best three. The ground truth is dashed."
     )
+    wanted = np.linspace(0, len(source) - 1, _SCENE_COUNT).round()
+    shown = {
+        index: worth_showing(image.detections, threshold) or image.detections[:3]
+        for index, image in matched.items()
+        if index in wanted
+    }
     yield panels.Scenes(
         scene(source.read(index), panels.record_name(source, index), detections, names, colours)
         for index, detections in shown.items()
@@ -108,12 +125,24 @@ def scene(
     return panels.Scene(record["image"], name, map(box, reversed(detections)), truth)
 
 
+def _threshold_note(rule: Threshold, threshold: float | None) -> str:
+    """Says where the threshold of the panels comes from."""
+    if threshold is None:
+        return f"No threshold could be chosen on validation, so the figures use {SHOWN_SCORE}."
+    if rule == "best":
+        return (
+            f"The threshold {threshold} gives the highest f1 on these images, so its scores here "
+            "are a little optimistic."
+        )
+    return f"The threshold {threshold} was chosen on validation, and is only applied here."
+
+
 def _detections(split: ScoredSplit) -> Iterator[tuple[int, list[Scores]]]:
-    """Yields each record's index with its detections, the best first."""
+    """Yields each record's index with its detections."""
     for batch, predictions in split.predictions():
         for row in np.flatnonzero(batch["valid"]):
             found = detections_in({name: column[row] for name, column in predictions.items()})
-            yield int(batch["id"][row]), sorted(found, key=lambda each: -each["score"])
+            yield int(batch["id"][row]), found
 
 
 def _charts(

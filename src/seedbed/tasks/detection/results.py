@@ -8,6 +8,10 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from seedbed.data.objects import masks
+from seedbed.scores import Scores
+
+SHOWN_SCORE = 0.5
+"""The lowest score that text and pictures show, unless another threshold is given."""
 
 
 def detections_in(row: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
@@ -29,6 +33,12 @@ def detections_in(row: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
             detection["segmentation"] = masks.run_lengths(pasted, (height, width))
         found.append(detection)
     return found
+
+
+def worth_showing(detections: list[Scores], min_score: float | None) -> list[Scores]:
+    """Returns the detections above `min_score`, or else those confident enough to show."""
+    threshold = SHOWN_SCORE if min_score is None else min_score
+    return [each for each in detections if each["score"] >= threshold]
 
 
 def paste(

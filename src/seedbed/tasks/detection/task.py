@@ -1,10 +1,11 @@
 """The examples, predictions and scores that all detectors share."""
 
 import abc
+import copy
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +14,8 @@ from jax import Array
 from seedbed.data import Batch, Example, Fetch, Record, Source
 from seedbed.data.distortions import DrawnOperations
 from seedbed.data.image_decoding import decoding_as
-from seedbed.data.images import is_image, read_image
+from seedbed.data.images import read_image
 from seedbed.data.in_memory import images_in
-from seedbed.data.listing import files_under
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import Objects
 from seedbed.data.pixel_ops import rounded
@@ -24,28 +24,23 @@ from seedbed.metrics import Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import OutputRequest, Task
+from seedbed.task.thresholds import Threshold
+from seedbed.tasks.detection import rows, videos
 from seedbed.tasks.detection.classes import Classes, catalogue_of, most_objects_in
 from seedbed.tasks.detection.config import DetectionConfig, PyramidConfig
 from seedbed.tasks.detection.nms import NmsResult
-from seedbed.tasks.detection.outputs import report_detections, worth_showing
+from seedbed.tasks.detection.operating_point import (
+    MatchedImage,
+    OperatingCurve,
+    with_operating_point,
+)
+from seedbed.tasks.detection.outputs import report_detections
 from seedbed.tasks.detection.policies import distorted
 from seedbed.tasks.detection.preparation import Placement
 from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.scoring import NAMES, Collected, Scorer
 
 logger = logging.getLogger(__name__)
-
-
-class _Row(NamedTuple):
-    """One line that `predict` prints."""
-
-    file: str
-    label: str | None = None
-    score: float | None = None
-    x: int | None = None
-    y: int | None = None
-    width: int | None = None
-    height: int | None = None
 
 
 class Detection(Task):
@@ -60,6 +55,8 @@ class Detection(Task):
         self._outputs = np.array(config.outputs, np.int32)
         self._classes = Classes(self.labels, config.category_ids)
         self._mask_size = config.stored_mask_size
+        self._scores_a_threshold = False  # Training does not, since each set is scored alone.
+        self._threshold: Threshold = None
 
     @abc.abstractmethod
     def detections(self, outputs: Any) -> tuple[NmsResult, Array | None]:
@@ -137,23 +134,46 @@ class Detection(Task):
         return found
 
     def metrics(self, outputs: Any, batch: Batch) -> dict[str, Metric]:
-        rows = {name: batch[name] for name in ("id", "valid")}
-        return {"detections": Collected((self.predictions(outputs, batch) | rows,))}
+        marks = {name: batch[name] for name in ("id", "valid")}
+        return {"detections": Collected((self.predictions(outputs, batch) | marks,))}
 
     def scores_against(self, metrics: Mapping[str, Metric], source: Source) -> Scores:
         if source.is_fake:
             return {}
         scorer = Scorer(self.labels, bool(self._mask_size), self._config.detections.limit)
+        matched = []
         for row in metrics["detections"].compute():
             with decoding_as(self.image_decoding):
                 record = source.read(int(row["id"]))
             truth = record["objects"]
             size = record["image"].shape[:2]
-            scorer.add(size, truth, self._class_ids(truth), detections_in(row))
+            classes, found = self._class_ids(truth), detections_in(row)
+            scorer.add(size, truth, classes, found)
+            if self._scores_a_threshold:
+                matched.append(MatchedImage(truth, classes, found))
         scores = scorer.scores()
+        if self._scores_a_threshold:
+            curve = OperatingCurve(matched, self.labels, self._config.detections.min_score)
+            scores = with_operating_point(scores, curve.scores(self._threshold))
         if note := self._caveat(most_objects_in(source)):
             scores["note"] = note
         return scores
+
+    def scored_at(self, threshold: Threshold) -> Self:
+        """Returns a copy whose scores include the precision, recall and F1 at `threshold`."""
+        other = copy.copy(self)
+        other._scores_a_threshold, other._threshold = True, threshold
+        return other
+
+    def reporting_down_to(self, min_score: float) -> Task:
+        """Lowers `detections.min_score`, as far as scoring does."""
+        config = self._config
+        if config.ap_min_score is None:
+            return self
+        lowest = max(min_score, config.ap_min_score)
+        if lowest >= config.detections.min_score:
+            return self
+        return config.replace(detections=config.detections.replace(min_score=lowest)).build()
 
     def score_names(self, metrics: Mapping[str, Metric]) -> list[str]:
         names = list(NAMES)
@@ -164,17 +184,27 @@ class Detection(Task):
     def report_predictions(
         self, request: OutputRequest, predictions: Iterable[tuple[Scores, Record | None]]
     ) -> Iterator[Scores]:
-        """Keeps the detections above `--min-score`, and writes COCO results and pictures."""
+        """Keeps the detections above `--min-score`, and writes the files of `-o`."""
         return report_detections(request, predictions)
 
     def prediction_rows(self, prediction: Scores, min_score: float | None) -> list[tuple[Any, ...]]:
         """Returns the label, score and box of each confident detection, or one empty row."""
-        found = worth_showing(prediction["detections"], min_score)
-        rows = [(each["label"], each["score"], *map(round, each["bbox"])) for each in found]
-        return [_Row(prediction["file"], *row) for row in rows or [()]]
+        return rows.printed_rows(prediction, min_score)
+
+    def table_columns(self, files: Sequence[str]) -> dict[str, type]:
+        """Returns the columns of a table of detections."""
+        return rows.table_columns(files)
+
+    def table_rows(self, prediction: Scores) -> list[Scores]:
+        """Returns a row for each detection, or one empty row."""
+        return rows.table_rows(prediction)
 
     def input_files(self, folder: Path) -> list[str]:
-        return [file for file in files_under(folder) if is_image(file)]
+        return videos.images_or_videos_in(folder)
+
+    def frames_in(self, file: Path) -> Iterator[Record] | None:
+        """Returns the frames of a video, or None for an image."""
+        return videos.frames_in(file)
 
     def read_input(self, file: Path) -> Record:
         return {"image": read_image(file)}

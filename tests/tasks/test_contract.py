@@ -28,6 +28,16 @@ TASKS = {
         "task.heteroscedastic={factors: 2, samples: 5, chunk: 2}",
         "optimizer.frozen=[backbone/token]",
     ),
+    "HetSNGP on a ResNet, averaged": (
+        *("digits", *TINY, "optimizer=adam", "schedule.learning_rate=0.01", "ema.decay=0.9"),
+        *("task.gaussian_process={features: 32, examples: 16}", "task.spectral_norm.bound=1"),
+        "task.heteroscedastic={samples: 3}",
+    ),
+    "a BatchEnsemble ViT with Monte Carlo dropout": (
+        *("digits", *TINY[2:], TINY_VIT, "optimizer=adam", "schedule.learning_rate=0.01"),
+        *("task.batch_ensemble={members: 2, attention: true}", "task.backbone.dropout=0.05"),
+        "task.dropout_samples=2",
+    ),
     **TINY_BACKBONES,
     "a Reformer": (
         *("quick_reformer", *TINY_REFORMER, "task.model.dropout=0.05", "task.loss_chunk=20"),

@@ -11,10 +11,14 @@ from seedbed.config import Choice
 from seedbed.nn import Mode
 
 NORM_IN_TRAINING = ("momentum", "group_size", "unbiased_moving_variance")
+DROP_RATES = (
+    "stochastic_depth",
+    *(f"{place}dropout" for place in ("", "hidden_", "projection_", "attention_")),
+)
+"""The fields of the built-in backbones that make a training pass random."""
 BACKBONE_IN_TRAINING = (
     *(f"backbone.{name}" for name in ("init", "depthwise_init", "zero_init_residual")),
-    *(f"backbone.stochastic_depth{ending}" for ending in ("", "_ramp")),
-    *(f"backbone.{place}dropout" for place in ("", "hidden_", "projection_", "attention_")),
+    *(f"backbone.{name}" for name in (*DROP_RATES, "stochastic_depth_ramp")),
     *(f"backbone.norm.{name}" for name in NORM_IN_TRAINING),
 )
 """The backbone's keys in a task config that affect only training."""

@@ -24,6 +24,7 @@ from seedbed.nn import (
     activate,
     drop_path,
 )
+from seedbed.nn.batch_ensemble import BatchEnsembleConfig, repeated, split_layers
 from seedbed.nn.initializers import truncated
 from seedbed.nn.ops.dilation import dilated
 from seedbed.nn.ops.windows import Sizes
@@ -211,8 +212,25 @@ class ResNet(nnx.Module):
             levels.append(max(self.channels) + blocks["block0"].halves_image)
             self.channels[levels[-1]] = channels
         self.stage_levels = tuple(levels)
+        self.members = 1
+
+    def split_into_members(self, config: BatchEnsembleConfig) -> None:
+        """Makes it a BatchEnsemble in every convolution. The members share the norms."""
+        parts = [part for _, part in nnx.iter_graph(self) if isinstance(part, nnx.Module)]
+        if any(isinstance(part, ConvStack) and part.dilation > 1 for part in parts):
+            raise ConfigError("task.batch_ensemble cannot split a dilated ResNet. Use resnet.")
+        if config.blocks or config.attention:
+            raise ConfigError(
+                "task.batch_ensemble: blocks and attention are for a ViT. Unset them, since all "
+                "convolutions of a ResNet differ by member."
+            )
+        self.members = config.members
+        for part in parts:
+            split_layers(part, config, *(n for n, x in vars(part).items() if isinstance(x, Conv)))
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
+        if self.members > 1:
+            images, mode = repeated(images, mode, self.members)
         x = self.stem(images, mode)
         features = {self.stem.level: x}
         for index, level in enumerate(self.stage_levels):

@@ -29,6 +29,7 @@ from seedbed.nn import (
     parameter,
 )
 from seedbed.nn.attention import SelfAttention
+from seedbed.nn.batch_ensemble import BatchEnsembleConfig, repeated, split_layers
 from seedbed.nn.initializers import GLOROT, LECUN
 
 MAX_PATCHES = 2**16
@@ -228,6 +229,24 @@ class Vit(nnx.Module):
         )
         low, high = config.levels or (round(math.log2(config.patch)),) * 2
         self.channels = dict.fromkeys(range(low, high + 1), width)
+        self.members, self.first_member_block = 1, 0
+
+    def split_into_members(self, config: BatchEnsembleConfig) -> None:
+        """Makes it a BatchEnsemble, whose members share the blocks before the first of theirs."""
+        blocks = config.blocks or range((self.depth - 1) % 2, self.depth, 2)
+        if max(blocks) >= self.depth:
+            raise ConfigError(
+                f"task.batch_ensemble.blocks names block {max(blocks)}, but the ViT's blocks are "
+                f"0 to {self.depth - 1}. Name some of those, or unset it."
+            )
+        self.members, self.first_member_block = config.members, min(blocks)
+        for index in set(blocks):
+            block = getattr(self, f"block{index}")
+            split_layers(block, config, "expand", "reduce")
+            if config.attention:
+                split_layers(block.attention, config, "query", "key", "value", "out")
+        if config.representation and self.representation is not None:
+            split_layers(self, config, "representation")
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
         """Returns the patch tokens as a map at each of `levels`, or else at the nearest level."""
@@ -238,7 +257,7 @@ class Vit(nnx.Module):
             return dict.fromkeys(self.channels, grid)
         return {level: _resampled(grid, size, patch, 2**level) for level in self.channels}
 
-    def pooled(self, images: Array, mode: Mode) -> Float[Array, "batch channels"]:
+    def pooled(self, images: Array, mode: Mode) -> Float[Array, "rows channels"]:
         """Returns the tokens that `pooling` names, after the representation layer if any."""
         tokens = self.encode(images, mode)
         match self.config.pooling:
@@ -252,7 +271,7 @@ class Vit(nnx.Module):
                 x = tokens[:, :2].reshape(len(tokens), -1)
         return x if self.representation is None else jnp.tanh(self.representation(x))
 
-    def encode(self, images: Float[Array, "batch h w channels"], mode: Mode) -> Tokens:
+    def encode(self, images: Float[Array, "images h w channels"], mode: Mode) -> Tokens:
         """Returns the final tokens: the class token and the registers if any, then the patches."""
         x = self.embedding(images)
         x = x.reshape(len(x), -1, x.shape[-1])
@@ -266,6 +285,8 @@ class Vit(nnx.Module):
             x = jnp.concatenate([x[:, :place], registers, x[:, place:]], 1)
         x = dropout(x, self.config.dropout, mode)
         for index in range(self.depth):
+            if self.members > 1 and index == self.first_member_block:
+                x, mode = repeated(x, mode, self.members)
             name = f"block{index}"
             x = getattr(self, name)(x, mode.fork(name))
         return self.norm(x)

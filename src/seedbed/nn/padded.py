@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Integer
 
-from seedbed.nn.mode import Mode
+from seedbed.nn.mode import STATIC_FIELDS, Mode
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class PaddedMode(Mode):
 
 
 jax.tree_util.register_dataclass(
-    PaddedMode, ("key", "example_ids", "extents"), ("training", "stream", "dtype", "remat", "frame")
+    PaddedMode, ("key", "example_ids", "extents"), (*STATIC_FIELDS, "frame")
 )
 
 

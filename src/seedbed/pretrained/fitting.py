@@ -62,6 +62,8 @@ def fit_weights(
         unshared = [path for path in (*found, *wanted) if path.startswith(TOP)]
         found, wanted = _without(unshared, found, wanted)
 
+    found, wanted = transfer.warm_start.bridged(found, wanted)
+
     # Classes, columns and tokens are matched by name.
     matched = match_rows(
         found, transfer.source_axes, transfer.axes, wanted, transfer.initial_values

@@ -62,11 +62,14 @@ class EnsembleTask(Task, Generic[Member]):
         }
 
     def forward(self, model: Any, batch: Batch, mode: Mode) -> Array:
-        outputs = [
+        return jnp.stack(self.outputs_of_members(model, batch, mode))
+
+    def outputs_of_members(self, model: Any, batch: Batch, mode: Mode) -> list[Any]:
+        """Runs each member on its own form of the batch."""
+        return [
             member.forward(model.members[number], self.batch_of(number, batch), mode)
             for number, member in enumerate(self._members)
         ]
-        return jnp.stack(outputs)
 
     def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
         return self._first.loss(self.pooled(outputs) / self._temperature, batch)

@@ -115,6 +115,15 @@ class WarmStart:
                 found |= {f"backbone.{key}": value for key, value in backbone.conventions().items()}
         return found
 
+    def bridged(
+        self, arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
+    ) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
+        """Returns the source's arrays and the model's shapes, ready to be matched.
+
+        An override leaves out what only one of the two needs to have, which then starts fresh.
+        """
+        return dict(arrays), dict(shapes)
+
     def find_reset(
         self, arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
     ) -> Reset | None:

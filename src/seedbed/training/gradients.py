@@ -160,6 +160,13 @@ def _forward(
     network: Network, config: TrainConfig, params: Arrays, buffers: Arrays, batch: Batch, key: Array
 ) -> tuple[dict[str, Mean], Arrays, dict[str, Mean]]:
     """Returns the loss terms, the updated buffers and the training scores."""
-    mode = Mode(True, key, batch["id"], dtype=jnp.dtype(config.precision), remat=config.remat)
+    mode = Mode(
+        True,
+        key,
+        batch["id"],
+        dtype=jnp.dtype(config.precision),
+        remat=config.remat,
+        microbatches=config.microbatches,
+    )
     outputs, buffers = network.forward(params, buffers, batch, mode)
     return network.task.loss(outputs, batch), buffers, network.task.training_scores(outputs, batch)

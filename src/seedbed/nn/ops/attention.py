@@ -40,7 +40,7 @@ def attend(
 
     Only the keys for which `key_mask` is true are attended to.
     """
-    has_dropout = mode.training and dropout_rate > 0
+    has_dropout = mode.drops and dropout_rate > 0
     if may_fuse and not has_dropout and key_mask is None and can_fuse(query, key):
         return attend_fused(query, key, value)
     return attend_reference(query, key, value, dropout_rate, mode, key_mask)

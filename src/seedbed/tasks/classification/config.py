@@ -65,8 +65,15 @@ class ClassificationConfig(ClassificationSettings):
         if problem := class_weights_problem(weights, classes):
             raise ConfigError(f"task: {problem}")
         outputs = self.num_classes or offset + len(classes)
+        process = self.gaussian_process
+        if process and process.momentum is None and not process.examples:
+            process = process.replace(examples=len(train))
         return self.replace(
-            classes=classes, num_classes=outputs, class_weights=weights, label_offset=offset
+            classes=classes,
+            num_classes=outputs,
+            class_weights=weights,
+            label_offset=offset,
+            gaussian_process=process,
         )
 
     def with_labels_spelt_as(self, split: Source) -> Self:
@@ -83,7 +90,11 @@ class ClassificationConfig(ClassificationSettings):
         # ImageNet heads traditionally have one spare output.
         classes = replacement.classes or names_used(replacement)
         fits = self.label_indices or (self.num_classes, len(classes)) == (1001, 1000)
-        return self.replace(classes=None, num_classes=self.num_classes if fits else None)
+        return self.replace(
+            classes=None,
+            num_classes=self.num_classes if fits else None,
+            gaussian_process=self.gaussian_process and self.gaussian_process.replace(examples=None),
+        )
 
     def for_fake_data(self) -> Self:
         weighted = list(self.class_weights) if isinstance(self.class_weights, dict) else []

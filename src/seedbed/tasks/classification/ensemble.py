@@ -4,9 +4,8 @@ import copy
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,14 +14,22 @@ from jaxtyping import Float
 from seedbed.config import setting
 from seedbed.data import Batch, Example, Fetch, Record
 from seedbed.errors import ConfigError, InputError, some_of
+from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task import TaskConfig
 from seedbed.task.ensemble import EnsembleTask
 from seedbed.tasks.classification.config import ClassificationConfig
+from seedbed.tasks.classification.outputs import as_outputs
 from seedbed.tasks.classification.task import Classification
 from seedbed.tasks.classification.uncertainty import UncertainConfig
 
-ByMember = Float[Array, "members batch classes"]
+
+class ByMember(NamedTuple):
+    """The outputs of an ensemble."""
+
+    logits: Float[Array, "members batch classes"]
+    measures: dict[str, Array]
+    """The mean `gp_variance` of the members that have one."""
 
 
 class EnsembleConfig(UncertainConfig):
@@ -97,13 +104,18 @@ class Ensemble(EnsembleTask[Classification]):
     def batch_of(self, number: int, batch: Batch) -> Batch:
         return batch | {"image": batch[f"image{number}"]}
 
-    def pooled(self, outputs: ByMember) -> Float[Array, "batch classes"]:
-        return self._first.pooled(outputs)
+    def forward(self, model: Any, batch: Batch, mode: Mode) -> Any:
+        found = [as_outputs(each) for each in self.outputs_of_members(model, batch, mode)]
+        variances = [x.measures["gp_variance"] for x in found if "gp_variance" in x.measures]
+        measures = {"gp_variance": jnp.stack(variances).mean(0)} if variances else {}
+        return ByMember(jnp.stack([each.logits for each in found]), measures)
 
-    def predictions(self, outputs: ByMember, batch: Batch) -> dict[str, Array]:
-        uncertainty = self._first.uncertainty
-        disagreement = uncertainty(self.pooled(outputs)) - jax.vmap(uncertainty)(outputs).mean(0)
-        return super().predictions(outputs, batch) | {"disagreement": jnp.maximum(disagreement, 0)}
+    def pooled(self, outputs: Any) -> Float[Array, "batch classes"]:
+        return self._first.pooled(outputs.logits)
+
+    def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
+        measures = outputs.measures | {"disagreement": self._first.disagreement(outputs.logits)}
+        return super().predictions(outputs, batch) | measures
 
     def read_input(self, file: Path) -> Record:
         return self._first.read_input(file)

@@ -9,7 +9,7 @@ import pydantic
 from jax import Array
 
 from seedbed.backbones import BackboneConfig
-from seedbed.backbones.base import BACKBONE_IN_TRAINING
+from seedbed.backbones.base import BACKBONE_IN_TRAINING, DROP_RATES
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config import Share, setting
 from seedbed.data.transforms import (
@@ -22,6 +22,9 @@ from seedbed.data.transforms import (
 )
 from seedbed.errors import did_you_mean
 from seedbed.nn import BatchNormConfig, VarianceScaling
+from seedbed.nn.batch_ensemble import BatchEnsembleConfig
+from seedbed.nn.spectral_norm import SpectralNormConfig
+from seedbed.tasks.classification.gaussian_process import GaussianProcessConfig
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig, Link
 from seedbed.tasks.classification.losses import (
     ClassificationLoss,
@@ -44,6 +47,10 @@ class ClassificationSettings(UncertainConfig):
         "head_init",
         "head_bias",
         "heteroscedastic.init",
+        *(f"gaussian_process.{name}" for name in ("length_scale", "ridge", "momentum", "examples")),
+        "spectral_norm.iterations",
+        "batch_ensemble.init",
+        "batch_ensemble.deviation",
         *BACKBONE_IN_TRAINING,
     )
     scoring_only: ClassVar[tuple[str, ...]] = (
@@ -54,6 +61,8 @@ class ClassificationSettings(UncertainConfig):
         "top_k",
         "temperature",
         "heteroscedastic.eval_samples",
+        "gaussian_process.mean_field_factor",
+        "dropout_samples",
     )
 
     backbone: BackboneConfig = setting(
@@ -72,6 +81,25 @@ class ClassificationSettings(UncertainConfig):
     heteroscedastic: HeteroscedasticConfig | None = setting(
         "Adds learned noise to the logits. The loss decides between softmax and sigmoid.",
         default=None,
+    )
+    gaussian_process: GaussianProcessConfig | None = setting(
+        "Puts random features before the head, and tracks their covariance. With `spectral_norm` "
+        "this is SNGP, and with `heteroscedastic` too it is HetSNGP.",
+        default=None,
+    )
+    spectral_norm: SpectralNormConfig | None = setting(
+        "Bounds the largest singular value of each kernel in the backbone.", default=None
+    )
+    batch_ensemble: BatchEnsembleConfig | None = setting(
+        "Trains an ensemble whose members share their kernels. It needs a ViT or a ResNet.",
+        default=None,
+    )
+    dropout_samples: int | None = setting(
+        "Evaluation and prediction average this many passes with dropout and stochastic depth on, "
+        "which is Monte Carlo dropout.",
+        default=None,
+        ge=2,
+        le=1024,
     )
     classes: tuple[str, ...] | None = setting(
         "The class names in the order of their ids. If unset, they come from the training split.",
@@ -145,16 +173,27 @@ class ClassificationSettings(UncertainConfig):
         is_binary = self.multi_label or isinstance(self.loss, SigmoidCrossEntropy)
         return "sigmoid" if is_binary else "softmax"
 
+    @property
+    def gives_only_logits(self) -> bool:
+        """Whether the model runs once for each image, and reports no variance."""
+        return not (self.gaussian_process or self.batch_ensemble or self.dropout_samples)
+
+    @property
+    def backbone_drops(self) -> bool:
+        """Whether the backbone has dropout or stochastic depth. A user's own is assumed to."""
+        is_built_in = self.backbone.type_name() in BackboneConfig.types
+        return not is_built_in or any(getattr(self.backbone, name, 0) for name in DROP_RATES)
+
     def selected(self, logits: Array) -> Array:
         """Returns the head's outputs that `label_indices` picks, or else all of them."""
-        return logits[:, np.array(self.label_indices)] if self.label_indices else logits
+        return logits[..., np.array(self.label_indices)] if self.label_indices else logits
 
     def by_class_id(self, logits: Array, training: bool) -> Array:
         """Puts the logits in the order of the class ids, and applies the temperature."""
         if not training:
             logits = logits / self.temperature
         if self.label_offset and self.label_offset != "stored":
-            logits = jnp.roll(logits, -self.label_offset, 1)
+            logits = jnp.roll(logits, -self.label_offset, -1)
         return logits
 
     def inert_settings(self) -> dict[str, str]:
@@ -172,6 +211,15 @@ class ClassificationSettings(UncertainConfig):
         if self.multi_label and self.class_weights:
             raise ValueError(
                 "class_weights apply to whole examples, so multi_label cannot use them."
+            )
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_dropout_samples(self) -> Self:
+        if self.dropout_samples and not (self.dropout or self.backbone_drops):
+            raise ValueError(
+                "dropout_samples needs a model that is trained with dropout. Train with "
+                "task.dropout or the backbone's dropout or stochastic_depth, or unset it."
             )
         return self
 

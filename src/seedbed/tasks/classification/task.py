@@ -35,11 +35,12 @@ from seedbed.tasks.classification.classes import (
     refuse_unknown_labels,
 )
 from seedbed.tasks.classification.head import HeadOnly
-from seedbed.tasks.classification.heteroscedastic import LogitNoise
-from seedbed.tasks.classification.model import Classifier, head_inputs
+from seedbed.tasks.classification.model import Classifier, Passes
+from seedbed.tasks.classification.outputs import Outputs, as_outputs
 from seedbed.tasks.classification.settings import ClassificationSettings
 
 NO_LABEL = -1
+_UNCERTAINTIES = ("uncertainty", "disagreement", "gp_variance")
 
 
 class Classification(Task):
@@ -105,21 +106,8 @@ class Classification(Task):
         return batch
 
     def build_model(self, rngs: nnx.Rngs) -> Classifier:
-        config = self.config
-        size = config.head_size
-        backbone = config.backbone.build_for_classifier(self._input_shape, rngs)
-        noise = None
-        if config.heteroscedastic:
-            noise = LogitNoise(config.heteroscedastic, config.link, head_inputs(backbone), size)
-        return Classifier(
-            backbone,
-            size,
-            config.dropout,
-            config.head_init,
-            config.head_norm,
-            config.head_bias,
-            noise,
-        )
+        backbone = self.config.backbone.build_for_classifier(self._input_shape, rngs)
+        return Classifier(backbone, self.config)
 
     def mix_batch(self, batch: Batch, key: Array) -> Batch:
         if self.config.mix is None:
@@ -127,8 +115,13 @@ class Classification(Task):
         images, targets = self.config.mix(batch["image"], self._targets(batch)[0], key)
         return batch | {"image": images, "mixed_targets": targets}
 
-    def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Array:
-        """Returns the logits in the order of the class ids, followed by any spare outputs."""
+    def forward(self, model: Classifier, batch: Batch, mode: Mode) -> Any:
+        """Returns the logits in the order of the class ids, followed by any spare outputs.
+
+        A Gaussian process, a BatchEnsemble and Monte Carlo dropout return them in an `Outputs`.
+        """
+        if not self.config.gives_only_logits:
+            return self.forward_with_embedding(model, batch, mode)[0]
         return self.config.by_class_id(self._logits(model, batch["image"], mode), mode.training)
 
     @property
@@ -141,27 +134,32 @@ class Classification(Task):
 
     def forward_with_embedding(
         self, model: Classifier, batch: Batch, mode: Mode
-    ) -> tuple[Array, Array]:
-        """Returns the logits, and the pooled features that the head computes them from."""
-        logits, embedding = self._logits_and_embedding(model, batch["image"], mode)
-        return self.config.by_class_id(logits, mode.training), embedding
+    ) -> tuple[Any, Array]:
+        """Returns what `forward` does, and the pooled features that the head computes it from."""
+        passes = self._passes(model, batch["image"], batch["valid"], mode)
+        return self._outputs_of(passes, mode.training), passes.embedding
 
     def on_embeddings(self, size: int) -> Task | None:
         """Returns the task that runs only the head, unless training augments its images."""
         is_fixed = all(type(each) in (CenterCrop, ResizeAndCrop) for each in self.config.augment)
         is_built_in = type(self) in (Classification, MultiLabelClassification)
-        if not is_fixed or not is_built_in or self.config.mix:
+        if not is_fixed or not is_built_in or self.config.mix or not self.config.gives_only_logits:
             return None
         return HeadOnly(self, self.config, size)
 
-    def loss(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
+    def loss(self, outputs: Outputs | Array, batch: Batch) -> dict[str, Mean]:
         targets, counted = self._targets(batch)
         targets = batch.get("mixed_targets", targets)
-        losses = self.config.loss_weight * self.config.loss(outputs, targets)
+        logits, members, _ = as_outputs(outputs)
+        if members is None:
+            losses = self.config.loss(logits, targets)
+        else:
+            losses = jax.vmap(lambda own: self.config.loss(own, targets))(members).mean(0)
         weights = (targets * self._weights).sum(1) if self.config.class_weights else 1
-        return {"classification": Mean.of(losses, counted * weights)}
+        return {"classification": Mean.of(self.config.loss_weight * losses, counted * weights)}
 
-    def training_scores(self, outputs: Array, batch: Batch) -> dict[str, Mean]:
+    def training_scores(self, outputs: Outputs | Array, batch: Batch) -> dict[str, Mean]:
+        outputs = as_outputs(outputs).logits
         if not isinstance(outputs, Array | np.ndarray):  # A subclass may give more than logits.
             return {}
         targets, counted = self._targets(batch)
@@ -170,7 +168,8 @@ class Classification(Task):
         )
         return {"precision_at_1": Mean.of(top_target[:, 0], counted)}
 
-    def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
+    def metrics(self, outputs: Outputs | Array, batch: Batch) -> dict[str, Metric]:
+        outputs = as_outputs(outputs).logits
         targets, counted = self._targets(batch)
         labels = jnp.where(counted, batch["label"], 0)
         rank = rank_of_label(outputs, labels)
@@ -218,11 +217,13 @@ class Classification(Task):
             **config["image"],
         }
 
-    def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
+    def predictions(self, outputs: Outputs | Array, batch: Batch) -> dict[str, Array]:
+        logits, _, measures = as_outputs(outputs)
         return {
-            "logits": outputs,
-            "probabilities": self.probabilities(outputs),
-            "uncertainty": self.uncertainty(outputs),
+            "logits": logits,
+            "probabilities": self.probabilities(logits),
+            "uncertainty": self.uncertainty(logits),
+            **measures,
         }
 
     def probabilities(self, logits: Array) -> Array:
@@ -237,13 +238,18 @@ class Classification(Task):
         """Returns the entropy of the prediction, as a fraction of the largest possible entropy."""
         return entr(self.probabilities(logits)).sum(1) / math.log(logits.shape[1])
 
+    def disagreement(self, logits: Float[Array, "n batch classes"]) -> Float[Array, " batch"]:
+        """Returns the part of the mean prediction's uncertainty that no single prediction has."""
+        own = jax.vmap(self.uncertainty)(logits).mean(0)
+        return jnp.maximum(self.uncertainty(self.pooled(logits)) - own, 0)
+
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         named = prediction["probabilities"][: len(self.labels)]  # Spare outputs have no name.
         best = np.argsort(-named, kind="stable")[: max((1, *self.config.top_k))].tolist()
         top: list[dict[str, Any]] = [
             {"label": self.labels[i], "class_id": i, "score": float(named[i])} for i in best
         ]
-        uncertainties = [name for name in ("uncertainty", "disagreement") if name in prediction]
+        uncertainties = [name for name in _UNCERTAINTIES if name in prediction]
         whole = {"top": top, "probabilities": named.tolist()}
         return top[0] | {name: float(prediction[name]) for name in uncertainties} | whole
 
@@ -261,11 +267,28 @@ class Classification(Task):
         images = self.config.image.normalise(pixels).astype(mode.dtype)
         return self.config.selected(model(images, mode))
 
-    def _logits_and_embedding(
-        self, model: Classifier, pixels: Array, mode: Mode
-    ) -> tuple[Array, Array]:
-        embedding = model.embed(self.config.image.normalise(pixels).astype(mode.dtype), mode)
-        return self.config.selected(model.classify(embedding, mode)), embedding
+    def _passes(self, model: Classifier, pixels: Array, valid: Array, mode: Mode) -> Passes:
+        config = self.config
+        images = config.image.normalise(pixels).astype(mode.dtype)
+        if config.dropout_samples and not mode.training:
+            passes = model.sampled(images, mode, config.dropout_samples, config.backbone_drops)
+        else:
+            passes = model.passes(model.embed(images, mode), mode, valid)
+        return passes._replace(logits=config.selected(passes.logits))
+
+    def _outputs_of(self, passes: Passes, training: bool) -> Outputs | Array:
+        """Averages the passes' probabilities. The temperature acts on the mean."""
+        config, logits = self.config, passes.logits
+        if config.gives_only_logits:
+            return config.by_class_id(logits[0], training)
+        measures = {} if passes.gp_variance is None else {"gp_variance": passes.gp_variance}
+        if len(logits) == 1:
+            return Outputs(config.by_class_id(logits[0], training), measures=measures)
+        pool = mean_of_sigmoids if config.link == "sigmoid" else mean_of_softmaxes
+        mean = config.by_class_id(pool(logits), training)
+        if training:
+            return Outputs(mean, members=config.by_class_id(logits, training))
+        return Outputs(mean, measures=measures | {"disagreement": self.disagreement(logits)})
 
     def _encoded(self, ids: list[int]) -> Any:
         """Returns an example's `label` for its class ids."""
@@ -281,7 +304,8 @@ class Classification(Task):
 class MultiLabelClassification(Classification):
     """Predicts any number of classes per image. An example's `label` is a mask over the classes."""
 
-    def metrics(self, outputs: Array, batch: Batch) -> dict[str, Metric]:
+    def metrics(self, outputs: Outputs | Array, batch: Batch) -> dict[str, Metric]:
+        outputs = as_outputs(outputs).logits
         targets = batch["label"]
         counted = batch["valid"]
         best_true = jnp.where(targets, outputs, -jnp.inf).argmax(1)

@@ -3,34 +3,39 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from seedbed.backbones import BackboneConfig
 from seedbed.backbones.resnet import ResNetConfig
 from seedbed.backbones.resnet3d import ResNet3dConfig
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
 from seedbed.errors import ConfigError
+from seedbed.nn.batch_ensemble import SCALES
 from seedbed.pretrained.class_names import respelt
 from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart, only_one_has
 
 _BY_STAGE = ("temporal_kernels", "temporal_strides", "self_gating")
+_METHODS = ("heteroscedastic", "gaussian_process", "spectral_norm", "batch_ensemble")
+_TRAINING_STATE = ("spectral_norm/", "gaussian_process/recent")
 
 
 class ClassifierWarmStart(WarmStart):
     """Matches the outputs of the head, and of its noise, by class name."""
 
-    architecture = ("head_norm", "heteroscedastic")
+    architecture = ("head_norm", *_METHODS)
     inputs = (*WarmStart.inputs, "image.interpolation", "clip", "views")
-    head_parts = ("head_norm/", "head/", "noise/")
+    head_parts = ("head_norm/", "head/", "noise/", "gaussian_process/")
 
     def shared_parts(self, source_type: str) -> tuple[str, ...]:
         """An image classifier's head also suits a video classifier."""
         return ("",) if source_type == "classification" else ("backbone/",)
 
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
-        """Keeps a heteroscedastic head that only the config has, and a video's time axis."""
-        source = dict(source)
-        if source.get("heteroscedastic") is None:
-            source.pop("heteroscedastic", None)
+        """Keeps a method that only the config has, such as SNGP, and a video's time axis."""
+        source = {key: x for key, x in source.items() if x is not None or key not in _METHODS}
+        if process := source.get("gaussian_process"):
+            source["gaussian_process"] = process | {"examples": None}  # It counts the old data.
         backbone = source.pop("backbone", None)
         if not backbone:
             return source
@@ -57,7 +62,7 @@ class ClassifierWarmStart(WarmStart):
             size = 1 if noise["parameter_efficient"] else noise["factors"]
             blocks = [each._replace(key=(each.key, size), size=size) for each in outputs]
             layers["noise/factors"] = {-1: Axis(blocks)}
-        axes = {}
+        axes = {"head/output_scale": by_class}
         for name, layer_axes in layers.items():
             axes[f"{name}/kernel"] = axes[f"{name}/bias"] = layer_axes
         return axes
@@ -74,11 +79,38 @@ class ClassifierWarmStart(WarmStart):
             return source | {"classes": respelt(source["classes"], own["classes"])}
         return source
 
+    def conventions(self, task: Tree) -> dict[str, Any]:
+        """Adds the bound of a spectral norm, as the stored kernels are those from before it."""
+        found = super().conventions(task)
+        if isinstance(norm := task.get("spectral_norm"), dict) and "bound" in norm:
+            found["spectral_norm.bound"] = norm["bound"]
+        return found
+
+    def bridged(
+        self, arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
+    ) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
+        """Gives each member a single model's bias, and starts the methods' own state fresh."""
+        unshared = {
+            path
+            for path in arrays.keys() ^ shapes.keys()
+            if path.startswith(_TRAINING_STATE) or (path in shapes and path.endswith(SCALES))
+        }
+        found = {path: x for path, x in arrays.items() if path not in unshared}
+        for path in found.keys() & shapes.keys():
+            if path.endswith("/bias") and (len(found[path].shape), len(shapes[path])) == (1, 2):
+                found[path] = np.tile(found[path], (shapes[path][0], 1))
+        return found, {path: shape for path, shape in shapes.items() if path not in unshared}
+
     def find_reset(
         self, arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]
     ) -> Reset | None:
         """Resets the heteroscedastic noise with the head, or alone if only one model has it."""
-        if reset := super().find_reset(arrays, shapes):
+        if only_one_has("gaussian_process/", arrays, shapes):
+            reason = "only one of the two heads is a Gaussian process"
+            return Reset(("head/", "noise/", "gaussian_process/"), reason)
+        bias = arrays.get("head/bias")
+        one_bias = {"head/bias": bias[0]} if bias is not None and len(bias.shape) == 2 else {}
+        if reset := super().find_reset({**arrays, **one_bias}, shapes):
             return reset._replace(parts=(*reset.parts, "noise/"))
         if only_one_has("noise/", arrays, shapes):
             reason = "only one of the two heads is heteroscedastic"

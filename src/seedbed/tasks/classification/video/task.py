@@ -15,7 +15,7 @@ from seedbed.data.video.folder import videos_under
 from seedbed.data.video.frames import open_video
 from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.tasks.classification.model import Classifier
+from seedbed.tasks.classification.model import Classifier, Passes
 from seedbed.tasks.classification.settings import ClassificationSettings
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
 from seedbed.tasks.classification.video.sampling import Clip, Views
@@ -119,16 +119,15 @@ class VideoClassification(Classification):
         # The views run one after another, so that thirty need no more memory than one.
         return self.pooled(jax.lax.map(logits_of, jnp.moveaxis(pixels, 1, 0)))
 
-    def _logits_and_embedding(
-        self, model: Classifier, pixels: Array, mode: Mode
-    ) -> tuple[Array, Array]:
-        def of(clips: Array) -> tuple[Array, Array]:
-            return super(VideoClassification, self)._logits_and_embedding(model, clips, mode)
+    def _passes(self, model: Classifier, pixels: Array, valid: Array, mode: Mode) -> Passes:
+        def of(clips: Array) -> Passes:
+            return super(VideoClassification, self)._passes(model, clips, valid, mode)
 
         if pixels.ndim == 5:
             return of(pixels)
-        logits, embeddings = jax.lax.map(of, jnp.moveaxis(pixels, 1, 0))
-        return self.pooled(logits), embeddings.mean(0)
+        views = jax.lax.map(of, jnp.moveaxis(pixels, 1, 0))
+        means = jax.tree.map(lambda x: x.mean(0), (views.embedding, views.gp_variance))
+        return Passes(self.pooled(views.logits), *means)
 
 
 class MultiLabelVideo(VideoClassification, MultiLabelClassification):

@@ -28,6 +28,10 @@ task:
     distribution: truncated_normal
   head_bias: 0.0
   heteroscedastic: null
+  gaussian_process: null
+  spectral_norm: null
+  batch_ensemble: null
+  dropout_samples: null
   classes: null
   num_classes: 1001
   label_offset: stored

@@ -60,6 +60,10 @@ task:
       scale: 1.0
       fan: in
       distribution: truncated_normal
+  gaussian_process: null
+  spectral_norm: null
+  batch_ensemble: null
+  dropout_samples: null
   classes: null
   num_classes: null
   label_offset: 0

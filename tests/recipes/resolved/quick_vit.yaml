@@ -49,6 +49,10 @@ task:
     distribution: normal
   head_bias: 0.0
   heteroscedastic: null
+  gaussian_process: null
+  spectral_norm: null
+  batch_ensemble: null
+  dropout_samples: null
   classes: null
   num_classes: null
   label_offset: 0

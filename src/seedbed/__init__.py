@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from seedbed.inspection import inspect_data
     from seedbed.reports import report
     from seedbed.runs import Run
+    from seedbed.sweeps import sweep
 
 __version__ = "0.3.0"
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "report",
     "sample",
     "show",
+    "sweep",
     "train",
     "watch",
 ]
@@ -53,6 +55,7 @@ _APART_FROM_API = {
     "Run": "seedbed.runs",
     "inspect_data": "seedbed.inspection",
     "report": "seedbed.reports",
+    "sweep": "seedbed.sweeps",
 }
 
 _plugin.hide_compiler_only_plugin()  # A program may start JAX before it calls Seedbed.

@@ -94,3 +94,16 @@ def test_what_would_harm_or_do_nothing_is_refused(write_run, options, message):
     with pytest.raises(InputError, match=message):
         seedbed.report("a", **options)
     assert (Path("a/config.yaml").read_text(), list(Path().glob("*.html"))) == (before, [])
+
+
+def test_runs_that_differ_only_in_their_seed_are_grouped_on_request(write_run):
+    runs = {"a": (1, 0, 0.2), "b": (2, 0, 0.5), "c": (1, 1, 0.4), "d": (1, 1, 0.1), "e": (3, 0, 0)}
+    for name, (rate, seed, mae) in runs.items():
+        write_run(name, f"schedule.learning_rate={rate}", f"seed={seed}", scores=[{"mae": mae}])
+    diverged = {"state": "failed", "divergence": {}}
+    write_run("f", "schedule.learning_rate=3", "seed=1", scores=[{"mae": 0}], **diverged)
+    rows = seedbed.report(".", group=True, sort="mae")
+    assert ["".join(row["runs"]) for row in rows] == ["d", "ac", "b", "ef"]
+    assert rows[1]["settings"] == {"schedule.learning_rate": 1}
+    assert (rows[1]["mean"], rows[1]["std"]) == pytest.approx((0.3, 0.02**0.5))
+    assert (rows[3]["state"], rows[3]["values"], rows[3]["std"]) == ("diverged", [0, None], None)

@@ -10,7 +10,7 @@ import typer
 import typer.core
 
 import seedbed
-from seedbed.cli import configs, data, debug, report, runs, terminal
+from seedbed.cli import configs, data, debug, report, runs, sweep, terminal
 from seedbed.credentials import redact
 from seedbed.errors import explained
 from seedbed.training.signals import expect_exit_after_training
@@ -62,6 +62,7 @@ app.command("check", cls=_Command)(configs.check)
 app.command("data", cls=_Command)(data.inspect_data)
 app.command("train", cls=_Command)(configs.train)
 app.command("debug", cls=_Command)(debug.debug)
+app.command("sweep", cls=_Command)(sweep.sweep)
 app.command("convert", cls=_Command)(configs.convert)
 app.command("eval", cls=_Command)(runs.evaluate)
 app.command("predict", cls=_Command)(runs.predict)

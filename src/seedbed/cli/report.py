@@ -7,6 +7,7 @@ import typer
 
 import seedbed
 from seedbed.cli.options import Data, Json, Step, TrustCode, which
+from seedbed.cli.sweep import print_settings
 from seedbed.cli.tables import print_table
 from seedbed.cli.terminal import printable
 from seedbed.scores import Scores, coverage, to_json
@@ -17,7 +18,7 @@ _LONGEST_VALUE = 32
 
 
 def report(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders, or URLs.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, or folders of runs.")],
     output: Annotated[
         str | None,
         typer.Option(
@@ -27,6 +28,12 @@ def report(
     json: Json = False,
     sort: Annotated[
         str | None, typer.Option(metavar="METRIC", help="Put the best run by this score first.")
+    ] = None,
+    group: Annotated[
+        bool | None,
+        typer.Option(
+            help="Average the runs that differ only in seed or fold. Default: for a sweep."
+        ),
     ] = None,
     data: Data = None,
     step: Step = "last",
@@ -40,13 +47,18 @@ def report(
     if output is None and not json:
         output = "report.html"
     options = {"data": data, "step": which(step, None)["step"], "max_examples": max_examples}
-    rows = seedbed.report(runs, output=output, sort=sort, trust_code=trust_code, **options)
+    rows = seedbed.report(
+        runs, output=output, sort=sort, group=group, trust_code=trust_code, **options
+    )
     if json:
         print(*map(to_json, rows), sep="\n")
+        return
+    if "runs" in rows[0]:
+        print_settings(rows)
     else:
         _print_runs(rows, (sort or "").partition(":")[0])
         _print_remarks(rows)
-        print(printable(f"\nWrote {output}"))
+    print(printable(f"\nWrote {output}"))
 
 
 def _print_runs(rows: Sequence[Scores], first: str) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from seedbed.config.trust import trusting
 from seedbed.errors import InputError
 from seedbed.experiment.folder import Step
+from seedbed.experiment.trial import TrialNote, runs_in
+from seedbed.reports.groups import grouped, is_one_sweep, rows_of_groups
 from seedbed.reports.table import RunLog, best_first, rows_of
 from seedbed.scores import Scores
 from seedbed.storage import Location, locate
@@ -26,6 +28,7 @@ def report(
     data: str | Path | None = None,
     step: Step = "last",
     max_examples: int | None = None,
+    group: bool | None = None,
     trust_code: bool = False,
 ) -> list[Scores]:
     """Returns a row for each run, from its log alone. The best is first if `sort` names a score.
@@ -33,20 +36,29 @@ def report(
     With `output`, it also writes the page there, which runs the model on at most `max_examples` of
     the run's first evaluation set, or of `data`. All scores and results are those of the
     checkpoint `step`. Without a page, "last" stands for the latest evaluation in the log.
+
+    With `group`, each row is a setting, with the mean and spread over its seeds and folds. That is
+    the default for a sweep's trials. A folder of runs stands for all of them.
     """
     if isinstance(runs, str | Location):
         runs = [runs]
-    paths = list(dict.fromkeys(map(str, runs)))
-    if not paths:
+    if not runs:
         raise InputError("Name at least one run folder.")
     if output is None and (data, max_examples) != (None, None):
         raise InputError("--data and --max-examples are for the page. Add -o FILE.html.")
     if max_examples is not None and max_examples < 1:
         raise InputError("--max-examples must be 1 or more.")
     file = None if output is None else _page_file(output)
+    paths = list(dict.fromkeys(path for each in runs for path in _runs_at(str(each))))
+    if not paths:
+        raise InputError("None of these trials has begun to train. Run the sweep again.")
     logs = [RunLog.read(path) for path in paths]
+    is_a_sweep = is_one_sweep(logs) and paths != list(map(str, runs))[:1]
+    if is_a_sweep and sort is None:
+        sort = next(log.trial.sort for log in logs if log.trial)
     if file or step != "last":
         logs = _at(logs, step)
+    groups = grouped(logs) if (is_a_sweep if group is None else group) else None
     if sort is not None:
         logs = best_first(logs, sort)
     if file:
@@ -58,7 +70,15 @@ def report(
         with trusting(trust_code):
             request.check(logs)
             file.write(_STAMP.added_to(page(logs, sort, request).encode()))
-    return rows_of(logs)
+    return rows_of(logs) if groups is None else rows_of_groups(groups, sort)
+
+
+def _runs_at(path: str) -> list[str]:
+    """Returns the runs in a folder of runs, or else the path, unless it is a trial yet to begin."""
+    folder = locate(path)
+    if not (folder / "config.yaml").is_file() and TrialNote.read(folder):
+        return []
+    return list(map(str, runs_in(folder))) or [path]
 
 
 def _at(logs: Sequence[RunLog], step: Step) -> list[RunLog]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from seedbed.reports.charts import colour_of
 from seedbed.reports.curves import curves
+from seedbed.reports.groups import grouped, rows_of_groups
 from seedbed.reports.markup import (
     Html,
     folded,
@@ -21,7 +22,7 @@ from seedbed.reports.markup import (
 )
 from seedbed.reports.models import DataRequest, model_sections
 from seedbed.reports.table import RunLog, differing_settings, split_direction
-from seedbed.scores import coverage
+from seedbed.scores import Scores, coverage
 
 # The page has no scripts and fetches nothing. This policy makes the browser enforce that.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -44,6 +45,8 @@ def page(logs: Sequence[RunLog], sort: str | None, request: DataRequest) -> str:
         tag("header", note("Seedbed report"), tag("h1", title)),
         section("Scores", *_scores(logs, sort), *_comparisons(logs), *_warnings(logs)),
     ]
+    if len(groups := grouped(logs)) < len(logs):
+        body.insert(1, section("Means over seeds and folds", *_means(rows_of_groups(groups, sort))))
     if len(logs) > 1:
         body.append(section("Settings that differ", _settings(logs)))
     body.append(section("Curves", *curves(logs)))
@@ -74,6 +77,18 @@ def _scores(logs: Sequence[RunLog], sort: str | None) -> Iterator[Html]:
     order = f" The best by {sorted_by} comes first." if sort else ""
     yield note(f"Each run is scored at the step shown.{order}")
     yield table(("run", *names, "state", "step", "evaluated on"), rows)
+
+
+def _means(rows: Sequence[Scores]) -> Iterator[Html]:
+    yield note("Each row is one setting, with the mean and the standard deviation of its runs.")
+    lines = [
+        (
+            " ".join(f"{key}={_brief(x)}" for key, x in row["settings"].items()) or "all runs",
+            *(row[name] for name in ("mean", "std", "count", "state")),
+        )
+        for row in rows
+    ]
+    yield table(("setting", rows[0]["metric"] or "score", "std", "runs", "state"), lines)
 
 
 def _evaluation(log: RunLog) -> str:

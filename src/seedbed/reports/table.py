@@ -13,6 +13,7 @@ from seedbed.experiment.comparison import Comparison, compare_checkpoints
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import RunFolder, Step
 from seedbed.experiment.history import read_rows
+from seedbed.experiment.trial import TrialNote
 from seedbed.scores import HEADLINES, Scores
 
 logger = logging.getLogger(__name__)
@@ -34,13 +35,16 @@ class RunLog(NamedTuple):
     """The step that all scores and results come from. None stands for the latest in the log."""
     missing: str | None = None
     """Why the run lacks the requested step, if it does. It then shows no scores."""
+    trial: TrialNote | None = None
+    """What sets the run apart in its sweep, if it is in one."""
 
     @classmethod
     def read(cls, path: str) -> "RunLog":
         """Reads the config, status and log of the run folder at `path`."""
         folder = RunFolder(path)
         config, rows = folder.read_config(), list(read_rows(folder.metrics_file))
-        return cls(path, config, folder.read_status(), rows, folder.checkpoints.steps())
+        status, saved = folder.read_status(), folder.checkpoints.steps()
+        return cls(path, config, status, rows, saved, trial=TrialNote.read(folder.path))
 
     def at(self, step: Step) -> "RunLog":
         """Returns the run as it was at one checkpoint, or with `missing` set if it has none."""
@@ -138,7 +142,7 @@ def rows_of(logs: Sequence[RunLog]) -> list[Scores]:
 
 def differing_settings(logs: Sequence[RunLog]) -> list[Tree]:
     """Returns each run's value of every setting on which the runs disagree."""
-    flat = [dict(_leaves(log.config.to_tree())) for log in logs]
+    flat = [dict(leaves(log.config.to_tree())) for log in logs]
     keys = dict.fromkeys(key for each in flat for key in each)
     differing = [key for key in keys if any(each.get(key) != flat[0].get(key) for each in flat)]
     return [{key: each.get(key) for key in differing} for each in flat]
@@ -146,9 +150,15 @@ def differing_settings(logs: Sequence[RunLog]) -> list[Tree]:
 
 def best_first(logs: Sequence[RunLog], sort: str) -> list[RunLog]:
     """Sorts by the score `sort`, which may end in :highest or :lowest. Ties keep their order."""
+    found = ranks(logs, sort)
+    return [logs[index] for index in sorted(range(len(logs)), key=found.__getitem__)]
+
+
+def ranks(logs: Sequence[RunLog], sort: str) -> list[float]:
+    """Returns each run's score with the sign that makes the lowest the best, or else infinity."""
     metric, stated = split_direction(sort)
     on_test = [log.name for log in logs if log.is_test_score(metric)]
-    if len(on_test) == len(logs):
+    if on_test and len(on_test) == len(logs):
         raise InputError(
             f"--sort: {metric} is a score of the test split, which must not choose between runs. "
             "Sort by a validation score; data.holdout=0.1 gives a run a validation split."
@@ -163,13 +173,13 @@ def best_first(logs: Sequence[RunLog], sort: str) -> list[RunLog]:
     if all(score is None for score in scores):
         whole_logs = (log._replace(checkpoint=None, missing=None) for log in logs)
         known = list(dict.fromkeys(name for log in whole_logs for name in log.scores()))
-        if known and metric.removeprefix(f"{logs[0].main_set}/") not in known:
+        is_evaluated = any(name != "train/loss" for name in known)
+        if is_evaluated and metric.removeprefix(f"{logs[0].main_set}/") not in known:
             raise InputError(f"--sort: no run has {metric}. Choose from: {some_of(known, 40)}.")
-        return list(logs)
-    scored = [log for log, score in zip(logs, scores, strict=True) if score is not None]
-    sign = _SIGNS[stated or _direction(scored, metric)]
-    ranks = [math.inf if score is None else sign * score for score in scores]
-    return [logs[index] for index in sorted(range(len(logs)), key=ranks.__getitem__)]
+        return [math.inf] * len(logs)
+    scored = [log.config for log, score in zip(logs, scores, strict=True) if score is not None]
+    sign = _SIGNS[stated or direction_of(scored, metric)]
+    return [math.inf if score is None else sign * score for score in scores]
 
 
 def split_direction(sort: str) -> tuple[str, str | None]:
@@ -184,12 +194,12 @@ def score_of(log: RunLog, metric: str) -> float | None:
     return score if score is not None and math.isfinite(score) else None
 
 
-def _direction(logs: Sequence[RunLog], metric: str) -> str:
+def direction_of(configs: Sequence[Experiment], metric: str) -> str:
     """Returns whether the highest or the lowest value of a score is the best."""
     if metric == "train/loss":
         return "lowest"
     name = metric.rpartition("/")[2]
-    for config in (log.config for log in logs):
+    for config in configs:
         # A run that follows this very score keeps its config, since that may have `best_is`.
         if (config.checkpoint.best or "").rpartition("/")[2] != name:
             config = config.replace(checkpoint=CheckpointConfig(best=name))
@@ -218,10 +228,10 @@ def _row(log: RunLog) -> Scores:
     return about | {name: x for name, x in log.scores().items() if name not in about}
 
 
-def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields every value of a nested config with its dotted key."""
     for name, value in tree.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
+            yield from leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value

@@ -98,6 +98,7 @@ class ImageTransform(Choice):
         "flip": "seedbed.data.transforms:Flip",
         "center_crop": "seedbed.data.transforms:CenterCrop",
         "resize_and_crop": "seedbed.data.transforms:ResizeAndCrop",
+        "scale_and_crop": "seedbed.data.scaling:ScaleAndCrop",
         "rand_augment": "seedbed.data.distortions:RandAugment",
         "auto_augment": "seedbed.data.distortions:AutoAugment",
         "color_jitter": "seedbed.data.distortions:ColorJitter",

@@ -23,6 +23,7 @@ import pydantic
 
 from seedbed.config.yaml_io import Document
 from seedbed.errors import ConfigError
+from seedbed.importers.grids import Grid
 from seedbed.importers.reasons import STANDARD_VALUE
 
 Status = Literal["unsupported", "changed", "mapped", "inert"]
@@ -73,6 +74,7 @@ class Ledger:
         assumed: The upstream defaults that were used, each with its value and a note.
         kept_with_new_data: The task's settings that `--data` may not reset, as it does those
             that were written for a file's own data.
+        sweep: The grids of the sweep that the file defines beside its config, if any.
     """
 
     def __init__(self, source: str, entries: list[Entry], as_upstream: bool) -> None:
@@ -88,6 +90,7 @@ class Ledger:
         self.extra_findings: list[Finding] = []
         self.assumed: dict[str, tuple[Any, str]] = {}
         self.kept_with_new_data: set[str] = set()
+        self.sweep: list[Grid] = []
         self._known: set[str] = set()
         self._mapped_overrides: list[tuple[str, Status, str]] = []
 

@@ -9,6 +9,7 @@ from seedbed.config.base import plain
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.errors import ConfigError, SeedbedError, UnsupportedError, some_of
 from seedbed.experiment.config import Experiment
+from seedbed.importers.grids import Grid, points_of
 from seedbed.importers.ledger import Finding, Status
 
 
@@ -17,11 +18,14 @@ class ImportReport:
     """The result of importing one foreign config.
 
     Attributes:
-        dialect: The format of the file: `axlearn`, `model_garden` or `trax`.
-        base: The Model Garden experiment that the file overrides, if any.
+        dialect: The format of the file: `axlearn`, `model_garden`, `trax` or
+            `uncertainty_baselines`.
+        base: The Model Garden experiment that the file overrides, or the trainer of Uncertainty
+            Baselines that it is for, if any.
         findings: One finding per key, in the order of the file.
         assumed: The upstream defaults that were used, each with its value and a note.
         result: The translated experiment, or the error that stopped the import.
+        sweep: The grids of the sweep that the file defines, each with the values of its keys.
     """
 
     dialect: str
@@ -29,6 +33,7 @@ class ImportReport:
     findings: list[Finding]
     assumed: dict[str, tuple[Any, str]]
     result: Experiment | SeedbedError
+    sweep: list[Grid] = dataclasses.field(default_factory=list)
 
     @property
     def experiment(self) -> Experiment:
@@ -58,6 +63,7 @@ class ImportReport:
                 {"key": key, "value": value, "note": note}
                 for key, (value, note) in self.assumed.items()
             ],
+            "sweep": points_of(self.sweep),
         }
 
     def to_yaml(self) -> str:

@@ -22,7 +22,7 @@ from seedbed.config.validation import validate
 from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import ConfigError, InputError, UnsupportedError, did_you_mean, some_of
 from seedbed.experiment.config import Experiment
-from seedbed.importers import axlearn, garden, trax
+from seedbed.importers import axlearn, baselines, garden, trax
 from seedbed.importers.ledger import Ledger, is_under
 from seedbed.importers.report import ImportReport, unsupported_keys_error
 
@@ -69,9 +69,9 @@ def translate(
     the names to suggest if the file turns out to be Python source.
     """
     text = read_text(path, MAX_MIB)
-    if not trax.recognises(text, str(path)):
+    if not any(each.recognises(text, str(path)) for each in (baselines, trax)):
         _reject_python_source(path, text, recipes)
-    dialects = (trax, axlearn, garden)
+    dialects = (baselines, trax, axlearn, garden)
     dialect = next((each for each in dialects if each.recognises(text, str(path))), None)
     if dialect is None:
         return None
@@ -102,7 +102,7 @@ def translate(
     if "://" in str(ledger.draft.tree.get("data")):
         ledger.draft.tree["data"]["open_urls"] = False
     result = unsupported_keys_error(findings) or _validated(ledger, seedbed_overrides)
-    report = ImportReport(dialect.NAME, base, findings, ledger.assumed, result)
+    report = ImportReport(dialect.NAME, base, findings, ledger.assumed, result, ledger.sweep)
     return Imported(report, [*_kept_settings(ledger), *seedbed_overrides])
 
 

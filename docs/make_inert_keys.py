@@ -1,4 +1,4 @@
-"""Prints inert-keys.md: python docs/make_inert_keys.py AXLEARN_CONFIG GARDEN_CONFIG GIN_FILE"""
+"""Prints inert-keys.md: python docs/make_inert_keys.py AXLEARN GARDEN GIN BASELINES"""
 
 import collections
 import re
@@ -11,7 +11,8 @@ INTRODUCTION = """\
 # Inert keys
 
 The keys that [importing](importing.md) sets aside, with the reasons, for AXLearn's ResNet-50 golden
-config, a full dump of Model Garden's Darknet53 and Trax's ImageNet64 Reformer.
+config, a full dump of Model Garden's Darknet53, Trax's ImageNet64 Reformer and Uncertainty
+Baselines' `jft300m_vit_l32_heteroscedastic_finetune_cifar10.py`.
 `docs/make_inert_keys.py` generates this page. A key's status can depend on its value. If one of
 these can change a result, that is a bug."""
 

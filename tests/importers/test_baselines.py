@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from importers.baselines_configs import (
+from baselines_configs import (
     BATCH_ENSEMBLE,
     HETEROSCEDASTIC,
     METHODS,
@@ -129,9 +129,16 @@ def test_overrides_may_use_upstreams_keys(tmp_path):
 def test_the_two_decays_stay_apart(imported):
     lines = ("c.optim = section(weight_decay=0.01, beta=0.8)", "c.weight_decay = 0.1")
     optimizer = imported(*lines).experiment.optimizer
-    assert (optimizer.momentum, optimizer.weight_decay, optimizer.decay_mode) == (0.8, 0.01, "coupled")
+    assert (optimizer.momentum, optimizer.weight_decay, optimizer.decay_mode) == (
+        0.8,
+        0.01,
+        "coupled",
+    )
     assert optimizer.decay_after_update.rates(["head/kernel", "head/bias"]) == {"head/kernel": 0.1}
-    assert statuses(imported("c.weight_decay = [('Transformer/', 1.)]"))["weight_decay"] == "unsupported"
+    assert (
+        statuses(imported("c.weight_decay = [('Transformer/', 1.)]"))["weight_decay"]
+        == "unsupported"
+    )
 
 
 def test_what_upstream_ignores_is_applied_unless_as_upstream(imported):
@@ -215,7 +222,10 @@ def test_a_blank_data_set_is_supplied_by_the_data_flag(tmp_path, colours):
 
 def test_other_blanks_get_the_values_of_upstreams_sweeps(imported):
     report = imported("c.update(pp_train='', pp_eval='', total_steps=None)")
-    assert (report.experiment.train.steps, report.experiment.task.image.size) == (10_000, (384, 384))
+    assert (report.experiment.train.steps, report.experiment.task.image.size) == (
+        10_000,
+        (384, 384),
+    )
     assert {statuses(report)[key] for key in ("pp_train", "pp_eval", "total_steps")} == {"changed"}
 
 
@@ -240,6 +250,8 @@ def test_only_eval_leaves_the_weights_as_they_are(tmp_path, colours):
     lines = (*OF_THE_CHECKPOINT, "c.only_eval = True", "c.weight_decay = 0.1")
     file, checkpoint = written(tmp_path, *lines), tmp_path / "checkpoint.npz"
     scored = seedbed.train(file, f"model_init={checkpoint}", data=colours, out=tmp_path / "run")
-    converted = seedbed.convert(file, checkpoint, "only_eval=False", data=colours, out=tmp_path / "c")
+    converted = seedbed.convert(
+        file, checkpoint, "only_eval=False", data=colours, out=tmp_path / "c"
+    )
     assert scored.step == 1
     assert scored.predict(colours / "test") == converted.predict(colours / "test")

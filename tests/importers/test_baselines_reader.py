@@ -7,9 +7,9 @@ import shlex
 import warnings
 
 import pytest
+from baselines_configs import source, written
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from importers.baselines_configs import source, written
 from support import run_cli, taking_less_than
 
 import seedbed
@@ -102,8 +102,8 @@ WRITES = [
     "__import__('os').mkdir('ran')",
     "os.mkdir('ran')",
     "pathlib.Path('ran').touch()",
-    "exec('open(\"ran\", \"w\")')",
-    "eval('open(\"ran\", \"w\")')",
+    'exec(\'open("ran", "w")\')',
+    'eval(\'open("ran", "w")\')',
     "section.__globals__['__builtins__']['open']('ran', 'w')",
     "sorted(['ran'], key=os.mkdir)",
     "helper.write()",
@@ -274,7 +274,9 @@ def test_a_sweeps_points_are_listed_as_commands(tmp_path):
     ],
 )
 def test_a_sweep_that_cannot_be_listed_does_not_stop_the_import(sweep, reason, tmp_path):
-    report = seedbed.import_config(written(tmp_path, after=f"\ndef get_sweep(hyper):\n  return {sweep}"))
+    report = seedbed.import_config(
+        written(tmp_path, after=f"\ndef get_sweep(hyper):\n  return {sweep}")
+    )
     assert report.experiment.train.steps == 4
     [finding] = [x for x in report.findings if x.key == "get_sweep"]
     assert finding.status == "changed"

@@ -4,11 +4,12 @@ import copy
 import re
 
 import pytest
+from baselines_configs import HETEROSCEDASTIC, METHODS, PROTOCOL, SNGP, written
 from support import reference
 
 import seedbed
 from seedbed.errors import SeedbedError
-from seedbed.importers import axlearn, garden, trax
+from seedbed.importers import axlearn, baselines, garden, trax
 
 SAMPLES = {
     axlearn: [
@@ -101,6 +102,33 @@ def test_the_inert_keys_of_model_gardens_dumps_change_nothing(tmp_path, monkeypa
     effective, accepted = keys_with_an_effect(garden, files, monkeypatch)
     assert not effective, "\n".join(effective)
     assert accepted > 100
+
+
+def test_the_inert_keys_of_uncertainty_baselines_change_nothing(tmp_path, monkeypatch):
+    idle = (
+        "c.update(trial=0, prefetch_to_device=2, val_cache=False, checkpoint_timeout=1)",
+        "c.update(disable_preemption_reproducibility=True, resume=None, ece_num_bins=15)",
+        "c.update(subpopl_cifar_data_file=None, pp_eval_subpopl_cifar=None, ood_dataset=None)",
+        "c.update(eval_on_imagenet_real=False, pp_eval_imagenet_real='', reint_head=True)",
+        "c.update(weight_decay_decouple=False, ood_split='test', pp_eval_ood=[])",
+        "c.lr.linear_end = 1e-5",
+    )
+    variants = [
+        *METHODS.values(),
+        PROTOCOL,
+        ("c.dataset = ''", "c.test_split = 'test'"),
+        ("c.dataset = 'imagenet21k'", "c.train_split = 'full'"),
+        ("c.update(only_eval=True, model_init='a.npz', num_epochs=2)", "c.lr.warmup_steps = 1"),
+        ("c.update(model_init='a.npz', model_reinit_params=[])",),
+        (SNGP, "c.use_gp_layer = False"),
+        (HETEROSCEDASTIC, "c.model.return_locs = True"),
+        (HETEROSCEDASTIC, "c.model.update(num_factors=0, param_efficient=False, latent_het=False)"),
+        (HETEROSCEDASTIC, "c.model.temperature_lower_bound = 0.05"),
+    ]
+    files = [written(tmp_path, *idle, *x, name=f"{n}.py") for n, x in enumerate(variants)]
+    effective, accepted = keys_with_an_effect(baselines, files, monkeypatch)
+    assert not effective, "\n".join(effective)
+    assert accepted > 30
 
 
 def test_a_key_that_is_wrongly_called_inert_is_found(tmp_path, monkeypatch):

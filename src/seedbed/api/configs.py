@@ -53,7 +53,7 @@ def import_config(
     if not imported:
         fault = "is not a file"
         if os.path.isfile(file):
-            fault = "is not a config of AXLearn, Model Garden or Trax"
+            fault = "is not a config of AXLearn, Model Garden, Trax or Uncertainty Baselines"
         raise InputError(f"{file}: {fault}. For Seedbed's own configs, use `seedbed show`.")
     report = imported.report
     if isinstance(report.result, Experiment):

@@ -47,7 +47,9 @@ def import_config(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="An AXLearn, Model Garden or Trax config.", callback=within_limits
+            metavar="FILE",
+            help="A config of AXLearn, Model Garden, Trax or Uncertainty Baselines.",
+            callback=within_limits,
         ),
     ],
     overrides: Overrides = None,
@@ -62,7 +64,12 @@ def import_config(
 ) -> None:
     """Account for every key of another framework's config."""
     report = seedbed.import_config(file, *overrides or (), **foreign(base, allow, as_upstream))
-    results.print_import(report, json)
+    flags = [f"--allow={key}" for key in allow or ()]
+    if base:
+        flags.append(f"--base={base}")
+    if as_upstream:
+        flags.append("--as-upstream")
+    results.print_import(report, json, [file, *flags, *(overrides or ())])
     text = report.to_yaml()
     if output:
         from seedbed.cli.config_file import write_config  # The storage layer would slow --help.

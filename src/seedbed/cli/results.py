@@ -59,8 +59,11 @@ def print_check(report: CheckReport, as_json: bool) -> None:
     print_table([*rows, ("One step", flops), ("Memory", memory)])
 
 
-def print_import(report: ImportReport, as_json: bool) -> None:
-    """Prints every key of a foreign config, grouped by what became of it."""
+def print_import(report: ImportReport, as_json: bool, arguments: Sequence[str]) -> None:
+    """Prints every key of a foreign config, grouped by what became of it, and then its sweep.
+
+    `arguments` are the file, overrides and flags, which the sweep's commands repeat.
+    """
     if as_json:
         print(to_json(report.to_tree()))
         return
@@ -76,6 +79,9 @@ def print_import(report: ImportReport, as_json: bool) -> None:
         assumed = [(key, _brief(value), note) for key, (value, note) in report.assumed.items()]
         print("\nassumed, from upstream's defaults")
         print_table([("Key", "Value", "Note"), *assumed])
+    if commands := report.sweep_commands(arguments):
+        print("\nsweep, as one command for each grid of points; give each its own --out")
+        print(printable("\n".join(commands)))
 
 
 def print_outcome(run: FolderSource) -> None:

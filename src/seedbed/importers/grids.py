@@ -21,7 +21,12 @@ def points_of(grids: Iterable[Grid]) -> list[dict[str, Any]]:
 
 
 def command_for(grid: Grid, arguments: Sequence[str]) -> str:
-    """Returns the shell command that trains a grid. `arguments` are the file and its flags."""
+    """Returns the shell command that trains a grid. `arguments` are the file and its flags.
+
+    An override among them holds for every point, so the grid's own values for that key are dropped.
+    """
+    given = {each.partition("=")[0].removeprefix("config.") for each in arguments[1:]}
+    grid = {key: values for key, values in grid.items() if key not in given}
     is_one_point = all(len(values) == 1 for values in grid.values())
     overrides = [f"{key}={','.join(map(_written, values))}" for key, values in grid.items()]
     return shlex.join(["seedbed", "train" if is_one_point else "sweep", *arguments, *overrides])

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from seedbed.config import Choice, Config
@@ -9,7 +10,7 @@ from seedbed.config.base import plain
 from seedbed.config.yaml_io import dump_yaml
 from seedbed.errors import ConfigError, SeedbedError, UnsupportedError, some_of
 from seedbed.experiment.config import Experiment
-from seedbed.importers.grids import Grid, points_of
+from seedbed.importers.grids import Grid, command_for, points_of
 from seedbed.importers.ledger import Finding, Status
 
 
@@ -49,6 +50,10 @@ class ImportReport:
         if self.base:
             return f"{self.dialect}, on {self.base}: {listed}"
         return f"{self.dialect}: {listed}"
+
+    def sweep_commands(self, arguments: Sequence[str]) -> list[str]:
+        """Returns a shell command for each grid. `arguments` are the file and its flags."""
+        return [command_for(grid, arguments) for grid in self.sweep]
 
     def to_tree(self) -> dict[str, Any]:
         """Returns the report, without its result, as plain data for JSON."""

@@ -31,6 +31,12 @@ def read_config(config: str | Path | Experiment, function: str | None = None) ->
         raise ConfigError(f"{name}: is a folder. For a run's config, give {path / 'config.yaml'}.")
     if os.path.exists(path):
         return read_yaml(path)
+    file, _, argument = name.rpartition(":")
+    if file.endswith(".py") and os.path.isfile(file):  # Importing FILE.py would run FILE.
+        raise ConfigError(
+            f"{name}: Seedbed runs no config file, and passes it no argument. Give {file} alone. "
+            f"For a function of your own, write {Path(file).stem}:{argument}."
+        )
     if is_reference(name):
         return Document(_call(name).to_tree(), {(): name})
     raise ConfigError(f"{name}: is neither a file nor a recipe. {did_you_mean(name, RECIPES)}")

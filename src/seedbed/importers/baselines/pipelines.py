@@ -20,7 +20,11 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "central_crop": {"crop_size": None, **_IMAGE},
     "flip_lr": _RANDOM,
     "value_range": {
-        "vmin": -1, "vmax": 1, "in_min": 0, "in_max": 255, "clip_values": False,
+        "vmin": -1,
+        "vmax": 1,
+        "in_min": 0,
+        "in_max": 255,
+        "clip_values": False,
         **_IMAGE,
     },
     "onehot": {

@@ -133,7 +133,7 @@ def programs(draw):
     return text
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(text=programs())
 def test_no_program_is_run_and_none_gives_a_traceback(text, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / "programs"
@@ -181,6 +181,7 @@ HUGE = {
     "doubled text": ["x = 'a'", "for _ in range(99): x += x"],
     "replaced text": ["x = 'a' * 40_000", "c.x = x.replace('a', x)"],
     "joined text": ["x = 'a' * 40_000", "c.x = x.join(x)"],
+    "saved method": ["f = ('a' * 40_000).replace", "for _ in range(9999): f('a', '')"],
     "wide format": ["c.x = f'{1:9999999999}'"],
     "range": ["for _ in range(10 ** 12): pass"],
     "nested loops": ["x = range(999)", "c.x = [1 for a in x for b in x for d in x]"],

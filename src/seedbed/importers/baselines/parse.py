@@ -168,8 +168,5 @@ def _grids(evaluator: Evaluator, function: Function, place: str) -> list[Grid]:
     sweep = evaluator.result_of(function, Hyper(evaluator.budget).as_module())
     if not isinstance(sweep, Sweep):
         raise ConfigError(f"{place}: get_sweep must return a sweep.")
-    try:
-        grids: list[Grid] = _plain(evaluator.budget.weigh(sweep.grids), place)
-    except OverLimitError as error:
-        raise LimitError(f"{place}: this {error}.") from None
+    grids: list[Grid] = _plain(evaluator.checked(sweep.grids, function), place)
     return grids if any(grids) else []

@@ -53,7 +53,7 @@ class Pipeline:
     """The height and width after the transforms, or None if they depend on the image."""
     mean: list[float] = dataclasses.field(default_factory=lambda: [0.0] * 3)
     std: list[float] = dataclasses.field(default_factory=lambda: [1 / 255] * 3)
-    label_key: str = "labels"
+    label_key: str = "label"
     depth: int | None = None
     """The length of the one-hot labels, if the string makes them."""
     on: float = 1.0

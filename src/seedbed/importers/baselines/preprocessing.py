@@ -16,15 +16,11 @@ _OF_A_SWEEP = {
 
 def pipeline_of(root: Section, name: str) -> Pipeline | None:
     """Returns what `pp_train` or `pp_eval` does, or None if that is unsupported."""
-    text = root.get(name, str)
     try:
-        pipeline = parse_pipeline(text or _OF_A_SWEEP[name])
+        return parse_pipeline(root.get(name, str) or _OF_A_SWEEP[name])
     except PipelineError as error:
         root.unsupported(name, str(error))
         return None
-    if pipeline.depth is None and not text:
-        pipeline.label_key = "label"
-    return pipeline
 
 
 def has_same_images(first: Pipeline, second: Pipeline) -> bool:

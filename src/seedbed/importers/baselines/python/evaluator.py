@@ -85,6 +85,11 @@ class Evaluator:
         self._block(tree.body, scope)
         return scope.names.maps[0]
 
+    def checked(self, value: Any, function: Function) -> Any:
+        """Returns a value that came from a function, once it is known to be within the limits."""
+        with self._at(function.node, function.scope):
+            return self.budget.weigh(value)
+
     def result_of(self, function: Function, *arguments: Any) -> Any:
         """Returns what one of the file's functions returns."""
         with self._at(function.node, function.scope):
@@ -195,7 +200,7 @@ class Evaluator:
             case _:
                 raise UnreadableError("this kind of assignment")
         if isinstance(owner, ConfigDict):
-            owner.assign(key, self._known(value), Place(scope.file, target.lineno))
+            owner.assign(key, self.budget.weigh(value), Place(scope.file, target.lineno))
         elif isinstance(owner, list | dict) and isinstance(target, ast.Subscript):
             owner[key] = value
         elif isinstance(owner, StandIn):
@@ -219,7 +224,7 @@ class Evaluator:
             case ast.Attribute(owner, name):
                 return self._attribute(self._value(owner, scope), name)
             case ast.Subscript(owner, index):
-                return self._subscript(self._known(self._value(owner, scope)), index, scope)
+                return self._subscript(self.budget.weigh(self._value(owner, scope)), index, scope)
             case ast.List(items):
                 return self._values(items, scope)
             case ast.Tuple(items):
@@ -234,7 +239,7 @@ class Evaluator:
             case ast.JoinedStr(parts):
                 return self.budget.weigh("".join(self._values(parts, scope)))
             case ast.FormattedValue(value, conversion, layout):
-                field = self._known(self._value(value, scope))
+                field = self.budget.weigh(self._value(value, scope))
                 if conversion != -1:
                     field = self._operations.convert_field(field, chr(conversion))
                 spec = self._value(layout, scope) if layout else ""
@@ -248,7 +253,7 @@ class Evaluator:
                 return all(apply(x, *pair) for x, pair in zip(symbols, pairs, strict=True))
             case ast.BoolOp(symbol, operands):
                 for operand in operands:
-                    result = self._known(self._value(operand, scope))
+                    result = self.budget.weigh(self._value(operand, scope))
                     if bool(result) == isinstance(symbol, ast.Or):
                         break
                 return result
@@ -264,17 +269,11 @@ class Evaluator:
                 return self._call(callee, self._values(arguments, scope), named)
         raise UnreadableError("this kind of expression")
 
-    def _known(self, value: Any) -> Any:
-        """Weighs a value that is about to be used, and refuses one from an unknown module."""
-        if isinstance(value, Module):
-            raise UnreadableError(f"the value of {value.name}")
-        return self.budget.weigh(value)
-
     def _is_true(self, test: ast.expr, scope: Scope) -> bool:
-        return bool(self._known(self._value(test, scope)))
+        return bool(self.budget.weigh(self._value(test, scope)))
 
     def _items(self, items: Any) -> list[Any]:
-        listed = sorted(items) if isinstance(self._known(items), ConfigDict) else list(items)
+        listed = sorted(items) if isinstance(self.budget.weigh(items), ConfigDict) else list(items)
         self.budget.spend(len(listed))
         return listed
 
@@ -294,9 +293,9 @@ class Evaluator:
         fields = {}
         for key, value in pairs:
             if key is None:
-                fields.update(self._known(self._value(value, scope)))
+                fields.update(self.budget.weigh(self._value(value, scope)))
             else:
-                name = key if isinstance(key, str) else self._known(self._value(key, scope))
+                name = key if isinstance(key, str) else self.budget.weigh(self._value(key, scope))
                 fields[name] = self._value(value, scope)
         return fields
 
@@ -327,7 +326,7 @@ class Evaluator:
         if isinstance(index, ast.Slice):
             bounds = (index.lower, index.upper, index.step)
             return owner[slice(*(self._value(x, scope) if x else None for x in bounds))]
-        return owner[self._known(self._value(index, scope))]
+        return owner[self.budget.weigh(self._value(index, scope))]
 
     def _function(self, node: ast.FunctionDef | ast.Lambda, scope: Scope) -> Function:
         signature = node.args
@@ -343,7 +342,7 @@ class Evaluator:
     def _call(self, callee: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(callee, Builtin):
             for argument in (*arguments, *keywords.values()):
-                self._known(argument)
+                self.budget.weigh(argument)
             return self.budget.weigh(callee.function(*arguments, **keywords))
         if not isinstance(callee, Function):
             raise TypeError("this is not a function")

@@ -80,8 +80,7 @@ class Operations(string.Formatter):
         if type(symbol) not in _OPERATORS:
             raise UnreadableError(f"the operator {type(symbol).__name__}")
         for operand in operands:
-            if isinstance(self._budget.weigh(operand), Module):
-                raise UnreadableError(f"the value of {operand.name}")
+            self._budget.weigh(operand)
         first, last = operands[0], operands[-1]
         if isinstance(symbol, ast.Mod) and isinstance(first, str):
             raise UnreadableError("formatting with %")
@@ -99,7 +98,7 @@ class Operations(string.Formatter):
         if name in _PLAIN_METHODS.get(type(owner), ()):
             function = getattr(owner, name)
         elif isinstance(owner, str) and name in ("format", "join", "replace"):
-            of_text = {"format": self.format, "join": self._join, "replace": self._replace}
+            of_text = {"format": self._format, "join": self._join, "replace": self._replace}
             function = functools.partial(of_text[name], owner)  # type: ignore[arg-type]
         elif isinstance(owner, dict) and name in ("items", "keys", "values"):
             function = functools.partial(_listed, owner, name)
@@ -109,9 +108,13 @@ class Operations(string.Formatter):
             raise KeyError(name)
         else:
             raise UnreadableError(f"the attribute {name}")
-        if isinstance(owner, str):
-            self._budget.weigh(owner)
-        return Builtin(function)
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if isinstance(owner, str):
+                self._budget.spend_on_text(len(owner))
+            return function(*arguments, **keywords)
+
+        return Builtin(call)
 
     def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Refuses `{0.name}` and `{0[key]}`, by which `str.format` reaches Python's objects."""
@@ -132,6 +135,10 @@ class Operations(string.Formatter):
     def _range(self, *bounds: int) -> list[int]:
         self._budget.spend(len(range(*bounds)))
         return list(range(*bounds))
+
+    def _format(self, text: str, /, *arguments: Any, **keywords: Any) -> str:
+        self._budget.spend(text.count("{") + text.count("}"))
+        return self.format(text, *arguments, **keywords)
 
     def _join(self, separator: str, items: Any) -> str:
         self._budget.spend_on_text(len(separator) * len(items))

@@ -62,6 +62,20 @@ class ConfigDict(dict[Any, Any]):
         config.merge(initial_dictionary or {})
         return config
 
+    def __missing__(self, key: Any) -> Any:
+        """Looks a key with dots up in the sections."""
+        first, dot, rest = str(key).partition(".")
+        if not (dot and isinstance(super().get(first), ConfigDict)):
+            raise KeyError(key)
+        return self[first][rest]
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        """Returns a field, whose key may have dots, or else the default."""
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
     def assign(self, key: Any, value: Any, place: Place | None = None) -> None:
         """Sets a field, whose key may have dots. As upstream, a plain dict becomes a section."""
         *sections, name = key.split(".") if isinstance(key, str) else [key]
@@ -77,7 +91,7 @@ class ConfigDict(dict[Any, Any]):
     def merge(self, *others: Any, **fields: Any) -> None:
         """Does what upstream's `update` does, which merges sections instead of replacing them."""
         for key, value in dict(*others, **fields).items():
-            if isinstance(self.get(key), ConfigDict) and isinstance(value, dict):
+            if isinstance(super().get(key), ConfigDict) and isinstance(value, dict):
                 self[key].merge(value)
             else:
                 self.assign(key, value)
@@ -119,6 +133,8 @@ class Budget:
         elif isinstance(value, list | tuple | dict):
             for part in (*value, *value.values()) if isinstance(value, dict) else value:
                 self.weigh(part, depth + 1)
+        elif isinstance(value, Module):
+            raise UnreadableError(f"the value of {value.name}")
         elif not isinstance(value, float | StandIn | None):
             raise UnreadableError(f"a value of the type {type(value).__name__}")
         return value

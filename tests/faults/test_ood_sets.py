@@ -18,7 +18,7 @@ def command(*arguments):
 def test_an_ensemble_reports_no_max_logit(trained, colours, temperature):
     options = {"split": "test", "ood": colours / "val", "temperature": temperature}
     (pooled,) = seedbed.evaluate(trained.path, ensemble=[trained.path], **options)
-    assert list(pooled["ood"]) == ["msp", "entropy"]
+    assert list(pooled["ood"]) == ["msp", "entropy", "disagreement"]
 
 
 def test_a_heteroscedastic_head_reports_no_max_logit(colours, tmp_path):

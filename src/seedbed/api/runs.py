@@ -15,8 +15,9 @@ from seedbed.experiment.folder import Step
 from seedbed.exports import format_for
 from seedbed.exports.options import ExportOptions, Precision
 from seedbed.pretrained import open_weights
+from seedbed.runs.extra_sets import Folders
 from seedbed.runs.overrides import refuse_unread_overrides
-from seedbed.runs.run import Folders, Run
+from seedbed.runs.run import Run
 from seedbed.runs.samples import sample_folder, sample_results
 from seedbed.runs.sources import EnsembleSource, Weights, open_source
 from seedbed.runs.watch import follow
@@ -59,7 +60,11 @@ def evaluate(
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
     calibrate: bool = False,
+    coverage: float | None = None,
     ood: Folders | None = None,
+    soft_labels: str | Path | None = None,
+    corrupted: str | Path | None = None,
+    few_shot: Folders | None = None,
     trust_code: bool = False,
 ) -> list[Scores]:
     """Returns the scores of `split`, or else of every evaluation set and every split but train."""
@@ -69,7 +74,13 @@ def evaluate(
         opened = load(
             run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
         )
-    return (opened.calibrated(data, split) if calibrate else opened).evaluate(data, split, ood)
+    if calibrate:
+        opened = opened.calibrated(data, split)
+    if coverage is not None:
+        opened = opened.with_coverage(coverage, data, split)
+    return opened.evaluate(
+        data, split, ood, soft_labels=soft_labels, corrupted=corrupted, few_shot=few_shot
+    )
 
 
 def watch(
@@ -99,6 +110,8 @@ def predict(
     weights: Weights | None = None,
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
+    coverage: float | None = None,
+    data: str | Path | None = None,
     output: str | Location | None = None,
     min_score: float | None = None,
     ids_from: str | Path | None = None,
@@ -108,7 +121,9 @@ def predict(
 ) -> list[Scores]:
     """Returns a result for each file, array or row of a table. A folder stands for its files.
 
-    With `embeddings`, a classifier adds each input's pooled features, as `embedding`.
+    With `embeddings`, a classifier adds each input's pooled features, as `embedding`. With
+    `coverage` it adds a set of `labels`, which is fitted on the validation split of `data` or else
+    of the run.
 
     A detector keeps what scores `min_score` or more. It writes COCO results and pictures into the
     folder `output`, with the image ids of the COCO file `ids_from`.
@@ -121,7 +136,7 @@ def predict(
             run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
         )
     refuse_unread_overrides("predict", overrides, opened.config.task)
-    return opened.predict(
+    return with_sets_to_predict(opened, coverage, data).predict(
         files,
         output=output,
         min_score=min_score,
@@ -129,6 +144,15 @@ def predict(
         embeddings=embeddings,
         keep=keep,
     )
+
+
+def with_sets_to_predict(run: Run, coverage: float | None, data: str | Path | None) -> Run:
+    """Applies the `--coverage` and `--data` of `predict`, where a lone split is for validation."""
+    if coverage is not None:
+        return run.with_coverage(coverage, data, "validation")
+    if data is not None:
+        raise InputError("In predict, --data is what --coverage is fitted on. Add that flag.")
+    return run
 
 
 def sample(

@@ -71,6 +71,14 @@ Temperature = Annotated[
     float | None,
     typer.Option(metavar="T", help="Divide the logits by it.", rich_help_panel=CLASSIFIER),
 ]
+Coverage = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        help="Give sets of labels that hold the true one this often. Fitted on validation.",
+        rich_help_panel=CLASSIFIER,
+    ),
+]
 TrustCode = Annotated[
     bool,
     typer.Option(

@@ -62,6 +62,8 @@ class PredictionPrinter:
             return [(list(getattr(row, "_fields", ())), row) for row in rows]
         fields = _single_values(prediction)
         fields.pop("class_id", None)
+        if "set_size" in fields:
+            fields["labels"] = "{" + ", ".join(prediction["labels"]) + "}"
         return [(list(fields), tuple(fields.values()))]
 
     def _add_to_table(self, names: list[str], cells: list[str]) -> None:

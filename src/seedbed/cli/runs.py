@@ -9,6 +9,7 @@ from seedbed.cli import results, terminal
 from seedbed.cli.options import (
     CLASSIFIER,
     DETECTOR,
+    Coverage,
     Data,
     Json,
     Overrides,
@@ -54,11 +55,36 @@ def evaluate(
             rich_help_panel=CLASSIFIER,
         ),
     ] = False,
+    coverage: Coverage = None,
     ood: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="FOLDER",
+            metavar="PATH",
             help="Images from another distribution, for out-of-distribution scores. Repeatable.",
+            rich_help_panel=CLASSIFIER,
+        ),
+    ] = None,
+    soft_labels: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Several people's labels for a split, such as CIFAR-10H or ImageNet ReaL.",
+            rich_help_panel=CLASSIFIER,
+        ),
+    ] = None,
+    corrupted: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="A set like CIFAR-10-C or ImageNet-C, to score by severity.",
+            rich_help_panel=CLASSIFIER,
+        ),
+    ] = None,
+    few_shot: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="A data set to learn from the embeddings of a few examples. Repeatable.",
             rich_help_panel=CLASSIFIER,
         ),
     ] = None,
@@ -66,9 +92,15 @@ def evaluate(
 ) -> None:
     """Score a run on its held-out splits, or on other data."""
     options = {"data": data, "split": split, "trust_code": trust_code, **which(step, weights)}
+    sets = {"ood": ood, "soft_labels": soft_labels, "corrupted": corrupted, "few_shot": few_shot}
     if watch:
-        if ensemble or calibrate or ood or temperature is not None:
-            raise InputError("--watch takes none of --with, --temperature, --calibrate and --ood.")
+        if ensemble or calibrate or (temperature, coverage) != (None, None):
+            raise InputError(
+                "--watch takes none of --with, --temperature, --calibrate and --coverage."
+            )
+        if name := next((name for name, value in sets.items() if value), None):
+            flag = name.replace("_", "-")
+            raise InputError(f"--watch does not take --{flag}. Set eval.{name} in its place.")
         if options.pop("step") != "last":
             raise InputError("--watch scores every checkpoint. Leave out --step.")
         options |= {} if timeout is None else {"timeout": timeout}
@@ -78,7 +110,7 @@ def evaluate(
         raise InputError("--timeout belongs to --watch. Add that, or leave it out.")
     else:
         options |= {"ensemble": ensemble or (), "temperature": temperature}
-        options |= {"calibrate": calibrate, "ood": ood}
+        options |= {"calibrate": calibrate, "coverage": coverage, **sets}
         results.print_scores(seedbed.evaluate(run, *overrides or (), **options), json)
 
 
@@ -95,6 +127,15 @@ def predict(
     json: Json = False,
     ensemble: With = None,
     temperature: Temperature = None,
+    coverage: Coverage = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Fit --coverage on this, in place of the run's validation split.",
+            rich_help_panel=CLASSIFIER,
+        ),
+    ] = None,
     embeddings: Annotated[
         bool,
         typer.Option(
@@ -132,7 +173,8 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Predict for each file."""
-    from seedbed.runs.overrides import refuse_unread_overrides  # JAX would slow --help.
+    from seedbed.api.runs import with_sets_to_predict  # JAX would slow --help.
+    from seedbed.runs.overrides import refuse_unread_overrides
 
     overrides, files = overrides_and_files(arguments)
     if not files:
@@ -145,7 +187,7 @@ def predict(
     failures = 0
     opened = seedbed.load(run, *overrides, trust_code=trust_code, **options)
     refuse_unread_overrides("predict", overrides, opened.config.task)
-    predictions = opened.predict_each(
+    predictions = with_sets_to_predict(opened, coverage, data).predict_each(
         files,
         output=output,
         min_score=min_score,

@@ -48,6 +48,9 @@ def _tables(name: str, group: Mapping[str, Any], scores: Scores) -> Iterator[tup
     elif name == "ood_sets":
         for where, each in group.items():
             yield "ood", _grid(f"against {each['ood_examples']:,} in {where}", each["ood"])
+    elif name == "by_corruption":
+        top1 = {key: {n: x.get("top1") for n, x in row.items()} for key, row in group.items()}
+        yield "top1 by corruption and severity", _grid("corruption", top1)
     elif name in _SHARES_BY_COLUMN:
         if shares := sorted((row for row in group.items() if row[1]), key=lambda row: -row[1]):
             yield name, [("column", _SHARES_BY_COLUMN[name]), *shares]

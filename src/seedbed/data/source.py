@@ -97,6 +97,10 @@ class Source(abc.ABC):
         """Returns a name for the record that does not depend on where the data set is stored."""
         return str(index)
 
+    def published_name(self, index: int) -> str:
+        """Returns the name or the number by which other files, such as soft labels, know it."""
+        return self.key(index)
+
     def place(self, index: int) -> str:
         """Returns the record's location, as messages show it."""
         return f"record {self.key(index)}"
@@ -276,6 +280,9 @@ class Subset(Source):
 
     def key(self, index: int) -> str:
         return self._source.key(int(self._indices[index]))
+
+    def published_name(self, index: int) -> str:
+        return self._source.published_name(int(self._indices[index]))
 
     def place(self, index: int) -> str:
         return self._source.place(int(self._indices[index]))

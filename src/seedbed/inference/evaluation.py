@@ -63,7 +63,8 @@ class Evaluator:
             sample = generator(0, "sample").permutation(self.total)[: settings.max_examples]
             self.source = Subset(self.source, np.sort(sample))
             is_trained = None if is_trained is None else is_trained[np.sort(sample)]
-        self._is_trained = is_trained
+        self.is_trained = is_trained
+        """A mask of the examples that training also has, or None if that is unknown."""
         self.content = _unordered_fingerprint(self.source)
         if (scoring := experiment.task.for_scoring(self.source)) != experiment.task:
             network = network_for(experiment.replace(task=scoring), network.layout)
@@ -112,11 +113,13 @@ class Evaluator:
         self._unreadable.add(unreadable)
         return self._scores(scoring or self.task, totals, list(unreadable))
 
-    def predictions(self, weights: TrainState) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+    def predictions(
+        self, weights: TrainState, embeds: bool = False
+    ) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Yields each batch with the task's predictions for it. It works on one host only."""
         with self._loader.evaluation() as batches:
-            network, size = self._network, self._size
-            for loaded, found in predict_batches(network, weights, batches, size, self._key):
+            network, size, key = self._network, self._size, self._key
+            for loaded, found in predict_batches(network, weights, batches, size, key, embeds):
                 self._unreadable.add(loaded.unreadable)
                 yield loaded.batch, found
 
@@ -129,9 +132,9 @@ class Evaluator:
 
     def overlap(self, unreadable: Sequence[int] = ()) -> int | None:
         """Counts the scored examples that training also has, or gives None if that is unknown."""
-        if self._is_trained is None:
+        if self.is_trained is None:
             return None
-        return int(self._is_trained.sum() - self._is_trained[list(unreadable)].sum())
+        return int(self.is_trained.sum() - self.is_trained[list(unreadable)].sum())
 
     def _scores(self, task: Task, totals: Any, unreadable: Sequence[int]) -> Scores:
         terms, metrics, examples = totals
@@ -154,6 +157,7 @@ class Evaluation:
         self._evaluator, self._predictor = evaluator, predictor
         self.name, self.source = evaluator.name, evaluator.source
         self.total, self.overlap = evaluator.total, evaluator.overlap
+        self.is_trained = evaluator.is_trained
         self.task_config = evaluator.task_config
         """The settings that it is scored with, which may have taken their classes from the set."""
         self.has_threshold = isinstance(evaluator.task, HasThreshold)
@@ -168,9 +172,9 @@ class Evaluation:
             task = task.scored_at(self.threshold)
         return self._evaluator(self._predictor.weights, task)
 
-    def predictions(self) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
+    def predictions(self, embeds: bool = False) -> Iterator[tuple[Batch, dict[str, np.ndarray]]]:
         """Runs the model on the set, and yields each batch with the task's predictions for it."""
-        return self._evaluator.predictions(self._predictor.weights)
+        return self._evaluator.predictions(self._predictor.weights, embeds)
 
     def predictions_for(self, source: Source) -> Iterator[dict[str, np.ndarray]]:
         """Runs the model on other records, and yields the predictions of the readable ones."""

@@ -19,6 +19,7 @@ from seedbed.data.loader import Loaded, Loader, default_workers
 from seedbed.devices.pending import Pending, read_one_behind
 from seedbed.errors import InputError, UnreadableRecordError
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
+from seedbed.inference.label_sets import LabelSets
 from seedbed.inference.network import Network, batch_shapes, wrap_key
 from seedbed.nn import Arrays
 from seedbed.scores import Scores
@@ -81,6 +82,7 @@ class Predictor:
         self._batch_size, self._workers = batch_size, workers
         self._weights = _LazyWeights(network, weights)
         self._embeds = False
+        self.label_sets: LabelSets | None = None
 
     @property
     def task(self) -> Task:
@@ -102,6 +104,12 @@ class Predictor:
         """Returns a predictor that shares these weights, and adds each input's `embedding`."""
         other = copy.copy(self)
         other._embeds = True
+        return other
+
+    def with_label_sets(self, sets: LabelSets) -> Self:
+        """Returns a predictor that shares these weights, and adds each input's set of `labels`."""
+        other = copy.copy(self)
+        other.label_sets = sets
         return other
 
     def model(self) -> Any:
@@ -256,6 +264,8 @@ class Predictor:
         if row.predictions is None:
             return {"error": row.error}
         described = self.task.describe(row.predictions)
+        if self.label_sets:
+            described |= self.label_sets.describe(row.predictions)
         if self._embeds:
             described[EMBEDDING] = row.predictions[EMBEDDING].tolist()
         return described

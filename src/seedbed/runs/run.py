@@ -4,7 +4,6 @@ import copy
 import functools
 import logging
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from seedbed.config.trust import trusting
-from seedbed.data.source import Batch
+from seedbed.data.source import Batch, Source
 from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
-from seedbed.errors import DataError, InputError
+from seedbed.errors import InputError
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Step
 from seedbed.experiment.stored_config import refuse_masked_credentials
@@ -27,27 +26,33 @@ from seedbed.exports.served import Shapes
 from seedbed.exports.shareable import shareable_settings
 from seedbed.inference.evaluation import Evaluation, Evaluator, network_for
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
+from seedbed.inference.label_sets import LabelSets
 from seedbed.inference.network import Network
-from seedbed.inference.predictor import Predictions, Predictor
+from seedbed.inference.predictor import Predictor
 from seedbed.nn.adapters import merged
+from seedbed.runs.corrupted import corrupted_scores
+from seedbed.runs.extra_sets import ExtraSets, Folders
+from seedbed.runs.few_shot import few_shot_scores
+from seedbed.runs.ood import ood_scores
 from seedbed.runs.predicting import PredictOptions, predict_each
-from seedbed.runs.sets import open_for_evaluation, sets_to_score
+from seedbed.runs.sets import open_for_evaluation, sets_to_score, without_stored_limits
+from seedbed.runs.soft_labels import scores_against_people
 from seedbed.runs.sources import FolderSource, ModelSource, Weights
 from seedbed.runs.thresholds import best_threshold, scores_of
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import (
     DrawsSamples,
+    HasClassProbabilities,
     HasUncertainty,
     Sample,
     SampleRequest,
+    TableTask,
 )
 from seedbed.task.embedding import EMBEDDING
 from seedbed.task.thresholds import BEST_THRESHOLD
 
 logger = logging.getLogger(__name__)
-
-Folders = str | Path | Sequence[str | Path]
 
 
 class Run:
@@ -80,6 +85,7 @@ class Run:
             self._source = path if isinstance(path, ModelSource) else FolderSource(path, overrides)
         self.path, self.config = self._source.path, self._source.config
         self._wanted_weights = weights
+        self._coverage: tuple[float, str | Path | None, str | None] | None = None
         self._read(step, network_for(self.config, Layout(self.config.mesh)))
 
     def __repr__(self) -> str:
@@ -89,7 +95,7 @@ class Run:
         """Returns the same run at another checkpoint. It shares this one's compiled code."""
         other = self._copy()
         other._read(step, self.predictor.network)
-        return other
+        return other._with_fitted_sets()
 
     @functools.cached_property
     def model(self) -> Any:
@@ -118,20 +124,36 @@ class Run:
         return self._source.status()
 
     def evaluate(
-        self, data: str | Path | None = None, split: str | None = None, ood: Folders | None = None
+        self,
+        data: str | Path | None = None,
+        split: str | None = None,
+        ood: Folders | None = None,
+        *,
+        soft_labels: str | Path | None = None,
+        corrupted: str | Path | None = None,
+        few_shot: Folders | None = None,
     ) -> list[Scores]:
         """Scores `split`, or else every evaluation set and every split but train.
 
         `ood` is a folder of images from another distribution, or a list of such folders. Each
-        is scored against each split.
+        is scored against each split. `soft_labels` is a file of several people's labels for one
+        split. `corrupted` and each data set in `few_shot` add a result of their own. These four
+        take the place of the settings of the same names under `eval`.
         """
-        config, splits = self._open_data(data, split)
-        sets = [self._evaluation(name, config, splits) for name in sets_to_score(config, split)]
-        against_others = self._ood_scores(sets, ood)
-        scores = scores_of(sets, lambda: self._validation(data, split, BEST_THRESHOLD))
-        return [
-            each | more | self._about() for each, more in zip(scores, against_others, strict=True)
-        ]
+        extra = ExtraSets(self.config, self.predictor.task, self._source.overrides, data, split)
+        corrupted_sets, few_shot_sets = extra.corrupted(corrupted), extra.few_shot(few_shot)
+        if corrupted_sets and (isinstance(self.predictor.task, TableTask) or not self.labels):
+            raise InputError(f"{self.path}: is no classifier of images, which --corrupted needs.")
+        embedding = self._embedding_predictor() if few_shot_sets else None
+        results = []
+        wants_splits = self.config.data.sources or data or split or ood or soft_labels
+        if wants_splits or not (corrupted_sets or few_shot_sets):
+            results += self._split_scores(data, split, extra, ood, soft_labels)
+        if corrupted_sets:
+            results.append(corrupted_scores(corrupted_sets, self.labels, self._source_scorer()))
+        if embedding:
+            results += few_shot_scores(embedding, few_shot_sets, self.config.eval.few_shot)
+        return [each | self._about() for each in results]
 
     def evaluator(self, name: str | None = None, data: str | Path | None = None) -> Evaluation:
         """Opens the split or set `name`, or else the first that `evaluate` scores."""
@@ -166,7 +188,20 @@ class Run:
         other.config = self.config.replace(task=self.config.task.replace(temperature=temperature))
         network = network_for(other.config, self.predictor.network.layout)
         other.predictor = self.predictor.with_network(network)
-        return other
+        return other._with_fitted_sets()
+
+    def with_coverage(
+        self, coverage: float, data: str | Path | None = None, split: str | None = None
+    ) -> Self:
+        """Returns a copy that gives sets of labels, which hold the true one at this rate.
+
+        They are fitted on the validation split, which is found as `calibrated` finds it.
+        """
+        if not 0 < coverage < 1:
+            raise InputError("--coverage must be a share between 0 and 1, such as 0.9.")
+        other = self._copy()
+        other._coverage = (coverage, data, split)
+        return other._with_fitted_sets()
 
     def predict(self, files: Any, **reporting: Any) -> list[Scores]:
         """Returns a result for each of `files`, in order: paths, or else arrays or a table.
@@ -327,16 +362,36 @@ class Run:
 
     def _validation(self, data: str | Path | None, split: str | None, flag: str) -> Evaluation:
         """Opens the validation split of `data`, or else the run's own. `flag` is what needs it."""
+        if validation := self._to_fit_on("validation", data, split):
+            return validation
+        raise InputError(
+            f"{flag} needs a validation split, which the model was not trained on. Give "
+            "--data with one, or train with data.holdout=0.1."
+        )
+
+    def _to_fit_on(
+        self, name: str, data: str | Path | None, split: str | None
+    ) -> Evaluation | None:
         config, splits = self._open_data(data, split)
-        if "validation" not in config.data.split_names:
+        if name not in config.data.split_names and name != split:
             config, splits = self._open_data(None, None)  # `data` is what is to be scored.
-        if "validation" not in config.data.split_names:
-            raise InputError(
-                f"{flag} needs a validation split, which the model was not trained on. Give "
-                "--data with one, or train with data.holdout=0.1."
+        if name not in config.data.split_names:
+            return None
+        return self._evaluation(name, config.replace(eval=config.eval.replace(sets=None)), splits)
+
+    def _with_fitted_sets(self) -> Self:
+        """Fits the sets of a new copy, since those of other logits would not keep their promise."""
+        if self._coverage:
+            coverage, data, split = self._coverage
+            task = self._with_class_probabilities("--coverage")
+            validation = self._validation(data, split, "--coverage")
+            # In a table, a new row that equals a trained one is an ordinary event and no leak.
+            is_table = isinstance(self.predictor.task, TableTask)
+            sets = LabelSets(
+                task, coverage, validation, None if is_table else validation.is_trained
             )
-        held_out = config.replace(eval=config.eval.replace(sets=None))
-        return self._evaluation("validation", held_out, splits)
+            self.predictor = self.predictor.with_label_sets(sets)
+        return self
 
     def _evaluation(self, name: str, config: Experiment, splits: Splits) -> Evaluation:
         network = self.predictor.network
@@ -346,28 +401,53 @@ class Run:
             network = network_for(config, network.layout)
         return Evaluation(Evaluator(name, config, splits, network), self.predictor)
 
-    def _ood_scores(self, sets: Sequence[Evaluation], ood: Folders | None) -> list[Scores]:
-        folders = [ood] if isinstance(ood, str | os.PathLike) else ood or []
-        if not folders:
-            return [{} for _ in sets]
-        task = self._with_uncertainty("--ood")
-        for folder in folders:
-            if not os.path.isdir(folder):
-                raise InputError(f"{folder}: no such folder. Give --ood a folder of images.")
-        return task.ood_scores(sets, {str(x): self._readable_in(x) for x in folders})
-
-    def _readable_in(self, folder: str | Path) -> Iterator[Predictions]:
-        files, readable = files_at([folder], self.predictor.task), 0
-        for row in self.predictor.rows(InputFiles(files, self.predictor.task)):
-            if row.predictions is None:
-                logger.warning("%s %s. It is left out.", files[row.number], row.error)
-            else:
-                readable += 1
-                yield row.predictions
-        if not readable:
-            raise DataError(
-                f"{folder}: has no image that can be read. Give --ood a folder of images."
+    def _split_scores(
+        self,
+        data: str | Path | None,
+        split: str | None,
+        extra: ExtraSets,
+        ood: Folders | None,
+        soft_labels: str | Path | None,
+    ) -> list[Scores]:
+        config, splits = self._open_data(data, split)
+        sets = {x: self._evaluation(x, config, splits) for x in sets_to_score(config, split)}
+        more = {name: self._label_set_scores(each) for name, each in sets.items()}
+        for name, file in extra.soft_labels(soft_labels, list(sets)).items():
+            task = self._with_class_probabilities("--soft-labels")
+            more[name] |= scores_against_people(task, sets[name], file)
+        if ood or config.eval.ood:
+            self._with_uncertainty("--ood")
+        if others := extra.ood(ood):
+            found = ood_scores(
+                self._with_uncertainty("--ood"),
+                self.predictor,
+                list(sets.values()),
+                others,
+                config.eval.ood_measures,
+                lambda: self._to_fit_on("train", data, split),
             )
+            more = {name: more[name] | each for name, each in zip(sets, found, strict=True)}
+        scores = scores_of([*sets.values()], lambda: self._validation(data, split, BEST_THRESHOLD))
+        return [each | more[name] for name, each in zip(sets, scores, strict=True)]
+
+    def _source_scorer(self) -> Callable[[str, Source], Scores]:
+        """Returns a function that scores any source as a split of the given name."""
+        config = without_stored_limits(self.config, self._source.overrides)
+
+        def score(name: str, source: Source) -> Scores:
+            splits = Splits(config.data, purpose="evaluate", opened={name: source})
+            opened = self._evaluation(name, config, splits)
+            return opened.scores() | self._label_set_scores(opened)
+
+        return score
+
+    def _label_set_scores(self, split: Evaluation) -> Scores:
+        return self.predictor.label_sets.scores(split) if self.predictor.label_sets else {}
+
+    def _with_class_probabilities(self, flag: str) -> HasClassProbabilities:
+        if not isinstance(self.config.task, HasClassProbabilities):
+            raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
+        return self.config.task
 
     def _with_uncertainty(self, flag: str) -> HasUncertainty:
         if not isinstance(self.config.task, HasUncertainty):

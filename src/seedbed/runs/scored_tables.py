@@ -11,7 +11,7 @@ from seedbed.data.delimited import column_key
 from seedbed.data.tables.source import open_tables
 from seedbed.data.tables.writing import TableOutput
 from seedbed.errors import InputError
-from seedbed.inference.predictor import Predictor
+from seedbed.inference.predictor import Predictions, Predictor
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import TableTask
@@ -31,7 +31,12 @@ def write_predictions(
     if not files:
         raise InputError("`output` needs the paths of tables. For one in memory, leave it out.")
     places = ["file", "row"] if len(files) > 1 else ["row"]
-    predicted = list(task.output_columns(predictor.blank_predictions()))
+
+    def predicted_columns(found: Predictions) -> dict[str, np.ndarray]:
+        sets = predictor.label_sets.columns(found) if predictor.label_sets else {}
+        return task.output_columns(found) | sets
+
+    predicted = list(predicted_columns(predictor.blank_predictions()))
     names = [*places, *keep, *predicted]
     for name in keep:
         if list(map(column_key, names)).count(column_key(name)) > 1:
@@ -48,7 +53,7 @@ def write_predictions(
                     "file": pa.repeat(file, count),
                     "row": counts[number] + 1 + np.arange(count),
                 }
-                scores = task.output_columns({name: x[valid] for name, x in found.items()})
+                scores = predicted_columns({name: x[valid] for name, x in found.items()})
                 columns = [*(place[name] for name in places), *kept.take(count), *scores.values()]
                 append(pa.table(columns, names))
                 counts[number] += count

@@ -34,7 +34,7 @@ def open_for_evaluation(
     `split` names what `path` holds, if that is one unnamed split. A run knows its own data by
     content, so it keeps its holdout wherever that data has moved.
     """
-    config = _without_stored_limits(config, overrides)
+    config = without_stored_limits(config, overrides)
     if path is None:
         return config, config.splits(membership_of([config.data.train]), "evaluate")
 
@@ -115,7 +115,7 @@ def _is_validation(split: str | None) -> bool:
     return split is not None and split_named(split) == "validation"
 
 
-def _without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Experiment:
+def without_stored_limits(config: Experiment, overrides: Sequence[str]) -> Experiment:
     """Removes the limits that keep training's evaluations short, unless they are overridden.
 
     A set on the training split keeps its limit, since it is meant as a sample.

@@ -23,7 +23,7 @@ from seedbed.task.report import DrawSamples, ReportsResults, ReportsSamples
 from seedbed.task.sampling import BoundModel, DrawsSamples, Sample, SampleRequest
 from seedbed.task.tables import TableTask, TableTaskConfig
 from seedbed.task.thresholds import HasThreshold
-from seedbed.task.uncertainty import HasUncertainty
+from seedbed.task.uncertainty import HasClassProbabilities, HasUncertainty
 from seedbed.task.warm_start import WarmStart
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "DrawsSamples",
     "Embeds",
     "HasAssets",
+    "HasClassProbabilities",
     "HasThreshold",
     "HasUncertainty",
     "Outline",

@@ -37,6 +37,20 @@ class HasUncertainty(Protocol):
         """
 
 
+@runtime_checkable
+class HasClassProbabilities(Protocol):
+    """A `TaskConfig` that takes `--coverage` and `--soft-labels`.
+
+    Its batches have a `label`, which is a class id or a multi-hot row.
+    """
+
+    def class_names(self) -> Sequence[str]:
+        """Returns the name of each class, by id."""
+
+    def class_log_probabilities(self, predictions: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns a column for each class, and then any spare outputs, given `predictions`."""
+
+
 def fitted_temperature(
     split: str, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
 ) -> float:

@@ -166,6 +166,10 @@ class PackedImages(Source):
         shard, row = self._locate(index)
         return f"{shard.path.name}:{name_in(shard.index, row) or row}"
 
+    def published_name(self, index: int) -> str:
+        shard, row = self._locate(index)
+        return name_in(shard.index, row) or str(self._rows[index])
+
     def place(self, index: int) -> str:
         shard, row = self._locate(index)
         name = name_in(shard.index, row)

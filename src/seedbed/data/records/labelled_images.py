@@ -22,6 +22,7 @@ from seedbed.data.source import Label, Record, Source
 from seedbed.errors import DataError, UnreadableRecordError
 
 MAX_CLASSES = 2**20
+_NAME_KEYS = ("file_name", "image/filename", "id")
 _UNREADABLE = -1
 
 
@@ -114,6 +115,15 @@ class LabelledImages(Source):
 
     def key(self, index: int) -> str:
         return self._shards.key(int(self._rows[index]))
+
+    def published_name(self, index: int) -> str:
+        row = int(self._rows[index])
+        try:
+            features = parse_example(self._shards.read(row))
+        except UnreadableRecordError:
+            return ""
+        name = next((features[key][0] for key in _NAME_KEYS if features.get(key)), row)
+        return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
 
     def place(self, index: int) -> str:
         return self._shards.place(int(self._rows[index]))

@@ -15,17 +15,36 @@ Measures = dict[str, np.ndarray]
 
 # This is wide enough for log-probabilities that were rounded to bfloat16.
 _LOG_PROBABILITY_TOLERANCE = 0.02
+_PREDICTED_MEASURES = ("disagreement", "gp_variance", "mahalanobis", "relative_mahalanobis")
 
 
 class UncertainConfig(TaskConfig):
-    """A task that predicts `logits` for a `label`, and so implements `HasUncertainty`.
+    """A task that predicts `logits` for a `label`.
 
-    A subclass declares the `temperature` setting.
+    It implements `HasUncertainty` and `HasClassProbabilities`. A subclass declares the
+    `temperature` setting.
     """
+
+    @property
+    def has_several_labels(self) -> bool:
+        """Whether each logit has a sigmoid of its own."""
+        return dict(self).get("multi_label", False)
+
+    def class_names(self) -> Sequence[str]:
+        """Returns the name of each class, by id."""
+        return self.build().labels
+
+    def class_log_probabilities(self, predictions: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Works from the logits in 64 bits, since float32 rounds many probabilities to 1."""
+        logits = predictions["logits"].astype(np.float64)
+        return (
+            special.log_expit(logits) if self.has_several_labels else special.log_softmax(logits, 1)
+        )
 
     def fit_temperature(self, split: ScoredSplit) -> float:
         """Returns the temperature that gives the lowest negative log-likelihood on the split."""
-        logits, labels = map(np.concatenate, zip(*_logits(split), strict=True))
+        batches = ((found["logits"], labels) for found, labels in _predictions(split))
+        logits, labels = map(np.concatenate, zip(*batches, strict=True))
         return dict(self)["temperature"] * fitted_temperature(split.name, logits, labels)
 
     def ood_scores(
@@ -38,7 +57,7 @@ class UncertainConfig(TaskConfig):
         With several folders, the scores are nested under `ood_sets` by folder name.
         """
         out_of_distribution = {
-            folder: _concatenated([ood_measures(row["logits"][None]) for row in rows])
+            folder: _concatenated([_measures({k: x[None] for k, x in row.items()}) for row in rows])
             for folder, rows in others.items()
         }
         scores: list[Scores] = []
@@ -58,15 +77,21 @@ def _measures_of(split: ScoredSplit, temperature: float) -> Measures:
     """Returns the out-of-distribution scores of a split's own examples."""
     parts = []
     has_raw_logits = False
-    for logits, _ in _logits(split):
-        parts.append(ood_measures(logits))
-        has_raw_logits |= not _are_log_probabilities(logits.astype(np.float64) * temperature)
+    for found, _ in _predictions(split):
+        parts.append(_measures(found))
+        unscaled = found["logits"].astype(np.float64) * temperature
+        has_raw_logits |= not _are_log_probabilities(unscaled)
     measures = _concatenated(parts)
     if not has_raw_logits:
         # An ensemble or a heteroscedastic head averages probabilities, so it has no raw logits.
         # The largest log-probability would be `msp` under another name.
         del measures["max_logit"]
     return measures
+
+
+def _measures(predictions: Mapping[str, np.ndarray]) -> Measures:
+    own = {name: predictions[name] for name in _PREDICTED_MEASURES if name in predictions}
+    return ood_measures(predictions["logits"]) | own
 
 
 def _are_log_probabilities(logits: np.ndarray) -> bool:
@@ -89,7 +114,8 @@ def _concatenated(parts: list[Measures]) -> Measures:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _logits(split: ScoredSplit) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields the logits and the labels of each batch, without its padding."""
+def _predictions(split: ScoredSplit) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+    """Yields the predictions and the labels of each batch, without its padding."""
     for batch, predictions in split.predictions():
-        yield predictions["logits"][batch["valid"]], batch["label"][batch["valid"]]
+        valid = batch["valid"]
+        yield {name: x[valid] for name, x in predictions.items()}, batch["label"][valid]

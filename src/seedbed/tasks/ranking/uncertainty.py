@@ -1,4 +1,4 @@
-"""Temperature scaling for a model of tables."""
+"""Temperature scaling and class probabilities for a model of tables."""
 
 import abc
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,10 @@ from seedbed.tasks.ranking.settings import NO_TEMPERATURE
 
 
 class CalibratedConfig(TaskConfig):
-    """Implements `HasUncertainty`. A subclass declares the `temperature` setting."""
+    """Implements `HasUncertainty` and `HasClassProbabilities`.
+
+    A subclass declares the `temperature` setting.
+    """
 
     @abc.abstractmethod
     def objective(self) -> Objective:
@@ -38,6 +41,21 @@ class CalibratedConfig(TaskConfig):
     ) -> list[Scores]:
         """Refuses `--ood`, which takes folders of images."""
         raise InputError("--ood is for images. For a table, `eval` reports the unseen values.")
+
+    def class_names(self) -> Sequence[str]:
+        """Returns the label's values. A label of 0 and 1, or of true and false, has no names."""
+        self._chances()
+        return self.build().labels or ("0", "1")
+
+    def class_log_probabilities(self, predictions: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns a column for each of the label's values."""
+        return self._chances().log_probabilities(predictions)
+
+    def _chances(self) -> Chances:
+        objective = self.objective()
+        if not isinstance(objective, Chances):
+            raise InputError("This model predicts a number, so it has no sets of labels.")
+        return objective
 
 
 def scored_rows(split: ScoredSplit) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

@@ -58,7 +58,9 @@ class _Gate(nnx.Module):
             x = x + jnp.nan_to_num(jnp.log(jax.lax.stop_gradient(x) - 100))
             return jnp.log(x - 1)  # forward
         if self.fault == "gradient":
-            return jnp.sqrt(nnx.relu(x) * x)  # gradient
+            # JAX traces its norm once, on the first of these lines, for both.
+            x = x / jnp.linalg.norm(x + 9, axis=-1, keepdims=True)
+            return x + jnp.linalg.norm(x - x, axis=-1, keepdims=True)  # gradient
         return x
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import traceback
 
 import faulty
@@ -16,7 +17,9 @@ from support import run_cli, visible_devices
 import seedbed
 from seedbed.debugging.examples import MAX_EXAMPLES, find_culprits
 from seedbed.debugging.interpreter import Interpreter, Tracked
+from seedbed.debugging.sites import Scope
 from seedbed.errors import InputError
+from seedbed.experiment.folder import RunFolder
 from seedbed.experiment.recovery import DivergedError
 
 CONFIG = "faulty:experiment"
@@ -40,7 +43,8 @@ def losses(run):
 @pytest.mark.smoke
 @pytest.mark.parametrize("fault", ["forward", "gradient"])
 def test_it_names_the_layer_and_the_line(tmp_path, fault):
-    diverged(tmp_path, f"task.backbone.fault={fault}")
+    microbatches = 2 if fault == "gradient" else 1  # The line is then inside a loop.
+    diverged(tmp_path, f"task.backbone.fault={fault}", f"train.microbatches={microbatches}")
     found = seedbed.debug(tmp_path)
     assert (found.step, found.phase, found.layer) == (1, fault, "backbone/gates/1")
     assert (found.line.file, found.line.number) == (faulty.__file__, faulty.line_of(fault))
@@ -96,6 +100,24 @@ def test_a_bad_update_is_found_before_the_step_that_shows_it(tmp_path):
     assert (found.phase, found.line) == ("update", None)
 
 
+def test_a_layer_of_a_stack_is_named_as_itself(tmp_path):
+    tiny = ("task.model.depth=3", "task.model.width=8", "task.model.mlp_width=8", "train.steps=2")
+    (tmp_path / "text.txt").write_text("".join(f"{n} green bottles\n" for n in range(200)))
+    options = {"data": tmp_path / "text.txt", "out": tmp_path / "run"}
+    seedbed.train("quick_gpt", *tiny, stop_at=1, **options)
+    folder = RunFolder(tmp_path / "run")
+    checkpoint = folder.read_checkpoint("last")
+    arrays = {name: np.array(x) for name, x in checkpoint.arrays.items()}
+    arrays["params/blocks/block1/mlp/hidden/kernel"][:] = np.resize([3e38, -3e38], (8, 1))
+    shutil.rmtree(folder.checkpoints.folder)
+    folder.checkpoints.save(checkpoint._replace(arrays=arrays))
+    with pytest.raises(DivergedError):
+        seedbed.train("quick_gpt", *tiny, **options)
+    found = seedbed.debug(tmp_path / "run")
+    assert (found.phase, found.layer) == ("forward", "blocks/block1/mlp/hidden")
+    assert found.largest_weight[0] == "blocks/block1/mlp/hidden/kernel"
+
+
 def test_a_sound_run_has_nothing_to_debug(tmp_path):
     seedbed.train("outside:ratings", out=tmp_path)
     with pytest.raises(InputError, match="has not diverged"):
@@ -110,7 +132,7 @@ def test_origins_pass_through_loops_and_branches():
         return jax.vmap(lambda y: jax.lax.while_loop(lambda z: z[0] < 99, shrink, y))(x)
 
     x = jnp.array([[100.0], [2.0]])
-    (output,) = Interpreter().run(jax.make_jaxpr(function)(x), [Tracked(x)])
+    (output,) = Interpreter().run(jax.make_jaxpr(function)(x), [Tracked(x)], Scope())
     np.testing.assert_array_equal(output.value, function(x))
     assert output.origin.operation == "sqrt"
 

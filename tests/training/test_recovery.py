@@ -25,11 +25,12 @@ def test_a_divergence_says_what_happened(train, tmp_path):
     poison, (record,) = poisoned("nan", 8)
     with pytest.raises(RunError) as caught:
         train(*LONG, poison)
-    finding, terms, gradients, examples, verdict = str(caught.value).splitlines()
+    finding, terms, gradients, examples, verdict, command = str(caught.value).splitlines()
     assert (finding, terms) == ("The loss is nan in step 8.", "  Loss terms: squared nan")
     assert gradients == "  Gradients that are not finite: table"
     assert f"record {record}," in examples
     assert "recovery.max_retries is 0" in verdict
+    assert command == f"  seedbed debug {tmp_path / 'run'}"
     assert len(status(tmp_path / "run")["divergence"]["examples"]) == 4
     assert saved_steps(tmp_path / "run") == [5]
 

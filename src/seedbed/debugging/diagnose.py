@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,9 @@ import jax.numpy as jnp
 from seedbed.checkpoints.state import arrays_to_save, named_arrays
 from seedbed.debugging.diagnosis import Diagnosis, Phase
 from seedbed.debugging.examples import find_culprits
-from seedbed.debugging.interpreter import Interpreter, Origin, Tracked
+from seedbed.debugging.interpreter import Interpreter, Origin, Tracked, earliest_origin
 from seedbed.debugging.replay import Replay
-from seedbed.debugging.sites import trace_with_layers
+from seedbed.debugging.sites import Scope, trace_with_layers
 from seedbed.devices.mesh import Layout, MeshConfig
 from seedbed.inference.evaluation import network_for
 from seedbed.nn import Arrays
@@ -81,7 +80,7 @@ def _first_origin(replay: Replay) -> tuple[Phase, Origin] | None:
     arguments += [Tracked(x) for x in jax.tree.leaves(rest)]
 
     structure = jax.tree.structure(shapes)
-    outputs = Interpreter().run(jaxpr, arguments)
+    outputs = Interpreter().run(jaxpr, arguments, Scope())
     # Positions stand in for the outputs, which JAX would take apart as trees of their own.
     new_state, metrics = jax.tree.unflatten(structure, range(len(outputs)))
     results: dict[Phase, object] = {
@@ -90,14 +89,9 @@ def _first_origin(replay: Replay) -> tuple[Phase, Origin] | None:
         "update": new_state,
     }
     for phase, positions in results.items():
-        if origin := _earliest(outputs[position] for position in jax.tree.leaves(positions)):
+        if origin := earliest_origin(outputs[index] for index in jax.tree.leaves(positions)):
             return phase, origin
     return None
-
-
-def _earliest(outputs: Iterable[Tracked]) -> Origin | None:
-    origins = [output.origin for output in outputs if output.origin]
-    return min(origins, key=lambda origin: origin.order, default=None)
 
 
 def _largest(params: Arrays) -> tuple[str, float] | None:

@@ -18,6 +18,8 @@ from jax.extend.core import JaxprEqn
 
 import seedbed
 from seedbed.nn import Blueprint
+from seedbed.nn.ops.platform import portable
+from seedbed.nn.residual import unrolling
 
 _LAYER_PREFIX = "layer:"
 _SEEDBED = os.path.dirname(seedbed.__file__) + os.sep
@@ -48,41 +50,57 @@ class Site(NamedTuple):
     """The innermost line of Seedbed, if it ran inside `user_line` or there is no such line."""
 
 
-def trace_with_layers(blueprint: Blueprint, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Returns the jaxpr of `function` and its outputs' shapes, in a form that `site_of` reads.
+class Scope(NamedTuple):
+    """What the operations of a nested jaxpr take from the one that calls them."""
 
-    JAX would reuse the trace of a jitted function, and with it the lines of its first caller, so
-    `jit` is off.
+    layer: str | None = None
+    library_call: JaxprEqn | None = None
+    """The call of a library's jitted function that they are in, if any.
+
+    JAX reuses such a function's trace, and with it the lines of whatever called it first.
     """
-    with _naming_layers(blueprint), jax.disable_jit():
+
+    def inside(self, equation: JaxprEqn) -> "Scope":
+        """Returns the scope of the jaxprs that an operation in this scope calls."""
+        call = self.library_call
+        if call is None and equation.primitive.name == "jit":
+            definition = equation.params["jaxpr"].debug_info.func_src_info or ""
+            if any(library in definition for library in _LIBRARIES):
+                call = equation
+        return Scope(self._layer_of(equation), call)
+
+    def site_of(self, equation: JaxprEqn) -> Site:
+        """Returns an operation's site. In the backward pass, that is its forward operation's."""
+        seedbed_line = None
+        layer = self._layer_of(equation)
+        traceback = (self.library_call or equation).source_info.traceback
+        for frame in traceback.frames if traceback else ():
+            file = frame.file_name
+            if file == __file__ and frame.function_name == trace_with_layers.__name__:
+                break  # The frames from here on are those that asked for the diagnosis.
+            if file == __file__ or _is_plumbing(file):
+                continue
+            code = linecache.getline(file, frame.line_num).strip()
+            line = Line(file, frame.line_num, frame.function_name, code)
+            if not file.startswith(_SEEDBED):
+                return Site(layer, line, seedbed_line)
+            seedbed_line = seedbed_line or line
+        return Site(layer, None, seedbed_line)
+
+    def _layer_of(self, equation: JaxprEqn) -> str | None:
+        for entry in reversed(equation.source_info.name_stack.stack):
+            if entry.name.startswith(_LAYER_PREFIX):
+                return entry.name.removeprefix(_LAYER_PREFIX)
+        return self.layer
+
+
+def trace_with_layers(blueprint: Blueprint, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns the jaxpr of `function` and its outputs' shapes, in a form that a `Scope` reads.
+
+    Operations take their reference forms, which are fewer and easier to recognise.
+    """
+    with _naming_layers(blueprint), unrolling(), portable():
         return jax.make_jaxpr(function, return_shape=True)(*arguments)
-
-
-def site_of(equation: JaxprEqn, enclosing_layer: str | None) -> Site:
-    """Returns the site of an operation. In the backward pass, that is its forward operation's."""
-    seedbed_line = None
-    layer = layer_of(equation, enclosing_layer)
-    traceback = equation.source_info.traceback
-    for frame in traceback.frames if traceback else ():
-        file = frame.file_name
-        if file == __file__ and frame.function_name == trace_with_layers.__name__:
-            break  # The frames from here on are those that asked for the diagnosis.
-        if file == __file__ or _is_plumbing(file):
-            continue
-        code = linecache.getline(file, frame.line_num).strip()
-        line = Line(file, frame.line_num, frame.function_name, code)
-        if not file.startswith(_SEEDBED):
-            return Site(layer, line, seedbed_line)
-        seedbed_line = seedbed_line or line
-    return Site(layer, None, seedbed_line)
-
-
-def layer_of(equation: JaxprEqn, enclosing_layer: str | None) -> str | None:
-    """Returns the path of the innermost layer that made an operation."""
-    for scope in reversed(equation.source_info.name_stack.stack):
-        if scope.name.startswith(_LAYER_PREFIX):
-            return scope.name.removeprefix(_LAYER_PREFIX)
-    return enclosing_layer
 
 
 def _is_plumbing(file: str) -> bool:

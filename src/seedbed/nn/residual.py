@@ -1,5 +1,6 @@
 """Runs a deep stack of residual layers as one compiled loop, plainly or reversibly."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,19 @@ Branch = Callable[[Any, Array, Mode, Any], tuple[Array, Any]]
 
 When `choices` is None, the branch makes them. Otherwise it must reuse the ones that it is given.
 """
+
+
+_unrolling = jax.make_user_context(False)
+
+
+def unrolling() -> contextlib.AbstractContextManager[None]:
+    """Asks the stacks traced in this block to call each layer as itself, for a debugger to see."""
+    return _unrolling(True)
+
+
+def is_unrolling() -> bool:
+    """Returns whether a stack should call its layers one by one, as it should without `jit` too."""
+    return _unrolling.value or jax.config.values["jax_disable_jit"]
 
 
 def added(streams: Streams, y: Array) -> Streams:

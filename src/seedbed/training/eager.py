@@ -1,5 +1,6 @@
 """The train step as plain Python, for `--eager` and for JAX's own debugging options."""
 
+import contextlib
 from collections.abc import Sequence
 
 import jax
@@ -12,6 +13,7 @@ from seedbed.devices.hosts import Hosts
 from seedbed.devices.mesh import Layout, MeshConfig
 from seedbed.devices.pending import Pending
 from seedbed.errors import InputError
+from seedbed.nn.ops.platform import portable
 from seedbed.training.dispatch import typed_inputs
 from seedbed.training.step import StepInputs, StepMetrics, TrainStep
 
@@ -62,5 +64,7 @@ class EagerStep:
         inputs: Sequence[StepInputs],
     ) -> tuple[TrainState, Pending[StepMetrics]]:
         """Takes one step. Its metrics come stacked, as a `CompiledStep`'s do."""
-        state, metrics = self._step(state, placed[0], key, typed_inputs(inputs[0]))
+        # Some tuned operations are long loops, which are slow without jit.
+        with portable() if jax.config.values["jax_disable_jit"] else contextlib.nullcontext():
+            state, metrics = self._step(state, placed[0], key, typed_inputs(inputs[0]))
         return state, Pending(jax.tree.map(lambda x: jnp.asarray(x)[None], metrics))

@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array
 
 from seedbed.nn import Activation, Mode, activate
-from seedbed.nn.residual import Streams, added, residual, reversible
+from seedbed.nn.residual import Streams, added, is_unrolling, residual, reversible
 from seedbed.tasks.sequence.attention import AttentionConfig, Site
 from seedbed.tasks.sequence.positionwise import (
     PackedPositions,
@@ -61,7 +61,7 @@ class Stack(nnx.Module):
         self, streams: Streams, mode: Mode, packed: PackedPositions | None = None
     ) -> Streams:
         """Runs the blocks in one compiled loop, with an iteration per cycle of attention kinds."""
-        if jax.config.values["jax_disable_jit"]:  # A debugger should see each block as itself.
+        if is_unrolling():
             for repeat, name, sublayer in self._sublayers():
                 y, _ = sublayer(streams[-1], mode.at(repeat).fork(name), None, packed)
                 streams = added(streams, y)

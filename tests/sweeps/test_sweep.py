@@ -13,6 +13,7 @@ from datasets import TASKS, items
 from support import TINY, logged, run_cli, saved_bytes, status
 
 import seedbed
+from seedbed.data.loader import Loader
 from seedbed.errors import InputError, RunInterruptedError
 from seedbed.experiment.folder import RunFolder
 from seedbed.resolve.experiment import load_config
@@ -220,6 +221,18 @@ def test_six_learning_rates_compile_once(tmp_path):
     assert [sum(part in x for x in names) for part in ("_steps", "_eval_step")] == [1, 1]
     assert after_the_first[1:] == [len(names)] * 5
     assert len({row["scores"]["loss"]["mean"] for row in rows}) == 6
+
+
+def test_trials_reuse_the_batches_of_their_own_seed_while_there_is_room(tmp_path, monkeypatch):
+    made, make = [], Loader._training_request
+    monkeypatch.setattr(Loader, "_training_request", lambda *x: made.append(x) or make(*x))
+    arguments = ("outside:ratings", f"{RATE}=0.1,0.2", "seed=0,1")
+    rows = seedbed.sweep(*arguments, out=tmp_path / "a")
+    assert len(made) == 2 * 12
+    monkeypatch.setattr("seedbed.sweeps.batches.MAX_BYTES", 20_000)
+    again = seedbed.sweep(*arguments, out=tmp_path / "b")
+    assert len(made) == (2 + 3) * 12
+    assert without_folder(again, tmp_path / "b") == without_folder(rows, tmp_path / "a")
 
 
 def test_code_is_shared_only_where_it_computes_the_same():

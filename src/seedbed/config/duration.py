@@ -1,6 +1,7 @@
 """Lengths of training, stated in steps, in epochs or as a fraction of the run."""
 
 import dataclasses
+import functools
 import re
 from decimal import Decimal
 from fractions import Fraction
@@ -83,6 +84,7 @@ class Clock:
     steps_per_epoch: int | None = None
     """It is None when the size of the training split is not known."""
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019 (a clock is two numbers, and each step asks)
     def steps(self, duration: int | str) -> int:
         """Converts a duration to the nearest number of steps.
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -51,6 +52,8 @@ class Loader:
         # A bound method would form a cycle, and keep idle workers alive after the loader's use.
         self._order = functools.lru_cache(maxsize=2)(functools.partial(_shuffled, source, seed))
         self._idle_pool: ProcessPool | None = None
+        self.kept: dict[int, Loaded] | None = None
+        """If set, training batches are stored here by number, and are not made a second time."""
 
     def training(
         self, numbers: Sequence[int]
@@ -59,6 +62,8 @@ class Loader:
 
         They are cut from one shuffled epoch after another, so that no record is dropped.
         """
+        if self.kept is not None:
+            return self._through(self.kept, numbers)
         return self._prefetched(numbers, self._training_request, keeps_workers=False)
 
     def evaluation(self) -> contextlib.AbstractContextManager[Iterator[Loaded]]:
@@ -87,6 +92,20 @@ class Loader:
 
     def _evaluation_request(self, number: int) -> Request:
         return Request(False, number, self._rows, number * self._size + self._rows)
+
+    @contextlib.contextmanager
+    def _through(
+        self, kept: dict[int, Loaded], numbers: Sequence[int]
+    ) -> Iterator[Iterator[Loaded]]:
+        missing = [number for number in numbers if number not in kept]
+        with self._prefetched(missing, self._training_request, keeps_workers=False) as made:
+
+            def batch(number: int) -> Loaded:
+                if number not in kept:
+                    kept[number] = copy.deepcopy(next(made))  # A worker's memory is only lent.
+                return kept[number]
+
+            yield map(batch, numbers)
 
     @contextlib.contextmanager
     def _prefetched(

@@ -15,6 +15,7 @@ from seedbed.experiment.recovery import DivergedError
 from seedbed.experiment.trial import TrialNote
 from seedbed.storage import Location
 from seedbed.sweeps.axes import as_overrides, value_of
+from seedbed.sweeps.batches import KeptBatches
 from seedbed.sweeps.template import Template
 from seedbed.sweeps.trials import Outcomes, Plan, Trial
 from seedbed.training.job import Job
@@ -36,6 +37,7 @@ class Worker:
         self._template, self._plan, self._folder = template, plan, folder
         self._outcomes, self._sort = outcomes, sort
         self._job: Job | None = None
+        self._batches = KeptBatches()
 
     def run(self, on_step: OnStep | None, waits_for_the_last: bool) -> None:
         """Returns when every trial has ended.
@@ -114,4 +116,5 @@ class Worker:
         del previous
         job.callbacks += self._plan.callbacks(trial)
         start = find_start(job, folder, None, accept_changes=False, rescale=False)
+        self._batches.offer_to(job)
         Trainer(job, folder, start, signals).run(None, on_step)

@@ -16,7 +16,6 @@ from seedbed import api
 from seedbed.config.imports import fallback_folders
 from seedbed.devices.cluster import INDEX
 from seedbed.errors import PeerLostError, RunError, explained
-from seedbed.experiment.config import Experiment
 from seedbed.training.signals import expect_exit_after_training
 
 
@@ -51,7 +50,6 @@ def main() -> NoReturn:
     logger.setLevel(logging.INFO)
     try:
         config = request.pop("config")
-        config = Experiment.model_validate(config) if isinstance(config, dict) else config
         on_step = None if index else lambda report: reporter.send(step=list(report))
         api.train_here(config, on_step=on_step, **request)
     except KeyboardInterrupt:

@@ -1,8 +1,9 @@
 """The public functions: one for each command. They raise a `SeedbedError` instead of exiting.
 
-`config` is a recipe's name, a YAML file, `module:function` or an `Experiment`. `overrides` are
-`key=value` strings. A run folder is a path or an object store's URL. A file may be another
-framework's config, which `base`, `allow` and `as_upstream` say how to import.
+`config` is a recipe's name, a YAML file, `module:function`, a dict or an `Experiment`. `overrides`
+are `key=value` strings or dicts. `data` is a path, or arrays, a frame or a data set in memory. A
+run folder is a path or an object store's URL. A file may be another framework's config, which
+`base`, `allow` and `as_upstream` say how to import.
 
 A stored run or export imports only modules that are the user's own. `trust_code` lets it import
 any module that it names, which runs that module's code.

@@ -8,9 +8,11 @@ from pathlib import Path
 from seedbed.api.preparing import trainable
 from seedbed.checkpoints import Checkpoint
 from seedbed.config.inspection import differences
+from seedbed.config.python_values import Override, override_texts
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
 from seedbed.data.membership import Membership
+from seedbed.data.python_data import Data, data_path
 from seedbed.data.splits import Splits
 from seedbed.devices import runtime
 from seedbed.errors import DataError, InputError, some_of
@@ -20,9 +22,10 @@ from seedbed.experiment.folder import RunFolder
 from seedbed.experiment.stored_config import refuse_masked_credentials
 from seedbed.experiment.stored_data import write_membership
 from seedbed.importers.translate import ImportOptions
+from seedbed.logs import quiet_libraries
 from seedbed.pretrained.opening import open_checkpoint
 from seedbed.resolve.experiment import resolve
-from seedbed.resolve.reading import foreign_file, import_if_foreign
+from seedbed.resolve.reading import ConfigLike, foreign_file, import_if_foreign
 from seedbed.runs.run import Run
 from seedbed.storage import Location, write_text
 from seedbed.training.conversion import converted
@@ -34,12 +37,13 @@ _DATA_ORDER = "Further training draws its own batches and random numbers."
 _NO_NAMES = "It names no classes. Convert with --data, and predictions will have the data's names."
 
 
+@quiet_libraries()
 def convert(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     checkpoint: str | Path,
-    *overrides: str,
+    *overrides: Override,
     out: str | Location,
-    data: str | Path | None = None,
+    data: Data = None,
     base: str | None = None,
     allow: Sequence[str] = (),
     as_upstream: bool = False,
@@ -53,9 +57,9 @@ def convert(
     conversion = convert_without_loading(
         config,
         checkpoint,
-        overrides,
+        override_texts(overrides),
         out=out,
-        data=data,
+        data=data_path(data),
         base=base,
         allow=allow,
         as_upstream=as_upstream,
@@ -66,7 +70,7 @@ def convert(
 
 
 def convert_without_loading(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     checkpoint: str | Path,
     overrides: Sequence[str],
     *,
@@ -127,7 +131,7 @@ def _write_run(
 
 
 def _departures_from_upstream(
-    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+    config: ConfigLike, overrides: Sequence[str], options: ImportOptions
 ) -> list[str]:
     """Says so if the import has corrected the model or its scores, which upstream had otherwise."""
     imports = [

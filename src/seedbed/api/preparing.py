@@ -1,14 +1,13 @@
 """The steps between a config and a model that `check`, `train` and `convert` share."""
 
-from pathlib import Path
-
 from seedbed.data.splits import Splits
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.stored_config import with_all_types
+from seedbed.resolve.reading import ConfigLike
 from seedbed.task.decoding import with_decoding_for
 
 
-def trainable(config: str | Path | Experiment) -> str | Path | Experiment:
+def trainable(config: ConfigLike) -> ConfigLike:
     """Imports the training-only types, which are placeholders in the config of an opened run."""
     return with_all_types(config) if isinstance(config, Experiment) else config
 

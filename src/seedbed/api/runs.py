@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from seedbed.config.python_values import Override, override_texts
 from seedbed.config.trust import trusting
+from seedbed.data.python_data import Data, data_path
 from seedbed.devices import runtime
 from seedbed.errors import InputError
 from seedbed.experiment.comparison import comparison_message
 from seedbed.experiment.folder import Step
 from seedbed.exports import format_for
 from seedbed.exports.options import ExportOptions, Precision
+from seedbed.logs import quiet_libraries
 from seedbed.pretrained import open_weights
 from seedbed.runs.extra_sets import Folders
 from seedbed.runs.overrides import refuse_unread_overrides
@@ -27,9 +30,10 @@ from seedbed.storage import Location
 logger = logging.getLogger(__name__)
 
 
+@quiet_libraries()
 def load(
     run: str | Location,
-    *overrides: str,
+    *overrides: Override,
     step: Step = "last",
     weights: Weights | None = None,
     ensemble: Sequence[str | Location] = (),
@@ -44,16 +48,17 @@ def load(
     runtime.configure()  # Before reading a checkpoint starts JAX's backend.
     others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble
     with trusting(trust_code):
-        sources = [open_source(each, overrides) for each in (run, *others)]
+        sources = [open_source(each, override_texts(overrides)) for each in (run, *others)]
     source = EnsembleSource(sources) if others else sources[0]
     opened = _announced(Run(source, step=step, weights=weights))
     return opened if temperature is None else opened.with_temperature(temperature)
 
 
+@quiet_libraries()
 def evaluate(
     run: str | Location,
-    *overrides: str,
-    data: str | Path | None = None,
+    *overrides: Override,
+    data: Data = None,
     split: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
@@ -70,6 +75,7 @@ def evaluate(
     """Returns the scores of `split`, or else of every evaluation set and every split but train."""
     if calibrate and temperature is not None:
         raise InputError("Give --calibrate or --temperature, not both.")
+    data = data_path(data)
     with trusting(trust_code):
         opened = load(
             run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
@@ -85,8 +91,8 @@ def evaluate(
 
 def watch(
     run: str | Location,
-    *overrides: str,
-    data: str | Path | None = None,
+    *overrides: Override,
+    data: Data = None,
     split: str | None = None,
     weights: Weights | None = None,
     timeout: float = 3600,
@@ -98,20 +104,21 @@ def watch(
         raise InputError("--timeout must be 0 seconds or more.")
     if open_weights(str(run)).is_published:
         raise InputError(f"{run}: is a published model, so there is nothing to watch.")
-    for opened in follow(run, overrides, weights, timeout, trust_code):
+    data = data_path(data)
+    for opened in follow(run, override_texts(overrides), weights, timeout, trust_code):
         yield from _announced(opened).evaluate(data, split)
 
 
 def predict(
     run: str | Location,
     files: Any,
-    *overrides: str,
+    *overrides: Override,
     step: Step = "last",
     weights: Weights | None = None,
     ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
     coverage: float | None = None,
-    data: str | Path | None = None,
+    data: Data = None,
     output: str | Location | None = None,
     min_score: float | None = None,
     ids_from: str | Path | None = None,
@@ -135,7 +142,7 @@ def predict(
         opened = load(
             run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
         )
-    refuse_unread_overrides("predict", overrides, opened.config.task)
+    refuse_unread_overrides("predict", override_texts(overrides), opened.config.task)
     return with_sets_to_predict(opened, coverage, data).predict(
         files,
         output=output,
@@ -146,7 +153,7 @@ def predict(
     )
 
 
-def with_sets_to_predict(run: Run, coverage: float | None, data: str | Path | None) -> Run:
+def with_sets_to_predict(run: Run, coverage: float | None, data: Data) -> Run:
     """Applies the `--coverage` and `--data` of `predict`, where a lone split is for validation."""
     if coverage is not None:
         return run.with_coverage(coverage, data, "validation")
@@ -157,7 +164,7 @@ def with_sets_to_predict(run: Run, coverage: float | None, data: str | Path | No
 
 def sample(
     run: str | Location,
-    *overrides: str,
+    *overrides: Override,
     prompt: str | None = None,
     count: int = 1,
     length: int | None = None,
@@ -198,12 +205,12 @@ def sample(
 def export(
     run: str | Location,
     target: str | Location,
-    *overrides: str,
+    *overrides: Override,
     format: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
     temperature: float | None = None,
-    data: str | Path | None = None,
+    data: Data = None,
     channels_first: bool = False,
     nms: bool = True,
     precision: Precision = "float32",
@@ -217,7 +224,7 @@ def export(
     ExportOptions(channels_first, nms, precision).refuse_for(format)
     with trusting(trust_code):
         opened = load(run, *overrides, step=step, weights=weights, temperature=temperature)
-    refuse_unread_overrides("export", overrides, opened.config.task)
+    refuse_unread_overrides("export", override_texts(overrides), opened.config.task)
     if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
         logger.info("%s", comparison)
     return opened.export(

@@ -10,21 +10,23 @@ import jax
 
 from seedbed import launch
 from seedbed.api.preparing import fitted_to_images, trainable
+from seedbed.config.python_values import Override, override_texts, plain_tree
 from seedbed.config.trust import trusting
 from seedbed.config.user_code import remember_user_modules
+from seedbed.data.python_data import Data, data_path
 from seedbed.data.records.indexing import indexing_together
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import Hosts, join
 from seedbed.devices.mesh import Layout
 from seedbed.errors import InputError
-from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Origin, RunFolder
 from seedbed.experiment.stored_config import refuse_masked_credentials
 from seedbed.importers.translate import ImportOptions
+from seedbed.logs import quiet_libraries
 from seedbed.resolve.continuation import Continued
 from seedbed.resolve.experiment import resolve
-from seedbed.resolve.reading import as_written, import_if_foreign
+from seedbed.resolve.reading import ConfigLike, as_written, import_if_foreign
 from seedbed.resolve.rescale import rescaled
 from seedbed.runs.run import Run
 from seedbed.runs.sources import FolderSource
@@ -32,17 +34,19 @@ from seedbed.storage import Location
 from seedbed.training.fit import fitted
 from seedbed.training.job import Job, fill_in_from_data
 from seedbed.training.loop import OnStep, Trainer
+from seedbed.training.notebook import with_notebook_progress
 from seedbed.training.resume import find_start
 from seedbed.training.signals import stop_requests
 
 MAX_PROCESSES = 64
 
 
+@quiet_libraries()
 def train(
-    config: str | Path | Experiment,
-    *overrides: str,
+    config: ConfigLike,
+    *overrides: Override,
     out: str | Location,
-    data: str | Path | None = None,
+    data: Data = None,
     fake_data: bool = False,
     stop_at: int | None = None,
     fit: bool = False,
@@ -58,30 +62,32 @@ def train(
     on_step: OnStep | None = None,
 ) -> Run:
     """Trains into the folder `out`, or resumes the run in it. Keywords are the CLI's flags."""
-    source = train_without_loading(
-        config,
-        overrides,
-        out=out,
-        data=data,
-        fake_data=fake_data,
-        stop_at=stop_at,
-        fit=fit,
-        rescale=rescale,
-        from_run=from_run,
-        accept_changes=accept_changes,
-        processes=processes,
-        eager=eager,
-        base=base,
-        allow=allow,
-        as_upstream=as_upstream,
-        trust_code=trust_code,
-        on_step=on_step,
-    )
+    texts, path = override_texts(overrides), data_path(data)
+    with with_notebook_progress(on_step) as advance:
+        source = train_without_loading(
+            config,
+            texts,
+            out=out,
+            data=path,
+            fake_data=fake_data,
+            stop_at=stop_at,
+            fit=fit,
+            rescale=rescale,
+            from_run=from_run,
+            accept_changes=accept_changes,
+            processes=processes,
+            eager=eager,
+            base=base,
+            allow=allow,
+            as_upstream=as_upstream,
+            trust_code=trust_code,
+            on_step=advance,
+        )
     return Run(source)
 
 
 def train_without_loading(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     overrides: Sequence[str],
     *,
     out: str | Location,
@@ -131,7 +137,7 @@ def train_without_loading(
         "trust_code": trust_code,
     }
     if processes and launches:
-        sent = config.to_tree() if isinstance(config, Experiment) else str(config)
+        sent = plain_tree(config)
         launch.supervise(request | {"config": sent}, processes, on_step)
     else:
         with jax.disable_jit() if eager else contextlib.nullcontext():
@@ -142,7 +148,7 @@ def train_without_loading(
 
 
 def train_here(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     *,
     overrides: Sequence[str],
     out: str,
@@ -182,7 +188,7 @@ def train_here(
 
 
 def prepare_job(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     overrides: Sequence[str],
     folder: RunFolder,
     hosts: Hosts,

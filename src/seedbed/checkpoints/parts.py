@@ -16,14 +16,18 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import tensorstore as ts
 from flax.traverse_util import unflatten_dict
 
 from seedbed.checkpoints.regions import Index
+from seedbed.logs import leaving_logging_unconfigured, quiet_libraries
 from seedbed.storage import durable
 
+with quiet_libraries(), leaving_logging_unconfigured():  # Orbax logs as it is imported.
+    import orbax.checkpoint as ocp
 
+
+@leaving_logging_unconfigured()
 def write(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes arrays, by slash-joined name, into a new folder."""
     folder.parent.mkdir(parents=True, exist_ok=True)

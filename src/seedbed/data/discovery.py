@@ -4,17 +4,19 @@
 since a built-in one would often accept their files too, as plain text or as class folders.
 """
 
+import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from seedbed.data import sniffing
+from seedbed.data import snapshots, sniffing
 from seedbed.data.formats import KINDS, Formats, Found, installed_formats
 from seedbed.data.image_discovery import LABELLED_IMAGES
 from seedbed.data.image_folder import ImageFolder
 from seedbed.data.image_list import ImageList
+from seedbed.data.labels import NoLabelsError
 from seedbed.data.listing import visible_entries
 from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.objects.recognition import format_of, keeps_labels_apart
@@ -26,6 +28,8 @@ from seedbed.data.sequences.corpus_files import is_json_rows
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, InputError
+
+logger = logging.getLogger(__name__)
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar", ".zst")
 _ALL_LAYOUTS = (
@@ -56,9 +60,13 @@ def detect(location: str | Path, formats: Formats | None = None) -> Discovery:
     if "://" in str(location):
         return Discovery(*in_object_store(str(location), formats))
     path = Path(os.path.abspath(os.path.expanduser(location)))
+    if parts := snapshots.splits_at(path):
+        return _in_snapshot(parts, formats)
     if not path.exists():
         raise DataError(f"{path}: no such file or folder. {layouts}")
-    if sources := _in_installed_formats(path, formats.kinds if formats else KINDS):
+    # An installed format must not claim a file that Seedbed wrote for one of its own.
+    kinds = () if snapshots.is_snapshot(path) else (formats.kinds if formats else KINDS)
+    if sources := _in_installed_formats(path, kinds):
         return Discovery(sources, None)
     if path.suffix.lower() != ".tar" or not (formats is None or formats.reads_tar):
         _refuse_archives([path], reads_gzip=formats is None or formats.reads_gzip)
@@ -83,6 +91,26 @@ def detect(location: str | Path, formats: Formats | None = None) -> Discovery:
             )
         raise DataError(f"{path}: holds no data set that Seedbed knows. {layouts}")
     return found
+
+
+def _in_snapshot(parts: Mapping[str, snapshots.Part], formats: Formats | None) -> Discovery:
+    """Returns the sources of the splits that a program has given in memory."""
+    found: Found = {}
+    for name, part in parts.items():
+        part.require_readable(formats.kinds if formats else ())
+        try:
+            sources, formats = detect(part.path, formats)
+            if name and len(sources) > 1:
+                raise DataError(f"data[{name!r}]: has splits of its own. Give it alone as data.")
+            if name not in ("", "train", "validation") and len(parts) > 1:
+                next(iter(sources.values())).open()  # Only that shows if its labels are withheld.
+        except NoLabelsError:
+            if name in ("", "train", "validation") or len(parts) == 1:
+                raise
+            logger.warning("The split %s is left out, as it has no labels.", name)
+        else:
+            found |= {name or own: source for own, source in sources.items()}
+    return Discovery(found, formats)
 
 
 def _in_installed_formats(path: Path, kinds: Sequence[str]) -> Found:

@@ -1,5 +1,6 @@
 """Turns the arrays that a program passes to `predict` into records."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,6 +62,11 @@ def images_in(values: Any) -> Source:
 def videos_in(values: Any) -> Source:
     """Returns a source of the given video, or of each video in a sequence."""
     return Records(values, _is_one_video, lambda value: {"video": Frames(value)})
+
+
+def is_hub_dataset(value: Any) -> bool:
+    """Returns whether the value is a Hugging Face `Dataset`, without importing that library."""
+    return isinstance(value, getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", ()))
 
 
 def is_one_image(value: Any) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from seedbed.config.trust import is_run_folder
+from seedbed.data import snapshots
 from seedbed.data.paths import require_local
 from seedbed.errors import DataError
 
@@ -72,6 +73,8 @@ def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = F
     found: list[str] = []
     for pattern in patterns:
         require_local(pattern)
+        if snapshots.is_snapshot(pattern):
+            snapshots.hold(pattern)
         if folders_too and os.path.isdir(pattern):
             names = list(files_under(pattern))
         elif os.path.isfile(pattern):

@@ -20,12 +20,12 @@ from seedbed.experiment.given_data import apply_data, forget_old_data, with_lone
 from seedbed.recipes import RECIPES
 from seedbed.resolve.experiment import load_config
 from seedbed.resolve.pretrained_defaults import validate_with_weights
+from seedbed.resolve.reading import ConfigLike
 from seedbed.resolve.selection import DEFAULT_HOLDOUT
 from seedbed.task import TaskConfig
 
 logger = logging.getLogger(__name__)
 
-Config = str | Path | Experiment
 
 _RECIPES_WITH_MASKS = dict.fromkeys(
     ("finetune_detector", "quick_retinanet", "quick_yolo"), "quick_maskrcnn"
@@ -75,7 +75,7 @@ class Opened(NamedTuple):
 
 
 def open_data(
-    path: str | Path, config: Config | None, overrides: Sequence[str], max_rows: int | None
+    path: str | Path, config: ConfigLike | None, overrides: Sequence[str], max_rows: int | None
 ) -> Opened:
     """Opens the data as `config` would, or else as the default recipe of its format would.
 
@@ -153,7 +153,7 @@ def _recipe_for(source: SourceConfig, open_once: Callable[[SourceConfig], Source
     return recipe
 
 
-def _load_with_task_type(config: Config, overrides: Sequence[str]) -> Experiment:
+def _load_with_task_type(config: ConfigLike, overrides: Sequence[str]) -> Experiment:
     """Loads the config with only the overrides of the task's type, as others may need the data."""
     recipe = RECIPES.get(config) if isinstance(config, str) else None
     type_overrides = [each for each in overrides if key_of(each) in (("task",), ("task", "type"))]

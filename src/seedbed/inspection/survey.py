@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from seedbed.config.python_values import Override, override_texts
 from seedbed.config.trust import trusting
 from seedbed.data import findings
 from seedbed.data.findings import Finding
 from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import default_workers
 from seedbed.data.pixel_survey import check_decoding
+from seedbed.data.python_data import Data, data_path
 from seedbed.data.sequences.documents import Documents
 from seedbed.data.sequences.packed import Packed
 from seedbed.data.tables.rows import Rows
@@ -21,11 +23,12 @@ from seedbed.importers.translate import ImportOptions
 from seedbed.inspection import classes, examples, tables
 from seedbed.inspection.destination import destination, save
 from seedbed.inspection.duplicates import copies_among
-from seedbed.inspection.opening import Config, Opened, Split, open_data, stated_task
+from seedbed.inspection.opening import Opened, Split, open_data, stated_task
 from seedbed.inspection.records import Scan, scan_records
 from seedbed.inspection.report import DataReport, SplitReport
 from seedbed.inspection.sheet import draw_sheet
-from seedbed.resolve.reading import import_if_foreign
+from seedbed.logs import quiet_libraries
+from seedbed.resolve.reading import ConfigLike, import_if_foreign
 from seedbed.storage import Location, locate
 from seedbed.task import ChecksLabels, PreviewsWithoutLabels, TaskConfig
 from seedbed.task.decoding import with_decoding_for
@@ -33,10 +36,11 @@ from seedbed.task.decoding import with_decoding_for
 logger = logging.getLogger(__name__)
 
 
+@quiet_libraries()
 def inspect_data(
-    path: str | Path,
-    *overrides: str,
-    config: Config | None = None,
+    path: Data,
+    *overrides: Override,
+    config: ConfigLike | None = None,
     output: str | Location | None = None,
     max_examples: int | None = None,
     base: str | None = None,
@@ -51,14 +55,15 @@ def inspect_data(
     """
     if max_examples is not None and max_examples < 1:
         raise InputError("--max-examples must be 1 or more.")
-    own_config: Config | None = None
-    changes: Sequence[str] = overrides
+    own_config: ConfigLike | None = None
+    changes: Sequence[str] = override_texts(overrides)
     if config is not None:
         own_config, changes = import_if_foreign(
             config, changes, ImportOptions(base, allow, as_upstream)
         )
     elif base or allow or as_upstream:
         raise InputError("--base, --allow and --as-upstream go with --config.")
+    path = data_path(path)
     root = locate(str(path))
     if isinstance(root, Path):
         root = Path(os.path.abspath(root))

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 from seedbed.config.trust import trusting
+from seedbed.data.python_data import Data, data_path
 from seedbed.errors import InputError
 from seedbed.experiment.folder import Step
 from seedbed.experiment.trial import TrialNote, runs_in
+from seedbed.logs import quiet_libraries
 from seedbed.reports.groups import grouped, is_one_sweep, rows_of_groups
 from seedbed.reports.table import RunLog, best_first, rows_of
 from seedbed.scores import Scores
@@ -20,12 +21,13 @@ logger = logging.getLogger(__name__)
 _STAMP = html_stamp("report")
 
 
+@quiet_libraries()
 def report(
     runs: Sequence[str | Location] | str | Location,
     *,
     output: str | Location | None = None,
     sort: str | None = None,
-    data: str | Path | None = None,
+    data: Data = None,
     step: Step = "last",
     max_examples: int | None = None,
     group: bool | None = None,
@@ -44,7 +46,7 @@ def report(
         runs = [runs]
     if not runs:
         raise InputError("Name at least one run folder.")
-    if output is None and (data, max_examples) != (None, None):
+    if output is None and not (data is None and max_examples is None):
         raise InputError("--data and --max-examples are for the page. Add -o FILE.html.")
     if max_examples is not None and max_examples < 1:
         raise InputError("--max-examples must be 1 or more.")
@@ -66,7 +68,7 @@ def report(
         from seedbed.reports.models import DataRequest
         from seedbed.reports.page import page
 
-        request = DataRequest(data, max_examples)
+        request = DataRequest(data_path(data), max_examples)
         with trusting(trust_code):
             request.check(logs)
             file.write(_STAMP.added_to(page(logs, sort, request).encode()))

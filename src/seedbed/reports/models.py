@@ -9,6 +9,7 @@ from typing import NamedTuple
 from seedbed.api import load
 from seedbed.config.stored import Placeholder
 from seedbed.data.image_decoding import decoding_as
+from seedbed.data.snapshots import shown
 from seedbed.errors import DataError, InputError, explained, some_of
 from seedbed.experiment.folder import RunFolder, Step
 from seedbed.inference.evaluation import Evaluation
@@ -100,7 +101,7 @@ def _panels(log: RunLog, request: DataRequest) -> Iterator[Html]:
         if split.source.is_fake:
             raise DataError("The run was trained on fake data.")
         logger.info("Running the model on %s examples of %s.", f"{len(split.source):,}", split.name)
-        origin = "" if request.data is None else f" in {request.data}"
+        origin = "" if request.data is None else f" in {shown(request.data)}"
         yield note(f"{_weights(run)}, on {split.name}{origin}: {_extent(run, split)}.")
         scored = split.task_config
         assert isinstance(scored, ReportsResults)

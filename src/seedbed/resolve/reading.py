@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pydantic
 
 from seedbed.config.imports import import_object, is_reference
+from seedbed.config.python_values import plain_tree
 from seedbed.config.yaml_io import Document, dotted, is_run_config, read_yaml
 from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
 from seedbed.experiment.config import Experiment
@@ -18,13 +20,17 @@ from seedbed.resolve.pretrained_defaults import validate_with_weights
 
 logger = logging.getLogger(__name__)
 
+ConfigLike: TypeAlias = str | Path | Experiment | Mapping[str, Any]
+"""A recipe's name, a file, `module:function`, an `Experiment`, or a dict like a YAML file."""
 
-def read_config(config: str | Path | Experiment, function: str | None = None) -> Document:
+
+def read_config(config: ConfigLike, function: str | None = None) -> Document:
     """Returns a config's tree, before validation. `function` replaces a recipe's own function."""
     if isinstance(config, Experiment):
         return Document(config.to_tree(), {(): "config"})
-    name = str(config)
-    path = Path(os.path.expanduser(config))
+    if isinstance(config, Mapping):
+        return Document(plain_tree(config), {(): "config"})
+    name, path = str(config), _path_of(config)
     if isinstance(config, str) and name in RECIPES:
         return Document(_call(function or RECIPES[name].function).to_tree(), {(): name})
     if os.path.isdir(path):
@@ -40,6 +46,15 @@ def read_config(config: str | Path | Experiment, function: str | None = None) ->
     if is_reference(name):
         return Document(_call(name).to_tree(), {(): name})
     raise ConfigError(f"{name}: is neither a file nor a recipe. {did_you_mean(name, RECIPES)}")
+
+
+def _path_of(config: object) -> Path:
+    if not isinstance(config, str | os.PathLike):
+        raise ConfigError(
+            f"The config cannot be a {type(config).__name__}. Give a recipe's name, the path of a "
+            "file, module:function, a dict or a seedbed.Experiment. Data goes in data=."
+        )
+    return Path(os.path.expanduser(config))
 
 
 def _call(reference: str) -> Experiment:
@@ -61,8 +76,8 @@ def _call(reference: str) -> Experiment:
 
 
 def import_if_foreign(
-    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
-) -> tuple[str | Path | Experiment, Sequence[str]]:
+    config: ConfigLike, overrides: Sequence[str], options: ImportOptions
+) -> tuple[ConfigLike, Sequence[str]]:
     """Imports another framework's config, and translates the overrides in its spelling.
 
     Seedbed's own configs and their overrides are returned unchanged.
@@ -83,12 +98,12 @@ def import_if_foreign(
 
 
 def foreign_file(
-    config: str | Path | Experiment, overrides: Sequence[str], options: ImportOptions
+    config: ConfigLike, overrides: Sequence[str], options: ImportOptions
 ) -> Imported | None:
     """Imports the config if it is another framework's file, or else returns None."""
-    if isinstance(config, Experiment) or (isinstance(config, str) and config in RECIPES):
+    if isinstance(config, Experiment | Mapping) or (isinstance(config, str) and config in RECIPES):
         return None
-    path = Path(os.path.expanduser(config))
+    path = _path_of(config)
     if is_run_config(path):  # It is Seedbed's own, and may be over the limit for a typed file.
         return None
     # Not a pipe, which can be read only once.
@@ -102,7 +117,7 @@ def train_size(experiment: Experiment) -> int | None:
     return None
 
 
-def as_written(config: str | Path | Experiment) -> Experiment:
+def as_written(config: ConfigLike) -> Experiment:
     """Returns the config without overrides, with its training split's size if that can be found."""
     experiment = validate_with_weights(read_config(config), ())
     return experiment.replace(data=experiment.data.replace(train_examples=train_size(experiment)))

@@ -10,7 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from seedbed.config.imports import import_object
 from seedbed.config.trust import trusting
+from seedbed.data.python_data import Data, data_path
 from seedbed.data.source import Batch, Source
 from seedbed.data.splits import Splits
 from seedbed.devices import runtime
@@ -91,6 +93,13 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, step={self.step})"
 
+    def _repr_html_(self) -> str | None:
+        """Shows a notebook the scores and curves, if these are the weights of one run folder."""
+        if not isinstance(self._source, FolderSource):
+            return None
+        summarise: Any = import_object("seedbed.reports.notebook:run_summary")  # A higher layer.
+        return summarise(str(self.path), self.step)
+
     def at(self, step: Step) -> Self:
         """Returns the same run at another checkpoint. It shares this one's compiled code."""
         other = self._copy()
@@ -125,7 +134,7 @@ class Run:
 
     def evaluate(
         self,
-        data: str | Path | None = None,
+        data: Data = None,
         split: str | None = None,
         ood: Folders | None = None,
         *,
@@ -140,6 +149,7 @@ class Run:
         split. `corrupted` and each data set in `few_shot` add a result of their own. These four
         take the place of the settings of the same names under `eval`.
         """
+        data = data_path(data)
         extra = ExtraSets(self.config, self.predictor.task, self._source.overrides, data, split)
         corrupted_sets, few_shot_sets = extra.corrupted(corrupted), extra.few_shot(few_shot)
         if corrupted_sets and (isinstance(self.predictor.task, TableTask) or not self.labels):
@@ -155,7 +165,7 @@ class Run:
             results += few_shot_scores(embedding, few_shot_sets, self.config.eval.few_shot)
         return [each | self._about() for each in results]
 
-    def evaluator(self, name: str | None = None, data: str | Path | None = None) -> Evaluation:
+    def evaluator(self, name: str | None = None, data: Data = None) -> Evaluation:
         """Opens the split or set `name`, or else the first that `evaluate` scores."""
         config, splits = self._open_data(data, name)
         opened = self._evaluation(sets_to_score(config, name)[0], config, splits)
@@ -163,7 +173,7 @@ class Run:
             opened.threshold = best_threshold(lambda: self._validation(data, name, BEST_THRESHOLD))
         return opened
 
-    def calibrated(self, data: str | Path | None = None, split: str | None = None) -> Self:
+    def calibrated(self, data: Data = None, split: str | None = None) -> Self:
         """Returns a copy whose temperature gives the lowest NLL on the validation split.
 
         That is the validation split of `data`, if it has one. `split` names what `data` holds, if
@@ -190,9 +200,7 @@ class Run:
         other.predictor = self.predictor.with_network(network)
         return other._with_fitted_sets()
 
-    def with_coverage(
-        self, coverage: float, data: str | Path | None = None, split: str | None = None
-    ) -> Self:
+    def with_coverage(self, coverage: float, data: Data = None, split: str | None = None) -> Self:
         """Returns a copy that gives sets of labels, which hold the true one at this rate.
 
         They are fitted on the validation split, which is found as `calibrated` finds it.
@@ -200,7 +208,7 @@ class Run:
         if not 0 < coverage < 1:
             raise InputError("--coverage must be a share between 0 and 1, such as 0.9.")
         other = self._copy()
-        other._coverage = (coverage, data, split)
+        other._coverage = (coverage, data_path(data), split)
         return other._with_fitted_sets()
 
     def predict(self, files: Any, **reporting: Any) -> list[Scores]:
@@ -285,7 +293,7 @@ class Run:
         target: str | Location,
         format: str | None = None,
         *,
-        data: str | Path | None = None,
+        data: Data = None,
         channels_first: bool = False,
         nms: bool = True,
         precision: Precision = "float32",
@@ -304,7 +312,7 @@ class Run:
     def _served_inputs(self) -> Shapes:
         return self._served(ExportOptions()).inputs
 
-    def _served(self, options: ExportOptions, data: str | Path | None = None) -> Served:
+    def _served(self, options: ExportOptions, data: Data = None) -> Served:
         config, weights = self._exported_config, self.predictor.weights
         if config.task != self.config.task:
             arrays = merged(weights.params | weights.buffers)
@@ -353,14 +361,14 @@ class Run:
             workers=self.config.data.workers,
         )
 
-    def _open_data(self, data: str | Path | None, split: str | None) -> tuple[Experiment, Splits]:
+    def _open_data(self, data: Data, split: str | None) -> tuple[Experiment, Splits]:
         self._source.refuse_without_a_head()
         if data is None:
             refuse_masked_credentials({"data": self.config.data.to_tree()})
-        source = self._source
-        return open_for_evaluation(self.config, data, split, source.overrides, source.membership)
+        source, path = self._source, data_path(data)
+        return open_for_evaluation(self.config, path, split, source.overrides, source.membership)
 
-    def _validation(self, data: str | Path | None, split: str | None, flag: str) -> Evaluation:
+    def _validation(self, data: Data, split: str | None, flag: str) -> Evaluation:
         """Opens the validation split of `data`, or else the run's own. `flag` is what needs it."""
         if validation := self._to_fit_on("validation", data, split):
             return validation
@@ -369,9 +377,7 @@ class Run:
             "--data with one, or train with data.holdout=0.1."
         )
 
-    def _to_fit_on(
-        self, name: str, data: str | Path | None, split: str | None
-    ) -> Evaluation | None:
+    def _to_fit_on(self, name: str, data: Data, split: str | None) -> Evaluation | None:
         config, splits = self._open_data(data, split)
         if name not in config.data.split_names and name != split:
             config, splits = self._open_data(None, None)  # `data` is what is to be scored.
@@ -403,7 +409,7 @@ class Run:
 
     def _split_scores(
         self,
-        data: str | Path | None,
+        data: Data,
         split: str | None,
         extra: ExtraSets,
         ood: Folders | None,

@@ -9,6 +9,7 @@ from seedbed.config.validation import overridden
 from seedbed.data.digests import is_among
 from seedbed.data.discovery import discover
 from seedbed.data.membership import Membership, union
+from seedbed.data.snapshots import is_snapshot, shown
 from seedbed.data.source import Source, SourceConfig
 from seedbed.data.split_names import split_named
 from seedbed.data.splits import DataConfig, Splits
@@ -55,7 +56,7 @@ def open_for_evaluation(
         is_unnamed = found.pop("", None) is not None
         counts_as_train = is_own and (own.held_out_share or split is None)
         if is_unnamed and not counts_as_train:
-            stem = Path(path).resolve().stem
+            stem = "data" if is_snapshot(path) else Path(path).resolve().stem
             name = split or split_named(stem) or stem
         found[name] = candidate
         opened[name] = source
@@ -63,7 +64,7 @@ def open_for_evaluation(
             rule = {"holdout": own.holdout, "fold": own.fold}
             found.pop("validation", None)
         if is_own and candidate != own.train:
-            logger.info("%s holds the run's training data, and is split as that was.", path)
+            logger.info("The run's training data is in %s, and is split as that was.", shown(path))
     tree = {"data": own.to_tree()}
     apply_data(tree, found)
     stated = config.replace(data=DataConfig.model_validate(tree["data"] | rule))

@@ -83,14 +83,18 @@ class NumpyImages(SourceConfig):
                 raise DataError(f"{path}: its labels pass the limit of {MAX_LABELS_MIB} MiB.")
             values = np.frombuffer(stored.read(size), stored.dtype)
             values = values.reshape(stored.shape, order="F" if stored.is_fortran else "C")
-        if values.ndim == 2 and values.shape[1] > 1:
-            return _flagged(path, values), values.shape[1]
-        try:
-            return [label_of(value) for value in values.ravel().tolist()], 0
-        except ValueError as error:
-            raise DataError(
-                f"{path}: {error}. A classifier needs whole numbers or names."
-            ) from None
+        has_columns = values.ndim == 2 and values.shape[1] > 1
+        return labels_in_array(path, values), values.shape[1] if has_columns else 0
+
+
+def labels_in_array(place: str | Location, values: np.ndarray) -> list[Label | None]:
+    """Returns the labels in an array of numbers or names, or of 0 and 1 for each class."""
+    if values.ndim == 2 and values.shape[1] > 1:
+        return _flagged(place, values)
+    try:
+        return [label_of(value) for value in values.ravel().tolist()]
+    except ValueError as error:
+        raise DataError(f"{place}: {error}. A classifier needs whole numbers or names.") from None
 
 
 def is_image_shape(shape: tuple[int, ...]) -> bool:
@@ -166,12 +170,12 @@ def _check_images(path: Location, stored: StoredArray) -> None:
         )
 
 
-def _flagged(path: Location, flags: np.ndarray) -> list[Label | None]:
+def _flagged(path: str | Location, flags: np.ndarray) -> list[Label | None]:
     """Returns the labels of an array with one column per class."""
     if flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
         raise DataError(
             f"{path}: has {flags.shape[1]} labels per image, which must then be 0 or 1 for each "
-            "class. Save one class per image, such as labels.argmax(1)."
+            "class. Give one class per image, such as labels.argmax(1)."
         )
     classes = [tuple(map(str, np.flatnonzero(row))) for row in flags]
     is_one_hot = all(len(each) == 1 for each in classes)

@@ -25,7 +25,7 @@ from seedbed.data.tables.spelling import (
 )
 from seedbed.errors import DataError, some_of
 
-_LABELS = ("label", "click", "clicked", "isclick", "target", "y")
+USUAL_LABELS = ("label", "click", "clicked", "isclick", "target", "y")
 _ROW_NAMES = r"|id|index|row(id|number|names)|unnamed[0-9]+|indexlevel[0-9]+"
 _IDS = r"C[0-9]+|.*([-_ .](?i:id)|[a-z]I[dD])"
 _POSTAL_CODES = r"zip|plz|.*(zipcode|postcode|postalcode)"
@@ -180,7 +180,7 @@ def _usual_label(file: TableFile, names: list[str]) -> str:
     binary = [
         name for name, x in zip(names, file.samples, strict=True) if name and _holds_labels(x)
     ]
-    found = [name for name in names if column_key(name) in _LABELS]
+    found = [name for name in names if column_key(name) in USUAL_LABELS]
     if not file.header:
         found = found or [name for name in binary if name in (names[0], names[-1])]
     found = [name for name in found if name in binary] or found

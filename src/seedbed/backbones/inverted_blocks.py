@@ -23,6 +23,7 @@ from seedbed.nn import (
     activate,
     drop_path,
 )
+from seedbed.nn.activations import hard_sigmoid
 from seedbed.nn.initializers import GLOROT
 from seedbed.nn.ops.attention import attend_reference
 
@@ -140,7 +141,7 @@ class SqueezeExcitation(nnx.Module):
 
     def __call__(self, x: Array, mode: Mode) -> Array:
         logits = self.expand(activate(self.activation, self.reduce(x.mean((1, 2), keepdims=True))))
-        return x * (jax.nn.hard_sigmoid(logits) if self.is_hard else jax.nn.sigmoid(logits))
+        return x * (hard_sigmoid(logits) if self.is_hard else jax.nn.sigmoid(logits))
 
 
 class MultiQueryAttention(nnx.Module):

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed.nn.ops.standard import standard
+
 Activation = Literal[
     "relu", "swish", "gelu", "exact_gelu", "mish", "leaky_relu", "relu6", "hard_swish"
 ]
@@ -39,15 +41,18 @@ def _mish_gate(x: Array) -> tuple[Array, Array]:
     return (numerator * inverse).astype(x.dtype), slope.astype(x.dtype)
 
 
+hard_sigmoid = standard("hard_sigmoid", jax.nn.hard_sigmoid)
+_leaky_relu = standard("leaky_relu", jax.nn.leaky_relu)
+
 _FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
     "gelu": jax.nn.gelu,
-    "exact_gelu": _exact_gelu,
-    "mish": _mish,
-    "leaky_relu": lambda x: jax.nn.leaky_relu(x, 0.1),
+    "exact_gelu": standard("exact_gelu", _exact_gelu),
+    "mish": standard("mish", _mish),
+    "leaky_relu": lambda x: _leaky_relu(x, 0.1),
     "relu6": jax.nn.relu6,
-    "hard_swish": jax.nn.hard_swish,
+    "hard_swish": standard("hard_swish", jax.nn.hard_swish),
 }
 
 

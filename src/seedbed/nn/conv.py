@@ -7,6 +7,7 @@ from jaxtyping import Float
 from seedbed.nn.initializers import Constant, Initializer, parameter
 from seedbed.nn.ops.convolution import convolve
 from seedbed.nn.ops.depthwise import convolve_depthwise
+from seedbed.nn.ops.platform import target_platform
 from seedbed.nn.ops.windows import Padding, Sizes, pads_for
 
 
@@ -70,7 +71,7 @@ class DepthwiseConv(nnx.Module):
 
 
 class PatchConv(nnx.Module):
-    """A convolution whose stride equals its window, computed as one matmul on any platform.
+    """A convolution whose stride equals its window, computed as one matmul except in an export.
 
     Pixels past the last whole patch are ignored.
     """
@@ -84,6 +85,9 @@ class PatchConv(nnx.Module):
     ) -> Float[Array, "batch rows columns outputs"]:
         kernel = self.kernel[...].astype(images.dtype)
         patch, _, channels, width = kernel.shape
+        if target_platform() == "any":  # Many runtimes have no transpose of six axes.
+            y = convolve(images, kernel, (patch, patch), ((0, 0), (0, 0)))
+            return y + self.bias[...].astype(y.dtype)
         rows, columns = (side // patch for side in images.shape[1:3])
         whole = images[:, : rows * patch, : columns * patch]
         patches = whole.reshape(len(images), rows, patch, columns, patch, channels).swapaxes(2, 3)

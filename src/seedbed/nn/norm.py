@@ -16,6 +16,7 @@ from seedbed.nn.initializers import Constant, parameter
 from seedbed.nn.mode import Mode
 from seedbed.nn.ops.local import is_split
 from seedbed.nn.ops.platform import target_platform
+from seedbed.nn.ops.standard import standard
 
 SYNCHRONISED = "synchronised"
 """The name by which `jax.checkpoint` can store the statistics that devices have exchanged."""
@@ -135,10 +136,15 @@ class LayerNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
-        rows = x.astype(jnp.float32)
-        centred = rows - rows.mean(-1, keepdims=True)
-        gain = lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
-        return (centred * gain * self.scale[...] + self.bias[...]).astype(x.dtype)
+        return _layer_norm(x, self.scale[...], self.bias[...], self.epsilon)
+
+
+@functools.partial(standard, "layer_norm")
+def _layer_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> Array:
+    rows = x.astype(jnp.float32)
+    centred = rows - rows.mean(-1, keepdims=True)
+    gain = lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + epsilon)
+    return (centred * gain * scale + bias).astype(x.dtype)
 
 
 class RmsNorm(nnx.Module):

@@ -1,30 +1,47 @@
-"""ONNX, translated from the traced model. jax2onnx would do it, but needs an older Orbax."""
+"""ONNX, translated from the traced model. docs/onnx.md says why no library does this for us."""
 
-import onnx
-import onnxruntime
+import logging
 
+from onnx import helper
+
+from seedbed.errors import UnsupportedError
 from seedbed.exports.checking import check
-from seedbed.exports.files import ONNX, as_metadata
+from seedbed.exports.files import as_metadata
+from seedbed.exports.onnx.external import write_model
+from seedbed.exports.onnx.graph import Graph
+from seedbed.exports.onnx.model import Model
 from seedbed.exports.onnx.translate import translated
-from seedbed.exports.served import Runner, Served
+from seedbed.exports.served import Served
 from seedbed.scores import Scores
 from seedbed.storage import Location
-from seedbed.storage.outputs import OutputFile
+from seedbed.task.embedding import EMBEDDING
+
+logger = logging.getLogger(__name__)
 
 
-def write_onnx(file: Location, model: Served, about: Scores) -> Location:
+def write_onnx(file: Location, served: Served, about: Scores) -> Location:
     """Translates the model, checks it with onnxruntime, and only then writes the file."""
-    model.refuse_past_the_limit("onnx")
-    graph = translated(model)
-    run = _runner(graph.SerializeToString())
-    check(model, run, "onnxruntime")
-    onnx.helper.set_model_props(graph, as_metadata(about | model.describe(run)))
-    return OutputFile(file, ONNX).write(graph.SerializeToString())
+    graph = _graph_of(served)
+    dtypes = {name: x.dtype for name, x in (served.outputs | served.inputs).items()}
+    model = Model(graph, dtypes)
+    run = model.runner()
+    check(served, run, "onnxruntime")
+    if served.options.precision != "float32":
+        raise UnsupportedError(f"--precision {served.options.precision} is not supported yet.")
+    helper.set_model_props(model.proto, as_metadata(about | served.describe(run)))
+    write_model(file, model.proto, model.external)
+    if model.external.arrays:
+        logger.info("The model is too large for one file. %s", model.proto.doc_string)
+    return file
 
 
-def _runner(content: bytes) -> Runner:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3  # Only errors.
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    names = [each.name for each in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+def _graph_of(served: Served) -> Graph:
+    try:
+        graph = translated(served.predict, served.weights, served.inputs)
+    except NotImplementedError as error:
+        raise UnsupportedError(
+            f"This model has {error}, which Seedbed cannot write as ONNX. Use --format stablehlo."
+        ) from None
+    # The embedding comes last, so that it moves no other output for those who read by position.
+    graph.outputs = dict(sorted(graph.outputs.items(), key=lambda output: output[0] == EMBEDDING))
+    return graph

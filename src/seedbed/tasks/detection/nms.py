@@ -1,5 +1,6 @@
 """Non-maximum suppression with fixed shapes, for one image."""
 
+import functools
 import math
 from typing import Literal, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from seedbed.config import Config, Share, setting
 from seedbed.nn.ops.platform import target_platform
+from seedbed.nn.ops.standard import standard_with_leading_batch
 from seedbed.tasks.detection import boxes
 
 COCO_LIMIT = 100
@@ -30,41 +32,68 @@ class NmsResult(NamedTuple):
 
 
 def suppress(
-    candidates: Float[Array, "groups n 4"], scores: Float[Array, "groups n"], iou: float, count: int
+    candidates: Float[Array, "groups_or_1 n 4"],
+    scores: Float[Array, "groups n"],
+    iou: float,
+    count: int,
 ) -> NmsResult:
     """Returns the best `count` boxes that no better kept box of their group overlaps by `iou`.
 
     A score of -inf marks a box that is not a candidate. Among equal scores, the first box wins.
     """
-    # A CPU sorts slowly and loops cheaply, and ONNX needs a loop of fixed length.
+    # A CPU sorts slowly and loops cheaply, and an export needs a loop of fixed length.
     form = suppress_in_tiles if target_platform() in ("gpu", "tpu") else suppress_greedily
     return form(candidates, scores, iou, count)
 
 
 def suppress_greedily(
-    candidates: Float[Array, "groups n 4"], scores: Float[Array, "groups n"], iou: float, count: int
+    candidates: Float[Array, "groups_or_1 n 4"],
+    scores: Float[Array, "groups n"],
+    iou: float,
+    count: int,
 ) -> NmsResult:
     """Takes the best box `count` times, each time removing its group's boxes at `iou` or more."""
+    choose = functools.partial(_greedy_indices, count=count)
+    if target_platform() == "any":
+        kept = standard_with_leading_batch("non_max_suppression", choose)(candidates, scores, iou)
+    else:
+        kept = choose(candidates, scores, iou)
+    return _boxes_at(candidates, scores, kept)
+
+
+def _greedy_indices(candidates: Array, scores: Array, iou: float, count: int) -> Array:
+    """Returns the flat indices of the kept boxes. An unused slot has one past the last."""
     groups = jnp.arange(scores.shape[0])[:, None]
     indices = jnp.arange(scores.shape[1])
 
-    def take_best(remaining: Array, _: None) -> tuple[Array, NmsResult]:
+    def take_best(remaining: Array, _: None) -> tuple[Array, Array]:
         by_group = remaining.max(1)
         group = by_group.argmax()
         index = remaining[group].argmax()
-        group_boxes = candidates[group]
+        group_boxes = candidates[group if len(candidates) > 1 else 0]
         is_suppressed = (boxes.iou(group_boxes[index][None], group_boxes)[0] >= iou) | (
             indices == index
         )
-        box = jnp.where(by_group[group] > -jnp.inf, group_boxes[index], 0)
-        remaining = jnp.where((groups == group) & is_suppressed, -jnp.inf, remaining)
-        return remaining, NmsResult(box, by_group[group], group)
+        kept = jnp.where(by_group[group] > -jnp.inf, group * len(indices) + index, scores.size)
+        return jnp.where((groups == group) & is_suppressed, -jnp.inf, remaining), kept
 
     return lax.scan(take_best, scores, length=count)[1]
 
 
+def _boxes_at(candidates: Array, scores: Array, indices: Array) -> NmsResult:
+    """Returns the candidates at flat indices. One that is out of range is an unused slot."""
+    is_used, per_group = indices < scores.size, scores.shape[1]
+    groups = jnp.where(is_used, lax.div(indices, per_group), 0)
+    rows = indices if len(candidates) > 1 else indices - groups * per_group
+    return NmsResult(
+        jnp.where(is_used[:, None], jnp.take(candidates.reshape(-1, 4), rows, 0, mode="clip"), 0),
+        jnp.where(is_used, jnp.take(scores.ravel(), indices, mode="clip"), -jnp.inf),
+        groups,
+    )
+
+
 def suppress_in_tiles(
-    candidates: Float[Array, "groups n 4"],
+    candidates: Float[Array, "groups_or_1 n 4"],
     scores: Float[Array, "groups n"],
     iou: float,
     count: int,
@@ -77,14 +106,7 @@ def suppress_in_tiles(
     order = jnp.argsort(-scores.ravel(), stable=True)
     order = jnp.pad(order, (0, -len(order) % tile), constant_values=len(order)).reshape(-1, tile)
     tile_has_candidates = (scores > -jnp.inf).sum() > tile * jnp.arange(len(order) + 1)
-
-    def boxes_at(indices: Array) -> NmsResult:
-        """Returns the candidates at flat indices. One that is out of range is an unused slot."""
-        return NmsResult(
-            candidates.reshape(-1, 4).at[indices].get(mode="fill", fill_value=0),
-            scores.ravel().at[indices].get(mode="fill", fill_value=-math.inf),
-            jnp.where(indices < scores.size, indices // scores.shape[1], 0),
-        )
+    boxes_at = functools.partial(_boxes_at, candidates, scores)
 
     def clashes(a: NmsResult, b: NmsResult) -> Array:
         return (boxes.iou(a.boxes, b.boxes) >= iou) & (a.groups[:, None] == b.groups)
@@ -167,11 +189,13 @@ class SelectionConfig(Config):
     ) -> NmsResult:
         """Returns one image's detections. Their groups are classes, and an unused slot scores 0."""
         scores = jnp.where(scores > self.min_score, scores, -jnp.inf).T
-        candidates = jnp.broadcast_to(found, (len(found), len(scores), 4))
-        if self.candidates == "all":
-            candidates = candidates.swapaxes(0, 1)
+        if self.candidates == "all" or self.candidates >= len(found):
+            candidates = found.swapaxes(0, 1)
         else:
-            scores, rows = lax.top_k(scores, min(self.candidates, len(found)))
-            candidates = jax.vmap(lambda x, i: x[i], (1, 0))(candidates, rows)
+            scores, rows = lax.top_k(scores, self.candidates)
+            if found.shape[1] == 1:
+                candidates = found[:, 0][rows]
+            else:
+                candidates = jax.vmap(lambda x, i: x[i], (1, 0))(found, rows)
         kept = suppress(candidates, scores, self.iou, self.limit)
         return kept._replace(scores=jnp.maximum(kept.scores, 0))

@@ -1,0 +1,98 @@
+"""A finished graph as ONNX's protocol buffer, which onnxruntime runs and a file stores."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from seedbed.exports.onnx.external import ExternalData
+from seedbed.exports.onnx.graph import BATCH, Graph, Node
+from seedbed.exports.served import Runner
+
+OPSET, IR_VERSION = 18, 8
+MAX_INLINE_BYTES = 2_000_000_000
+"""A protocol buffer ends at 2 GiB."""
+
+_MIN_EXTERNAL_BYTES = 1024  # Runtimes need shapes and axes inside the model.
+_PARAMETERS = {1: "weight", 2: "bias"}
+_WITH_PARAMETERS = ("Conv", "Gemm", "MatMul", "LayerNormalization")
+
+
+class Model:
+    """`dtypes` has those of the graph's inputs and outputs, and `graph.shapes` their shapes."""
+
+    def __init__(self, graph: Graph, dtypes: Mapping[str, Any]) -> None:
+        self._constants: dict[str, np.ndarray] = {}
+        self._names: dict[Any, str] = {}
+        nodes = self._nodes(graph)
+        self.external = ExternalData()
+        is_large = sum(x.nbytes for x in self._constants.values()) > MAX_INLINE_BYTES
+        initializers = [
+            self.external.add(name, x)
+            if is_large and x.nbytes >= _MIN_EXTERNAL_BYTES
+            else numpy_helper.from_array(x, name)
+            for name, x in self._constants.items()
+        ]
+        inputs = [_declared(name, dtypes[name], x) for name, x in graph.inputs.items()]
+        outputs = [_declared(k, dtypes[k], graph.shapes.get(x)) for k, x in graph.outputs.items()]
+        self.proto = helper.make_model(
+            helper.make_graph(nodes, "model", inputs, outputs, initializers),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="seedbed",
+        )
+
+    def runner(self) -> Runner:
+        """Returns a function that runs the model in onnxruntime, on the CPU."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3  # Only errors.
+        arrays = self.external.arrays
+        values = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays.values())]
+        if arrays:
+            options.add_external_initializers(list(arrays), values)
+        content = self.proto.SerializeToString()
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        names = [each.name for each in session.get_outputs()]
+        return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+    def _nodes(self, graph: Graph) -> list[onnx.NodeProto]:
+        """Gives each output's name to the value that it is, or else to a copy."""
+        renamed: dict[str, str] = {}
+        copies = []
+        for name, x in graph.outputs.items():
+            if x == name:  # A name has one value, so a detector's `size` is its input.
+                continue
+            if x in renamed or x in graph.inputs:
+                copies.append(Node("Identity", [x], [name], {}))
+            else:
+                renamed[x] = name
+        protos = []
+        for node in (*graph.nodes, *copies):
+            inputs = [
+                renamed.get(x, x) if isinstance(x, str) else self._constant(x, node, position)
+                for position, x in enumerate(node.inputs)
+            ]
+            outputs = [renamed.get(x, x) for x in node.outputs]
+            name = node.outputs[0]
+            protos.append(helper.make_node(node.operator, inputs, outputs, name, **node.attributes))
+        return protos
+
+    def _constant(self, array: np.ndarray, node: Node, position: int) -> str:
+        """Names a constant after its first reader, and stores it once however often it is read."""
+        array = np.asarray(array, order="C")
+        key = (array.dtype, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8)).digest())
+        if key not in self._names:
+            role = _PARAMETERS.get(position) if node.operator in _WITH_PARAMETERS else None
+            self._names[key] = f"{node.outputs[0]}.{role or f'input_{position}'}"
+            self._constants[self._names[key]] = array
+        return self._names[key]
+
+
+def _declared(name: str, dtype: Any, shape: tuple[int, ...] | None) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    sizes = shape and ["batch" if size >= BATCH else size for size in shape]
+    return helper.make_tensor_value_info(name, kind, sizes)

@@ -3,16 +3,7 @@
 import numpy as np
 
 from seedbed.exports.onnx.graph import ARITHMETIC, Graph, Node, with_rank
-
-LAYERS = ("Conv", "Gemm", "MatMul")
-
-
-def has_weights(node: Node) -> bool:
-    """Returns whether the node is a convolution or a dense layer whose weights are constants."""
-    if node.operator not in LAYERS or node.sources != node.inputs[:1]:
-        return False
-    weights = node.inputs[1]
-    return weights.dtype.kind == "f" and (node.operator == "Conv" or weights.ndim == 2)
+from seedbed.exports.onnx.layers import LAYERS, has_weights
 
 
 def fold_into_layers(graph: Graph) -> None:

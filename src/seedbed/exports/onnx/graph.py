@@ -53,7 +53,7 @@ class Graph:
 
     def several(self, count: int, operator: str, *inputs: Value, **attributes: Any) -> list[str]:
         """Adds a node with `count` outputs, and returns their names."""
-        values = [x if isinstance(x, str) else constant(x) for x in inputs]
+        values = [x if isinstance(x, str) else np.asarray(x) for x in inputs]
         key = (operator, *map(_identity, values), repr(attributes))
         if key not in self._added:
             name = f"{operator}_{self._counts[operator]}"

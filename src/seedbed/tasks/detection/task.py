@@ -19,7 +19,7 @@ from seedbed.data.in_memory import images_in
 from seedbed.data.objects import masks
 from seedbed.data.objects.annotations import Objects
 from seedbed.data.pixel_ops import rounded
-from seedbed.errors import DataError, some_of
+from seedbed.errors import DataError, InputError, some_of
 from seedbed.metrics import Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
@@ -55,12 +55,26 @@ class Detection(Task):
         self._outputs = np.array(config.outputs, np.int32)
         self._classes = Classes(self.labels, config.category_ids)
         self._mask_size = config.stored_mask_size
+        self._suppresses = True
         self._scores_a_threshold = False  # Training does not, since each set is scored alone.
         self._threshold: Threshold = None
 
     @abc.abstractmethod
     def detections(self, outputs: Any) -> tuple[NmsResult, Array | None]:
         """Returns each image's detections in the model's frame, and any mask probabilities."""
+
+    def candidates(self, outputs: Any) -> tuple[Array, Array]:
+        """Returns each image's boxes before suppression, and their scores for every class."""
+        raise InputError(
+            "--no-nms applies only to a one-stage detector. A second stage reads the proposals "
+            "that NMS has chosen."
+        )
+
+    def without_nms(self) -> Self:
+        """Returns a copy that predicts the `candidates`, for a runtime that suppresses them."""
+        other = copy.copy(self)
+        other._suppresses = False
+        return other
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -122,9 +136,13 @@ class Detection(Task):
         return self._config.image.normalise(batch["image"]).astype(mode.dtype)
 
     def predictions(self, outputs: Any, batch: Batch) -> dict[str, Array]:
+        scale = jnp.tile(batch["scale"], 2)[:, None]
+        if not self._suppresses:
+            boxes, scores = self.candidates(outputs)
+            return {"boxes": boxes / scale, "scores": scores, "size": batch["size"]}
         kept, probabilities = self.detections(outputs)
         found = {
-            "boxes": kept.boxes / jnp.tile(batch["scale"], 2)[:, None],
+            "boxes": kept.boxes / scale,
             "scores": kept.scores,
             "classes": kept.groups,
             "size": batch["size"],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.exports.onnx.graph import Graph, Shape, Value
+from seedbed.exports.onnx.graph import Graph, Shape, Value, carried_as
 from seedbed.exports.onnx.layout import Tensor
 
 
@@ -22,7 +22,7 @@ class Operation:
 
     def number(self, value: float) -> np.ndarray:
         """Returns a constant of the result's dtype."""
-        return np.asarray(value, self.dtype)
+        return np.asarray(value, carried_as(self.dtype))
 
     def tensor(self, value: Value, shape: Any) -> Tensor:
         """Returns a node's output, which has this shape."""

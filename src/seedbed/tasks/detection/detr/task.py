@@ -63,10 +63,13 @@ class DetrTask(Detection):
         objects = SetTargets(batch["classes"], boxes.to_centred(batch["boxes"] / outputs.sides))
         return self.config.loss.terms(self.config.matching, outputs.found, objects, batch)
 
-    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
+    def candidates(self, outputs: Outputs) -> tuple[Array, Array]:
         logits, centred = (x[:, -1] for x in outputs.found)
         scores = jax.nn.softmax(logits)[..., self._outputs]
-        found = boxes.from_centred(centred) * outputs.sides
+        return boxes.from_centred(centred) * outputs.sides, scores
+
+    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
+        found, scores = self.candidates(outputs)
         return per_example(self.config.detections.select_queries)(found, scores), None
 
     def preprocessing(self) -> Scores:

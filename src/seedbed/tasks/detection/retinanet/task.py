@@ -107,8 +107,11 @@ class RetinaNetTask(PyramidDetection):
         }
         return {name: term(x, is_positive.sum(1), batch, extra=1) for name, x in totals.items()}
 
-    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
+    def candidates(self, outputs: Outputs) -> tuple[Array, Array]:
         config = self.config
         found = boxes.clip(boxes.decode(outputs.codes, config.all_anchors()), config.image.size)
-        scores = jax.nn.sigmoid(outputs.logits[..., np.array(config.outputs)])
-        return per_example(config.detections.select)(found[:, :, None], scores), None
+        return found, jax.nn.sigmoid(outputs.logits[..., np.array(config.outputs)])
+
+    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
+        found, scores = self.candidates(outputs)
+        return per_example(self.config.detections.select)(found[:, :, None], scores), None

@@ -96,9 +96,12 @@ class YoloTask(Detection):
             return {}
         return {"objects_left_out": term(batch["left_out"], jnp.ones(len(outputs)), batch)}
 
-    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
+    def candidates(self, outputs: Outputs) -> tuple[Array, Array]:
         found = corners(self.grid.decode(outputs[..., :4]), self.config.image.size)
-        scores = class_scores(outputs)[..., : len(self.config.outputs)]
+        return found, class_scores(outputs)[..., : len(self.config.outputs)]
+
+    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
+        found, scores = self.candidates(outputs)
         return per_example(self.config.detections.select)(found[:, :, None], scores), None
 
     def predictions(self, outputs: Outputs, batch: Batch) -> dict[str, Array]:

@@ -15,6 +15,7 @@ from videos import numbered, numbers_of, write_video
 
 import seedbed
 from seedbed.data.video.frames import open_video
+from seedbed.exports.onnx.model import Model
 from seedbed.exports.onnx.translate import translated
 
 pytestmark = pytest.mark.smoke
@@ -66,23 +67,20 @@ def test_the_releases_of_pyav_with_wrong_colours_cannot_be_installed():
 def test_a_loop_with_constants_a_carry_and_rows_is_written_as_onnx():
     """Detectors loop over their candidates, and a video model over its views."""
 
-    class Model:
-        (batch,) = jax.export.symbolic_shape("batch")
-        weights = (np.float32([0.5, 2]), np.float32([1, -1]))
-        inputs = {"x": jax.ShapeDtypeStruct((batch, 3, 2), np.float32)}
-        outputs = {"sums": inputs["x"], "total": jax.ShapeDtypeStruct((batch, 2), np.float32)}
+    def predict(weights, inputs):
+        def add(total, row):
+            return total * weights[0] + row + weights[1], total
 
-        def predict(self, weights, inputs):
-            def add(total, row):
-                return total * weights[0] + row + weights[1], total
+        total, sums = jax.lax.scan(add, inputs["x"][:, 0], inputs["x"].swapaxes(0, 1))
+        return {"sums": sums.swapaxes(0, 1), "total": total}
 
-            total, sums = jax.lax.scan(add, inputs["x"][:, 0], inputs["x"].swapaxes(0, 1))
-            return {"sums": sums.swapaxes(0, 1), "total": total}
-
-    model, inputs = Model(), {"x": np.arange(12, dtype=np.float32).reshape(2, 3, 2)}
-    session = onnxruntime.InferenceSession(translated(model).SerializeToString())
-    for name, expected in model.predict(model.weights, inputs).items():
-        np.testing.assert_allclose(session.run([name], inputs)[0], expected)
+    weights = (np.float32([0.5, 2]), np.float32([1, -1]))
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3, 2"), np.float32)
+    graph = translated(predict, weights, {"x": shape})
+    inputs = {"x": np.arange(12, dtype=np.float32).reshape(2, 3, 2)}
+    found = Model(graph, dict.fromkeys(("x", "sums", "total"), np.float32)).runner()(inputs)
+    for name, expected in predict(weights, inputs).items():
+        np.testing.assert_allclose(found[name], expected)
 
 
 def test_a_ranker_with_a_learnt_vocabulary_is_written_as_onnx(tmp_path):

@@ -36,6 +36,5 @@ def _fold(node: Node, layer: Node) -> None:
         apply = np.multiply if node.operator == "Mul" else np.divide
         weights = apply(weights.T, vector).T if is_conv else apply(weights, vector)
         biases = [apply(bias, vector) for bias in biases]
-    if all(np.isfinite(array).all() for array in (weights, *biases)):
-        node.operator, node.attributes = layer.operator, layer.attributes
-        node.inputs = [x, weights, *biases]
+    node.operator, node.attributes = layer.operator, layer.attributes
+    node.inputs = [x, weights, *biases]

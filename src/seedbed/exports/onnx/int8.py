@@ -38,9 +38,9 @@ class Histogram:
     def grid(self) -> Grid:
         """Returns the grid with the least squared error, from rounding and clipping together."""
         bins = np.flatnonzero(self._counts).astype(np.uint32)
-        values = (bins << 16 | 0x8000).view(np.float32).astype(np.float64)
+        values = (bins << 16 | 0x8000).view(np.float32)
         is_rounded = np.isfinite(values) & (bins & 0x7F80 > 0)  # Zero is always on the grid.
-        values, counts = values[is_rounded], self._counts[bins][is_rounded]
+        values, counts = values[is_rounded].astype(np.float64), self._counts[bins][is_rounded]
         lows, highs = values.min(initial=0) * _SHARES, values.max(initial=0) * _SHARES
         below = np.maximum(lows[:, None] - values, 0) ** 2 @ counts
         above = np.maximum(values - highs[:, None], 0) ** 2 @ counts

@@ -95,6 +95,9 @@ def data(tmp_path_factory, trained):
 
 
 def shrunk(words):
+    if words[0] == "sweep":
+        fewer = {"20": "2", "seed=0,1,2": "seed=0", "data.fold=0..4": "data.fold=0..1"}
+        return [*(fewer.get(word, word) for word in words), *SHRUNK[words[1]]]
     if words[0] != "train":
         return [path for word in words for path in sorted(glob.glob(word)) or [word]]
     is_on_pixels = words[1] == "quick_reformer" and "photos" in words

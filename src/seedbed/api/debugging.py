@@ -1,9 +1,10 @@
 """`debug`, which explains why a run diverged."""
 
 import logging
-from pathlib import Path
 
+from seedbed.config.python_values import Override, override_texts
 from seedbed.config.trust import trusting
+from seedbed.data.python_data import Data, data_path
 from seedbed.debugging.diagnose import diagnose
 from seedbed.debugging.diagnosis import Diagnosis
 from seedbed.debugging.replay import PastDivergence, Replay
@@ -11,6 +12,7 @@ from seedbed.devices import runtime
 from seedbed.devices.hosts import ALONE
 from seedbed.experiment.folder import RunFolder
 from seedbed.experiment.stored_config import refuse_masked_credentials, with_all_types
+from seedbed.logs import quiet_libraries
 from seedbed.resolve.continuation import Continued
 from seedbed.resolve.experiment import resolve
 from seedbed.storage import Location
@@ -20,10 +22,11 @@ from seedbed.training.job import Job
 logger = logging.getLogger(__name__)
 
 
+@quiet_libraries()
 def debug(
     run: str | Location,
-    *overrides: str,
-    data: str | Path | None = None,
+    *overrides: Override,
+    data: Data = None,
     trust_code: bool = False,
 ) -> Diagnosis:
     """Replays the step at which a run diverged, and finds the cause. It changes no file of the run.
@@ -38,7 +41,9 @@ def debug(
         past = PastDivergence.of(folder)
         continued = Continued(folder, stored, is_branch=False)
         config = with_all_types(folder.read_model_config())
-        experiment, splits = resolve(config, overrides, data, continued=continued)
+        experiment, splits = resolve(
+            config, override_texts(overrides), data_path(data), continued=continued
+        )
     refuse_masked_credentials(experiment.to_tree())
     job = Job(experiment, splits, ALONE)
     if past.checkpoint:

@@ -6,16 +6,17 @@ import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from seedbed.data.python_data import Data, data_path
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
 from seedbed.errors import ConfigError, InputError
-from seedbed.experiment.config import Experiment
 from seedbed.importers.translate import ImportOptions
+from seedbed.logs import quiet_libraries
 from seedbed.reports.groups import rows_of_groups
+from seedbed.resolve.reading import ConfigLike
 from seedbed.scores import Scores
 from seedbed.storage import Location, locate
 from seedbed.sweeps.axes import MAX_TRIALS, Arguments, Range, examples_of, parse_arguments
@@ -27,17 +28,19 @@ from seedbed.sweeps.trials import Grid, Outcomes, Plan, combinations
 from seedbed.sweeps.worker import Worker
 from seedbed.training.job import Job
 from seedbed.training.loop import OnStep
+from seedbed.training.notebook import with_notebook_progress
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_PARALLEL = 4
 
 
+@quiet_libraries()
 def sweep(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     *overrides: str | Mapping[str, Any],
     out: str | Location,
-    data: str | Path | None = None,
+    data: Data = None,
     trials: int | None = None,
     sort: str | None = None,
     parallel: int | None = None,
@@ -62,7 +65,7 @@ def sweep(
     _start_alone()
 
     options = ImportOptions(base, allow, as_upstream)
-    path = None if data is None else str(data)
+    path = data_path(data)
     template = Template(config, arguments.fixed, path, options, fit, rescale, trust_code)
     template.imported(arguments.first())  # Says once what an import changes.
     arguments = _checked(arguments, template, is_grid=trials is None)
@@ -97,7 +100,8 @@ def sweep(
     logger.info("Selecting by the %s %s.", objective.direction, objective.metric)
     worker = Worker(template, plan, folder.path, outcomes, objective.sort)
     # A task of a Slurm array gives its machine back, rather than wait for the others.
-    worker.run(on_step, waits_for_the_last="SLURM_ARRAY_TASK_ID" not in os.environ)
+    with with_notebook_progress(on_step) as advance:
+        worker.run(advance, waits_for_the_last="SLURM_ARRAY_TASK_ID" not in os.environ)
     return rows_of_groups(groups_of(plan, folder.path, outcomes, objective), objective.sort)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from seedbed.api.preparing import trainable
 from seedbed.api.training import prepare_job
@@ -15,7 +14,7 @@ from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import RunFolder
 from seedbed.importers.translate import ImportOptions
 from seedbed.resolve.experiment import load_config, resolve
-from seedbed.resolve.reading import import_if_foreign
+from seedbed.resolve.reading import ConfigLike, import_if_foreign
 from seedbed.sweeps.axes import as_overrides
 from seedbed.training.job import Job
 
@@ -24,7 +23,7 @@ from seedbed.training.job import Job
 class Template:
     """A `train` command that lacks only the swept values."""
 
-    config: str | Path | Experiment
+    config: ConfigLike
     overrides: Sequence[str]
     data: str | None
     options: ImportOptions
@@ -59,7 +58,7 @@ class Template:
                     raise
                 return resolve(config, overrides, self.data)[0]  # The data may mend it.
 
-    def imported(self, values: Mapping[str, str]) -> tuple[str | Path | Experiment, Sequence[str]]:
+    def imported(self, values: Mapping[str, str]) -> tuple[ConfigLike, Sequence[str]]:
         """Returns the config and all the overrides in Seedbed's own terms."""
         given = [*self.overrides, *as_overrides(values)]
         with trusting(self.trust_code):

@@ -16,13 +16,12 @@ import optax
 from flax import nnx
 from jax.extend.core import JaxprEqn
 
-import seedbed
 from seedbed.nn import Blueprint
 from seedbed.nn.ops.platform import portable
 from seedbed.nn.residual import unrolling
 
 _LAYER_PREFIX = "layer:"
-_SEEDBED = os.path.dirname(seedbed.__file__) + os.sep
+_SEEDBED = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = tuple(os.path.dirname(x.__file__ or "") + os.sep for x in (jax, flax, optax))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 

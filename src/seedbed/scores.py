@@ -37,6 +37,8 @@ def coverage(scores: Scores) -> str:
         parts.append(f"{scores['unreadable']:,} unreadable")
     if scores.get("overlap"):
         parts.append(f"{scores['overlap']:,} also in training")
+    if scores.get("leave_one_out"):
+        parts.append(f"{scores['leave_one_out']:,} with leave-one-out sets")
     return ", ".join(parts)
 
 

@@ -5,13 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
+import yaml
 from blends import CLASSES, blended_splits, blends, probabilities, write_pictures
 from safetensors import safe_open
 from sklearn import metrics
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
-from support import HUB, run_cli
+from support import DOCS, HUB, run_cli
 
 import seedbed
 from seedbed.errors import DataError, InputError
@@ -202,6 +203,21 @@ def test_a_set_s_test_labels_never_choose_its_penalty(trained, blended, tmp_path
     assert right["4"]["top1"] > 0.6 > 0.3 > wrong["4"]["top1"]
 
 
+def test_an_ensemble_skips_the_few_shot_sets_of_its_members(trained, blended, tmp_path, caplog):
+    run = stating(trained, tmp_path / "run", f"eval.few_shot.sets={{a: {blended}}}")
+    assert [x["split"] for x in seedbed.evaluate(run, ensemble=[run])] == ["validation", "test"]
+    assert "eval.few_shot is left out" in caplog.text
+    with pytest.raises(InputError, match="has no embeddings"):
+        seedbed.evaluate(run, ensemble=[run], few_shot=blended)
+
+
+def test_the_config_in_the_manual_is_valid(trained):
+    text = (DOCS / "evaluating-uncertainty.md").read_text()
+    stated = yaml.safe_load(text.partition("```yaml")[2].partition("```")[0])["eval"]
+    config = seedbed.load(trained.path, *(f"eval.{k}={x}" for k, x in stated.items())).config
+    assert config.eval.few_shot.sets["birds"].ood == config.eval.ood["textures"]
+
+
 def test_a_published_model_needs_no_data_for_few_shot(blended):
     flags = ("--few-shot", blended / "train", "eval.few_shot.shots=[30]", "--json")
     result = run_cli("eval", HUB / "vit", *flags)
@@ -216,6 +232,14 @@ def test_all_the_flags_print_tables(trained, blended, colours, tmp_path):
     flags = ("--data", blended, "--coverage", 0.8, "--ood", colours / "val", "--few-shot", blended)
     flags += ("--corrupted", write_cifar_c(tmp_path / "c", "fog"))
     result = run_cli("eval", trained.path, *flags, "--soft-labels", tmp_path / "probs.npy")
-    for word in ("set_size", "max_logit", "top1_5_shot", "by_severity", "fog", "ged"):
+    for word in (
+        "set_size",
+        "40 with leave-one-out",
+        "max_logit",
+        "top1_5_shot",
+        "by_severity",
+        "fog",
+        "ged",
+    ):
         assert word in result.stdout, result.stderr
     assert run_cli("eval", trained.path, "--watch", "--coverage", 0.9).returncode == 2

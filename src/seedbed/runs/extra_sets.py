@@ -88,7 +88,7 @@ class ExtraSets:
                 raise InputError(f"eval.soft_labels: there is no split {name}. {hint}")
         return {name: Path(file) for name, file in stated.items() if name in scored}
 
-    def few_shot(self, flag: Folders | None) -> dict[str, FewShotSplits]:
+    def few_shot(self, flag: Folders | None, can_embed: bool) -> dict[str, FewShotSplits]:
         """Returns the few-shot data sets by name."""
         if flag:
             return {name: self._few_shot_splits(name) for name in _paths(flag)}
@@ -97,6 +97,9 @@ class ExtraSets:
             if not stated and not self._is_overridden("few_shot", "sets"):
                 raise InputError("eval.few_shot needs a data set. Add --few-shot PATH.")
         elif not self._is_whole_run:
+            return {}
+        elif stated and not can_embed:  # An ensemble has the config of its first member.
+            logger.warning("eval.few_shot is left out, since this model has no embeddings.")
             return {}
         return self._stated("few_shot.sets", stated, self._few_shot_splits)
 

@@ -151,7 +151,8 @@ class Run:
         """
         data = data_path(data)
         extra = ExtraSets(self.config, self.predictor.task, self._source.overrides, data, split)
-        corrupted_sets, few_shot_sets = extra.corrupted(corrupted), extra.few_shot(few_shot)
+        corrupted_sets = extra.corrupted(corrupted)
+        few_shot_sets = extra.few_shot(few_shot, self.predictor.network.has_embedding)
         if corrupted_sets and (isinstance(self.predictor.task, TableTask) or not self.labels):
             raise InputError(f"{self.path}: is no classifier of images, which --corrupted needs.")
         embedding = self._embedding_predictor() if few_shot_sets else None

@@ -127,6 +127,7 @@ def test_the_commands_of_a_page_run_in_order(page, data, tmp_path, monkeypatch):
         else:
             assert not program.main(shrunk(words), standalone_mode=False), words
     if page.name == "export.md":
-        (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        snippets = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        (code,) = (x for x in snippets if "import seedbed" in x)  # tests/exports runs the others.
         (script := tmp_path / "example.py").write_text(code)
         runpy.run_path(str(script))

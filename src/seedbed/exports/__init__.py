@@ -7,7 +7,7 @@ from pathlib import Path
 from seedbed.errors import InputError, did_you_mean
 from seedbed.exports import files
 from seedbed.exports.files import write_safetensors
-from seedbed.exports.served import Served
+from seedbed.exports.served import MAX_BYTES, Served
 from seedbed.exports.stablehlo import write_stablehlo
 from seedbed.scores import Scores
 from seedbed.storage import Location, locate
@@ -48,8 +48,10 @@ def export(model: Served, target: str | Location, format: str | None, about: Sco
     if format == "safetensors":
         if model.data.is_required:
             raise InputError("--data is for checking an export, and safetensors needs no check.")
-        about = about | {"preprocessing": model.preprocessing}
-        return write_safetensors(file, model.unpadded_weights(), about)
+        # A larger model may need several devices, so its worked example has no outputs.
+        run = model.run if model.weight_bytes <= MAX_BYTES else lambda _: {}
+        return write_safetensors(file, model.unpadded_weights(), about | model.describe(run))
+    model.accept_real_inputs()
     if model.run_precision != "float32":
         logger.info("The export computes in float32, and the run in %s.", model.run_precision)
     if format == "stablehlo":

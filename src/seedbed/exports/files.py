@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from seedbed.scores import to_json
 from seedbed.storage import Location, read_bytes
 from seedbed.storage.outputs import OutputFile, OutputKind, read_start
 
@@ -20,7 +21,7 @@ _MAX_FLATBUFFER_BYTES = 2**31
 
 def as_metadata(about: Mapping[str, Any]) -> dict[str, str]:
     """Converts each value to text, which is all that safetensors and ONNX can store."""
-    return {name: x if isinstance(x, str) else json.dumps(x) for name, x in about.items()}
+    return {name: x if isinstance(x, str) else to_json(x) for name, x in about.items()}
 
 
 def write_safetensors(

@@ -1,7 +1,8 @@
 """A run's predictions as one pure function, in float32 and for any batch size."""
 
 import functools
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,18 +13,22 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from seedbed.checkpoints.state import TrainState
 from seedbed.data import Batch
+from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import Loader, mark_rows
 from seedbed.data.source import Source
 from seedbed.devices.mesh import Layout
-from seedbed.errors import UnsupportedError
+from seedbed.errors import DataError, UnsupportedError
 from seedbed.experiment.config import Experiment
+from seedbed.exports.example import checked_script, worked_example
 from seedbed.exports.options import ExportOptions
-from seedbed.exports.real_data import RealData
+from seedbed.exports.real_data import RealData, WithKnownLabels
 from seedbed.inference.network import Network
 from seedbed.nn import Arrays
 from seedbed.nn.ops.platform import portable
 from seedbed.scores import Scores
 from seedbed.seeding import generator, key_data
+
+logger = logging.getLogger(__name__)
 
 MAX_BYTES = 2_000_000_000
 """A protocol buffer and a FlatBuffer both end at 2 GiB."""
@@ -50,6 +55,7 @@ class Served:
         self._key: Any = key_data(config.seed, "evaluation")
         self.preprocessing = options.preprocessing(self._task.preprocessing())
         (self.batch,) = jax.export.symbolic_shape("batch")
+        self._accepted: set[str] = set()
         self.predict = jax.jit(self._predict)
         self._predict_row = jax.jit(self._of_one)
 
@@ -91,6 +97,7 @@ class Served:
     def batches(self, source: Source, size: int) -> Iterator[Batch]:
         """Yields the readable records as the export's inputs, in batches of up to `size`."""
         task = self._task.for_evaluation()
+        source = WithKnownLabels(source, task.labels)
         loader = Loader(source, task, self.config.seed, min(size, len(source)))
         with loader.evaluation() as batches:
             for batch, _ in batches:
@@ -101,20 +108,54 @@ class Served:
     def inputs_to_check(self) -> tuple[list[Batch], str]:
         """Batches on which to compare an export with the run, and the words that name them."""
         sample = self.data.sample("check", _EXAMPLES_TO_CHECK)
-        if sample and (batches := list(self.batches(sample.source, 2))):
-            count = sum(len(next(iter(batch.values()))) for batch in batches)
+        batches = []
+        with self.data.if_available():
+            batches = list(self.batches(sample.source, 2)) if sample else []
+        if sample and batches:
+            count = sum(map(_size_of, batches))
             return batches, f"{count} examples of the {sample.split} split"
+        if self.data.is_required:
+            raise DataError("--data has no example that can be read. Give other data.")
         return [self.made_up_inputs(2)], "two made-up inputs"
+
+    def accept_real_inputs(self) -> None:
+        """Drops any of the task's `refusals` that its own data meets. Call it before tracing.
+
+        For example, images whose bytes are all 0 or 1 look like pixels that were divided by 255.
+        """
+        for inputs in self.inputs_to_check[0]:
+            self._accepted |= {x for x, rows in self._refusals(inputs).items() if rows.any()}
 
     def describe(self, run: Runner) -> Scores:
         """Returns the metadata that says how to call the export that `run` runs."""
-        inputs = self.made_up_inputs(1)
+        raw, inputs = self.example
+        outputs = run(inputs)
+        settings = self.preprocessing | {"inputs": list(inputs)}
+        script = self._task.preprocessing_script if raw else None
+        reasons = jax.eval_shape(self._refusals, inputs)
 
         def described(x: np.ndarray) -> Scores:
             return {"dtype": str(x.dtype), "shape": ["batch", *x.shape[1:]]}
 
-        signature = jax.tree.map(described, {"inputs": inputs, "outputs": run(inputs)})
-        return {"preprocessing": self.preprocessing} | signature
+        signature = jax.tree.map(described, {"inputs": inputs, "outputs": outputs})
+        return signature | {
+            "preprocessing": settings,
+            "refused": [reason for reason in reasons if reason not in self._accepted],
+            "example": worked_example(raw, inputs, outputs),
+            **checked_script(script, settings, raw, inputs),
+        }
+
+    @functools.cached_property
+    def example(self) -> tuple[Sequence[Any], Batch]:
+        """Made-up raw inputs, and their batch. A task that has none gets a random batch alone."""
+        try:
+            if raw := self._task.example_inputs():
+                with decoding_as(self._task.image_decoding):
+                    (inputs,) = self.batches(self._task.examples_in(raw), len(raw))
+                return raw, inputs
+        except Exception as error:  # A user's subclass may need more of a record than its base.
+            logger.info("The worked example has no raw input, as none could be made: %s", error)
+        return (), self.made_up_inputs(1)
 
     def made_up_inputs(self, size: int) -> Batch:
         """Returns a batch of random inputs."""
@@ -125,9 +166,14 @@ class Served:
         arrays, tables = self.weights.params | self.weights.buffers, self._network.blueprint.tables
         return arrays | {path: arrays[path][:rows] for path, rows in tables.items()}
 
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the weights."""
+        return sum(x.nbytes for x in jax.tree.leaves(self._state))
+
     def refuse_past_the_limit(self, format: str) -> None:
         """Raises UnsupportedError if the weights are too large for the format."""
-        if (size := sum(x.nbytes for x in jax.tree.leaves(self._state))) > MAX_BYTES:
+        if (size := self.weight_bytes) > MAX_BYTES:
             raise UnsupportedError(
                 f"The weights have {size / 1e9:.1f} GB, and {format} holds {MAX_BYTES / 1e9:g}. "
                 "Use --format safetensors."
@@ -139,9 +185,18 @@ class Served:
             return jax.vmap(self._of_one, (None, 0))(weights, inputs)
 
     def _of_one(self, weights: TrainState, row: Batch) -> dict[str, Array]:
-        batch = self._made_up(1) | self.options.from_export({k: x[None] for k, x in row.items()})
+        inputs = {name: x[None] for name, x in row.items()}
         with portable():
-            return {name: x[0] for name, x in self._predictions(weights, batch).items()}
+            outputs = self._predictions(weights, self._as_batch(inputs))
+        refused = [x[0] for name, x in self._refusals(inputs).items() if name not in self._accepted]
+        return {name: _unless_refused(x[0], refused) for name, x in outputs.items()}
+
+    def _refusals(self, inputs: Batch) -> dict[str, Array]:
+        return self._task.refusals(self._as_batch(inputs))
+
+    def _as_batch(self, inputs: Batch) -> Batch:
+        """Adds the entries that a prediction does not read."""
+        return self._made_up(_size_of(inputs)) | self.options.from_export(inputs)
 
     def _as_inputs(self, batch: Batch) -> Batch:
         # Pixels may travel to the device as bytes, where an export takes floats.
@@ -167,8 +222,21 @@ def row_by_row(run: Runner) -> Runner:
     """Makes `run` see only batches of one, so that it is compiled once."""
 
     def each(inputs: Batch) -> Batch:
-        size = len(next(iter(inputs.values())))
+        size = _size_of(inputs)
         rows = [run({name: x[n : n + 1] for name, x in inputs.items()}) for n in range(size)]
         return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
     return each
+
+
+def _unless_refused(output: Array, refused: Sequence[Array]) -> Array:
+    """Turns a floating output into NaN if its input is refused."""
+    if not refused or not jnp.issubdtype(output.dtype, jnp.floating):
+        return output
+    is_accepted = ~functools.reduce(jnp.logical_or, refused)
+    # This is 0 or NaN. A quantiser would calibrate a `where` on the constant NaN, and fail.
+    return output - 0 / is_accepted.astype(output.dtype)
+
+
+def _size_of(batch: Batch) -> int:
+    return len(next(iter(batch.values())))

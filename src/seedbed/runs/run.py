@@ -321,7 +321,10 @@ class Run:
                 params={path: x for path, x in arrays.items() if path in weights.params},
                 buffers={path: x for path, x in arrays.items() if path in weights.buffers},
             )
-        real = RealData(lambda: self._open_data(data, None)[1], required=data is not None)
+        task = self.predictor.task
+        has_files = data and Path(data).is_dir() and task.image_decoding
+        files = (lambda: InputFiles(files_at([str(data)], task), task)) if has_files else None
+        real = RealData(lambda: self._open_data(data, None)[1], data is not None, files)
         return Served(config, weights, real, options)
 
     @property

@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -163,6 +164,9 @@ class Task(abc.ABC):
     image_decoding: ImageDecoding | None = None
     """The config's `image_decoding`, which applies whenever an image is read for this task."""
 
+    preprocessing_script: ModuleType | None = None
+    """A module that an export carries, whose `prepare(inputs, preprocessing)` needs no Seedbed."""
+
     # These methods run on the host, in background threads or worker processes.
 
     @abc.abstractmethod
@@ -289,6 +293,17 @@ class Task(abc.ABC):
 
     def preprocessing(self) -> Scores:
         """Describes how an export's inputs are made, for a program that does not use Seedbed."""
+        return {}
+
+    def example_inputs(self) -> Sequence[Any]:
+        """Makes up what `examples_in` takes, for an export's worked example. It is no real data."""
+        return ()
+
+    def refusals(self, batch: Batch) -> dict[str, Array]:
+        """Marks the rows that `predict` would have refused, under a sentence that gives the reason.
+
+        An export cannot raise an error, so it compiles this and answers those rows with NaN.
+        """
         return {}
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:

@@ -35,6 +35,7 @@ class EnsembleTask(Task, Generic[Member]):
         self._members = list(members)
         self._first = members[0]
         self._temperature = temperature
+        self.preprocessing_script = self._first.preprocessing_script
 
     @abc.abstractmethod
     def pooled(self, outputs: Array) -> Array:
@@ -88,6 +89,16 @@ class EnsembleTask(Task, Generic[Member]):
 
     def examples_in(self, values: Any) -> Source:
         return self._first.examples_in(values)
+
+    def example_inputs(self) -> Sequence[Any]:
+        return self._first.example_inputs()
+
+    def refusals(self, batch: Batch) -> dict[str, Array]:
+        refused: dict[str, Array] = {}
+        for number, member in enumerate(self._members):
+            for reason, rows in member.refusals(self.batch_of(number, batch)).items():
+                refused[reason] = rows | refused.get(reason, False)
+        return refused
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         return self._first.describe(prediction)

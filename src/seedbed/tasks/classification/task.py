@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 import jax
@@ -27,9 +28,10 @@ from seedbed.metrics.multi_label import PrecisionRecall
 from seedbed.metrics.selective import Coverage
 from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.task import Task
+from seedbed.task import Task, exported_images
 from seedbed.task.ensemble import mean_of_sigmoids, mean_of_softmaxes
 from seedbed.task.labels import names_in
+from seedbed.task.standalone import images as image_script
 from seedbed.tasks.classification.classes import (
     refuse_several_labels,
     refuse_unknown_labels,
@@ -52,6 +54,8 @@ class Classification(Task):
     """
 
     reads_videos = False
+
+    preprocessing_script: ModuleType | None = image_script
 
     def __init__(self, config: ClassificationSettings, *, takes_bytes: bool = False) -> None:
         self.config = config
@@ -210,12 +214,19 @@ class Classification(Task):
         return other
 
     def preprocessing(self) -> Scores:
-        config = self.config.to_tree()
         return {
-            "image": "RGB from 0 to 255, after `transforms`, at `size`. The model normalises it.",
-            "transforms": config["eval_transforms"],
-            **config["image"],
+            "image": f"RGB, after `transforms` and resized to `size`. {exported_images.PIXELS}",
+            "transforms": self.config.to_tree()["eval_transforms"],
+            **exported_images.described_format(self.config.image),
         }
+
+    def example_inputs(self) -> Sequence[Any]:
+        return [exported_images.colour_chart(self.config.image.size)]
+
+    def refusals(self, batch: Batch) -> dict[str, Array]:
+        if self.reads_videos or levels_after(self.config.eval_transforms) == "unbounded":
+            return {}  # A video comes as bytes, and a user's transform may give any value.
+        return exported_images.pixel_refusals(batch["image"])
 
     def predictions(self, outputs: Outputs | Array, batch: Batch) -> dict[str, Array]:
         logits, _, measures = as_outputs(outputs)

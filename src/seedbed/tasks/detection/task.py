@@ -23,7 +23,8 @@ from seedbed.errors import DataError, InputError, some_of
 from seedbed.metrics import Metric
 from seedbed.nn import Mode
 from seedbed.scores import Scores
-from seedbed.task import OutputRequest, Task
+from seedbed.task import OutputRequest, Task, exported_images
+from seedbed.task.standalone import images as image_script
 from seedbed.task.thresholds import Threshold
 from seedbed.tasks.detection import rows, videos
 from seedbed.tasks.detection.classes import Classes, catalogue_of, most_objects_in
@@ -48,6 +49,8 @@ class Detection(Task):
 
     In a batch, `classes` holds the head's output for each object, and 0 marks an empty slot.
     """
+
+    preprocessing_script = image_script
 
     def __init__(self, config: DetectionConfig) -> None:
         self._config = config
@@ -231,15 +234,26 @@ class Detection(Task):
         return images_in(values)
 
     def preprocessing(self) -> Scores:
-        frame = self._config.image.to_tree()
+        config = self._config
+        settings = exported_images.described_format(config.image)
         return {
-            "image": "RGB from 0 to 255, resized to fit `frame`. The model normalises it.",
-            "placement": "It keeps its shape, in the top left corner. The rest is the mean colour.",
+            "image": "RGB, resized to fit `frame`, on a canvas of `padded_size` in the colour "
+            f"`fill`. {exported_images.PIXELS}",
+            "placement": "It keeps its shape, in the top left corner.",
             "size": "The original height and width.",
             "scale": "The resized height and width over those.",
-            "frame": frame.pop("size"),
-            **frame,
+            "fit": "top_left",
+            "frame": settings.pop("size"),
+            "padded_size": list(config.padded_size),
+            "fill": (np.array(config.image.mean, np.float32) * 255).tolist(),
+            **settings,
         }
+
+    def example_inputs(self) -> Sequence[Any]:
+        return [exported_images.colour_chart(self._config.image.size)]
+
+    def refusals(self, batch: Batch) -> dict[str, Array]:
+        return exported_images.pixel_refusals(batch["image"])
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         ids = self._config.category_ids or range(1, len(self.labels) + 1)

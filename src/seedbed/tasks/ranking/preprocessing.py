@@ -1,8 +1,14 @@
 """Describes an export's inputs and outputs, for a program that does not use Seedbed."""
 
+from typing import Any
+
 from seedbed.scores import Scores
 from seedbed.tasks.ranking.features import Features
 
+_NUMBERS = (
+    "The `numeric` cells as they are, with NaN for none. Do not scale them or take logarithms: the "
+    "model does that."
+)
 _CODES = (
     "cells as text, trimmed and in NFC, with 3.0 as 3 and True as true. None is 0, and eight hex "
     "digits are their value. Any other is the low 32 bits of m(sum of m(256 * place + byte + 1)) "
@@ -32,7 +38,7 @@ def describe_inputs(features: Features, refuses_large_ids: bool) -> Scores:
     """Returns how cells become `numbers` and `codes`, and what the outputs mean."""
     names = [each.name for each in features.categorical]
     description: Scores = {
-        "numbers": "The `numeric` cells as they are, with NaN for none. The model scales them.",
+        "numbers": _NUMBERS,
         "codes": f"The `categorical` {_codes(features, refuses_large_ids)}",
         "numeric": [each.name for each in features.numeric],
         "categorical": names,
@@ -40,6 +46,11 @@ def describe_inputs(features: Features, refuses_large_ids: bool) -> Scores:
     }
     if features.prepared:
         description["rows"] = [each.rows for each in features.categorical]
+        description["wraps_ids"] = not refuses_large_ids
+    if features.formats is None:
+        description["text_only"] = True
+    if with_commas := _with_decimal_commas(features):
+        description["decimal_commas"] = with_commas
     if formats := {name: x for name, x in (features.formats or {}).items() if name in names}:
         description["codes"] += f" {_FORMATS}"
         description["formats"] = formats
@@ -49,7 +60,38 @@ def describe_inputs(features: Features, refuses_large_ids: bool) -> Scores:
     if features.dates:
         description["numbers"] += f" {_DATES}"
         description["dates"] = {name: list(each.parts) for name, each in features.dates.items()}
+        description["date_spellings"] = {name: _spelling(features, name) for name in features.dates}
     return description
+
+
+def made_up_rows(features: Features) -> list[dict[str, Any]]:
+    """Returns rows of text that show the rules of the encoding. No value comes from the data."""
+    schema = features.as_schema()
+    formats = features.formats or {}
+    dates = ("2024-02-29 13:30:00", "1999-12-31", "")
+    columns = dict.fromkeys(schema.numeric, ("7", "1250", "")) | dict.fromkeys(schema.dates, dates)
+    for column in features.categorical:
+        cells = ("café 1", "007.0", "0badcafe")
+        if features.prepared:
+            cells = (str(column.rows - 1), "0", "")
+        elif formats.get(column.name) in ("date", "date_day_first"):
+            cells = dates
+        if layout := features.lists.get(column.name):
+            cells = ((layout.separator or "|").join(cells[:2][: layout.size]), cells[2], "")
+        columns[column.name] = cells
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _with_decimal_commas(features: Features) -> list[str]:
+    usual = "decimal_comma" if features.decimal_mark == "," else None
+    formats = features.formats or {}
+    numeric = features.as_schema().numeric
+    return [name for name in numeric if formats.get(name, usual) == "decimal_comma"]
+
+
+def _spelling(features: Features, name: str) -> str:
+    is_day_first = (features.formats or {}).get(name) == "date_day_first"
+    return "date_day_first" if is_day_first else features.dates[name].written_as
 
 
 def _codes(features: Features, refuses_large_ids: bool) -> str:

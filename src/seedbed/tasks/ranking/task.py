@@ -3,7 +3,7 @@
 import copy
 import logging
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -18,12 +18,13 @@ from seedbed.metrics import Mean, Metric
 from seedbed.metrics.ranking import ScoredRows
 from seedbed.nn import Mode
 from seedbed.scores import Scores
+from seedbed.task.standalone import tables as table_script
 from seedbed.task.tables import TableTask, as_rows
 from seedbed.tasks.ranking.encoder import Encoder
 from seedbed.tasks.ranking.features import Features
 from seedbed.tasks.ranking.model import Ranker, table_path
 from seedbed.tasks.ranking.objectives import objective_for
-from seedbed.tasks.ranking.preprocessing import describe_inputs
+from seedbed.tasks.ranking.preprocessing import describe_inputs, made_up_rows
 from seedbed.tasks.ranking.settings import RankingSettings
 from seedbed.tasks.ranking.unseen import UnknownShares, list_columns, unknown_shares
 
@@ -34,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 _UNSEEN_SHARE_WORTH_A_WARNING = 0.05
 _FAKE_GROUP_SIZE = 8
+_IDS = 2**31 - 1
+"""No prepared table has a larger id. One that was negative becomes larger in uint32."""
 
 
 class Penalised(NamedTuple):
@@ -46,6 +49,8 @@ class Penalised(NamedTuple):
 
 class RankingTask(TableTask):
     """Predicts a binary label, a class or a number from a row of a table."""
+
+    preprocessing_script = table_script
 
     def __init__(self, config: RankingSettings, features: Features) -> None:
         super().__init__(features.as_schema())
@@ -128,9 +133,6 @@ class RankingTask(TableTask):
         return metrics
 
     def predictions(self, outputs: Array, batch: Batch) -> dict[str, Array]:
-        if self._refuses_large_ids:  # An export cannot raise the error that `check_split` does.
-            is_outside = (batch["codes"] >= self._encoder.sizes).astype(jnp.int32).sum(1) > 0
-            outputs = jnp.where(is_outside, jnp.nan, outputs.T).T
         predictions = self.objective.predictions(outputs)
         if self._is_exported:
             predictions.pop("logits", None)
@@ -182,9 +184,23 @@ class RankingTask(TableTask):
     def preprocessing(self) -> Scores:
         return describe_inputs(self._features, self._refuses_large_ids)
 
+    def example_inputs(self) -> Sequence[Any]:
+        return made_up_rows(self._features)
+
+    def refusals(self, batch: Batch) -> dict[str, Array]:
+        refused = {}
+        if self._features.numeric:
+            refused["A number is infinite."] = (jnp.abs(batch["numbers"]) == np.inf).any(1)
+        if self._features.prepared and self._features.categorical:
+            limits = self._encoder.sizes if self._refuses_large_ids else np.uint32(_IDS)
+            refused["An id is outside its table."] = (batch["codes"] >= limits).any(1)
+        return refused
+
     def rows_to_predict(self, tables: "Tables", name: str) -> Rows:
         """Also logs how many rows hold categories that were not learned."""
         rows = super().rows_to_predict(tables, name)
+        if self._is_exported:  # These are the made-up rows of the worked example.
+            return rows
         shares = unknown_shares(self._features, rows)
         if columns := list_columns(shares.unseen):
             is_notable = max(shares.unseen.values()) >= _UNSEEN_SHARE_WORTH_A_WARNING

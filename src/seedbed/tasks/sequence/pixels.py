@@ -16,6 +16,7 @@ from seedbed.data.images import is_image, read_image
 from seedbed.data.in_memory import images_in
 from seedbed.data.transforms import Box, ImageFormat, ImageTransform, Size
 from seedbed.errors import DataError, InputError, UnreadableRecordError
+from seedbed.task.exported_images import colour_chart
 from seedbed.tasks.sequence.positions import MAX_LENGTH, Extent
 from seedbed.tasks.sequence.tokens import Row, TokensConfig
 
@@ -84,6 +85,9 @@ class Pixels(TokensConfig, ImageDecoding):
     def records_in(self, values: Any) -> Source:
         self._refuse_to_predict_labels()
         return images_in(values)
+
+    def example_input(self, vocabulary: int) -> Any:
+        return colour_chart(self.size)
 
     def prompt(self, text: str) -> np.ndarray:
         try:

@@ -26,7 +26,7 @@ from seedbed.pretrained.formats.hub_download import MissingFileError
 from seedbed.tasks.sequence.tokenization.files import read_tokenizer
 from seedbed.tasks.sequence.tokenization.tokenizer import Tokenizer, require_the_library
 from seedbed.tasks.sequence.tokenization.training import MIN_SIZE, train_tokenizer
-from seedbed.tasks.sequence.tokens import PACKING, Ids
+from seedbed.tasks.sequence.tokens import EXAMPLE_TEXT, PACKING, Ids
 
 ASSET = "tokenizer.json"
 
@@ -136,6 +136,9 @@ class Subwords(Ids):
 
     def records_in(self, values: Any) -> Source:
         return super().records_in([values] if isinstance(values, str) else values)
+
+    def example_input(self, vocabulary: int) -> Any:
+        return EXAMPLE_TEXT
 
     def prompt(self, text: str) -> np.ndarray:
         return self.open().encode(text.encode(errors="replace").decode())

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -179,6 +179,13 @@ class SequenceTask(Task):
             "weights": "1 for a token that `bits_per_token` counts, else 0.",
             "encoding": self.config.tokens.without_path().to_tree(),
         }
+
+    def example_inputs(self) -> Sequence[Any]:
+        return [self.config.tokens.example_input(self.vocabulary)]
+
+    def refusals(self, batch: Batch) -> dict[str, Array]:
+        is_outside = (batch["tokens"] < 0) | (batch["tokens"] >= self.vocabulary)
+        return {f"A token is not an id below {self.vocabulary:,}.": is_outside.any(1)}
 
     def describe(self, prediction: Mapping[str, np.ndarray]) -> Scores:
         return super().describe(prediction) | self._caveat

@@ -24,6 +24,8 @@ from seedbed.tasks.sequence.positions import MAX_LENGTH, Extent
 Row = tuple[np.ndarray, np.ndarray]
 """Tokens, and the weight of each in the loss."""
 
+EXAMPLE_TEXT = "A café, 42."
+
 PACKING = (
     "How documents fill a sequence. With documents, several share one, and each attends only to "
     "itself. With joined, they are laid end to end and attend to each other. With none, each is "
@@ -91,6 +93,10 @@ class TokensConfig(Choice):
     def records_in(self, values: Any) -> Source:
         """Wraps the arrays that were given to `predict`."""
         raise InputError(f"{type(self).__name__} predicts only from files.")
+
+    def example_input(self, vocabulary: int) -> Any:
+        """Makes up one of the values that `records_in` takes, for an export's worked example."""
+        return [n % vocabulary for n in range(1, min(self.extent.length, 8) + 1)]
 
     def drawable(self, vocabulary: int) -> range:
         """Returns the tokens that may be sampled, which are those that `decode` understands."""
@@ -250,6 +256,9 @@ class Text(Ids):
     @property
     def vocabulary(self) -> int:
         return max(self.offset + 255, *self.special_ids.values()) + 1
+
+    def example_input(self, vocabulary: int) -> Any:
+        return EXAMPLE_TEXT.encode()
 
     def text_bytes(self, record: Record, tokens: np.ndarray, weights: np.ndarray) -> float:
         return float(weights @ self._is_byte(tokens))

@@ -1,6 +1,7 @@
 """The video classification tasks."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from seedbed.data.video.folder import videos_under
 from seedbed.data.video.frames import open_video
 from seedbed.nn import Mode
 from seedbed.scores import Scores
+from seedbed.task.exported_images import PIXELS
 from seedbed.tasks.classification.model import Classifier, Passes
 from seedbed.tasks.classification.settings import ClassificationSettings
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
@@ -29,6 +31,8 @@ class VideoClassification(Classification):
     """
 
     reads_videos = True
+
+    preprocessing_script = None
 
     def __init__(self, config: ClassificationSettings, clip: Clip, views: Views) -> None:
         super().__init__(config)
@@ -67,8 +71,13 @@ class VideoClassification(Classification):
 
     def preprocessing(self) -> Scores:
         image = "RGB bytes of (views, frames, height, width, 3), cut as `clip` and `views` say."
-        own = {"image": image, "clip": self.clip.to_tree(), "views": self.views.to_tree()}
-        return super().preprocessing() | own
+        own = {"clip": self.clip.to_tree(), "views": self.views.to_tree()}
+        return super().preprocessing() | own | {"image": f"{image} {PIXELS}"}
+
+    def example_inputs(self) -> Sequence[Any]:
+        """The picture moves, so that a wrong choice of frames shows."""
+        (chart,) = super().example_inputs()
+        return [np.stack([np.roll(chart, n, axis=1) for n in range(self.clip.frames + 3)])]
 
     @property
     def _input_shape(self) -> tuple[int, ...]:

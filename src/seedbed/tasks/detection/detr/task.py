@@ -75,6 +75,7 @@ class DetrTask(Detection):
     def preprocessing(self) -> Scores:
         described = super().preprocessing()
         described["extent"] = "The resized height and width."
+        described["fit"] = "shortest_side"
         if side := self.config.shortest_side:
             described["shortest_side"] = side
             described["placement"] += " Its shorter side is at most `shortest_side`."

@@ -111,11 +111,13 @@ class YoloTask(Detection):
 
     def preprocessing(self) -> Scores:
         if self.config.letterbox:
-            placement = f"It keeps its shape, in the centre. The rest is {GREY}."
+            fit, placement = "centre", "It keeps its shape, in the centre."
         else:
-            placement = "It is stretched over the frame."
+            fit, placement = "stretch", "It is stretched over the frame."
         return super().preprocessing() | {
             "placement": placement,
+            "fit": fit,
+            "fill": [GREY] * 3,
             "offset": "Its top left corner in the frame, as (y, x).",
         }
 

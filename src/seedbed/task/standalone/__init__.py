@@ -1,0 +1,1 @@
+"""Scripts that prepare an export's inputs. An export carries one, so they import no Seedbed."""

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from rankers import TINY_DLRM
 from support import TINY, run_cli, saved_bytes
+from videos import numbered, write_video
 
 import seedbed
 from seedbed.config.overrides import _parse
@@ -95,6 +96,24 @@ def test_images_in_any_form_keep_their_pixels_and_labels(form, tmp_path, monkeyp
     assert [x["label"] for x in found] == list(LABELS)
 
 
+@pytest.mark.parametrize("form", [list, np.asarray, "paths"])
+def test_a_column_per_class_gives_several_labels(form, tmp_path):
+    images = [Image.fromarray(each) for each in IMAGES[:3]]
+    paths = [tmp_path / saved(each, tmp_path / f"{n}.png") for n, each in enumerate(IMAGES[:3])]
+    data = (paths if form == "paths" else form(images), [[1, 0], [1, 1], [0, 1]])
+    experiment, splits = resolve("digits", ["data.holdout=0"], data_path(data))
+    assert list(splits["train"].labels) == [("0",), ("0", "1"), ("1",)]
+    assert experiment.task.multi_label
+
+
+def test_paths_may_be_videos(tmp_path):
+    paths = [tmp_path / f"clip, {name}.mp4" for name in "ab"]
+    for path in paths:
+        write_video(path, numbered(4))
+    splits = opened("quick_video", (paths, ["up", "down"]), "init.weights=null", "data.holdout=0")
+    assert list(splits["train"].labels) == ["up", "down"]
+
+
 def test_splits_sizes_and_gaps(caplog):
     ragged = [image[: 4 + n % 3] for n, image in enumerate(IMAGES)]
     labels = pd.Series([None, *LABELS[1:]], dtype="string")
@@ -134,6 +153,7 @@ def test_texts_in_a_list_and_in_a_frame_are_the_same_corpus():
 HUB_DATA = """
 import datasets, numpy as np, pytest
 from PIL import Image
+from seedbed.data.in_memory import images_in
 from seedbed.data.python_data import data_path
 from seedbed.resolve.experiment import resolve
 
@@ -150,6 +170,7 @@ splits = opened("digits", datasets.DatasetDict(train=photos.select([5, 2]), test
 found = [splits["train"].read(n) for n in range(len(splits["train"]))]
 assert [(x["image"][0, 0, 0], x["label"]) for x in found] == [(5, "ant"), (2, "yak")]
 assert (splits["train"].classes, len(splits["test"])) == (("yak", "ant"), 6)
+assert images_in(photos).read(4)["image"][0, 0, 0] == 4
 
 rows = {"text": [f"This is sentence number {n} of many." for n in range(50)], "label": [0, 1] * 25}
 table = datasets.Dataset.from_dict(rows).filter(lambda row: "7" not in row["text"])
@@ -192,6 +213,8 @@ def test_hugging_face_data_sets(tmp_path):
         ("digits", (["nowhere.png"], ["a"]), "input 0 is no file"),
         ("digits", {"train": (IMAGES, LABELS), "test": 3}, r"data\['test'\]: cannot be"),
         ("digits", {"val": (IMAGES, LABELS), "dev": (IMAGES, LABELS)}, "two validation"),
+        ("digits", (IMAGES[:2], [["a"], ["a", "b"]]), "a column of 0 and 1"),
+        ("quick_gpt", ([__file__] * 2, ["a", "b"]), "this task reads text"),
         ("digits", [], "is empty"),
         ("quick_yolo", (IMAGES, LABELS), "reads boxes and masks from files"),
         ("quick_dlrm", (IMAGES, LABELS), "reads a table"),

@@ -55,7 +55,12 @@ class Frames:
 
 
 def images_in(values: Any) -> Source:
-    """Returns a source of the given image, or of each image in a sequence."""
+    """Returns a source of the given image, or of each image in a sequence or a data set."""
+    if is_hub_dataset(values):
+        columns = [name for name, x in values.features.items() if type(x).__name__ == "Image"]
+        if len(columns) != 1:
+            raise InputError("The data set has no single column of images. Give dataset[NAME].")
+        values = values.with_format(None)[columns[0]]
     return Records(values, is_one_image, lambda value: {"image": as_image(value)})
 
 

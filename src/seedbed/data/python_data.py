@@ -1,5 +1,6 @@
 """Takes the arrays, frames and data sets that a program gives as `data`, and snapshots them."""
 
+import csv
 import importlib.util
 import io
 import json
@@ -108,46 +109,59 @@ def _all(values: Any, kind: Any) -> bool:
 
 
 def _labelled(inputs: Any, labels: Any, name: str) -> Part:
+    shape = getattr(inputs, "shape", None)
+    if shape == () or getattr(labels, "shape", None) == () or _has_ragged_arrays(labels):
+        raise InputError(f"{name}: is no pair of inputs and their labels. {_CHOICES}")
+    count = shape[0] if shape else len(inputs)
+    if count != len(labels) or not count:
+        raise DataError(
+            f"{name}: has {count:,} inputs and {len(labels):,} labels. Give one label per input."
+        )
+    if _is_frame(inputs) or len(shape or ()) == 2:
+        return _table(inputs, labels, name)
+    column = _label_array(labels, name)
+    classes = labels_in_array(name, column)
+    if _all(inputs, str | os.PathLike):
+        path = _file_list(list(map(os.fspath, inputs)), classes, name)
+        return Part(path, "a list of labelled files")
+    if _all(inputs, np.ndarray) and len({(x.shape, x.dtype) for x in inputs}) == 1:
+        inputs = np.stack(list(inputs))
+    if len(getattr(inputs, "shape", ())) < 2:
+        path = snapshots.store(".tar", lambda file: _write_shard(file, inputs, classes, name))
+    else:
+        path = _image_array(np.ascontiguousarray(inputs), _unpickled(column, classes), name)
+    return Part(path, "a set of labelled images")
+
+
+def _has_ragged_arrays(labels: Any) -> bool:
+    """Returns whether the labels are another pair, as in what Keras's `load_data` gives."""
+    return _all(labels, np.ndarray) and len({each.shape for each in labels}) > 1
+
+
+def _label_array(labels: Any, name: str) -> np.ndarray:
+    """Returns an array with one label per image, or with a column per class."""
     try:
         column = np.asarray(labels)
-        if not column.ndim or not getattr(inputs, "shape", (1,)):
-            raise ValueError
-    except (ValueError, TypeError):
-        raise InputError(f"{name}: is no pair of inputs and their labels. {_CHOICES}") from None
-    count = np.shape(inputs)[0] if hasattr(inputs, "shape") else len(inputs)
-    if count != len(column) or not count:
+    except ValueError:  # The rows have different lengths.
+        column = None
+    if column is None or (column.dtype == object and _all(column, list | tuple | set)):
         raise DataError(
-            f"{name}: has {count:,} inputs and {len(column):,} labels. Give one label per input."
+            f"{name}: has lists of labels. For several classes per image, give a column of 0 and 1 "
+            "for each class, as scikit-learn's MultiLabelBinarizer makes them."
         )
-    if _is_frame(inputs) or len(getattr(inputs, "shape", ())) == 2:
-        return _table(inputs, labels, name)
-    if column.ndim > 2:
+    if column.ndim not in (1, 2):
         raise DataError(
             f"{name}: its labels have the shape {column.shape}. Give (images, labels) in that "
             "order, with one label per image, or a column of 0 and 1 per class."
         )
-    classes = labels_in_array(name, _without_pandas_gaps(labels, column))
-    if _all(inputs, str | os.PathLike):
-        path = _file_list(list(map(os.fspath, inputs)), classes, name)
-        return Part(path, "a list of labelled files")
-    is_stack = hasattr(inputs, "shape") and len(inputs.shape) > 1
-    if not is_stack and _all(inputs, np.ndarray):
-        is_stack = len({(x.shape, x.dtype) for x in inputs}) == 1
-        inputs = list(inputs)
-    if not is_stack:
-        path = snapshots.store(".tar", lambda file: _write_shard(file, inputs, classes, name))
-        return Part(path, "a set of labelled images")
-    if column.dtype.kind not in "biuf":  # Objects would be pickled.
-        column = np.array([each or "" for each in classes]) if column.ndim == 1 else column
-    path = _image_array(np.ascontiguousarray(inputs), column, name)
-    return Part(path, "a set of labelled images")
+    if column.dtype == object and hasattr(labels, "isna"):  # pandas has its own missing value.
+        return np.where(np.asarray(labels.isna()), np.array(None), column)
+    return column
 
 
-def _without_pandas_gaps(labels: Any, column: np.ndarray) -> np.ndarray:
-    """Turns pandas' own mark for a missing value into None."""
-    if column.dtype != object or not hasattr(labels, "isna"):
-        return column
-    return np.where(np.asarray(labels.isna()), np.array(None), column)
+def _unpickled(column: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
+    """Returns the labels in a type that NumPy saves without a pickle."""
+    return column if column.dtype.kind in "biuf" else np.array([each or "" for each in classes])
 
 
 def _image_array(images: np.ndarray, labels: np.ndarray, name: str) -> str:
@@ -183,23 +197,21 @@ def _write_shard(file: IO[bytes], images: Any, labels: Sequence[Any], name: str)
 
 def _file_list(paths: Sequence[str], labels: Sequence[Any], name: str) -> str:
     """Stores a list of the files, which themselves stay where they are."""
-    rows = []
+    text = io.StringIO()
+    rows = csv.writer(text, quoting=csv.QUOTE_ALL)
+    rows.writerow(("file", "label"))
     for index, (path, label) in enumerate(zip(paths, labels, strict=True)):
         if not os.path.exists(found := os.path.abspath(os.path.expanduser(path))):
             raise DataError(f"{name}: input {index} is no file: {path[:200]!r}.")
-        rows.append({"file": found, "label": label})
-    return _json_lines(rows)
+        rows.writerow((found, json.dumps(label) if isinstance(label, tuple) else label))
+    return snapshots.store(".csv", lambda file: file.write(os.fsencode(text.getvalue())))
 
 
 def _texts(texts: Any, name: str) -> Part:
     if all(map(os.path.exists, texts)):
         raise InputError(f"{name}: is a list of paths. Give their folder, or (paths, labels).")
-    return Part(_json_lines([{"text": text} for text in texts]), "a list of texts")
-
-
-def _json_lines(rows: Sequence[Mapping[str, Any]]) -> str:
-    lines = (f"{json.dumps(row)}\n".encode() for row in rows)
-    return snapshots.store(".jsonl", lambda file: file.writelines(lines))
+    lines = (f"{json.dumps({'text': text})}\n".encode() for text in texts)
+    return Part(snapshots.store(".jsonl", lambda file: file.writelines(lines)), "a list of texts")
 
 
 def _table(values: Any, labels: Any, name: str) -> Part:

@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -27,9 +27,9 @@ _KINDS = {
     "a list of labelled files": {"images", "videos"},
     "a table": {"table", "text"},
     "a list of texts": {"text"},
-    "an array of token ids": {"tokens"},
+    "an array of token ids": {"tokens", "text"},
 }
-"""The kinds of data that each value may serve as."""
+"""The tasks that can read each value, by the first kind of data that they take."""
 _WANTED = {
     "images": "(images, labels), with images of shape (count, height, width) or in a list",
     "videos": "videos. Give (paths, labels)",
@@ -45,12 +45,11 @@ class Part(NamedTuple):
     holds: str | None
     """What was given, such as `a table`, or None if that was a path already."""
 
-    def require_readable(self, kinds: Collection[str]) -> None:
+    def require_readable(self, kinds: Sequence[str]) -> None:
         """Raises DataError if a task that reads these kinds of data cannot read this one."""
-        if not (self.holds and kinds) or _KINDS[self.holds].intersection(kinds):
+        if not (self.holds and kinds) or kinds[0] in _KINDS[self.holds]:
             return
-        wanted = next((_WANTED[kind] for kind in kinds if kind in _WANTED), None)
-        wanted = wanted or f"{' and '.join(kinds)} from files. Give their path"
+        wanted = _WANTED.get(kinds[0], f"{' and '.join(kinds)} from files. Give their path")
         raise DataError(f"data: is {self.holds}, but this task reads {wanted}.")
 
 

@@ -12,7 +12,8 @@ _SCORES = 6
 # The rules reach only this output, and take their colours from the notebook's theme.
 _STYLE = """
 .seedbed .tiles, .seedbed .legend, .seedbed .charts {
-  display: flex; flex-wrap: wrap; gap: 4px 20px; margin: 8px 0; padding: 0; list-style: none;
+  display: flex; flex-wrap: wrap; gap: 4px 20px; margin: 8px 0; padding: 0 !important;
+  list-style: none;
 }
 .seedbed .tiles dt, .seedbed .tiles dd { float: none; width: auto; margin: 0; padding: 0; }
 .seedbed .tiles dt, .seedbed .note { font-weight: 400; opacity: 0.7; }

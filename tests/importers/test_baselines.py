@@ -1,5 +1,6 @@
 """What the keys of Uncertainty Baselines' configs become."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -101,6 +102,28 @@ def test_the_pretraining_configs_are_the_recipes(recipe, line, imported):
     ours, theirs = load_config(recipe), imported(*PRETRAINING, line).experiment
     ours = ours.replace(task=ours.task.replace(eval_transforms=(ScaleAndCrop(),)))
     assert theirs.replace(imported=None, eval=ours.eval, checkpoint=ours.checkpoint) == ours
+
+
+@pytest.mark.parametrize("lines", [*METHODS.values(), PROTOCOL], ids=[*METHODS, "protocol"])
+def test_each_mapped_number_and_switch_changes_the_experiment(lines, tmp_path):
+    tuning = (
+        "c.update(model_init='a.npz', seed=1, batch_size_eval=2, grad_accum_steps=2)",
+        "c.update(log_training_steps=1, log_eval_steps=1, checkpoint_steps=1, init_head_bias=-1.)",
+        "c.update(keep_checkpoint_steps=2, grad_clip_norm=1., weight_decay=.1, reint_head=True)",
+        "c.update(optim_name='Adam', optim=dict(beta1=.4, beta2=.4, eps=.1, weight_decay=.1))",
+        "c.lr.update(warmup_steps=1, decay_type='linear', linear_end=1e-3)",
+    )
+    file = written(tmp_path, *tuning, *lines)
+    report, tried = seedbed.import_config(file), 0
+    for finding in report.findings:
+        value = finding.value
+        if finding.status == "mapped" and isinstance(value, int | float):
+            other = not value if isinstance(value, bool) else 2 * abs(value) or 0.5
+            with contextlib.suppress(ConfigError, UnsupportedError):
+                changed = seedbed.import_config(file, f"config.{finding.key}={other}").experiment
+                assert changed != report.experiment, finding.key
+                tried += 1
+    assert tried > 20
 
 
 def test_a_json_dump_gives_the_same_experiment(imported, tmp_path):

@@ -49,7 +49,9 @@ _FOREIGN = "For another framework's config"
 Base = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="The experiment that it overrides.", rich_help_panel=_FOREIGN
+        metavar="NAME",
+        help="The experiment that it overrides, or the method that it trains.",
+        rich_help_panel=_FOREIGN,
     ),
 ]
 Allow = Annotated[

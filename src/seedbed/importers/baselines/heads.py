@@ -5,6 +5,7 @@ from seedbed.importers.ledger import Section
 from seedbed.nn.initializers import LECUN
 
 _LOSSES = {"sigmoid_xent": "sigmoid_cross_entropy", "softmax_xent": "softmax_cross_entropy"}
+_MAX_BLOCKS = 500  # A deeper ViT is refused later, and must not fill the memory first.
 _ZEROS = {"scale": 0}
 _PROCESS = "task.gaussian_process"
 _ENSEMBLE = "task.batch_ensemble"
@@ -60,7 +61,9 @@ def _read_gaussian_process(root: Section, layer: Section, method: Method) -> Non
 
 def _read_batch_ensemble(root: Section, transformer: Section, method: Method) -> None:
     transformer.copy("ens_size", f"{_ENSEMBLE}.members", int)
-    transformer.copy("be_layers", f"{_ENSEMBLE}.blocks", list[int] | None)
+    if transformer.copy("be_layers", f"{_ENSEMBLE}.blocks", list[int] | None) is None:
+        depth = transformer.get("num_layers", int)
+        transformer.put(f"{_ENSEMBLE}.blocks", list(range(1, depth, 2)[:_MAX_BLOCKS]), "be_layers")
     transformer.copy("ensemble_attention", f"{_ENSEMBLE}.attention", bool, False)
     # A positive value is the probability of +1. Any other is minus a normal's deviation.
     signs = transformer.map("random_sign_init", f"{_ENSEMBLE}.init", float)

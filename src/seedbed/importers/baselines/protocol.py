@@ -37,7 +37,12 @@ def _read_ood(root: Section) -> None:
     names = root.map("ood_datasets", "eval.ood", list[str] | None)
     measures = root.map("ood_methods", "eval.ood_measures", list[str] | None)
     if not (names and measures):
-        root.inert("No data set is scored as out of distribution.", "ood_split", "pp_eval_ood")
+        idle = ["ood_split", "pp_eval_ood"]
+        if not names:
+            idle.append("ood_methods")
+        if not measures:
+            idle.append("ood_datasets")
+        root.inert("Nothing is scored without both ood_datasets and ood_methods.", *idle)
         return
     split = root.map("ood_split", "eval.ood", str)
     sets = {name: tfds_source(root, name, split) | {"label_key": None} for name in names}
@@ -103,7 +108,7 @@ def _read_few_shot(root: Section, few_shot: Section) -> None:
 def _read_soft_labels(root: Section, key: str, title: str) -> None:
     switch, preprocessing = f"eval_on_{key}", f"pp_eval_{key}"
     if not root.get(switch, bool, False):
-        root.map(switch, "eval.soft_labels", bool, False)
+        root.inert("It is off.", switch)
         root.inert(f"{switch} is off.", preprocessing, f"{key}_split")
         return
     note = (

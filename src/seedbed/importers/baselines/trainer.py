@@ -40,7 +40,7 @@ def read_trainer(root: Section, method: Method) -> None:
 def _read_length(root: Section, method: Method) -> None:
     if method.has_gaussian_process:
         root.require("only_eval", False, feature="way to score this head without training it")
-    elif root.map("only_eval", "train.steps=1, at a learning rate of 0", bool, False):
+    elif root.map("only_eval", "train.steps, schedule", bool, False):
         root.put("train.steps", 1, "only_eval")
         root.inert("With only_eval, nothing is trained.", "num_epochs", "total_steps")
         return

@@ -62,8 +62,8 @@ class NpzCheckpoint(UpstreamCheckpoint):
     def read_state(self, model: TargetModel) -> UpstreamState:
         arrays = _read_archive(Path(self.location))
         params = _under("opt/target/", arrays) or _under("params/", arrays) or arrays
-        # A model with more state, such as a Gaussian process's, is thereby reported as another.
-        weights = flax_vit.converted(params, model) | _under("states/", arrays)
+        weights = flax_vit.converted(params, model)
+        weights |= flax_vit.converted_states(_under("states/", arrays), model)
         positions = flax_vit.fixed_positions(params, model)
         if model.weights_only:
             return UpstreamState(weights | positions)

@@ -1,7 +1,8 @@
 """Converts the Flax Vision Transformer of Uncertainty Baselines and of big_vision.
 
-The two number their layers differently. Uncertainty Baselines may have a heteroscedastic head, and
-big_vision may stack its blocks along a first axis, or compute its position embeddings.
+The two number their layers differently. Uncertainty Baselines may have a heteroscedastic or a
+Gaussian-process head, or be a BatchEnsemble. big_vision may stack its blocks along a first axis, or
+compute its position embeddings.
 """
 
 import re
@@ -37,11 +38,17 @@ _NAMES = {
     f"{_BLOCK}/MlpBlock_[03]/Dense_1": r"backbone/block\1/reduce",
     "Transformer/encoder_norm": "backbone/norm",
     "pre_logits": "backbone/representation",
-    f"{_NOISY_HEAD}/loc_layer": "head",
+    f"{_NOISY_HEAD}/loc_layer|head/output_layer|batchensemble_head": "head",
     f"{_NOISY_HEAD}/diag_layer": "noise/deviation",
     f"{_NOISY_HEAD}/scale_layer(?:_homoscedastic)?": "noise/factors",
     f"{_NOISY_HEAD}/scale_layer_heteroscedastic": "noise/factor_scale",
     f"{_NOISY_HEAD}/pre_sigmoid_temperature": "noise/temperature",
+}
+_FAST_WEIGHTS = {"fast_weight_alpha": "input_scale", "fast_weight_gamma": "output_scale"}
+_STATES = {
+    "random_features/head/hidden_layer/kernel": "gaussian_process/frequencies",
+    "random_features/head/hidden_layer/bias": "gaussian_process/phases",
+    "laplace_covariance/head/covmat_layer/precision_matrix": "gaussian_process/precision",
 }
 _AXIS_OF_THE_HEADS = {"(query|key|value)/kernel": 1, "(query|key|value)/bias|out/kernel": 0}
 
@@ -50,10 +57,24 @@ def converted(tree: Arrays, model: TargetModel) -> Arrays:
     """Returns the parameters, or one of their slots, under Seedbed's paths and in its layouts."""
     arrays = {}
     for name, array in _unstacked(tree).items():
-        path = _path_of(name)
-        arrays[path] = _laid_out(path, array, heads_of(model.task))
+        layer, _, kind = name.rpartition("/")
+        if f"{layer}/fast_weight_alpha" in tree:  # An ensemble's layers have no axis of heads.
+            arrays[_path_of(f"{layer}/{_FAST_WEIGHTS.get(kind, kind)}")] = array
+        else:
+            path = _path_of(name)
+            arrays[path] = _laid_out(path, array, heads_of(model.task))
     if _adds_its_token_late(tree) and _POSITIONS in arrays:
         arrays[_POSITIONS] = _with_a_blank_first_row(arrays[_POSITIONS])
+    return arrays
+
+
+def converted_states(states: Arrays, model: TargetModel) -> Arrays:
+    """Returns the arrays of a Gaussian process. Any other keeps its name, and is then reported."""
+    arrays = {_STATES.get(name, name): array for name, array in states.items()}
+    if "gaussian_process/precision" in arrays:
+        # Upstream's precision counts as the last whole pass over the data, and a new one begins.
+        recent = [path for path in model.shapes if path.startswith("gaussian_process/recent")]
+        arrays |= {path: np.zeros(model.shapes[path], np.float32) for path in recent}
     return arrays
 
 
@@ -95,7 +116,7 @@ def _unstacked(tree: Arrays) -> Arrays:
 def _path_of(name: str) -> str:
     """A name that is not listed stays, and is then reported, unless it is the head's."""
     for theirs, ours in _NAMES.items():
-        if match := re.match(f"{theirs}(?=/|$)", name):
+        if match := re.match(f"(?:{theirs})(?=/|$)", name):
             return match.expand(ours) + name[match.end() :]
     return name
 

@@ -7,6 +7,7 @@ from parity.packed_checkpoints import probed, seeded
 from seedbed.devices.mesh import Layout
 from seedbed.experiment.folder import RunFolder
 from seedbed.nn import Mode
+from seedbed.tasks.classification.outputs import as_outputs
 from seedbed.training.step import StepInputs, TrainStep
 
 
@@ -38,7 +39,7 @@ def evaluator(train_step, names):
             found = task.predictions(found, batch)
             units = {"boxes": max(batch["image"].shape[1:3]), "masks": 255}
             return {name: found[name] / units.get(name, 1) for name in names}
-        return found._asdict() if "codes" in names else {"logits": found}
+        return found._asdict() if "codes" in names else {"logits": as_outputs(found).logits}
 
     return outputs
 

@@ -184,6 +184,7 @@ class Evaluator:
 
     def _assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         self.budget.spend(1)
+        key: Any
         match target:
             case ast.Name(name):
                 scope.names[name] = value

@@ -99,7 +99,7 @@ class Operations(string.Formatter):
             function = getattr(owner, name)
         elif isinstance(owner, str) and name in ("format", "join", "replace"):
             of_text = {"format": self._format, "join": self._join, "replace": self._replace}
-            function = functools.partial(of_text[name], owner)  # type: ignore[arg-type]
+            function = functools.partial(of_text[name], owner)
         elif isinstance(owner, dict) and name in ("items", "keys", "values"):
             function = functools.partial(_listed, owner, name)
         elif isinstance(owner, ConfigDict) and name == "update":

@@ -7,6 +7,7 @@ from pathlib import Path
 from seedbed.errors import InputError, did_you_mean
 from seedbed.exports import files
 from seedbed.exports.files import write_safetensors
+from seedbed.exports.hub import earlier_files, write_hub_folder
 from seedbed.exports.served import MAX_BYTES, Served
 from seedbed.exports.stablehlo import write_stablehlo
 from seedbed.scores import Scores
@@ -17,7 +18,8 @@ __all__ = ["FORMATS", "Served", "export", "format_for", "write_safetensors"]
 
 logger = logging.getLogger(__name__)
 
-FORMATS = {"safetensors": files.SAFETENSORS, "stablehlo": files.STABLEHLO, "onnx": files.ONNX}
+_KINDS = {"safetensors": files.SAFETENSORS, "stablehlo": files.STABLEHLO, "onnx": files.ONNX}
+FORMATS = (*_KINDS, "hf")
 
 
 def format_for(target: str | Location, stated: str | None) -> str:
@@ -25,24 +27,29 @@ def format_for(target: str | Location, stated: str | None) -> str:
     file = locate(target)
     if stated and stated not in FORMATS:
         raise InputError(f"--format {stated} is not supported. {did_you_mean(stated, FORMATS)}")
+    if stated == "hf":
+        earlier_files(file)
+        return stated
     format = stated or file.suffix.lower().removeprefix(".")
     if file.is_dir():
-        raise InputError(f"{file}: is a folder. Name a file, such as model.safetensors.")
-    if format not in FORMATS:
+        raise InputError(
+            f"{file}: is a folder. Name a file, such as model.safetensors, or add --format hf."
+        )
+    if format not in _KINDS:
         raise InputError(
             f"{file}: the name does not say which format to write. End it in .safetensors, "
             ".stablehlo or .onnx, or add --format."
         )
     if format == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise InputError("--format onnx needs: pip install 'seedbed[onnx]'")
-    OutputFile(file, FORMATS[format])
+    OutputFile(file, _KINDS[format])
     if format == "stablehlo":
         OutputFile(files.description_beside(file), files.DESCRIPTION)
     return format
 
 
 def export(model: Served, target: str | Location, format: str | None, about: Scores) -> Location:
-    """Writes the model to `target`, with `about` as its metadata, and returns the file."""
+    """Writes the model to `target`, with `about` as its metadata, and returns its path."""
     format, file = format_for(target, format), locate(target)
     model.options.refuse_for(format)
     if format == "safetensors":
@@ -54,6 +61,8 @@ def export(model: Served, target: str | Location, format: str | None, about: Sco
     model.accept_real_inputs()
     if model.run_precision != "float32":
         logger.info("The export computes in float32, and the run in %s.", model.run_precision)
+    if format == "hf":
+        return write_hub_folder(file, model, about)
     if format == "stablehlo":
         model.refuse_past_the_limit(format)
         return write_stablehlo(file, model, about)

@@ -1,6 +1,7 @@
 """Compares an export with the run, before anything is written."""
 
 import logging
+from collections.abc import Collection
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class MismatchError(RunError):
     """An export computes something other than the run."""
 
 
-def check(model: Served, run: Runner, name: str) -> None:
+def check(model: Served, run: Runner, name: str, ignored: Collection[str] = ()) -> None:
     """Raises MismatchError unless `run` gives the model's outputs. `name` says what runs it."""
     batches, where = model.inputs_to_check
     worst, has_compared_boxes = 0.0, False
@@ -27,6 +28,8 @@ def check(model: Served, run: Runner, name: str) -> None:
         tied = _tied_detections(expected)
         has_compared_boxes |= tied is None or not tied.all()
         for output, ours in expected.items():
+            if output in ignored:
+                continue
             if not np.isfinite(ours).all():
                 raise RunError(f"The model's {output} are not finite. Export an earlier --step.")
             theirs = found[output]

@@ -38,12 +38,17 @@ def description_beside(file: Location) -> Location:
     return file.with_name(f"{file.name}.json")
 
 
-def _is_safetensors_export(file: Location) -> bool:
+def safetensors_metadata(file: Location) -> dict[str, Any]:
+    """Returns a file's metadata, which is empty for a file of any other kind."""
     size = int.from_bytes(read_start(file, 8), "little")
     if size > _MAX_HEADER_BYTES:
-        return False
+        return {}
     metadata = _json_object(read_start(file, 8 + size)[8:]).get("__metadata__")
-    return isinstance(metadata, dict) and metadata.keys() >= _DESCRIPTION_KEYS
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _is_safetensors_export(file: Location) -> bool:
+    return safetensors_metadata(file).keys() >= _DESCRIPTION_KEYS
 
 
 def _is_onnx_export(file: Location) -> bool:

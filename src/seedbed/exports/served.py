@@ -27,13 +27,15 @@ from seedbed.nn import Arrays
 from seedbed.nn.ops.platform import portable
 from seedbed.scores import Scores
 from seedbed.seeding import generator, key_data
+from seedbed.task import TaskConfig
 
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 2_000_000_000
 """A protocol buffer and a FlatBuffer both end at 2 GiB."""
 
-_EXAMPLES_TO_CHECK = 8
+_LARGE_BYTES = 250_000_000
+"""A model with more weights is checked on fewer examples, since each takes seconds on a CPU."""
 
 Shapes = dict[str, jax.ShapeDtypeStruct]
 Runner = Callable[[Batch], Batch]
@@ -58,6 +60,12 @@ class Served:
         self._accepted: set[str] = set()
         self.predict = jax.jit(self._predict)
         self._predict_row = jax.jit(self._of_one)
+
+    def with_model(self, task: TaskConfig, state: TrainState) -> "Served":
+        """Returns another model that takes the same inputs, to compare with this one."""
+        other = Served(self.config.replace(task=task), state, self.data, self.options)
+        other._accepted = self._accepted
+        return other
 
     @functools.cached_property
     def weights(self) -> TrainState:
@@ -107,10 +115,11 @@ class Served:
     @functools.cached_property
     def inputs_to_check(self) -> tuple[list[Batch], str]:
         """Batches on which to compare an export with the run, and the words that name them."""
-        sample = self.data.sample("check", _EXAMPLES_TO_CHECK)
+        count, size = (2, 1) if self.weight_bytes > _LARGE_BYTES else (8, 2)
+        sample = self.data.sample("check", count)
         batches = []
         with self.data.if_available():
-            batches = list(self.batches(sample.source, 2)) if sample else []
+            batches = list(self.batches(sample.source, size)) if sample else []
         if sample and batches:
             count = sum(map(_size_of, batches))
             return batches, f"{count} examples of the {sample.split} split"
@@ -150,12 +159,16 @@ class Served:
         """Made-up raw inputs, and their batch. A task that has none gets a random batch alone."""
         try:
             if raw := self._task.example_inputs():
-                with decoding_as(self._task.image_decoding):
-                    (inputs,) = self.batches(self._task.examples_in(raw), len(raw))
-                return raw, inputs
+                return raw, self.prepare(raw)
         except Exception as error:  # A user's subclass may need more of a record than its base.
             logger.info("The worked example has no raw input, as none could be made: %s", error)
         return (), self.made_up_inputs(1)
+
+    def prepare(self, raw: Sequence[Any]) -> Batch:
+        """Turns arrays, images or rows in memory into one batch of the export's inputs."""
+        with decoding_as(self._task.image_decoding):
+            (inputs,) = self.batches(self._task.examples_in(raw), len(raw))
+        return inputs
 
     def made_up_inputs(self, size: int) -> Batch:
         """Returns a batch of random inputs."""

@@ -2,13 +2,23 @@
 
 import abc
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from seedbed.config.base import Tree
 from seedbed.pretrained.formats.repository import Repository
 from seedbed.pretrained.formats.tensor_bundle import TensorBundle
+
+Tensors = dict[str, np.ndarray]
+
+
+class HubFiles(NamedTuple):
+    """A model in the layout of the Hugging Face hub."""
+
+    tensors: Tensors
+    documents: dict[str, Tree]
+    """The content of each JSON file, such as `config.json`, by its name."""
 
 
 class HubConverter(abc.ABC):
@@ -19,6 +29,9 @@ class HubConverter(abc.ABC):
 
     model_types: ClassVar[tuple[str, ...]] = ()
     """The values of `model_type` in `config.json` that this converter reads."""
+
+    unwritten: ClassVar[tuple[str, ...]] = ()
+    """The task's fields that `export` need not write, since they do not belong to the model."""
 
     def recognises(self, config: Mapping[str, Any]) -> bool:
         """Returns whether this converter reads the model that has this `config.json`."""
@@ -43,6 +56,19 @@ class HubConverter(abc.ABC):
     def has_head(self, arrays: Mapping[str, np.ndarray]) -> bool:
         """Returns whether the converted arrays include the layers that make predictions."""
         return True
+
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        """Reverses `task` and `convert`, or returns None for a model of another family.
+
+        It need not check every setting: the files are read back, and must give the same outputs.
+        """
+        return None
+
+    def exported_example(
+        self, task: Tree, inputs: Tensors, outputs: Tensors
+    ) -> tuple[Tensors, Tensors]:
+        """Restates the inputs and outputs of an export's worked example in the library's terms."""
+        return inputs, outputs
 
 
 class TensorFlowConverter(abc.ABC):

@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from seedbed.config.base import Tree
+from seedbed.pretrained.converter import Tensors
 from seedbed.pretrained.models.timm_classifier import TimmClassifier
-from seedbed.pretrained.models.torch_classifier import convert_classifier
-from seedbed.pretrained.models.torch_layout import with_dense_kernels
+from seedbed.pretrained.models.torch_classifier import backbone_tensors, convert_classifier
+from seedbed.pretrained.models.torch_layout import with_convolution_kernels, with_dense_kernels
 
 _BLOCK = r"stages\.(\d+)\.blocks\.(\d+)\."
 _MODULES = {
@@ -33,6 +35,8 @@ _SIZES = {
     "base": {"blocks": [3, 3, 27, 3], "width": 128},
     "large": {"blocks": [3, 3, 27, 3], "width": 192},
 }
+_WITH_CONVOLUTIONS = ("atto", "femto", "pico", "nano")
+"""The sizes whose MLPs are 1x1 convolutions in timm."""
 _V1_SIZES = _SIZES | {
     "xlarge": {"blocks": [3, 3, 27, 3], "width": 256},
     "xxlarge": {"blocks": [3, 4, 30, 3], "width": 384, "norm_epsilon": 1e-5},
@@ -50,6 +54,7 @@ class TimmConvNext(TimmClassifier):
 
     modules = _MODULES
     backbones = _BACKBONES
+    head = "head.fc"
 
     def recognises_names(self, names: Collection[str]) -> bool:
         return any(name.endswith("stages.0.blocks.0.conv_dw.weight") for name in names)
@@ -61,3 +66,12 @@ class TimmConvNext(TimmClassifier):
             for name, tensor in self.without_prefix(tensors).items()
         }
         return with_dense_kernels(convert_classifier(tensors, self.modules), "expand", "reduce")
+
+    def tensors_of(
+        self, architecture: str, task: Tree, arrays: Mapping[str, np.ndarray]
+    ) -> Tensors:
+        if architecture.endswith(_WITH_CONVOLUTIONS):
+            arrays = with_convolution_kernels(arrays, "expand", "reduce")
+        tensors = backbone_tensors(arrays, self.modules)
+        renamed = {name.replace(".gamma.weight", ".gamma"): x for name, x in tensors.items()}
+        return self.classifier_tensors(task, arrays, renamed)

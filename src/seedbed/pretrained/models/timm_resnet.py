@@ -6,9 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from seedbed.config.base import Tree
+from seedbed.pretrained.converter import Tensors
 from seedbed.pretrained.models.timm_classifier import TimmClassifier
-from seedbed.pretrained.models.torch_classifier import convert_classifier
-from seedbed.pretrained.models.torch_layout import PYTORCH_NORM, with_dense_kernels
+from seedbed.pretrained.models.torch_classifier import backbone_tensors, convert_classifier
+from seedbed.pretrained.models.torch_layout import (
+    PYTORCH_NORM,
+    with_convolution_kernels,
+    with_dense_kernels,
+)
 
 _BLOCK = r"layer(\d+)\.(\d+)\."
 _MODULES = {
@@ -33,6 +38,16 @@ _POOLED_SHORTCUT = {
     _BLOCK + r"downsample\.1": r"stage\1/block\2/shortcut/conv",
     _BLOCK + r"downsample\.2": r"stage\1/block\2/shortcut/norm",
 }
+_LETTERS: dict[int, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    18: (("", "d"), ()),
+    34: (("", "d"), ()),
+    50: (("", "c", "d"), ("",)),
+    101: (("", "c", "d"), ("",)),
+    152: (("", "c", "d"), ("", "d")),
+    200: (("", "d"), ("d",)),
+}
+"""By depth, the forms that timm has: without squeeze-and-excitation, and with it."""
+_GATE = ("gate/reduce", "gate/expand")
 
 
 def _backbones() -> dict[str, Tree]:
@@ -42,12 +57,12 @@ def _backbones() -> dict[str, Tree]:
         "d": {"stem": "v1", "shortcut": "average_pool"},
     }
     found: dict[str, Tree] = {}
-    for depth in (18, 34, 50, 101, 152, 200):
+    for depth, (plain, gated) in _LETTERS.items():
         for letter, form in forms.items():
             backbone: Tree = {"type": "resnet", "depth": depth, "norm": PYTORCH_NORM, **form}
-            if depth >= 50 or letter != "c":
+            if letter in plain:
                 found[f"resnet{depth}{letter}"] = backbone
-            if depth >= 50:
+            if letter in gated:
                 found[f"seresnet{depth}{letter}"] = backbone | {"se_ratio": 1 / 16}
     return found
 
@@ -57,6 +72,7 @@ class TimmResNet(TimmClassifier):
 
     modules = _MODULES
     backbones = _backbones()
+    head = "fc"
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         tensors = self.without_prefix(tensors)
@@ -66,9 +82,25 @@ class TimmResNet(TimmClassifier):
         if any(".downsample.2." in name for name in tensors):
             modules |= _POOLED_SHORTCUT
         arrays = convert_classifier(tensors, modules)
-        arrays = with_dense_kernels(arrays, "gate/reduce", "gate/expand")
-        return {_count_stages_from_zero(path): array for path, array in arrays.items()}
+        return _with_stages_shifted(with_dense_kernels(arrays, *_GATE), -1)
+
+    def tensors_of(
+        self, architecture: str, task: Tree, arrays: Mapping[str, np.ndarray]
+    ) -> Tensors:
+        return self.classifier_tensors(task, arrays, self.backbone_of(task["backbone"], arrays))
+
+    def backbone_of(self, backbone: Tree, arrays: Mapping[str, np.ndarray]) -> Tensors:
+        """Returns the tensors of a ResNet with these settings, without its head."""
+        modules = dict(self.modules)
+        if backbone["stem"] == "v1":
+            modules |= _DEEP_STEM
+        if backbone["shortcut"] == "average_pool":
+            modules |= _POOLED_SHORTCUT
+        arrays = _with_stages_shifted(with_convolution_kernels(arrays, *_GATE), 1)
+        return backbone_tensors(arrays, modules)
 
 
-def _count_stages_from_zero(path: str) -> str:
-    return re.sub(r"(?<=^backbone/stage)\d{1,3}", lambda stage: str(int(stage[0]) - 1), path)
+def _with_stages_shifted(arrays: Mapping[str, np.ndarray], by: int) -> Tensors:
+    """timm counts its stages from 1, and Seedbed from 0."""
+    number = re.compile(r"(?<=^backbone/stage)\d{1,3}")
+    return {number.sub(lambda n: str(int(n[0]) + by), path): x for path, x in arrays.items()}

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from seedbed.config.base import Tree
+from seedbed.pretrained.converter import HubFiles, Tensors
+from seedbed.pretrained.formats.repository import CONFIG
 from seedbed.pretrained.models.timm_classifier import TimmClassifier
-from seedbed.pretrained.models.torch_classifier import convert_classifier
+from seedbed.pretrained.models.torch_classifier import backbone_tensors, convert_classifier
 
 _BLOCK = r"blocks\.(\d+)\."
 _MODULES = {
@@ -22,6 +24,7 @@ _MODULES = {
     _BLOCK + r"mlp\.fc2": r"block\1/reduce",
     r"norm": "norm",
 }
+_ROLES = ("query", "key", "value")
 
 _SIZES: dict[str, Tree] = {
     "tiny": {"size": "Ti"},
@@ -68,6 +71,7 @@ class TimmVit(TimmClassifier):
     modules = _MODULES
     backbones = _backbones()
     global_pool = "token"
+    head = "head"
 
     def recognises_names(self, names: Collection[str]) -> bool:
         return any(name.removeprefix(self.prefix) == "blocks.0.attn.qkv.weight" for name in names)
@@ -78,17 +82,67 @@ class TimmVit(TimmClassifier):
         _merge_heads(tensors)
         return tokens | convert_classifier(tensors, self.modules)
 
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        if files := super().export(task, arrays):
+            config = files.documents[CONFIG]
+            config["model_args"] = {"img_size": task["image"]["size"]}
+            config["pretrained_cfg"]["fixed_input_size"] = True
+            if "head_dist.bias" in files.tensors:
+                config["pretrained_cfg"]["classifier"] = ["head", "head_dist"]
+        return files
+
+    def tensors_of(
+        self, architecture: str, task: Tree, arrays: Mapping[str, np.ndarray]
+    ) -> Tensors:
+        layers = dict(arrays)
+        tokens = _timms_tokens(architecture, layers)
+        tensors = tokens | _with_fused_projections(backbone_tensors(layers, self.modules))
+        tensors = self.classifier_tensors(task, arrays, tensors)
+        if "dist_token" in tensors:
+            weights = np.hsplit(2 * tensors["head.weight"], 2)
+            tensors["head.weight"], tensors["head_dist.weight"] = weights
+            tensors["head_dist.bias"] = tensors["head.bias"]
+        return tensors
+
 
 def _with_separate_projections(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Splits each fused projection into those of the query, the key and the value."""
     separate: dict[str, np.ndarray] = {}
     for name, tensor in tensors.items():
         if ".qkv." in name and tensor.ndim:
-            parts = zip(("query", "key", "value"), np.array_split(tensor, 3), strict=True)
+            parts = zip(_ROLES, np.array_split(tensor, 3), strict=True)
             separate |= {name.replace(".qkv.", f".{role}."): part for role, part in parts}
         else:
             separate[re.sub(r"\.gamma$", ".weight", name)] = tensor
     return separate
+
+
+def _with_fused_projections(tensors: Tensors) -> Tensors:
+    """Reverses `_with_separate_projections`."""
+    fused = {}
+    for name, tensor in tensors.items():
+        if ".query." in name:
+            parts = [tensors[name.replace(".query.", f".{role}.")] for role in _ROLES]
+            fused[name.replace(".query.", ".qkv.")] = np.concatenate(parts)
+        elif not any(f".{role}." in name for role in _ROLES):
+            fused[re.sub(r"(\.ls[12])\.weight$", r"\1.gamma", name)] = tensor
+    return fused
+
+
+def _timms_tokens(architecture: str, arrays: Tensors) -> Tensors:
+    """Reverses `_take_tokens`."""
+    token, positions = arrays.pop("backbone/token")[None], arrays.pop("backbone/positions")
+    rows = {}
+    if "_distilled_" in architecture:
+        rows["dist_token"] = arrays.pop("backbone/registers")
+        positions = np.insert(positions, 1, 0, axis=0)
+    elif "backbone/registers" in arrays:
+        rows["reg_token"] = arrays.pop("backbone/registers")
+    if architecture.startswith("deit3_") or "reg_token" in rows:
+        # Here the class token has no position, so the one that it has learned is added to it.
+        token, positions = token + positions[0], positions[1:]
+    rows |= {"cls_token": token, "pos_embed": positions}
+    return {name: x[None] for name, x in rows.items()}
 
 
 def _take_tokens(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

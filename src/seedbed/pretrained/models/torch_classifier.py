@@ -5,8 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from seedbed.pretrained.converter import HubConverter
-from seedbed.pretrained.models.torch_layout import NameTable, convert_torch_tensors, path_of
+from seedbed.config.base import Tree
+from seedbed.pretrained.converter import HubConverter, Tensors
+from seedbed.pretrained.models.torch_layout import (
+    NameTable,
+    as_torch_tensors,
+    convert_torch_tensors,
+    path_of,
+)
 
 _HEADS = {r"fc|classifier|classifier\.1|head|head\.fc": "head"}
 
@@ -14,11 +20,16 @@ _HEADS = {r"fc|classifier|classifier\.1|head|head\.fc": "head"}
 class TorchClassifier(HubConverter):
     """Converts an image classifier by a table of its backbone's modules."""
 
+    unwritten = ("multi_label", "loss")
+
     prefix: ClassVar[str]
     """The prefix that the backbone's names have inside a Transformers classifier."""
 
     modules: ClassVar[NameTable]
     """The backbone's modules, with paths that are relative to `backbone/`."""
+
+    head: ClassVar[str] = "classifier"
+    """The name under which the head is written."""
 
     def recognises_names(self, names: Collection[str]) -> bool:
         modules = (name.removeprefix(self.prefix).rpartition(".")[0] for name in names)
@@ -26,6 +37,29 @@ class TorchClassifier(HubConverter):
 
     def has_head(self, arrays: Mapping[str, np.ndarray]) -> bool:
         return any(path.startswith("head/") for path in arrays)
+
+    def exported_example(
+        self, task: Tree, inputs: Tensors, outputs: Tensors
+    ) -> tuple[Tensors, Tensors]:
+        return {"pixel_values": pixel_values(task, inputs["image"])}, {"logits": outputs["logits"]}
+
+    def classifier_tensors(
+        self, task: Tree, arrays: Mapping[str, np.ndarray], backbone: Tensors
+    ) -> Tensors:
+        """Adds the head to a backbone's tensors, with its outputs in the order of the class ids."""
+        order = np.array(task["label_indices"] or range(len(arrays["head/bias"])))
+        if isinstance(task["label_offset"], int):
+            order = np.roll(order, -task["label_offset"])
+        head = {
+            path: arrays[path][..., order] / np.float32(task["temperature"])
+            for path in ("head/kernel", "head/bias")
+        }
+        counters = {
+            name.replace("running_mean", "num_batches_tracked"): np.zeros((), np.int64)
+            for name in backbone
+            if name.endswith("running_mean")
+        }
+        return backbone | counters | as_torch_tensors(head, {self.head: "head"})
 
     def without_prefix(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns the tensors under the names that they have in a bare backbone."""
@@ -46,3 +80,35 @@ def convert_classifier(
     }
     rest = {name: tensor for name, tensor in tensors.items() if name not in unknown_head}
     return convert_torch_tensors(rest, table) | unknown_head
+
+
+def backbone_tensors(arrays: Mapping[str, np.ndarray], modules: NameTable) -> Tensors:
+    """Reverses `convert_classifier` for the backbone."""
+    backbone = {path: x for path, x in arrays.items() if path.startswith("backbone/")}
+    return as_torch_tensors(backbone, {name: f"backbone/{path}" for name, path in modules.items()})
+
+
+def is_plain_classifier(task: Tree, arrays: Mapping[str, np.ndarray]) -> bool:
+    """Returns whether the model is an image backbone and one dense layer."""
+    others = {path for path in arrays if not path.startswith("backbone/")}
+    return task["type"] == "classification" and others == {"head/kernel", "head/bias"}
+
+
+def output_names(task: Tree) -> list[str]:
+    """Returns a name for each logit, including the spare ones that follow the classes."""
+    names = list(task["classes"] or ())
+    count = len(task["label_indices"] or ()) or task["num_classes"] or len(names)
+    return [*names, *(f"LABEL_{number}" for number in range(len(names), count))]
+
+
+def nearest_crop(task: Tree) -> Tree:
+    """Returns the settings of the `resize_and_crop` that is most like the task's evaluation."""
+    last = (task["eval_transforms"] or [{}])[-1]
+    keeps_aspect = last.get("type") == "center_crop"
+    return {"fraction": 1.0, "filter": "bilinear", "keep_aspect": keeps_aspect} | dict(last)
+
+
+def pixel_values(task: Tree, images: np.ndarray) -> np.ndarray:
+    """Normalises images and puts their channels first, as PyTorch's models take them."""
+    mean, std = np.array([task["image"]["mean"], task["image"]["std"]], np.float32)
+    return np.asarray((images / np.float32(255) - mean) / std).transpose(0, 3, 1, 2)

@@ -10,11 +10,21 @@ import pydantic
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, UnsupportedError
 from seedbed.pretrained.class_names import distinct
-from seedbed.pretrained.converter import HubConverter
+from seedbed.pretrained.converter import HubConverter, HubFiles, Tensors
 from seedbed.pretrained.formats.repository import CONFIG, Repository
 from seedbed.pretrained.models.timm_resnet import TimmResNet
-from seedbed.pretrained.models.torch_layout import PYTORCH_NORM, convert_torch_tensors
-from seedbed.pretrained.models.transformers_resnet import TransformersResNet
+from seedbed.pretrained.models.torch_classifier import backbone_tensors, pixel_values
+from seedbed.pretrained.models.torch_layout import (
+    PYTORCH_NORM,
+    as_torch_tensors,
+    convert_torch_tensors,
+)
+from seedbed.pretrained.models.transformers_images import (
+    PROCESSOR,
+    label_fields,
+    normalising_fields,
+)
+from seedbed.pretrained.models.transformers_resnet import TransformersResNet, resnet_config
 
 _NEAREST = "The nearest model that Seedbed reads is hf:facebook/detr-resnet-50."
 _OTHER_DETECTORS = {
@@ -36,6 +46,9 @@ _OTHER_DETECTORS = {
 _NO_CLASS = "N/A"
 
 _BACKBONE = re.compile(r"backbone\.(?:conv_encoder\.)?model\.(.+)")
+_QUERIES = "query_position_embeddings.weight"
+_HEADS = ("class_labels_classifier", "bbox_predictor")
+_YX = [1, 0, 3, 2]
 _LAYER = r"(encoder|decoder)\.layers\.(\d+)\."
 _ATTENTIONS = {"self_attn": "attention", "encoder_attn": "cross_attention"}
 _PROJECTIONS = {"q": "query", "k": "key", "v": "value", "(?:o|out)": "out"}
@@ -125,6 +138,7 @@ class TransformersDetr(HubConverter):
     """Converts `DetrForObjectDetection`, and refuses the library's other detectors by name."""
 
     model_types = ("detr",)
+    unwritten = ("detections",)
 
     def recognises(self, config: Mapping[str, Any]) -> bool:
         return config.get("model_type") in (*self.model_types, *_OTHER_DETECTORS)
@@ -157,7 +171,7 @@ class TransformersDetr(HubConverter):
             name = name.removeprefix("model.")
             if match := _BACKBONE.fullmatch(name):
                 backbone[match[1]] = tensor
-            elif name == "query_position_embeddings.weight":
+            elif name == _QUERIES:
                 arrays["transformer/queries"] = tensor
             else:
                 rest[name] = tensor
@@ -167,13 +181,44 @@ class TransformersDetr(HubConverter):
             elif path.startswith("per_class/"):
                 array = np.roll(array, 1, -1)  # Here the output for no object is the first.
             elif path.startswith("box2/") and array.shape[-1:] == (4,):
-                array = array[..., [1, 0, 3, 2]]  # Here y comes before x.
+                array = array[..., _YX]  # Here y comes before x.
             arrays[path] = array
         resnet = TimmResNet() if "conv1.weight" in backbone else TransformersResNet()
         return arrays | resnet.convert(backbone)
 
     def has_head(self, arrays: Mapping[str, np.ndarray]) -> bool:
         return any(path.startswith("per_class/scores/") for path in arrays)
+
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        if task["type"] != "detr" or task["backbone"]["type"] != "resnet":
+            return None
+        backbone_fields, backbone = _exported_backbone(task["backbone"], arrays)
+        rest = {path: x for path, x in arrays.items() if not path.startswith("backbone/")}
+        tensors = {_QUERIES: rest.pop("transformer/queries")}
+        rest["projection/kernel"] = rest["projection/kernel"][None, None]
+        for parameter in ("kernel", "bias"):
+            scores, box = f"per_class/scores/{parameter}", f"box2/{parameter}"
+            rest[scores], rest[box] = np.roll(rest[scores], -1, -1), rest[box][..., _YX]
+        tensors |= as_torch_tensors(rest, _MODULES)
+        tensors |= {f"backbone.conv_encoder.model.{name}": x for name, x in backbone.items()}
+        config = _exported_config(task) | backbone_fields | label_fields(_output_names(task))
+        return HubFiles(
+            {
+                name if name.startswith(_HEADS) else f"model.{name}": x
+                for name, x in tensors.items()
+            },
+            {CONFIG: config, PROCESSOR: _exported_processor(task)},
+        )
+
+    def exported_example(
+        self, task: Tree, inputs: Tensors, outputs: Tensors
+    ) -> tuple[Tensors, Tensors]:
+        """The outputs are named and laid out as `post_process_object_detection` gives them."""
+        height, width = inputs["extent"][0]
+        labels = np.flatnonzero(np.array(_output_names(task)) != _NO_CLASS)
+        found = {"scores": outputs["scores"], "labels": labels[outputs["classes"]]}
+        found["boxes"] = outputs["boxes"][..., _YX]
+        return {"pixel_values": pixel_values(task, inputs["image"][:, :height, :width])}, found
 
 
 class _Kind(pydantic.BaseModel):
@@ -243,7 +288,7 @@ def _classes(labels: Mapping[int, str], location: str) -> Tree:
 
 
 def _preprocessing(repository: Repository) -> Tree:
-    stated = repository.read("preprocessor_config.json", _Processor)
+    stated = repository.read(PROCESSOR, _Processor)
     size = stated.size
     if isinstance(size, int):
         size = _Edges(shortest_edge=size, longest_edge=stated.max_size or 1333)
@@ -264,3 +309,56 @@ def _preprocessing(repository: Repository) -> Tree:
         "std": [x / white for x in stated.image_std],
     }
     return {"image": image, "shortest_side": shortest_side}
+
+
+def _exported_backbone(backbone: Tree, arrays: Mapping[str, np.ndarray]) -> tuple[Tree, Tensors]:
+    """Reverses `_backbone`, and gives its tensors too."""
+    fields: Tree = {"use_pretrained_backbone": False}
+    if resnet := resnet_config(backbone):
+        resnet["out_features"] = [f"stage{len(resnet['depths'])}"]
+        fields |= {"use_timm_backbone": False, "backbone": None, "backbone_config": resnet}
+        return fields, backbone_tensors(arrays, TransformersResNet.modules)
+    fields |= {"use_timm_backbone": True, "backbone": f"resnet{backbone['depth']}"}
+    return fields, TimmResNet().backbone_of(backbone, arrays)
+
+
+def _exported_config(task: Tree) -> Tree:
+    transformer, matching, loss = task["transformer"], task["matching"], task["loss"]
+    config = {
+        "model_type": "detr",
+        "architectures": ["DetrForObjectDetection"],
+        "num_queries": transformer["queries"],
+        "d_model": transformer["width"],
+        "activation_function": "gelu" if transformer["activation"] == "exact_gelu" else "relu",
+        "auxiliary_loss": transformer["norm_between_layers"],
+        "class_cost": matching["class_cost"],
+        "bbox_cost": matching["box_cost"],
+        "giou_cost": matching["giou_cost"],
+        "eos_coefficient": loss["no_object_weight"],
+        "bbox_loss_coefficient": loss["box_weight"],
+        "giou_loss_coefficient": loss["giou_weight"],
+    }
+    for half in ("encoder", "decoder"):
+        config[f"{half}_layers"] = transformer[f"{half}_layers"]
+        config[f"{half}_attention_heads"] = transformer["heads"]
+        config[f"{half}_ffn_dim"] = transformer["mlp_width"]
+    # Transformers refuses 5.0 in a field that it declares as a whole number.
+    return {
+        key: int(x) if isinstance(x, float) and x.is_integer() else x for key, x in config.items()
+    }
+
+
+def _output_names(task: Tree) -> list[str]:
+    """Reverses `_classes`."""
+    classes = iter(task["classes"] or ())
+    outputs = range(1, task["num_classes"] or len(task["classes"]) + 1)
+    return [_NO_CLASS if n in task["unused_outputs"] else next(classes, _NO_CLASS) for n in outputs]
+
+
+def _exported_processor(task: Tree) -> Tree:
+    height, width = task["image"]["size"]
+    size = {"max_height": height, "max_width": width}
+    if task["shortest_side"] or height == width:
+        longest = max(height, width)
+        size = {"shortest_edge": task["shortest_side"] or longest, "longest_edge": longest}
+    return normalising_fields(task) | {"image_processor_type": "DetrImageProcessor", "size": size}

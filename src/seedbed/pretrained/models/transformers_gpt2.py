@@ -8,13 +8,17 @@ import numpy as np
 from pydantic import PositiveInt
 
 from seedbed.config.base import Tree
-from seedbed.pretrained.converter import HubConverter
+from seedbed.pretrained.converter import HubFiles
 from seedbed.pretrained.formats.repository import CONFIG, Repository
-from seedbed.pretrained.models.torch_layout import path_of
+from seedbed.pretrained.models.torch_layout import module_of, path_of
 from seedbed.pretrained.models.transformers_language import (
     ACTIVATIONS,
     ActivationName,
     LanguageConfig,
+    LanguageConverter,
+    activation_name,
+    decoder_of,
+    language_files,
     sequence_task,
     without_a_tied_head,
 )
@@ -39,6 +43,7 @@ _TENSORS = {
     )
     for theirs, ours in (("weight", weight), ("bias", "bias"))
 }
+_ROLES = ("query", "key", "value")
 _MASKS = re.compile(_BLOCK + r"attn\.(masked_)?bias")
 
 
@@ -57,7 +62,7 @@ class _Config(LanguageConfig):
     add_cross_attention: Literal[False] = False
 
 
-class TransformersGpt2(HubConverter):
+class TransformersGpt2(LanguageConverter):
     """Converts `GPT2LMHeadModel`."""
 
     model_types: ClassVar[tuple[str, ...]] = ("gpt2",)
@@ -88,8 +93,33 @@ class TransformersGpt2(HubConverter):
             path = path_of(name, _TENSORS) or full_name
             if "/qkv/" in path and tensor.ndim:
                 parts = np.array_split(tensor, 3, axis=-1)
-                for layer, part in zip(("query", "key", "value"), parts, strict=True):
+                for layer, part in zip(_ROLES, parts, strict=True):
                     arrays[path.replace("qkv", layer)] = part
             else:
                 arrays[path] = tensor.T if path == "head/kernel" else tensor
         return without_a_tied_head(arrays)
+
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        if not (model := decoder_of(task, "learned")):
+            return None
+        tensors = {}
+        for path, array in arrays.items():
+            if "/query/" in path:
+                array = np.concatenate([arrays[path.replace("query", x)] for x in _ROLES], axis=-1)
+                path = path.replace("query", "qkv")
+            if path == "head/kernel":
+                tensors["lm_head.weight"] = array.T
+            elif not any(f"/{role}/" in path for role in _ROLES):
+                tensors[f"transformer.{module_of(path, _TENSORS) or path}"] = array
+        config = {
+            "model_type": "gpt2",
+            "architectures": ["GPT2LMHeadModel"],
+            "n_positions": len(arrays["embedding/positions/table"]),
+            "n_embd": model["width"],
+            "n_layer": model["depth"],
+            "n_head": model["heads"],
+            "n_inner": model["mlp_width"],
+            "activation_function": activation_name(model),
+            "layer_norm_epsilon": model["norm_epsilon"],
+        }
+        return language_files(task, config, tensors, len(arrays["embedding/tokens"]))

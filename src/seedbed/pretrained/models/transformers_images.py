@@ -1,5 +1,6 @@
-"""Reads the labels and the image processor that Transformers' image classifiers share."""
+"""Reads and writes the labels and the image processor of Transformers' image models."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import pydantic
@@ -7,7 +8,11 @@ import pydantic
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, UnsupportedError
 from seedbed.pretrained.class_names import distinct
+from seedbed.pretrained.converter import HubFiles, Tensors
 from seedbed.pretrained.formats.repository import CONFIG, Repository
+from seedbed.pretrained.models.torch_classifier import nearest_crop, output_names
+
+PROCESSOR = "preprocessor_config.json"
 
 _NO_CROP_FROM = 384
 """ConvNeXt's processor, which the ResNets use, resizes without cropping from this size up."""
@@ -71,8 +76,49 @@ def classification_task(repository: Repository, model: ClassifierConfig, backbon
     return task
 
 
+def classifier_files(task: Tree, config: Tree, tensors: Tensors) -> HubFiles:
+    """Reverses `classification_task`. `config` describes the backbone."""
+    config = config | label_fields(output_names(task))
+    if task["multi_label"]:
+        config["problem_type"] = "multi_label_classification"
+    return HubFiles(tensors, {CONFIG: config, PROCESSOR: _processor(task)})
+
+
+def label_fields(names: Sequence[str]) -> Tree:
+    """Returns the fields of `config.json` that name a model's outputs."""
+    return {
+        "id2label": {str(number): name for number, name in enumerate(names)},
+        "label2id": {name: number for number, name in enumerate(names)},
+    }
+
+
+def normalising_fields(task: Tree) -> Tree:
+    """Returns the fields with which any image processor normalises as the task does."""
+    return {
+        **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
+        "rescale_factor": 1 / 255,
+        "image_mean": task["image"]["mean"],
+        "image_std": task["image"]["std"],
+    }
+
+
+def _processor(task: Tree) -> Tree:
+    """BiT's processor can keep the aspect ratio at any size, and DeiT's can crop without that."""
+    crop = nearest_crop(task)
+    size = dict(zip(("height", "width"), task["image"]["size"], strict=True))
+    resized = {side: int(length / crop["fraction"] + 1e-6) for side, length in size.items()}
+    processor = normalising_fields(task) | {"resample": 3 if crop["filter"] == "bicubic" else 2}
+    if not crop["keep_aspect"] and resized == size:
+        return processor | {"image_processor_type": "ViTImageProcessor", "size": size}
+    processor |= {"do_center_crop": True, "crop_size": size}
+    if not crop["keep_aspect"]:
+        return processor | {"image_processor_type": "DeiTImageProcessor", "size": resized}
+    shortest_edge = {"shortest_edge": max(resized.values())}
+    return processor | {"image_processor_type": "BitImageProcessor", "size": shortest_edge}
+
+
 def _preprocessing(repository: Repository) -> Tree:
-    stated = repository.read("preprocessor_config.json", _Processor)
+    stated = repository.read(PROCESSOR, _Processor)
     is_known = stated.kind.startswith(("ViT", "DeiT", "ConvNext"))
     # BiT's processor, which DINOv2 uses, gives images of one size only if it crops them.
     is_bit = stated.kind.startswith("Bit") and bool(stated.do_center_crop and stated.crop_size)

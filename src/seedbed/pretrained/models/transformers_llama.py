@@ -8,13 +8,17 @@ import pydantic
 from pydantic import PositiveInt
 
 from seedbed.config.base import Tree
-from seedbed.pretrained.converter import HubConverter
+from seedbed.pretrained.converter import HubFiles
 from seedbed.pretrained.formats.repository import CONFIG, Repository
-from seedbed.pretrained.models.torch_layout import convert_torch_tensors
+from seedbed.pretrained.models.torch_layout import as_torch_tensors, convert_torch_tensors
 from seedbed.pretrained.models.transformers_language import (
     ACTIVATIONS,
     ActivationName,
     LanguageConfig,
+    LanguageConverter,
+    activation_name,
+    decoder_of,
+    language_files,
     sequence_task,
     without_a_tied_head,
 )
@@ -158,7 +162,7 @@ _CONFIGS: dict[str, type[_Family]] = {
 }
 
 
-class TransformersLlama(HubConverter):
+class TransformersLlama(LanguageConverter):
     """Converts the causal language models of Llama, which SmolLM2 is too, Mistral and Qwen."""
 
     model_types: ClassVar[tuple[str, ...]] = tuple(_CONFIGS)
@@ -177,3 +181,55 @@ class TransformersLlama(HubConverter):
         }
         table = {"embedding/tokens": weights.pop(_EMBEDDINGS)} if _EMBEDDINGS in weights else {}
         return without_a_tied_head(table | convert_torch_tensors(weights, _MODULES))
+
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        if not (model := decoder_of(task, "rotary")):
+            return None
+        layers = dict(arrays)
+        table = layers.pop("embedding/tokens")
+        tensors = {
+            name if name.startswith("lm_head.") else f"model.{name}": tensor
+            for name, tensor in ({_EMBEDDINGS: table} | as_torch_tensors(layers, _MODULES)).items()
+        }
+        positions = model["positions"]
+        config = _type_of(model) | {
+            "hidden_size": model["width"],
+            "intermediate_size": model["mlp_width"],
+            "num_hidden_layers": model["depth"],
+            "num_attention_heads": model["heads"],
+            "num_key_value_heads": model["kv_heads"] or model["heads"],
+            "head_dim": model["attention"][0]["key_width"] or model["width"] // model["heads"],
+            "hidden_act": activation_name(model),
+            "rms_norm_eps": model["norm_epsilon"],
+            "max_position_embeddings": max(positions["context"] or 0, task["tokens"]["length"]),
+            "rope_theta": positions["base"],
+            "rope_scaling": _rope_scaling(positions["scaling"]),
+        }
+        config["architectures"] = [f"{config['model_type'].capitalize()}ForCausalLM"]
+        return language_files(task, config, tensors, len(table))
+
+
+def _type_of(model: Tree) -> Tree:
+    """Returns the type that has the model's attention and biases, and that type's own fields."""
+    attention, biases = model["attention"][0], set(model["biases"])
+    if model["qk_norm"]:
+        return {"model_type": "qwen3", "attention_bias": "qkv" in biases}
+    if attention["type"] == "sliding":
+        return {"model_type": "mistral", "sliding_window": attention["window"]}
+    if biases == {"qkv"}:
+        return {"model_type": "qwen2"}
+    return {"model_type": "llama", "attention_bias": "qkv" in biases, "mlp_bias": "mlp" in biases}
+
+
+def _rope_scaling(scaling: Tree | None) -> Tree | None:
+    """Reverses `_Rope.scaling`."""
+    if scaling is None:
+        return None
+    fields = {"rope_type": scaling["rule"], "factor": scaling["factor"]}
+    if scaling["rule"] == "llama3":
+        fields |= {
+            "original_max_position_embeddings": scaling["original_length"],
+            "low_freq_factor": scaling["low_turns"],
+            "high_freq_factor": scaling["high_turns"],
+        }
+    return fields

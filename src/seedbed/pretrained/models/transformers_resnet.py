@@ -6,19 +6,33 @@ from typing import Literal
 import numpy as np
 import pydantic
 
+from seedbed.backbones.resnet import ResNetConfig
 from seedbed.config.base import Tree
+from seedbed.pretrained.converter import HubFiles
 from seedbed.pretrained.formats.repository import CONFIG, Repository
-from seedbed.pretrained.models.torch_classifier import TorchClassifier, convert_classifier
+from seedbed.pretrained.models.torch_classifier import (
+    TorchClassifier,
+    backbone_tensors,
+    convert_classifier,
+    is_plain_classifier,
+)
 from seedbed.pretrained.models.torch_layout import PYTORCH_NORM
-from seedbed.pretrained.models.transformers_images import ClassifierConfig, classification_task
+from seedbed.pretrained.models.transformers_images import (
+    ClassifierConfig,
+    classification_task,
+    classifier_files,
+)
 
 _BLOCK = r"encoder\.stages\.(\d+)\.layers\.(\d+)\."
+_UNITS = {
+    r"embedder\.embedder\.": "stem/{}1",
+    **{rf"{_BLOCK}layer\.{n}\.": rf"stage\1/block\2/{{}}{n + 1}" for n in range(3)},
+    _BLOCK + r"shortcut\.": r"stage\1/block\2/shortcut/{}",
+}
 _MODULES = {
-    r"embedder\.embedder\.(conv|norm)\w+": r"stem/\g<1>1",
-    _BLOCK + r"layer\.0\.(conv|norm)\w+": r"stage\1/block\2/\g<3>1",
-    _BLOCK + r"layer\.1\.(conv|norm)\w+": r"stage\1/block\2/\g<3>2",
-    _BLOCK + r"layer\.2\.(conv|norm)\w+": r"stage\1/block\2/\g<3>3",
-    _BLOCK + r"shortcut\.(conv|norm)\w+": r"stage\1/block\2/shortcut/\3",
+    unit + theirs: path.format(ours)
+    for unit, path in _UNITS.items()
+    for theirs, ours in (("convolution", "conv"), ("normalization", "norm"))
 }
 
 
@@ -38,6 +52,7 @@ class TransformersResNet(TorchClassifier):
     model_types = ("resnet",)
     prefix = "resnet."
     modules = _MODULES
+    head = "classifier.1"
 
     def task(self, repository: Repository) -> Tree:
         config = repository.read(CONFIG, _Config)
@@ -54,3 +69,24 @@ class TransformersResNet(TorchClassifier):
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return convert_classifier(self.without_prefix(tensors), self.modules)
+
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        if not is_plain_classifier(task, arrays) or not (config := resnet_config(task["backbone"])):
+            return None
+        backbone = {self.prefix + k: x for k, x in backbone_tensors(arrays, self.modules).items()}
+        config["architectures"] = ["ResNetForImageClassification"]
+        return classifier_files(task, config, self.classifier_tensors(task, arrays, backbone))
+
+
+def resnet_config(backbone: Tree) -> Tree | None:
+    """Describes a ResNet that lists its blocks. One that has a `depth` instead is timm's."""
+    if backbone["type"] != "resnet" or backbone["depth"]:
+        return None
+    resnet = ResNetConfig.model_validate(backbone)
+    return {
+        "model_type": "resnet",
+        "depths": list(resnet.stage_sizes),
+        "layer_type": resnet.block or "basic",
+        "embedding_size": resnet.stem_width or resnet.width,
+        "hidden_sizes": [resnet.layers_at(n, 0)[-1][0] for n in range(len(resnet.stage_sizes))],
+    }

@@ -5,10 +5,22 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from seedbed.backbones.vit import VitConfig
 from seedbed.config.base import Tree
+from seedbed.pretrained.converter import HubFiles, Tensors
 from seedbed.pretrained.formats.repository import CONFIG, Repository
-from seedbed.pretrained.models.torch_classifier import TorchClassifier, convert_classifier
-from seedbed.pretrained.models.transformers_images import ClassifierConfig, classification_task
+from seedbed.pretrained.models.torch_classifier import (
+    TorchClassifier,
+    backbone_tensors,
+    convert_classifier,
+    is_plain_classifier,
+)
+from seedbed.pretrained.models.torch_layout import NameTable
+from seedbed.pretrained.models.transformers_images import (
+    ClassifierConfig,
+    classification_task,
+    classifier_files,
+)
 
 _BLOCK = r"encoder\.layer\.(\d+)\."
 _MODULES = {
@@ -57,6 +69,22 @@ class EncoderConfig(ClassifierConfig):
         }
 
 
+def encoder_fields(task: Tree) -> Tree:
+    """Reverses `EncoderConfig.backbone`, and adds the size of the images."""
+    vit = VitConfig.model_validate(task["backbone"])
+    height, width = task["image"]["size"]
+    activations = {ours: theirs for theirs, ours in _ACTIVATIONS.items()}
+    return {
+        "hidden_size": vit.sizes.width,
+        "num_hidden_layers": vit.sizes.depth,
+        "num_attention_heads": vit.sizes.heads,
+        "patch_size": vit.patch,
+        "image_size": height if height == width else [height, width],
+        "hidden_act": activations.get(vit.activation, "gelu"),
+        "layer_norm_eps": vit.norm_epsilon,
+    }
+
+
 class _Config(EncoderConfig):
     intermediate_size: int = 3072
 
@@ -81,3 +109,25 @@ class TransformersVit(TorchClassifier):
         if positions is not None and positions.ndim == 3 and len(positions) == 1:
             arrays["backbone/positions"] = tensors.pop(_POSITIONS)[0]
         return arrays | convert_classifier(tensors, self.modules)
+
+    def export(self, task: Tree, arrays: Mapping[str, np.ndarray]) -> HubFiles | None:
+        if not is_plain_classifier(task, arrays) or task["backbone"]["type"] != "vit":
+            return None
+        if "backbone/token" not in arrays:
+            return None
+        config = encoder_fields(task) | {
+            "model_type": "vit",
+            "architectures": ["ViTForImageClassification"],
+            "intermediate_size": VitConfig.model_validate(task["backbone"]).sizes.mlp_width,
+        }
+        backbone = {self.prefix + k: x for k, x in encoder_tensors(arrays, self.modules).items()}
+        return classifier_files(task, config, self.classifier_tensors(task, arrays, backbone))
+
+
+def encoder_tensors(arrays: Mapping[str, np.ndarray], modules: NameTable) -> Tensors:
+    """Reverses `TransformersVit.convert` for the backbone."""
+    layers = dict(arrays)
+    token, positions = layers.pop("backbone/token"), layers.pop("backbone/positions")
+    return {_TOKEN: token[None, None], _POSITIONS: positions[None]} | backbone_tensors(
+        layers, modules
+    )

@@ -16,6 +16,14 @@ class Recipe(NamedTuple):
     for_data: str | None = None
     """A function of the experiment and the training split of `--data`. It returns values by dotted
     key, for the settings that follow the data unless the user states them."""
+    told_apart_by: str | None = None
+    """A dotted key in which the two functions differ, if `with_data` was once the only one. A run
+    that has its value there began with it, and resumes with it."""
+
+
+def _mirrored_with_data(function: str, description: str) -> Recipe:
+    """Returns a classifier that mirrors the images of `--data`, but not the built-in digits."""
+    return Recipe(function, description, f"{function}_on_photos", told_apart_by="task.augment")
 
 
 RECIPES = {
@@ -23,7 +31,7 @@ RECIPES = {
         "seedbed.recipes.classification:digits",
         "A tiny ResNet on the built-in handwritten digits; seconds on a CPU.",
     ),
-    "quick_resnet": Recipe(
+    "quick_resnet": _mirrored_with_data(
         "seedbed.recipes.classification:quick_resnet",
         "A small ResNet at 32 px for your own photos; minutes on a CPU.",
     ),
@@ -35,22 +43,31 @@ RECIPES = {
         "seedbed.recipes.classification:darknet53_imagenet",
         "Model Garden's Darknet53 with mish on TFDS ImageNet, in float16: 80 epochs at batch 16.",
     ),
-    "finetune": Recipe(
+    "finetune": _mirrored_with_data(
         "seedbed.recipes.classification:finetune",
         "The first classifier to try: timm's EfficientNet-B0, fine-tuned at 160 px on your photos.",
     ),
-    "finetune_resnet18": Recipe(
+    "finetune_resnet18": _mirrored_with_data(
         "seedbed.recipes.classification:finetune_resnet18",
         "timm's ImageNet ResNet-18, fine-tuned at 128 px on your own photos; minutes on a CPU.",
     ),
-    "quick_vit": Recipe(
+    "quick_vit": _mirrored_with_data(
         "seedbed.recipes.uncertainty:quick_vit",
         "A small Vision Transformer at 32 px; minutes on a CPU.",
     ),
-    "quick_heteroscedastic": Recipe(
+    "quick_heteroscedastic": _mirrored_with_data(
         "seedbed.recipes.uncertainty:quick_heteroscedastic",
         "A small Vision Transformer with a heteroscedastic head, for noisy labels; "
         "minutes on a CPU.",
+    ),
+    "quick_sngp": _mirrored_with_data(
+        "seedbed.recipes.uncertainty:quick_sngp",
+        "A small Vision Transformer with a spectral norm and a Gaussian-process head; "
+        "minutes on a CPU.",
+    ),
+    "quick_batchensemble": _mirrored_with_data(
+        "seedbed.recipes.uncertainty:quick_batchensemble",
+        "A small Vision Transformer that is an ensemble of three; minutes on a CPU.",
     ),
     "vit_b16_imagenet21k": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_imagenet21k",
@@ -59,6 +76,18 @@ RECIPES = {
     "vit_b16_imagenet21k_heteroscedastic": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_imagenet21k_heteroscedastic",
         "Uncertainty Baselines' ViT-B/16 for ImageNet-21k, with a 50-factor heteroscedastic head.",
+    ),
+    "vit_b16_imagenet21k_sngp": Recipe(
+        "seedbed.recipes.uncertainty:vit_b16_imagenet21k_sngp",
+        "Uncertainty Baselines' ViT-B/16 for ImageNet-21k, with a Gaussian-process head.",
+    ),
+    "vit_b16_imagenet21k_hetsngp": Recipe(
+        "seedbed.recipes.uncertainty:vit_b16_imagenet21k_hetsngp",
+        "Uncertainty Baselines' ViT-B/16 for ImageNet-21k, with a HetSNGP head.",
+    ),
+    "vit_b16_imagenet21k_batchensemble": Recipe(
+        "seedbed.recipes.uncertainty:vit_b16_imagenet21k_batchensemble",
+        "Uncertainty Baselines' ViT-B/16 for ImageNet-21k, as a BatchEnsemble of three members.",
     ),
     "vit_b16_finetune": Recipe(
         "seedbed.recipes.uncertainty:vit_b16_finetune",

@@ -57,7 +57,7 @@ def digits() -> Experiment:
     )
 
 
-def quick_resnet() -> Experiment:
+def quick_resnet_on_photos() -> Experiment:
     """Returns a small ResNet that trains from scratch on 32 px images in minutes on a CPU."""
     square = CenterCrop(fraction=1.0)
     return Experiment(
@@ -86,7 +86,7 @@ def quick_resnet() -> Experiment:
     )
 
 
-def finetune() -> Experiment:
+def finetune_on_photos() -> Experiment:
     """Returns an experiment that fine-tunes a pretrained classifier on any number of photos."""
     return Experiment(
         task=ClassificationConfig(
@@ -117,7 +117,7 @@ def finetune() -> Experiment:
     )
 
 
-def finetune_resnet18() -> Experiment:
+def finetune_resnet18_on_photos() -> Experiment:
     """Returns an experiment that fine-tunes timm's ImageNet ResNet-18 on 128 px images."""
     return Experiment(
         task=ClassificationConfig(
@@ -141,6 +141,29 @@ def finetune_resnet18() -> Experiment:
         schedule=Cosine(learning_rate=7e-4, warmup="10%"),
         checkpoint=CheckpointConfig(best="top1"),
     )
+
+
+def quick_resnet() -> Experiment:
+    """Returns `quick_resnet_on_photos` for the built-in digits."""
+    return without_mirroring(quick_resnet_on_photos())
+
+
+def finetune() -> Experiment:
+    """Returns `finetune_on_photos` for the built-in digits."""
+    return without_mirroring(finetune_on_photos())
+
+
+def finetune_resnet18() -> Experiment:
+    """Returns `finetune_resnet18_on_photos` for the built-in digits."""
+    return without_mirroring(finetune_resnet18_on_photos())
+
+
+def without_mirroring(experiment: Experiment) -> Experiment:
+    """Removes a classifier's flips, for classes that have a left and a right."""
+    task = experiment.task
+    assert isinstance(task, ClassificationConfig)
+    augment = tuple(each for each in task.augment if not isinstance(each, Flip))
+    return experiment.replace(task=task.replace(augment=augment))
 
 
 def resnet50_imagenet() -> Experiment:

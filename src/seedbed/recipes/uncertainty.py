@@ -1,4 +1,6 @@
-"""Defines the Vision Transformer recipes, with plain and heteroscedastic heads."""
+"""Defines the Vision Transformer recipes, plain and with each method for uncertainty."""
+
+from typing import Any
 
 from seedbed.backbones.vit import VitConfig
 from seedbed.checkpoints import CheckpointConfig
@@ -14,12 +16,15 @@ from seedbed.data.transforms import (
 from seedbed.experiment.config import Experiment, TrainConfig
 from seedbed.experiment.init import InitConfig
 from seedbed.nn import VarianceScaling
+from seedbed.nn.batch_ensemble import BatchEnsembleConfig
 from seedbed.nn.initializers import LECUN
+from seedbed.nn.spectral_norm import SpectralNormConfig
 from seedbed.optim.decay import DecayAfterUpdate, DecayRule
 from seedbed.optim.optimizers import Adam, AdamW, Sgd
 from seedbed.optim.schedules import Cosine, Polynomial
-from seedbed.recipes.classification import DIGITS, IMAGENET
+from seedbed.recipes.classification import DIGITS, IMAGENET, without_mirroring
 from seedbed.tasks.classification import ClassificationConfig
+from seedbed.tasks.classification.gaussian_process import GaussianProcessConfig
 from seedbed.tasks.classification.heteroscedastic import HeteroscedasticConfig
 from seedbed.tasks.classification.losses import SigmoidCrossEntropy
 
@@ -30,7 +35,7 @@ _INCEPTION_CROP = RandomResizedCrop(
 )
 
 
-def quick_vit() -> Experiment:
+def quick_vit_on_photos() -> Experiment:
     """Returns a small Vision Transformer that trains on 32 px images in minutes on a CPU."""
     square = CenterCrop(fraction=1.0)
     return Experiment(
@@ -52,11 +57,44 @@ def quick_vit() -> Experiment:
     )
 
 
+def quick_heteroscedastic_on_photos() -> Experiment:
+    """Returns the small Vision Transformer with a heteroscedastic head, for noisy labels."""
+    noise = HeteroscedasticConfig(factors=3, samples=100, eval_samples=1000)
+    return _with(quick_vit_on_photos(), heteroscedastic=noise)
+
+
+def quick_sngp_on_photos() -> Experiment:
+    """Returns the small Vision Transformer with a spectral norm and a Gaussian-process head."""
+    return _with(
+        quick_vit_on_photos(),
+        gaussian_process=GaussianProcessConfig(features=512, feature_scale=0.5, length_scale=2),
+        spectral_norm=SpectralNormConfig(),
+    )
+
+
+def quick_batchensemble_on_photos() -> Experiment:
+    """Returns the small Vision Transformer with three members, which part in its last block."""
+    return _with(quick_vit_on_photos(), batch_ensemble=BatchEnsembleConfig(members=3, blocks=(3,)))
+
+
+def quick_vit() -> Experiment:
+    """Returns the small Vision Transformer for the built-in digits."""
+    return _for_digits(quick_vit_on_photos())
+
+
 def quick_heteroscedastic() -> Experiment:
-    """Returns `quick_vit` with a heteroscedastic head, which models label noise."""
-    plain = quick_vit()
-    head = HeteroscedasticConfig(factors=3, samples=100, eval_samples=1000)
-    return plain.replace(task=plain.task.replace(heteroscedastic=head))
+    """Returns its heteroscedastic form for the built-in digits."""
+    return _for_digits(quick_heteroscedastic_on_photos())
+
+
+def quick_sngp() -> Experiment:
+    """Returns its SNGP form for the built-in digits."""
+    return _for_digits(quick_sngp_on_photos())
+
+
+def quick_batchensemble() -> Experiment:
+    """Returns its BatchEnsemble form for the built-in digits."""
+    return _for_digits(quick_batchensemble_on_photos())
 
 
 def vit_b16_imagenet21k() -> Experiment:
@@ -88,6 +126,27 @@ def vit_b16_imagenet21k_heteroscedastic() -> Experiment:
     return plain.replace(task=task)
 
 
+def vit_b16_imagenet21k_sngp() -> Experiment:
+    """Returns `vit_b16_imagenet21k` with a Gaussian-process head.
+
+    As upstream's ViTs, it has no spectral norm, and leaves the mean field to fine-tuning.
+    """
+    process = GaussianProcessConfig(momentum=0.999, mean_field_factor=0)
+    return _with(vit_b16_imagenet21k(), gaussian_process=process, head_init=LECUN, head_bias=0)
+
+
+def vit_b16_imagenet21k_hetsngp() -> Experiment:
+    """Returns `vit_b16_imagenet21k_sngp` with heteroscedastic noise of 50 factors."""
+    noise = HeteroscedasticConfig(factors=50, temperature=1.5, samples=1000)
+    return _with(vit_b16_imagenet21k_sngp(), heteroscedastic=noise)
+
+
+def vit_b16_imagenet21k_batchensemble() -> Experiment:
+    """Returns `vit_b16_imagenet21k` with the three members of upstream's ViT-B/16 for JFT."""
+    ensemble = BatchEnsembleConfig(members=3, blocks=(9, 11), init="signs")
+    return _with(vit_b16_imagenet21k(), batch_ensemble=ensemble)
+
+
 def vit_b16_finetune() -> Experiment:
     """Returns an experiment that fine-tunes Google's ImageNet-21k ViT-B/16 on ImageNet."""
     return Experiment(
@@ -109,3 +168,12 @@ def vit_b16_finetune() -> Experiment:
         optimizer=Sgd(momentum=0.9, clip_global_norm=1.0),
         schedule=Cosine(learning_rate=0.06, warmup=500),
     )
+
+
+def _with(experiment: Experiment, **task_settings: Any) -> Experiment:
+    return experiment.replace(task=experiment.task.replace(**task_settings))
+
+
+def _for_digits(experiment: Experiment) -> Experiment:
+    """The digits are so few that a ViT needs more epochs than on photos."""
+    return without_mirroring(experiment).replace(train=experiment.train.replace(epochs=60))

@@ -12,7 +12,8 @@ from seedbed.data.splits import Splits
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.given_data import forget_old_data
 from seedbed.experiment.stored_data import is_migrated
-from seedbed.recipes import RECIPES
+from seedbed.pretrained.settings import value_at
+from seedbed.recipes import RECIPES, Recipe
 from seedbed.resolve.continuation import Continued, Inheritance, KeyPath
 from seedbed.resolve.new_data import replace_sources, sets_for_new_data, with_fake_data
 from seedbed.resolve.pretrained_defaults import validate_with_weights
@@ -47,7 +48,8 @@ def resolve(
     """
     is_converted = converts or (continued is not None and continued.is_converted)
     recipe = RECIPES.get(config) if isinstance(config, str) else None
-    function = recipe.with_data if recipe and data is not None else None
+    takes_data_form = recipe and (data is not None or _began_with_data_form(recipe, continued))
+    function = recipe.with_data if recipe and takes_data_form else None
     document = read_config(config, function)
     keys = [key_of(override) for override in overrides]
     is_a_recipe = recipe or (isinstance(config, str) and config.startswith("seedbed.recipes."))
@@ -89,6 +91,13 @@ def resolve(
     if experiment.checkpoint.best:
         experiment = check_best_checkpoint(experiment, continued, any(map(is_stated, _BEST_KEYS)))
     return experiment, splits
+
+
+def _began_with_data_form(recipe: Recipe, continued: Continued | None) -> bool:
+    if not (continued and recipe.with_data and (key := recipe.told_apart_by)):
+        return False
+    stated = read_config(recipe.with_data).tree
+    return bool(value_at(continued.config.to_tree(), key) == value_at(stated, key))
 
 
 def _has_value(tree: object, key: KeyPath) -> bool:

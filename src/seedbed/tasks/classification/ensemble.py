@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,14 +71,18 @@ class EnsembleConfig(UncertainConfig):
 class Ensemble(EnsembleTask[Classification]):
     """Averages the probabilities of several classifiers.
 
-    Each member preprocesses images in its own way. The first member supplies the loss and the
-    scores.
+    Members that preprocess images alike read one `image`. Otherwise they read `image0`, `image1`
+    and so on. The first member supplies the loss and the scores.
     """
 
     def __init__(self, config: EnsembleConfig) -> None:
         super().__init__([member.build() for member in config.members], config.temperature)
         self.config = config
         self.image_decoding = self._first.image_decoding
+        self._shares_images = all(
+            type(each) is type(self._first) and each.preprocessing() == self._first.preprocessing()
+            for each in self._members
+        )
 
     def example(
         self, fetch: Fetch, index: int, rng: np.random.Generator, training: bool
@@ -86,9 +90,7 @@ class Ensemble(EnsembleTask[Classification]):
         if training:
             raise ConfigError("An ensemble is not trained. Train each member, then use --with.")
         cached_fetch: Any = functools.cache(fetch)
-        return _merged(
-            [member.example(cached_fetch, index, rng, training) for member in self._members]
-        )
+        return self._merged(lambda member: member.example(cached_fetch, index, rng, training))
 
     def for_evaluation(self) -> "Ensemble":
         other = copy.copy(self)
@@ -96,13 +98,13 @@ class Ensemble(EnsembleTask[Classification]):
         return other
 
     def blank_example(self) -> Example:
-        return _merged([member.blank_example() for member in self._members])
+        return self._merged(lambda member: member.blank_example())
 
     def fake_example(self, rng: np.random.Generator) -> Example:
-        return _merged([member.fake_example(rng) for member in self._members])
+        return self._merged(lambda member: member.fake_example(rng))
 
     def batch_of(self, number: int, batch: Batch) -> Batch:
-        return batch | {"image": batch[f"image{number}"]}
+        return batch if self._shares_images else batch | {"image": batch[f"image{number}"]}
 
     def forward(self, model: Any, batch: Batch, mode: Mode) -> Any:
         found = [as_outputs(each) for each in self.outputs_of_members(model, batch, mode)]
@@ -121,7 +123,17 @@ class Ensemble(EnsembleTask[Classification]):
         return self._first.read_input(file)
 
     def preprocessing(self) -> Scores:
+        if self._shares_images:
+            return self._first.preprocessing()
         return {f"image{n}": member.preprocessing() for n, member in enumerate(self._members)}
+
+    def _merged(self, example_of: Callable[[Classification], Example]) -> Example:
+        """Returns one example that has the image of every member."""
+        if self._shares_images:
+            return example_of(self._first)
+        examples = [example_of(member) for member in self._members]
+        images = {f"image{number}": example["image"] for number, example in enumerate(examples)}
+        return images | {name: x for name, x in examples[0].items() if name != "image"}
 
 
 def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str | None:
@@ -134,9 +146,3 @@ def _difference(task: ClassificationConfig, first: ClassificationConfig) -> str 
     if (task.outputs, task.multi_label) != (first.outputs, first.multi_label):
         return "a different task.num_classes or task.multi_label"
     return None
-
-
-def _merged(examples: list[Example]) -> Example:
-    """Merges the members' examples into one that has an image per member."""
-    images = {f"image{number}": example["image"] for number, example in enumerate(examples)}
-    return images | {"label": examples[0]["label"]}

@@ -100,7 +100,6 @@ PRETRAINING = (
 )
 def test_the_pretraining_configs_are_the_recipes(recipe, line, imported):
     ours, theirs = load_config(recipe), imported(*PRETRAINING, line).experiment
-    ours = ours.replace(task=ours.task.replace(eval_transforms=(ScaleAndCrop(),)))
     assert theirs.replace(imported=None, eval=ours.eval, checkpoint=ours.checkpoint) == ours
 
 

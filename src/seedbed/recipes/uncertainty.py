@@ -4,6 +4,7 @@ from typing import Any
 
 from seedbed.backbones.vit import VitConfig
 from seedbed.checkpoints import CheckpointConfig
+from seedbed.data.scaling import ScaleAndCrop
 from seedbed.data.splits import DataConfig
 from seedbed.data.transforms import (
     CenterCrop,
@@ -11,7 +12,6 @@ from seedbed.data.transforms import (
     ImageFormat,
     PadAndCrop,
     RandomResizedCrop,
-    ResizeAndCrop,
 )
 from seedbed.experiment.config import Experiment, TrainConfig
 from seedbed.experiment.init import InitConfig
@@ -109,7 +109,7 @@ def vit_b16_imagenet21k() -> Experiment:
             loss=SigmoidCrossEntropy(label_smoothing=2e-4),  # Targets of 0.9999 and 0.0001.
             image=_FROM_MINUS_ONE_TO_ONE,
             augment=(_INCEPTION_CROP, Flip()),
-            eval_transforms=(ResizeAndCrop(fraction=0.875),),
+            eval_transforms=(ScaleAndCrop(),),
         ),
         data=DataConfig(train_examples=14_197_122 - 102_400),  # Upstream holds out 102,400.
         train=TrainConfig(epochs=90, batch_size=1024),

@@ -42,6 +42,10 @@ class EnsembleConfig(UncertainConfig):
         "Divides the logits of the averaged probabilities.", default=1.0, gt=0
     )
 
+    @property
+    def has_several_labels(self) -> bool:
+        return self.members[0].has_several_labels
+
     def build(self) -> "Ensemble":
         return Ensemble(self)
 

@@ -241,7 +241,7 @@ class Classification(Task):
         """Converts logits to probabilities."""
         return jax.nn.softmax(logits)
 
-    def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
+    def pooled(self, logits: Float[Array, "n *batch classes"]) -> Float[Array, "*batch classes"]:
         """Returns logits whose probabilities are the mean of those along the first axis."""
         return mean_of_softmaxes(logits)
 
@@ -338,7 +338,7 @@ class MultiLabelClassification(Classification):
     def probabilities(self, logits: Array) -> Array:
         return jax.nn.sigmoid(logits)
 
-    def pooled(self, logits: Float[Array, "n batch classes"]) -> Float[Array, "batch classes"]:
+    def pooled(self, logits: Float[Array, "n *batch classes"]) -> Float[Array, "*batch classes"]:
         return mean_of_sigmoids(logits)
 
     def uncertainty(self, logits: Float[Array, "batch classes"]) -> Float[Array, " batch"]:

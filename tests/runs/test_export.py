@@ -1,4 +1,5 @@
 import json
+import re
 
 import jax
 import numpy as np
@@ -35,6 +36,11 @@ MODELS = {
     "heteroscedastic ViT": (
         *("digits", *TINY[2:], TINY_VIT, "task.backbone.depth=2"),
         "task.heteroscedastic={factors: 2, samples: 5, chunk: 2}",
+    ),
+    "SNGP BatchEnsemble with Monte Carlo dropout": (
+        *("digits", *TINY, "task.gaussian_process.features=8", "task.spectral_norm.bound=1"),
+        *("task.batch_ensemble.members=2", "task.backbone.stochastic_depth=0.4"),
+        "task.dropout_samples=3",
     ),
     "ConvNeXt": TINY_BACKBONES["ConvNeXt"],
     "DINOv2": TINY_BACKBONES["DINOv2"],
@@ -120,6 +126,8 @@ def test_exports_give_the_runs_outputs(name, tmp_path):
     exported = jax.export.deserialize(run.export(tmp_path / "m.stablehlo").read_bytes())
     found = assert_gives_the_runs_outputs(lambda inputs: exported.call(**inputs), run)
     assert {str(x.shape[0]) for x in exported.in_avals} == {"batch"}
+    if name.startswith("SNGP"):  # Its covariance is factored once, by the export.
+        assert not re.search("cholesky|potrf|triangular|trsm", exported.mlir_module())
     if name == "Reformer":
         tokens = run.prepare(IMAGES)["tokens"]
         nats = -np.take_along_axis(

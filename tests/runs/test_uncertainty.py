@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
 from scipy import special, stats
 from sklearn import metrics
@@ -98,6 +99,21 @@ def test_an_ensemble_averages_its_members_probabilities(trained, other, noisy):
     scores = ensemble.evaluate(noisy, "test")[0]
     assert scores["nll"] == pytest.approx(metrics.log_loss(labels, mean), rel=1e-4)
     assert scores["members"] == 2
+
+
+def test_an_ensemble_exports_as_one_model(trained, colours, tmp_path):
+    second = seedbed.train("digits", *TINY, "seed=1", data=colours, out=tmp_path / "second")
+    ensemble = seedbed.load(trained.path, ensemble=[second.path])
+    expected = ensemble.predict(colours / "test")
+    for name in ("both.onnx", "both.safetensors"):
+        result = run_cli("export", trained.path, "--with", second.path, "-o", tmp_path / name)
+        assert result.returncode == 0, result.stderr
+    assert seedbed.predict(tmp_path / "both.safetensors", colours / "test") == expected
+    session = onnxruntime.InferenceSession(tmp_path / "both.onnx")
+    inputs = {"image": trained.prepare(colours / "test")["image"]}
+    for name in ("probabilities", "disagreement"):
+        (found,) = session.run([name], inputs)
+        np.testing.assert_allclose(found, [each[name] for each in expected], atol=1e-5)
 
 
 def test_only_classifiers_of_the_same_classes_form_an_ensemble(trained, train):

@@ -209,6 +209,7 @@ def export(
     format: str | None = None,
     step: Step = "last",
     weights: Weights | None = None,
+    ensemble: Sequence[str | Location] = (),
     temperature: float | None = None,
     data: Data = None,
     channels_first: bool = False,
@@ -218,12 +219,15 @@ def export(
 ) -> Location:
     """Writes the model as safetensors, stablehlo or onnx. By default, `target`'s ending decides.
 
-    `data` and the three arguments after it are those of `Run.export`.
+    With `ensemble`, all the runs become one model. `data` and the three arguments after it are
+    those of `Run.export`.
     """
     format = format_for(target, format)
     ExportOptions(channels_first, nms, precision).refuse_for(format)
     with trusting(trust_code):
-        opened = load(run, *overrides, step=step, weights=weights, temperature=temperature)
+        opened = load(
+            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
+        )
     refuse_unread_overrides("export", override_texts(overrides), opened.config.task)
     if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
         logger.info("%s", comparison)

@@ -276,6 +276,7 @@ def export(
     ] = None,
     step: Step = "last",
     weights: Weights = None,
+    ensemble: With = None,
     temperature: Temperature = None,
     data: Annotated[
         str | None,
@@ -306,6 +307,7 @@ def export(
 ) -> None:
     """Write a run's model for other programs, with its labels and preprocessing."""
     options = which(step, weights) | {"format": format, "temperature": temperature, "data": data}
+    options |= {"ensemble": ensemble or ()}
     options |= {"channels_first": channels_first, "nms": not no_nms, "precision": precision}
     written = seedbed.export(run, output, *overrides or (), trust_code=trust_code, **options)
     print(terminal.printable(str(written)))

@@ -92,6 +92,11 @@ class Served:
         """The shapes and dtypes of the predictions."""
         return jax.eval_shape(self.predict, self.weights, self.inputs)
 
+    def with_constant_weights(self) -> Callable[[Batch], dict[str, Array]]:
+        """Returns `predict` for tracing. A layer can then precompute what its weights determine."""
+        weights = jax.device_put(self.weights)
+        return jax.vmap(functools.partial(self._of_one, weights))
+
     def run(self, inputs: Batch) -> Batch:
         """Returns the outputs that an export must give, computed for one example at a time."""
 

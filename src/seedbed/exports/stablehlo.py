@@ -20,8 +20,10 @@ def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
     program = OutputFile(file, STABLEHLO)
     description = OutputFile(description_beside(file), DESCRIPTION)
 
+    with_weights = model.with_constant_weights()
+
     def predict(**inputs: jax.Array) -> dict[str, jax.Array]:
-        return model.predict(model.weights, inputs)
+        return with_weights(inputs)
 
     predict.__name__ = STABLEHLO_FUNCTION  # It is stored, and marks the file as Seedbed's.
     # By default, a GPU would multiply in TF32 and a TPU in bfloat16.

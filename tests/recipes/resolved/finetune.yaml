@@ -60,8 +60,6 @@ task:
     uniform_in: area
     attempts: 10
     resize: true
-  - type: flip
-    probability: 0.5
   round_pixels: true
   mix: null
   eval_transforms:

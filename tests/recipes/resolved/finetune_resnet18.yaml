@@ -63,8 +63,6 @@ task:
     uniform_in: area
     attempts: 10
     resize: true
-  - type: flip
-    probability: 0.5
   round_pixels: false
   mix: null
   eval_transforms:

@@ -62,8 +62,6 @@ task:
   - type: pad_and_crop
     pixels: 2
     fill: reflect
-  - type: flip
-    probability: 0.5
   round_pixels: false
   mix: null
   eval_transforms:

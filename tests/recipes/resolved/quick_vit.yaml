@@ -76,8 +76,6 @@ task:
   - type: pad_and_crop
     pixels: 2
     fill: reflect
-  - type: flip
-    probability: 0.5
   round_pixels: false
   mix: null
   eval_transforms:
@@ -113,7 +111,7 @@ data:
   worker_type: auto
 train:
   steps: null
-  epochs: 30.0
+  epochs: 60.0
   scaled_epochs: null
   batch_size: 64
   microbatches: 1

@@ -94,11 +94,10 @@ task:
   round_pixels: false
   mix: null
   eval_transforms:
-  - type: resize_and_crop
+  - type: scale_and_crop
     fraction: 0.875
-    filter: bilinear
     keep_aspect: true
-    odd_margin: floor
+    position: centre
   top_k: [5]
   temperature: 1.0
 init:

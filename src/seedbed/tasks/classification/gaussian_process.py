@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -104,12 +105,15 @@ class GaussianProcess(nnx.Module):
 
     def variance(self, features: Features) -> Float[Array, " rows"]:
         """Returns the posterior variance of each row's logits, which all classes share."""
-        root = _cholesky(self.precision[...])
+        precision = self.precision.get_value()
         if target_platform() == "any":
             # The inverse depends on the weights alone, so an export holds it as a constant.
-            whitened = solve_triangular(root, jnp.eye(len(root)), lower=True) @ features.T
+            with jax.ensure_compile_time_eval():
+                identity = jnp.eye(len(precision))
+                inverse = solve_triangular(_cholesky(precision), identity, lower=True)
+            whitened = inverse @ features.T
         else:
-            whitened = solve_triangular(root, features.T, lower=True)
+            whitened = solve_triangular(_cholesky(precision), features.T, lower=True)
         return self.config.ridge * jnp.square(whitened).sum(0)
 
     def mean_field(

@@ -26,7 +26,7 @@ CONVENTIONS: dict[str, Any] = {
 _POSITIONS = "backbone/positions"
 _STACKED = "Transformer/encoderblock/"
 _BLOCK = r"Transformer/encoderblock_([0-9]+)"
-_NOISY_HEAD = "(?:multiclass|multilabel)_head"
+_NOISY_HEAD = "(?:multiclass_|multilabel_)?head"
 _NAMES = {
     "embedding": "backbone/embedding",
     "cls": "backbone/token",
@@ -38,7 +38,7 @@ _NAMES = {
     f"{_BLOCK}/MlpBlock_[03]/Dense_1": r"backbone/block\1/reduce",
     "Transformer/encoder_norm": "backbone/norm",
     "pre_logits": "backbone/representation",
-    f"{_NOISY_HEAD}/loc_layer|head/output_layer|batchensemble_head": "head",
+    f"{_NOISY_HEAD}/loc_layer(?:/output_layer)?|head/output_layer|batchensemble_head": "head",
     f"{_NOISY_HEAD}/diag_layer": "noise/deviation",
     f"{_NOISY_HEAD}/scale_layer(?:_homoscedastic)?": "noise/factors",
     f"{_NOISY_HEAD}/scale_layer_heteroscedastic": "noise/factor_scale",
@@ -70,7 +70,8 @@ def converted(tree: Arrays, model: TargetModel) -> Arrays:
 
 def converted_states(states: Arrays, model: TargetModel) -> Arrays:
     """Returns the arrays of a Gaussian process. Any other keeps its name, and is then reported."""
-    arrays = {_STATES.get(name, name): array for name, array in states.items()}
+    # HetSNGP has the same layer one level down.
+    arrays = {_STATES.get(name.replace("/loc_layer", ""), name): x for name, x in states.items()}
     if "gaussian_process/precision" in arrays:
         # Upstream's precision counts as the last whole pass over the data, and a new one begins.
         recent = [path for path in model.shapes if path.startswith("gaussian_process/recent")]

@@ -197,7 +197,7 @@ def test_a_trained_classifier_predicts_the_same_with_its_classes_reordered(
     expected = trained.config.task.build().forward(trained.model, batch, EVALUATION)
     np.testing.assert_allclose(started.outputs(batch), expected[:, [2, 0, 1]], atol=1e-5)
     assert started.config.image == trained.config.task.image
-    assert started.config.augment == load_config("quick_resnet").task.augment
+    assert started.config.augment == resolve("quick_resnet", (), colours)[0].task.augment
 
 
 def test_a_head_for_as_many_other_classes_starts_fresh(trained, tmp_path, caplog):

@@ -37,7 +37,7 @@ from seedbed.tasks.classification.classes import (
     refuse_unknown_labels,
 )
 from seedbed.tasks.classification.head import HeadOnly
-from seedbed.tasks.classification.model import Classifier, Passes
+from seedbed.tasks.classification.model import Classifier, Passes, Valid
 from seedbed.tasks.classification.outputs import Outputs, as_outputs
 from seedbed.tasks.classification.settings import ClassificationSettings
 
@@ -140,7 +140,7 @@ class Classification(Task):
         self, model: Classifier, batch: Batch, mode: Mode
     ) -> tuple[Any, Array]:
         """Returns what `forward` does, and the pooled features that the head computes it from."""
-        passes = self._passes(model, batch["image"], batch["valid"], mode)
+        passes = self._passes(model, batch["image"], batch.get("valid"), mode)
         return self._outputs_of(passes, mode.training), passes.embedding
 
     def on_embeddings(self, size: int) -> Task | None:
@@ -278,7 +278,7 @@ class Classification(Task):
         images = self.config.image.normalise(pixels).astype(mode.dtype)
         return self.config.selected(model(images, mode))
 
-    def _passes(self, model: Classifier, pixels: Array, valid: Array, mode: Mode) -> Passes:
+    def _passes(self, model: Classifier, pixels: Array, valid: Valid, mode: Mode) -> Passes:
         config = self.config
         images = config.image.normalise(pixels).astype(mode.dtype)
         if config.dropout_samples and not mode.training:

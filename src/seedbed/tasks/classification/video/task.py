@@ -17,7 +17,7 @@ from seedbed.data.video.frames import open_video
 from seedbed.nn import Mode
 from seedbed.scores import Scores
 from seedbed.task.exported_images import PIXELS
-from seedbed.tasks.classification.model import Classifier, Passes
+from seedbed.tasks.classification.model import Classifier, Passes, Valid
 from seedbed.tasks.classification.settings import ClassificationSettings
 from seedbed.tasks.classification.task import Classification, MultiLabelClassification
 from seedbed.tasks.classification.video.sampling import Clip, Views
@@ -128,7 +128,7 @@ class VideoClassification(Classification):
         # The views run one after another, so that thirty need no more memory than one.
         return self.pooled(jax.lax.map(logits_of, jnp.moveaxis(pixels, 1, 0)))
 
-    def _passes(self, model: Classifier, pixels: Array, valid: Array, mode: Mode) -> Passes:
+    def _passes(self, model: Classifier, pixels: Array, valid: Valid, mode: Mode) -> Passes:
         def of(clips: Array) -> Passes:
             return super(VideoClassification, self)._passes(model, clips, valid, mode)
 

@@ -83,7 +83,7 @@ def _part(value: Any, name: str) -> Part:
         return Part(text if "://" in text else os.path.abspath(os.path.expanduser(text)), None)
     if _is_pair(value):
         return _labelled(value[0], value[1], name)
-    if hasattr(value, "__len__") and getattr(value, "ndim", 1) and not len(value):
+    if hasattr(value, "__len__") and getattr(value, "shape", None) != () and not len(value):
         raise DataError(f"{name}: is empty.")
     if _is_frame(value) or isinstance(value, Mapping) or _all(value, Mapping):
         return _table(value, None, name)

@@ -17,19 +17,19 @@ from seedbed.recipes import RECIPES, Recipe
 from seedbed.resolve.continuation import Continued, Inheritance, KeyPath
 from seedbed.resolve.new_data import replace_sources, sets_for_new_data, with_fake_data
 from seedbed.resolve.pretrained_defaults import validate_with_weights
-from seedbed.resolve.reading import read_config
+from seedbed.resolve.reading import ConfigLike, read_config
 from seedbed.resolve.selection import check_best_checkpoint, needs_holdout, with_default_holdout
 
 _BEST_KEYS = (("checkpoint", "best"), ("checkpoint", "best_is"), ("checkpoint", "patience"))
 
 
-def load_config(config: str | Path | Experiment, overrides: Sequence[str] = ()) -> Experiment:
+def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Experiment:
     """Reads and validates a config with its overrides, without opening any data."""
     return validate_with_weights(read_config(config), overrides)
 
 
 def resolve(
-    config: str | Path | Experiment,
+    config: ConfigLike,
     overrides: Sequence[str],
     data: str | Path | None,
     fake_data: bool = False,

@@ -63,6 +63,14 @@ def test_a_list_of_votes_matches_by_path(tmp_path, separator):
     ]
 
 
+def test_a_vote_may_name_its_image_from_any_folder_above(tmp_path):
+    lines = ["file,label", "test/a/0.png,ant", "/data/test/a/1.png,bee", "cafe\u0301.png,cat"]
+    (file := tmp_path / "votes.csv").write_text("\n".join(lines), "utf-8")
+    source = ImageFiles("/data/test", ["a/0.png", "a/1.png", "a/caf\u00e9.png"], None)
+    found = read_soft_labels(file, CLASSES).shares_for(source)
+    np.testing.assert_array_equal(found.toarray(), np.eye(3))
+
+
 def test_tfds_records_have_their_published_names(shared_data):
     source = discover(shared_data / "records" / "tfds_tfrecord")["test"].open()
     names = [Subset(source, np.array([2, 0])).published_name(n) for n in range(2)]

@@ -102,6 +102,8 @@ def test_a_set_holds_all_of_several_labels(blended, tmp_path):
         covered = sum(map(set.issubset, true, sets))
         expected = 33 if split == "validation" else 40 * run.evaluate(split=split)[0]["coverage"]
         assert covered == pytest.approx(expected)
+    pair = seedbed.load(run.path, ensemble=[run.path]).with_coverage(0.8)
+    assert [set(each["labels"]) for each in pair.predict(pictures)] == sets
 
 
 def test_the_rows_of_a_table_get_sets(tmp_path):

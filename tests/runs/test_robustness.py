@@ -12,7 +12,7 @@ from sklearn import metrics
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
-from support import DOCS, HUB, run_cli
+from support import DOCS, HUB, TINY, run_cli
 
 import seedbed
 from seedbed.errors import DataError, InputError
@@ -47,15 +47,17 @@ def write_cifar_c(folder, *names):
 
 
 def test_ood_sets_come_from_the_config_in_any_format(trained, blended, tmp_path):
-    np.savez(tmp_path / "other.npz", images=blends(40, 2)[0], labels=np.arange(40))
-    sets = f"eval.ood={{packed: {tmp_path}/other.npz, digits: {{type: digits, split: test}}}}"
+    (packed := tmp_path / "other").mkdir()
+    np.savez(packed / "other.npz", images=blends(40, 2)[0], labels=np.arange(40))
+    shutil.copy(next(blended.glob("val/red/*")), packed / "preview.png")
+    sets = f"eval.ood={{packed: {packed}, digits: {{type: digits, split: test}}}}"
     run = seedbed.load(stating(trained, tmp_path / "run", sets))
     by_set = run.evaluate(split="test")[0]["ood_sets"]
     (by_flag,) = run.evaluate(split="test", ood=blended / "test")
     assert list(by_set) == ["packed", "digits"]
     assert by_set["packed"]["ood"] == by_flag["ood"]
     with safe_open(run.export(tmp_path / "model.safetensors"), "np") as file:
-        assert "other.npz" not in file.metadata()["config"]
+        assert "packed" not in file.metadata()["config"]
 
 
 def test_mahalanobis_distances_are_fitted_on_the_training_split(trained, blended, colours):
@@ -69,6 +71,16 @@ def test_mahalanobis_distances_are_fitted_on_the_training_split(trained, blended
     found = [each["auroc"] for each in scores["ood"].values()]
     expected = [metrics.roc_auc_score([0] * 6 + [1] * 40, x) for x in (relative, nearest)]
     assert found == pytest.approx(expected)
+
+
+def test_disagreement_and_gp_variance_are_ood_measures(blended, colours, tmp_path):
+    methods = ("task.gaussian_process={features: 16}", "task.dropout=0.3", "task.dropout_samples=3")
+    run = seedbed.train("digits", *TINY, *methods, data=colours, out=tmp_path / "run")
+    (scores,) = run.evaluate(split="test", ood=blended / "test")
+    found = run.predict([colours / "test", blended / "test"])
+    for name in ("disagreement", "gp_variance"):
+        expected = metrics.roc_auc_score([0] * 6 + [1] * 40, [each[name] for each in found])
+        assert scores["ood"][name]["auroc"] == pytest.approx(expected)
 
 
 def test_a_measure_that_the_model_lacks_is_named(trained, blended, caplog):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +47,7 @@ class SoftLabels(NamedTuple):
         """Returns a row for each of the source's records, which sums to 1 or is empty."""
         records_by_row: dict[int, int] = {}
         for index in range(len(source)):
-            row = self._row_of(source.published_name(index))
+            row = self._row_of(source.file(index) or source.published_name(index))
             if row is not None and records_by_row.setdefault(row, index) != index:
                 raise DataError(
                     f"{self.path}: {source.place(records_by_row[row])} and {source.place(index)} "
@@ -154,15 +155,15 @@ def _in_csv(path: Path, classes: Sequence[str]) -> SoftLabels:
     for line, cells in lines:
         if len(cells) < width or not (cells[file] and cells[label]):
             raise DataError(f"{path}:{line}: lacks a file or a label. Complete or remove the row.")
-        if cells[label] not in ids:
-            hint = did_you_mean(cells[label], classes)
-            raise DataError(f"{path}:{line}: {cells[label]!r} is not a class of the run. {hint}")
+        if (chosen := unicodedata.normalize("NFC", cells[label])) not in ids:
+            hint = did_you_mean(chosen, classes)
+            raise DataError(f"{path}:{line}: {chosen!r} is not a class of the run. {hint}")
         row = len(rows_by_name)
         if number is not None:
             if not re.fullmatch("[0-9]{1,4}", cells[number]):
                 continue  # CIFAR-10H marks its attention checks with -99999.
             row = int(cells[number])
-        votes.append((rows_by_name.setdefault(_normalised(cells[file]), row), ids[cells[label]]))
+        votes.append((rows_by_name.setdefault(_normalised(cells[file]), row), ids[chosen]))
     images = max(rows_by_name.values(), default=0) + 1
     return SoftLabels(path, _counted(votes, images, len(classes)), rows_by_name, number is not None)
 
@@ -183,5 +184,5 @@ def _array(path: Path, key: str | None) -> np.ndarray:
 
 def _normalised(name: str) -> str:
     """Returns an image's path in one spelling, and without its ending."""
-    path = name.replace("\\", "/").removeprefix("./").casefold()
+    path = unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").casefold()
     return path.rpartition(".")[0] if is_image_name(path) else path

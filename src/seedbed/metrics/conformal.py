@@ -47,7 +47,7 @@ class ConformalThreshold:
     def without(self, own: Float[np.ndarray, " some"]) -> Float[np.ndarray, " some"]:
         """Returns, for each of the held-out values `own`, the threshold that the others give."""
         rank = math.ceil(self.examples * self._coverage)
-        at_rank, next_lower = self._descending[rank - 1 : rank + 1]
+        at_rank, next_lower = float(self._descending[rank - 1]), float(self._descending[rank])
         return np.where(own >= at_rank, next_lower, at_rank)
 
     def likely_coverage(self) -> tuple[float, float]:

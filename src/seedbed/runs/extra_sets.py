@@ -11,6 +11,8 @@ from seedbed.config.overrides import key_of
 from seedbed.data import Source, SourceConfig
 from seedbed.data.corrupted import CorruptedSet, corrupted_sets
 from seedbed.data.discovery import discover
+from seedbed.data.images import is_image
+from seedbed.data.packed.discovery import packed_images_at
 from seedbed.data.splits import DataConfig, Splits, url_in
 from seedbed.errors import DataError, InputError, did_you_mean, some_of
 from seedbed.experiment.config import Experiment
@@ -137,7 +139,9 @@ class ExtraSets:
         if isinstance(stated, str) and "://" not in stated:
             if not os.path.exists(stated):
                 raise InputError(f"{stated}: no such folder or file. Give a folder of images.")
-            if os.path.isdir(stated) and (files := self._task.input_files(Path(stated))):
+            files = self._task.input_files(Path(stated)) if os.path.isdir(stated) else []
+            # A picture for the README may lie beside the shards of a data set.
+            if files and not (is_image(files[0]) and packed_images_at(Path(stated))):
                 return InputFiles(files, self._task)
         return self._split(stated, _SCORED_SPLITS)
 

@@ -91,7 +91,7 @@ class _WithDistances:
 
     def __init__(self, split: Evaluation, gaussians: ClassGaussians) -> None:
         self._split, self._gaussians = split, gaussians
-        self.name, self.source = split.name, split.source
+        self.name, self.source, self.threshold = split.name, split.source, split.threshold
         self.scores, self.predictions_for = split.scores, split.predictions_for
 
     def predictions(self) -> Iterator[tuple[Batch, Predictions]]:

@@ -83,7 +83,7 @@ class _Estimate(nnx.Module):
 
         def iterate(_: Any, vectors: tuple[Array, Array]) -> tuple[Array, Array]:
             u, v = vectors
-            v = _direction(*transpose(u), v)
+            v = _direction(transpose(u)[0], v)
             return _direction(apply(v), u), v
 
         self.u[...], self.v[...] = lax.fori_loop(0, iterations, iterate, (self.u[...], self.v[...]))

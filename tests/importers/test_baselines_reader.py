@@ -166,15 +166,15 @@ HUGE = {
     "brackets": ["c.x = " + "[" * 5000 + "]" * 5000],
     "brackets that Python parses": ["c.x = " + "[" * 90 + "]" * 90],
     "unclosed braces": ["c.x = " + "{" * 150 + ":"],
-    "signs": ["c.x = " + "-" * 50_000 + "1"],
-    "sum": ["c.x = " + "1+" * 50_000 + "1"],
-    "attributes": ["c.x = c" + ".a" * 50_000],
+    "signs": ["c.x = " + "-" * 40_000 + "1"],
+    "sum": ["c.x = " + "1+" * 40_000 + "1"],
+    "attributes": ["c.x = c" + ".a" * 40_000],
     "lambdas": ["c.x = " + "lambda: " * 5000 + "1"],
     "loops": ["c.x = [1 " + "for a in 'a' " * 5000 + "]"],
-    "list": ["c.x = [" + "1," * 99_000 + "]"],
+    "list": ["c.x = [" + "1," * 49_000 + "]"],
     "file": ["c.x = '" + "a" * 3_000_000 + "'"],
-    "digits": ["c.x = " + "9" * 100_000],
-    "hexadecimal": ["c.x = 0x" + "f" * 100_000],
+    "digits": ["c.x = " + "9" * 90_000],
+    "hexadecimal": ["c.x = 0x" + "f" * 90_000],
     "power": ["c.x = 9 ** 9 ** 9"],
     "squaring": ["x = 3", "for _ in range(99): x *= x"],
     "repeated text": ["c.x = 'a' * 10 ** 12"],
@@ -201,7 +201,7 @@ def test_deep_and_huge_configs_are_refused_within_a_second(name, tmp_path):
         seedbed.import_config(file)
 
 
-@pytest.mark.parametrize("value", ["[" * 50_000 + "]" * 50_000, "9" * 50_000, "[" * 99 + "]" * 99])
+@pytest.mark.parametrize("value", ["[" * 40_000 + "]" * 40_000, "9" * 40_000, "[" * 99 + "]" * 99])
 def test_deep_and_huge_dumps_are_refused_within_a_second(value, tmp_path):
     (file := tmp_path / "dump.json").write_text(f'{{"pp_train": {value}}}')
     with taking_less_than(1), pytest.raises(LimitError, match=r"dump\.json"):

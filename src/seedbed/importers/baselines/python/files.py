@@ -11,7 +11,7 @@ from seedbed.importers.baselines.python.evaluator import Evaluator
 from seedbed.importers.baselines.python.operations import ML_COLLECTIONS
 from seedbed.importers.baselines.python.values import Builtin, ConfigDict, Module, OverLimitError
 
-MAX_CHARACTERS = 200_000
+MAX_CHARACTERS = 100_000
 """The limit for a config and its helper modules together."""
 _MAX_NAME = 200
 _FOLDERS_ABOVE = 2

@@ -217,7 +217,7 @@ def export(
     precision: Precision = "float32",
     trust_code: bool = False,
 ) -> Location:
-    """Writes the model as safetensors, stablehlo or onnx. By default, `target`'s ending decides.
+    """Writes the model as safetensors, stablehlo, onnx or hf, by default as `target` ends.
 
     With `ensemble`, all the runs become one model. `data` and the three arguments after it are
     those of `Run.export`.

@@ -265,12 +265,14 @@ def sample(
 
 def export(
     run: Run,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The new file.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="PATH", help="The new file, or hf's folder.")
+    ],
     overrides: Overrides = None,
     format: Annotated[
         str | None,
         typer.Option(
-            metavar="safetensors|stablehlo|onnx",
+            metavar="safetensors|stablehlo|onnx|hf",
             help="Default: what PATH ends in.",
         ),
     ] = None,

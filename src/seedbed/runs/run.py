@@ -299,7 +299,7 @@ class Run:
         nms: bool = True,
         precision: Precision = "float32",
     ) -> Location:
-        """Writes the model as safetensors, stablehlo or onnx, with its labels and preprocessing.
+        """Writes the model as safetensors, stablehlo, onnx or hf, with its labels and inputs.
 
         The export is checked and calibrated on `data`, which by default is the run's own.
         """

@@ -124,7 +124,7 @@ def test_the_page_marks_misses_and_false_alarms_and_pools_rare_classes():
     truth, found = [(left, 0, 0), (middle, 16, 0)], [(left, 1, 0.9), (right, 2, 0.7)]
     images += [matched([(left, 3, 0)], [(left, 3, 0.3)]), matched(truth, found)]
     ((matrix, table),) = (row.figures for row in mistakes.confusion_panels(images[1:], names, 0.5))
-    assert (len(matrix.names), matrix.names[-2:]) == (17, ["(others)", "(background)"])
+    assert (len(matrix.names), matrix.names[-2:]) == (14, ["(others)", "(background)"])
     assert sorted(table.rows) == [
         *(("(background)", "<c2>", 1), ("<c0>", "<c1>", 1)),
         *(("<c16>", "(background)", 1), ("<c3>", "(background)", 1)),
@@ -132,9 +132,9 @@ def test_the_page_marks_misses_and_false_alarms_and_pools_rare_classes():
     page = "".join(
         render(mistakes.worst_image_panels(Blank(), dict(enumerate(images)), names, 0.5))
     )
-    assert re.findall(r"\d+\.png: [^<]*", page) == [
-        "33.png: 2 missed, 2 false alarms, 0 correct",
-        "32.png: 1 missed, 0 false alarms, 0 correct",
+    assert re.findall(r"Missed: [^<]*|\d+\.png", re.sub("&[lg]t;", "", page)) == [
+        *("Missed: c0 (1), c16 (1). False alarms: c2 (1), c1 (1). Correct: 0.", "33.png"),
+        *("Missed: c3 (1). False alarms: none. Correct: 0.", "32.png"),
     ]
     assert re.search(r'left:40.00%[^>]*class="dashed"><span><b>&lt;c16&gt;</b></span>', page)
     assert re.search(r'left:80.00%[^>]*#e0475b"><span[^>]*><b>&lt;c2&gt;</b> 0.70', page)

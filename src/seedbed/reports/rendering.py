@@ -39,7 +39,9 @@ def render(parts: Iterable[Panel]) -> Iterator[Html]:
             case panels.Scenes():
                 if panel.legend:
                     yield legend((text, colour_of(colour)) for text, colour in panel.legend)
-                yield tag("div.scenes", *map(_scene, panel.scenes))
+                yield tag(
+                    "div.scenes.large" if panel.large else "div.scenes", *map(_scene, panel.scenes)
+                )
             case panels.Samples():
                 yield _samples(panel.contents)
             case _:
@@ -86,10 +88,11 @@ def _matrix(matrix: panels.ConfusionMatrix) -> Html:
             return tag("td.none", "0")
         colour = COLOURS[0] if row == column else COLOURS[3]
         opacity = round(40 + 170 * count / counts[row].sum())
-        return tag("td", str(count), style=f"background:{colour}{opacity:02x}")
+        return tag("td", str(count), style=f"--tint:{colour}{opacity:02x}")
 
     span = "span.turned" if max(map(len, names)) > 3 else "span"
     head = tag("tr", tag("th"), *(tag("th", tag(span, name, title=name)) for name in names))
+    kind = "table.matrix.pinned" if matrix.has_background else "table.matrix"
     rows = []
     for row, name in enumerate(names):
         cells = (cell(row, column) for column in range(len(names)))
@@ -97,7 +100,7 @@ def _matrix(matrix: panels.ConfusionMatrix) -> Html:
     return tag(
         "figure",
         tag("figcaption", "Confusion matrix"),
-        tag("div.scroll", tag("table.matrix", tag("thead", head), tag("tbody", *rows))),
+        tag("div.scroll", tag(kind, tag("thead", head), tag("tbody", *rows))),
         note(
             f"Rows are the true classes, and columns are the predicted ones. {matrix.note}".strip()
         ),
@@ -160,7 +163,8 @@ def _scene(scene: panels.Scene) -> Html:
         outline = "i.dashed" if box.dashed else "i"
         boxes.append(tag(outline, label, style=f"{position(*box.bbox)}--colour:{colour}"))
     image = picture(pixels.astype(np.uint8), "An image of the set")
-    return tag("figure", tag("div.scene", image, *boxes), note(scene.name))
+    caption = tag("p.caption", scene.caption) if scene.caption else ""
+    return tag("figure", tag("div.scene", image, *boxes), caption, note(scene.name))
 
 
 def _samples(contents: Sequence[str | np.ndarray]) -> Html:

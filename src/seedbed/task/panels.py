@@ -169,6 +169,7 @@ class Scene(NamedTuple):
     """The predictions, drawn in order, so that the last one lies on top."""
     truth: Sequence[Sequence[float]] = ()
     """The left, top, width and height of each true object, which is drawn dashed."""
+    caption: str = ""
 
 
 class Scenes(NamedTuple):
@@ -177,6 +178,8 @@ class Scenes(NamedTuple):
     scenes: Iterable[Scene]
     legend: Sequence[tuple[str, int]] = ()
     """What the boxes' colours mean, as pairs of a text and a colour."""
+    large: bool = False
+    """Whether fewer stand side by side, so that small objects can be seen."""
 
 
 class Samples(NamedTuple):

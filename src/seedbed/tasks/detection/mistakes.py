@@ -9,9 +9,10 @@ from seedbed.data import Source
 from seedbed.task import Panel, panels
 from seedbed.tasks.detection.operating_point import MIN_IOU, MatchedImage, OperatingCurve
 
-_MAX_MATRIX_CLASSES = 15
+_MAX_MATRIX_CLASSES = 12
 _WORST_COUNT = 6
-_CORRECT, _FALSE_ALARM, _MISSED = 2, 3, 1  # Green, red and orange.
+_MAX_LABELS = 5
+_CORRECT, _FALSE_ALARM, _MISSED = 5, 3, 1  # Red and green would look alike to many readers.
 _BACKGROUND, _OTHERS = "(background)", "(others)"
 
 
@@ -70,23 +71,35 @@ def worst_image_panels(
     )
     yield panels.Scenes(
         (_marked_scene(source, index, images[index], names, threshold) for index in worst),
-        legend=[("correct", _CORRECT), ("false alarm", _FALSE_ALARM), ("missed", _MISSED)],
+        legend=[("correct", _CORRECT), ("false alarm", _FALSE_ALARM), ("missed (dashed)", _MISSED)],
+        large=True,
     )
 
 
 def _marked_scene(
     source: Source, index: int, image: MatchedImage, names: Sequence[str], threshold: float
 ) -> panels.Scene:
-    """Only the mistakes have labels, since these tend to be the most crowded images."""
+    """Labels only the mistakes, and leaves them to the caption where they would hide the image."""
     correct, false_alarms, missed = image.at(threshold)
+    misses = [
+        panels.Box(box, names[class_id], None, _MISSED, dashed=True)
+        for box, class_id in zip(
+            image.object_boxes[missed].tolist(), image.object_classes[missed], strict=True
+        )
+    ]
+    alarms = [
+        panels.Box(found["bbox"], names[found["class_id"]], found["score"], _FALSE_ALARM)
+        for found in (image.detections[n] for n in false_alarms[::-1])
+    ]
+    caption = f"Missed: {_tally(misses)}. False alarms: {_tally(alarms)}. Correct: {len(correct)}."
+    marks = [*misses, *alarms]
+    if len(marks) > _MAX_LABELS:
+        marks = [box._replace(label="", score=None) for box in marks]
     boxes = [panels.Box(image.detections[n]["bbox"], "", None, _CORRECT) for n in correct]
-    for n in missed:
-        name = names[image.object_classes[n]]
-        boxes.append(panels.Box(image.object_boxes[n].tolist(), name, None, _MISSED, dashed=True))
-    for found in (image.detections[n] for n in false_alarms[::-1]):
-        name = names[found["class_id"]]
-        boxes.append(panels.Box(found["bbox"], name, found["score"], _FALSE_ALARM))
-    alarms = "false alarm" if len(false_alarms) == 1 else "false alarms"
-    counts = f"{len(missed)} missed, {len(false_alarms)} {alarms}, {len(correct)} correct"
     name = panels.record_name(source, index)
-    return panels.Scene(source.read(index)["image"], f"{name}: {counts}", boxes)
+    return panels.Scene(source.read(index)["image"], name, [*boxes, *marks], caption=caption)
+
+
+def _tally(boxes: Sequence[panels.Box]) -> str:
+    counts = collections.Counter(box.label for box in boxes)
+    return ", ".join(f"{label} ({count})" for label, count in counts.most_common()) or "none"

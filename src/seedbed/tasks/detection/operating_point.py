@@ -117,18 +117,20 @@ class OperatingCurve:
     def scores(self, threshold: Threshold) -> Scores:
         """Returns the scores at a threshold, overall and `per_class`."""
         chosen = self.best_threshold() if threshold == "best" else threshold
-        count = len(self._labels)
-        counts = np.zeros((3, count), int)
-        if chosen is not None:
-            correct, false = (x.by_class(chosen, count) for x in (self._correct, self._false))
-            counts = np.stack([correct, false, self._objects])
+        if chosen is None:
+            return {BEST_THRESHOLD: None, **_plain(np.zeros(3)), "per_class": {}}
+        correct, false = (
+            x.by_class(chosen, len(self._labels)) for x in (self._correct, self._false)
+        )
+        counts = np.stack([correct, false, self._objects])
         per_class = {name: _plain(counts[:, n]) for n, name in enumerate(self._labels)}
         return {BEST_THRESHOLD: chosen, **_plain(counts.sum(1)), "per_class": per_class}
 
 
 def with_operating_point(scores: Scores, point: Scores) -> Scores:
     """Joins COCO's scores with those of `OperatingCurve.scores`."""
-    per_class = {name: row | point["per_class"][name] for name, row in scores["per_class"].items()}
+    more = point["per_class"]
+    per_class = {name: row | more.get(name, {}) for name, row in scores["per_class"].items()}
     overall = {name: value for name, value in (scores | point).items() if name != "per_class"}
     return overall | {"per_class": per_class}
 

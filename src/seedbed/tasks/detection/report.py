@@ -79,13 +79,14 @@ def detector_panels(
     yield from mistakes.worst_image_panels(source, matched, names, threshold)
 
     yield panels.Heading("Detections")
+    has_threshold = point[BEST_THRESHOLD] is not None
+    which = "the detections at the threshold" if has_threshold else "its best three detections"
     yield panels.Note(
-        "These images are spread over the set. Each shows the detections at the threshold, or "
-        "else its best three. The ground truth is dashed."
+        f"These images are spread over the set. Each shows {which}. The ground truth is dashed."
     )
     wanted = np.linspace(0, len(source) - 1, _SCENE_COUNT).round()
     shown = {
-        index: worth_showing(image.detections, threshold) or image.detections[:3]
+        index: worth_showing(image.detections, threshold) if has_threshold else image.detections[:3]
         for index, image in matched.items()
         if index in wanted
     }
@@ -163,5 +164,5 @@ def _charts(
     if len(by_class) > 1:
         title = f"{kind} at IoU 0.5, by class"
         if len(by_class) > COLOUR_COUNT:
-            title = f"{kind} at IoU 0.5, the {COLOUR_COUNT} most common classes"
+            title = f"{kind} at IoU 0.5, {COLOUR_COUNT} main classes"
         yield panels.Chart(title, "recall", "precision", by_class[:COLOUR_COUNT], unit_square=True)

@@ -133,10 +133,11 @@ def predict(
     of the run.
 
     A detector keeps what scores `min_score` or more. It writes COCO results and pictures into the
-    folder `output`, with the image ids of the COCO file `ids_from`.
+    folder `output`, with the image ids of the COCO file `ids_from`. A video gives a result for each
+    frame, and a drawn copy in that folder or in the MP4 file `output`.
 
-    A model of tables writes its predictions to the CSV or Parquet file `output`, beside the columns
-    in `keep`. Each result then only counts the `rows` of one file.
+    Any model writes a CSV or Parquet file `output`. A model of tables adds the columns in `keep`,
+    and each of its results then only counts the `rows` of one file.
     """
     with trusting(trust_code):
         opened = load(

@@ -148,8 +148,8 @@ def predict(
             "--output",
             "-o",
             metavar="PATH",
-            help="A folder for a detector's COCO results and pictures, or a .csv or .parquet "
-            "file for a table's predictions.",
+            help="A .csv or .parquet file. For a detector, also a folder for COCO results and "
+            "drawn copies, or an .mp4 file for the copy of one video.",
         ),
     ] = None,
     keep: Annotated[

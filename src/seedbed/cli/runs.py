@@ -308,8 +308,9 @@ def export(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model for other programs, with its labels and preprocessing."""
-    options = which(step, weights) | {"format": format, "temperature": temperature, "data": data}
-    options |= {"ensemble": ensemble or ()}
-    options |= {"channels_first": channels_first, "nms": not no_nms, "precision": precision}
+    options = which(step, weights)
+    options |= {"format": format, "ensemble": ensemble or (), "temperature": temperature}
+    options |= {"data": data, "channels_first": channels_first, "nms": not no_nms}
+    options |= {"precision": precision}
     written = seedbed.export(run, output, *overrides or (), trust_code=trust_code, **options)
     print(terminal.printable(str(written)))

@@ -165,3 +165,9 @@ def test_output_in_a_bucket_replaces_only_its_own_kind(url, name, train, colours
     with pytest.raises(InputError, match="already exists"):
         write()
     assert target.read_bytes() == b"mine"
+
+
+def test_a_sweep_trains_and_is_reported_in_a_store(url):
+    rows = seedbed.sweep("outside:ratings", "seed=0,1", "train.steps=2", out=url)
+    assert rows[0]["runs"] == [f"{url}/seed=0", f"{url}/seed=1"]
+    assert (rows[0]["count"], seedbed.report(url)) == (2, rows)

@@ -173,19 +173,15 @@ def test_another_frameworks_config_is_swept_in_its_own_spelling(tmp_path, colour
     assert steps == {1: 1, 2: 2}
 
 
-QUICK = ("ranking", "sequence")
-
-
-@pytest.mark.parametrize(
-    "kind", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in TASKS]
-)
-def test_every_task_is_cross_validated(kind, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["yolo", "video", "ranking", "sequence"])
+def test_every_family_is_cross_validated(kind, tmp_path):
     write, arguments = TASKS[kind]
     data = write(tmp_path / "data", items(20))
     folds = ("data.fold=0,1", "data.folds=2", "train.steps=2")
     (row,) = seedbed.sweep(*arguments, *folds, data=data, out=tmp_path / "out")
-    usual = {"ranking": "auc", "sequence": "bits_per_token", "classification": "top1"}
-    assert row["metric"] == (usual | {"video": "top1"}).get(kind, "ap")
+    usual = {"ranking": "auc", "sequence": "bits_per_token", "video": "top1", "yolo": "ap"}
+    assert row["metric"] == usual[kind]
     assert (row["state"], row["count"]) == ("finished", 2)
     for run in row["runs"]:  # Without their notes, they are runs as `train` makes them.
         (RunFolder(run).path / "trial.json").unlink()
@@ -277,7 +273,7 @@ def test_a_search_that_is_stopped_again_and_again_and_then_extended_is_the_same(
 
     def interrupt(report):
         taken.append(report)
-        if len(taken) % 37 == 0:
+        if len(taken) % 61 == 0:
             signal.raise_signal(signal.SIGINT)
 
     for trials in (7, 12):

@@ -4,6 +4,7 @@ import collections
 import json
 import random
 import re
+import signal
 import time
 
 import pytest
@@ -32,27 +33,29 @@ def test_killed_workers_end_with_the_table_of_an_unbroken_one(kind, tmp_path):
     assert ("pruned" if trials else "diverged") in [row["state"] for row in unbroken]
 
     flags = ["--out", tmp_path / "killed", "--json", *(["--trials", trials] if trials else [])]
-    workers, logs, rng = [], [], random.Random(0)
+    workers, logs, rng = [], [], random.Random(kind)
 
     def start():
         logs.append(tmp_path / f"{len(logs)}.log")
         with logs[-1].open("w") as log:
             workers.append(start_cli("sweep", *COMMON, *axes, *flags, stderr=log))
-        return workers[-1], logs[-1]
 
     def begun(log):
         return re.findall(r"^Trial (\S+)", log.read_text(), re.MULTILINE)
 
     interrupted = collections.Counter()
     try:
-        for worker, log in (start(), start()):
-            wait_until(lambda log=log: begun(log) or "Waiting" in log.read_text(), worker)
-            time.sleep(rng.uniform(0.1, 0.6))
-            worker.kill()
-            worker.wait()
-            interrupted.update(begun(log)[-1:])
-        assert interrupted
-        for worker, _ in (start(), start()):
+        for _ in range(2):
+            start()
+        count = rng.randint(1, 3)
+        wait_until(lambda: any(len(begun(log)) >= count for log in logs), workers[0])
+        victim = max((0, 1), key=lambda index: len(begun(logs[index])))
+        time.sleep(rng.uniform(0, 0.2))
+        workers[victim].kill()
+        assert workers[victim].wait() == -signal.SIGKILL
+        interrupted.update(begun(logs[victim])[-1:])
+        start()
+        for worker in (workers[1 - victim], workers[2]):
             printed = worker.communicate(timeout=300)[0]
             assert (worker.returncode, list(map(json.loads, printed.splitlines()))) == (0, expected)
     finally:

@@ -72,7 +72,7 @@ def parse_arguments(
     keys: list[str] = []
     for override in _as_texts(overrides):
         key, text = ".".join(key_of(override)), override.partition("=")[2].strip()
-        axis = _axis(key, text, f"override {redact_override(override)}")
+        axis = _axis(text, f"override {redact_override(override)}")
         if len(examples_of(axis)) == 1 and key not in (*REPEAT_KEYS, *swept_before):
             arguments.fixed.append(override)
         else:
@@ -146,14 +146,14 @@ def _without_numpy(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _axis(key: str, text: str, place: str) -> Axis:
+def _axis(text: str, place: str) -> Axis:
     if match := _RANGE.fullmatch(text):
         return _range(match, place)
     values = split_values(text)
     if not all(values):
-        raise ConfigError(f"{place}: a value is missing. Write {key}=a,b,c, without spaces.")
+        raise ConfigError(f"{place}: a value is missing. Write key=a,b,c, without spaces.")
     if len(values) > MAX_TRIALS:
-        raise ConfigError(f"{key} has {len(values):,} values. The limit is {MAX_TRIALS:,}.")
+        raise ConfigError(f"A key has {len(values):,} values. The limit is {MAX_TRIALS:,}.")
     if len({repr(value_of(each)) for each in values}) < len(values):
         raise ConfigError(f"{place}: has the same value twice. Remove one.")
     return tuple(values)

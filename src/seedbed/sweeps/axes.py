@@ -1,13 +1,12 @@
 """Reads a sweep's arguments: `key=value`, `key=a,b,c` and `key=LOW..HIGH`."""
 
-import json
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from seedbed.config.base import plain
 from seedbed.config.overrides import key_of
+from seedbed.config.python_values import Override, override_texts
 from seedbed.config.yaml_io import parse_yaml
 from seedbed.credentials import redact_override
 from seedbed.errors import ConfigError
@@ -64,9 +63,7 @@ class Arguments(NamedTuple):
         return {key: examples_of(axis)[0] for key, axis in {**self.axes, **self.repeats}.items()}
 
 
-def parse_arguments(
-    overrides: Sequence[str | Mapping[str, Any]], swept_before: Collection[str] = ()
-) -> Arguments:
+def parse_arguments(overrides: Sequence[Override], swept_before: Collection[str] = ()) -> Arguments:
     """Sorts the overrides. A key in `swept_before` stays an axis, even with one value."""
     arguments = Arguments([], {}, {})
     keys: list[str] = []
@@ -120,30 +117,14 @@ def as_overrides(values: Mapping[str, str]) -> list[str]:
     return [f"{key}={text}" for key, text in values.items()]
 
 
-def _as_texts(overrides: Sequence[str | Mapping[str, Any]]) -> Iterator[str]:
+def _as_texts(overrides: Sequence[Override]) -> Iterator[str]:
+    """Writes dicts as they would be typed. A list in one holds the values to sweep."""
     for override in overrides:
-        if isinstance(override, str):
-            yield override
-        elif isinstance(override, Mapping):
-            yield from (f"{key}={_as_text(value)}" for key, value in override.items())
-        else:
-            raise ConfigError(
-                f"An override is a {type(override).__name__}. Give a string such as 'seed=0,1,2', "
-                "or a dict such as {'seed': [0, 1, 2]}."
-            )
-
-
-def _as_text(value: Any) -> str:
-    """Writes a dict's value as it would be typed. A list holds the values to sweep."""
-    value = _without_numpy(value)
-    if isinstance(value, str):
-        return value
-    values = value if isinstance(value, list | tuple | range) else [value]
-    return ",".join(json.dumps(plain(_without_numpy(x)), ensure_ascii=False) for x in values)
-
-
-def _without_numpy(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
+        for text in override_texts([override]):
+            key, _, value = text.partition("=")
+            holds_values = value.startswith("[") or _RANGE.fullmatch(value[1:-1])
+            is_json = not isinstance(override, str) and value.startswith(("[", '"'))
+            yield f"{key}={value[1:-1]}" if is_json and holds_values else text
 
 
 def _axis(text: str, place: str) -> Axis:

@@ -36,9 +36,9 @@ def test_arguments_are_sorted_by_their_role():
 
 
 def test_a_dict_gives_the_same_as_text():
-    given = {"a": np.array([0.5, 1.5]), "b": [[1, 2]], "c": 3, "d": "1..4", "seed": range(2)}
-    assert parse_arguments([given]) == parse_arguments(
-        ["a=0.5,1.5", "b=[1, 2]", "c=3", "d=1..4", "seed=0,1"]
+    given = {"a": np.array([0.5, 1.5]), "b": [[1, 2]], "c": {"e": "x,y"}, "d": "1..4"}
+    assert parse_arguments([given, {"seed": range(2)}]) == parse_arguments(
+        ["a=0.5,1.5", "b=[1, 2]", 'c.e="x,y"', "d=1..4", "seed=0,1"]
     )
 
 

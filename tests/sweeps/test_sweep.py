@@ -140,11 +140,11 @@ def test_a_search_names_its_extra(tmp_path, monkeypatch):
 
 
 def test_the_test_split_never_selects_and_every_seed_has_the_same_examples(tmp_path):
-    write, arguments = TASKS["classification"]
-    write(tmp_path / "data" / "train", items(40))
-    write(tmp_path / "data" / "test", items(44)[40:])
-    arguments = (*arguments, "seed=0,1", "eval.sets={test: {}}", "eval.max_examples=3")
-    options = {"data": tmp_path / "data", "out": tmp_path / "out"}
+    images = np.random.default_rng(0).integers(0, 256, (44, 8, 8, 3), np.uint8)
+    labels = np.arange(44) % 2
+    data = {"train": (images[:40], labels[:40]), "test": (images[40:], labels[40:])}
+    arguments = ("digits", *TINY, "seed=0,1", "eval.sets={test: {}}", "eval.max_examples=3")
+    options = {"data": data, "out": tmp_path / "out"}
     with pytest.raises(InputError, match="test is not a validation set"):
         seedbed.sweep(*arguments, sort="test/top1", **options)
     (row,) = seedbed.sweep(*arguments, **options)

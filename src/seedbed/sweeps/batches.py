@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from seedbed.data.loader import Loaded
+from seedbed.inference.network import batch_shapes
 from seedbed.training.job import Job
 
 MAX_BYTES = 256 * 2**20
@@ -29,7 +30,7 @@ class KeptBatches:
         origin = (job.train_step, experiment.init, experiment.data, job.records, job.content, steps)
         if origin != self._origin:
             self._origin, self._by_seed = origin, {}
-        shapes = job.step.batch_shapes.values()
+        shapes = batch_shapes(job.train_step.task, experiment.train.batch_size).values()
         size = steps * sum(math.prod(x.shape) * x.dtype.itemsize + _OVERHEAD for x in shapes)
         if experiment.seed in self._by_seed or (len(self._by_seed) + 1) * size <= MAX_BYTES:
             job.loader.kept = self._by_seed.setdefault(experiment.seed, {})

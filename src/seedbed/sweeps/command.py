@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from seedbed.config.python_values import Override
 from seedbed.data.python_data import Data, data_path
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
@@ -38,7 +39,7 @@ DEFAULT_PARALLEL = 4
 @quiet_libraries()
 def sweep(
     config: ConfigLike,
-    *overrides: str | Mapping[str, Any],
+    *overrides: Override,
     out: str | Location,
     data: Data = None,
     trials: int | None = None,

@@ -192,7 +192,7 @@ class TransformersLlama(LanguageConverter):
             for name, tensor in ({_EMBEDDINGS: table} | as_torch_tensors(layers, _MODULES)).items()
         }
         positions = model["positions"]
-        config = _type_of(model) | {
+        config: Tree = _type_of(model) | {
             "hidden_size": model["width"],
             "intermediate_size": model["mlp_width"],
             "num_hidden_layers": model["depth"],

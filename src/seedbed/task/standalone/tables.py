@@ -76,7 +76,7 @@ def _text(cell: Any) -> str:
     if cell is None or str(cell) == "NaT":
         return ""
     if isinstance(cell, float | np.floating):
-        is_whole = float(cell).is_integer() and abs(cell) < 2**63
+        is_whole = float(cell).is_integer() and abs(float(cell)) < 2**63
         return "" if math.isnan(cell) else str(int(cell) if is_whole else cell)
     if isinstance(cell, datetime.date):
         return _iso(_instant(cell.isoformat(), day_first=False))

@@ -104,7 +104,8 @@ def which(step: str, weights: str | None) -> dict[str, Any]:
 
 def overrides_and_files(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Tells `key=value` arguments from paths. Whatever exists is a path, as `year=2024/` may be."""
-    overrides, files = [], []
+    overrides: list[str] = []
+    files: list[str] = []
     for argument in arguments:
         is_override = re.match(r"[A-Za-z_][\w.\[\]-]*=", argument) and not os.path.lexists(argument)
         (overrides if is_override else files).append(argument)

@@ -39,7 +39,7 @@ def predict_each(
     inputs = list(files) if isinstance(files, Iterator | KeysView | ValuesView) else files
     paths = as_paths(inputs)
     found = files_at(paths or (), task)
-    near = {"data": config.data, "inputs": [*(paths or ()), *found]}
+    near: dict[str, Any] = {"data": config.data, "inputs": [*(paths or ()), *found]}
     table, output = _table_or_other_output(predictor, options)
     if table is not None and isinstance(task, TableTask):
         from seedbed.runs.scored_tables import write_predictions  # It needs pyarrow.

@@ -82,7 +82,8 @@ class ResultTable:
 
     def _flat(self, result: Scores) -> Scores:
         """Gives each class and each feature a column, after those of the other fields."""
-        row, spread = dict(result), {}
+        row = dict(result)
+        spread: Scores = {}
         chances = row.get("probabilities")
         if isinstance(chances, list) and len(chances) == len(self._score_columns):
             spread |= zip(self._score_columns, row.pop("probabilities"), strict=True)

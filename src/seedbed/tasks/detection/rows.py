@@ -50,7 +50,7 @@ def table_columns(files: Sequence[str]) -> dict[str, type]:
 
 def table_rows(prediction: Scores) -> list[Scores]:
     """Returns a row for each detection. An image without any has one too, so that it is seen."""
-    about = {name: prediction[name] for name in ("frame", "time") if name in prediction}
+    about: Scores = {name: prediction[name] for name in ("frame", "time") if name in prediction}
     about |= {"image_width": prediction["width"], "image_height": prediction["height"]}
     rows = [
         {name: found[name] for name in ("label", "class_id", "category_id", "score")}

@@ -79,11 +79,17 @@ class Quantiser:
                 if is_residual:
                     self._sums.add(node)
         self.histograms = {name: Histogram() for name in sorted(inputs | self._results)}
+        self._means: dict[str, list[np.ndarray]] = {
+            node.inputs[0]: [] for node in graph.nodes if has_weights(node) and node.inputs[2:]
+        }
+        """The mean of each channel in each batch, for the inputs of layers that have a bias."""
 
     def observe(self, values: Mapping[str, np.ndarray]) -> None:
         """Counts the values that `histograms` names, for one batch."""
         for name, histogram in self.histograms.items():
             histogram.add(values[name])
+        for name, means in self._means.items():
+            means.append(values[name].mean((0, *range(2, values[name].ndim))))
 
     def rewrite(self, weights: Sequence[np.ndarray]) -> None:
         """Changes the graph in place. `weights` are the model's, by which its tables are known."""
@@ -101,7 +107,8 @@ class Quantiser:
                 _read_bytes(graph, node)
             elif has_weights(node):
                 x = node.inputs[0]
-                node.inputs = [quantised(x), *_parameters(graph, node, grids[x].scale)]
+                parameters = _parameters(graph, node, grids[x].scale, self._means.get(x, []))
+                node.inputs = [quantised(x), *parameters]
             else:
                 wanted = node.sources if node in self._sums else self._results
                 node.inputs = [
@@ -111,7 +118,9 @@ class Quantiser:
         graph.prune()
 
 
-def _parameters(graph: Graph, layer: Node, input_scale: np.ndarray) -> list[Value]:
+def _parameters(
+    graph: Graph, layer: Node, input_scale: np.ndarray, input_means: list[np.ndarray]
+) -> list[Value]:
     """Returns a layer's weights, with a scale for each output channel, and any bias."""
     _, weights, *biases = layer.inputs
     axis = 0 if layer.operator == "Conv" else 1
@@ -120,6 +129,12 @@ def _parameters(graph: Graph, layer: Node, input_scale: np.ndarray) -> list[Valu
     levels, scales = _rounded(weights, axis, _WEIGHT_LEVELS, smallest)
     values = [graph("DequantizeLinear", levels, scales, np.zeros(len(scales), np.int8), axis=axis)]
     for bias in biases:
+        # Rounding the weights shifts each output's mean, which the bias undoes (Nagel, 2019).
+        errors = np.moveaxis(levels, axis, -1) * scales - np.moveaxis(weights, axis, -1)
+        groups = layer.attributes.get("group", 1)
+        errors = errors.sum(tuple(range(1, weights.ndim - 1))).reshape(len(errors), groups, -1)
+        means = np.mean(input_means, 0).reshape(groups, -1)
+        bias = bias - np.einsum("gi,igo->go", means, errors).ravel()
         steps = scales * input_scale
         values.append(
             graph("DequantizeLinear", np.rint(bias / steps).astype(np.int32), steps, axis=0)

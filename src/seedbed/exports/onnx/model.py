@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from seedbed.data import Batch
 from seedbed.exports.onnx.external import ExternalData
 from seedbed.exports.onnx.graph import BATCH, Graph, Node
 from seedbed.exports.served import Runner
@@ -57,7 +58,12 @@ class Model:
         content = self.proto.SerializeToString()
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         names = [each.name for each in session.get_outputs()]
-        return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+        def run(inputs: Batch, _borrowed: object = (arrays, values)) -> Batch:
+            # The session may read the external arrays in place, so they must live as long.
+            return dict(zip(names, session.run(names, inputs), strict=True))
+
+        return run
 
     def _nodes(self, graph: Graph) -> list[onnx.NodeProto]:
         """Gives each output's name to the value that it is, or else to a copy."""

@@ -13,7 +13,7 @@ class Case(NamedTuple):
 
 
 ENVIRONMENTS = {
-    "pytorch": ["torch==2.14.1 torchvision==0.29.1 timm pycocotools"],
+    "pytorch": ["torch==2.14.1 torchvision==0.29.1 timm pycocotools onnxscript"],
     "garden": [
         "numpy<2.4 tensorflow-cpu==2.20.0 tensorflow-datasets gin-config pyyaml scipy pandas "
         "immutabledict importlib_resources pycocotools pillow<11.3 matplotlib tf_slim "

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from seedbed.exports.onnx.float16 import to_float16
-from seedbed.exports.onnx.int8 import Histogram
+from seedbed.exports.onnx.int8 import Histogram, Quantiser
 from seedbed.exports.onnx.model import Model
 from seedbed.exports.onnx.translate import translated
 from seedbed.nn.activations import activate, hard_sigmoid
@@ -182,6 +182,26 @@ def test_float16_keeps_large_numbers_and_coordinates_in_float32():
     _, (found,) = as_onnx(network, IMAGES / 10, change=lambda graph: to_float16(graph, []))
     expected = jax.jit(network)(IMAGES / 10)
     assert 1e-5 < np.abs(found - expected).max() < 0.02
+
+
+def test_int8_biases_undo_the_mean_error_of_the_rounded_weights():
+    """One large weight makes the steps coarse, so that all the others round to 0."""
+    kernel = np.full((3, 3, 2, 4), 0.007, np.float32)
+    kernel[0, 0, 0] = 1
+    maps = np.float32([1, 2, 3, 5]) + IMAGES / 100
+
+    def grouped(x):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return 1 + jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", None, None, layout, 2)
+
+    def quantise(graph):
+        quantiser = Quantiser(graph)
+        quantiser.observe(dict.fromkeys(quantiser.histograms, maps.transpose(0, 3, 1, 2)))
+        quantiser.rewrite([])
+
+    operators, (found,) = as_onnx(grouped, maps, change=quantise)
+    assert operators["QuantizeLinear"] == 1
+    np.testing.assert_allclose(found, grouped(maps), atol=0.03)  # Rounding alone gives 0.18 to 0.5.
 
 
 def test_a_range_leaves_out_a_rare_outlier_and_holds_zero():

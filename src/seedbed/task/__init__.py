@@ -21,6 +21,7 @@ from seedbed.task.preview import (
 )
 from seedbed.task.report import DrawSamples, ReportsResults, ReportsSamples
 from seedbed.task.sampling import BoundModel, DrawsSamples, Sample, SampleRequest
+from seedbed.task.suppression import SuppressesBoxes
 from seedbed.task.tables import TableTask, TableTaskConfig
 from seedbed.task.thresholds import HasThreshold
 from seedbed.task.uncertainty import HasClassProbabilities, HasUncertainty
@@ -49,6 +50,7 @@ __all__ = [
     "Sample",
     "SampleRequest",
     "ScoredSplit",
+    "SuppressesBoxes",
     "TableTask",
     "TableTaskConfig",
     "Task",

@@ -90,7 +90,8 @@ class Model:
     def _constant(self, array: np.ndarray, node: Node, position: int) -> str:
         """Names a constant after its first reader, and stores it once however often it is read."""
         array = np.asarray(array, order="C")
-        key = (array.dtype, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8)).digest())
+        content = array.reshape(-1).view(np.uint8).data
+        key = (array.dtype, array.shape, hashlib.sha256(content).digest())
         if key not in self._names:
             role = _PARAMETERS.get(position) if node.operator in _WITH_PARAMETERS else None
             self._names[key] = f"{node.outputs[0]}.{role or f'input_{position}'}"

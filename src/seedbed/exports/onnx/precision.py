@@ -89,7 +89,7 @@ def compare(served: Served, exact: Runner, lowered: Runner) -> None:
     message = f"On {where}, {precision} changes the {name} by {change:.2%} on average"
     is_poor = change > _POOR_DIFFERENCE
     if agrees:
-        is_poor = np.mean(agrees) < _POOR_AGREEMENT
+        is_poor = float(np.mean(agrees)) < _POOR_AGREEMENT
         message += f", and keeps the top class in {np.mean(agrees):.1%} of cases"
     if is_poor:
         logger.warning("%s. Score this file on your own data before you rely on it.", message)

@@ -99,6 +99,7 @@ class _Translator:
             return self.call(body, inputs)
         if primitive.name == "call_hi_primitive":
             return self.call(_expanded(equation), inputs)
+        results: Any
         if is_known and primitive.name == "broadcast_in_dim" and not has_key:
             results = _broadcast_view(inputs[0], params["shape"], params["broadcast_dimensions"])
         elif is_known:

@@ -60,7 +60,8 @@ def _upsampled(op: Operation, x: Tensor) -> Tensor | None:
     axes = regrouped(x.factors, op.shape)
     if axes is None or len(x.stored) != 4 or op.dtype != np.float32:
         return None
-    scales, new = [1] * 4, []
+    scales = [1] * 4
+    new: list[tuple[Factor, ...]] = []
     for axis in axes:
         if [factor.place for factor in axis] in ([(2,), ()], [(3,), ()]):
             (place, size), (_, repeats) = axis

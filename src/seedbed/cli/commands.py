@@ -4,13 +4,14 @@ import itertools
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 import typer.core
 
 import seedbed
-from seedbed.cli import configs, data, debug, report, runs, sweep, terminal
+from seedbed.cli import configs, data, debug, examples, report, runs, sweep, terminal
 from seedbed.credentials import redact
 from seedbed.errors import explained
 from seedbed.training.signals import expect_exit_after_training
@@ -50,25 +51,30 @@ class _Command(typer.core.TyperCommand):
 
 app = typer.Typer(
     help="Train, resume and evaluate models on JAX.",
+    epilog=examples.epilog(examples.PROGRAM),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("list", cls=_Command)(configs.list_recipes)
-app.command("show", cls=_Command)(configs.show)
-app.command("import", cls=_Command)(configs.import_config)
-app.command("check", cls=_Command)(configs.check)
-app.command("data", cls=_Command)(data.inspect_data)
-app.command("train", cls=_Command)(configs.train)
-app.command("debug", cls=_Command)(debug.debug)
-app.command("sweep", cls=_Command)(sweep.sweep)
-app.command("convert", cls=_Command)(configs.convert)
-app.command("eval", cls=_Command)(runs.evaluate)
-app.command("predict", cls=_Command)(runs.predict)
-app.command("sample", cls=_Command)(runs.sample)
-app.command("report", cls=_Command)(report.report)
-app.command("export", cls=_Command)(runs.export)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "list": configs.list_recipes,
+    "show": configs.show,
+    "import": configs.import_config,
+    "check": configs.check,
+    "data": data.inspect_data,
+    "train": configs.train,
+    "debug": debug.debug,
+    "sweep": sweep.sweep,
+    "convert": configs.convert,
+    "eval": runs.evaluate,
+    "predict": runs.predict,
+    "sample": runs.sample,
+    "report": report.report,
+    "export": runs.export,
+}
+for _name, _function in _COMMANDS.items():
+    app.command(_name, cls=_Command, epilog=examples.epilog(examples.BY_COMMAND[_name]))(_function)
 
 
 def _print_version(wanted: bool) -> None:

@@ -152,3 +152,11 @@ def test_a_run_keeps_its_fold_when_it_is_resumed_and_its_data_moves(tmp_path):
 def test_a_fold_past_the_last_is_refused():
     with pytest.raises(ConfigError, match="the 5 folds count from 0 to 4"):
         load_config("digits", ["data.fold=5"])
+
+
+def test_a_holdout_takes_one_of_a_few_patients_who_each_have_every_class():
+    rows = [(n + 1, "abcde"[(n + n // 5) % 5], n // 5, 0) for n in range(15)]
+    splits = Splits(DataConfig(train=Digits(), holdout=0.1), lambda _: Rows(rows))
+    trained, held = parts(splits)
+    assert len(held) == 5
+    assert not column(trained, 2) & column(held, 2)

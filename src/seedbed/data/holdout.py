@@ -57,7 +57,12 @@ class Groups:
             chosen = self._latest(times, share, sizes) & is_free
         else:
             is_preferred = self._touched(is_among(self.digests, preferred))
-            chosen = self._share_of_each_class(share, sizes, is_free, is_preferred)
+            classes = self._class_of_each_group()
+            chosen = self._share_of_each_class(classes, share, sizes, is_free, is_preferred)
+            if not chosen.any():  # A few mixed groups may each have stood for another class.
+                is_spare = is_free & ~self._has_a_whole_class()
+                classes = np.zeros_like(classes)
+                chosen = self._share_of_each_class(classes, share, sizes, is_spare, is_preferred)
         if chosen.any():
             return chosen[self._group_of_unit]
         if not is_free.all():
@@ -163,13 +168,17 @@ class Groups:
         return moment_of_group > np.abs(later - share).argmin()
 
     def _share_of_each_class(
-        self, share: float, sizes: np.ndarray, is_free: np.ndarray, is_preferred: np.ndarray
+        self,
+        classes: np.ndarray,
+        share: float,
+        sizes: np.ndarray,
+        is_free: np.ndarray,
+        is_preferred: np.ndarray,
     ) -> np.ndarray:
         """Returns a mask of the groups that make up `share` of each class.
 
         A class of two groups or more keeps at least one on each side.
         """
-        classes = self._class_of_each_group()
         wanted = np.maximum(np.rint(share * np.bincount(classes, sizes)), 1)[classes]
         is_oversized = sizes > _OVERSIZED * wanted
         rank = np.where(is_oversized, sizes, 0)

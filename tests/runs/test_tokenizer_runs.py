@@ -23,6 +23,7 @@ from support import saved_bytes
 import seedbed
 from seedbed.config import assets
 from seedbed.errors import InputError
+from seedbed.metrics import Mean
 from seedbed.nn import Blueprint
 from seedbed.resolve.experiment import resolve
 
@@ -95,6 +96,13 @@ def test_the_scores_count_the_answers_tokens_and_bytes(run, tmp_path):
     bits = found["loss"] * tokens / math.log(2)
     assert found["bits_per_byte"] == pytest.approx(bits / len("".join(answers).encode()), 1e-5)
     assert found["perplexity"] == pytest.approx(math.exp(found["loss"]), 1e-5)
+
+
+def test_ids_that_do_not_tell_their_texts_length_have_no_bits_per_byte(run):
+    task, bits = run.predictor.task, np.float64(48)
+    metrics = {"bits_per_token": Mean(bits, 16), "bits_per_byte": Mean(bits, 24)}
+    assert task.scores(metrics)["bits_per_byte"] == 2
+    assert "bits_per_byte" not in task.scores(metrics | {"bits_per_byte": Mean(bits, 0)})
 
 
 def test_a_run_resumes_exactly_in_processes_without_its_tokenizers_file(

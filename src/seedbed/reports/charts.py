@@ -150,7 +150,8 @@ def _axes(x_label: str, y_label: str, height: float) -> Iterator[Axes]:
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure((4.2, height))
         bottom = 0.45 / height
-        frame = (0.135, bottom, 0.82, 1 - bottom - 0.1 / height)
+        # The left margin has room for a tick such as 0.000125.
+        frame = (0.17, bottom, 0.785, 1 - bottom - 0.1 / height)
         yield figure.add_axes(frame, xlabel=x_label, ylabel=y_label)
 
 

@@ -143,8 +143,9 @@ class SequenceTask(Task):
 
     def scores(self, metrics: Mapping[str, Metric]) -> Scores:
         scores = super().scores(metrics)
-        if not scores.get("bits_per_byte"):  # Some ids do not tell how long their text was.
-            scores.pop("bits_per_byte", None)
+        per_byte = metrics.get("bits_per_byte")
+        if isinstance(per_byte, Mean) and not per_byte.weight:
+            del scores["bits_per_byte"]  # Some ids do not tell how long their text was.
         if not self.samples_are_pictures:
             with np.errstate(over="ignore"):
                 scores["perplexity"] = float(np.exp2(scores["bits_per_token"]))

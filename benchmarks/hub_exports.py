@@ -24,7 +24,13 @@ TOLERANCE = 1e-3
 _BRIEFLY = ("train.steps=4", "train.batch_size=2", "eval.every=null", "eval.max_examples=2")
 _CLASSIFIER = ("finetune", "task.image.size=112", "task.eval_transforms=[resize_and_crop]")
 _LANGUAGE = ("finetune_lm", "task.lora={rank: 4}", "task.tokens.length=32")
-_DETR = ("finetune_detr", "task.image.size=192", "task.shortest_side=128")
+_DETR = (
+    "finetune_detr",
+    "task.image.size=192",
+    "task.shortest_side=128",
+    "task.detections.min_score=0",
+    "task.detections.iou=1",
+)
 MODELS = {
     "timm/resnet18.a1_in1k": ("finetune_resnet18",),
     "timm/efficientnet_b0.ra_in1k": _CLASSIFIER,

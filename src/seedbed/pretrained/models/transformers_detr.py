@@ -213,11 +213,12 @@ class TransformersDetr(HubConverter):
     def exported_example(
         self, task: Tree, inputs: Tensors, outputs: Tensors
     ) -> tuple[Tensors, Tensors]:
-        """The outputs are named and laid out as `post_process_object_detection` gives them."""
+        """Lists the detections that the run keeps, as `post_process_object_detection` would."""
         height, width = inputs["extent"][0]
         labels = np.flatnonzero(np.array(_output_names(task)) != _NO_CLASS)
         found = {"scores": outputs["scores"], "labels": labels[outputs["classes"]]}
         found["boxes"] = outputs["boxes"][..., _YX]
+        found = {name: x[:, outputs["scores"][0] > 0] for name, x in found.items()}
         return {"pixel_values": pixel_values(task, inputs["image"][:, :height, :width])}, found
 
 

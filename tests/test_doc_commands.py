@@ -3,14 +3,15 @@
 import glob
 import re
 import runpy
-import shlex
 import shutil
+import sys
 
 import numpy as np
 import pytest
 import typer
 from corpora import TINY_GPT, json_lines, questions
 from detectors import TINY_RETINANET, TINY_YOLO, outlined, write_coco
+from manual_pages import MIGRATION_GUIDES, commands_in
 from parity.packed_checkpoints import unpack
 from PIL import Image
 from rankers import TINY_DLRM, write_shop
@@ -55,20 +56,11 @@ trainer: {train_steps: 2}
 # --experiment_type=resnet_imagenet
 """
 
-
-def unrolled(loop):
-    name, values, body = loop.groups()
-    return "".join(body.replace(f"${name}", value) for value in values.split())
-
-
-def commands_in(page):
-    text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
-    text = re.sub(r"for (\w+) in (.*); do\n(.*\n)done\n", unrolled, text)
-    lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines())
-    return [words for words in lines if "seedbed" in words[:1]]
-
-
-PAGES = [x for x in (DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))) if commands_in(x)]
+PAGES = [
+    page
+    for page in (DOCS.parent / "README.md", *sorted(DOCS.glob("*.md")))
+    if commands_in(page) and page not in MIGRATION_GUIDES  # test_migration_guides.py has those.
+]
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +102,7 @@ def shrunk(words):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_of_a_page_run_in_order(page, data, tmp_path, monkeypatch):
+def test_the_commands_of_a_page_run_in_order(page, data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     if page.name == "reports.md":
         shutil.copytree("runs/a", "run")
@@ -131,3 +123,16 @@ def test_the_commands_of_a_page_run_in_order(page, data, tmp_path, monkeypatch):
         (code,) = (x for x in snippets if "import seedbed" in x)  # tests/exports runs the others.
         (script := tmp_path / "example.py").write_text(code)
         runpy.run_path(str(script))
+    if page.name == "tutorial.md":
+        monkeypatch.syspath_prepend(".")
+        monkeypatch.delitem(sys.modules, "preprocess", raising=False)
+        monkeypatch.setattr(sys, "argv", ["classify.py", "new.jpg"])
+        for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            (script := tmp_path / "example.py").write_text(code)
+            runpy.run_path(str(script))
+        (expected,) = seedbed.predict("run", ["new.jpg"])
+        label, score = re.findall(r"new\.jpg: (\w+) \((.*)\)", capsys.readouterr().out)[0]
+        assert (label, float(score)) == (
+            expected["label"],
+            pytest.approx(expected["score"], abs=1e-3),
+        )

@@ -7,7 +7,7 @@ WORKERS := --numprocesses 2 --dist worksteal
 # Without cached bytecode, every process that a test starts compiles JAX's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow lint bench pins
+.PHONY: setup demo test test-slow lint docs bench pins
 
 setup: $(INSTALLED)
 
@@ -33,6 +33,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	rm -rf build/manual && mkdir -p build/manual
+	cp -R README.md CHANGELOG.md LICENSE docs examples build/manual
+	$(BIN)/zensical build --clean --strict
 
 bench: setup
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -31,7 +31,10 @@ def axlearn(folder, made_once):
         model_type="bpe",
         vocab_size=12,
         minloglevel=2,
-        pad_id=0, eos_id=1, unk_id=2, bos_id=-1,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
     )
     # The first is the batch that make_axlearn_reference.py scored.
     scored, other = (np.random.default_rng(n).integers(1, 12, (2, 8), np.int32) for n in (0, 1))

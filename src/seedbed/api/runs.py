@@ -72,7 +72,21 @@ def evaluate(
     few_shot: Folders | None = None,
     trust_code: bool = False,
 ) -> list[Scores]:
-    """Returns the scores of `split`, or else of every evaluation set and every split but train."""
+    """Returns the scores of `split`, or else of every evaluation set and every split but train.
+
+    Args:
+        data: A data set or one split, to score instead of the run's own.
+        step: The checkpoint: "last", "best" or a step number.
+        weights: "ema" or "raw". The default is the moving average, if the run kept one.
+        ensemble: More runs, whose probabilities are averaged with this one's.
+        temperature: What a classifier's logits are divided by.
+        calibrate: Fit the temperature on the validation split first.
+        coverage: Also score sets of labels that hold the true one this often.
+        ood: Images from other distributions, for out-of-distribution scores.
+        soft_labels: A file of several people's labels for a split, such as CIFAR-10H.
+        corrupted: A set like CIFAR-10-C or ImageNet-C, to score by severity.
+        few_shot: Data sets to learn from the embeddings of a few examples.
+    """
     if calibrate and temperature is not None:
         raise InputError("Give --calibrate or --temperature, not both.")
     data = data_path(data)

@@ -61,7 +61,19 @@ def train(
     trust_code: bool = False,
     on_step: OnStep | None = None,
 ) -> Run:
-    """Trains into the folder `out`, or resumes the run in it. Keywords are the CLI's flags."""
+    """Trains into the folder `out`, or resumes the run in it, and returns the run.
+
+    Args:
+        fake_data: Train on generated batches of the right shape.
+        stop_at: Save and stop at this step, without changing the schedule.
+        fit: Choose microbatches and rematerialisation for this machine's memory.
+        rescale: Adapt the schedule to a new batch size, length or data set.
+        from_run: Start from another run's checkpoint, given as `RUN` or `RUN:STEP`.
+        accept_changes: Resume even though the config, the data or the code has changed.
+        processes: Start this many local processes, and restart them if one dies.
+        eager: Run without `jit`, so that `print` and breakpoints work.
+        on_step: A function that is called with the progress of each step.
+    """
     texts, path = override_texts(overrides), data_path(data)
     with with_notebook_progress(on_step) as advance:
         source = train_without_loading(

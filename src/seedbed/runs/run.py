@@ -64,9 +64,13 @@ class Run:
     """
 
     path: Location
+    """Where the weights come from."""
     config: Experiment
+    """The complete config, with any overrides."""
     step: int
+    """The step of the checkpoint."""
     weights: Weights
+    """Whether these are the averaged weights ("ema") or the trained ones ("raw")."""
     predictor: Predictor
     description: str
     """A sentence that says which weights these are."""

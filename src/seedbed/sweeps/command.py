@@ -57,7 +57,14 @@ def sweep(
     """Trains the trials that `out` still lacks, and returns a row for each setting, best first.
 
     An override is `key=a,b,c` or `{key: [a, b, c]}`, and with `trials` also `key=LOW..HIGH`.
-    Keywords are the CLI's flags.
+
+    Args:
+        trials: Search for this many settings with Optuna, instead of training a grid.
+        sort: The validation score to select by. The default depends on the task.
+        parallel: How many settings of a search may train at once.
+        stop_early: Stop the trials of a search that are behind.
+        fit: Choose each trial's microbatches and rematerialisation.
+        rescale: Adapt each trial's schedule to its batch size.
     """
     folder = SweepFolder(locate(out))
     stored = folder.read()

@@ -109,8 +109,8 @@ class Interpreter:
         body, length = equation.params["jaxpr"], equation.params["length"]
         # What is scanned over, or stacked, has one more axis outside the body than inside it.
         fixed = sum(np.ndim(x.value) == y.ndim for x, y in zip(inputs, body.in_avals, strict=True))
-        pairs = zip(equation.outvars, body.out_avals, strict=True)
-        carried = sum(np.ndim(x.aval) == y.ndim for x, y in pairs)
+        results: list[Any] = [variable.aval for variable in equation.outvars]
+        carried = sum(x.ndim == y.ndim for x, y in zip(results, body.out_avals, strict=True))
         constants, carry = inputs[: fixed - carried], inputs[fixed - carried : fixed]
         rows = {}
         for index in reversed(range(length)) if equation.params["reverse"] else range(length):
@@ -194,4 +194,4 @@ def _interest(site: Site) -> tuple[bool, bool, bool]:
 
 
 def _is_random_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

@@ -72,7 +72,7 @@ class Scope(NamedTuple):
         """Returns an operation's site. In the backward pass, that is its forward operation's."""
         seedbed_line = None
         layer = self._layer_of(equation)
-        traceback = (self.library_call or equation).source_info.traceback
+        traceback: Any = (self.library_call or equation).source_info.traceback
         for frame in traceback.frames if traceback else ():
             file = frame.file_name
             if file == __file__ and frame.function_name == trace_with_layers.__name__:

@@ -131,7 +131,7 @@ class Packed(Source):
         piece["weights"] = is_scored * np.asarray(piece.get("weights", 1), np.float32)
         if stop > stored_stop:
             end: Record = {"tokens": self._end_id, "weights": 1, "sizes": 0, "text_bytes": 0}
-            piece = {name: np.append(piece[name], value) for name, value in end.items()}
+            piece = {name: np.append(piece[name], [value]) for name, value in end.items()}
         piece["is_first"] = np.arange(stop - start) == 0
         if self.split.documents.has_inner_ends:
             piece["is_first"][1:] = piece["tokens"][:-1] == self._end_id

@@ -35,7 +35,9 @@ def spelt(value: Any) -> str:
         return value.type_name()
     if isinstance(value, tuple):
         return f"[{', '.join(map(spelt, value))}]"
-    return value if isinstance(value, str) else json.dumps(plain(value)).replace('"', "")
+    if isinstance(value, str):
+        return value if value.isprintable() else json.dumps(value)
+    return json.dumps(plain(value)).replace('"', "")
 
 
 def table(config: type[Config], names: list[str]) -> str:

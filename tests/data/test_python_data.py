@@ -141,6 +141,7 @@ def test_a_model_of_a_plain_array_predicts_for_one(tmp_path):
     features = RNG.normal(size=(200, 2))
     run = seedbed.train(*TINY_DLRM, data=(features, CLICKS), out=tmp_path)
     assert run.predict(features[:3]) == run.predict({"x0": features[:3, 0], "x1": features[:3, 1]})
+    assert run.export(tmp_path / "model.onnx", data=(features, CLICKS)).exists()
 
 
 def test_texts_in_a_list_and_in_a_frame_are_the_same_corpus():

@@ -43,8 +43,9 @@ def losses(run):
 @pytest.mark.smoke
 @pytest.mark.parametrize("fault", ["forward", "gradient"])
 def test_it_names_the_layer_and_the_line(tmp_path, fault):
-    microbatches = 2 if fault == "gradient" else 1  # The line is then inside a loop.
-    diverged(tmp_path, f"task.backbone.fault={fault}", f"train.microbatches={microbatches}")
+    # The first setting runs a copy of the backbone, and the second puts the line inside a loop.
+    harder = {"forward": "task.spectral_norm.bound=6", "gradient": "train.microbatches=2"}
+    diverged(tmp_path, f"task.backbone.fault={fault}", harder[fault])
     found = seedbed.debug(tmp_path)
     assert (found.step, found.phase, found.layer) == (1, fault, "backbone/gates/1")
     assert (found.line.file, found.line.number) == (faulty.__file__, faulty.line_of(fault))

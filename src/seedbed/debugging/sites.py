@@ -110,32 +110,54 @@ def _is_plumbing(file: str) -> bool:
     return is_standard or is_a_wrapper or file.startswith(_LIBRARIES)
 
 
+class _Paths:
+    """Knows the path of each layer of a model, and of copies that share a variable with one."""
+
+    def __init__(self) -> None:
+        # Each part is kept with its path, since an id is unique only while its object lives.
+        self._known: dict[int, tuple[tuple[Any, ...], Any]] = {}
+
+    def add(self, module: nnx.Module, prefix: tuple[Any, ...] = ()) -> None:
+        for path, part in nnx.iter_graph(module):
+            if isinstance(part, nnx.Module | nnx.Variable):
+                self._known.setdefault(id(part), ((*prefix, *path), part))
+
+    def of(self, layer: nnx.Module) -> str:
+        """Returns the layer's path, which is empty for the whole model and for an unknown layer."""
+        if id(layer) not in self._known:
+            for inner, part in nnx.iter_graph(layer):
+                if isinstance(part, nnx.Variable) and id(part) in self._known:
+                    self.add(layer, self._known[id(part)][0][: -len(inner)])
+                    break
+        path, _ = self._known.get(id(layer), ((), None))
+        return "/".join(map(str, path))
+
+
 @contextlib.contextmanager
 def _naming_layers(blueprint: Blueprint) -> Iterator[None]:
     """Runs each public method of the blueprint's layers in a name scope with the layer's path."""
-    paths: dict[int, str] = {}
-    models = []  # An id is unique only while its object lives.
+    paths = _Paths()
     patched: set[type] = set()
     assemble = blueprint.assemble
 
     def in_scope(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def scoped(layer: nnx.Module, *arguments: Any, **keywords: Any) -> Any:
-            path = paths.get(id(layer))
+            path = paths.of(layer)
             with jax.named_scope(_LAYER_PREFIX + path) if path else contextlib.nullcontext():
                 return method(layer, *arguments, **keywords)
 
         return scoped
 
     def assemble_and_name(*arguments: Any) -> nnx.Module:
-        models.append(assemble(*arguments))
-        for path, layer in nnx.iter_modules(models[-1]):
-            paths[id(layer)] = "/".join(map(str, path))
+        model = assemble(*arguments)
+        paths.add(model)
+        for _, layer in nnx.iter_modules(model):
             for owner in set(type(layer).__mro__) - set(nnx.Module.__mro__) - patched:
                 patched.add(owner)
                 for name, method in _public_methods(owner):
                     stack.enter_context(mock.patch.object(owner, name, in_scope(method)))
-        return models[-1]
+        return model
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(blueprint, "assemble", assemble_and_name))

@@ -41,5 +41,5 @@ class Mean(NamedTuple):
         return add_states(self, other)
 
     def compute(self) -> Any:
-        """Returns the mean, or 0 if the total weight is 0."""
+        """Returns the mean. If the weight is 0 it returns the total, which `of` makes 0 too."""
         return self.total / (self.weight + (self.weight == 0))

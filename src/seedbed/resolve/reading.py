@@ -12,8 +12,9 @@ import pydantic
 from seedbed.config.imports import import_object, is_reference
 from seedbed.config.python_values import plain_tree
 from seedbed.config.yaml_io import Document, dotted, is_run_config, read_yaml
-from seedbed.errors import ConfigError, DataError, InputError, did_you_mean
+from seedbed.errors import ConfigError, DataError, InputError, did_you_mean, some_of
 from seedbed.experiment.config import Experiment
+from seedbed.importers.ledger import Finding
 from seedbed.importers.translate import Imported, ImportOptions, translate
 from seedbed.recipes import RECIPES
 from seedbed.resolve.pretrained_defaults import validate_with_weights
@@ -91,9 +92,12 @@ def import_if_foreign(
         return config, overrides
     report = imported.report
     logger.info("Imported from %s. `seedbed import` lists every key.", report.summary())
+    by_note: dict[str, list[Finding]] = {}
     for finding in report.findings:
         if finding.status == "changed":
-            logger.warning("%s: %s: %s", finding.place, finding.key, finding.note)
+            by_note.setdefault(finding.note, []).append(finding)
+    for note, findings in by_note.items():
+        logger.warning("%s: %s: %s", findings[0].place, some_of([x.key for x in findings], 3), note)
     return report.experiment, imported.overrides
 
 

@@ -311,13 +311,13 @@ class Run:
         about: Scores = {"step": self.step, "weights": self.weights, "labels": self.labels}
         about |= shareable_settings(self._exported_config) | dict(self._provenance)
         options = ExportOptions(channels_first, nms, precision)
-        return export(self._served(options, data), target, format, about)
+        return export(self._served(options, data_path(data)), target, format, about)
 
     @functools.cached_property
     def _served_inputs(self) -> Shapes:
         return self._served(ExportOptions()).inputs
 
-    def _served(self, options: ExportOptions, data: Data = None) -> Served:
+    def _served(self, options: ExportOptions, data: str | None = None) -> Served:
         config, weights = self._exported_config, self.predictor.weights
         if config.task != self.config.task:
             arrays = merged(weights.params | weights.buffers)

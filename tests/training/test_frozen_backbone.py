@@ -8,6 +8,7 @@ import pytest
 from support import TINY, approximately, logged, run_cli, saved_bytes, write_class_folders
 
 import seedbed
+from seedbed.devices.mesh import Layout
 from seedbed.errors import ConfigError, InputError
 from seedbed.optim.optimizers import RateScale, Sgd
 from seedbed.optim.update import Updater
@@ -88,7 +89,7 @@ def test_embeddings_that_could_change_are_computed_at_every_step(setting):
         experiment = load_config("digits", [*PROBE, "train.steps=1000", *settings])
         splits = experiment.splits()
         experiment = job.fill_in_from_data(experiment, splits)
-        network = job.network_for(experiment, job.Layout(experiment.mesh))
+        network = job.network_for(experiment, Layout(experiment.mesh))
         return job.head_task(experiment, network, splits["train"])
 
     assert head_task() is not None

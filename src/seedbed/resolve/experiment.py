@@ -48,7 +48,7 @@ def resolve(
     """
     is_converted = converts or (continued is not None and continued.is_converted)
     recipe = RECIPES.get(config) if isinstance(config, str) else None
-    takes_data_form = recipe and (data is not None or _began_with_data_form(recipe, continued))
+    takes_data_form = data is not None or _needs_data_form(recipe, continued, converts)
     function = recipe.with_data if recipe and takes_data_form else None
     document = read_config(config, function)
     keys = [key_of(override) for override in overrides]
@@ -93,9 +93,12 @@ def resolve(
     return experiment, splits
 
 
-def _began_with_data_form(recipe: Recipe, continued: Continued | None) -> bool:
-    if not (continued and recipe.with_data and (key := recipe.told_apart_by)):
+def _needs_data_form(recipe: Recipe | None, continued: Continued | None, converts: bool) -> bool:
+    """Returns whether a run without `--data` takes a recipe's form for the user's own data."""
+    if not (recipe and recipe.with_data and (key := recipe.told_apart_by)):
         return False
+    if continued is None:
+        return converts  # Another trainer's model goes on with the user's data, not with ours.
     stated = read_config(recipe.with_data).tree
     return bool(value_at(continued.config.to_tree(), key) == value_at(stated, key))
 

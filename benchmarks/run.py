@@ -19,6 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import huggingface_hub.constants
 from speed.cases import CASES, ENVIRONMENTS, Case
 
 HERE = Path(__file__).resolve().parent
@@ -33,6 +34,7 @@ class Program:
         self.name, (module, function) = name, name.split(":")
         python = python_of(module, options.environments)
         quiet = {"NO_GCE_CHECK": "true", "TF_USE_LEGACY_KERAS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
+        quiet["HF_HUB_DISABLE_TELEMETRY"] = "1"
         sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -175,6 +177,8 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, default=CIFAR, help="a folder or an archive")
     options = parser.parse_args()
 
+    # Downloads must outlast the empty caches below.
+    os.environ.setdefault("HF_HOME", huggingface_hub.constants.HF_HOME)
     (product,) = in_turns(
         ["seedbed:matmul"], {}, argparse.Namespace(**vars(options) | {"seconds": 0})
     )
@@ -186,7 +190,7 @@ def main() -> None:
             os.environ["XDG_CACHE_HOME"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = (
                 f"{scratch}/cache"
             )
-            if name == "jpeg":
+            if name in ("jpeg", "predict"):
                 os.environ["BENCH_JPEGS"] = str(write_jpegs(Path(scratch, "jpegs")))
             elif name == "loop":
                 os.environ["BENCH_PHOTOS"] = str(unpacked(options.photos, Path(scratch)))

@@ -1,6 +1,7 @@
-"""PyTorch's side, with torchvision's and timm's models."""
+"""PyTorch's side, with the models of torchvision, timm and Transformers."""
 
 import os
+from pathlib import Path
 
 import torch
 import torchvision
@@ -8,6 +9,11 @@ from torch import nn
 from torchvision.transforms import v2
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TIMM_MODELS = {
+    "vit": "vit_small_patch16_224",
+    "convnext": "convnext_tiny",
+    "efficientnet": "efficientnet_b0",
+}
 
 
 class Dlrm(nn.Module):
@@ -19,8 +25,11 @@ class Dlrm(nn.Module):
         self.bottom, self.top = _mlp(13, 64, 32, 8), _mlp(8 + 27 * 27, 64, 32, 1)[:-1]
 
     def forward(self, numbers, ids):
+        return self.dense(numbers, self.table(ids))
+
+    def dense(self, numbers, vectors):
         bottom = self.bottom(numbers.log1p())
-        x = torch.cat([self.table(ids), bottom[:, None]], 1)
+        x = torch.cat([vectors, bottom[:, None]], 1)
         return self.top(torch.cat([bottom, (x @ x.mT).tril(-1).flatten(1)], 1))[:, 0]
 
 
@@ -40,15 +49,19 @@ def eager(turns, model, batch, side=None, rows=None, layout=torch.contiguous_for
         else:
             inputs = (torch.randn(batch, 3, side, side).to(memory_format=layout),)
             labels, loss = torch.randint(1000, (batch,)), nn.functional.cross_entropy
-            if model == "vit":
+            if model in TIMM_MODELS:
                 import timm
 
-                net = timm.create_model("vit_small_patch16_224", img_size=side)
+                net = timm.create_model(TIMM_MODELS[model]).to(memory_format=layout)
                 optimizers = [torch.optim.AdamW(net.parameters(), 1e-4, fused=True)]
             else:
                 net = torchvision.models.resnet50().to(memory_format=layout)
                 optimizers = [torch.optim.SGD(net.parameters(), 1e-4, 0.9, weight_decay=1e-4)]
-    forward = wrap(net) if wrap else net
+    forward = net
+    if wrap and model == "dlrm":  # PyTorch's compiler cannot take a sparse gradient.
+        net.dense = wrap(net.dense)
+    elif wrap:
+        forward = wrap(net)
 
     def step():
         value = loss(forward(*inputs), labels)
@@ -67,6 +80,67 @@ def channels_last(turns, **shape):
 
 def compiled(turns, **shape):
     eager(turns, **shape, layout=torch.channels_last, wrap=torch.compile)
+
+
+def gpt2(turns, model, batch, tokens, wrap=None):
+    import transformers
+
+    with torch.device(DEVICE):
+        config = transformers.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0, use_cache=False)
+        net = transformers.GPT2LMHeadModel(config)
+        ids = torch.randint(config.vocab_size, (batch, tokens))
+    optimizer = torch.optim.AdamW(net.parameters(), 1e-4, fused=True)
+    forward = wrap(net) if wrap else net
+
+    def step():
+        loss = forward(ids, labels=ids).loss
+        loss.backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    turns.take(step, parameters=sum(x.numel() for x in net.parameters()))
+
+
+def gpt2_compiled(turns, **shape):
+    gpt2(turns, **shape, wrap=torch.compile)
+
+
+def generate(turns, name, prompt, tokens):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    net = transformers.AutoModelForCausalLM.from_pretrained(name).to(DEVICE)
+
+    def write():
+        inputs = tokenizer(prompt, return_tensors="pt").to(DEVICE)
+        ids = net.generate(**inputs, do_sample=False, min_length=tokens, max_length=tokens)
+        return tokenizer.decode(ids[0])
+
+    turns.take(write)
+
+
+def predict(turns, name, calls, wrap=None):
+    import timm
+    from PIL import Image
+
+    net = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    net = net.to(DEVICE, memory_format=torch.channels_last)
+    forward = wrap(net) if wrap else net
+    files = sorted(Path(os.environ["BENCH_JPEGS"]).rglob("*.jpg"))[:calls]
+
+    @torch.inference_mode()
+    def classify(file):
+        image = prepare(Image.open(file).convert("RGB"))[None]
+        return forward(image.to(DEVICE, memory_format=torch.channels_last)).softmax(1).tolist()
+
+    turns.take(lambda: [classify(file) for file in files])
+
+
+def predict_compiled(turns, **shape):
+    predict(turns, **shape, wrap=lambda net: torch.compile(net, options={"freezing": True}))
 
 
 def jpeg(turns, batch, side):

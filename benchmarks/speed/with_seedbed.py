@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from seedbed.training.job import fill_in_from_data
 from seedbed.training.step import StepInputs, TrainStep
 
 _AS_GARDEN = ("task.backbone.padding=same", "task.backbone.shortcut=strided", "ema=null")
+_WITH_ADAMW = ("resnet50_imagenet", "ema=null", "optimizer={type: adamw}")
 _REFORMER = ("width=256", "mlp_width=1024", "depth=2", "heads=4", "positions={type: axial}")
 _LSH = "{type: lsh, chunk: 64, rounds: 2, key_width: 64}"
 RECIPES = {
@@ -25,10 +27,10 @@ RECIPES = {
     "darknet53": ("darknet53_imagenet",),
     "retinanet": ("retinanet_resnetfpn_coco", "init.weights=null"),
     "maskrcnn": ("maskrcnn_resnetfpn_coco", "init.weights=null"),
-    "vit": (
-        *("resnet50_imagenet", "ema=null", "optimizer={type: adamw}"),
-        "task.backbone={type: vit, size: S, activation: exact_gelu}",
-    ),
+    "vit": (*_WITH_ADAMW, "task.backbone={type: vit, size: S, activation: exact_gelu}"),
+    "convnext": (*_WITH_ADAMW, "task.backbone={type: convnext}"),
+    "efficientnet": (*_WITH_ADAMW, "task.backbone={type: efficientnet, model: b0}"),
+    "gpt2": ("finetune_lm", "init.weights=null", "task.model.depth=12"),
     "resnet3d": ("video_classification_kinetics600",),
     "reformer": (
         *("reformer_imagenet64", f"task.model.attention=[{_LSH}]", "task.model.dropout=0"),
@@ -98,6 +100,17 @@ def jpeg(turns, batch, side):
                 pass
 
     turns.take(epoch)
+
+
+def generate(turns, name, prompt, tokens):
+    run = seedbed.load(f"hf:{name}")
+    turns.take(lambda: run.sample(prompt, length=tokens, temperature=0, ignore_end=True))
+
+
+def predict(turns, name, calls):
+    run = seedbed.load(f"hf:{name}")
+    files = sorted(Path(os.environ["BENCH_JPEGS"]).rglob("*.jpg"))[:calls]
+    turns.take(lambda: [run.predict(file) for file in files])
 
 
 def loop(turns, steps):

@@ -157,8 +157,7 @@ def predict(
         opened = load(
             run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
         )
-    refuse_unread_overrides("predict", override_texts(overrides), opened.config.task)
-    return with_sets_to_predict(opened, coverage, data).predict(
+    return ready_to_predict(opened, override_texts(overrides), coverage, data).predict(
         files,
         output=output,
         min_score=min_score,
@@ -168,8 +167,12 @@ def predict(
     )
 
 
-def with_sets_to_predict(run: Run, coverage: float | None, data: Data) -> Run:
-    """Applies the `--coverage` and `--data` of `predict`, where a lone split is for validation."""
+def ready_to_predict(run: Run, overrides: Sequence[str], coverage: float | None, data: Data) -> Run:
+    """Checks the overrides of `predict`, and applies its `--coverage`.
+
+    If `data` is a lone split, it is taken for the validation split.
+    """
+    refuse_unread_overrides("predict", overrides, run.config.task)
     if coverage is not None:
         return run.with_coverage(coverage, data, "validation")
     if data is not None:

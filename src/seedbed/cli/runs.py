@@ -173,8 +173,7 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Predict for each file."""
-    from seedbed.api.runs import with_sets_to_predict  # JAX would slow --help.
-    from seedbed.runs.overrides import refuse_unread_overrides
+    from seedbed.api.runs import ready_to_predict  # JAX would slow --help.
 
     overrides, files = overrides_and_files(arguments)
     if not files:
@@ -186,8 +185,7 @@ def predict(
     options |= {"ensemble": ensemble or (), "temperature": temperature}
     failures = 0
     opened = seedbed.load(run, *overrides, trust_code=trust_code, **options)
-    refuse_unread_overrides("predict", overrides, opened.config.task)
-    predictions = with_sets_to_predict(opened, coverage, data).predict_each(
+    predictions = ready_to_predict(opened, overrides, coverage, data).predict_each(
         files,
         output=output,
         min_score=min_score,

@@ -33,9 +33,12 @@ class EnsembleTask(Task, Generic[Member]):
 
     def __init__(self, members: Sequence[Member], temperature: float) -> None:
         self._members = list(members)
-        self._first = members[0]
         self._temperature = temperature
         self.preprocessing_script = self._first.preprocessing_script
+
+    @property
+    def _first(self) -> Member:
+        return self._members[0]
 
     @abc.abstractmethod
     def pooled(self, outputs: Array) -> Array:

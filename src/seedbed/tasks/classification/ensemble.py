@@ -134,7 +134,7 @@ class Ensemble(EnsembleTask[Classification]):
     def _merged(self, example_of: Callable[[Classification], Example]) -> Example:
         """Returns one example that has the image of every member."""
         if self._shares_images:
-            return example_of(self._members[0])
+            return example_of(self._first)
         examples = [example_of(member) for member in self._members]
         images = {f"image{number}": example["image"] for number, example in enumerate(examples)}
         return images | {name: x for name, x in examples[0].items() if name != "image"}

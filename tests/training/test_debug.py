@@ -72,6 +72,8 @@ def test_the_command_in_the_message_names_a_bad_record(tmp_path):
     assert files_of(run) == before
 
     assert seedbed.debug(run, "data.train.blank=null").finding is None
+    with pytest.raises(InputError, match=r"log\.every: `debug` does not read this"):
+        seedbed.debug(run, "log.every=5")
 
 
 def test_it_explains_a_divergence_that_the_run_recovered_from(tmp_path):

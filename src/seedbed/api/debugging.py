@@ -15,6 +15,7 @@ from seedbed.experiment.stored_config import refuse_masked_credentials, with_all
 from seedbed.logs import quiet_libraries
 from seedbed.resolve.continuation import Continued
 from seedbed.resolve.experiment import resolve
+from seedbed.runs.overrides import refuse_unread_overrides
 from seedbed.storage import Location
 from seedbed.training.changes import changes_since
 from seedbed.training.job import Job
@@ -34,16 +35,15 @@ def debug(
     `data` is where the run's data has moved to. Overrides can make the step fit this machine, or
     try a fix.
     """
-    folder = RunFolder(run)
+    folder, texts = RunFolder(run), override_texts(overrides)
     runtime.expect_training()
     with trusting(trust_code):
         stored = folder.read_config()
         past = PastDivergence.of(folder)
         continued = Continued(folder, stored, is_branch=False)
         config = with_all_types(folder.read_model_config())
-        experiment, splits = resolve(
-            config, override_texts(overrides), data_path(data), continued=continued
-        )
+        experiment, splits = resolve(config, texts, data_path(data), continued=continued)
+    refuse_unread_overrides("debug", texts, experiment.task)
     refuse_masked_credentials(experiment.to_tree())
     job = Job(experiment, splits, ALONE)
     if past.checkpoint:

@@ -1,4 +1,4 @@
-"""Refuses the overrides that `predict` or `export` would accept and then ignore."""
+"""Refuses the overrides that `predict`, `export` or `debug` would accept and then ignore."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,15 @@ _READ_BY = {
         *("train.precision", "train.matmul_precision", "train.deterministic"),
     ),
     "export": ("task", "seed"),
+    "debug": (
+        *("task", "seed", "mesh", "data", "init", "train", "optimizer", "schedule", "embeddings"),
+        *("ema", "recovery.loss_bound", "recovery.bound_from"),
+    ),
 }
 
 
 def refuse_unread_overrides(command: str, overrides: Sequence[str], task: TaskConfig) -> None:
-    """Raises ConfigError unless `command`, which is predict or export, reads every override."""
+    """Raises ConfigError unless the command reads every override."""
     read = [key_of(each) for each in _READ_BY[command]]
     for_scores = [key_of(f"task.{each}") for each in task.scoring_only]
     unread = [

@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any
 
+from seedbed.plurals import counted
+
 Scores = dict[str, Any]
 """Results by name, in types that JSON can hold."""
 
@@ -30,7 +32,7 @@ def summary(scores: Scores) -> str:
 def coverage(scores: Scores) -> str:
     """Describes what was scored, as in "48 of 63 examples, 5 also in training"."""
     examples, total = scores["examples"], scores.get("total")
-    parts = [f"{examples:,} examples"]
+    parts = [counted(examples, "example")]
     if total and examples < total:
         parts = [f"{examples:,} of {total:,} examples"]
     if scores.get("unreadable"):

@@ -78,6 +78,18 @@ def test_shares_count_packed_rows_and_a_holdout_has_no_trained_text(tmp_path):
     assert not splits.overlap("validation").any()
 
 
+@pytest.mark.parametrize("group_by", [None, r":(\d+)"])
+def test_a_holdout_takes_whole_documents_of_each_corpus(group_by, tmp_path):
+    files = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]
+    rng = np.random.default_rng(0)
+    for file in files:
+        rows = ({"text": rng.bytes(1000).hex()} for _ in range(20))
+        file.write_text("\n".join(map(json.dumps, rows)))
+    splits = mixing(files, (1, 3), ("holdout", 0.2), ("group_by", group_by)).splits()
+    for part in splits["validation"].parts:
+        assert part.split.runs.lengths.tolist() in ([2000] * count for count in (3, 4, 5))
+
+
 def test_a_part_in_a_bucket_stays_closed_unless_urls_are_allowed():
     with pytest.raises(DataError, match="opens no data in a bucket"):
         mixing(["s3://bucket/a.jsonl"], [1], ("open_urls", False)).splits()["train"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from seedbed.config import Config, setting
 from seedbed.data.digests import digest_of
+from seedbed.data.groups import groups_by_pattern
 from seedbed.data.source import Record, Source, SourceConfig
 from seedbed.errors import DataError
 
@@ -90,7 +91,7 @@ class Mixture(Source):
 
     def units(self) -> Source:
         """Has no repeats, so that a holdout leaves no copy of a passage in training."""
-        return Mixture([part.units() for part in self.parts]) if self.weights else self
+        return _Units([part.units() for part in self.parts])
 
     def keeping(self, units: np.ndarray) -> "Mixture":
         masks = zip(self.parts, self._by_part(units), strict=True)
@@ -136,3 +137,32 @@ class Mixture(Source):
 
     def _combined(self, fingerprints: Iterable[str]) -> str:
         return f"{digest_of(self._counts.tobytes(), *map(str.encode, fingerprints)):016x}"
+
+
+class _Units(Mixture):
+    """The units of a mixture's parts, which a holdout divides as it would each part alone."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        super().__init__(parts)
+        # A holdout takes its share of each label, and so of each corpus.
+        labels: list[str] = []
+        for number, part in enumerate(parts):
+            labels += [str(number)] * len(part)
+        self.labels = labels
+
+    def units(self) -> Source:
+        return self
+
+    def groups(self, by: str | None) -> np.ndarray | None:
+        if by is not None:  # A match may join the documents of several parts.
+            keys = [part.key(index) for part in self.parts for index in range(len(part))]
+            return groups_by_pattern(by, keys)
+        numbers = []
+        start = 0
+        for part in self.parts:
+            own = part.groups(None)
+            if own is None:
+                own = np.arange(len(part))
+            numbers.append(start + np.unique(own, return_inverse=True)[1])
+            start += len(part)
+        return np.concatenate(numbers)

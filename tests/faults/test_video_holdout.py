@@ -86,6 +86,15 @@ def test_a_pattern_states_any_other_grouping(tmp_path):
     assert (trained & held_out, len(held_out)) == (set(), 4)
 
 
+def test_a_column_of_a_list_states_the_grouping(tmp_path):
+    recording_of = write_clips(tmp_path, "{label}/{id}{clip}.mp4")
+    rows = [f"{file},{CLASSES[int(x[0])]},{x}" for file, x in recording_of.items()]
+    (tmp_path / "clips.csv").write_text("\n".join(["video,label,actor", *rows]))
+    parts = sides(tmp_path / "clips.csv", group_by="actor")
+    trained, held_out = ({recording_of[file] for file in side} for side in parts)
+    assert (trained & held_out, len(held_out)) == (set(), 4)
+
+
 def test_hmdb51s_recordings_stay_on_one_side(shared_data):
     trained, held_out = (
         {re.fullmatch(r".*/(\w+)/(.+)_\1_[^/]+", file)[2] for file in side}

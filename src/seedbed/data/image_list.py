@@ -76,7 +76,7 @@ class ImageList(SourceConfig):
     def open(self) -> ImageFiles:
         root, entries = self.listed()
         entries = self._with_classes(entries)
-        images = _ListedImages(self, root, entries)
+        images = ListedFiles(self, root, entries)
         images.labels = [self._label_of(entry) for entry in entries]
         # Only a list with a column for each class gives them an order.
         if not isinstance(entries[0].label, str) and (table := self.table()):
@@ -259,7 +259,9 @@ class ImageList(SourceConfig):
         return place
 
 
-class _ListedImages(ImageFiles):
+class ListedFiles(ImageFiles):
+    """The files of a list's rows, which any of its columns can group."""
+
     def __init__(self, listing: ImageList, root: str, entries: Sequence[Entry]) -> None:
         super().__init__(root, [entry.file for entry in entries], None)
         self._listing = listing

@@ -9,7 +9,7 @@ from typing import ClassVar
 from seedbed.config import setting
 from seedbed.config.text import read_text
 from seedbed.data import delimited, findings
-from seedbed.data.image_list import ImageList
+from seedbed.data.image_list import ImageList, ListedFiles
 from seedbed.data.labels import read_class_names
 from seedbed.data.list_rows import Entry, entry_of
 from seedbed.data.paths import LocalPath
@@ -61,7 +61,7 @@ class VideoList(ImageList):
             return self._named(label, names, entry.line) if names else label
 
         named = findings.read_each("bad_label", entries, label_of)
-        videos = VideoFiles(root, [x.file for x in named], None)
+        videos = _ListedVideos(self, root, list(named))
         videos.labels = list(named.values())
         videos.classes = tuple(names.values()) or None
         return videos
@@ -104,3 +104,7 @@ class VideoList(ImageList):
                 f"{self.names}, which count from {next(iter(names))}. Fix one of them."
             )
         return names.get(label, label)
+
+
+class _ListedVideos(ListedFiles, VideoFiles):
+    """Reads each row's file as a video."""

@@ -431,6 +431,15 @@ def test_the_values_settle_what_a_csvs_columns_mean(text, tmp_path):
     assert boxes_in(only(csv_folder(tmp_path, text)))[0] == [BOX]
 
 
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [("Species", ["a", "b"]), ("cell_type", ["a", "b"]), ("source", ["object"])],
+)
+def test_a_csvs_classes_may_have_a_less_usual_heading(column, expected, tmp_path):
+    text = HEADER.replace("class", column) + "0.png,a,16,12,48,36\n1.png,b,16,12,48,36\n"
+    assert classes(only(csv_folder(tmp_path, text))) == expected
+
+
 def test_an_ambiguous_csv_is_refused_until_its_format_is_stated(tmp_path):
     (config,) = recognise(csv_folder(tmp_path, "image,x,y,w,h,kind\n0.png,.5,.5,.5,.5,a")).values()
     with pytest.raises(DataError, match="could be xywh or cxcywh"):

@@ -9,7 +9,7 @@ import re
 import urllib.parse
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -96,6 +96,10 @@ class AnnotationFormat(SourceConfig):
         """Returns whether a file with this text is in the format."""
         return all(mark in text for mark in cls.marks)
 
+    def fitted(self) -> Self:
+        """Returns the source with the settings that `--data` can tell from its file."""
+        return self
+
     def by_split(self) -> dict[str, SourceConfig]:
         """Returns a source for each split that the file itself assigns, if it assigns any."""
         return {}
@@ -110,7 +114,7 @@ class AnnotationFormat(SourceConfig):
 
     def _open_file(self, file: Path) -> Source:
         images, categories = self.read(file)
-        paths = self._finder(images).find([_spellings(image.name) for image in images])
+        paths = self._finder().find([_spellings(image.name) for image in images])
         source = assemble(file, images, paths, categories, self.states_pixels)
         left_out.report_unannotated(paths, file)
         return source
@@ -121,12 +125,12 @@ class AnnotationFormat(SourceConfig):
         stated = [(file, image) for file, each in contents.items() for image in each.images]
         images = [_placed_in(file.relative_to(folder), image) for file, image in stated]
         choices = names_of_pairs(folder, [(file, image.name) for file, image in stated])
-        paths = self._finder(images).find(choices)
+        paths = self._finder().find(choices)
         source = assemble(folder, images, paths, None, self.states_pixels)
         left_out.report_unannotated(paths, folder)
         return source
 
-    def _finder(self, images: Sequence[StatedImage], split: str | None = None) -> ImageFinder:
+    def _finder(self, split: str | None = None) -> ImageFinder:
         path = Path(self.annotations)
         if self.images:
             return ImageFinder(path, [Path(self.images)], Path(self.images), split)
@@ -165,7 +169,7 @@ class PartitionedFormat(AnnotationFormat):
         for split, group in by_split.items():
             choices = [_spellings(image.name) for image in group]
             if self.split is None or split == _standard(self.split):
-                paths[split] = self._finder(group, split_named(split)).find(choices)
+                paths[split] = self._finder(split_named(split)).find(choices)
         kept = [image for split in paths for image in by_split[split]]
         used = [path for group in paths.values() for path in group]
         source = assemble(file, kept, used, categories, self.states_pixels)

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,11 @@ _LABEL = (
     *("classname", "labelname", "categoryname", "class", "label", "category", "name"),
     *("classes", "labels", "classid", "categoryid", "labelid"),
 )
+_OTHER_LABEL = re.compile(
+    r".*(class|label|category|species|tag)(name|id)?"
+    r"|(?!file|image|shape|b?box|data|set|annotation).*(type|kind)"
+)
+"""Less usual names, such as cell_type. `--data` states these in the config."""
 _SPLIT = ("split", "subset", "set", "partition")
 _CROWD = ("iscrowd", "isgroupof", "difficult", "ignore")
 _ANGLE = ("rotation", "angle", "theta")
@@ -107,6 +112,13 @@ class BoxCsv(PartitionedFormat):
             return _read_table(file) is not None
         except InputError:
             return False
+
+    def fitted(self) -> Self:
+        columns, _ = self._table(Path(self.annotations))
+        if columns.label is not None or columns.header is None:
+            return self
+        names = [x for x in columns.header if _OTHER_LABEL.fullmatch(delimited.column_key(x))]
+        return self.replace(label_column=names[0]) if len(names) == 1 else self
 
     def by_split(self) -> dict[str, SourceConfig]:
         columns, _ = self._table(Path(self.annotations))

@@ -77,7 +77,7 @@ def recognise(path: Path) -> Found:
 
 
 def _in_file(file: Path) -> Found:
-    if found := described_at(file) or _records(file, file.parent):
+    if found := described_at(file) or _records(file):
         return found
     is_json = file.suffix.lower() == ".json"
     kind = format_of(file) if is_json or is_near_images(file) or names_images(file) else None
@@ -111,7 +111,7 @@ def _in_folder(path: Path) -> Found:
 
 def _common_formats(path: Path) -> Found:
     def read(folder: Path, root: Path) -> Found:
-        return _records(folder, root) or _files(folder, root, is_coco=True) or _voc(folder, root)
+        return _records(folder) or _files(folder, root, is_coco=True) or _voc(folder, root)
 
     return _alone_or_by_split(path, read)
 
@@ -142,7 +142,7 @@ def _alone_or_by_split(path: Path, read: Reader) -> Found:
     return {}
 
 
-def _records(path: Path, root: Path) -> Found:
+def _records(path: Path) -> Found:
     by_split = record_files_by_split(path)
     return {split: ObjectRecords(files=tuple(files)) for split, files in by_split.items()}
 
@@ -316,7 +316,7 @@ def _one_file_per_image(path: Path, kind: Format) -> Found:
 
 
 def _source(kind: type[AnnotationFormat], annotations: Path, root: Path) -> AnnotationFormat:
-    return kind(annotations=str(annotations), root=root_setting(annotations, root))
+    return kind(annotations=str(annotations), root=root_setting(annotations, root)).fitted()
 
 
 OBJECTS = Formats(recognise, _LAYOUTS, kinds=("boxes", "masks"))

@@ -25,7 +25,9 @@ from support import run_cli
 
 from seedbed.data.discovery import detect
 from seedbed.data.sequences import corpus, excerpts
+from seedbed.data.sequences.discovery import SEQUENCES
 from seedbed.data.sequences.packing import lay_out
+from seedbed.data.tables.discovery import TABLES
 from seedbed.errors import ConfigError, DataError
 from seedbed.inspection import inspect_data
 
@@ -104,6 +106,28 @@ def test_the_hubs_layout_keeps_its_splits_apart(tmp_path):
     assert texts_in(tmp_path) == sorted(TEXTS[:9])
     splits = inspect_data(tmp_path).splits
     assert {name: split.examples for name, split in splits.items()} == {"train": 9, "test": 3}
+
+
+@pytest.mark.parametrize("formats", [SEQUENCES, TABLES])
+def test_the_hash_in_a_hub_shards_name_neither_divides_its_set_nor_hides_a_gap(formats, tmp_path):
+    shards = [tmp_path / f"train-0000{n}-of-00003-{n}d5a1467fff1081b.parquet" for n in range(3)]
+    for number, shard in enumerate(shards):
+        write_parquet(shard, ROWS[number::3])
+    assert len(detect(tmp_path, formats).sources["train"].open()) == len(ROWS)
+    for shard in shards[1:]:
+        shard.unlink()
+        with pytest.raises(DataError, match="of its numbered shards: train-00001-of-00003"):
+            detect(tmp_path, formats).sources["train"].open()
+
+
+def test_the_splits_of_a_text_are_found_inside_the_folder_of_its_archive(tmp_path):
+    (inner := tmp_path / "wikitext-2").mkdir()
+    (tmp_path / "README.md").write_text("About these.")
+    for name, text in zip(("train", "valid", "test"), TEXTS, strict=False):
+        (inner / f"wiki.{name}.tokens").write_text(text, "utf-8")
+    found = detect(tmp_path).sources
+    assert sorted(found) == ["test", "train", "validation"]
+    assert found["train"].files == (str(inner / "wiki.train.tokens"),)
 
 
 def test_rows_with_a_label_are_a_table_unless_a_task_says_otherwise(tmp_path):

@@ -17,7 +17,7 @@ _SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"
 _RUN_CONTENTS = {
     *("config.yaml", "status.json", "environment.json", "recoveries.json", "mlflow.json"),
     *("metrics.jsonl", "examples.hashes", "checkpoints", "tensorboard", "profile", "samples"),
-    *("kept.json", "attempts", "config_assets"),
+    *("kept.json", "conversion.json", "trial.json", "attempts", "config_assets"),
 }
 
 

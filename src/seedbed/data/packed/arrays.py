@@ -11,13 +11,13 @@ from seedbed.config import setting
 from seedbed.data.images import MAX_PIXELS
 from seedbed.data.in_memory import as_image
 from seedbed.data.labels import label_of, read_class_names
-from seedbed.data.packed.files import shards_matching
 from seedbed.data.packed.index import IndexBuilder, label_columns
 from seedbed.data.packed.npy import StoredArray, opened_array
 from seedbed.data.packed.shards import CompressedShard, PackedImages
 from seedbed.data.paths import LocalPath, PathOrUrl
 from seedbed.data.records.cached import Columns
 from seedbed.data.records.indexing import index_shards
+from seedbed.data.records.shards import shards_matching
 from seedbed.data.source import Label, Source, SourceConfig
 from seedbed.errors import DataError
 from seedbed.storage import Location

@@ -13,10 +13,9 @@ from seedbed.data.labels import NAMES_FILE, NoLabelsError, names_file_in
 from seedbed.data.listing import files_under
 from seedbed.data.packed import parquet, webdataset
 from seedbed.data.packed.array_discovery import in_arrays
-from seedbed.data.packed.files import without_hash
 from seedbed.data.records.files import as_patterns
 from seedbed.data.records.locations import locations_at
-from seedbed.data.records.shards import pattern_of_set, require_all_shards
+from seedbed.data.records.shards import require_whole_sets
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import last_split_in, split_of_folder
 from seedbed.errors import DataError, InputError, some_of
@@ -116,12 +115,8 @@ def _in_shards(
     for split in sorted(by_split, key=lambda name: name != "train"):
         shards = by_split[split]
         if path.is_dir():
-            plain = [without_hash(shard) for shard in shards]
-            require_all_shards(list(set(map(pattern_of_set, plain))), plain)
-        is_hashed = any(shard != without_hash(shard) for shard in shards)
-        patterns = (
-            [str(x) for x in shards] if is_hashed or not path.is_dir() else as_patterns(shards)
-        )
+            require_whole_sets(shards)
+        patterns = as_patterns(shards) if path.is_dir() else [str(path)]
         try:
             source = fitting(patterns, shards[0])
             if split == "test" and len(by_split) > 1:
@@ -147,7 +142,7 @@ def _by_split(folder: Location, files: Sequence[Location]) -> dict[str, list[Loc
     by_split: dict[str, list[Location]] = {}
     for file in files:
         folders = relative(file, folder).parts[-2::-1]
-        split = last_split_in(without_hash(file).stem)
+        split = last_split_in(file.stem)
         split = split or next(filter(None, map(split_of_folder, folders)), "")
         by_split.setdefault(split, []).append(file)
     if len(by_split) > 1 and "train" in by_split:

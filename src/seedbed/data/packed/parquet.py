@@ -14,12 +14,12 @@ from seedbed.data.groups import numbered
 from seedbed.data.labels import NoLabelsError, label_of
 from seedbed.data.list_rows import LABEL_COLUMNS, place_of
 from seedbed.data.packed.arrow import opened_parquet
-from seedbed.data.packed.files import shards_matching
 from seedbed.data.packed.index import IndexBuilder
 from seedbed.data.packed.shards import CompressedShard, PackedImages
 from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns
 from seedbed.data.records.indexing import index_shards
+from seedbed.data.records.shards import shards_matching
 from seedbed.data.source import Source, SourceConfig
 from seedbed.data.split_names import SplitName, split_named
 from seedbed.errors import DataError, did_you_mean, some_of

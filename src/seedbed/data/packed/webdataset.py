@@ -15,12 +15,12 @@ from seedbed.config.text import decode
 from seedbed.data.images import is_image_name
 from seedbed.data.labels import NoLabelsError, label_of, read_class_names
 from seedbed.data.list_rows import LABEL_COLUMNS, place_of, whole_number
-from seedbed.data.packed.files import shards_matching
 from seedbed.data.packed.index import IndexBuilder
 from seedbed.data.packed.shards import PackedImages, Shard
 from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.cached import Columns
 from seedbed.data.records.indexing import index_shards
+from seedbed.data.records.shards import shards_matching
 from seedbed.data.source import Label, Source, SourceConfig
 from seedbed.errors import DataError, InputError, some_of
 from seedbed.storage import Location, locate

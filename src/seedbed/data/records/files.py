@@ -16,13 +16,13 @@ from seedbed.data.listing import visible_entries
 from seedbed.data.records.cached import Columns
 from seedbed.data.records.example import Features, parse_example
 from seedbed.data.records.indexing import Scan, run_scans
-from seedbed.data.records.locations import locations_at, locations_matching, names_matching
+from seedbed.data.records.locations import locations_at, names_matching
 from seedbed.data.records.shards import (
     SHARD_NUMBERS,
     absent_shards,
     are_missing_shards_allowed,
     pattern_of_set,
-    require_all_shards,
+    shards_matching,
 )
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord, open_tfrecords
 from seedbed.data.split_names import last_split_in
@@ -81,9 +81,7 @@ class Concatenation:
 
 def open_record_files(patterns: Sequence[str]) -> list[TfRecordFile]:
     """Opens the TFRecord files that the patterns match, and checks that no shard is missing."""
-    paths = locations_matching(patterns, "TFRecord files, such as train-00000-of-01024")
-    require_all_shards(patterns, paths)
-    return open_tfrecords(paths)
+    return open_tfrecords(shards_matching(patterns, "TFRecord files, such as train-00000-of-01024"))
 
 
 def index_records(

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 
 from seedbed.data import findings
+from seedbed.data.records.locations import locations_matching
 from seedbed.errors import some_of
 from seedbed.storage import Location
 
@@ -17,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 SHARD_NUMBERS = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(.*)", re.DOTALL)
 
+_HUB_HASH = re.compile(r"(-of-[0-9]+)-[0-9a-f]{16}\b")
+"""Hugging Face once put a hash after each shard's number, which differs within a set."""
 _ARE_ALLOWED: ContextVar[bool] = ContextVar("missing shards are allowed", default=False)
 
 
@@ -39,7 +42,7 @@ def absent_shards(paths: Iterable[Location]) -> list[Location]:
     """Returns the files that would complete the numbered sets to which these belong."""
     numbers_by_set: dict[tuple[Location, str, str, str], list[str]] = {}
     for path in paths:
-        if match := SHARD_NUMBERS.fullmatch(path.name):
+        if match := SHARD_NUMBERS.fullmatch(_name_without_hash(path)):
             stem, number, total, ending = match.groups()
             numbers_by_set.setdefault((path.parent, stem, total, ending), []).append(number)
     absent = []
@@ -56,10 +59,19 @@ def absent_shards(paths: Iterable[Location]) -> list[Location]:
 
 def pattern_of_set(path: Location) -> str:
     """Returns a pattern for all the shards of this file's set, or else for the file alone."""
-    if not (match := SHARD_NUMBERS.fullmatch(path.name)):
+    if not (match := SHARD_NUMBERS.fullmatch(_name_without_hash(path))):
         return str(path)
     stem, _, total, ending = match.groups()
-    return glob.escape(str(path.parent / f"{stem}-")) + "*" + glob.escape(f"-of-{total}{ending}")
+    start = glob.escape(str(path.parent / f"{stem}-"))
+    any_hash = "*" if _HUB_HASH.search(path.name) else ""
+    return f"{start}*-of-{total}{any_hash}{glob.escape(ending)}"
+
+
+def shards_matching(patterns: Sequence[str], expected: str) -> list[Location]:
+    """Returns the files that the patterns match, and checks that no numbered one is missing."""
+    paths = locations_matching(patterns, expected)
+    require_all_shards(patterns, paths)
+    return paths
 
 
 def require_all_shards(patterns: Sequence[str], paths: Sequence[Location]) -> None:
@@ -71,7 +83,7 @@ def require_all_shards(patterns: Sequence[str], paths: Sequence[Location]) -> No
         return
     names = [os.path.basename(x) for x in patterns if not os.path.isfile(x)]
     # A set may be spread over several folders, so a shard counts wherever it was found.
-    found = {path.name for path in paths} if _is_one_set_spread_out(paths) else set()
+    found = set(map(_name_without_hash, paths)) if _is_one_set_spread_out(paths) else set()
     absent = [path for path in absent if path.name not in found]
     missing = [x for x in absent if any(fnmatch.fnmatchcase(x.name, name) for name in names)]
     if missing and not are_missing_shards_allowed():
@@ -89,5 +101,14 @@ def require_all_shards(patterns: Sequence[str], paths: Sequence[Location]) -> No
         )
 
 
+def require_whole_sets(paths: Sequence[Location]) -> None:
+    """Refuses the files found in a folder if a numbered set among them lacks a shard."""
+    require_all_shards(list(set(map(pattern_of_set, paths))), paths)
+
+
 def _is_one_set_spread_out(paths: Sequence[Location]) -> bool:
     return len({path.name for path in paths}) == len(paths)
+
+
+def _name_without_hash(path: Location) -> str:
+    return _HUB_HASH.sub(r"\1", path.name)

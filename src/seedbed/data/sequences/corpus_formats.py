@@ -8,8 +8,7 @@ import numpy as np
 from seedbed.config import setting
 from seedbed.data.listing import files_matching
 from seedbed.data.paths import PathOrUrl
-from seedbed.data.records.locations import locations_matching
-from seedbed.data.records.shards import require_all_shards
+from seedbed.data.records.shards import require_all_shards, shards_matching
 from seedbed.data.records.tfds import TfdsSplit
 from seedbed.data.sequences.corpus import Corpus
 from seedbed.data.sequences.corpus_files import ExampleFile, JsonFile, ParquetFile
@@ -48,9 +47,7 @@ class ParquetText(CorpusConfig):
     files: tuple[PathOrUrl, ...] = setting("Files or patterns.", min_length=1)
 
     def open(self) -> Corpus:
-        paths = locations_matching(self.files, "Parquet files")
-        require_all_shards(self.files, paths)
-        return Corpus([ParquetFile(path) for path in paths])
+        return Corpus([ParquetFile(path) for path in shards_matching(self.files, "Parquet files")])
 
 
 class TfdsText(CorpusConfig, TfdsSplit):

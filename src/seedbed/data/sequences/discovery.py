@@ -56,6 +56,7 @@ def recognise(path: Path) -> Found:
         if path.suffix.lower() in (".csv", ".tsv"):
             return in_list(path)
         return _lone(_source([path]))
+    path = _wrapped_splits(path) or path
     entries = [Path(entry.path) for entry in visible_entries(path)]
     by_split: dict[str | None, list[Path]] = {}
     for entry in entries:
@@ -99,6 +100,25 @@ def in_parquet(files: Sequence[Location], root: Location) -> Found:
     """Returns the Parquet files among those in an object store, by the splits in their paths."""
     by_split = _by_split_in_path(list(filter(is_parquet, files)), root)
     return {split: ParquetText(files=tuple(as_patterns(x))) for split, x in by_split.items()}
+
+
+def _wrapped_splits(folder: Path) -> Path | None:
+    """Returns the lone folder that unpacking an archive has left, if the splits are inside it."""
+    entries = [Path(entry.path) for entry in visible_entries(folder)]
+    contents = [entry for entry in entries if _may_hold_data(entry)]
+    if len(contents) != 1 or not contents[0].is_dir() or _split_of(contents[0]):
+        return None
+    inner = contents[0]
+    splits = {last_split_in(entry.name) for entry in visible_entries(inner)} - {""}
+    if "train" in splits and len(splits) > 1:
+        return inner
+    return _wrapped_splits(inner)
+
+
+def _may_hold_data(entry: Path) -> bool:
+    if entry.is_dir():
+        return any(files_under(entry))
+    return not re.fullmatch(_ABOUT_THE_DATA, entry.name) or is_json_rows(entry)
 
 
 def _in_subfolders(source: SourceConfig | None, root: Path) -> Found:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seedbed.data import findings
 from seedbed.data.formats import Formats, Found
-from seedbed.data.records.shards import pattern_of_set, require_all_shards
+from seedbed.data.records.shards import require_whole_sets
 from seedbed.data.split_names import TABLE_SPELLINGS, splits_in
 from seedbed.data.tables.source import Table, open_tables, tables_under
 from seedbed.errors import DataError, InputError, some_of
@@ -36,8 +36,7 @@ def in_tables(path: Location) -> Found:
         _refuse_rows_without_a_split(others, by_split)
         names = some_of([str(relative(locate(file), path)) for file in others])
         logger.warning("%s: left out, as no split has such a name: %s.", path, names)
-    paths = [locate(file) for files in by_split.values() for file in files]
-    require_all_shards(list(set(map(pattern_of_set, paths))), paths)
+    require_whole_sets([locate(file) for files in by_split.values() for file in files])
     for split, files in by_split.items():
         _refuse_copies(split, files)
     return {split: Table(files=tuple(files)) for split, files in by_split.items()}

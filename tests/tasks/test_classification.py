@@ -1,5 +1,7 @@
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from support import COLOURS, TINY, logged, write_class_folders
 
@@ -36,6 +38,34 @@ def test_labels_out_of_range_are_named_with_their_records():
 def test_class_counts_that_do_not_fit(labels, message):
     with pytest.raises(DataError, match=message):
         ClassificationConfig(num_classes=2).for_data(source(list(labels)))
+
+
+def with_lists(labels):
+    images = source(["a"] * len(labels))
+    images.labels = labels
+    return images
+
+
+def test_a_split_without_any_label_is_refused():
+    with pytest.raises(DataError, match="no record of its split has a label"):
+        ClassificationConfig().for_data(with_lists([(), ()]))
+
+
+def test_an_unlabelled_record_does_not_hide_one_with_several_labels():
+    for other in "bcdefghijklm":  # The order of a set of labels depends on their hashes.
+        task = ClassificationConfig(classes=("a", other)).build()
+        with pytest.raises(DataError, match=r"1\.png: has a list of labels"):
+            task.check_split(with_lists([(), ("a", other)]))
+
+
+def test_calibration_leaves_out_examples_without_a_label():
+    def temperature(labels):
+        batch = {"label": np.array(labels), "valid": np.ones(len(labels), bool)}
+        predictions = {"logits": np.tile([1.0, 0.0], (len(labels), 1))}
+        split = SimpleNamespace(name="validation", predictions=lambda: [(batch, predictions)])
+        return ClassificationConfig().fit_temperature(split)
+
+    assert temperature([0, 0, 0, 1, -1, -1]) == pytest.approx(1 / np.log(3), rel=1e-3)
 
 
 def test_labels_that_differ_in_case_are_refused_unless_listed():

@@ -17,6 +17,7 @@ from seedbed.resolve.experiment import load_config
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.retinanet.task import Outputs
 from seedbed.tasks.detection.scoring import Scorer
+from seedbed.tasks.detection.warm_start import PyramidWarmStart
 
 THREE = [[outlined(2, 2, 20, 15, 1), outlined(30, 10, 25, 25, 90)], [outlined(5, 5, 30, 30, 7)], []]
 
@@ -290,3 +291,11 @@ def test_a_run_starts_another_with_other_classes(rectangles, tmp_path, caplog):
     assert len(seedbed.train(*settings, out=tmp_path, stop_at=1).labels) == 10
     assert "starting fresh: classes 0, 1, 2" in caplog.text
     assert "Left at random: per_class/boxes/bias" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("backbone", "adds_a_neck"), [("resnet", True), ("spinenet", False), ("spinenet_mobile", False)]
+)
+def test_a_classifiers_backbone_gets_a_neck_unless_it_is_a_spinenet(backbone, adds_a_neck):
+    source = {"type": "classification", "backbone": {"type": backbone}}
+    assert ("neck" in PyramidWarmStart().adoptable({"neck": None}, source, None)) == adds_a_neck

@@ -4,7 +4,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from detectors import TINY_MASK_RCNN, outlined, task_for, write_coco
+from detectors import TINY_DETR, TINY_MASK_RCNN, outlined, task_for, write_coco
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -67,11 +67,15 @@ def test_shifting_objects_changes_only_the_pixels_inside_their_boxes(monkeypatch
     assert all((found.boxes == objects.boxes).all() for _, found in results)
 
 
-def test_a_task_applies_its_policy_in_training_only(tmp_path):
+@pytest.mark.parametrize(
+    "model", [TINY_MASK_RCNN, (*TINY_DETR, "task.augment.crop=0")], ids=["mask_rcnn", "detr"]
+)
+def test_a_task_applies_its_policy_in_training_only(tmp_path, model):
     file = write_coco(tmp_path / "x.json", [[outlined(20, 12, 20, 16)]])
     source = Coco(annotations=str(file)).open()
     policy = f"task.augment.policy={{type: rand_augment, translate: 8, exclude: {NOT_WARPS}}}"
-    task = task_for(source, *TINY_MASK_RCNN, policy, "task.image.size=60")
+    only_the_policy = ("task.augment.scale=[1,1]", "task.augment.flip=false", policy)
+    task = task_for(source, *model, *only_the_policy, "task.image.size=60")
 
     def boxes(training):
         rngs = map(np.random.default_rng, range(8))
@@ -79,7 +83,7 @@ def test_a_task_applies_its_policy_in_training_only(tmp_path):
         for example in examples:
             top, left, bottom, right = example["boxes"][0]
             assert example["image"][int(top + bottom) // 2, int(left + right) // 2, 0] > 250
-            assert example["masks"][0, 4, 4] == 255
+            assert "masks" not in example or example["masks"][0, 4, 4] == 255
         return {example["boxes"].tobytes() for example in examples}
 
     assert (len(boxes(False)), len(boxes(True)) > 4) == (1, True)

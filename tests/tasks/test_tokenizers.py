@@ -135,6 +135,12 @@ def test_an_unknown_tiktoken_file_needs_its_pattern(tmp_path):
     assert (ours.encode(PROSE).tolist(), ours.end_id) == (theirs.encode(PROSE), len(ranks()))
 
 
+def test_a_pattern_is_refused_for_a_tokenizer_that_has_its_own(tmp_path):
+    (tmp_path / "tokenizer.json").write_text('{"model": {}}')
+    with pytest.raises(InputError, match=r"Unset task\.tokens\.split_pattern"):
+        Subwords(tokenizer=str(tmp_path), split_pattern=".").open()
+
+
 @given(st.dictionaries(st.text("abc", min_size=1, max_size=7), st.integers(1, 4), max_size=8))
 def test_each_merge_is_of_the_most_frequent_pair(word_counts):
     words = {word: " " + "  ".join(word) + " " for word in word_counts}

@@ -25,13 +25,12 @@ def names_used(source: Source) -> set[str]:
 
 def refuse_several_labels(source: Source) -> None:
     """Raises DataError if any record has a list of labels."""
-    labels = labels_of(source)
-    several = next((label for label in set(labels) if not isinstance(label, str)), None)
-    if several:
-        raise DataError(
-            f"{source.place(labels.index(several))}: has a list of labels. Set "
-            "task.multi_label=true and task.loss=sigmoid_cross_entropy."
-        )
+    for index, label in enumerate(labels_of(source)):
+        if label and not isinstance(label, str):  # An empty list is no label.
+            raise DataError(
+                f"{source.place(index)}: has a list of labels. Set task.multi_label=true and "
+                "task.loss=sigmoid_cross_entropy."
+            )
 
 
 def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
@@ -41,6 +40,8 @@ def find_classes(train: Source, outputs: int | None) -> tuple[str, ...]:
     names by code point.
     """
     names = list(train.classes or sorted(names_used(train)))
+    if not names:
+        raise DataError(f"{train.place(0)}: no record of its split has a label. Label some.")
     if train.classes:
         if outputs is not None and len(names) > outputs:
             refuse_unknown_labels(train, names[:outputs], f"is past the {outputs} outputs")

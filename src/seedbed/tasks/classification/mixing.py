@@ -33,7 +33,7 @@ class MixConfig(Config):
     )
     cutmix_area: Literal["visible", "drawn"] = setting(
         "The area that weights the targets. `drawn` follows Model Garden: the patch is a square, "
-        "and counts in full even if the image's edge uses_cutmix it off.",
+        "and counts in full even if the image's edge cuts it off.",
         default="visible",
     )
 

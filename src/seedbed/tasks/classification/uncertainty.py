@@ -45,6 +45,8 @@ class UncertainConfig(TaskConfig):
         """Returns the temperature that gives the lowest negative log-likelihood on the split."""
         batches = ((found["logits"], labels) for found, labels in _predictions(split))
         logits, labels = map(np.concatenate, zip(*batches, strict=True))
+        if labels.ndim == 1:  # An example without a label has a negative one.
+            logits, labels = logits[labels >= 0], labels[labels >= 0]
         return dict(self)["temperature"] * fitted_temperature(split.name, logits, labels)
 
     def ood_scores(

@@ -50,7 +50,7 @@ class AlignConfig(Config):
 
 def level_of(rois: Float[Array, "n 4"], lowest: int, highest: int) -> Int[Array, " n"]:
     """Returns the pyramid level that suits each box's area."""
-    # This compares areas, because a logarithm may round an exact power of two row_weights.
+    # This compares areas, because a logarithm may round an exact power of two down.
     sides = _CANONICAL_SIDE * 2.0 ** (np.arange(lowest + 1, highest + 1) - _CANONICAL_LEVEL)
     return lowest + (boxes.area(rois)[:, None] >= sides**2).sum(1)
 

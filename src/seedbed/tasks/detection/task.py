@@ -37,7 +37,7 @@ from seedbed.tasks.detection.operating_point import (
 )
 from seedbed.tasks.detection.outputs import report_detections
 from seedbed.tasks.detection.policies import distorted
-from seedbed.tasks.detection.preparation import Placement
+from seedbed.tasks.detection.preparation import JitterConfig, Placement
 from seedbed.tasks.detection.results import detections_in
 from seedbed.tasks.detection.scoring import NAMES, Collected, Scorer
 
@@ -273,6 +273,16 @@ class Detection(Task):
                 return f"task.{key}={limit} lowers AP, as an image has {most_objects} objects"
         return None
 
+    def _distorted(self, record: Record, augment: JitterConfig, rng: np.random.Generator) -> Record:
+        """Applies `augment.policy`, if there is one, to a record's image and objects."""
+        if not isinstance(augment.policy, DrawnOperations):
+            return record
+        objects = record.get("objects") or Objects.of([])
+        if not self._mask_size:  # This saves decoding and warping masks that nothing reads.
+            objects = objects._replace(masks=[None] * len(objects.masks))
+        image, objects = distorted(augment.policy, record["image"], objects, rng)
+        return {"image": image, "objects": objects}
+
     def _placed(self, record: Record, placement: Placement) -> Example:
         """Returns the example that has a record's image and objects where `placement` puts them."""
         config = self._config
@@ -326,10 +336,5 @@ class PyramidDetection(Detection):
         size = record["image"].shape[:2]
         if not training:
             return self._placed(record, Placement.fitting(size, config.image.size))
-        if isinstance(config.augment.policy, DrawnOperations):
-            objects = record.get("objects") or Objects.of([])
-            if not self._mask_size:  # This saves decoding and warping masks that nothing reads.
-                objects = objects._replace(masks=[None] * len(objects.masks))
-            image, objects = distorted(config.augment.policy, record["image"], objects, rng)
-            record = {"image": image, "objects": objects}
+        record = self._distorted(record, config.augment, rng)
         return self._placed(record, config.augment.draw(size, config.image.size, rng))

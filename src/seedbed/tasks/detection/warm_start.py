@@ -9,6 +9,7 @@ from seedbed.data import SourceConfig
 from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart
 
 _TOWER = ("depth", "width", "separable")
+_SPINENETS = ("spinenet", "spinenet_mobile")
 
 
 class DetectorWarmStart(WarmStart):
@@ -52,12 +53,9 @@ class PyramidWarmStart(DetectorWarmStart):
     def adoptable(self, own: Tree, source: Tree, train: SourceConfig | None) -> Tree:
         """Adds a neck where a classifier's backbone replaces a SpineNet, which needs none."""
         adopted = super().adoptable(own, source, train)
-        is_classifier = source["type"] == "classification"
-        if (
-            is_classifier
-            and own.get("neck", {}) is None
-            and source["backbone"]["type"] != "spinenet"
-        ):
+        if source["type"] != "classification" or source["backbone"]["type"] in _SPINENETS:
+            return adopted
+        if "neck" in own and own["neck"] is None:
             return adopted | {"neck": {}}
         return adopted
 

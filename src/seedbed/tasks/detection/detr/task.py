@@ -45,6 +45,7 @@ class DetrTask(Detection):
         record = fetch(index)
         size, frame = record["image"].shape[:2], config.image.size
         if training:
+            record = self._distorted(record, config.augment, rng)
             placement = config.augment.place(size, frame, config.shortest_side, rng)
         else:
             scaled = fitted_size(size, frame, config.shortest_side)

@@ -106,9 +106,12 @@ class AugmentConfig(Config):
     )
 
     def inert_settings(self) -> dict[str, str]:
-        if self.mosaic is None or self.mosaic.probability < 1:
-            return {}
-        return dict.fromkeys(("jitter", "scale", "random_pad"), "every example is a mosaic")
+        inert = {}
+        if self.mosaic and self.mosaic.probability == 1:
+            inert = dict.fromkeys(("jitter", "scale", "random_pad"), "every example is a mosaic")
+        if not self.least_visible:
+            inert["drop_thin"] = "least_visible is 0"
+        return inert
 
 
 class Augmenter(NamedTuple):

@@ -29,6 +29,11 @@ def read_tokenizer(location: str, split_pattern: str | None) -> bytes:
         content = decode(content, file).text.encode()
     if re.match(_TIKTOKEN, content):
         return from_tiktoken(content.decode(errors="replace"), location, split_pattern)
+    if split_pattern is not None:
+        raise InputError(
+            f"{location}: says itself how text is split into words. Unset "
+            "task.tokens.split_pattern, which is only for a tiktoken file."
+        )
     return content if re.match(_JSON, content) else from_sentencepiece(content, location)
 
 

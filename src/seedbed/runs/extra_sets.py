@@ -126,12 +126,12 @@ class ExtraSets:
         return opened
 
     @contextlib.contextmanager
-    def _opening(self, key: str, way_round: str, may_be_absent: bool = False) -> Iterator[None]:
+    def _opening(self, key: str, workaround: str, may_be_absent: bool = False) -> Iterator[None]:
         try:
             yield
         except InputError as error:
             if not may_be_absent:
-                raise DataError(f"{key}: {error} To go on without it, add {way_round}.") from None
+                raise DataError(f"{key}: {error} To go on without it, add {workaround}.") from None
             logger.warning("%s is left out. %s", key, error)
 
     def _inputs(self, stated: DataSet) -> Source:

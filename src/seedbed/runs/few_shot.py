@@ -14,6 +14,7 @@ from seedbed.experiment.robustness import FewShotConfig
 from seedbed.inference.predictor import Predictor
 from seedbed.metrics.linear_probe import LinearProbe
 from seedbed.metrics.uncertainty import separation
+from seedbed.plurals import counted
 from seedbed.runs.extra_sets import FewShotSplits
 from seedbed.runs.ood import readable_batches
 from seedbed.scores import Scores
@@ -104,11 +105,10 @@ class _EmbeddedSet:
         counts = np.bincount(self._train_ids, minlength=len(self._classes))
         if counts.min() < max(settings.shots):
             logger.warning(
-                "%s: %s has only %d training examples. A class gives all that it has for more "
-                "shots than that.",
+                "%s: %s has only %s. A class gives all that it has for more shots than that.",
                 name,
                 self._classes[counts.argmin()],
-                counts.min(),
+                counted(counts.min(), "training example"),
             )
 
     def about(self) -> Scores:
@@ -133,8 +133,8 @@ class _EmbeddedSet:
             "ece": CalibrationBins.of(np.exp(found.max(1)), is_right).ece,
         }
         if self._ood is not None:
-            unfamiliar = probe.log_probabilities(self._ood)
-            scores["ood_auroc"] = separation(-found.max(1), -unfamiliar.max(1))["auroc"]
+            on_ood = probe.log_probabilities(self._ood)
+            scores["ood_auroc"] = separation(-found.max(1), -on_ood.max(1))["auroc"]
         scores |= {"l2": l2, "fitted_on": int(is_shot.sum())}
         if is_shot.all():
             return _Trial(scores, None)

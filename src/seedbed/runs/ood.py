@@ -11,6 +11,7 @@ from seedbed.errors import DataError, InputError, RunError
 from seedbed.inference.evaluation import Evaluation
 from seedbed.inference.predictor import Predictions, Predictor
 from seedbed.metrics.mahalanobis import ClassGaussians
+from seedbed.plurals import counted
 from seedbed.scores import Scores
 from seedbed.task import HasUncertainty, ScoredSplit
 from seedbed.task.embedding import EMBEDDING
@@ -29,11 +30,11 @@ def ood_scores(
     open_train: Callable[[], Evaluation | None],
 ) -> list[Scores]:
     """Scores how well each split is told apart from each of the other sets."""
-    familiar: Sequence[ScoredSplit] = splits
+    in_distribution: Sequence[ScoredSplit] = splits
     gaussians = None
     if _DISTANCES.intersection(measures or ()) and predictor.network.has_embedding:
         gaussians = _fitted_gaussians(open_train(), len(predictor.task.labels))
-        familiar = [_WithDistances(split, gaussians) for split in splits]
+        in_distribution = [_WithDistances(split, gaussians) for split in splits]
         predictor = predictor.with_embeddings()
 
     def rows(name: str) -> Iterator[Predictions]:
@@ -43,11 +44,12 @@ def ood_scores(
             for values in zip(*found.values(), strict=True):
                 yield dict(zip(found, values, strict=True))
 
-    results = task.ood_scores(familiar, {name: rows(name) for name in others})
+    results = task.ood_scores(in_distribution, {name: rows(name) for name in others})
     if measures:
-        _keep_only(
-            measures, [x for each in results for x in each.get("ood_sets", {"": each}).values()]
-        )
+        comparisons: list[Scores] = []
+        for scores in results:
+            comparisons += scores["ood_sets"].values() if "ood_sets" in scores else [scores]
+        _keep_only(measures, comparisons)
     return results
 
 
@@ -82,7 +84,7 @@ def _fitted_gaussians(train: Evaluation | None, classes: int) -> ClassGaussians:
                 raise RunError("The embeddings are not finite. Try eval.precision=float32.")
             yield found[EMBEDDING][kept], labels[kept]
 
-    logger.info("Fitting the Mahalanobis distances on %s examples.", f"{len(train.source):,}")
+    logger.info("Fitting the Mahalanobis distances on %s.", counted(len(train.source), "example"))
     return ClassGaussians(labelled(), classes)
 
 

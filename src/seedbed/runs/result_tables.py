@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from seedbed.data.tables.writing import TableOutput
 from seedbed.errors import InputError
+from seedbed.plurals import counted
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import ReportsPredictions, Task
@@ -62,7 +63,7 @@ class ResultTable:
                     rows.clear()
                 yield result
             append(pa.Table.from_pylist(rows, schema))
-        logger.info("Wrote %s rows to %s.", f"{count:,}", self._target)
+        logger.info("Wrote %s to %s.", counted(count, "row"), self._target)
 
     def _schema(self, example: Scores) -> pa.Schema:
         if isinstance(self._task, ReportsPredictions):

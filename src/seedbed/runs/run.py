@@ -13,46 +13,36 @@ import numpy as np
 from seedbed.config.imports import import_object
 from seedbed.config.trust import trusting
 from seedbed.data.python_data import Data, data_path
-from seedbed.data.source import Batch, Source
-from seedbed.data.splits import Splits
+from seedbed.data.source import Batch
 from seedbed.devices import runtime
 from seedbed.devices.mesh import Layout
 from seedbed.errors import InputError
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import Step
-from seedbed.experiment.stored_config import refuse_masked_credentials
 from seedbed.exports import Served, export
 from seedbed.exports.options import ExportOptions, Precision
 from seedbed.exports.real_data import RealData
 from seedbed.exports.served import Shapes
 from seedbed.exports.shareable import shareable_settings
-from seedbed.inference.evaluation import Evaluation, Evaluator, network_for
+from seedbed.inference.evaluation import Evaluation, network_for
 from seedbed.inference.inputs import InputFiles, as_paths, files_at
-from seedbed.inference.label_sets import LabelSets
 from seedbed.inference.network import Network
 from seedbed.inference.predictor import Predictor
 from seedbed.nn.adapters import merged
-from seedbed.runs.corrupted import corrupted_scores
-from seedbed.runs.extra_sets import ExtraSets, Folders
-from seedbed.runs.few_shot import few_shot_scores
-from seedbed.runs.ood import ood_scores
+from seedbed.plurals import counted
+from seedbed.runs.extra_sets import Folders
 from seedbed.runs.predicting import PredictOptions, predict_each
-from seedbed.runs.sets import open_for_evaluation, sets_to_score, without_stored_limits
-from seedbed.runs.soft_labels import scores_against_people
+from seedbed.runs.scorer import Scorer
 from seedbed.runs.sources import FolderSource, ModelSource, Weights
-from seedbed.runs.thresholds import best_threshold, scores_of
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import (
     DrawsSamples,
-    HasClassProbabilities,
     HasUncertainty,
     Sample,
     SampleRequest,
-    TableTask,
 )
 from seedbed.task.embedding import EMBEDDING
-from seedbed.task.thresholds import BEST_THRESHOLD
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +81,7 @@ class Run:
             self._source = path if isinstance(path, ModelSource) else FolderSource(path, overrides)
         self.path, self.config = self._source.path, self._source.config
         self._wanted_weights = weights
-        self._coverage: tuple[float, str | Path | None, str | None] | None = None
+        self._coverage: tuple[float, str | None, str | None] | None = None
         self._read(step, network_for(self.config, Layout(self.config.mesh)))
 
     def __repr__(self) -> str:
@@ -153,30 +143,14 @@ class Run:
         split. `corrupted` and each data set in `few_shot` add a result of their own. These four
         take the place of the settings of the same names under `eval`.
         """
-        data = data_path(data)
-        extra = ExtraSets(self.config, self.predictor.task, self._source.overrides, data, split)
-        corrupted_sets = extra.corrupted(corrupted)
-        few_shot_sets = extra.few_shot(few_shot, self.predictor.network.has_embedding)
-        if corrupted_sets and (isinstance(self.predictor.task, TableTask) or not self.labels):
-            raise InputError(f"{self.path}: is no classifier of images, which --corrupted needs.")
-        embedding = self._embedding_predictor() if few_shot_sets else None
-        results = []
-        wants_splits = self.config.data.sources or data or split or ood or soft_labels
-        if wants_splits or not (corrupted_sets or few_shot_sets):
-            results += self._split_scores(data, split, extra, ood, soft_labels)
-        if corrupted_sets:
-            results.append(corrupted_scores(corrupted_sets, self.labels, self._source_scorer()))
-        if embedding:
-            results += few_shot_scores(embedding, few_shot_sets, self.config.eval.few_shot)
+        results = self._scorer.evaluate(
+            data_path(data), split, ood, soft_labels, corrupted, few_shot
+        )
         return [each | self._about() for each in results]
 
     def evaluator(self, name: str | None = None, data: Data = None) -> Evaluation:
         """Opens the split or set `name`, or else the first that `evaluate` scores."""
-        config, splits = self._open_data(data, name)
-        opened = self._evaluation(sets_to_score(config, name)[0], config, splits)
-        if opened.has_threshold and opened.threshold is None:
-            opened.threshold = best_threshold(lambda: self._validation(data, name, BEST_THRESHOLD))
-        return opened
+        return self._scorer.evaluator(name, data_path(data))
 
     def calibrated(self, data: Data = None, split: str | None = None) -> Self:
         """Returns a copy whose temperature gives the lowest NLL on the validation split.
@@ -184,19 +158,19 @@ class Run:
         That is the validation split of `data`, if it has one. `split` names what `data` holds, if
         that is one unnamed split.
         """
-        task = self._with_uncertainty("--calibrate")
-        validation = self._validation(data, split, "--calibrate")
+        task = self._scorer.uncertainty_task("--calibrate")
+        validation = self._scorer.validation(data_path(data), split, "--calibrate")
         temperature = task.fit_temperature(validation)
         logger.info(
-            "Temperature %.4f, fitted on %s validation examples. Their own scores flatter it.",
+            "Temperature %.4f, fitted on %s, whose own scores are therefore optimistic.",
             temperature,
-            f"{len(validation.source):,}",
+            counted(len(validation.source), "validation example"),
         )
         return self.with_temperature(temperature)
 
     def with_temperature(self, temperature: float) -> Self:
         """Returns a copy that divides a classifier's logits by `temperature`."""
-        self._with_uncertainty("--temperature")
+        self._scorer.uncertainty_task("--temperature")
         if not 0 < temperature < math.inf:
             raise InputError("--temperature must be a number above 0.")
         other = self._copy()
@@ -238,7 +212,7 @@ class Run:
         """Does what `predict` does, but yields each result as it comes."""
         if not embeddings:
             self._source.refuse_without_a_head()
-        predictor = self._embedding_predictor() if embeddings else self.predictor
+        predictor = self._scorer.embedding_predictor() if embeddings else self.predictor
         columns = [keep] if isinstance(keep, str) else keep
         options = PredictOptions(output, min_score, ids_from, columns)
         return predict_each(predictor, self.config, files, options, self._source.has_head)
@@ -248,7 +222,7 @@ class Run:
 
         An input that cannot be read raises an error, so that no row is ever missing.
         """
-        predictor, paths = self._embedding_predictor(), as_paths(inputs)
+        predictor, paths = self._scorer.embedding_predictor(), as_paths(inputs)
         if paths is None:
             source = predictor.examples_in(inputs)
         else:
@@ -326,21 +300,22 @@ class Run:
                 buffers={path: x for path, x in arrays.items() if path in weights.buffers},
             )
         task = self.predictor.task
+
+        def open_files() -> InputFiles:
+            return InputFiles(files_at([str(data)], task), task)
+
         has_files = data and Path(data).is_dir() and task.image_decoding
-        files = (lambda: InputFiles(files_at([str(data)], task), task)) if has_files else None
-        real = RealData(lambda: self._open_data(data, None)[1], data is not None, files)
+        files = open_files if has_files else None
+        real = RealData(lambda: self._scorer.open_data(data, None)[1], data is not None, files)
         return Served(config, weights, real, options)
 
     @property
     def _exported_config(self) -> Experiment:
         return self.config.replace(task=self.config.task.without_adapters())
 
-    def _embedding_predictor(self) -> Predictor:
-        if not self.predictor.network.has_embedding:
-            raise InputError(
-                f"{self.path}: has no embeddings. A single classifier of images or videos has them."
-            )
-        return self.predictor.with_embeddings()
+    @property
+    def _scorer(self) -> Scorer:
+        return Scorer(self._source, self.config, self.predictor)
 
     def _copy(self) -> Self:
         other = copy.copy(self)
@@ -369,104 +344,12 @@ class Run:
             workers=self.config.data.workers,
         )
 
-    def _open_data(self, data: Data, split: str | None) -> tuple[Experiment, Splits]:
-        self._source.refuse_without_a_head()
-        if data is None:
-            refuse_masked_credentials({"data": self.config.data.to_tree()})
-        source, path = self._source, data_path(data)
-        return open_for_evaluation(self.config, path, split, source.overrides, source.membership)
-
-    def _validation(self, data: Data, split: str | None, flag: str) -> Evaluation:
-        """Opens the validation split of `data`, or else the run's own. `flag` is what needs it."""
-        if validation := self._to_fit_on("validation", data, split):
-            return validation
-        raise InputError(
-            f"{flag} needs a validation split, which the model was not trained on. Give "
-            "--data with one, or train with data.holdout=0.1."
-        )
-
-    def _to_fit_on(self, name: str, data: Data, split: str | None) -> Evaluation | None:
-        config, splits = self._open_data(data, split)
-        if name not in config.data.split_names and name != split:
-            config, splits = self._open_data(None, None)  # `data` is what is to be scored.
-        if name not in config.data.split_names:
-            return None
-        return self._evaluation(name, config.replace(eval=config.eval.replace(sets=None)), splits)
-
     def _with_fitted_sets(self) -> Self:
         """Fits the sets of a new copy, since those of other logits would not keep their promise."""
         if self._coverage:
-            coverage, data, split = self._coverage
-            task = self._with_class_probabilities("--coverage")
-            validation = self._validation(data, split, "--coverage")
-            # In a table, a new row that equals a trained one is an ordinary event and no leak.
-            is_table = isinstance(self.predictor.task, TableTask)
-            sets = LabelSets(
-                task, coverage, validation, None if is_table else validation.is_trained
-            )
+            sets = self._scorer.label_sets(*self._coverage)
             self.predictor = self.predictor.with_label_sets(sets)
         return self
-
-    def _evaluation(self, name: str, config: Experiment, splits: Splits) -> Evaluation:
-        network = self.predictor.network
-        task = self._source.task_for(self.config.task, splits[config.eval_set(name).split])
-        if task != self.config.task:
-            config = config.replace(task=task)
-            network = network_for(config, network.layout)
-        return Evaluation(Evaluator(name, config, splits, network), self.predictor)
-
-    def _split_scores(
-        self,
-        data: Data,
-        split: str | None,
-        extra: ExtraSets,
-        ood: Folders | None,
-        soft_labels: str | Path | None,
-    ) -> list[Scores]:
-        config, splits = self._open_data(data, split)
-        sets = {x: self._evaluation(x, config, splits) for x in sets_to_score(config, split)}
-        more = {name: self._label_set_scores(each) for name, each in sets.items()}
-        for name, file in extra.soft_labels(soft_labels, list(sets)).items():
-            task = self._with_class_probabilities("--soft-labels")
-            more[name] |= scores_against_people(task, sets[name], file)
-        if ood or config.eval.ood:
-            self._with_uncertainty("--ood")
-        if others := extra.ood(ood):
-            found = ood_scores(
-                self._with_uncertainty("--ood"),
-                self.predictor,
-                list(sets.values()),
-                others,
-                config.eval.ood_measures,
-                lambda: self._to_fit_on("train", data, split),
-            )
-            more = {name: more[name] | each for name, each in zip(sets, found, strict=True)}
-        scores = scores_of([*sets.values()], lambda: self._validation(data, split, BEST_THRESHOLD))
-        return [each | more[name] for name, each in zip(sets, scores, strict=True)]
-
-    def _source_scorer(self) -> Callable[[str, Source], Scores]:
-        """Returns a function that scores any source as a split of the given name."""
-        config = without_stored_limits(self.config, self._source.overrides)
-
-        def score(name: str, source: Source) -> Scores:
-            splits = Splits(config.data, purpose="evaluate", opened={name: source})
-            opened = self._evaluation(name, config, splits)
-            return opened.scores() | self._label_set_scores(opened)
-
-        return score
-
-    def _label_set_scores(self, split: Evaluation) -> Scores:
-        return self.predictor.label_sets.scores(split) if self.predictor.label_sets else {}
-
-    def _with_class_probabilities(self, flag: str) -> HasClassProbabilities:
-        if not isinstance(self.config.task, HasClassProbabilities):
-            raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
-        return self.config.task
-
-    def _with_uncertainty(self, flag: str) -> HasUncertainty:
-        if not isinstance(self.config.task, HasUncertainty):
-            raise InputError(f"{self.path}: is no classifier, which {flag} needs.")
-        return self.config.task
 
     def _about(self) -> Scores:
         about: Scores = {}

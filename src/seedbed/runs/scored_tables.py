@@ -12,6 +12,7 @@ from seedbed.data.tables.source import open_tables
 from seedbed.data.tables.writing import TableOutput
 from seedbed.errors import InputError
 from seedbed.inference.predictor import Predictions, Predictor
+from seedbed.plurals import counted
 from seedbed.scores import Scores
 from seedbed.storage import Location
 from seedbed.task import TableTask
@@ -57,7 +58,7 @@ def write_predictions(
                 columns = [*(place[name] for name in places), *kept.take(count), *scores.values()]
                 append(pa.table(columns, names))
                 counts[number] += count
-    logger.info("Wrote %s rows to %s.", f"{sum(counts):,}", target)
+    logger.info("Wrote %s to %s.", counted(sum(counts), "row"), target)
     return [
         {"file": file, "rows": count, "output": str(target)}
         for file, count in zip(files, counts, strict=True)

@@ -97,9 +97,9 @@ def _compare(source: Source, known: Membership, is_for_validation: bool) -> tupl
     A few trained examples in other data do not make it so: they are counted as overlap. Under the
     name of the run's holdout, though, even one would be a trained example scored as held out.
     """
-    units = source if known.by_record else source.units()
     if known.trained is None:
         return False, False
+    units = source if known.by_record else source.units()
     digests = units.digests()
     if digests is None:
         return False, False

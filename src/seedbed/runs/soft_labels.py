@@ -15,7 +15,9 @@ _LEAST_AGREEMENT = 0.5
 """Rows or columns in the wrong order agree with the split's labels only by chance."""
 
 
-def scores_against_people(task: HasClassProbabilities, split: ScoredSplit, file: Path) -> Scores:
+def scores_against_soft_labels(
+    task: HasClassProbabilities, split: ScoredSplit, file: Path
+) -> Scores:
     """Returns the mean scores of the split's examples that the file has votes for."""
     classes = task.class_names()
     shares = read_soft_labels(file, classes).shares_for(split.source)

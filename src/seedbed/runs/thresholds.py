@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from seedbed.errors import InputError
 from seedbed.inference.evaluation import Evaluation
+from seedbed.plurals import counted
 from seedbed.scores import Scores
 from seedbed.task.thresholds import BEST_THRESHOLD
 
@@ -30,7 +31,8 @@ def best_threshold(validation: Callable[[], Evaluation]) -> float | None:
     """Returns the validation split's choice, or None with a warning if it cannot be read."""
     try:
         split = validation()
-        logger.info("Choosing the threshold on %s validation examples.", f"{len(split.source):,}")
+        examples = counted(len(split.source), "validation example")
+        logger.info("Choosing the threshold on %s.", examples)
         return split.scores()[BEST_THRESHOLD]
     except InputError as error:
         logger.warning("There are no scores at a threshold. %s", error)

@@ -41,6 +41,14 @@ def test_text_is_continued(writer):
     assert run_cli(*command).stdout == f"{LINE}\n"
 
 
+@pytest.mark.parametrize(
+    ("override", "message"), [("seed=1", "use --seed"), ("eval.batch_size=3", "does not read this")]
+)
+def test_an_override_that_changes_no_sample_is_refused(painter, override, message):
+    with pytest.raises(InputError, match=message):
+        seedbed.sample(painter.path, override)
+
+
 def test_text_streams_past_the_context_until_it_stops(writer):
     pieces = []
     options = {"temperature": 0, "length": 100, "stop": "fox", "on_text": pieces.append}

@@ -90,10 +90,15 @@ def evaluate(
     if calibrate and temperature is not None:
         raise InputError("Give --calibrate or --temperature, not both.")
     data = data_path(data)
-    with trusting(trust_code):
-        opened = load(
-            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
-        )
+    opened = load(
+        run,
+        *overrides,
+        step=step,
+        weights=weights,
+        ensemble=ensemble,
+        temperature=temperature,
+        trust_code=trust_code,
+    )
     if calibrate:
         opened = opened.calibrated(data, split)
     if coverage is not None:
@@ -153,10 +158,15 @@ def predict(
     Any model writes a CSV or Parquet file `output`. A model of tables adds the columns in `keep`,
     and each of its results then only counts the `rows` of one file.
     """
-    with trusting(trust_code):
-        opened = load(
-            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
-        )
+    opened = load(
+        run,
+        *overrides,
+        step=step,
+        weights=weights,
+        ensemble=ensemble,
+        temperature=temperature,
+        trust_code=trust_code,
+    )
     return ready_to_predict(opened, override_texts(overrides), coverage, data).predict(
         files,
         output=output,
@@ -204,6 +214,7 @@ def sample(
     `on_text` receives the first sample's text piece by piece, while it is drawn.
     """
     opened = load(run, *overrides, step=step, weights=weights, trust_code=trust_code)
+    refuse_unread_overrides("sample", override_texts(overrides), opened.config.task)
     folder = sample_folder(opened, output)
     samples = opened.sample(
         prompt,
@@ -242,10 +253,15 @@ def export(
     """
     format = format_for(target, format)
     ExportOptions(channels_first, nms, precision).refuse_for(format)
-    with trusting(trust_code):
-        opened = load(
-            run, *overrides, step=step, weights=weights, ensemble=ensemble, temperature=temperature
-        )
+    opened = load(
+        run,
+        *overrides,
+        step=step,
+        weights=weights,
+        ensemble=ensemble,
+        temperature=temperature,
+        trust_code=trust_code,
+    )
     refuse_unread_overrides("export", override_texts(overrides), opened.config.task)
     if comparison := comparison_message(opened.path, opened.config, opened.metrics, opened.step):
         logger.info("%s", comparison)

@@ -141,7 +141,7 @@ class WorkerGroup:
                 if sender == 0:
                     event = later or event
                     break
-        return getattr(errors, event["error"], RunError)(event["message"])
+        return error_of(event)
 
     def _death(self, index: int) -> str:
         # A surviving worker may exit before the first one's death is noticed.
@@ -162,6 +162,17 @@ class WorkerGroup:
                 if line.endswith(b"\n"):
                     self._events.put((index, json.loads(line)))
         self._events.put((index, None))
+
+
+def error_event(error: SeedbedError) -> dict[str, Any]:
+    """Describes a worker's error by its nearest class in `errors`, which has its exit code."""
+    kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__)
+    return {"error": kind.__name__, "message": str(error)}
+
+
+def error_of(event: dict[str, Any]) -> SeedbedError:
+    """Returns the error that a worker has sent."""
+    return getattr(errors, event["error"])(event["message"])
 
 
 def _free_port() -> int:

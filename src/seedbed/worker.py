@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 
 import jax
 
-from seedbed import api
+from seedbed.api.training import TrainRequest, train_here
 from seedbed.config.imports import fallback_folders
 from seedbed.devices.cluster import INDEX
 from seedbed.errors import PeerLostError, RunError, explained
+from seedbed.launch import error_event
 from seedbed.training.signals import expect_exit_after_training
 
 
@@ -51,7 +52,7 @@ def main() -> NoReturn:
     try:
         config = request.pop("config")
         on_step = None if index else lambda report: reporter.send(step=list(report))
-        api.train_here(config, on_step=on_step, **request)
+        train_here(config, TrainRequest(**request), on_step)
     except KeyboardInterrupt:
         _leave(130)
     except Exception as error:
@@ -64,7 +65,7 @@ def main() -> NoReturn:
             traceback.print_exc()
         if not lost:
             known = known or RunError(f"Process {index} failed with the error above: {error!r}")
-            reporter.send(error=type(known).__name__, message=str(known))
+            reporter.send(**error_event(known))
             _wait_to_be_ended()
         _leave(1)
     sys.exit(0)

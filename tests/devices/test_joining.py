@@ -90,7 +90,8 @@ def test_without_flock_a_live_trainer_is_respected_and_a_dead_one_is_not(
 
 def test_a_signal_after_training_does_not_replace_the_exit_code():
     program = """
-import atexit, signal, sys, seedbed.api
+import atexit, signal, sys
+from seedbed.api import training
 from seedbed.cli import main
 from seedbed.errors import RunInterruptedError
 from seedbed.training.signals import stop_requests
@@ -99,7 +100,7 @@ def train(*arguments, **options):
     with stop_requests():
         raise RunInterruptedError("saved")
 
-seedbed.api.train_without_loading, sys.argv = train, ["seedbed", "train", "digits"]
+training.train_without_loading, sys.argv = train, ["seedbed", "train", "digits"]
 atexit.register(signal.raise_signal, signal.SIGTERM)
 atexit.register(signal.raise_signal, signal.SIGUSR1)
 main()

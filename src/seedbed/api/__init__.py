@@ -13,7 +13,7 @@ from seedbed.api.configs import check, import_config, show
 from seedbed.api.converting import convert
 from seedbed.api.debugging import debug
 from seedbed.api.runs import evaluate, export, load, predict, sample, watch
-from seedbed.api.training import train, train_here, train_without_loading
+from seedbed.api.training import train
 
 __all__ = [
     "check",
@@ -27,7 +27,5 @@ __all__ = [
     "sample",
     "show",
     "train",
-    "train_here",
-    "train_without_loading",
     "watch",
 ]

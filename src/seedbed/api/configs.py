@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from seedbed.api.preparing import fitted_to_images, trainable
+from seedbed.api.preparing import fitted_to_images, imported_for_training
 from seedbed.config.python_values import Override, override_texts
 from seedbed.config.trust import trusting
 from seedbed.config.validation import overridden
@@ -90,7 +90,7 @@ def check(
         raise InputError("--lr-at counts the updates that are done, from 0.")
     options = ImportOptions(base, allow, as_upstream, min_devices=machine.devices if machine else 1)
     with trusting(trust_code):
-        experiment, splits = resolve(*import_if_foreign(trainable(config), texts, options), path)
+        experiment, splits = resolve(*imported_for_training(config, texts, options), path)
     if experiment.data.train:
         refuse_sets_without_a_split(experiment)
         try:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from seedbed.api.preparing import trainable
+from seedbed.api.preparing import imported_for_training
 from seedbed.checkpoints import Checkpoint
 from seedbed.config.inspection import differences
 from seedbed.config.python_values import Override, override_texts
@@ -25,7 +25,7 @@ from seedbed.importers.translate import ImportOptions
 from seedbed.logs import quiet_libraries
 from seedbed.pretrained.opening import open_checkpoint
 from seedbed.resolve.experiment import resolve
-from seedbed.resolve.reading import ConfigLike, foreign_file, import_if_foreign
+from seedbed.resolve.reading import ConfigLike, foreign_file
 from seedbed.runs.run import Run
 from seedbed.storage import Location, write_text
 from seedbed.training.conversion import converted
@@ -54,16 +54,9 @@ def convert(
     The run is at the checkpoint's step, with its optimizer state and moving average if it has them.
     `data` is the training data, which supplies what no checkpoint holds, such as the class names.
     """
+    options = ImportOptions(base, allow, as_upstream)
     conversion = convert_without_loading(
-        config,
-        checkpoint,
-        override_texts(overrides),
-        out=out,
-        data=data_path(data),
-        base=base,
-        allow=allow,
-        as_upstream=as_upstream,
-        trust_code=trust_code,
+        config, checkpoint, override_texts(overrides), out, data_path(data), options, trust_code
     )
     logger.info("%s", conversion.summary(str(out)))
     return Run(out, trust_code=trust_code)
@@ -73,12 +66,9 @@ def convert_without_loading(
     config: ConfigLike,
     checkpoint: str | Path,
     overrides: Sequence[str],
-    *,
     out: str | Location,
-    data: str | Path | None,
-    base: str | None,
-    allow: Sequence[str],
-    as_upstream: bool,
+    data: str | None,
+    options: ImportOptions,
     trust_code: bool,
 ) -> Conversion:
     """Does what `convert` does, but puts no weights on a device, since they may not fit one."""
@@ -87,9 +77,8 @@ def convert_without_loading(
     folder.check_access()
     _refuse_a_run(folder)
     source = open_checkpoint(os.path.expanduser(checkpoint))
-    options = ImportOptions(base, allow, as_upstream)
     with trusting(trust_code):
-        imported = import_if_foreign(trainable(config), overrides, options)
+        imported = imported_for_training(config, overrides, options)
         experiment, splits = resolve(*imported, data, converts=True)
     refuse_masked_credentials(experiment.to_tree())
     membership = Membership()  # What the other trainer has trained on is not known.

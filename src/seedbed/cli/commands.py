@@ -1,6 +1,5 @@
 """The program. Results go to stdout; progress and errors go to stderr."""
 
-import itertools
 import os
 import sys
 import traceback
@@ -34,7 +33,9 @@ class _Command(typer.core.TyperCommand):
         if not any(each.name == "overrides" for each in self.params):
             return
         own = {flag for each in self.params for flag in each.opts}
-        for word in itertools.takewhile("--".__ne__, args):
+        for word in args:
+            if word == "--":
+                break
             flag = word.partition("=")[0]
             if flag.startswith("--") and flag not in own:
                 from seedbed.config.suggestions import settings_called  # It would slow --help.

@@ -1,12 +1,12 @@
 """The commands that take a config."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import seedbed
 from seedbed.cli import results
+from seedbed.cli.check import print_check
 from seedbed.cli.options import (
     Allow,
     AsUpstream,
@@ -16,11 +16,11 @@ from seedbed.cli.options import (
     Json,
     Overrides,
     TrustCode,
-    foreign,
+    default_folder,
+    import_keywords,
     step_number,
     within_limits,
 )
-from seedbed.cli.plan import print_plan
 from seedbed.cli.progress import progress_display
 from seedbed.cli.terminal import printable
 
@@ -39,7 +39,7 @@ def show(
     trust_code: TrustCode = False,
 ) -> None:
     """Print the resolved config, as YAML that is runnable alone."""
-    options = foreign(base, allow, as_upstream)
+    options = import_keywords(base, allow, as_upstream)
     print(seedbed.show(config, *overrides or (), trust_code=trust_code, **options), end="")
 
 
@@ -63,7 +63,9 @@ def import_config(
     as_upstream: AsUpstream = False,
 ) -> None:
     """Account for every key of another framework's config."""
-    report = seedbed.import_config(file, *overrides or (), **foreign(base, allow, as_upstream))
+    report = seedbed.import_config(
+        file, *overrides or (), **import_keywords(base, allow, as_upstream)
+    )
     flags = [f"--allow={key}" for key in allow or ()]
     if base:
         flags.append(f"--base={base}")
@@ -96,12 +98,11 @@ def check(
 ) -> None:
     """Print a config's parameters, schedule, FLOPs and memory, without training."""
     steps = [] if lr_at is None else [step_number(n, "--lr-at N,N,...") for n in lr_at.split(",")]
-    options = foreign(base, allow, as_upstream)
-    options |= {"data": data, "lr_at": steps, "on": on, "trust_code": trust_code}
-    report = seedbed.check(config, *overrides or (), **options)
-    results.print_check(report, json)
-    if report.plan and not json:
-        print_plan(report.plan, report.memory_bytes["total"])
+    options = import_keywords(base, allow, as_upstream)
+    report = seedbed.check(
+        config, *overrides or (), data=data, lr_at=steps, on=on, trust_code=trust_code, **options
+    )
+    print_check(report, json)
 
 
 def train(
@@ -148,27 +149,25 @@ def train(
     # At the top of the file, these would slow every command.
     import jax
 
-    from seedbed.api import train_without_loading
+    from seedbed.api.training import TrainRequest, train_without_loading
+    from seedbed.importers.translate import ImportOptions
 
+    request = TrainRequest(
+        overrides=overrides or (),
+        out=out or default_folder("runs", config),
+        data=data,
+        fake_data=fake_data,
+        stop_at=stop_at,
+        fit=fit,
+        rescale=rescale,
+        from_run=from_run,
+        accept_changes=accept_changes,
+        trust_code=trust_code,
+    )
+    options = ImportOptions(base, allow or (), as_upstream)
     # A bar would draw over a debugger's prompt.
     with progress_display(as_lines=eager) as on_step:
-        run = train_without_loading(
-            config,
-            overrides or (),
-            out=out or Path("runs", Path(config.rpartition(":")[2]).stem),
-            data=data,
-            fake_data=fake_data,
-            stop_at=stop_at,
-            fit=fit,
-            rescale=rescale,
-            from_run=from_run,
-            accept_changes=accept_changes,
-            processes=processes,
-            eager=eager,
-            trust_code=trust_code,
-            on_step=on_step,
-            **foreign(base, allow, as_upstream),
-        )
+        run = train_without_loading(config, request, options, processes, eager, on_step)
     if jax.process_index() == 0:
         results.print_outcome(run)
 
@@ -190,15 +189,12 @@ def convert(
     trust_code: TrustCode = False,
 ) -> None:
     """Make a run of another framework's checkpoint, to score, export or train further."""
-    from seedbed.api.converting import convert_without_loading  # It would slow every command.
+    # At the top of the file, these would slow every command.
+    from seedbed.api.converting import convert_without_loading
+    from seedbed.importers.translate import ImportOptions
 
+    options = ImportOptions(base, allow or (), as_upstream)
     conversion = convert_without_loading(
-        config,
-        checkpoint,
-        overrides or (),
-        out=out,
-        data=data,
-        trust_code=trust_code,
-        **foreign(base, allow, as_upstream),
+        config, checkpoint, overrides or (), out, data, options, trust_code
     )
     print(printable(conversion.summary(out)))

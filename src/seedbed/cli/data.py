@@ -15,7 +15,7 @@ from seedbed.cli.options import (
     Base,
     Overrides,
     TrustCode,
-    foreign,
+    import_keywords,
     within_limits,
 )
 from seedbed.cli.tables import print_table
@@ -78,7 +78,7 @@ def inspect_data(
         output=output,
         max_examples=max_examples,
         trust_code=trust_code,
-        **foreign(base, allow, as_upstream),
+        **import_keywords(base, allow, as_upstream),
     )
     if json:
         print(to_json(report.to_tree()))

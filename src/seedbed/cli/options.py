@@ -91,15 +91,24 @@ DETECTOR = "For a detector"
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
-def foreign(base: str | None, allow: list[str] | None, as_upstream: bool) -> dict[str, Any]:
+def import_keywords(base: str | None, allow: list[str] | None, as_upstream: bool) -> dict[str, Any]:
     """Returns the keywords that say how to import another framework's config."""
     return {"base": base, "allow": allow or (), "as_upstream": as_upstream}
 
 
-def which(step: str, weights: str | None) -> dict[str, Any]:
+def checkpoint_step(step: str) -> Any:
+    """Parses `--step`, which is last, best or a number."""
+    return step if step in ("last", "best") else step_number(step, "--step last, best or N")
+
+
+def checkpoint_keywords(step: str, weights: str | None) -> dict[str, Any]:
     """Returns the keywords that choose a checkpoint and its weights."""
-    number = step if step in ("last", "best") else step_number(step, "--step last, best or N")
-    return {"step": number, "weights": weights}
+    return {"step": checkpoint_step(step), "weights": weights}
+
+
+def default_folder(parent: str, config: str) -> str:
+    """Returns the default of `--out`, which is named after the recipe, file or function."""
+    return os.path.join(parent, Path(config.rpartition(":")[2]).stem)
 
 
 def overrides_and_files(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -108,7 +117,10 @@ def overrides_and_files(arguments: list[str]) -> tuple[list[str], list[str]]:
     files: list[str] = []
     for argument in arguments:
         is_override = re.match(r"[A-Za-z_][\w.\[\]-]*=", argument) and not os.path.lexists(argument)
-        (overrides if is_override else files).append(argument)
+        if is_override:
+            overrides.append(argument)
+        else:
+            files.append(argument)
     return overrides, files
 
 

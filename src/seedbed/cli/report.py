@@ -1,20 +1,19 @@
 """The `seedbed report` command, which compares runs."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import seedbed
-from seedbed.cli.options import Data, Json, Step, TrustCode, which
+from seedbed.cli.options import Data, Json, Step, TrustCode, checkpoint_step
 from seedbed.cli.sweep import print_settings
-from seedbed.cli.tables import print_table
+from seedbed.cli.tables import print_table, setting_text
 from seedbed.cli.terminal import printable
 from seedbed.scores import Scores, coverage, to_json
 
 _MAX_SCORES = 3
 _MAX_SETTINGS = 4
-_LONGEST_VALUE = 32
 
 
 def report(
@@ -46,9 +45,15 @@ def report(
     """Compare runs in a table, and on one HTML page with curves and each model's mistakes."""
     if output is None and not json:
         output = "report.html"
-    options = {"data": data, "step": which(step, None)["step"], "max_examples": max_examples}
     rows = seedbed.report(
-        runs, output=output, sort=sort, group=group, trust_code=trust_code, **options
+        runs,
+        output=output,
+        sort=sort,
+        data=data,
+        step=checkpoint_step(step),
+        max_examples=max_examples,
+        group=group,
+        trust_code=trust_code,
     )
     if json:
         print(*map(to_json, rows), sep="\n")
@@ -69,7 +74,10 @@ def _print_runs(rows: Sequence[Scores], first: str) -> None:
     names = ["run", "state", "step", *sorted(scores, key=lambda name: name != first)[:_MAX_SCORES]]
     keys = list(rows[0]["settings"])
     lines = [
-        (*map(row.get, names), *(_brief(row["settings"][key]) for key in keys[:_MAX_SETTINGS]))
+        (
+            *map(row.get, names),
+            *(setting_text(row["settings"][key]) for key in keys[:_MAX_SETTINGS]),
+        )
         for row in rows
     ]
     print_table([(*names, *keys[:_MAX_SETTINGS]), *lines])
@@ -84,8 +92,3 @@ def _print_remarks(rows: Sequence[Scores]) -> None:
             print(printable(f"{row['run']}: Scored on {coverage(row)}."))
         if "comparison" in row:
             print(printable(f"{row['run']}: {row['comparison']}"))
-
-
-def _brief(value: Any) -> str:
-    text = value if isinstance(value, str) else to_json(value)
-    return text if len(text) <= _LONGEST_VALUE else f"...{text[3 - _LONGEST_VALUE :]}"

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-from rich.filesize import decimal
+from typing import TYPE_CHECKING
 
 from seedbed.cli.scores import print_details, print_main_scores
-from seedbed.cli.tables import print_table
+from seedbed.cli.tables import print_table, setting_text
 from seedbed.cli.terminal import folded, printable
 from seedbed.scores import Scores, summary, to_json
 from seedbed.training.streams import tolerant_streams
@@ -17,46 +15,11 @@ from seedbed.training.streams import tolerant_streams
 if TYPE_CHECKING:
     from seedbed.importers.report import ImportReport
     from seedbed.runs.sources import FolderSource
-    from seedbed.training.check import CheckReport
 
 
 def print_recipes(recipes: Mapping[str, str]) -> None:
     """Prints each recipe with its description."""
     print_table(list(recipes.items()))
-
-
-def print_check(report: CheckReport, as_json: bool) -> None:
-    """Prints the report of `seedbed check`."""
-    if as_json:
-        print(to_json(report.to_tree()))
-        return
-    tensors = [
-        (name, _shape(each.shape), "frozen" if each.frozen else f"{each.weight_decay:g}")
-        for name, each in report.tensors.items()
-    ]
-    print_table([("Parameter", "Shape", "Decay"), *tensors])
-    length = f"{report.steps:,} steps" if report.steps else "unknown without the data"
-    if report.steps_per_epoch:
-        length += f", {report.steps_per_epoch:,} per epoch"
-    rates, table_rates = (
-        "; ".join(f"{rate:.6g} after {done:,}" for done, rate in each.items())
-        for each in (report.learning_rate, report.embedding_learning_rate)
-    )
-    flops = f"{report.flops_per_step / 1e9:,.2f} GFLOPs" if report.flops_per_step else "unknown"
-    rows = [("Parameters", f"{report.parameters:,}, of which {report.decayed_parameters:,} decay")]
-    if report.frozen_parameters:
-        rows.append(("Frozen", f"{report.frozen_parameters:,}"))
-    rows += [
-        ("Buffers", f"{report.buffers:,}"),
-        ("Batch", ", ".join(f"{name} {_shape(shape)}" for name, shape in report.batch.items())),
-        ("Length", length),
-        ("Learning rate", rates or "unknown without the data"),
-    ]
-    if table_rates:
-        rows.append(("For embeddings", table_rates))
-    memory = ", ".join(f"{part} {decimal(size)}" for part, size in report.memory_bytes.items())
-    print()
-    print_table([*rows, ("One step", flops), ("Memory", memory)])
 
 
 def print_import(report: ImportReport, as_json: bool, arguments: Sequence[str]) -> None:
@@ -70,13 +33,17 @@ def print_import(report: ImportReport, as_json: bool, arguments: Sequence[str]) 
     print(report.summary())
     for status in ("unsupported", "changed", "mapped", "inert"):
         rows = [
-            (x.line, x.key, _brief(x.value), x.note) for x in report.findings if x.status == status
+            (x.line, x.key, setting_text(x.value), x.note)
+            for x in report.findings
+            if x.status == status
         ]
         if rows:
             print(f"\n{status}")
             print_table([("Line", "Key", "Value", "Note"), *rows])
     if report.assumed:
-        assumed = [(key, _brief(value), note) for key, (value, note) in report.assumed.items()]
+        assumed = [
+            (key, setting_text(value), note) for key, (value, note) in report.assumed.items()
+        ]
         print("\nassumed, from upstream's defaults")
         print_table([("Key", "Value", "Note"), *assumed])
     if commands := report.sweep_commands(arguments):
@@ -136,12 +103,3 @@ class SamplePrinter:
 
 def _printable_with_tabs(text: str) -> str:
     return "\t".join(map(printable, text.split("\t")))
-
-
-def _brief(value: Any) -> str:
-    text = value if isinstance(value, str) and value else to_json(value)
-    return text if len(text) <= 32 else f"...{text[-29:]}"
-
-
-def _shape(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"

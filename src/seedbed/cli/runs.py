@@ -1,6 +1,6 @@
 """The commands that take a run."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,8 +19,8 @@ from seedbed.cli.options import (
     TrustCode,
     Weights,
     With,
+    checkpoint_keywords,
     overrides_and_files,
-    which,
 )
 from seedbed.cli.predictions import PredictionPrinter
 from seedbed.errors import InputError
@@ -91,7 +91,12 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Score a run on its held-out splits, or on other data."""
-    options = {"data": data, "split": split, "trust_code": trust_code, **which(step, weights)}
+    options = {
+        "data": data,
+        "split": split,
+        "trust_code": trust_code,
+        **checkpoint_keywords(step, weights),
+    }
     sets = {"ood": ood, "soft_labels": soft_labels, "corrupted": corrupted, "few_shot": few_shot}
     if watch:
         if ensemble or calibrate or (temperature, coverage) != (None, None):
@@ -103,7 +108,8 @@ def evaluate(
             raise InputError(f"--watch does not take --{flag}. Set eval.{name} in its place.")
         if options.pop("step") != "last":
             raise InputError("--watch scores every checkpoint. Leave out --step.")
-        options |= {} if timeout is None else {"timeout": timeout}
+        if timeout is not None:
+            options["timeout"] = timeout
         for scores in seedbed.watch(run, *overrides or (), **options):
             results.print_watched(scores, json)
     elif timeout is not None:
@@ -181,10 +187,14 @@ def predict(
             f"Name a file or a folder to predict for. {overrides[-1]} is none, so it is taken for "
             "an override."
         )
-    options = which(step, weights)
-    options |= {"ensemble": ensemble or (), "temperature": temperature}
-    failures = 0
-    opened = seedbed.load(run, *overrides, trust_code=trust_code, **options)
+    opened = seedbed.load(
+        run,
+        *overrides,
+        ensemble=ensemble or (),
+        temperature=temperature,
+        trust_code=trust_code,
+        **checkpoint_keywords(step, weights),
+    )
     predictions = ready_to_predict(opened, overrides, coverage, data).predict_each(
         files,
         output=output,
@@ -193,10 +203,12 @@ def predict(
         embeddings=embeddings,
         keep=keep or (),
     )
+    failures = 0
     with PredictionPrinter(opened.predictor.task, json, min_score) as printer:
         for prediction in predictions:
             printer.add(prediction)
-            failures += "error" in prediction
+            if "error" in prediction:
+                failures += 1
     if failures:
         raise InputError(f"{failures} of the files could not be read; they are named above.")
 
@@ -251,14 +263,25 @@ def sample(
     trust_code: TrustCode = False,
 ) -> None:
     """Draw text or pictures from a sequence model."""
-    options = which(step, weights)
-    options |= {"prompt": prompt, "count": count, "length": length, "trust_code": trust_code}
-    options |= {"temperature": temperature, "top_k": top_k, "seed": seed, "output": output}
-    options |= {"top_p": top_p, "stop": stop, "ignore_end": ignore_end}
     printer = results.SamplePrinter(json)
-    if not json and output is None:
-        options["on_text"] = printer.stream
-    printer.finish(seedbed.sample(run, *overrides or (), **options))
+    samples = seedbed.sample(
+        run,
+        *overrides or (),
+        prompt=prompt,
+        count=count,
+        length=length,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        stop=stop,
+        ignore_end=ignore_end,
+        seed=seed,
+        on_text=printer.stream if not json and output is None else None,
+        output=output,
+        trust_code=trust_code,
+        **checkpoint_keywords(step, weights),
+    )
+    printer.finish(samples)
 
 
 def export(
@@ -306,9 +329,18 @@ def export(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model for other programs, with its labels and preprocessing."""
-    options = which(step, weights)
-    options |= {"format": format, "ensemble": ensemble or (), "temperature": temperature}
-    options |= {"data": data, "channels_first": channels_first, "nms": not no_nms}
-    options |= {"precision": precision}
-    written = seedbed.export(run, output, *overrides or (), trust_code=trust_code, **options)
+    options: dict[str, Any] = {"precision": precision, **checkpoint_keywords(step, weights)}
+    written = seedbed.export(
+        run,
+        output,
+        *overrides or (),
+        format=format,
+        ensemble=ensemble or (),
+        temperature=temperature,
+        data=data,
+        channels_first=channels_first,
+        nms=not no_nms,
+        trust_code=trust_code,
+        **options,
+    )
     print(terminal.printable(str(written)))

@@ -1,15 +1,24 @@
 """The `seedbed sweep` command, and its table of settings."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import seedbed
-from seedbed.cli.options import Allow, AsUpstream, Base, Config, Data, Json, TrustCode, foreign
+from seedbed.cli.options import (
+    Allow,
+    AsUpstream,
+    Base,
+    Config,
+    Data,
+    Json,
+    TrustCode,
+    default_folder,
+    import_keywords,
+)
 from seedbed.cli.progress import progress_display
-from seedbed.cli.tables import print_table
+from seedbed.cli.tables import print_table, setting_text
 from seedbed.errors import RunError
 from seedbed.scores import Scores, to_json
 
@@ -68,7 +77,7 @@ def sweep(
         rows = seedbed.sweep(
             config,
             *overrides or (),
-            out=out or Path("sweeps", Path(config.rpartition(":")[2]).stem),
+            out=out or default_folder("sweeps", config),
             data=data,
             trials=trials,
             sort=sort,
@@ -78,7 +87,7 @@ def sweep(
             rescale=rescale,
             trust_code=trust_code,
             on_step=on_step,
-            **foreign(base, allow, as_upstream),
+            **import_keywords(base, allow, as_upstream),
         )
     if json:
         print(*map(to_json, rows), sep="\n")
@@ -99,14 +108,10 @@ def print_settings(rows: Sequence[Scores]) -> None:
     keys = list(rows[0]["settings"])
     lines = [
         (
-            *(_as_typed(row["settings"].get(key)) for key in keys),
+            *(setting_text(row["settings"].get(key), longest=None) for key in keys),
             *(row[name] for name in ("mean", "std", "count", "state")),
             next(iter(row["runs"]), None),
         )
         for row in rows
     ]
     print_table([(*keys, rows[0]["metric"], "std", "runs", "state", "first run"), *lines])
-
-
-def _as_typed(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value)

@@ -8,6 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from seedbed.cli.terminal import printable
+from seedbed.scores import to_json
 
 GAP = "  "
 
@@ -39,6 +40,14 @@ def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return "-" if value is None else printable(str(value)).replace("\n", "\\n")
+
+
+def setting_text(value: Any, longest: int | None = 32) -> str:
+    """Returns a setting as a user would type it. A long one keeps its end, as a path should."""
+    text = value if isinstance(value, str) and value else to_json(value)
+    if longest is None or len(text) <= longest:
+        return text
+    return f"...{text[3 - longest :]}"
 
 
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:

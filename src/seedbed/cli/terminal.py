@@ -42,7 +42,7 @@ def printable(text: str) -> str:
 
 
 def folded(text: str, stream: TextIO) -> str:
-    """Breaks a line of scores where two spaces part them, before a terminal would cut a number."""
+    """Wraps a line of scores at its double spaces, so that a terminal cuts no number."""
     if not stream.isatty():
         return text
     width = shutil.get_terminal_size().columns

@@ -69,7 +69,7 @@ def sweep(
     folder = SweepFolder(locate(out))
     stored = folder.read()
     arguments = parse_arguments(overrides, stored.first if stored else ())
-    _refuse_misfits(arguments, trials, parallel, stop_early)
+    _check_flags(arguments, trials, parallel, stop_early)
     _start_alone()
 
     options = ImportOptions(base, allow, as_upstream)
@@ -102,8 +102,8 @@ def sweep(
     else:
         from seedbed.sweeps.search import Search  # Optuna is an extra.
 
-        lag = search["--parallel"]
-        plan = Search(arguments, trials, lag, stop_early, objective, folder.path, outcomes)
+        at_once = search["--parallel"]
+        plan = Search(arguments, trials, at_once, stop_early, objective, folder.path, outcomes)
         logger.info("Searching %s.", " ".join(f"{key}={search[key]}" for key in arguments.axes))
     logger.info("Selecting by the %s %s.", objective.direction, objective.metric)
     worker = Worker(template, plan, folder.path, outcomes, objective.sort)
@@ -113,7 +113,7 @@ def sweep(
     return rows_of_groups(groups_of(plan, folder.path, outcomes, objective), objective.sort)
 
 
-def _refuse_misfits(
+def _check_flags(
     arguments: Arguments, trials: int | None, parallel: int | None, stop_early: bool
 ) -> None:
     """Refuses flags that do not fit the arguments, and a sweep that is too large."""

@@ -24,6 +24,7 @@ from optuna.trial import FrozenTrial, TrialState
 from seedbed.callbacks import Callback, LiveRun
 from seedbed.experiment.history import METRICS, read_rows
 from seedbed.experiment.trial import PRUNED, TrialNote
+from seedbed.plurals import counted
 from seedbed.reports.table import RunLog
 from seedbed.scores import Scores
 from seedbed.seeding import stable_hash
@@ -62,7 +63,7 @@ class Search:
         self._repeats = combinations(arguments.repeats)
         self._count = min(count, math.prod(map(_size, self._axes.values())))
         if self._count < count:
-            logger.info("The values make only %d different settings.", self._count)
+            logger.info("The values make only %s.", counted(self._count, "different setting"))
         self._parallel, self._stops_early = parallel, stops_early
         self._objective, self._folder, self._outcomes = objective, folder, outcomes
         self._chosen: list[dict[str, str]] = []
@@ -174,14 +175,14 @@ class _Pruner(Callback):
 
     def on_start(self, run: LiveRun) -> None:
         self._rows = [row for row in read_rows(run.path / METRICS) if row["step"] <= run.step]
-        self._judge(run)
+        self._stop_if_behind(run)
 
     def on_evaluation(self, run: LiveRun, scores: Scores) -> None:
         # A roll-back repeats steps.
         self._rows = [row for row in self._rows if row["step"] <= run.step] + [scores]
-        self._judge(run)
+        self._stop_if_behind(run)
 
-    def _judge(self, run: LiveRun) -> None:
+    def _stop_if_behind(self, run: LiveRun) -> None:
         total = run.config.clock().total_steps
         curve = self._objective.curve(self._rows, total)
         so_far = optuna.trial.create_trial(state=TrialState.RUNNING, intermediate_values=curve)

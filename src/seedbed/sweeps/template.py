@@ -5,16 +5,16 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 
-from seedbed.api.preparing import trainable
-from seedbed.api.training import prepare_job
+from seedbed.api.preparing import imported_for_training
+from seedbed.api.training import TrainRequest, prepare_job
 from seedbed.config.trust import trusting
 from seedbed.devices.hosts import ALONE
-from seedbed.errors import ConfigError, InputError
+from seedbed.errors import ConfigError
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import RunFolder
 from seedbed.importers.translate import ImportOptions
 from seedbed.resolve.experiment import load_config, resolve
-from seedbed.resolve.reading import ConfigLike, import_if_foreign
+from seedbed.resolve.reading import ConfigLike
 from seedbed.sweeps.axes import as_overrides
 from seedbed.training.job import Job
 
@@ -35,17 +35,15 @@ class Template:
         """Prepares a run exactly as `train` would, with the compiled code of `previous`."""
         with quietly():
             config, overrides = self.imported(values)
-        return prepare_job(
-            config,
+        request = TrainRequest(
             overrides,
-            folder,
-            ALONE,
-            data=self.data,
+            str(folder.path),
+            self.data,
             fit=self.fit,
             rescale=self.rescale,
             trust_code=self.trust_code,
-            previous=previous,
         )
+        return prepare_job(config, request, folder, ALONE, previous)
 
     def check(self, values: Mapping[str, str]) -> Experiment:
         """Returns the config with these values, or raises a `ConfigError`."""
@@ -62,12 +60,7 @@ class Template:
         """Returns the config and all the overrides in Seedbed's own terms."""
         given = [*self.overrides, *as_overrides(values)]
         with trusting(self.trust_code):
-            config, ours = import_if_foreign(trainable(self.config), given, self.options)
-        if self.rescale and not set(given) <= set(ours):
-            raise InputError(
-                "--rescale needs overrides in Seedbed's spelling, such as train.batch_size."
-            )
-        return config, ours
+            return imported_for_training(self.config, given, self.options, self.rescale)
 
 
 @contextlib.contextmanager

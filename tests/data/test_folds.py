@@ -114,7 +114,7 @@ def test_patients_with_every_class_are_folded_and_a_lone_class_is_always_trained
     rows = [(n, "abcde"[n % 5], n // 5, 0) for n in range(15)]
     found = all_folds(Rows([*rows, (99, "z", 9, 0)]), 3)
     assert sorted(row for _, held in found for row in held) == rows
-    assert "1 examples are trained on in every fold" in caplog.text
+    assert "Every fold trains on 1 example that" in caplog.text
     with pytest.raises(DataError, match=r"only 3 examples or groups .* too few for 4 folds"):
         splits_of(Rows(rows), 0, 4)["train"]
 

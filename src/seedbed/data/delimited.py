@@ -39,6 +39,10 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    def cell(self, column: int) -> str:
+        """Returns the cell in a column, or '' if the row ends before it."""
+        return self.cells[column] if column < len(self.cells) else ""
+
 
 def column_key(name: str) -> str:
     """Normalises a column name, so that `File Name`, `file_name` and `FILENAME` are equal."""

@@ -33,6 +33,11 @@ def digest_of(*parts: bytes | memoryview) -> int:
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part)
+    return short_digest(hasher)
+
+
+def short_digest(hasher: "hashlib._Hash") -> int:
+    """Returns what `digest_of` would for all that a SHA-256 hasher has been given."""
     return int.from_bytes(hasher.digest()[:8], "little")
 
 
@@ -156,7 +161,7 @@ def _file_digest(path: str) -> int | None:
                 hasher.update(content)
     except (OSError, ValueError):
         return None
-    return int.from_bytes(hasher.digest()[:8], "little")
+    return short_digest(hasher)
 
 
 @contextlib.contextmanager

@@ -19,6 +19,18 @@ def numbered(names: Iterable[Hashable | None]) -> np.ndarray:
     return np.array(numbers, np.int64)
 
 
+def joined_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns a number for each record, which those share that either grouping connects."""
+    from scipy.sparse import coo_array, csgraph  # Most data has no groups, and SciPy loads slowly.
+
+    # Each group is a node, and each record is an edge between its two groups.
+    left, right = (np.unique(each, return_inverse=True)[1] for each in (first, second))
+    right = right + left.max() + 1
+    nodes = int(right.max()) + 1
+    edges = coo_array((np.ones(len(left), bool), (left, right)), (nodes, nodes))
+    return csgraph.connected_components(edges, directed=False)[1][left].astype(np.int64)
+
+
 def groups_by_pattern(pattern: str, names: Sequence[str]) -> np.ndarray:
     """Groups names by what the pattern's parentheses capture, or else by its whole match."""
     try:

@@ -6,9 +6,11 @@ import logging
 import numpy as np
 
 from seedbed.data.digests import is_among, label_digests, mixed
+from seedbed.data.groups import joined_groups
 from seedbed.data.record_digests import record_digests
 from seedbed.data.source import Source, Subset
 from seedbed.errors import DataError
+from seedbed.plurals import counted
 from seedbed.seeding import stable_hash
 
 logger = logging.getLogger(__name__)
@@ -27,14 +29,15 @@ class Groups:
     def __init__(self, units: Source, group_by: str | None) -> None:
         self._units = units
         self.digests = _required_digests(units)
-        distinct, contents = np.unique(self.digests, return_inverse=True)
         stated = units.groups(group_by)
-        representatives = (
-            np.arange(len(distinct)) if stated is None else _representatives(contents, stated)
-        )
+        smallest = self.digests
+        if stated is not None:
+            groups = joined_groups(self.digests, stated)
+            by_group = np.full(groups.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+            np.minimum.at(by_group, groups, self.digests)
+            smallest = by_group[groups]
         # Each group is known by its smallest digest, so neither names nor order play a part.
-        used, self._group_of_unit = np.unique(representatives[contents], return_inverse=True)
-        self._group_digests = distinct[used]
+        self._group_digests, self._group_of_unit = np.unique(smallest, return_inverse=True)
 
     def __len__(self) -> int:
         return len(self._group_digests)
@@ -112,9 +115,8 @@ class Groups:
             raise _too_few(len(order), "examples or groups that can be held out", folds)
         if is_needed.any():
             logger.warning(
-                "%s examples are trained on in every fold and scored in none, since a class would "
-                "be lost without them.",
-                f"{sizes[is_needed].sum():,}",
+                "Every fold trains on %s that none scores, as a class has no others.",
+                counted(sizes[is_needed].sum(), "example"),
             )
         dealt = np.full(len(self), -1)
         dealt[order] = np.arange(len(order)) % folds
@@ -242,15 +244,3 @@ def _required_digests(units: Source) -> np.ndarray:
     if (digests := record_digests(units, time_limited=False)) is not None:
         return digests
     return label_digests([units.key(index) for index in range(len(units))])
-
-
-def _representatives(contents: np.ndarray, stated: np.ndarray) -> np.ndarray:
-    """Maps each distinct content to the smallest one that shared groups connect it with."""
-    from scipy.sparse import coo_array, csgraph  # Most data has no groups, and SciPy loads slowly.
-
-    count, groups = int(contents.max()) + 1, np.unique(stated, return_inverse=True)[1]
-    nodes = count + int(groups.max()) + 1
-    links = coo_array((np.ones(len(groups), bool), (contents, count + groups)), (nodes, nodes))
-    components = csgraph.connected_components(links, directed=False)[1][:count]
-    _, first, component_of_content = np.unique(components, return_index=True, return_inverse=True)
-    return first[component_of_content]

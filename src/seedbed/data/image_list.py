@@ -156,8 +156,8 @@ class ImageList(SourceConfig):
             return None
         columns, rows = table
         first = list(itertools.islice(rows, 1 + _SAMPLE_ROWS))
-        cells = [row.cells[n : n + 1] for row in first[1:] for n, _ in columns.classes]
-        flags = sum(list_rows.is_flag("".join(cell)) for cell in cells)
+        cells = [row.cell(n) for row in first[1:] for n, _ in columns.classes]
+        flags = sum(map(list_rows.is_flag, cells))
         is_one_hot = path.name.lower() == ROBOFLOW_LIST or flags > 0.9 * len(cells)
         return (columns, itertools.chain(first, rows)) if is_one_hot else None
 
@@ -185,7 +185,7 @@ class ImageList(SourceConfig):
         if not column_key(name) or column_key(name) not in names:
             return None
         column = names.index(column_key(name))
-        cells = {row.line: "".join(row.cells[column : column + 1]) for row in rows}
+        cells = {row.line: row.cell(column) for row in rows}
         if empty := [line for line in lines if not cells[line]]:
             raise DataError(
                 f"{self.path}:{empty[0]}: has no {header.cells[column]}, which data.group_by "

@@ -20,6 +20,7 @@ from seedbed.data.list_rows import FILE_COLUMNS, LABEL_COLUMNS, place_of
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.split_names import split_named
 from seedbed.errors import DataError, InputError, some_of
+from seedbed.plurals import counted
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def in_list(path: Path, root: Path | None = None) -> Found:
             "quick_retinanet."
         )
     if columns.label is not None:
-        cells = {"".join(row.cells[columns.label : columns.label + 1]) for row in rows}
+        cells = {row.cell(columns.label) for row in rows}
         if cells and cells <= {"", "-1", *MISSING_WORDS}:
             raise NoLabelsError(f"{path}: none of its rows has a label.")
         has_lists = bool(cells) and all(list_rows.is_list(x) for x in cells if x)
@@ -148,8 +149,8 @@ def note_unlisted_images(folder: Path, lists: Sequence[ImageList]) -> None:
         message = f"{parent}: no list labels {len(files):,} of its images: {names}."
         findings.add([Finding("left_out", message, files, len(files))])
     if unlisted := list(itertools.chain(*by_folder.values())):
-        count, names = f"{len(unlisted):,}", some_of(unlisted, 3)
-        logger.warning("%s images are left out, as no list labels them: %s.", count, names)
+        count, names = counted(len(unlisted), "image"), some_of(unlisted, 3)
+        logger.warning("Left out: %s that no list labels: %s.", count, names)
 
 
 def _names_in(lists: Iterable[ImageList]) -> set[str]:
@@ -157,7 +158,7 @@ def _names_in(lists: Iterable[ImageList]) -> set[str]:
     names: set[str] = set()
     for columns, rows in filter(None, (source.table() for source in lists)):
         below = itertools.islice(rows, int(columns.has_header), None)
-        names.update("".join(row.cells[columns.file : columns.file + 1]) for row in below)
+        names.update(row.cell(columns.file) for row in below)
     return names
 
 
@@ -187,7 +188,7 @@ def lists_images(path: Path, root: Path | None) -> bool:
             return False
         columns, rows = table
         first = itertools.islice(rows, int(columns.has_header), 21)
-        files = ["".join(row.cells[columns.file : columns.file + 1]) for row in first]
+        files = [row.cell(columns.file) for row in first]
     except NoLabelsError:
         return False
     return any(map(is_image_name, files)) or source.names_its_files(files)
@@ -274,4 +275,4 @@ def _has_test_rows(source: ImageList) -> bool:
     table = source.table()
     if table is None or (place := table[0].split) is None:
         return False
-    return any(split_named("".join(row.cells[place : place + 1])) == "test" for row in table[1])
+    return any(split_named(row.cell(place)) == "test" for row in table[1])

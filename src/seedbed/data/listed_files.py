@@ -3,12 +3,11 @@
 import collections
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from seedbed.data.list_rows import Entry, whole_number
-from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.listing import files_under, folded, visible_entries
 from seedbed.data.split_names import split_of_folder
 from seedbed.errors import some_of
 
@@ -122,7 +121,7 @@ class FileFinder:
     def _by_name(self, paths: Iterable[str]) -> _ByName:
         by_name: _ByName = collections.defaultdict(list)
         for path in filter(self._is_example, paths):
-            name = _folded(os.path.basename(path))
+            name = folded(os.path.basename(path))
             stem = os.path.splitext(name)[0]
             for key in (name, stem, _as_number(stem)):
                 if key:
@@ -157,11 +156,7 @@ def _settled(root: str, entries: Sequence[Entry], choices: Sequence[list[str]]) 
 
 
 def _named(by_name: _ByName, name: str) -> list[str]:
-    return by_name.get(_folded(name)) or by_name.get(_as_number(whole_number(name))) or []
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return by_name.get(folded(name)) or by_name.get(_as_number(whole_number(name))) or []
 
 
 def _as_number(name: str) -> str:

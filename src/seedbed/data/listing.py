@@ -4,6 +4,7 @@ import contextlib
 import glob
 import itertools
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -88,6 +89,11 @@ def files_matching(patterns: Sequence[str], expected: str, folders_too: bool = F
             )
         found += files
     return [Path(name) for name in dict.fromkeys(found)]
+
+
+def folded(name: str) -> str:
+    """Spells a file's name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _is_hidden(name: str) -> bool:

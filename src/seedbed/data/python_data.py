@@ -19,6 +19,7 @@ from seedbed.data.packed.arrays import is_image_shape, labels_in_array
 from seedbed.data.snapshots import Part
 from seedbed.data.split_names import split_named, splits_among
 from seedbed.errors import DataError, InputError
+from seedbed.plurals import counted
 
 Data: TypeAlias = Any
 """A path, or one of the values that `_CHOICES` lists."""
@@ -115,7 +116,8 @@ def _labelled(inputs: Any, labels: Any, name: str) -> Part:
     count = shape[0] if shape else len(inputs)
     if count != len(labels) or not count:
         raise DataError(
-            f"{name}: has {count:,} inputs and {len(labels):,} labels. Give one label per input."
+            f"{name}: has {counted(count, 'input')} and {counted(len(labels), 'label')}. Give one "
+            "label per input."
         )
     if _is_frame(inputs) or len(shape or ()) == 2:
         return _table(inputs, labels, name)

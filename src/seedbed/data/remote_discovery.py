@@ -17,6 +17,7 @@ from seedbed.data.records.image_records import ImageRecords
 from seedbed.data.records.locations import locations_at, locations_matching
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.sequences import discovery as sequences
+from seedbed.data.sequences.corpus_files import is_parquet
 from seedbed.data.sequences.discovery import SEQUENCES, source_of_records
 from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import splits_among
@@ -58,7 +59,7 @@ def in_object_store(url: str, formats: Formats | None) -> tuple[Found, Formats]:
 def _guessed(path: Location, files: Sequence[Location]) -> Formats | None:
     if packed_images_at(path):
         return LABELLED_IMAGES
-    if any(file.suffix.lower() in (".parquet", ".pq") for file in files):
+    if any(map(is_parquet, files)):
         return TABLES
     return sniffing.formats_of_records(files[:: len(files) // _FILES_TO_SNIFF + 1])
 

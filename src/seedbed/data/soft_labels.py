@@ -1,6 +1,5 @@
 """Reads the labels that several people gave to each image, and matches them to a split."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -73,7 +72,9 @@ class SoftLabels(NamedTuple):
         number = re.search(r"[0-9]{1,9}$", parts[-1]) if self.is_numbered else None
         if number is None:
             return None
-        row = int(number[0]) - parts[-1].startswith(_IMAGENET_PREFIX)  # ImageNet counts from 1.
+        row = int(number[0])
+        if parts[-1].startswith(_IMAGENET_PREFIX):  # ImageNet counts from 1.
+            row -= 1
         return row if 0 <= row < self.votes.shape[0] else None
 
 
@@ -176,10 +177,9 @@ def _counted(votes: Sequence[tuple[int, int]], images: int, classes: int) -> spa
 def _array(path: Path, key: str | None) -> np.ndarray:
     with opened_array(path, key) as stored:
         # ReaL's 85 raters take 360 MiB.
-        if (size := math.prod(stored.shape) * stored.dtype.itemsize) > 2 * MAX_MIB * 2**20:
+        if stored.total_bytes > 2 * MAX_MIB * 2**20:
             raise LimitError(f"{path}: its array passes the limit of {2 * MAX_MIB} MiB.")
-        values = np.frombuffer(stored.read(size), stored.dtype)
-        return values.reshape(stored.shape, order="F" if stored.is_fortran else "C")
+        return stored.values()
 
 
 def _normalised(name: str) -> str:

@@ -54,7 +54,7 @@ def splits_among(names: Sequence[str]) -> dict[str, str]:
     `bullet_train` is none beside `bus`.
     """
     roles = {name: role for name in names if (role := _role(name))}
-    mentions = {name: found[0] for name in names if len(found := splits_in(_spaced(name))) == 1}
+    mentions = {name: found[0] for name in names if len(found := splits_in(spaced(name))) == 1}
     rests = {name: [x for x in words_in(name) if x not in SPELLINGS] for name in mentions}
     for name, split in mentions.items():
         others = [other for other in mentions if mentions[other] != split]
@@ -73,10 +73,11 @@ def splits_among(names: Sequence[str]) -> dict[str, str]:
 
 def words_in(name: str) -> list[str]:
     """Returns a name's words in lower case, so `trainLabels2` gives `train` and `labels`."""
-    return re.findall(r"[^\W\d_]+", _spaced(name).casefold())
+    return re.findall(r"[^\W\d_]+", spaced(name).casefold())
 
 
-def _spaced(name: str) -> str:
+def spaced(name: str) -> str:
+    """Puts a space between the words of a name such as `trainLabels`."""
     return re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
 
 

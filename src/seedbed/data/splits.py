@@ -19,6 +19,7 @@ from seedbed.data.source import Source, SourceConfig, Subset
 from seedbed.data.split_names import STANDARD_SPLITS
 from seedbed.data.workers.choice import WorkerType
 from seedbed.errors import DataError, did_you_mean
+from seedbed.plurals import counted
 
 logger = logging.getLogger(__name__)
 
@@ -333,15 +334,15 @@ class Splits:
     ) -> None:
         gone = held_before - len(union(digests[held]))
         if gone:
-            logger.info("%s of the held-out examples are gone or edited.", f"{gone:,}")
+            logger.info("Gone or edited: %s.", counted(gone, "held-out example"))
         if self._purpose != "evaluate":
             if unused := np.count_nonzero(~held & ~trained):
-                logger.info("%s new examples of held-out groups are left out.", f"{unused:,}")
+                logger.info("Left out: %s of held-out groups.", counted(int(unused), "new example"))
         elif new := np.count_nonzero(~held & ~was_trained):
             logger.info(
-                "%s examples are new or edited since training, and are not in the validation "
-                "split. To score them, give them alone as --data.",
-                f"{new:,}",
+                "New or edited since training, and so not in the validation split: %s. To score "
+                "such data, give it alone as --data.",
+                counted(int(new), "example"),
             )
 
     def _units(self, source: Source) -> Source:

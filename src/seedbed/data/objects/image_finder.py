@@ -12,12 +12,11 @@ import functools
 import itertools
 import os
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from seedbed.data.images import is_image, is_image_name
-from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.listing import files_under, folded, visible_entries
 from seedbed.data.objects.split_folders import holds_images
 from seedbed.data.split_names import last_split_in, split_of_folder, splits_in
 from seedbed.errors import DataError
@@ -183,7 +182,7 @@ class ImageFinder:
     def _rank(self, folder: str, stated: str) -> tuple[int, ...]:
         """Returns a key by which the likeliest folder is the largest."""
         parts = self._parts(folder)
-        kept = _shared_length(_folded(folder).split(os.sep)[::-1], _folded(stated).split("/")[::-1])
+        kept = _shared_length(folded(folder).split(os.sep)[::-1], folded(stated).split("/")[::-1])
         is_own_split = self._own_split in splits_in(" ".join(parts))
         is_named_alike = not self._own_names.isdisjoint(parts[-1:])
         nearness = _shared_length(Path(folder).parts, self._annotations.parts)
@@ -224,7 +223,7 @@ class ImageFinder:
         for path in files_under(self._root) if os.path.isdir(self._root) else ():
             if not path.lower().endswith(_NEVER_IMAGES) and is_image(path):
                 folder, name = os.path.split(path)
-                key = _folded(os.path.splitext(name)[0])
+                key = folded(os.path.splitext(name)[0])
                 images.setdefault(folder, {}).setdefault(key, []).append(name)
         return images
 
@@ -265,23 +264,18 @@ def _lies_in(offer: dict[str, list[str]], folders: Collection[str]) -> bool:
 def _spelled_like(name: str, files: list[str]) -> list[str]:
     """Returns the files of one stem that a name means: itself, or else in any letter case."""
     if is_image_name(name):
-        return [name] if name in files else [x for x in files if _folded(x) == _folded(name)]
+        return [name] if name in files else [x for x in files if folded(x) == folded(name)]
     return [file for file in files if os.path.splitext(file)[0] == name] or files
 
 
 def _key(name: str) -> str:
-    return _folded(_without_suffix(name.rpartition("/")[2]))
+    return folded(_without_suffix(name.rpartition("/")[2]))
 
 
 def _without_suffix(name: str) -> str:
     return os.path.splitext(name)[0] if is_image_name(name) else name
 
 
-def _folded(name: str) -> str:
-    """Spells a name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _shared_length(first: Sequence[str], second: Sequence[str]) -> int:
-    pairs = zip(first, second, strict=False)
-    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    """Returns the number of names with which both paths start."""
+    return len(os.path.commonprefix([list(first), list(second)]))  # noqa: RUF071

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from seedbed.data import findings
 from seedbed.data.images import is_image_name
-from seedbed.data.listing import files_under, visible_entries
+from seedbed.data.listing import has_file, visible_entries
 from seedbed.data.split_names import splits_among
 from seedbed.errors import DataError
 
@@ -31,8 +32,7 @@ def split_folders(path: Path, is_labelled: Callable[[Path], object]) -> dict[str
     others = [x for x in folders if x.name not in splits and holds_images(x) and is_labelled(x)]
     if len(found) == 1 and len(others) > 1 and len(splits) == 1:
         return {}  # These are no splits: a data set of vehicles has a folder called train.
-    for folder in others:
-        logger.warning("%s: left out, as its name does not say which split it is.", folder)
+    findings.leave_out(list(map(str, others)), "is not named like a split")
     for folder in (x for x in folders if x.name in splits and splits[x.name] not in found):
         _refuse_unlabelled(folder, splits[folder.name], next(iter(found.values())))
     return found
@@ -40,7 +40,7 @@ def split_folders(path: Path, is_labelled: Callable[[Path], object]) -> dict[str
 
 def holds_images(folder: Path) -> bool:
     """Returns whether there is an image at any depth in the folder."""
-    return any(map(is_image_name, files_under(folder)))
+    return has_file(folder, is_image_name)
 
 
 def _refuse_unlabelled(folder: Path, split: str, labelled: Path) -> None:

@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 MAX_CLASSES = 2**16
 NAME_FILE = re.compile(r"(?i)_?classes\.txt|labels\.txt|.+\.names|_darknet\.labels")
 _MAX_MIB = 16
-_MAX_LIST_MIB = 256
+MAX_LIST_MIB = 256
 _FORMAT_HINT = (
     "Write the class's number, then x, y, width and height, or the x and y of each point of an "
     "outline, as fractions of the image."
@@ -112,7 +112,7 @@ class YoloLabels(SourceConfig):
         elif place.is_file() and is_image_name(place.name):
             found = [str(place)]
         elif place.is_file():
-            lines = read_text(place, _MAX_LIST_MIB).replace("\\", "/").split("\n")
+            lines = read_text(place, MAX_LIST_MIB).replace("\\", "/").split("\n")
             root = Path(self.root) if self.root else default_root(place)
             finder = ImageFinder(place, [place.parent, root], root)
             found = finder.find([[line.strip()] for line in lines if line.strip()])

@@ -10,24 +10,28 @@ from typing import Any
 
 from seedbed.config.text import read_text
 from seedbed.config.yaml_io import MAX_MIB, Document, parse_yaml
+from seedbed.data.formats import Found
 from seedbed.data.images import is_image, is_image_name
 from seedbed.data.listing import files_under, visible_entries
 from seedbed.data.objects.image_finder import IMAGE_FOLDER, default_root, root_setting
 from seedbed.data.objects.split_folders import split_folders
-from seedbed.data.objects.yolo_labels import MAX_CLASSES, NAME_FILE, YoloLabels, labels_for
-from seedbed.data.source import SourceConfig
+from seedbed.data.objects.yolo_labels import (
+    MAX_CLASSES,
+    MAX_LIST_MIB,
+    NAME_FILE,
+    YoloLabels,
+    labels_for,
+)
 from seedbed.data.split_names import last_split_in, split_named, split_of_folder
 from seedbed.errors import DataError, InputError
 
 logger = logging.getLogger(__name__)
 
-Found = dict[str, SourceConfig]
 Names = tuple[str, ...]
 
 _CLASSES_KEY = re.compile(r"^(names|nc) *:", re.IGNORECASE | re.MULTILINE)
 _DARKNET_LINE = re.compile(r"^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", re.MULTILINE)
 _DARKNET_FOLDER = re.compile(r"obj(_\w+_data)?")
-_MAX_LIST_MIB = 256
 
 
 def described_at(path: Path) -> Found:
@@ -35,10 +39,8 @@ def described_at(path: Path) -> Found:
     if not (file := _description_in(path)):
         return {}
     document = _parsed(file)
-    written = {key: _as_list(x) for key, x in document.tree.items() if x and split_named(key)}
-    located = _located(file, document, written)
     found: Found = {}
-    for key, places in located.items():
+    for key, places in _places_of_splits(file, document).items():
         split = split_named(key) or ""
         missing = [place for place in places if not place.exists()]
         line = _line(document, key)
@@ -86,7 +88,7 @@ def _lists_in(folder: Path) -> dict[str, Path]:
     lists = {}
     for file in (Path(x.path) for x in visible_entries(folder) if x.name.lower().endswith(".txt")):
         if split := split_named(file.stem):
-            first_line = read_text(file, _MAX_LIST_MIB).strip().partition("\n")[0]
+            first_line = read_text(file, MAX_LIST_MIB).strip().partition("\n")[0]
             if is_image_name(first_line.strip()):
                 lists[split] = file
     return lists if "train" in lists else {}
@@ -160,8 +162,13 @@ def _line(document: Document, key: str) -> str:
     return document.places.get((key,)) or document.places[()]
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _places_of_splits(file: Path, document: Document) -> dict[str, list[Path]]:
+    """Returns the folders and lists under each key that names a split."""
+    written = {}
+    for key, value in document.tree.items():
+        if value and split_named(key):
+            written[key] = value if isinstance(value, list) else [value]
+    return _located(file, document, written)
 
 
 def _located(
@@ -197,7 +204,8 @@ def _place(folder: Path, root: str, name: str) -> Path:
     endings = [ending for ending in endings if not split or last_split_in(ending) == split]
     if parts and (own := split_named(parts[0])):  # Roboflow's valid/ is often renamed to val/.
         renamed = [x.name for x in visible_entries(folder) if split_named(x.name) == own]
-        endings += ["/".join([renamed[0], *parts[1:]])] if len(renamed) == 1 else []
+        if len(renamed) == 1:
+            endings.append("/".join([renamed[0], *parts[1:]]))
     tries = [folder / root / name, folder / name, *(folder / ending for ending in endings)]
     return Path(os.path.normpath(next(filter(os.path.exists, tries), tries[0])))
 
@@ -276,8 +284,7 @@ def _classes_near(images: Path, given: Path) -> dict[str, Any]:
 
 def _may_describe(file: Path, document: Document) -> bool:
     """Returns False for a description whose splits all lie elsewhere."""
-    written = {key: _as_list(x) for key, x in document.tree.items() if x and split_named(key)}
-    places = [place for group in _located(file, document, written).values() for place in group]
+    places = [place for group in _places_of_splits(file, document).values() for place in group]
     return not places or any(x.exists() and x.is_relative_to(file.parent) for x in places)
 
 

@@ -10,7 +10,7 @@ from seedbed.data.formats import Found
 from seedbed.data.labels import NoLabelsError, names_file_in
 from seedbed.data.packed.arrays import NumpyImages, is_image_shape
 from seedbed.data.packed.npy import keys_in, opened_array
-from seedbed.data.split_names import SPELLINGS, split_of_folder
+from seedbed.data.split_names import SPELLINGS, spaced, split_of_folder
 from seedbed.errors import DataError, some_of
 
 _IMAGE_WORDS = frozenset({"x", "image", "images", "img", "imgs", "data"})
@@ -123,6 +123,5 @@ def _labels_of(images: _Array, labels: Sequence[_Array]) -> _Array | None:
 
 
 def _words(name: str) -> frozenset[str]:
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
-    spaced = re.sub(r"(?i)\b([xy])(?=train|test|val)", r"\1 ", spaced)
-    return frozenset(SPELLINGS.get(x, x) for x in re.findall("[a-z]+|[0-9]+", spaced.lower()))
+    text = re.sub(r"(?i)\b([xy])(?=train|test|val)", r"\1 ", spaced(name))
+    return frozenset(SPELLINGS.get(x, x) for x in re.findall("[a-z]+|[0-9]+", text.lower()))

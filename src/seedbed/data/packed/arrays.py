@@ -20,6 +20,7 @@ from seedbed.data.records.indexing import index_shards
 from seedbed.data.records.shards import shards_matching
 from seedbed.data.source import Label, Source, SourceConfig
 from seedbed.errors import DataError
+from seedbed.plurals import counted
 from seedbed.storage import Location
 
 MAX_IMAGES = 50_000_000
@@ -56,8 +57,9 @@ class NumpyImages(SourceConfig):
         labels, columns = self._labels()
         if len(labels) != len(index["offsets"]):
             raise DataError(
-                f"{self.labels or self.images}: has {len(labels):,} labels, but {path.name} has "
-                f"{len(index['offsets']):,} images. Give the labels of these images."
+                f"{self.labels or self.images}: has {counted(len(labels), 'label')}, but "
+                f"{path.name} has {counted(len(index['offsets']), 'image')}. "
+                "Give the labels of these images."
             )
         names = {str(number): str(number) for number in range(columns)}
         if self.names:
@@ -71,7 +73,7 @@ class NumpyImages(SourceConfig):
         """Returns each image's label, and the number of classes if each has a column."""
         path = _one_file(self.labels or self.images)
         with opened_array(path, self.labels_key) as stored:
-            size = math.prod(stored.shape) * stored.dtype.itemsize
+            size = stored.total_bytes
             if stored.dtype.hasobject:
                 raise DataError(f"{path}: {_PICKLED} labels.astype(str).")
             if len(stored.shape) not in (1, 2) or stored.dtype.kind not in "biufSU" or not size:
@@ -81,8 +83,7 @@ class NumpyImages(SourceConfig):
                 )
             if size > MAX_LABELS_MIB * 2**20:
                 raise DataError(f"{path}: its labels pass the limit of {MAX_LABELS_MIB} MiB.")
-            values = np.frombuffer(stored.read(size), stored.dtype)
-            values = values.reshape(stored.shape, order="F" if stored.is_fortran else "C")
+            values = stored.values()
         has_columns = values.ndim == 2 and values.shape[1] > 1
         return labels_in_array(path, values), values.shape[1] if has_columns else 0
 

@@ -39,6 +39,16 @@ class StoredArray(NamedTuple):
         """The size of one item along the first axis."""
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
+    @property
+    def total_bytes(self) -> int:
+        """The size of all the values."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def values(self) -> np.ndarray:
+        """Reads the whole array into memory."""
+        values = np.frombuffer(self.read(self.total_bytes), self.dtype)
+        return values.reshape(self.shape, order="F" if self.is_fortran else "C")
+
     def read(self, size: int) -> bytes:
         """Returns the next bytes of the values."""
         content = self.stream.read(size)

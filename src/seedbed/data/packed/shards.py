@@ -131,29 +131,35 @@ class PackedImages(Source):
         stored = [label for shard in shards for label in labels_in(shard.index)]
         if rows is not None:
             stored = [stored[row] for row in rows.tolist()]
-        distinct = set(stored)
-        # Hugging Face and TFDS mark a withheld label with -1, but -1 and 1 are two classes.
-        is_a_class = not names and distinct - {None} == {_UNLABELLED, "1"}
-        missing = {None} if is_a_class else {None, _UNLABELLED}
-        if distinct <= missing:
-            raise NoLabelsError(f"{shards[0].path}: none of its images has a label.")
         if len(set(names.values())) < len(names):  # Two classes must not become one.
             names = {number: number for number in names}
-        known = {name: name for name in names.values()} | dict(names)
-        named = {label: _named(label, known) for label in distinct - missing if label is not None}
-
-        unlabelled = [self.place(n) for n, label in enumerate(stored) if label in missing]
-        findings.leave_out(unlabelled, "has no label")
-        unknown = [
-            f"{self.place(n)}: the label {label} is not among the {len(names):,} named classes."
-            for n, label in enumerate(stored)
-            if label not in missing and named.get(label or ()) is None
-        ]
-        findings.refuse("bad_label", unknown, among=len(stored) - len(unlabelled))
-        usable = {label: name for label, name in named.items() if name is not None}
-        self._rows = self._rows[[label in usable for label in stored]]
-        self.labels = [usable[label] for label in stored if label is not None and label in usable]
         self.classes = tuple(names.values()) or None
+        labels = self._named_labels(stored, names)
+        self._rows = self._rows[[label is not None for label in labels]]
+        self.labels = [label for label in labels if label is not None]
+
+    def _named_labels(
+        self, stored: Sequence[Label | None], names: Mapping[str, str]
+    ) -> list[Label | None]:
+        """Names each image's classes. It reports a missing or unknown label, and gives None."""
+        present = {label for label in stored if label is not None}
+        # Hugging Face and TFDS mark a withheld label with -1, but -1 and 1 are two classes.
+        if names or present != {_UNLABELLED, "1"}:
+            present.discard(_UNLABELLED)
+        if not present:
+            raise NoLabelsError(f"{self._shards[0].path}: none of its images has a label.")
+        known = {name: name for name in names.values()} | dict(names)
+        named: dict[Label | None, Label | None] = {x: _named(x, known) for x in present}
+        unlabelled, unknown = [], []
+        for index, label in enumerate(stored):
+            if label not in named:
+                unlabelled.append(self.place(index))
+            elif named[label] is None:
+                fault = f"the label {label} is not among the {len(names):,} named classes"
+                unknown.append(f"{self.place(index)}: {fault}.")
+        findings.leave_out(unlabelled, "has no label")
+        findings.refuse("bad_label", unknown, among=len(stored) - len(unlabelled))
+        return [named.get(label) for label in stored]
 
     def __len__(self) -> int:
         return len(self._rows)

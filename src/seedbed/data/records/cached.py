@@ -83,9 +83,7 @@ def unpacked(archive: bytes) -> Columns:
 
 
 def _checksum(version: str, archive: bytes) -> bytes:
-    """Hashes the source's stamp with the archive, so one comparison finds stale and damaged
-    entries.
-    """
+    """Hashes the stamp with the archive, so that one comparison finds staleness and damage."""
     hasher = hashlib.sha256(version.encode())
     hasher.update(archive)
     return hasher.digest()

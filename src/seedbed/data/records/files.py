@@ -2,7 +2,6 @@
 
 import functools
 import glob
-import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from seedbed.data import findings
 from seedbed.data.digests import digest_of
 from seedbed.data.listing import visible_entries
 from seedbed.data.records.cached import Columns
@@ -26,10 +26,8 @@ from seedbed.data.records.shards import (
 )
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord, open_tfrecords
 from seedbed.data.split_names import last_split_in
-from seedbed.errors import DataError, UnreadableRecordError, did_you_mean, some_of
+from seedbed.errors import DataError, UnreadableRecordError, did_you_mean
 from seedbed.storage import Location
-
-logger = logging.getLogger(__name__)
 
 _FILES_TO_SNIFF = 50
 
@@ -110,10 +108,8 @@ def record_files_by_split(path: Location) -> dict[str, list[str]]:
     for file in files:
         split = last_split_in(file.name) if is_folder else ""
         by_split.setdefault(split, []).append(file)
-    if len(by_split) > 1 and (others := by_split.pop("", None)):
-        names = some_of([file.name for file in others])
-        logger.warning("%s: left out, as their names do not say a split: %s.", path, names)
-
+    if len(by_split) > 1:
+        findings.leave_out(list(map(str, by_split.pop("", []))), "is not named like a split")
     if not is_folder:
         return {split: [str(path)] for split in by_split}
     return {split: as_patterns(group) for split, group in by_split.items()}

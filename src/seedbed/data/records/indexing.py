@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from seedbed.data.digests import digest_of, file_digests
+from seedbed.data.digests import digest_of, file_digests, short_digest
 from seedbed.data.records.cached import CacheEntry, Columns, packed, unpacked
 from seedbed.errors import DataError, RunError, SeedbedError
 from seedbed.storage import Location
@@ -100,8 +100,7 @@ def content_digests(paths: Sequence[Location]) -> np.ndarray:
 
 def _hash(path: Location) -> Columns:
     stream: Any = RangedFile(path).stream()
-    digest = hashlib.file_digest(stream, "sha256").digest()
-    return {"digest": np.array(int.from_bytes(digest[:8], "little"), np.uint64)}
+    return {"digest": np.array(short_digest(hashlib.file_digest(stream, "sha256")), np.uint64)}
 
 
 class _SharedScans:

@@ -84,13 +84,16 @@ class TfdsSplit(SourceConfig):
         if not folders:
             return {}
         prepared = _Prepared(max(folders, key=_version))
-        found = {}
+        found: dict[str, Self] = {}
         for split in prepared.splits:
-            source = cls(name=prepared.name, split=split, data_dir=str(prepared.folder))
-            if (standard := split_named(split)) is None:
+            standard = split_named(split)
+            # Of dev and validation, the one with the standard name counts.
+            if standard is None or (standard != split and standard in prepared.splits):
                 logger.warning("%s: the split %s is left out.", prepared.folder, split)
             else:
-                found[standard] = source
+                found[standard] = cls(
+                    name=prepared.name, split=split, data_dir=str(prepared.folder)
+                )
         return found
 
     def following(self, old: SourceConfig, new: SourceConfig) -> Self | None:

@@ -16,7 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from seedbed.cache import cache_entry, cache_folder, prune
-from seedbed.data.digests import file_digests
+from seedbed.data.digests import file_digests, short_digest
 from seedbed.data.records.cached import Columns, cached
 from seedbed.data.records.indexing import THREADS, index_shards
 from seedbed.errors import DataError, UnreadableRecordError
@@ -196,15 +196,15 @@ def _copy_path(digest: int) -> Path:
 def _unpack(path: Location) -> Columns:
     hasher = hashlib.sha256()
 
-    def digest() -> int:
-        return int.from_bytes(hasher.digest()[:8], "little")  # As `file_digests` gives it.
+    def final_path() -> Path:
+        return _copy_path(short_digest(hasher))
 
-    with creating(cache_folder("records") / "unpacked", lambda: _copy_path(digest())) as target:
+    with creating(cache_folder("records") / "unpacked", final_path) as target:
         for chunk in _decompressed(path):
             hasher.update(chunk)
             target.write(chunk)
     prune()
-    return {"digest": np.array(digest(), np.uint64)}
+    return {"digest": np.array(short_digest(hasher), np.uint64)}
 
 
 def _decompressed(path: Location) -> Iterator[bytes]:

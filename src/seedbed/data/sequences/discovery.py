@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,9 +12,10 @@ from seedbed.data.formats import Formats, Found
 from seedbed.data.image_folder import ImageFolder
 from seedbed.data.images import is_image
 from seedbed.data.list_discovery import in_list
-from seedbed.data.listing import files_matching, files_under, visible_entries
+from seedbed.data.listing import files_matching, files_under, has_file, visible_entries
 from seedbed.data.records.files import as_patterns, first_example
 from seedbed.data.records.image_records import IMAGE_KEYS, LABEL_KEYS, ImageRecords
+from seedbed.data.records.shards import SHARD_NUMBERS
 from seedbed.data.records.tfds import Tfds
 from seedbed.data.records.tfrecord import TfRecordFile, is_tfrecord
 from seedbed.data.sequences.arrays import TokenArrays
@@ -30,8 +30,6 @@ from seedbed.data.source import SourceConfig
 from seedbed.data.split_names import last_split_in, split_named
 from seedbed.errors import DataError, InputError, some_of
 from seedbed.storage import Location
-
-logger = logging.getLogger(__name__)
 
 _LAYOUTS = (
     "Expected images, text files, JSON Lines, Parquet, or token ids in .npy, .bin or TFRecord "
@@ -70,9 +68,7 @@ def recognise(path: Path) -> Found:
         return _in_subfolders(_source([path]), path)
     if _are_classes(by_split, others):
         return _lone(_source([path]))
-    if others:
-        names = some_of([entry.name for entry in others])
-        logger.warning("%s: left out, as their names do not say a split: %s.", path, names)
+    findings.leave_out(list(map(str, others)), "is not named like a split")
     found = {}
     for split, members in by_split.items():
         source = _source(members)
@@ -139,7 +135,7 @@ def _by_split_in_path(files: Sequence[Location], root: Location) -> dict[str, li
     others = by_split.pop("", [])
     if len(others) > len(files) / 2:
         return {"": list(files)}
-    findings.leave_out(list(map(str, others)), "is of no split by its name")
+    findings.leave_out(list(map(str, others)), "is not named like a split")
     return by_split
 
 
@@ -159,8 +155,7 @@ def _are_classes(by_split: dict[str | None, list[Path]], others: list[Path]) -> 
 
 
 def _has_loose_images(path: Path) -> bool:
-    entries = visible_entries(path) if path.is_dir() else []
-    return any(entry.is_file() and is_image(entry.path) for entry in entries)
+    return path.is_dir() and has_file(path, is_image, depth=0)
 
 
 def _lone(source: SourceConfig | None) -> Found:
@@ -188,9 +183,8 @@ def _source(members: list[Path]) -> SourceConfig | None:
     if kind == "text" and (folders or len(files) > _MAX_NAMES):
         return TextFiles(files=tuple(_names_or_pattern(members)), skip_binary=True)
     is_own = {file: _kind(file) == kind or _is_a_shard(file, kind) for file in files}
-    if others := [file for file in files if not is_own[file]]:
-        names = some_of([file.name for file in others])
-        logger.warning("%s: left out, as they are of another kind: %s.", others[0].parent, names)
+    others = [str(file) for file in files if not is_own[file]]
+    findings.leave_out(others, "holds another kind of data than the rest")
     own = [file for file in files if is_own[file]]
     if kind == "text":
         return TextFiles(files=tuple(map(str, own)))
@@ -244,7 +238,7 @@ def _kind(file: Path) -> str | None:
 
 def _is_a_shard(file: Path, kind: str) -> bool:
     """Returns whether a file is named like a shard, which counts even if its start is damaged."""
-    return kind == "records" and bool(re.search("-[0-9]+-of-[0-9]+", file.name))
+    return kind == "records" and bool(SHARD_NUMBERS.fullmatch(file.name))
 
 
 def _images(folders: list[Path]) -> SourceConfig:

@@ -175,7 +175,8 @@ def _decoded(raw: bytes, documents: Documents, document: int, position: int) -> 
 
 def _write(split: Windows, encoder: Encoder, dtype: np.dtype, out: IO[bytes]) -> Columns:
     """Writes the tokens end to end, and returns how many each prompt and each text has."""
-    lengths, sizes, widths = (array.array("q", bytes(16 * len(split.runs.starts))) for _ in "123")
+    zeros = array.array("q", [0]) * (2 * len(split.runs.starts))  # A prompt and a text per run.
+    lengths, sizes, widths = zeros[:], zeros[:], zeros[:]
     # A tokenizer may treat the start of a text specially, as SentencePiece adds a space there.
     # So a chunk from the middle is given a word before it, whose tokens are then dropped.
     skipped = len(encoder.encode_all([_ANY_WORD])[0])

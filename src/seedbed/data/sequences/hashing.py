@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from seedbed.data.digests import digest_of
+from seedbed.data.digests import digest_of, short_digest
 from seedbed.data.records.cached import Columns
 from seedbed.data.sequences.cutting import find_cuts
 from seedbed.data.sequences.documents import Documents, Spans, StoredDocuments
@@ -99,7 +99,7 @@ class _Reader:
                 hasher.update(self._tokens(document, first, min(first + _READ_TOKENS, stop)).data)
         except UnreadableRecordError:
             return digest_of(ascii((self._documents.key(document), start)).encode())
-        return int.from_bytes(hasher.digest()[:8], "little")
+        return short_digest(hasher)
 
     def _tokens(self, document: int, start: int, stop: int) -> np.ndarray:
         """Returns text as uint8 and ids as int64, so that a file's dtype changes no hash."""

@@ -88,17 +88,15 @@ def _fill_one_row(sizes: np.ndarray, available: np.ndarray, room: int) -> np.nda
         choice = fitting[-1]
         is_first = np.array_equal(left, available)
         if not is_first and sizes[choice] < room <= 2 * sizes[choice] + sizes[fitting[0]]:
-            choice = _start_of_the_fullest_pair(sizes[fitting], left[fitting], room, fitting)
+            choice = fitting[_start_of_the_fullest_pair(sizes[fitting], left[fitting], room)]
         left[choice] -= 1
         room -= int(sizes[choice])
     return available - left
 
 
-def _start_of_the_fullest_pair(
-    sizes: np.ndarray, counts: np.ndarray, room: int, names: np.ndarray
-) -> int:
-    """Returns the name of the largest item that, alone or with one more, best fills the room."""
+def _start_of_the_fullest_pair(sizes: np.ndarray, counts: np.ndarray, room: int) -> int:
+    """Returns the index of the largest item that, alone or with one more, best fills the room."""
     partners = np.searchsorted(sizes, room - sizes, "right") - 1
     partners -= (partners == np.arange(len(sizes))) & (counts < 2)
     totals = sizes + np.where(partners >= 0, sizes[partners], 0)
-    return int(names[::-1][totals[::-1].argmax()])
+    return int(np.flatnonzero(totals == totals.max())[-1])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from seedbed.data.groups import groups_by_pattern
+from seedbed.data.groups import groups_by_pattern, joined_groups
 from seedbed.data.sequences.cutting import local_minima
 from seedbed.data.sequences.documents import Documents, Spans
 from seedbed.data.sequences.hashing import span_digests
@@ -110,12 +110,7 @@ class Passages(Source):
 
 def _joined_shares(groups: np.ndarray, contents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     """Returns the share of all tokens that each passage is tied to, through groups and copies."""
-    from scipy.sparse import coo_array, csgraph  # It is slow to import, and seldom needed.
-
-    offset = int(groups.max()) + 1
-    nodes = offset + int(contents.max()) + 1
-    edges = coo_array((np.ones(len(groups), bool), (groups, offset + contents)), (nodes, nodes))
-    components = csgraph.connected_components(edges, directed=False)[1][groups]
+    components = joined_groups(groups, contents)
     return np.bincount(components, tokens)[components] / tokens.sum()
 
 

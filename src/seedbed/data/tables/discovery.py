@@ -1,7 +1,6 @@
 """Finds the tables of each split in the path given as `--data`."""
 
 import contextlib
-import logging
 import re
 from pathlib import Path
 
@@ -10,12 +9,10 @@ from seedbed.data.formats import Formats, Found
 from seedbed.data.records.shards import require_whole_sets
 from seedbed.data.split_names import TABLE_SPELLINGS, splits_in
 from seedbed.data.tables.source import Table, open_tables, tables_under
-from seedbed.errors import DataError, InputError, some_of
+from seedbed.errors import DataError, InputError
 from seedbed.storage import Location, locate
 from seedbed.storage.location import relative
 from seedbed.storage.objects import size_of
-
-logger = logging.getLogger(__name__)
 
 _SPLIT_KEY = re.compile(r"(?i)(.*[-_ ])?(split|set|subset|dataset|fold)")
 _LARGEST_SAMPLE = 0.1
@@ -34,8 +31,7 @@ def in_tables(path: Location) -> Found:
         by_split.setdefault(next(named, ""), []).append(file)
     if len(by_split) > 1 and (others := by_split.pop("", None)):
         _refuse_rows_without_a_split(others, by_split)
-        names = some_of([str(relative(locate(file), path)) for file in others])
-        logger.warning("%s: left out, as no split has such a name: %s.", path, names)
+        findings.leave_out(others, "is not named like a split")
     require_whole_sets([locate(file) for files in by_split.values() for file in files])
     for split, files in by_split.items():
         _refuse_copies(split, files)

@@ -18,6 +18,7 @@ from typing import IO, Any
 import google_crc32c
 import numpy as np
 
+from seedbed.data.digests import short_digest
 from seedbed.data.tables.hashing import row_digests
 from seedbed.data.tables.order import BLOCK_ROWS
 from seedbed.data.tables.schema import Schema
@@ -129,7 +130,7 @@ def write_rows(
     footer = {
         "rows": count,
         "crc32": crc32,
-        "content": hasher.digest()[:8][::-1].hex(),
+        "content": f"{short_digest(hasher):016x}",
         "largest": [] if largest is None else largest.tolist(),
         "arrays": arrays,
         "start": file.tell(),

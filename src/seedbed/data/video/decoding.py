@@ -55,9 +55,7 @@ class VideoFile:
     def _by_seeking(
         self, container: InputContainer, stream: VideoStream, indices: Sequence[int]
     ) -> Iterator[av.VideoFrame]:
-        """Yields frames by seeking to keyframes, and stops early if a seek lands in the wrong
-        place.
-        """
+        """Yields frames by seeking to keyframes. It stops early if a seek misses."""
         if not len(self._keyframes):
             return
         now = _NO_TIME

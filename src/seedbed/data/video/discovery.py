@@ -1,12 +1,10 @@
 """Finds the format and the splits of a video data set."""
 
-import logging
-import os
-import re
 from pathlib import Path
 
 from seedbed.data import delimited, findings
 from seedbed.data.formats import Formats, Found
+from seedbed.data.labels import NAMES_FILE, names_file_in
 from seedbed.data.listing import visible_entries
 from seedbed.data.records.files import record_files_by_split
 from seedbed.data.split_names import split_named, splits_in
@@ -14,10 +12,6 @@ from seedbed.data.video.folder import VideoFolder, videos_under
 from seedbed.data.video.lists import VideoList
 from seedbed.data.video.records import VideoRecords
 from seedbed.errors import DataError, some_of
-
-logger = logging.getLogger(__name__)
-
-_NAMES_FILE = r"(?i)(class(es|ind|_?names)|label(s|_?map|_?names))\.txt"
 
 
 def _recognise(path: Path) -> Found:
@@ -75,12 +69,7 @@ def _check_other_folders(splits: list[Path], others: list[Path]) -> None:
             f"{some_of(classes)} beside it may be classes. If it is the split, give it as --data. "
             "If it is a class, rename it, or put all the classes into a folder called train."
         )
-    if others:
-        findings.note("left_out", map(str, others), "is not a split with class folders")
-        names = some_of([folder.name for folder in others])
-        logger.warning(
-            "%s: left out, as they are not splits with class folders: %s.", splits[0].parent, names
-        )
+    findings.leave_out(list(map(str, others)), "is not a split with class folders")
 
 
 def _holds_videos(folder: Path) -> bool:
@@ -94,12 +83,11 @@ def _has_classes(folder: Path) -> bool:
 
 def _is_a_list(path: Path) -> bool:
     is_text = path.suffix.lower() in delimited.SUFFIXES and path.is_file()
-    return is_text and not re.fullmatch(_NAMES_FILE, path.name)
+    return is_text and not NAMES_FILE.fullmatch(path.name)
 
 
 def _listed(file: Path) -> VideoList:
-    names = [x for x in sorted(os.listdir(file.parent)) if re.fullmatch(_NAMES_FILE, x)]
-    return VideoList(path=str(file), names=str(file.parent / names[0]) if names else None)
+    return VideoList(path=str(file), names=names_file_in(file.parent))
 
 
 VIDEOS = Formats(

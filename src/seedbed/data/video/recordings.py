@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seedbed.data.groups import groups_by_folder, numbered
+from seedbed.data.groups import groups_by_folder, joined_groups, numbered
 from seedbed.data.source import Label
 from seedbed.data.split_names import SHORT_SPELLINGS
 
@@ -39,10 +39,9 @@ def recordings(files: Sequence[str], names: Sequence[str], labels: Sequence[Labe
         recording or (name if name in known else None)
         for recording, name in zip(cut_from, names, strict=True)
     )
-    groupings = [by_name, numbered(map(os.path.normpath, files))]
-    if (by_folder := groups_by_folder(files, labels)) is not None:
-        groupings.append(by_folder)
-    return _joined(groupings)
+    groups = joined_groups(by_name, numbered(map(os.path.normpath, files)))
+    by_folder = groups_by_folder(files, labels)
+    return groups if by_folder is None else joined_groups(groups, by_folder)
 
 
 def _class_names(file: str, label: Label) -> list[str]:
@@ -71,14 +70,3 @@ def _recording(name: str, classes: Sequence[str]) -> str | None:
     if match and match[1].casefold() not in _NO_RECORDING | {x.casefold() for x in classes}:
         return match[1]
     return None
-
-
-def _joined(groupings: Sequence[np.ndarray]) -> np.ndarray:
-    """Merges groupings in which each record has the index of its group's first record."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count = len(groupings[0])
-    records, firsts = np.tile(np.arange(count), len(groupings)), np.concatenate(groupings)
-    links = coo_array((np.ones(len(records), bool), (records, firsts)), shape=(count, count))
-    return connected_components(links, directed=False)[1].astype(np.int64)

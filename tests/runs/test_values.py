@@ -8,7 +8,7 @@ from PIL import Image
 from rankers import TINY_DLRM, write_shop
 
 import seedbed
-from seedbed.data.in_memory import as_image, videos_in
+from seedbed.data.in_memory import as_image, images_in, videos_in
 from seedbed.errors import DataError, InputError
 from seedbed.resolve.experiment import load_config
 
@@ -24,6 +24,9 @@ def test_arrays_give_what_their_files_do(trained, colours):
         pictures,
         arrays,
         np.stack(arrays),
+        np.stack(arrays) / 255,
+        np.stack(arrays).astype(np.float32),
+        [arrays[0] / 255, arrays[1].astype(np.float16)],
         iter(files),
         np.array(list(map(str, files))),
     ):
@@ -45,7 +48,10 @@ def test_grey_and_transparent_arrays_become_rgb():
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        (np.ones((8, 8, 3)), r"Input 0 holds float64.*255 \* x"),
+        (np.full((8, 8, 3), -0.5), "Input 0 has pixels from -0.5 to -0.5.*normalises them itself"),
+        (np.full((8, 8, 3), np.nan), "Input 0 has pixels from nan"),
+        (np.stack([np.ones((8, 8, 3)), np.full((8, 8, 3), 1.01)]), "Input 1 has floats up to 1.01"),
+        (np.full((8, 8, 3), "a"), "pixels are numbers"),
         (np.full((8, 8, 3), 256), "from 0 to 255"),
         (np.ones((2, 3, 8, 8), np.uint8), r"Input 0 has the shape \(3, 8, 8\)"),
         ([np.ones((8, 8), np.uint8), None], "Input 1 is no array"),
@@ -66,6 +72,14 @@ def test_one_video_is_told_from_several():
     assert [x.max() for x in videos_in(frames).read(0)["video"].frames([1, 4])] == [1, 4]
     with pytest.raises(InputError, match="Input 0 is no video"):
         videos_in(frames[0])
+
+
+def test_a_dark_image_has_the_range_of_its_batch_or_its_video():
+    frames = np.array([1.0, 200.0])[:, None, None, None] * np.ones((6, 7, 3))
+    assert images_in(frames).read(0)["image"].max() == 1
+    assert images_in(frames[:1]).read(0)["image"].max() == 255
+    for video in (frames, list(frames), frames / 255):
+        assert [x.max() for x in videos_in(video).read(0)["video"].frames([0, 1])] == [1, 200]
 
 
 def test_ids_and_bytes_are_sequences():

@@ -44,7 +44,8 @@ class Frames:
     def __init__(self, frames: Sequence[Any]) -> None:
         if not hasattr(frames, "__len__") or not len(frames) or is_one_image(frames):
             raise InputError("is no video. Give its frames, as (frames, height, width, 3).")
-        self._frames = [as_image(frame) for frame in frames]
+        peak = _peak(frames)  # A dark frame alone could pass for fractions.
+        self._frames = [as_image(frame, peak) for frame in frames]
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -61,7 +62,8 @@ def images_in(values: Any) -> Source:
         if len(columns) != 1:
             raise InputError("The data set has no single column of images. Give dataset[NAME].")
         values = values.with_format(None)[columns[0]]
-    return Records(values, is_one_image, lambda value: {"image": as_image(value)})
+    peak = _peak(values) if isinstance(values, np.ndarray) else None
+    return Records(values, is_one_image, lambda value: {"image": as_image(value, peak)})
 
 
 def videos_in(values: Any) -> Source:
@@ -81,8 +83,12 @@ def is_one_image(value: Any) -> bool:
     return isinstance(value, Image.Image) or len(shape) == 2 or in_colour
 
 
-def as_image(value: Any) -> np.ndarray:
-    """Converts an array or a Pillow image to the pixels that `read_image` would give."""
+def as_image(value: Any, peak: float | None = None) -> np.ndarray:
+    """Converts an array or a Pillow image to the pixels that `read_image` would give.
+
+    Floats run from 0 to 1 if none is above 1, and otherwise from 0 to 255. `peak` is the largest
+    float of the batch or the video that the image is part of, which then decides for all of it.
+    """
     if isinstance(value, Image.Image):
         try:
             return upright_rgb(value)
@@ -97,14 +103,38 @@ def as_image(value: Any) -> np.ndarray:
         if pixels.shape[2:] == (4,) and decoding.fourth_band != "ignored":
             raise InputError(f"has four channels of {pixels.dtype}. Give its colours alone.")
         pixels = decoding.levels(pixels)
-    if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
-        raise InputError(
-            f"holds {pixels.dtype}, but pixels are whole numbers from 0 to 255. For values from 0 "
-            "to 1, give (255 * x).round().astype('uint8')."
-        )
+    if pixels.dtype != np.uint8:
+        pixels = _as_bytes(pixels, _peak(pixels) if peak is None else peak)
     if pixels.shape[2:] == (1,):
         pixels = pixels[..., 0]
-    return upright_rgb(Image.fromarray(pixels.astype(np.uint8)))
+    return upright_rgb(Image.fromarray(pixels))
+
+
+def _peak(values: Any) -> float:
+    """Returns the largest float in an array or a sequence of arrays, or 0 if there is none."""
+    if not hasattr(values, "shape"):
+        return max((_peak(x) for x in values if hasattr(x, "shape")), default=0)
+    array = np.asarray(values)
+    if array.dtype == object:
+        return _peak(list(array.flat))
+    return float(array.max(initial=0)) if array.dtype.kind == "f" else 0
+
+
+def _as_bytes(pixels: np.ndarray, peak: float) -> np.ndarray:
+    if pixels.dtype.kind not in "biuf":
+        raise InputError(f"holds {pixels.dtype}, but pixels are numbers.")
+    if not 0 <= pixels.min() <= pixels.max() <= 255:
+        raise InputError(
+            f"has pixels from {pixels.min():g} to {pixels.max():g}. Give them from 0 to 255, or "
+            "as floats from 0 to 1; the model normalises them itself."
+        )
+    if 1 < peak < 2 and pixels.max() > 1:  # Read as 0 to 255, the image would be black.
+        raise InputError(
+            f"has floats up to {pixels.max():.8g}. Clip them if they are meant to run from 0 to "
+            "1, and otherwise give them as uint8."
+        )
+    scale = 255 if pixels.dtype.kind in "bf" and peak <= 1 else 1
+    return np.asarray(np.rint(pixels.astype(np.float32) * scale), np.uint8)
 
 
 def _is_one_video(value: Any) -> bool:

@@ -129,8 +129,10 @@ def test_a_classifier_keeps_its_order_of_classes_and_its_temperature(tmp_path, c
     assert example["inputs"]["pixel_values"]["shape"] == [1, 3, 16, 16]
     assert "no resizing exactly like" not in caplog.text
 
-    seedbed.export(run.path, folder, "task.eval_transforms=[center_crop]", format="hf")
-    assert "no resizing exactly like" in caplog.text
+    for other in ("center_crop", "{type: resize_and_crop, odd_margin: round}"):
+        caplog.clear()
+        seedbed.export(run.path, folder, f"task.eval_transforms=[{other}]", format="hf")
+        assert "no resizing exactly like" in caplog.text
 
 
 def test_a_language_model_has_its_adapters_merged_and_its_tokenizer(tmp_path):

@@ -5,11 +5,13 @@ import logging
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import safetensors.numpy
+from PIL import Image
 
 from seedbed.checkpoints.state import TrainState
 from seedbed.config import assets
@@ -72,10 +74,10 @@ def write_hub_folder(folder: Location, model: Served, about: Scores) -> Location
         _save(files, Path(scratch), names)
         exported = _checked(Path(scratch), converter, model)
         raw, inputs = model.example
-        if raw and not _are_alike(inputs, exported.prepare(raw)):
+        if raw and not _prepare_alike(model, exported, raw):
             logger.warning(
                 "The library has no resizing exactly like this run's, so the export names the "
-                "nearest. The model is the same, but its results on a file differ a little. "
+                "nearest. The model is the same, but its results on a file can differ. "
                 "`seedbed eval %s --data PATH` scores it as the library would.",
                 folder,
             )
@@ -141,5 +143,9 @@ def _refuse(ours: TaskConfig, nearest: TaskConfig, cause: str) -> NoReturn:
     raise UnsupportedError(f"The library's nearest model is not this one: {cause}. {_ADVICE}")
 
 
-def _are_alike(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> bool:
+def _prepare_alike(model: Served, exported: Served, raw: Sequence[Any]) -> bool:
+    # The libraries halve an odd margin differently, which shows only at some widths.
+    images = [x for x in raw if isinstance(x, Image.Image)]
+    raw = [*raw, *(x.crop((cut, 0, *x.size)) for x in images for cut in range(1, 6))]
+    ours, theirs = model.prepare(raw), exported.prepare(raw)
     return all(x.shape == theirs[k].shape and np.allclose(x, theirs[k]) for k, x in ours.items())

@@ -15,6 +15,7 @@ from seedbed.data.transforms import (
     ImageFormat,
     PadAndCrop,
     RandomResizedCrop,
+    ResizeAndCrop,
 )
 from seedbed.experiment.config import EvalConfig, EvalSet, Experiment, LogConfig, TrainConfig
 from seedbed.experiment.init import InitConfig
@@ -95,7 +96,8 @@ def finetune_on_photos() -> Experiment:
             image=ImageFormat(size=(160, 160), interpolation="area"),
             augment=(RandomResizedCrop(area=(0.7, 1.0)), Flip()),
             round_pixels=True,
-            eval_transforms=(CenterCrop(fraction=1.0),),
+            # This is timm's own resizing, so the model gives the same results when it goes back.
+            eval_transforms=(ResizeAndCrop(fraction=1.0, odd_margin="round"),),
         ),
         init=InitConfig(weights="hf:timm/efficientnet_b0.ra_in1k"),
         data=DIGITS,

@@ -63,8 +63,11 @@ task:
   round_pixels: true
   mix: null
   eval_transforms:
-  - type: center_crop
+  - type: resize_and_crop
     fraction: 1.0
+    filter: bilinear
+    keep_aspect: true
+    odd_margin: round
   top_k: [5]
   temperature: 1.0
 init:

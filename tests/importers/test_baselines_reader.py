@@ -38,6 +38,7 @@ FORMS = [
     *("[$A, 5][$B]", "[$A, $B, 7][$C:]", "[[x, $A] for x in $B if $C]", "list(zip($A, $B))"),
     *("(lambda x, y=$A: [x, y])($B)", "(lambda *x, **y: [x, y['k']])($A, k=$B)", "{1: $A}.get($B)"),
     *("'{}-{k:>4}'.format($A, k=$B)", "str($A).replace('1', 'xy')", "'|'.join($A)"),
+    *("round($A / 7, $B)", "list(zip($A, $B, strict=True))"),
 ]
 EXPRESSIONS = st.recursive(st.sampled_from(DATA), lambda inner: filled(FORMS, inner), max_leaves=5)
 
@@ -69,6 +70,7 @@ def test_statements_have_pythons_meaning():
             "    break",
             "  same += [f'{letter!r}{n * 1.5:.2f}']",
             "c.kept = kept",
+            "c['lr.base'] = round(c['lr.base'] * 1.01, 2)",
             "c['lr.base'] *= 2",
             "c.update({'lr': {'warmup_steps': 5}})",
             "c.squares = {f'of_{n}': n ** 2 for n in range(2, 4)}",
@@ -89,6 +91,8 @@ def test_statements_have_pythons_meaning():
         ("for line in open('sizes.txt'): pass", "open"),
         ("c.seed = ().__class__", "the attribute __class__"),
         ("c.name = '{0.__class__}'.format(1)", "a format that looks inside"),
+        ("c.lr.steps = c.get_ref('total_steps')", "the attribute get_ref"),
+        ("c.seed = max([1, -2], key=abs)", "a function as the key"),
         ("c.schedule = lambda step: 1", "a value that is not data"),
     ],
 )

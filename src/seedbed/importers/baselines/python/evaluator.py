@@ -233,10 +233,11 @@ class Evaluator:
             case ast.Dict(keys, values):
                 return self._fields(list(zip(keys, values, strict=True)), scope)
             case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops):
-                return [self._value(item, each) for each in self._turns(loops, scope.inner({}))]
+                scopes = self._iterations(loops, scope.inner({}))
+                return [self._value(item, each) for each in scopes]
             case ast.DictComp(key, value, loops):
-                turns = self._turns(loops, scope.inner({}))
-                return dict(x for each in turns for x in self._fields([(key, value)], each).items())
+                scopes = self._iterations(loops, scope.inner({}))
+                return dict(x for at in scopes for x in self._fields([(key, value)], at).items())
             case ast.JoinedStr(parts):
                 return self.budget.weigh("".join(self._values(parts, scope)))
             case ast.FormattedValue(value, conversion, layout):
@@ -300,7 +301,7 @@ class Evaluator:
                 fields[name] = self._value(value, scope)
         return fields
 
-    def _turns(self, loops: Sequence[ast.comprehension], scope: Scope) -> Iterator[Scope]:
+    def _iterations(self, loops: Sequence[ast.comprehension], scope: Scope) -> Iterator[Scope]:
         """Yields the scope once for each item of a comprehension, with its variables set."""
         if len(loops) > MAX_DEPTH:
             raise OverLimitError(f"nests deeper than the limit of {MAX_DEPTH} levels")
@@ -310,7 +311,7 @@ class Evaluator:
             for item in self._items(self._value(loop.iter, scope)):
                 self._assign(loop.target, item, scope)
                 if all(self._is_true(test, scope) for test in loop.ifs):
-                    yield from self._turns(inner, scope) if inner else [scope]
+                    yield from self._iterations(inner, scope) if inner else [scope]
         finally:
             self._depth -= 1
 
@@ -344,6 +345,8 @@ class Evaluator:
         if isinstance(callee, Builtin):
             for argument in (*arguments, *keywords.values()):
                 self.budget.weigh(argument)
+            if isinstance(keywords.get("key"), StandIn):
+                raise UnreadableError("a function as the key of a comparison")
             return self.budget.weigh(callee.function(*arguments, **keywords))
         if not isinstance(callee, Function):
             raise TypeError("this is not a function")

@@ -58,6 +58,12 @@ _PLAIN_METHODS: Mapping[type, Sequence[str]] = {
     dict: ("copy", "get", "update"),
     ConfigDict: ("get",),
 }
+_OTHER_CONFIG_METHODS = (
+    *("copy_and_resolve_references", "get_oneway_ref", "get_ref", "get_type", "ignore_type"),
+    *("lock", "unlock", "unlocked", "update_from_flattened_dict"),
+    *("to_dict", "to_json", "to_json_best_effort", "to_yaml"),
+)
+"""Upstream's `ConfigDict` has these, so a file that uses one is not reading a missing field."""
 
 
 class Operations(string.Formatter):
@@ -70,8 +76,8 @@ class Operations(string.Formatter):
             "enumerate": lambda items, start=0: list(enumerate(items, start)),
             "isinstance": _is_instance,
             "range": self._range,
-            "round": lambda number: round(number),
-            "zip": lambda *columns: list(zip(*columns, strict=False)),
+            "round": _round,
+            "zip": lambda *columns, strict=False: list(zip(*columns, strict=strict)),
         }
         self.builtins = {name: Builtin(function) for name, function in functions.items()}
 
@@ -104,7 +110,7 @@ class Operations(string.Formatter):
             function = functools.partial(_listed, owner, name)
         elif isinstance(owner, ConfigDict) and name == "update":
             function = owner.merge
-        elif isinstance(owner, ConfigDict):
+        elif isinstance(owner, ConfigDict) and name not in _OTHER_CONFIG_METHODS:
             raise KeyError(name)
         else:
             raise UnreadableError(f"the attribute {name}")
@@ -153,6 +159,12 @@ def _listed(fields: dict[Any, Any], view: str) -> list[Any]:
     if isinstance(fields, ConfigDict):  # Upstream's lists its fields in sorted order.
         fields = {key: fields[key] for key in sorted(fields)}
     return list(getattr(fields, view)())
+
+
+def _round(number: Any, ndigits: int | None = None) -> Any:
+    if ndigits and abs(ndigits) > _MAX_EXPONENT:  # Python computes that power of ten.
+        raise OverLimitError(f"rounds to more than {_MAX_EXPONENT:,} digits")
+    return round(number, ndigits)
 
 
 def _is_instance(value: Any, kind: Any) -> bool:

@@ -199,6 +199,7 @@ def test_the_further_evaluations_become_settings(imported):
         ("c.pp_eval = 'decode|resize(16)|value_range(-1, 1)'", "size and range of pp_train"),
         ("c.pp_eval = 'decode|resize(8)|value_range(0, 1)'", "size and range of pp_train"),
         ("c.pp_eval = 'decode|central_crop(8)'", "cannot translate central_crop"),
+        ("c.pp_eval = 'decode|value_range(-1, 1)'", "gives the images no size"),
         ("c.pp_train = c.pp_train.replace('(3,', '(3, on=0.5,')", "not a label smoothing"),
         ("c.model.num_factors = 2", "multiclass: Seedbed's head has a softmax"),
         ("c.optim_name = 'LAMB'", "no 'LAMB'"),

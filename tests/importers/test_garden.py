@@ -131,18 +131,28 @@ def test_refusals(load, override, error, message):
 
 
 def test_a_waiver_is_recorded_and_must_waive_something(load):
-    text = FILE.replace("  model:", "  freeze_backbone: true\n  model:")
-    report = load(text, allow=["task.freeze_backbone"])
-    assert report.experiment.imported.waived == ("task.freeze_backbone",)
-    assert statuses(report)["freeze_backbone"] == "changed"
-    assert report.experiment.optimizer.frozen == ()
+    text = FILE.replace("    crop_area_range:", "    three_augment: true\n    crop_area_range:")
+    report = load(text, allow=["task.train_data.three_augment"])
+    assert report.experiment.imported.waived == ("task.train_data.three_augment",)
+    assert statuses(report)["three_augment"] == "changed"
     with pytest.raises(InputError, match="no such key is unsupported"):
-        load(FILE, allow=["task.freeze_backbone"])
+        load(FILE, allow=["task.train_data.three_augment"])
+
+
+def test_an_override_leaves_no_trace_in_the_next_import(load):
+    before = load(FILE).experiment
+    # Overrides reach the draft only if it is invalid without them.
+    invalid = FILE.replace("1000.0", "-1")
+    changed = load(invalid, "train.steps=5", "task.backbone.init.scale=7").experiment
+    assert changed.task.backbone.init.scale == 7
+    assert load(FILE).experiment == before
 
 
 def test_a_waiver_of_a_supported_key_changes_nothing(load, caplog):
     assert load(FILE, allow=["task.model"]).experiment == load(FILE).experiment
     assert "--allow task.model: Seedbed supports this" in caplog.text
+    text = FILE.replace("  model:", "  freeze_backbone: true\n  model:")
+    assert load(text, allow=["task.freeze_backbone"]).experiment.optimizer.frozen == ("backbone",)
 
 
 def test_the_base_is_asked_for_when_the_file_does_not_tell(load):

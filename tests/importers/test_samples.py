@@ -6,6 +6,7 @@ import re
 import runpy
 
 import pytest
+from baselines_configs import written
 from hypothesis import given
 from hypothesis import strategies as st
 from support import DOCS, reference
@@ -135,11 +136,24 @@ def test_a_misspelt_key_of_a_seed_is_placed_and_put_right(number, key, seeds, tm
         seedbed.show(tmp_path / "old.txt")
 
 
-def test_the_inert_keys_are_a_committed_list(seeds):
-    page = runpy.run_path(str(DOCS / "make_inert_keys.py"))["page"]([*seeds[:2], seeds[3]])
-    # The page's last dialect comes from a file in upstream's repository, which is not at hand.
-    committed, _ = (DOCS / "inert-keys.md").read_text().split("\n## `uncertainty_baselines`")
-    assert page == committed, "run docs/make_inert_keys.py"
+def test_the_inert_keys_are_a_committed_list(seeds, tmp_path):
+    # The page's last file is in upstream's repository, so this one stands in with the same keys.
+    baselines = written(
+        tmp_path,
+        "c.ood_datasets, c.ood_split, c.ood_methods = ['dtd'], 'test', ['msp']",
+        "c.ood_num_classes = [47]",
+        "c.pp_eval_ood = [c.pp_eval]",
+        "c.eval_on_cifar_10h, c.pp_eval_cifar_10h = True, c.pp_eval",
+        "c.checkpoint_timeout = 5",
+        "c.prefetch_to_device = 1",
+        "c.trial = 3",
+        "c.model.multiclass = True",
+        "c.model.num_factors, c.model.param_efficient = 0, True",
+        "c.optim = section()",
+    )
+    page = runpy.run_path(str(DOCS / "make_inert_keys.py"))["page"]
+    found = page([*seeds[:2], seeds[3], baselines])
+    assert found == (DOCS / "inert-keys.md").read_text(), "run docs/make_inert_keys.py"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,16 @@
-"""Translates the names that TensorFlow libraries give to RandAugment's operations."""
+"""Describes the image augmentation that several dialects take from TensorFlow."""
 
 from typing import get_args
 
 from seedbed.data.distortions import Operation
+
+INCEPTION_CROP = {
+    "type": "random_resized_crop",
+    "aspect": [0.75, 1.33],
+    "uniform_in": "height",
+    "attempts": 100,
+}
+"""The crop of `tf.image.sample_distorted_bounding_box`, with its default ratios and attempts."""
 
 
 def operations_named(names: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ each key one status:
 """
 
 import contextlib
+import copy
 import difflib
 import functools
 import reprlib
@@ -242,7 +243,8 @@ class Section:
         node = self.ledger.draft.tree
         for parent in parents:
             node = node.setdefault(parent, {})
-        node[last] = value
+        # Later writes and overrides change the draft in place, and readers pass their constants.
+        node[last] = copy.deepcopy(value)
         key = self.key(name)
         self.ledger.draft.places[path] = f"{self.ledger.place_of(key)} ({key})"
         if parents == ["task"] and type(value) is int and self.ledger.is_overridden(key):
@@ -277,6 +279,14 @@ class Section:
             name, f"Seedbed has no {reprlib.repr(value)} here. It supports: {choices}."
         )
         return next(iter(table.values()))
+
+    def copy_choice(
+        self, name: str, target: str, table: Mapping[Any, Any], default: Any = None
+    ) -> Any:
+        """Writes the entry that `choose` returns to `target`, and returns it."""
+        value = self.choose(name, target, table, default)
+        self.put(target, value, name)
+        return value
 
     def require(self, name: str, *accepted: Any, feature: str = "") -> None:
         """Marks a key as `inert` if it has an accepted value, and as `unsupported` otherwise.
@@ -329,7 +339,7 @@ class Section:
         """Marks the keys at or under `name` as `unsupported`."""
         self._record_all("unsupported", note, [name])
 
-    def _record_all(self, status: Status, note: str, names: Any) -> None:
+    def _record_all(self, status: Status, note: str, names: Sequence[str]) -> None:
         for name in names:
             for key in self.stated(name) or [self.key(name)]:
                 self.ledger.record(key, status, note, self.ledger.value_of(key, None))

@@ -1,4 +1,4 @@
-"""Holds the notes that more than one dialect attaches to keys."""
+"""Holds the notes that more than one reader attaches to keys."""
 
 SHARDING = "Sharding does not affect results. Configure it with mesh.model and mesh.rules."
 LABEL = "It is only a label or an output location."
@@ -6,4 +6,11 @@ NO_DOWNLOADS = "Seedbed does not download data sets, so the data must already be
 ANY_ORDER = "Every example is scored once, in any order."
 FULL_SHUFFLE = "Seedbed reshuffles the whole split in every epoch."
 STANDARD_VALUE = "It has the standard value, which is the only one that Seedbed supports."
+INPUT_SPEED = "It only affects how fast input is read."
+EXACT_RESUME = "Seedbed always resumes its input exactly, using only the step number."
+TF_RUNTIME = "It only tunes TensorFlow's runtime."
+ONLY_EXPORT = "It only affects an exported model."
+ONLY_SUMMARIES = "It only adds summaries."
+EQUIVALENT = "It only selects an equivalent implementation."
+SET_BY_THE_MODEL = "The model overrides it with its own value."
 NOT_AUGMENTED = "Evaluation uses no augmentation."

@@ -3,7 +3,7 @@
 import math
 
 from seedbed.importers.axlearn.layers import ACTIVATIONS, FLOAT32, read_init, read_shared_setting
-from seedbed.importers.axlearn.parse import expect, items
+from seedbed.importers.axlearn.sections import expect, items
 from seedbed.importers.ledger import Section
 
 _INIT = {"scale": math.sqrt(2), "fan": "fan_out", "distribution": "normal"}
@@ -84,7 +84,7 @@ def _read_block(block: Section) -> None:
     expect(shortcut, "Downsample")
     shortcut.inert("The ResNet sets it for each stage.", "stride")
     kinds = {"conv": "strided", "maxpool": "max_pool"}
-    shortcut.put(target, shortcut.choose("downsample_op", target, kinds, "conv"))
+    shortcut.copy_choice("downsample_op", target, kinds, "conv")
 
     gate = block["squeeze_excitation"]
     expect(gate, "SqueezeExcitation")

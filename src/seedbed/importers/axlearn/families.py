@@ -3,7 +3,7 @@
 import re
 
 from seedbed.errors import UnsupportedError
-from seedbed.importers.axlearn.parse import class_of
+from seedbed.importers.axlearn.sections import class_of
 from seedbed.importers.ledger import Ledger, Section
 
 _IMPORTED = "From AXLearn, it imports ResNet image classifiers and dense causal language models."

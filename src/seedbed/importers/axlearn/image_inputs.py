@@ -2,19 +2,13 @@
 
 from typing import Any
 
-from seedbed.importers.augmentation import operations_named
+from seedbed.importers.augmentation import INCEPTION_CROP, operations_named
 from seedbed.importers.axlearn.inputs import SHUFFLING, read_evalers, read_training_batches
-from seedbed.importers.axlearn.parse import expect, items
+from seedbed.importers.axlearn.sections import expect, items
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import FULL_SHUFFLE, NOT_AUGMENTED
 
-_CROP = {
-    "type": "random_resized_crop",
-    "aspect": [0.75, 1.33],
-    "uniform_in": "height",
-    "attempts": 100,
-}
-_AUGMENTING = ("augment_name", "randaug_num_layers", "randaug_magnitude", "randaug_exclude_ops")
+_RAND_AUGMENT = ("randaug_num_layers", "randaug_magnitude", "randaug_exclude_ops")
 
 
 def read_image_inputs(root: Section) -> None:
@@ -36,14 +30,14 @@ def read_image_inputs(root: Section) -> None:
             if eval_image.get(setting) != image.get(setting):
                 note = "Seedbed evaluates with the same image format as in training."
                 processor.unsupported(key, note)
-        processor.inert(NOT_AUGMENTED, *_AUGMENTING, "erasing_probability")
+        processor.inert(NOT_AUGMENTED, "augment_name", *_RAND_AUGMENT, "erasing_probability")
         processor.require("eval_resize", None, feature="resizing before the centre crop")
         return source
 
     read_evalers(root, read_source)
 
 
-def _read_input(section: Section, target: str) -> tuple[dict[str, Any], ...]:
+def _read_input(section: Section, target: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the settings of an input's data source and of its image format."""
     source, processor = section["source"], section["processor"]
     expect(source, "tfds_dataset", target=target)
@@ -64,7 +58,7 @@ def _read_input(section: Section, target: str) -> tuple[dict[str, Any], ...]:
 
 
 def _augmentation(processor: Section) -> list[Any]:
-    steps: list[Any] = [_CROP, "flip"]
+    steps: list[Any] = [INCEPTION_CROP, "flip"]
     target = "task.augment"
     if processor.choose("augment_name", target, {None: False, "randaugment": True}):
         excluded = items(processor, "randaug_exclude_ops")
@@ -85,7 +79,7 @@ def _augmentation(processor: Section) -> list[Any]:
         )
         processor.changed("augment_name", note)
     else:
-        processor.inert("RandAugment is off, because augment_name is not set.", *_AUGMENTING[1:])
+        processor.inert("RandAugment is off, because augment_name is not set.", *_RAND_AUGMENT)
     if probability := processor.map("erasing_probability", target, float | None):
         steps.append(
             {"type": "random_erasing", "probability": probability, "centred_on_corner": True}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from seedbed.importers.axlearn.parse import expect
+from seedbed.importers.axlearn.sections import expect
 from seedbed.importers.axlearn.trainer import PRECISIONS, read_interval
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import ANY_ORDER, NO_DOWNLOADS, SHARDING
+from seedbed.importers.reasons import ANY_ORDER, INPUT_SPEED, NO_DOWNLOADS, SHARDING
 
 SHUFFLING = (
     "train_shuffle_buffer_size",
@@ -16,7 +16,7 @@ SHUFFLING = (
     "shuffle_files",
 )
 _INERT_KEYS = {
-    "It only affects how fast input is read.": "processor.num_parallel_calls source.read_config "
+    INPUT_SPEED: "processor.num_parallel_calls source.read_config "
     "batcher.prefetch_buffer_size source.autotune_ram_budget_gb",
     NO_DOWNLOADS: "source.download",
     "Whether an input is used for training follows from where it appears "

@@ -12,8 +12,9 @@ from seedbed.importers.axlearn.layers import (
     read_init,
     read_shared_setting,
 )
-from seedbed.importers.axlearn.parse import class_of, expect, items
+from seedbed.importers.axlearn.sections import class_of, expect, items
 from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import ONLY_SUMMARIES
 
 _MODEL = "task.model"
 _KERNEL_INIT = {"scale": 1.0, "fan": "fan_avg", "distribution": "uniform"}
@@ -22,7 +23,6 @@ _STACKS = ("RepeatedTransformerLayer", "StackedTransformerLayer", "PipelinedTran
 _ATTENTIONS = ("MultiheadAttention", "GroupedQueryAttention", "FlashAttention", "SigmoidAttention")
 _PROJECTIONS = ("QKVLinear", "FusedQKVLinear", "GroupedQKVLinear", "FusedGroupedQKVLinear")
 _ONLY_SAMPLING = "It only affects how samples are decoded."
-_ONLY_SUMMARIES = "It only adds summaries."
 
 
 def read_language_model(root: Section) -> None:
@@ -188,11 +188,11 @@ def _read_feed_forward(mlp: Section, width: int) -> dict[str, bool]:
     is_gated = bool(items(mlp, "activation"))
     mlp.put(f"{_MODEL}.gated", is_gated)
     name, target = "activation[0]" if is_gated else "activation", f"{_MODEL}.activation"
-    mlp.put(target, mlp.choose(name, target, ACTIVATIONS, "nn.relu"))
+    mlp.copy_choice(name, target, ACTIVATIONS, "nn.relu")
     if is_gated:
         mlp.require("activation[1]", "linear")
     mlp.require("residual_weight", 1)
-    mlp.inert(_ONLY_SUMMARIES, "add_dead_neuron_summary", "add_value_rms_norm_summary")
+    mlp.inert(ONLY_SUMMARIES, "add_dead_neuron_summary", "add_value_rms_norm_summary")
 
     hidden, target = mlp["hidden_dim"], f"{_MODEL}.mlp_width"
     if hidden.get("") is None and class_of(hidden):

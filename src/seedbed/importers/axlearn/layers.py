@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seedbed.importers.axlearn.parse import expect
+from seedbed.importers.axlearn.sections import expect
 from seedbed.importers.ledger import Section
 
 FLOAT32 = "jax.numpy.float32"

@@ -4,10 +4,11 @@ import pydantic
 
 from seedbed.importers.axlearn.layers import FLOAT32
 from seedbed.importers.axlearn.names import has_fused_projections
-from seedbed.importers.axlearn.parse import class_of, expect, items
 from seedbed.importers.axlearn.scales import read_scales
 from seedbed.importers.axlearn.schedules import read_schedule
+from seedbed.importers.axlearn.sections import class_of, expect, items
 from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import ONLY_SUMMARIES
 
 _DECAY = "optimizer.weight_decay"
 _RECENT_KEYS = (
@@ -20,7 +21,7 @@ def read_learner(root: Section) -> None:
     """Translates the optimizer, its schedule and the moving average of the weights."""
     learner = root["learner"]
     expect(learner, "Learner")
-    learner.inert("It only adds summaries.", "enable_per_variable_summaries")
+    learner.inert(ONLY_SUMMARIES, "enable_per_variable_summaries")
     _read_ema(learner["ema"])
 
     optimizer = _read_clipping(learner["optimizer"])
@@ -118,7 +119,7 @@ def _read_adam(optimizer: Section) -> None:
 
 def _read_adastar(optimizer: Section) -> float:
     optimizer.put("optimizer.type", "adastar")
-    optimizer.inert("It only adds summaries.", "verbosity")
+    optimizer.inert(ONLY_SUMMARIES, "verbosity")
     optimizer.copy("eps", "optimizer.epsilon", float)
     optimizer.copy("eps_square", "optimizer.square_epsilon", float)
     clips = optimizer.copy("raw_update_clipping_threshold", "optimizer.clip_rms", float | None)
@@ -191,9 +192,7 @@ def _read_adafactor(optimizer: Section) -> float:
     exponent = "weight_decay_scale_by_learning_rate_exponent"
     if decay:
         modes = {1: "decoupled", 0: "constant"}
-        optimizer.put(
-            "optimizer.decay_mode", optimizer.choose(exponent, "optimizer.decay_mode", modes)
-        )
+        optimizer.copy_choice(exponent, "optimizer.decay_mode", modes)
     else:
         optimizer.inert("weight_decay is 0.", exponent)
     return decay

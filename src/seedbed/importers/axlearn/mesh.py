@@ -3,7 +3,7 @@
 import re
 
 from seedbed.importers.axlearn.families import is_language_model
-from seedbed.importers.axlearn.parse import class_of, items
+from seedbed.importers.axlearn.sections import class_of, items
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import SHARDING
 

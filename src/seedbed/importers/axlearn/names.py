@@ -9,7 +9,7 @@ from seedbed.config.validation import validate
 from seedbed.config.yaml_io import Document
 from seedbed.importers.axlearn.families import is_language_model
 from seedbed.importers.axlearn.language_model import projections_of
-from seedbed.importers.axlearn.parse import class_of
+from seedbed.importers.axlearn.sections import class_of
 from seedbed.importers.ledger import Ledger, Section
 from seedbed.nn import Blueprint
 from seedbed.pretrained.models.axlearn_decoder import OUTSIDE_THE_LAYERS

@@ -7,7 +7,7 @@ from typing import Any
 
 from seedbed.config.pattern import Pattern
 from seedbed.importers.axlearn.names import upstream_names
-from seedbed.importers.axlearn.parse import expect, items
+from seedbed.importers.axlearn.sections import expect, items
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
 from seedbed.pretrained.models.axlearn_resnet import UPSTREAM_WORDS

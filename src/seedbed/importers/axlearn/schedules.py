@@ -4,7 +4,7 @@ import math
 
 import pydantic
 
-from seedbed.importers.axlearn.parse import class_of, expect
+from seedbed.importers.axlearn.sections import class_of, expect
 from seedbed.importers.ledger import Section
 
 _RATE = "schedule.learning_rate"

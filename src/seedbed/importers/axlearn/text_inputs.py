@@ -11,11 +11,12 @@ from seedbed.importers.axlearn.inputs import (
     read_training_batches,
 )
 from seedbed.importers.axlearn.layers import agreed
-from seedbed.importers.axlearn.parse import class_of, expect, items
+from seedbed.importers.axlearn.sections import class_of, expect, items
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import FULL_SHUFFLE, LABEL
 
 _TOKENS = "task.tokens"
+_MIXTURE = "mixture_train_input_source"
 _JOINED = (
     "Seedbed joins all documents and drops nothing. A row's first input is the end token, where "
     "AXLearn's is the token before the row."
@@ -29,9 +30,8 @@ def read_text_inputs(root: Section) -> None:
     expect(train["processor"], "identity")
     sources = [evaler["input.source"] for evaler in evalers_of(root).values()]
     source = train["source"]
-    kinds = ("mixture_train_input_source", "tfds_input", "tfds_dataset")
-    kind = expect(source, *kinds, target="data.train")
-    if kind == "mixture_train_input_source":
+    kind = expect(source, _MIXTURE, "tfds_input", "tfds_dataset", target="data.train")
+    if kind == _MIXTURE:
         source.put("data.train", _read_mixture(source), "fn")
         _read_packing(source["preprocessor"])
     else:
@@ -44,7 +44,7 @@ def read_text_inputs(root: Section) -> None:
         source.changed("fn", note)
     else:
         sources.insert(0, source)
-    _read_tokens(sources or [source], default_newline="<n>" if kind == kinds[0] else "\n")
+    _read_tokens(sources or [source], default_newline="<n>" if kind == _MIXTURE else "\n")
     _read_special_ids(root["model.decoder"])
     read_evalers(root, _read_evaluation_source)
 

@@ -1,8 +1,8 @@
 """Reads the trainer's top-level keys: length, precision, checkpoints and logging."""
 
-from seedbed.importers.axlearn.parse import expect, items
+from seedbed.importers.axlearn.sections import expect, items
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL
+from seedbed.importers.reasons import EXACT_RESUME, LABEL
 
 PRECISIONS = {None: "float32"} | {
     f"jax.numpy.{name}": name for name in ("float32", "bfloat16", "float16")
@@ -13,7 +13,7 @@ _INERT_KEYS = {
     "It only affects how state is stored.": "prune_empty_state_updates checkpointer.storage "
     "checkpointer.gc_loop_interval_seconds checkpointer.summary_writer checkpointer.klass "
     "checkpointer.cls",
-    "Seedbed always resumes its input exactly, using only the step number.": "save_input_iterator",
+    EXACT_RESUME: "save_input_iterator",
     "It only affects how summaries are written.": "summary_writer.klass summary_writer.cls "
     "summary_writer.max_queue summary_writer.dir log_every_n_steps",
     "It only detects a job that hangs.": "watchdog_timeout_seconds "
@@ -27,8 +27,7 @@ def read_trainer(root: Section) -> None:
     expect(root, "SpmdTrainer")
     root.inert_by_table(_INERT_KEYS)
     root.copy("max_step", "train.steps", int)
-    precision = root.choose("train_dtype", "train.precision", PRECISIONS)
-    root.put("train.precision", precision)
+    precision = root.copy_choice("train_dtype", "train.precision", PRECISIONS)
     if precision == "float16":
         root.put("train.loss_scale", None)
     root["summary_writer"].copy("write_every_n_steps", "log.every", int, 1)

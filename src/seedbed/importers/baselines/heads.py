@@ -20,7 +20,7 @@ def has_sigmoids(root: Section) -> bool:
 
 def read_head(root: Section, method: Method) -> None:
     """Translates the classes, the loss and all that follows the backbone."""
-    root.put("task.loss.type", root.choose("loss", "task.loss", _LOSSES, "sigmoid_xent"), "loss")
+    root.copy_choice("loss", "task.loss.type", _LOSSES, "sigmoid_xent")
     root.copy("num_classes", "task.num_classes", int | None)
     root.copy("init_head_bias", "task.head_bias", float, 0.0)
     indices = method.read(root, "label_indices", "task.label_indices", list[int] | None, None)

@@ -39,8 +39,7 @@ def read_vit(root: Section, method: Method) -> None:
     if height != width:
         model.unsupported(patch, "Seedbed has only square patches.")
     poolings = {"token": "token", "gap": "mean"}
-    pooling = model.choose("classifier", "task.backbone.pooling", poolings, "token")
-    model.put("task.backbone.pooling", pooling, "classifier")
+    model.copy_choice("classifier", "task.backbone.pooling", poolings, "token")
     model.copy("representation_size", "task.backbone.representation", int | None)
     rate = 0.0 if method.is_batch_ensemble else 0.1
     model.copy("transformer.dropout_rate", "task.backbone.dropout", float, rate)

@@ -19,8 +19,7 @@ _PATTERNS = {
 def read_optimizer(root: Section, method: Method) -> None:
     """Translates `optim_name`, `optim`, the clipping and the decay."""
     optim = root["optim"]
-    kind = root.choose("optim_name", "optimizer.type", _OPTIMIZERS)
-    root.put("optimizer.type", kind, "optim_name")
+    kind = root.copy_choice("optim_name", "optimizer.type", _OPTIMIZERS)
     if root.get("optim_name") == "GradientDescent":
         root.put("optimizer.momentum", 0)
     else:
@@ -48,8 +47,7 @@ def read_schedule(root: Section, method: Method) -> None:
         rate.inert("With only_eval, nothing is trained.", *names)
         return
     shapes = {"linear": "polynomial", "cosine": "cosine"}
-    shape = rate.choose("decay_type", "schedule.type", shapes, "linear")
-    rate.put("schedule.type", shape, "decay_type")
+    shape = rate.copy_choice("decay_type", "schedule.type", shapes, "linear")
     base = rate.copy("base", "schedule.learning_rate", float)
     rate.copy("warmup_steps", "schedule.warmup", int, 0)
     if shape == "cosine":

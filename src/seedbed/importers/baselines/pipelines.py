@@ -6,6 +6,8 @@ import reprlib
 import warnings
 from typing import Any
 
+from seedbed.importers.augmentation import INCEPTION_CROP
+
 _MAX_LENGTH = 2000
 _IMAGE = {"key": "image", "key_result": None}
 _RANDOM = {**_IMAGE, "rng_key": "rng"}
@@ -50,7 +52,7 @@ class Pipeline:
 
     transforms: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     size: tuple[int, int] | None = None
-    """The height and width after the transforms, or None if they depend on the image."""
+    """The height and width after the transforms."""
     mean: list[float] = dataclasses.field(default_factory=lambda: [0.0] * 3)
     std: list[float] = dataclasses.field(default_factory=lambda: [1 / 255] * 3)
     label_key: str = "label"
@@ -81,6 +83,8 @@ def parse_pipeline(text: str) -> Pipeline:
                 geometry.append((name, arguments))
         except (ArithmeticError, TypeError, ValueError):
             raise PipelineError(f"Seedbed cannot translate {reprlib.repr(written)}.") from None
+    if all(name == "flip_lr" for name, _ in geometry):
+        raise PipelineError("It gives the images no size. Add one, such as resize(224).")
     try:
         _reshape(pipeline, geometry)
     except (ArithmeticError, TypeError, ValueError):
@@ -159,15 +163,8 @@ def _reshape(pipeline: Pipeline, steps: list[tuple[str, dict[str, Any]]]) -> Non
             [name for name, _ in rest] == ["resize"] and crop["resize_size"] is None
         ):
             pipeline.size = _size((rest[0][1] if rest else crop)["resize_size"])
-            pipeline.transforms.append(
-                {
-                    "type": "random_resized_crop",
-                    "area": [float(crop["area_min"] / 100), float(crop["area_max"] / 100)],
-                    "aspect": [0.75, 1.33],
-                    "uniform_in": "height",
-                    "attempts": 100,
-                }
-            )
+            area = [float(crop["area_min"] / 100), float(crop["area_max"] / 100)]
+            pipeline.transforms.append(INCEPTION_CROP | {"area": area})
         case [("resize" | "resize_small" as how, resize), ("central_crop" | "random_crop", crop)]:
             pipeline.size = _size(crop["crop_size"])
             resized = _size(resize["resize_size" if how == "resize" else "smaller_size"])

@@ -2,15 +2,14 @@
 
 from seedbed.importers.baselines.methods import Method
 from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import EXACT_RESUME, INPUT_SPEED
 
 _STEPS_OF_A_SWEEP = 10_000
 _INERT_KEYS = {
     "It only tells the repeats of an experiment apart. No trainer reads it.": "trial",
-    "It only affects how fast input is read.": "prefetch_to_device prefetch_to_host val_cache",
+    INPUT_SPEED: "prefetch_to_device prefetch_to_host val_cache",
     "It only detects a checkpoint that is slow to write.": "checkpoint_timeout",
-    "Seedbed always resumes its input exactly, using only the step number.": (
-        "disable_preemption_reproducibility"
-    ),
+    EXACT_RESUME: "disable_preemption_reproducibility",
 }
 
 

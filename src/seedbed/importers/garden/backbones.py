@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from seedbed.importers.garden.backbone_section import BackboneSection
 from seedbed.importers.garden.bases import DILATED_RESNET, MOBILE_BACKBONES, RESNET
-from seedbed.importers.garden.mobile_backbones import Branch, read_mobile
+from seedbed.importers.garden.mobile_backbones import read_mobile
 from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.ledger import Section
 
@@ -52,6 +53,11 @@ def read_input_size(model: Section) -> None:
         model.unsupported("input_size", "Seedbed's images have 3 channels.")
 
 
+def is_on_one_host(runtime: Section) -> bool:
+    """Returns whether upstream trains on one machine, so that `num_gpus` counts its replicas."""
+    return str(runtime.get("distribution_strategy")).lower() in ("mirrored", "one_device", "off")
+
+
 def read_norm(root: Section, target: str) -> dict[str, Any]:
     """Returns the batch-norm settings, which the caller writes to `target`.
 
@@ -71,9 +77,8 @@ def read_norm(root: Section, target: str) -> dict[str, Any]:
             "distribution_strategy",
         )
         return norm
-    strategy = str(runtime.get("distribution_strategy")).lower()
     runtime.inert("Seedbed uses the devices that it finds.", "num_gpus", "distribution_strategy")
-    if strategy in ("mirrored", "one_device", "off"):
+    if is_on_one_host(runtime):
         replicas = runtime.map("num_gpus", f"{target}.group_size", int)
         if replicas > 1:
             batch_size = root.get("task.train_data.global_batch_size", int)
@@ -98,8 +103,7 @@ def read_convolutional(
         )
     else:
         choices = DARKNET_ACTIVATIONS if kind == "darknet" else ACTIVATIONS
-        activation = model.choose("norm_activation.activation", "task.backbone.activation", choices)
-        model.put("task.backbone.activation", activation)
+        model.copy_choice("norm_activation.activation", "task.backbone.activation", choices)
     section = model["backbone"][kind]
     if kind in MOBILE_BACKBONES:
         read_mobile(section, kind, is_detector)
@@ -114,7 +118,7 @@ def read_convolutional(
 
 
 def _read_resnet(section: Section) -> None:
-    resnet = Branch(section, RESNET)
+    resnet = BackboneSection(section, RESNET)
     width = _scaled_width(section, "depth_multiplier", 64, 4)
     resnet.put("width", width, "depth_multiplier")
     if not resnet.map("scale_stem", "stem_width", bool) and width != 64:
@@ -124,7 +128,7 @@ def _read_resnet(section: Section) -> None:
 
 
 def _read_dilated_resnet(section: Section) -> None:
-    resnet = Branch(section, DILATED_RESNET)
+    resnet = BackboneSection(section, DILATED_RESNET)
     _read_residual_network(resnet)
     if section.get("stem_type") == "v1":
         resnet.put("stem_width", 128)
@@ -135,10 +139,10 @@ def _read_dilated_resnet(section: Section) -> None:
         section.inert("No stage is dilated.", "multigrid")
 
 
-def _read_residual_network(resnet: Branch) -> None:
+def _read_residual_network(resnet: BackboneSection) -> None:
     """Translates the keys that the plain and the dilated ResNet share."""
     depth = resnet.copy("model_id", "depth", int)
-    resnet.put("stem", resnet.choose("stem_type", "stem", {"v0": "v0", "v1": "v1"}))
+    resnet.copy_choice("stem_type", "stem", {"v0": "v0", "v1": "v1"})
     if resnet.map("replace_stem_max_pool", "stem_pool", bool):
         resnet.put("stem_pool", "conv")
     if depth >= 50:
@@ -186,9 +190,7 @@ def _read_darknet(darknet: Section) -> None:
 
 def _read_spinenet(spinenet: Section) -> None:
     depths = {form(depth): depth for depth in (49, 96, 143, 190) for form in (str, int)}
-    spinenet.put(
-        "task.backbone.depth", spinenet.choose("model_id", "task.backbone.depth", depths, "49")
-    )
+    spinenet.copy_choice("model_id", "task.backbone.depth", depths, "49")
     rate = spinenet.map(
         "stochastic_depth_drop_rate", "task.backbone.stochastic_depth", float | None
     )

@@ -14,12 +14,12 @@ from seedbed.importers.garden.inputs import is_darknet_task
 from seedbed.importers.garden.task_keys import read_common_keys, read_freezing, read_initial_weights
 from seedbed.importers.garden.vit import read_vit
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL, SHARDING
+from seedbed.importers.reasons import LABEL, ONLY_EXPORT, SHARDING
 
 _INERT_KEYS = {
     LABEL: "logging_dir",
     SHARDING: "train_input_partition_dims eval_input_partition_dims",
-    "It only affects an exported model.": "model_output_keys",
+    ONLY_EXPORT: "model_output_keys",
     "A softmax does not change the ranking of classes, and predict always gives "
     "probabilities.": "model.output_softmax",
 }
@@ -39,7 +39,7 @@ def read_classification(root: Section) -> None:
     model.put("task.label_offset", "stored")
     read_input_size(model)
     model.copy("dropout_rate", "task.dropout", float)
-    model.put("task.head_init", model.choose("kernel_initializer", "task.head_init", INITIALIZERS))
+    model.copy_choice("kernel_initializer", "task.head_init", INITIALIZERS)
     kind = read_backbone_type(model, *DETECTOR_BACKBONES, "darknet", "vit")
     if kind == "vit":
         read_vit(model["backbone.vit"])

@@ -20,9 +20,8 @@ from seedbed.importers.garden.task_keys import (
     read_scored_detections,
 )
 from seedbed.importers.ledger import Section
+from seedbed.importers.reasons import EQUIVALENT, ONLY_EXPORT
 
-_EXPORT = "It only affects an exported model."
-_EQUIVALENT = "It only selects an equivalent implementation."
 _TFLITE_KEYS = "max_detections max_classes_per_detection use_regular_nms nms_score_threshold"
 """Release 2.9 has these directly under `detection_generator`."""
 _UNDECAYED = {
@@ -116,9 +115,8 @@ def _read_pyramid(root: Section) -> None:
     norm = read_norm(root, "task.norm")
     kind = read_backbone_type(model, *DETECTOR_BACKBONES)
     read_convolutional(model, kind, norm, is_detector=True)
-    model.put("task.norm", dict(norm))
-    activation = model.choose("norm_activation.activation", "task.activation", ACTIVATIONS)
-    model.put("task.activation", activation)
+    model.put("task.norm", norm)
+    model.copy_choice("norm_activation.activation", "task.activation", ACTIVATIONS)
     _read_neck(model["decoder"])
 
 
@@ -144,7 +142,7 @@ def _read_neck(decoder: Section) -> None:
     neck.copy("use_separable_conv", "task.neck.separable", bool, False)
     if kind == "fpn":
         neck.require("fusion_type", "sum")
-        neck.inert(_EQUIVALENT, "use_keras_layer")
+        neck.inert(EQUIVALENT, "use_keras_layer")
         return
     decoder.put("task.neck.kind", "nas", "type")
     neck.copy("num_repeats", "task.neck.repeats", int, 5)
@@ -156,7 +154,7 @@ def _read_selection(generator: Section) -> None:
     copy_all(generator, "task.detections", _SELECTION | {"max_num_detections": "count"})
     generator.require("apply_nms", True)
     generator.require("soft_nms_sigma", None, 0, feature="soft NMS")
-    generator.inert(_EQUIVALENT, "use_cpu_nms")
+    generator.inert(EQUIVALENT, "use_cpu_nms")
     target = "task.detections.candidates"
     is_batched = generator.choose(
         "nms_version", target, {"v2": False, "v1": False, "batched": True}
@@ -188,11 +186,11 @@ def _read_retinanet(task: Section, weight: float) -> None:
     head.require("attribute_heads", [], None, feature="attribute heads")
     head.inert("It only affects attribute heads.", "share_classification_heads")
     head.require("share_level_convs", True)
-    generator.inert(_EXPORT, "tflite_post_processing", "decode_boxes", "return_decoded")
-    generator.inert(_EXPORT, *_TFLITE_KEYS.split())
+    generator.inert(ONLY_EXPORT, "tflite_post_processing", "decode_boxes", "return_decoded")
+    generator.inert(ONLY_EXPORT, *_TFLITE_KEYS.split())
     generator.require("use_class_agnostic_nms", False, None, feature="NMS across classes")
     generator.require("box_coder_weights", None, feature="weights on RetinaNet's box codes")
-    task.inert(_EXPORT, "export_config")
+    task.inert(ONLY_EXPORT, "export_config")
     read_scored_detections(task, max(generator.get("max_num_detections", int), 100))
 
     names = {

@@ -3,6 +3,7 @@
 from typing import Any
 
 from seedbed.data.augment_policies import POLICIES
+from seedbed.importers.garden.backbones import is_on_one_host
 from seedbed.importers.garden.detection import copy_all, is_mask_rcnn
 from seedbed.importers.garden.inputs import AUGMENTERS
 from seedbed.importers.garden.parse import selected_type
@@ -113,7 +114,8 @@ def _read_for_retinanet(train: Section, validation: Section) -> None:
 
 def note_counts_by_replica(train: Section) -> None:
     """Reports the batch size as `changed` if upstream would split the batch over replicas."""
-    if not _has_one_replica(train.ledger["runtime"]):
+    runtime = train.ledger["runtime"]
+    if not is_on_one_host(runtime) or runtime.get("num_gpus", int) > 1:
         note = (
             "It sets train.batch_size. Upstream divides each replica's loss by its own count of "
             "positive anchors. Seedbed counts over the batch, so the devices do not affect results."
@@ -133,11 +135,6 @@ def _read_for_mask_rcnn(train: Section, validation: Section) -> None:
     for data in (train, validation):
         data["parser"].inert("Upstream's Mask R-CNN does not read it.", *_MATCHING)
         data.inert("Seedbed counts the records itself.", "num_examples")
-
-
-def _has_one_replica(runtime: Section) -> bool:
-    strategy = str(runtime.get("distribution_strategy")).lower()
-    return strategy in ("mirrored", "one_device", "off") and runtime.get("num_gpus", int) <= 1
 
 
 def _known(section: Section, names: str) -> list[str]:

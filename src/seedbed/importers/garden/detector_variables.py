@@ -27,9 +27,10 @@ def detector_names(task: dict[str, Any]) -> dict[str, list[str]]:
 def _neck(neck: Part, top_level: int) -> Names:
     if neck.get("kind") == "nas":
         conv = "separable_conv2d#" if neck["separable"] else "conv2d#"
-        return _conv(neck, "neck/.*/conv", conv) | _norm("neck/.*/norm", "batch_normalization#")
+        norms = norm_names("neck/.*/norm", "batch_normalization#")
+        return _conv(neck, "neck/.*/conv", conv) | norms
     names = _conv(neck, "neck/lateral[0-9]+", "lateral#")
-    names |= _conv(neck, "neck/conv[0-5]", "post_hoc#") | _norm("neck/norm.*", "norm#")
+    names |= _conv(neck, "neck/conv[0-5]", "post_hoc#") | norm_names("neck/norm.*", "norm#")
     if top_level > 5:
         names |= _conv(neck, "neck/conv([6-9]|10)", "coarser#")
     return names
@@ -54,18 +55,18 @@ def _box_head(head: Part) -> Names:
     ours, theirs = "box_head[0-9]*", "detection_head#/detection-"
     names = _tower(head, ours, f"{theirs}conv", "bn")
     if head["dense_depth"]:
-        names |= _layer(f"{ours}/dense[0-9]+", f"{theirs}fc#")
-        names |= _norm(f"{ours}/dense_norm.*", f"{theirs}fc-bn#")
+        names |= layer_names(f"{ours}/dense[0-9]+", f"{theirs}fc#")
+        names |= norm_names(f"{ours}/dense_norm.*", f"{theirs}fc-bn#")
     for output in ("scores", "boxes"):
-        names |= _layer(f"per_class/{output}[0-9]*", theirs + output)
+        names |= layer_names(f"per_class/{output}[0-9]*", theirs + output)
     return names
 
 
 def _mask_head(head: Part) -> Names:
     theirs = "mask_head/mask-"
     names = _tower(head, "mask_head", f"{theirs}conv", "bn")
-    names |= _layer("mask_head/upsampling", f"{theirs}upsampling")
-    names |= _norm("mask_head/upsampling_norm", f"{theirs}deconv-bn")
+    names |= layer_names("mask_head/upsampling", f"{theirs}upsampling")
+    names |= norm_names("mask_head/upsampling_norm", f"{theirs}deconv-bn")
     names |= _conv(head, "per_class/masks", f"{theirs}logits")
     if head["separable"]:
         names["mask_head/depthwise/kernel"] = names.pop("per_class/masks/depthwise/kernel")
@@ -76,20 +77,22 @@ def _tower(part: Part, ours: str, theirs: str, norm: str) -> Names:
     if not part["depth"]:
         return {}
     convolutions = _conv(part, f"{ours}/conv[0-9]+", f"{theirs}#")
-    return convolutions | _norm(f"{ours}/norm.*", f"{theirs}-{norm}#")
+    return convolutions | norm_names(f"{ours}/norm.*", f"{theirs}-{norm}#")
 
 
 def _conv(part: Part, ours: str, theirs: str) -> Names:
-    names = _layer(ours, theirs)
+    names = layer_names(ours, theirs)
     if part["separable"]:
         names[f"{ours}/kernel"] = f"{theirs}/pointwise_kernel"
         names[f"{ours}/depthwise/kernel"] = f"{theirs}/depthwise_kernel"
     return names
 
 
-def _layer(ours: str, theirs: str) -> Names:
+def layer_names(ours: str, theirs: str) -> Names:
+    """Names the parameters of a convolution or a dense layer."""
     return {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
 
 
-def _norm(ours: str, theirs: str) -> Names:
+def norm_names(ours: str, theirs: str) -> Names:
+    """Names the parameters of a normalisation layer."""
     return {f"{ours}/scale": f"{theirs}/gamma", f"{ours}/bias": f"{theirs}/beta"}

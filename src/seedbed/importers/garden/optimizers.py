@@ -7,10 +7,9 @@ from seedbed.config.pattern import Pattern
 from seedbed.importers.garden.parse import selected_type
 from seedbed.importers.garden.variables import patterns_for, selected_by
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL
+from seedbed.importers.reasons import LABEL, TF_RUNTIME
 
 _UNSUPPORTED_TYPES = "slide adafactor adafactor_keras ema"
-_COMPILING = "It only tunes TensorFlow's runtime."
 _CLIPS = {
     "clipvalue": "clip_value",
     "clipnorm": "clip_tensor_norm",
@@ -98,12 +97,12 @@ def _adamw(optimizer: Section) -> None:
 
 def _sgd_experimental(optimizer: Section) -> None:
     _sgd(optimizer)
-    optimizer.inert(_COMPILING, "jit_compile")
+    optimizer.inert(TF_RUNTIME, "jit_compile")
 
 
 def _adam_experimental(optimizer: Section) -> None:
     _adam(optimizer)
-    optimizer.inert(_COMPILING, "jit_compile")
+    optimizer.inert(TF_RUNTIME, "jit_compile")
 
 
 def _adamw_experimental(optimizer: Section) -> None:

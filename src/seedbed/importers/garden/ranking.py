@@ -113,8 +113,7 @@ def read_ranking_optimizers(root: Section) -> None:
 
     batch = root.get("task.train_data.global_batch_size", int)
     sparse = _case_insensitive(config, "embedding_optimizer", {x: x for x in _SPARSE_OPTIMIZERS})
-    kind = config.choose("embedding_optimizer", "embeddings.optimizer", sparse)
-    config.put("embeddings.optimizer", kind, "embedding_optimizer")
+    kind = config.copy_choice("embedding_optimizer", "embeddings.optimizer", sparse)
     if kind == "adam":
         note = (
             "Seedbed's Adam updates only the rows that a batch reads, as upstream's does on a TPU. "
@@ -123,7 +122,7 @@ def read_ranking_optimizers(root: Section) -> None:
         config.changed("embedding_optimizer", note)
     _read_schedule(config["lr_config"], "embeddings.schedule", batch)
     dense = _case_insensitive(config, "dense_optimizer", _DENSE_OPTIMIZERS)
-    config.put("optimizer", dict(config.choose("dense_optimizer", "optimizer", dense)))
+    config.copy_choice("dense_optimizer", "optimizer", dense)
     if config.get("dense_optimizer") == "SGD":
         _read_schedule(config["dense_sgd_config"], "schedule", batch)
     else:  # Upstream compares the name's exact spelling, so sgd keeps Keras's own rate.
@@ -186,15 +185,14 @@ def _read_interaction(model: Section) -> None:
         "cross": {"type": "cross"},
         "multi_layer_dcn": {"type": "cross"},
     }
-    model.put(target, model.choose("interaction", target, kinds), "interaction")
+    model.copy_choice("interaction", target, kinds)
     if model.get("interaction") != "multi_layer_dcn":
         model.inert("Only multi_layer_dcn reads it.", *_STACKED, *_STACKED_INITIALIZERS)
         return
     for name, (ours, kind) in _STACKED.items():
         model.copy(name, f"{target}.{ours}", kind)
     initializers = {"truncated_normal": truncated(0.05).to_tree()} | INITIALIZERS
-    init = model.choose("dcn_kernel_initializer", f"{target}.init", initializers)
-    model.put(f"{target}.init", init)
+    model.copy_choice("dcn_kernel_initializer", f"{target}.init", initializers)
     model.require("dcn_bias_initializer", "zeros")
 
 

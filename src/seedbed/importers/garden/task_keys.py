@@ -1,6 +1,6 @@
 """Reads the keys directly under `task` that several model families share."""
 
-from seedbed.importers.ledger import Section, is_under
+from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import LABEL
 
 
@@ -11,13 +11,9 @@ def read_common_keys(task: Section) -> None:
 
 
 def read_freezing(task: Section) -> None:
-    """Translates `freeze_backbone`, unless `--allow` waives it."""
+    """Translates `freeze_backbone`."""
     if task.map("freeze_backbone", "optimizer.frozen", bool):
-        if any(is_under(task.key("freeze_backbone"), key) for key in task.ledger.allowed):
-            # Only an unsupported key can be waived, and a waiver must keep the backbone trainable.
-            task.unsupported("freeze_backbone", "Leave out --allow to freeze the backbone.")
-        else:
-            task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
+        task.put("optimizer.frozen", ["backbone"], "freeze_backbone")
 
 
 def read_initial_weights(task: Section) -> None:
@@ -26,7 +22,7 @@ def read_initial_weights(task: Section) -> None:
         task.put("init.weights", weights, "init_checkpoint")
         task.put("init.reset_head", False)
         parts = {"all": "all", "backbone": "backbone"}
-        task.put("init.part", task.choose("init_checkpoint_modules", "init.part", parts, "all"))
+        task.copy_choice("init_checkpoint_modules", "init.part", parts, "all")
     else:
         task.inert("There is no init_checkpoint.", "init_checkpoint_modules")
 

@@ -3,17 +3,17 @@
 from typing import Literal
 
 from seedbed.importers.ledger import Section
-from seedbed.importers.reasons import LABEL, SHARDING
+from seedbed.importers.reasons import LABEL, SHARDING, TF_RUNTIME
 
 _RUNTIME_INERT_KEYS = {
-    "It only tunes TensorFlow's runtime.": "enable_xla gpu_thread_mode dataset_num_private_threads "
+    TF_RUNTIME: "enable_xla gpu_thread_mode dataset_num_private_threads "
     "per_gpu_thread_count all_reduce_alg num_packs run_eagerly batchnorm_spatial_persistent "
     "tpu_enable_xla_dynamic_padder",
     "It only says where the job runs.": "tpu worker_hosts task_index num_hpus",
     SHARDING: "num_cores_per_replica default_shard_dim use_tpu_mp_strategy",
 }
 _TRAINER_INERT_KEYS = {
-    "It only tunes TensorFlow's runtime.": "train_tf_while_loop train_tf_function eval_tf_function "
+    TF_RUNTIME: "train_tf_while_loop train_tf_function eval_tf_function "
     "eval_tf_while_loop allow_tpu_summary",
     "It only sets how often control returns to the host, which in Seedbed is "
     "after every step.": "steps_per_loop",
@@ -32,8 +32,7 @@ def read_runtime(root: Section) -> None:
     """Translates the precision and the loss scale."""
     runtime = root["runtime"]
     runtime.inert_by_table(_RUNTIME_INERT_KEYS)
-    precision = runtime.choose("mixed_precision_dtype", "train.precision", _PRECISIONS)
-    runtime.put("train.precision", precision)
+    precision = runtime.copy_choice("mixed_precision_dtype", "train.precision", _PRECISIONS)
     if precision != "float16":
         runtime.inert("Only float16 training uses loss scaling.", "loss_scale")
     elif runtime.copy("loss_scale", "train.loss_scale", float | Literal["dynamic"] | None) is None:
@@ -94,6 +93,6 @@ def _read_best(trainer: Section) -> None:
         "The best checkpoint is stored with the others. Select it with --step best.", folder
     )
     scores = _metric_names(trainer.ledger["task"])
-    trainer.put("checkpoint.best", trainer.choose(metric, "checkpoint.best", scores))
+    trainer.copy_choice(metric, "checkpoint.best", scores)
     directions = {"higher": "highest", "lower": "lowest"}
-    trainer.put("checkpoint.best_is", trainer.choose(comparison, "checkpoint.best_is", directions))
+    trainer.copy_choice(comparison, "checkpoint.best_is", directions)

@@ -5,7 +5,7 @@ from typing import Any
 
 from seedbed.config.pattern import Pattern
 from seedbed.importers.garden.bases import MOBILE_BACKBONES
-from seedbed.importers.garden.detector_variables import detector_names
+from seedbed.importers.garden.detector_variables import detector_names, layer_names, norm_names
 from seedbed.importers.ledger import Section
 
 # Keras numbers its layers in order of creation. In the templates here, `#` stands for the number.
@@ -59,23 +59,12 @@ def _keras_names(task: dict[str, Any]) -> dict[str, list[str]]:
 def _yolo_names() -> dict[str, list[str]]:
     blocks = ("dark_route_process#", "path_aggregation_block#")
     owners = [f"yolo_{neck}/{block}/conv_bn#/" for neck in ("fpn", "pan") for block in blocks]
-    inside = _parameter_names({"conv": "conv2d#"}, {"norm": _NORM})
-    del inside["conv/bias"]
-    head = _parameter_names({"per_class/.*": "yolo/yolo_head/conv_bn#/conv2d#"}, {})
+    inside = {"conv/kernel": "conv2d#/kernel"} | norm_names("norm", _NORM)
+    head = layer_names("per_class/.*", "yolo/yolo_head/conv_bn#/conv2d#")
     kinds = {
         f"neck/.*/{ours}": [owner + theirs for owner in owners] for ours, theirs in inside.items()
     }
     return kinds | {ours: [theirs] for ours, theirs in head.items()}
-
-
-def _parameter_names(layers: dict[str, str], norms: dict[str, str]) -> dict[str, str]:
-    """Expands pairs of Seedbed and Keras layer names into the names of their parameters."""
-    names: dict[str, str] = {}
-    for ours, theirs in layers.items():
-        names |= {f"{ours}/kernel": f"{theirs}/kernel", f"{ours}/bias": f"{theirs}/bias"}
-    for ours, theirs in norms.items():
-        names |= {f"{ours}/scale": f"{theirs}/gamma", f"{ours}/bias": f"{theirs}/beta"}
-    return names
 
 
 def _vit_names(backbone: dict[str, object]) -> dict[str, list[str]]:
@@ -97,7 +86,10 @@ def _vit_names(backbone: dict[str, object]) -> dict[str, list[str]]:
     names = {"positions": "encoder/posembed_input/pos_embedding"}
     if backbone.get("pooling") == "token":
         names["token"] = "cls/cls"
-    names |= _parameter_names(layers, norms)
+    for ours, theirs in layers.items():
+        names |= layer_names(ours, theirs)
+    for ours, theirs in norms.items():
+        names |= norm_names(ours, theirs)
     return {f"backbone/{ours}": [theirs] for ours, theirs in names.items()}
 
 

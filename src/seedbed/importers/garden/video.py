@@ -4,6 +4,8 @@ from typing import Any
 
 import pydantic
 
+from seedbed.importers.augmentation import INCEPTION_CROP
+from seedbed.importers.garden.backbone_section import BackboneSection
 from seedbed.importers.garden.backbones import (
     ACTIVATIONS,
     INITIALIZERS,
@@ -63,9 +65,8 @@ def read_video(root: Section) -> None:
     kind = selected_type(model["backbone"], "task.backbone.type", tuple(BACKBONES_3D), "movinet")
     norm = read_norm(root, "task.backbone.norm")
     model.put("task.backbone", {"type": "resnet3d", "norm": norm, "padding": "same", "init": LECUN})
-    activation = model.choose("norm_activation.activation", "task.backbone.activation", ACTIVATIONS)
-    model.put("task.backbone.activation", activation)
-    _read_backbone(model["backbone"][kind], BACKBONES_3D[kind])
+    model.copy_choice("norm_activation.activation", "task.backbone.activation", ACTIVATIONS)
+    _read_backbone(BackboneSection(model["backbone"][kind], BACKBONES_3D[kind]))
 
     losses = task["losses"]
     target = "task.loss.label_smoothing"
@@ -114,42 +115,31 @@ def read_video_inputs(root: Section) -> None:
     _read_views(validation)
 
 
-def _read_backbone(resnet: Section, defaults: dict[str, Any]) -> None:
-    def copy(name: str, ours: str, kind: Any) -> None:
-        resnet.copy(name, f"task.backbone.{ours}", kind, defaults[name])
-
+def _read_backbone(resnet: BackboneSection) -> None:
     depths = {depth: depth for depth in (50, 101, 152, 200, 270, 350)}
-    resnet.put("task.backbone.depth", resnet.choose("model_id", "task.backbone.depth", depths, 50))
-    stem = resnet.choose(
-        "stem_type", "task.backbone.stem", {"v0": "v0", "v1": "v1"}, defaults["stem_type"]
-    )
-    resnet.put("task.backbone.stem", stem)
+    resnet.copy_choice("model_id", "depth", depths)
+    resnet.copy_choice("stem_type", "stem", {"v0": "v0", "v1": "v1"})
     for name, ours in _STEM_TEMPORAL_KEYS.items():
-        copy(name, ours, int)
-    copy("stochastic_depth_drop_rate", "stochastic_depth", float)
-    copy("se_ratio", "se_ratio", float)
-    specs = resnet.map(
-        "block_specs",
-        "task.backbone.temporal_kernels",
-        list[dict[str, Any]],
-        defaults["block_specs"],
-    )
-    if len(specs) == len(defaults["block_specs"]):  # Upstream then merges them, one by one.
-        specs = [old | new for old, new in zip(defaults["block_specs"], specs, strict=True)]
+        resnet.copy(name, ours, int)
+    resnet.copy("stochastic_depth_drop_rate", "stochastic_depth", float)
+    resnet.copy("se_ratio", "se_ratio", float)
+    stages = _read_stages(resnet)
+    resnet.put("temporal_kernels", [x.temporal_kernel_sizes for x in stages], "block_specs")
+    resnet.put("temporal_strides", [x.temporal_strides for x in stages], "block_specs")
+    resnet.put("self_gating", [x.use_self_gating for x in stages], "block_specs")
+
+
+def _read_stages(resnet: BackboneSection) -> list[_Stage]:
+    defaults = resnet.defaults["block_specs"]
+    specs = resnet.map("block_specs", "temporal_kernels", list[dict[str, Any]])
+    if len(specs) == len(defaults):  # Upstream then merges them, one by one.
+        specs = [old | new for old, new in zip(defaults, specs, strict=True)]
     try:
-        stages = [_Stage.model_validate(spec) for spec in specs]
+        return [_Stage.model_validate(spec) for spec in specs]
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        resnet.unsupported("block_specs", f"{problem['loc'][0]}: {problem['msg']}.")
-        stages = [_Stage.model_validate(spec) for spec in defaults["block_specs"]]
-    for ours, name in {
-        "temporal_kernels": "temporal_kernel_sizes",
-        "temporal_strides": "temporal_strides",
-        "self_gating": "use_self_gating",
-    }.items():
-        resnet.put(
-            f"task.backbone.{ours}", [getattr(stage, name) for stage in stages], "block_specs"
-        )
+        resnet.section.unsupported("block_specs", f"{problem['loc'][0]}: {problem['msg']}.")
+        return [_Stage.model_validate(spec) for spec in defaults]
 
 
 def _read_clips(data: Section) -> None:
@@ -166,8 +156,7 @@ def _read_clips(data: Section) -> None:
         "aug_type", None, feature="way to import it; add rand_augment to task.augment instead"
     )
     min_area, max_area, *aspects = (data.map(name, "task.augment", float) for name in _CROP)
-    crop: dict[str, Any] = {"type": "random_resized_crop", "uniform_in": "height", "attempts": 100}
-    crop |= {
+    crop = INCEPTION_CROP | {
         "area": [min_area, max_area],
         "aspect": [aspect * width / max(height, 1) for aspect in aspects],
     }

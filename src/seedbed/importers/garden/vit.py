@@ -1,8 +1,8 @@
 """Reads `task.model.backbone.vit`."""
 
-import functools
 from typing import Any
 
+from seedbed.importers.garden.backbone_section import BackboneSection
 from seedbed.importers.garden.bases import VIT
 from seedbed.importers.ledger import Section
 from seedbed.importers.reasons import SHARDING
@@ -34,47 +34,43 @@ _INERT_KEYS = {
 }
 
 
-def read_vit(vit: Section) -> None:
+def read_vit(section: Section) -> None:
     """Translates a Vision Transformer's sizes, pooling, dropout and initialisation."""
-
-    def copy(name: str, target: str, kind: Any) -> Any:
-        return vit.copy(name, f"task.backbone.{target}", kind, _default(name))
-
-    vit.put("task.backbone.type", "vit")
-    vit.inert_by_table(_INERT_KEYS)
-    vit.require("layer_scale_init_value", 0, feature="layer scale")
-    vit.require("pos_embed_shape", None, feature="position embeddings for another image size")
+    section.inert_by_table(_INERT_KEYS)
+    section.require("layer_scale_init_value", 0, feature="layer scale")
+    section.require("pos_embed_shape", None, feature="position embeddings for another image size")
+    vit = BackboneSection(section, VIT)
+    vit.put("type", "vit")
     sizes = _read_sizes(vit)
-    pooling = vit.choose(
-        "pooler", "task.backbone.pooling", {"token": "token", "gap": "mean"}, "token"
-    )
-    vit.put("task.backbone.pooling", pooling)
-    if not copy("representation_size", "representation", int | None):
-        vit.put("task.backbone.representation", None)
-    copy("init_stochastic_depth_rate", "stochastic_depth", float)
-    if copy("transformer.dropout_rate", "dropout", float):
-        vit.put("task.backbone.hidden_dropout", 0)
+    vit.copy_choice("pooler", "pooling", {"token": "token", "gap": "mean"})
+    if not vit.copy("representation_size", "representation", int | None):
+        vit.put("representation", None)
+    vit.copy("init_stochastic_depth_rate", "stochastic_depth", float)
+    if vit.copy("transformer.dropout_rate", "dropout", float):
+        vit.put("hidden_dropout", 0)
     # Upstream uses this one rate for both the attention weights and the attention's output.
-    rate = copy("transformer.attention_dropout_rate", "attention_dropout", float)
-    vit.put("task.backbone.projection_dropout", rate)
-    is_original = vit.map("original_init", "task.backbone.init", bool, True)
-    vit.put("task.backbone.init", _original_init(sizes) if is_original else _deit_init())
+    rate = vit.copy("transformer.attention_dropout_rate", "attention_dropout", float)
+    vit.put("projection_dropout", rate)
+    is_original = vit.map("original_init", "init", bool)
+    vit.put("init", _original_init(sizes) if is_original else _deit_init())
 
 
-def _read_sizes(vit: Section) -> dict[str, int]:
+def _read_sizes(vit: BackboneSection) -> dict[str, int]:
     """Translates and returns the model's sizes, all of which upstream derives from `model_name`."""
-    named = vit.choose("model_name", "task.backbone", _SIZES_BY_NAME, "vit-b16")
+    section = vit.section
+    named = section.choose("model_name", "task.backbone", _SIZES_BY_NAME, "vit-b16")
     sizes = {}
     for (name, ours), named_size in zip(_SIZE_KEYS.items(), named, strict=True):
         target = f"task.backbone.{ours}"
-        if vit.get(name, int, named_size) in (named_size, _default(name)):
-            vit.inert(f"model_name sets it to {named_size}.", name)
-            if vit.stated(name) and not vit.ledger.as_upstream:  # Any other size would be applied.
-                vit.map(name, f"{target}, which model_name sets to {named_size}")
+        if section.get(name, int, named_size) in (named_size, vit.defaults[name]):
+            section.inert(f"model_name sets it to {named_size}.", name)
+            if section.stated(name) and not section.ledger.as_upstream:
+                # It is not inert, since any other size would be applied.
+                section.map(name, f"{target}, which model_name sets to {named_size}")
             sizes[ours] = named_size
         else:
-            sizes[ours] = vit.ignored_upstream(name, target, int, named_size)
-        vit.put(target, sizes[ours], name)
+            sizes[ours] = section.ignored_upstream(name, target, int, named_size)
+        vit.put(ours, sizes[ours], name)
     return sizes
 
 
@@ -93,9 +89,4 @@ def _deit_init() -> dict[str, Any]:
     variance = (0.02 * TRUNCATED_NORMAL_STD) ** 2  # Keras's 0.02 is the std before truncation.
     small = {"scale": variance, "fan": "none", "distribution": "truncated_normal"}
     he = {"scale": 2, "fan": "in", "distribution": "uniform"}
-    return {"embedding": he, **{name: dict(small) for name in ("attention", "projection", "mlp")}}
-
-
-def _default(name: str) -> Any:
-    """Returns upstream's default for a dotted key of the ViT section."""
-    return functools.reduce(dict.__getitem__, name.split("."), VIT)
+    return {"embedding": he, "attention": small, "projection": small, "mlp": small}

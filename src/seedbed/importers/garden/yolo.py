@@ -79,7 +79,7 @@ def _read_network(root: Section) -> range:
     shape = neck.choose("type", "task.neck", _NECKS)
     activations = {"same": backbone["activation"], **DARKNET_ACTIVATIONS}
     activation = neck.choose("activation", "task.neck.activation", activations)
-    neck.put("task.neck", shape | {"activation": activation, "norm": dict(norm)})
+    neck.put("task.neck", shape | {"activation": activation, "norm": norm})
     for name in _NECK_OPTIONS.split():
         neck.require(name, None)
     neck.require("use_spatial_attention", False, feature="spatial attention")

@@ -37,10 +37,10 @@ def read_fork(root: Section) -> None:
     backbone, neck = model.choose("base", "task.backbone and task.neck", _NETWORKS)
     norm = read_norm(root, "task.backbone.norm")
     model.put("task.backbone", backbone | {"norm": norm})
-    model.put("task.neck", {"kind": neck, "norm": dict(norm)})
+    model.put("task.neck", {"kind": neck, "norm": norm})
     for name, part in (("norm_activation.activation", "backbone"), ("decoder_activation", "neck")):
         target = f"task.{part}.activation"
-        model.put(target, model.choose(name, target, DARKNET_ACTIVATIONS))
+        model.copy_choice(name, target, DARKNET_ACTIVATIONS)
     levels = [model.map(f"{end}_level", "task.levels", int) for end in ("min", "max")]
     model.put("task.levels", levels, "min_level")
     model.require("dilate", False, feature="dilated Darknet")
@@ -94,7 +94,7 @@ def _read_filter(section: Section) -> None:
     copy_all(section, "task.loss", weights)
     threshold = section.map("ignore_thresh", "task.loss.ignore_from", float)
     section.put("task.loss.ignore_from", threshold or None, "ignore_thresh")
-    section.put("task.loss.overlap", section.choose("loss_type", "task.loss.overlap", OVERLAPS))
+    section.copy_choice("loss_type", "task.loss.overlap", OVERLAPS)
     section.changed("loss_type", "The fork's loss kept changing. Seedbed uses Model Garden 2.20's.")
     section.inert(
         "Anchors are measured in pixels at the parser's image size.", "anchor_generation_scale"

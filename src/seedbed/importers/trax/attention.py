@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from seedbed.importers.reasons import SET_BY_THE_MODEL
 from seedbed.importers.trax.bindings import Call
 
 _TARGET = "task.model.attention"
-_SET_BY_THE_MODEL = ("n_heads", "d_qk", "d_v", "d_feature", "causal", "masked", "mode")
+_MODELS_ARGUMENTS = ("n_heads", "d_qk", "d_v", "d_feature", "causal", "masked", "mode")
 _NOT_CAUSAL = (
     "Upstream's LSH lets later tokens change earlier outputs, so its scores are not likelihoods. "
     "Seedbed trains in the same way, but scores and samples by a causal rule, with at least 8 "
@@ -27,7 +28,7 @@ def read_attention(model: Call) -> None:
     kinds = []
     for layer in layers:
         if layer.name in readers:
-            layer.inert("The model overrides it with its own value.", *_SET_BY_THE_MODEL)
+            layer.inert(SET_BY_THE_MODEL, *_MODELS_ARGUMENTS)
             kinds.append(readers[layer.name](layer, model))
         else:
             kinds.append({"type": "full"})

@@ -1,6 +1,6 @@
 """Reads the sizes of batches, which Trax's `batcher` derives from the sequences' length."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import jax
 import pydantic
@@ -9,6 +9,7 @@ from seedbed.devices import runtime
 from seedbed.importers.reasons import FULL_SHUFFLE
 from seedbed.importers.trax.bindings import Call
 from seedbed.importers.trax.trainer import read_evaluated_batches
+from seedbed.plurals import counted
 
 BY_LENGTH = (
     "Upstream sorts sequences into batches by length, with a size for each length. Seedbed pads "
@@ -17,8 +18,6 @@ BY_LENGTH = (
 
 _BUCKETING = ("variable_shapes", "bucket_length", "buckets", "max_eval_length", "strict_pad_on_len")
 _TOKENS_PER_DEVICE = 2**14
-
-_Positive = Annotated[int, pydantic.Field(gt=0)]
 
 
 class Sequences(NamedTuple):
@@ -91,7 +90,7 @@ def _stated_size(batcher: Call, default: int) -> tuple[str, int]:
     name = "batch_size" if batcher.get("batch_size", int | None) else "batch_size_per_device"
     note = "The other batch size setting takes precedence."
     batcher.inert(note, "batch_size", "batch_size_per_device")
-    size = batcher.map(name, f"train.batch_size, for {devices} device(s)", int, default)
+    size = batcher.map(name, f"train.batch_size, for {counted(devices, 'device')}", int, default)
     return name, size * devices if name == "batch_size_per_device" else size
 
 
@@ -127,7 +126,7 @@ def _sizes_by_default_buckets(
     Upstream halves a batch each time the length doubles, down to one sequence per device.
     """
     devices = _device_count(batcher)
-    unit = batcher.map("bucket_length", "train.batch_size", _Positive, 32)
+    unit = batcher.map("bucket_length", "train.batch_size", pydantic.PositiveInt, 32)
     doublings = next((n for n in range(-2, 5) if length <= unit * 2**n), None)
     last_boundary = batcher.get("max_eval_length", int | None) or 32 * unit
 

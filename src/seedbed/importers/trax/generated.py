@@ -8,8 +8,7 @@ import pydantic
 from seedbed.importers.trax.batches import put_batch_sizes
 from seedbed.importers.trax.bindings import Call
 
-_Length = Annotated[int, pydantic.Field(gt=0)]
-_Lengths = Annotated[list[_Length], pydantic.Field(min_length=1)]
+_Lengths = Annotated[list[pydantic.PositiveInt], pydantic.Field(min_length=1)]
 _PADDING = (
     "Upstream pads each batch to a multiple of this. Seedbed pads to the longest problem, and "
     "draws each problem's length on its own."
@@ -38,9 +37,9 @@ def read_addition_inputs(call: Call) -> None:
 
 
 def _lengths(call: Call) -> tuple[dict[str, int], dict[str, int]]:
-    train = {"max_length": call.map("train_length", "data.train.max_length", _Length)}
+    train = {"max_length": call.map("train_length", "data.train.max_length", pydantic.PositiveInt)}
     evaluated = {
-        name: call.map(f"eval_{name}", f"data.validation.{name}", _Length)
+        name: call.map(f"eval_{name}", f"data.validation.{name}", pydantic.PositiveInt)
         for name in ("min_length", "max_length")
     }
     return train, evaluated

@@ -26,7 +26,7 @@ def read_inputs(ledger: Ledger) -> None:
     }
     if names_data(ledger) or DATA_SET_KEY in ledger.allowed:
         inputs = Call(ledger, "train").follow("inputs", "data", readers, "batcher")
-    elif others := configured(ledger, list(readers)[2:]):
+    elif others := configured(ledger, ("make_inputs", "sequence_copy_inputs", "addition_inputs")):
         inputs = choose(ledger, "inputs", "data", others, "batcher")
     else:
         _read_without_data(ledger)

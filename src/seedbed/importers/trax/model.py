@@ -5,6 +5,7 @@ from typing import Any
 
 from seedbed.errors import UnsupportedError
 from seedbed.importers.ledger import Ledger
+from seedbed.importers.reasons import SET_BY_THE_MODEL
 from seedbed.importers.trax.attention import read_attention
 from seedbed.importers.trax.bindings import Call, configured
 from seedbed.importers.trax.choosing import choose, names_data
@@ -34,7 +35,6 @@ _WITHOUT_SIZES: dict[str, dict[str, Any]] = {
     "sin-cos": {"type": "sinusoidal", "layout": "halves", "max_offset": 2048},
     "fixed-base": {"type": "fixed_base"},
 }
-_SET_BY_THE_MODEL = "The model overrides it with its own value."
 _POSITIONS = "task.model.positions"
 
 
@@ -121,7 +121,7 @@ def _read_transformer(model: Call) -> None:
     )
     model.put(_POSITIONS, _learned(model), "max_len")
     attention = Call(model.ledger, "CausalAttention", model.scopes)
-    attention.inert(_SET_BY_THE_MODEL, "d_feature", "n_heads", "dropout")
+    attention.inert(SET_BY_THE_MODEL, "d_feature", "n_heads", "dropout")
     attention.inert("It only sets the size of a buffer.", "max_inference_length")
     attention.require("use_dconv", False, feature="convolutions in attention")
 
@@ -168,7 +168,7 @@ def _positions(model: Call, chooser: str, shape: str, widths: str) -> dict[str, 
                 chooser, f"Seedbed has no {kind} positions. It supports: {supported}."
             )
         elif kind:
-            return dict(_WITHOUT_SIZES[kind])
+            return _WITHOUT_SIZES[kind]
         return _learned(model)
     if not kind and model.ledger.as_upstream:
         model.inert("Upstream ignores it, as pos_type is not set.", shape, widths)
@@ -187,7 +187,7 @@ def _positions(model: Call, chooser: str, shape: str, widths: str) -> dict[str, 
 
 def _learned(model: Call) -> dict[str, Any]:
     table = Call(model.ledger, "PositionalEncoding", model.scopes)
-    table.inert(_SET_BY_THE_MODEL, "max_len")
+    table.inert(SET_BY_THE_MODEL, "max_len")
     table.require("d_feature", None, feature="projection of the table of positions")
     table.require("dropout_broadcast_dims", [-2])
     neutral = {"dropout": 0, "use_bfloat16": False, "start_from_zero_prob": 1}
@@ -195,5 +195,5 @@ def _learned(model: Call) -> dict[str, Any]:
         if model.name == "TransformerLM":
             table.require(name, value)
         else:
-            table.inert(_SET_BY_THE_MODEL, name)
+            table.inert(SET_BY_THE_MODEL, name)
     return {"type": "learned", "length": model.map("max_len", f"{_POSITIONS}.length", int, 2048)}

@@ -92,8 +92,7 @@ def _read_sm3(call: Call) -> None:
     call.copy("second_moment_averaging", "optimizer.beta2", float, 1.0)
     call.copy("weight_decay", "optimizer.weight_decay", float, 0.0)
     if call.copy("momentum", "optimizer.momentum", float, 0.9):
-        kind = call.choose("momentum_type", "optimizer.momentum_type", _MOMENTUM_TYPES, 1)
-        call.put("optimizer.momentum_type", kind)
+        call.copy_choice("momentum_type", "optimizer.momentum_type", _MOMENTUM_TYPES, 1)
     else:
         call.inert("The momentum is 0.", "momentum_type")
 

@@ -230,8 +230,9 @@ def _bucket(step: Call, stream: _Stream) -> None:
 
 
 def _loss_weights(step: Call, stream: _Stream) -> None:
-    if (pad_id := step.map("id_to_mask", "task.tokens.pad_id", int | None)) is not None:
-        stream.tokens = stream.tokens and stream.tokens | {"pad_id": pad_id}
+    pad_id = step.map("id_to_mask", "task.tokens.pad_id", int | None)
+    if pad_id is not None and stream.tokens:
+        stream.tokens["pad_id"] = pad_id
 
 
 def _without_effect(reason: str, *names: str) -> Callable[[Call, _Stream], None]:

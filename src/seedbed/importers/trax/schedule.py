@@ -1,7 +1,7 @@
 """Reads `train.lr_schedule_fn`."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import pydantic
 
@@ -73,9 +73,7 @@ def _read_multifactor(call: Call) -> None:
         return call.map("constant", "schedule.learning_rate", float, 0.1)
 
     def warmup() -> int:
-        return call.map(
-            "warmup_steps", "schedule.warmup", Annotated[int, pydantic.Field(gt=0)], 400
-        )
+        return call.map("warmup_steps", "schedule.warmup", pydantic.PositiveInt, 400)
 
     rate = constant() if "constant" in factors else 1.0
     warmup_steps = warmup() if "linear_warmup" in factors else 0

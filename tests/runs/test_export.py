@@ -179,7 +179,7 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trained, tmp_path
     with pytest.raises(InputError, match="is a folder"):
         trained.export(tmp_path, "stablehlo")
     with monkeypatch.context() as patch:
-        patch.setattr("seedbed.exports.served.MAX_BYTES", 10)
+        patch.setattr("seedbed.exports.stablehlo.MAX_BYTES", 10)
         with pytest.raises(UnsupportedError, match="Use --format safetensors"):
             trained.export(tmp_path / "m.stablehlo")
     with monkeypatch.context() as patch:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
+from seedbed.errors import UnsupportedError
 from seedbed.exports.onnx.float16 import to_float16
 from seedbed.exports.onnx.int8 import Histogram, Quantiser
 from seedbed.exports.onnx.model import Model
@@ -147,6 +148,17 @@ def test_activations_become_their_operators():
 
     operators = operators_of(activations, 4 * IMAGES)
     assert {"Mish", "LeakyRelu", "HardSwish", "HardSigmoid", "Erf"} <= operators.keys()
+
+
+def test_the_first_true_element_of_a_mask_is_found():
+    assert operators_of(lambda x: jnp.argmax(x > 0, -1), IMAGES)["ArgMax"] == 1
+
+
+def test_a_graph_that_the_runtime_cannot_load_is_refused():
+    shapes = {"x": jax.ShapeDtypeStruct((BATCH, 2), np.float32)}
+    graph = translated(lambda _, inputs: {"y": (inputs["x"] > 0) < (inputs["x"] > 1)}, (), shapes)
+    with pytest.raises(UnsupportedError, match=r"(?s)cannot load.*bool.*--format stablehlo"):
+        Model(graph, {"x": np.float32, "y": bool}).runner()
 
 
 def test_indices_out_of_range_are_clipped_or_filled_as_in_jax():

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from seedbed.errors import InputError, did_you_mean
 from seedbed.exports import files
-from seedbed.exports.files import write_safetensors
 from seedbed.exports.hub import earlier_files, write_hub_folder
-from seedbed.exports.served import MAX_BYTES, Served
+from seedbed.exports.served import Served
 from seedbed.exports.stablehlo import write_stablehlo
+from seedbed.exports.weights_only import write_safetensors, write_weights
 from seedbed.scores import Scores
 from seedbed.storage import Location, locate
 from seedbed.storage.outputs import OutputFile
@@ -53,18 +53,13 @@ def export(model: Served, target: str | Location, format: str | None, about: Sco
     format, file = format_for(target, format), locate(target)
     model.options.refuse_for(format)
     if format == "safetensors":
-        if model.data.is_required:
-            raise InputError("--data is for checking an export, and safetensors needs no check.")
-        # A larger model may need several devices, so its worked example has no outputs.
-        run = model.run if model.weight_bytes <= MAX_BYTES else lambda _: {}
-        return write_safetensors(file, model.unpadded_weights(), about | model.describe(run))
+        return write_weights(file, model, about)
     model.accept_real_inputs()
     if model.run_precision != "float32":
         logger.info("The export computes in float32, and the run in %s.", model.run_precision)
     if format == "hf":
         return write_hub_folder(file, model, about)
     if format == "stablehlo":
-        model.refuse_past_the_limit(format)
         return write_stablehlo(file, model, about)
     from seedbed.exports.onnx import write_onnx
 

@@ -35,14 +35,16 @@ def check(model: Served, run: Runner, name: str, ignored: Collection[str] = ()) 
             theirs = found[output]
             if tied is not None and output in ("boxes", "classes", "masks"):
                 ours, theirs = ours[~tied], theirs[~tied]
-            if not (error := _relative_error(ours, theirs)) <= TOLERANCE:
+            error = _relative_error(ours, theirs)
+            if np.isnan(error) or error > TOLERANCE:
                 raise MismatchError(
                     f"On {where}, the {output} of {name} differ from the run's by {error:.1e}, so "
                     "nothing was written. Use another --format."
                 )
             worst = max(worst, error)
     if has_compared_boxes:
-        logger.info("On %s, %s agrees with the run within %.0e.", where, name, worst)
+        closeness = f"within {worst:.0e}" if worst else "exactly"
+        logger.info("On %s, %s agrees with the run %s.", where, name, closeness)
     else:
         logger.warning(
             "The model found nothing distinct in %s, so the boxes of %s were not compared with "
@@ -54,7 +56,7 @@ def check(model: Served, run: Runner, name: str, ignored: Collection[str] = ()) 
 
 def _relative_error(ours: np.ndarray, theirs: np.ndarray) -> float:
     """Returns the largest difference, as a share of the largest value where that is above 1."""
-    rounding = ours.dtype == np.uint8  # A mask's byte may fall on either side.
+    rounding = 1 if ours.dtype == np.uint8 else 0  # A mask's byte may fall on either side.
     ours = ours.astype(np.float32, copy=False)
     error = np.abs(theirs - ours).max(initial=0) - rounding
     return float(np.maximum(error, 0) / np.abs(ours).max(initial=1))

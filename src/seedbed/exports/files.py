@@ -1,4 +1,4 @@
-"""The files of an export: how each format is recognised, and the one that holds only weights."""
+"""Recognises the files of each format of export, and reads and writes their metadata."""
 
 import json
 import re
@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import numpy as np
-import safetensors.numpy
 
 from seedbed.scores import to_json
 from seedbed.storage import Location, read_bytes
-from seedbed.storage.outputs import OutputFile, OutputKind, read_start
+from seedbed.storage.outputs import OutputKind, read_start
 
 STABLEHLO_FUNCTION = "seedbed_model"
 _DESCRIPTION_KEYS = {"config", "step", "weights", "preprocessing"}
@@ -22,15 +20,6 @@ _MAX_FLATBUFFER_BYTES = 2**31
 def as_metadata(about: Mapping[str, Any]) -> dict[str, str]:
     """Converts each value to text, which is all that safetensors and ONNX can store."""
     return {name: x if isinstance(x, str) else to_json(x) for name, x in about.items()}
-
-
-def write_safetensors(
-    target: str | Location, arrays: Mapping[str, Any], about: Mapping[str, Any]
-) -> Location:
-    """Writes the weights with their metadata."""
-    file = OutputFile(target, SAFETENSORS)
-    tensors = {name: np.array(x, order="C") for name, x in arrays.items()}
-    return file.write(safetensors.numpy.save(tensors, as_metadata(about)))
 
 
 def description_beside(file: Location) -> Location:

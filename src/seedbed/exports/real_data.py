@@ -11,6 +11,7 @@ import numpy as np
 from seedbed.data.source import Record, Source, Subset
 from seedbed.data.splits import Splits
 from seedbed.errors import DataError, explained
+from seedbed.plurals import counted
 from seedbed.seeding import generator
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,10 @@ class DataSample(NamedTuple):
 
     split: str
     source: Source
+
+    def describe(self, count: int | None = None) -> str:
+        """Names the records for a message. `count` says how many of them could be read."""
+        return f"{counted(count or len(self.source), 'example')} of the {self.split} split"
 
 
 class RealData:

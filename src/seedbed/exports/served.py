@@ -17,7 +17,7 @@ from seedbed.data.image_decoding import decoding_as
 from seedbed.data.loader import Loader, mark_rows
 from seedbed.data.source import Source
 from seedbed.devices.mesh import Layout
-from seedbed.errors import DataError, UnsupportedError
+from seedbed.errors import DataError
 from seedbed.experiment.config import Experiment
 from seedbed.exports.example import checked_script, worked_example
 from seedbed.exports.options import ExportOptions
@@ -30,9 +30,6 @@ from seedbed.seeding import generator, key_data
 from seedbed.task import TaskConfig
 
 logger = logging.getLogger(__name__)
-
-MAX_BYTES = 2_000_000_000
-"""A protocol buffer and a FlatBuffer both end at 2 GiB."""
 
 _LARGE_BYTES = 250_000_000
 """A model with more weights is checked on fewer examples, since each takes seconds on a CPU."""
@@ -127,7 +124,7 @@ class Served:
             batches = list(self.batches(sample.source, size)) if sample else []
         if sample and batches:
             count = sum(map(_size_of, batches))
-            return batches, f"{count} examples of the {sample.split} split"
+            return batches, sample.describe(count)
         if self.data.is_required:
             raise DataError("--data has no example that can be read. Give other data.")
         return [self.made_up_inputs(2)], "two made-up inputs"
@@ -189,14 +186,6 @@ class Served:
         """The size of the weights."""
         return sum(x.nbytes for x in jax.tree.leaves(self._state))
 
-    def refuse_past_the_limit(self, format: str) -> None:
-        """Raises UnsupportedError if the weights are too large for the format."""
-        if (size := self.weight_bytes) > MAX_BYTES:
-            raise UnsupportedError(
-                f"The weights have {size / 1e9:.1f} GB, and {format} holds {MAX_BYTES / 1e9:g}. "
-                "Use --format safetensors."
-            )
-
     def _predict(self, weights: TrainState, inputs: Batch) -> dict[str, Array]:
         """Traces one example and maps it, so that no model has to handle a symbolic size."""
         with portable():
@@ -222,10 +211,9 @@ class Served:
         return self.options.to_export(inputs)
 
     def _predictions(self, weights: TrainState, batch: Batch) -> dict[str, Array]:
-        network = self._network
-        predict = (
-            network.predictions_with_embedding if network.has_embedding else network.predictions
-        )
+        predict = self._network.predictions
+        if self._network.has_embedding:
+            predict = self._network.predictions_with_embedding
         return predict(jax.tree.map(jnp.asarray, weights), batch, self._key)
 
     def _made_up(self, size: int) -> Batch:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import jax
 
+from seedbed.errors import UnsupportedError
 from seedbed.exports.checking import check
 from seedbed.exports.files import DESCRIPTION, STABLEHLO, STABLEHLO_FUNCTION, description_beside
 from seedbed.exports.served import Served, row_by_row
@@ -12,11 +13,19 @@ from seedbed.scores import Scores, to_json
 from seedbed.storage import Location
 from seedbed.storage.outputs import OutputFile
 
+MAX_BYTES = 2_000_000_000
+"""The program is a FlatBuffer, which ends at 2 GiB."""
+
 _PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def write_stablehlo(file: Location, model: Served, about: Scores) -> Location:
     """Writes the program, and its metadata in a JSON file beside it."""
+    if model.weight_bytes > MAX_BYTES:
+        raise UnsupportedError(
+            f"The weights have {model.weight_bytes / 1e9:.1f} GB, and stablehlo holds "
+            f"{MAX_BYTES / 1e9:g}. Use --format safetensors or onnx."
+        )
     program = OutputFile(file, STABLEHLO)
     description = OutputFile(description_beside(file), DESCRIPTION)
 

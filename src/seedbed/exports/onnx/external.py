@@ -42,7 +42,8 @@ class ExternalData:
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         tensor = onnx.TensorProto(name=name, data_type=kind, dims=array.shape)
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in ("location", "weights"), ("offset", self._size), ("length", array.nbytes):
+        fields = {"location": "weights", "offset": self._size, "length": array.nbytes}
+        for key, value in fields.items():
             tensor.external_data.add(key=key, value=str(value))
         self._size += array.nbytes
         return tensor
@@ -91,4 +92,4 @@ def _weights_of(file: Location) -> Location | None:
         noted = _NOTED.search(read_start(file, _NOTE_ENDS_WITHIN)) if is_export else None
     except PermissionError:  # Someone else's file in the same folder.
         return None
-    return noted and file.with_name(noted[1].decode(errors="replace"))
+    return file.with_name(noted[1].decode(errors="replace")) if noted else None

@@ -91,7 +91,7 @@ class Graph:
 
     def sizes(self, sizes: Sequence[int]) -> Value:
         """Returns sizes, which may depend on the batch, as a value."""
-        factors, fixed = zip(*(divmod(n, BATCH) for n in sizes), strict=True) if sizes else ((), ())
+        factors, fixed = [n // BATCH for n in sizes], [n % BATCH for n in sizes]
         if not any(factors):
             return integers(fixed)
         batch = self("Shape", next(iter(self.inputs)), end=1)

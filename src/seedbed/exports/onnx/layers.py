@@ -11,12 +11,11 @@ LAYERS = ("Conv", "Gemm", "MatMul")
 
 def has_weights(node: Node) -> bool:
     """Returns whether the node is a convolution or a dense layer whose weights are constants."""
-    if node.operator not in LAYERS or [isinstance(x, str) for x in node.inputs[:2]] != [
-        True,
-        False,
-    ]:
+    if node.operator not in LAYERS:
         return False
-    weights = node.inputs[1]
+    x, weights = node.inputs[:2]
+    if not isinstance(x, str) or isinstance(weights, str):
+        return False
     return weights.dtype.kind == "f" and (node.operator == "Conv" or weights.ndim == 2)
 
 

@@ -119,7 +119,7 @@ class Tensor:
     def along(self, *axes: int) -> tuple["Tensor", list[int]]:
         """Returns this array with each of the axes as one stored axis, and their positions."""
         places = [[factor.place for factor in self.axes[axis]] for axis in axes]
-        if all(f.place for f in self.factors) and all([*map(len, x)] == [1] for x in places):
+        if all(f.place for f in self.factors) and all(map(_is_one_stored_axis, places)):
             return self, [each[0][0] for each in places]
         kept = [axis for axis, size in enumerate(self.shape) if size != 1 or axis in axes]
         stored = tuple(self.shape[axis] for axis in kept)
@@ -190,6 +190,10 @@ def _rejoined(factors: Sequence[Factor]) -> list[Factor]:
 
 def _axis(place: tuple[int, ...], size: int) -> tuple[Factor, ...]:
     return () if size == 1 else (Factor(place, size),)
+
+
+def _is_one_stored_axis(places: Sequence[tuple[int, ...]]) -> bool:
+    return len(places) == 1 and len(places[0]) == 1
 
 
 def _plain(shape: Shape) -> Axes:

@@ -8,8 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from seedbed.data import Batch
+from seedbed.errors import UnsupportedError
 from seedbed.exports.onnx.external import ExternalData
 from seedbed.exports.onnx.graph import BATCH, Graph, Node
 from seedbed.exports.served import Runner
@@ -19,12 +21,16 @@ MAX_INLINE_BYTES = 2_000_000_000
 """A protocol buffer ends at 2 GiB."""
 
 _MIN_EXTERNAL_BYTES = 1024  # Runtimes need shapes and axes inside the model.
+_CANNOT_LOAD = (runtime_errors.Fail, runtime_errors.InvalidGraph, runtime_errors.NotImplemented)
 _PARAMETERS = {1: "weight", 2: "bias"}
 _WITH_PARAMETERS = ("Conv", "Gemm", "MatMul", "LayerNormalization")
 
 
 class Model:
-    """`dtypes` has those of the graph's inputs and outputs, and `graph.shapes` their shapes."""
+    """A graph in ONNX's form, with any weights that are stored outside it.
+
+    `dtypes` has those of the graph's inputs and outputs, and `graph.shapes` their shapes.
+    """
 
     def __init__(self, graph: Graph, dtypes: Mapping[str, Any]) -> None:
         self._constants: dict[str, np.ndarray] = {}
@@ -32,12 +38,12 @@ class Model:
         nodes = self._nodes(graph)
         self.external = ExternalData()
         is_large = sum(x.nbytes for x in self._constants.values()) > MAX_INLINE_BYTES
-        initializers = [
-            self.external.add(name, x)
-            if is_large and x.nbytes >= _MIN_EXTERNAL_BYTES
-            else numpy_helper.from_array(x, name)
-            for name, x in self._constants.items()
-        ]
+        initializers = []
+        for name, x in self._constants.items():
+            if is_large and x.nbytes >= _MIN_EXTERNAL_BYTES:
+                initializers.append(self.external.add(name, x))
+            else:
+                initializers.append(numpy_helper.from_array(x, name))
         inputs = [_declared(name, dtypes[name], x) for name, x in graph.inputs.items()]
         outputs = [_declared(k, dtypes[k], graph.shapes.get(x)) for k, x in graph.outputs.items()]
         self.proto = helper.make_model(
@@ -56,7 +62,12 @@ class Model:
         if arrays:
             options.add_external_initializers(list(arrays), values)
         content = self.proto.SerializeToString()
-        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        try:
+            session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except _CANNOT_LOAD as error:  # An operator may not exist for one of the model's dtypes.
+            raise UnsupportedError(
+                f"onnxruntime cannot load this model's graph ({error}). Use --format stablehlo."
+            ) from None
         names = [each.name for each in session.get_outputs()]
 
         def run(inputs: Batch, _borrowed: object = (arrays, values)) -> Batch:
@@ -101,5 +112,7 @@ class Model:
 
 def _declared(name: str, dtype: Any, shape: tuple[int, ...] | None) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    sizes = shape and ["batch" if size >= BATCH else size for size in shape]
+    if shape is None:
+        return helper.make_tensor_value_info(name, kind, None)
+    sizes = ["batch" if size >= BATCH else size for size in shape]
     return helper.make_tensor_value_info(name, kind, sizes)

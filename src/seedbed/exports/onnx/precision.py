@@ -47,7 +47,7 @@ def lower_precision(graph: Graph, served: Served) -> None:
         to_float16(graph, weights)
         return
     sample, quantiser = calibration_sample(served), Quantiser(graph)
-    logger.info("Calibrating on %d examples of the %s split.", len(sample.source), sample.split)
+    logger.info("Calibrating on %s.", sample.describe())
     observed = copy.copy(graph)
     observed.outputs = {name: name for name in quantiser.histograms}
     observed.prune()
@@ -69,7 +69,7 @@ def compare(served: Served, exact: Runner, lowered: Runner) -> None:
     batches, where = served.inputs_to_check
     if sample := served.data.sample("check", _EXAMPLES_TO_COMPARE):
         batches = served.batches(sample.source, _BATCH_SIZE)
-        where = f"{len(sample.source)} examples of the {sample.split} split"
+        where = sample.describe()
     difference = size = 0.0
     agrees: list[bool] = []
     for inputs in batches:

@@ -73,8 +73,10 @@ def _softmax(graph: Graph, a: Value, b: Value) -> str | None:
     if not (power and total and total.sources == [a] and len(axes := total.inputs[1]) == 1):
         return None
     shift = graph.producer(power.inputs[0], "Sub")
-    peak = shift and graph.producer(shift.inputs[1], "ReduceMax")
-    if not (shift and peak and peak.sources == shift.sources[:1] and _axes(peak) == _axes(total)):
+    if shift is None:
+        return None
+    peak = graph.producer(shift.inputs[1], "ReduceMax")
+    if not (peak and peak.sources == shift.sources[:1] and _axes(peak) == _axes(total)):
         return None
     is_last = axes[0] == len(graph.shapes[a]) - 1
     return graph("Softmax", shift.inputs[0], axis=-1 if is_last else int(axes[0]))
@@ -169,5 +171,5 @@ _ON_ELEMENTS: dict[str, Callable[..., Value]] = {
 RULES: dict[str, Rule] = {
     **{name: on_elements(compute) for name, compute in _ON_ELEMENTS.items()},
     **{f"reduce_{name}": functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
-    **dict.fromkeys(("copy", "copy_p", "stop_gradient"), lambda op, x: x),
+    **dict.fromkeys(("copy", "stop_gradient"), lambda op, x: x),
 }

@@ -13,7 +13,10 @@ from seedbed.exports.onnx.rules.operation import Operation, Rule, other_axes, re
 def _argmax(op: Operation, x: Tensor) -> Tensor:
     (axis,) = op.params["axes"]
     x, positions = x.along(axis)
-    y = op.graph("ArgMax", x.source, axis=positions[0])
+    values = x.source
+    if op.input_dtypes[0].kind == "b":  # The operator takes only numbers.
+        values = op.graph.cast(values, np.int32)
+    y = op.graph("ArgMax", values, axis=positions[0])
     return x.resized(y, [axis], positions, (*x.shape[:axis], 1)).reshaped(op.shape)
 
 

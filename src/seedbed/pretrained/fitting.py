@@ -9,6 +9,7 @@ import numpy as np
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
 from seedbed.experiment.init import InitConfig
+from seedbed.plurals import counted
 from seedbed.pretrained.backbones import (
     REPRESENTATION,
     TOP,
@@ -87,7 +88,7 @@ def fit_weights(
     # The backbone follows a new image size or a time axis. Everything else must now fit.
     found |= resized_positions(weights, wanted, transfer.task, init.resize_positions)
     if kernels := inflated_kernels(found, wanted, init.inflate):
-        logger.info("%d kernels are inflated for video.", len(kernels))
+        logger.info("Inflated %s for video.", counted(len(kernels), "kernel"))
         found |= kernels
         wanted = without_video_layers(wanted)
     misfits = _tolerable_misfits(found, wanted) if transfer.changed and may_reset else {}
@@ -110,8 +111,8 @@ def fit_weights(
     fresh = [path for path in model if path not in found]
     fresh += [f"the new rows of {path}" for path in named if matched.new[path] and path in found]
     logger.info(
-        "Loaded %d tensors from %s. Left at random: %s.",
-        len(found),
+        "Loaded %s from %s. Left at random: %s.",
+        counted(len(found), "tensor"),
         init.weights,
         some_of(fresh) or "none",
     )

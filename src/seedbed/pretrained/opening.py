@@ -38,6 +38,7 @@ def open_weights(location: str) -> StoredWeights:
     Nothing is downloaded yet. A location without weights raises an error only when it is read, so
     that a config can be shown, and a run resumed, after its source has gone.
     """
+    location = os.path.expanduser(location)
     if "://" not in location:
         for weights_format in _FORMATS:
             if weights := weights_format.recognise(location):

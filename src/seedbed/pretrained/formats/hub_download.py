@@ -68,8 +68,9 @@ def _why(error: Exception) -> str:
     from huggingface_hub import constants, errors
 
     # When the cache has no copy to fall back on, the library reports that, from the real error.
-    is_fallback = isinstance(error, errors.LocalEntryNotFoundError)
-    cause = error.__cause__ or error if is_fallback else error
+    cause: BaseException = error
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        cause = error.__cause__
     if isinstance(cause, errors.GatedRepoError):
         return (
             "the model is gated. Accept its terms on its page on the hub, and then set HF_TOKEN "

@@ -93,6 +93,13 @@ class Repository:
         )
 
 
+def read_if_present(repository: Repository, name: str, schema: type[Schema]) -> Schema:
+    """Reads a JSON file that a model may lack, in which case the schema's defaults hold."""
+    with contextlib.suppress(MissingFileError):
+        return repository.read(name, schema)
+    return schema()
+
+
 def _explained(place: str, error: Any) -> Exception:
     key = ".".join(map(str, error["loc"])) or "the content"
     value = reprlib.repr(error["input"])

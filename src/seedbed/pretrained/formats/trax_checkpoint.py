@@ -4,7 +4,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ _SKIPPED = (
 class TraxCheckpoint(UpstreamCheckpoint):
     """What Trax's `Loop`, its older `Trainer` or a layer's `save_to_file` wrote, from 1.3 on."""
 
-    stack: ClassVar[str] = "Trax"
+    stack = "Trax"
 
     def __init__(self, location: str, pickle: Path) -> None:
         super().__init__(location)
@@ -39,7 +39,7 @@ class TraxCheckpoint(UpstreamCheckpoint):
 
     @classmethod
     def recognise(cls, location: str) -> Self | None:
-        path = Path(os.path.expanduser(location))
+        path = Path(location)
         if os.path.isfile(path / "model.pkl.gz"):
             return cls(location, path / "model.pkl.gz")
         ending = _ENDING.search(path.name)

@@ -139,7 +139,8 @@ class TimmClassifier(TorchClassifier):
             )
         ]
         side = task["image"]["size"][0]
-        return next((name for name in names if name.endswith(f"_{side}")), [*names, None][0])
+        of_this_size = [name for name in names if name.endswith(f"_{side}")]
+        return next(iter(of_this_size or names), None)
 
 
 def timm_architecture(config: Mapping[str, Any]) -> str | None:

@@ -24,7 +24,11 @@ from seedbed.pretrained.models.transformers_images import (
     label_fields,
     normalising_fields,
 )
-from seedbed.pretrained.models.transformers_resnet import TransformersResNet, resnet_config
+from seedbed.pretrained.models.transformers_resnet import (
+    ResNetFields,
+    TransformersResNet,
+    resnet_config,
+)
 
 _NEAREST = "The nearest model that Seedbed reads is hf:facebook/detr-resnet-50."
 _OTHER_DETECTORS = {
@@ -71,19 +75,18 @@ _MODULES = {
 }
 
 
-class _Backbone(pydantic.BaseModel):
+class _Kind(pydantic.BaseModel):
+    model_type: str
+    architectures: list[str] | None = None
+    dilation: bool | None = None
+
+
+class _Backbone(ResNetFields):
     """A ResNet of timm, which has a name, or else of Transformers, which has sizes."""
 
     model_type: Literal["timm_backbone", "resnet"] = "timm_backbone"
     backbone: str | None = None
     output_stride: Literal[32] | None = None
-    depths: list[int] = [3, 4, 6, 3]
-    embedding_size: int = 64
-    hidden_sizes: list[int] = pydantic.Field(default=[256, 512, 1024, 2048], min_length=1)
-    layer_type: Literal["basic", "bottleneck"] = "bottleneck"
-    hidden_act: Literal["relu"] = "relu"
-    downsample_in_first_stage: Literal[False] = False
-    downsample_in_bottleneck: Literal[False] = False
 
 
 class _Config(pydantic.BaseModel):
@@ -222,12 +225,6 @@ class TransformersDetr(HubConverter):
         return {"pixel_values": pixel_values(task, inputs["image"][:, :height, :width])}, found
 
 
-class _Kind(pydantic.BaseModel):
-    model_type: str
-    architectures: list[str] | None = None
-    dilation: bool | None = None
-
-
 def _refuse_other_detectors(repository: Repository) -> None:
     kind = repository.read(CONFIG, _Kind)
     name = _OTHER_DETECTORS.get(kind.model_type)
@@ -241,17 +238,14 @@ def _refuse_other_detectors(repository: Repository) -> None:
 
 def _backbone(config: _Config, location: str) -> Tree:
     stated = config.backbone_config or _Backbone()
-    resnet = {"type": "resnet", "norm": PYTORCH_NORM}
     if stated.model_type == "resnet":
-        expansion = 4 if stated.layer_type == "bottleneck" else 1
-        widths = {"width": stated.hidden_sizes[0] // expansion, "stem_width": stated.embedding_size}
-        return resnet | widths | {"blocks": stated.depths, "block": stated.layer_type}
+        return stated.settings()
     name = stated.backbone or config.backbone or "resnet50"
     if not (match := re.fullmatch(r"resnet(18|34|50|101|152)(\..*)?", name)):
         raise UnsupportedError(
             f"{location}: is a DETR on {name}, and Seedbed reads only those on a ResNet. {_NEAREST}"
         )
-    return resnet | {"depth": int(match[1])}
+    return {"type": "resnet", "depth": int(match[1]), "norm": PYTORCH_NORM}
 
 
 def _transformer(config: _Config, location: str) -> Tree:

@@ -12,8 +12,8 @@ from seedbed.config.text import read_text
 from seedbed.errors import InputError
 from seedbed.pretrained.converter import HubConverter, HubFiles, Tensors
 from seedbed.pretrained.formats.hub_download import MissingFileError
-from seedbed.pretrained.formats.repository import CONFIG, Repository
-from seedbed.pretrained.models.transformers_tokenizer import read_if_present, tokenizer_files
+from seedbed.pretrained.formats.repository import CONFIG, Repository, read_if_present
+from seedbed.pretrained.models.transformers_tokenizer import tokenizer_files
 
 ActivationName = Literal["silu", "swish", "gelu", "gelu_new", "gelu_pytorch_tanh", "relu"]
 ACTIVATIONS = {

@@ -36,14 +36,32 @@ _MODULES = {
 }
 
 
-class _Config(ClassifierConfig):
+class ResNetFields(pydantic.BaseModel):
+    """The fields of `config.json` that describe a ResNet, in a classifier or in a detector."""
+
     depths: list[int] = [3, 4, 6, 3]
     embedding_size: int = 64
-    hidden_sizes: list[int] = pydantic.Field([256, 512, 1024, 2048], min_length=1)
+    hidden_sizes: list[int] = pydantic.Field(default=[256, 512, 1024, 2048], min_length=1)
     layer_type: Literal["basic", "bottleneck"] = "bottleneck"
     hidden_act: Literal["relu"] = "relu"
     downsample_in_first_stage: Literal[False] = False
     downsample_in_bottleneck: Literal[False] = False
+
+    def settings(self) -> Tree:
+        """Returns the settings of the backbone that these fields describe."""
+        expansion = 4 if self.layer_type == "bottleneck" else 1
+        return {
+            "type": "resnet",
+            "blocks": self.depths,
+            "block": self.layer_type,
+            "width": self.hidden_sizes[0] // expansion,
+            "stem_width": self.embedding_size,
+            "norm": PYTORCH_NORM,
+        }
+
+
+class _Config(ResNetFields, ClassifierConfig):
+    pass
 
 
 class TransformersResNet(TorchClassifier):
@@ -56,16 +74,7 @@ class TransformersResNet(TorchClassifier):
 
     def task(self, repository: Repository) -> Tree:
         config = repository.read(CONFIG, _Config)
-        expansion = 4 if config.layer_type == "bottleneck" else 1
-        backbone = {
-            "type": "resnet",
-            "blocks": config.depths,
-            "block": config.layer_type,
-            "width": config.hidden_sizes[0] // expansion,
-            "stem_width": config.embedding_size,
-            "norm": PYTORCH_NORM,
-        }
-        return classification_task(repository, config, backbone)
+        return classification_task(repository, config, config.settings())
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return convert_classifier(self.without_prefix(tensors), self.modules)

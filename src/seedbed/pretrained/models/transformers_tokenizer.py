@@ -1,6 +1,5 @@
 """Writes a run's tokenizer so that Transformers cuts a text into the same tokens."""
 
-import contextlib
 import json
 import logging
 import os
@@ -14,7 +13,7 @@ from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import InputError, UnsupportedError
 from seedbed.experiment.init import HUB_SCHEME
 from seedbed.pretrained.formats.hub_download import MissingFileError
-from seedbed.pretrained.formats.repository import Repository, Schema
+from seedbed.pretrained.formats.repository import Repository, read_if_present
 
 if TYPE_CHECKING:
     from seedbed.tasks.sequence.tokens import TokensConfig
@@ -61,13 +60,6 @@ def tokenizer_files(tokens: "TokensConfig") -> dict[str, Tree]:
         "chat_template": origin.chat_template,
     }
     return {ASSET: tokenizer, _SETTINGS: {key: x for key, x in settings.items() if x is not None}}
-
-
-def read_if_present(repository: Repository, name: str, schema: type[Schema]) -> Schema:
-    """Reads a JSON file that a model may lack, in which case the schema's defaults hold."""
-    with contextlib.suppress(MissingFileError):
-        return repository.read(name, schema)
-    return schema()
 
 
 def _adding(start_id: int, name: str) -> Tree:

@@ -128,6 +128,5 @@ def encoder_tensors(arrays: Mapping[str, np.ndarray], modules: NameTable) -> Ten
     """Reverses `TransformersVit.convert` for the backbone."""
     layers = dict(arrays)
     token, positions = layers.pop("backbone/token"), layers.pop("backbone/positions")
-    return {_TOKEN: token[None, None], _POSITIONS: positions[None]} | backbone_tensors(
-        layers, modules
-    )
+    embeddings = {_TOKEN: token[None, None], _POSITIONS: positions[None]}
+    return embeddings | backbone_tensors(layers, modules)

@@ -33,7 +33,7 @@ def spinenet(backbone: Node, model: TargetModel) -> Names:
 def _place(path: str) -> tuple[int, list[int], str]:
     """Orders `stem/conv1`, `link0_2/narrow/conv1`, `link0_2/widen/conv1` and `output3/conv1`."""
     part = path.partition("/")[0]
-    rank = 0 if part == "stem" else 1 + part.startswith("output")
+    rank = {"stem": 0, "output": 2}.get(part.rstrip("0123456789"), 1)
     return rank, _numbers(part)[::-1], path
 
 

@@ -11,6 +11,7 @@ from scipy import ndimage
 from support import HUB, TINY, blueprint_of, run_cli, saved_bytes
 
 import seedbed
+from seedbed.config.yaml_io import parse_yaml
 from seedbed.errors import ConfigError, InputError, SeedbedError, UnsupportedError
 from seedbed.optim.optimizers import AdamW
 from seedbed.optim.update import Updater
@@ -18,6 +19,7 @@ from seedbed.pretrained import open_weights
 from seedbed.pretrained.backbones import resized_positions
 from seedbed.pretrained.weights import Pretrained
 from seedbed.resolve.experiment import load_config
+from seedbed.resolve.pretrained_defaults import validate_with_weights
 from seedbed.training.initial import initial_weights
 
 VIT = "task.backbone={type: vit, width: 8, depth: 2, heads: 1, mlp_width: 12, patch: 4}"
@@ -52,6 +54,23 @@ def test_a_config_takes_what_it_leaves_out_from_the_weights(vit, colours, tmp_pa
     assert "other settings" not in caplog.text
     shutil.rmtree(vit)
     assert seedbed.train(run.path / "config.yaml", out=run.path).step == 2
+
+
+def test_a_config_takes_the_pixel_range_that_it_leaves_out_from_an_npz_file(tmp_path):
+    def resolved(image, continued=None):
+        text = (
+            f"task: {{type: classification, backbone: vit, image: {image}}}\n"
+            f"init: {{weights: {tmp_path / 'vit.npz'}}}\n"
+            "train: {steps: 2, batch_size: 4}\nschedule: {type: constant, learning_rate: 0.1}\n"
+        )
+        return validate_with_weights(parse_yaml(text, "run.yaml"), [], continued)
+
+    (tmp_path / "vit.npz").touch()
+    image = resolved("{size: 32, std: [1, 1, 1]}").task.image
+    assert (image.mean, image.std) == ((0.5,) * 3, (1,) * 3)
+    # A run that was trained with another range resumes with that.
+    earlier = resolved("{size: 32, mean: [0, 0, 0], std: [1, 1, 1]}")
+    assert resolved("{size: 32}", earlier) == earlier
 
 
 def test_weights_in_an_override_bring_their_conventions_unless_those_are_stated(vit, caplog):

@@ -56,12 +56,12 @@ def validate_with_weights(
         return validate(document, Experiment, overrides)
     source = defaults.adopt()
     experiment = validate(document, Experiment, overrides)
-    if not defaults.replaces or "type" in source:
+    if "type" in source:
         return experiment
 
     # These weights state no architecture, at most conventions that suit several backbones.
     for name, value in differing_conventions(source, experiment.task).items():
-        if not defaults.is_overridden(f"task.{name}"):
+        if defaults.takes_convention(name):
             with contextlib.suppress(ConfigError):  # Then no tensor fits, which loading reports.
                 experiment = overridden(experiment, [f"task.{name}={json.dumps(value)}"])
                 logger.info("From the weights: task.%s=%s", name, value)
@@ -82,6 +82,7 @@ class _PretrainedDefaults:
         self._weights = open_weights(self.location)
         self.replaces = any(key in (("init",), ("init", "weights")) for key in self._override_keys)
         """Whether an override names the weights, which then replace the config's settings."""
+        self._left_out = tuple(filter(self._is_left_out, BACKBONE_KEYS))
 
     @classmethod
     def of(cls, document: Document, overrides: Sequence[str]) -> "_PretrainedDefaults | None":
@@ -105,11 +106,17 @@ class _PretrainedDefaults:
         key = tuple(dotted_key.split("."))
         return is_overridden(key, self._override_keys)
 
+    def takes_convention(self, key: str) -> bool:
+        """Returns whether the weights decide a setting of the task, such as `image.mean`."""
+        is_open = self.replaces or key.startswith(self._left_out)
+        return is_open and not self.is_overridden(f"task.{key}")
+
     def may_have_settings(self) -> bool:
-        """Returns whether the weights can have supplied an architecture. It fetches nothing."""
+        """Returns whether the weights can have supplied what `repeat` takes. It fetches nothing."""
         if self._weights.is_published or not os.path.exists(self.location):
             return True
-        return "type" in self._weights.task
+        source = self._weights.task
+        return "type" in source or (bool(source) and not self.replaces)
 
     def adopt(self) -> Tree:
         """Takes the settings from the weights, and returns all the settings that they state."""

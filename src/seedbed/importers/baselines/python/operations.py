@@ -77,7 +77,7 @@ class Operations(string.Formatter):
             "isinstance": _is_instance,
             "range": self._range,
             "round": _round,
-            "zip": lambda *columns, strict=False: list(zip(*columns, strict=strict)),
+            "zip": _zip,
         }
         self.builtins = {name: Builtin(function) for name, function in functions.items()}
 
@@ -165,6 +165,10 @@ def _round(number: Any, ndigits: int | None = None) -> Any:
     if ndigits and abs(ndigits) > _MAX_EXPONENT:  # Python computes that power of ten.
         raise OverLimitError(f"rounds to more than {_MAX_EXPONENT:,} digits")
     return round(number, ndigits)
+
+
+def _zip(*columns: Any, strict: bool = False) -> list[Any]:
+    return list(zip(*columns, strict=strict))
 
 
 def _is_instance(value: Any, kind: Any) -> bool:

@@ -53,9 +53,8 @@ class Diagnosis:
             fields[name] = fields[name] and fields[name]._asdict()
         fields["inputs"] = [each._asdict() for each in self.inputs]
         if self.largest_weight:
-            fields["largest_weight"] = dict(
-                zip(("path", "value"), self.largest_weight, strict=True)
-            )
+            path, value = self.largest_weight
+            fields["largest_weight"] = {"path": path, "value": value}
         return fields
 
     def __str__(self) -> str:
@@ -66,7 +65,8 @@ class Diagnosis:
             )
         lines = [f"{self.finding} in step {self.step}.", *self._origin(), self._examples()]
         if self.largest_weight:
-            lines.append("The largest weight is {1:.4g}, in {0}.".format(*self.largest_weight))
+            path, value = self.largest_weight
+            lines.append(f"The largest weight is {value:.4g}, in {path}.")
         return "\n".join(lines)
 
     def _origin(self) -> list[str]:

@@ -100,10 +100,9 @@ class Replay:
         state, pending = job.step.launch(copy, [job.step.place(batch)], self.key, [self.inputs])
         (metrics,) = unstacked(pending.result(), 1)
         loss = sum(float(term) for term in metrics.terms.values())
-        if fault := job.experiment.recovery.divergence_in(loss, self.step, job.clock):
+        norm = math.sqrt(metrics.gradient_squares.astype(np.float64).sum())
+        if fault := job.experiment.recovery.divergence_in(loss, self.step, job.clock, norm):
             return fault
-        if not math.isfinite(metrics.gradient_squares.astype(np.float64).sum()):
-            return "A gradient is not finite"
         if not_finite := job.train_step.not_finite(state):
             return f"The updated {not_finite[0]} is not finite"
         return None

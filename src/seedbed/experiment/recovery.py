@@ -21,13 +21,17 @@ class RecoveryConfig(Config):
     loss_bound: float | None = setting("A loss above it is a divergence.", default=None)
     bound_from: Duration = setting("The step from which the bound holds.", default=0)
 
-    def divergence_in(self, loss: float, step: int, clock: Clock) -> str | None:
-        """Describes what is wrong with a step's loss, or returns None if it is acceptable."""
+    def divergence_in(
+        self, loss: float, step: int, clock: Clock, gradient_norm: float | None = None
+    ) -> str | None:
+        """Describes what is wrong with a step's loss or gradients, or returns None."""
         if not math.isfinite(loss):
             return f"The loss is {loss}"
-        bounded = self.loss_bound is not None and step >= clock.steps(self.bound_from)
-        if bounded and loss > (self.loss_bound or 0):
-            return f"The loss is {loss:.6g}, past recovery.loss_bound ({self.loss_bound:g}),"
+        bound = self.loss_bound
+        if bound is not None and step >= clock.steps(self.bound_from) and loss > bound:
+            return f"The loss is {loss:.6g}, past recovery.loss_bound ({bound:g}),"
+        if gradient_norm is not None and not math.isfinite(gradient_norm):
+            return "A gradient is not finite"
         return None
 
     def inert_settings(self) -> dict[str, str]:

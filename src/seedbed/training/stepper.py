@@ -194,14 +194,14 @@ class Stepper:
         if self._train_step.sparse:
             self._latest["embedding_learning_rate"] = inputs.embedding_rate
 
-        fault = recovery.divergence_in(loss, progress.step, self._job.clock)
         overflowed = not math.isfinite(loss + norm)
         if self._experiment.train.scaling:
+            fault = recovery.divergence_in(loss, progress.step, self._job.clock)
             if not math.isfinite(loss) and not recovery.max_retries:
                 fault = None  # With rollbacks off, this is just one more skipped step.
             fault = self._count_overflow(overflowed, float(metrics.loss_scale)) or fault
-        elif overflowed:
-            fault = fault or "A gradient is not finite"
+        else:
+            fault = recovery.divergence_in(loss, progress.step, self._job.clock, norm)
         if fault:
             paths = zip(sorted(self._train_step.trained_shapes), squares, strict=True)
             bad = [path for path, square in paths if not math.isfinite(square)]

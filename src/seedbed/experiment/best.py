@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 
-from seedbed.errors import ConfigError, did_you_mean
+from seedbed.errors import ConfigError, InputError, did_you_mean
 from seedbed.experiment.config import Experiment
 from seedbed.scores import Scores
 
@@ -109,6 +109,22 @@ class Best:
         self.score = math.nan
         self._scores: dict[int, float] = {}
         self._evaluations_since = 0
+
+
+def best_step(
+    run: str, experiment: Experiment, rows: Iterable[Scores], saved: Collection[int]
+) -> int:
+    """Returns the step that `--step best` selects, or raises an error that says why none is."""
+    if not experiment.checkpoint.best:
+        raise InputError(
+            f"{run}: was trained without checkpoint.best, so no checkpoint is the best. "
+            "Use the last, or a step's number."
+        )
+    best = Best(experiment)
+    best.replay(rows, saved)
+    if best.step is None:
+        raise InputError(f"{run}: none of its checkpoints has been evaluated yet.")
+    return best.step
 
 
 def _usual_direction(name: str) -> str | None:

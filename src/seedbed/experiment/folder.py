@@ -22,7 +22,7 @@ from seedbed.config.text import read_text
 from seedbed.config.yaml_io import MAX_STORED_MIB
 from seedbed.credentials import redact
 from seedbed.errors import InputError, explained
-from seedbed.experiment.best import Best
+from seedbed.experiment.best import best_step
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.conversion import Conversion
 from seedbed.experiment.history import METRICS, TENSORBOARD, read_rows
@@ -120,7 +120,8 @@ class RunFolder:
     def read_checkpoint(self, step: Step) -> Checkpoint:
         """Verifies the checkpoint of a step, the last or the best. Its arrays stay in its files."""
         if step == "best":
-            step = self._best_step()
+            rows = read_rows(self.metrics_file)
+            step = best_step(str(self.path), self.read_config(), rows, self.checkpoints.steps())
         store = self.checkpoints
         checkpoint = store.open_newest() if step == "last" else store.open(step)
         if checkpoint is None:
@@ -179,19 +180,6 @@ class RunFolder:
     def write_conversion(self, conversion: Conversion) -> None:
         """Stores how the run was made from another trainer's checkpoint."""
         _write_json(self._conversion_file, conversion._asdict())
-
-    def _best_step(self) -> int:
-        config = self.read_config()
-        if not config.checkpoint.best:
-            raise InputError(
-                f"{self.path}: was trained without checkpoint.best, so no checkpoint is the best. "
-                "Use the last, or a step's number."
-            )
-        best = Best(config)
-        best.replay(read_rows(self.metrics_file), self.checkpoints.steps())
-        if best.step is None:
-            raise InputError(f"{self.path}: none of its checkpoints has been evaluated yet.")
-        return best.step
 
     @contextlib.contextmanager
     def _explaining_failures(self) -> Iterator[None]:

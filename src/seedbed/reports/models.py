@@ -13,6 +13,7 @@ from seedbed.data.snapshots import shown
 from seedbed.errors import DataError, InputError, explained, some_of
 from seedbed.experiment.folder import RunFolder, Step
 from seedbed.inference.evaluation import Evaluation
+from seedbed.plurals import counted
 from seedbed.reports.markup import Html, note, section, warning
 from seedbed.reports.rendering import render
 from seedbed.reports.table import RunLog
@@ -100,7 +101,9 @@ def _panels(log: RunLog, request: DataRequest) -> Iterator[Html]:
         split = run.evaluator(log.main_set if request.data is None else None, request.data)
         if split.source.is_fake:
             raise DataError("The run was trained on fake data.")
-        logger.info("Running the model on %s examples of %s.", f"{len(split.source):,}", split.name)
+        logger.info(
+            "Running the model on %s of %s.", counted(len(split.source), "example"), split.name
+        )
         origin = "" if request.data is None else f" in {shown(request.data)}"
         yield note(f"{_weights(run)}, on {split.name}{origin}: {_extent(run, split)}.")
         scored = split.task_config

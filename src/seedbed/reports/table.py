@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from seedbed.checkpoints import CheckpointConfig
 from seedbed.config.base import Tree
 from seedbed.errors import InputError, some_of
-from seedbed.experiment.best import Best
+from seedbed.experiment.best import Best, best_step
 from seedbed.experiment.comparison import Comparison, compare_checkpoints
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.folder import RunFolder, Step
@@ -55,16 +55,11 @@ class RunLog(NamedTuple):
                 return self._replace(checkpoint=step)
             held = some_of(list(map(str, self.saved)), 20) or "none"
             return self._replace(missing=f"{self.name}: has no step {step}. It holds: {held}.")
-        if not self.config.checkpoint.best:
-            return self._replace(
-                missing=f"{self.name}: was trained without checkpoint.best, so no checkpoint is "
-                "the best. Use the last, or a step's number."
-            )
-        best = Best(self.config)
-        best.replay(self.rows, self.saved)
-        if best.step is None:
-            return self._replace(missing=f"{self.name}: has no best checkpoint yet.")
-        return self._replace(checkpoint=best.step)
+        try:
+            best = best_step(self.name, self.config, self.rows, self.saved)
+        except InputError as error:
+            return self._replace(missing=str(error))
+        return self._replace(checkpoint=best)
 
     @property
     def state(self) -> str:

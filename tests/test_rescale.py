@@ -2,10 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seedbed.api.preparing import imported_for_training
 from seedbed.config import Clock
 from seedbed.config.duration import scaled
 from seedbed.config.inspection import differences
 from seedbed.config.validation import overridden
+from seedbed.errors import InputError
+from seedbed.importers.translate import ImportOptions
 from seedbed.resolve.experiment import load_config
 from seedbed.resolve.rescale import rescaled
 
@@ -71,3 +74,17 @@ def test_a_duration_keeps_its_share_of_the_run(epochs, old_epoch, new_total, new
     for duration in (f"{epochs} epochs", epochs * old_epoch):
         expected = pytest.approx(epochs / 500 * new_total, rel=1e-5, abs=1)
         assert new.steps(scaled(duration, old, new)) == expected
+
+
+def test_a_foreign_override_is_refused_although_the_import_adds_one_of_its_own(tmp_path):
+    file = tmp_path / "model.gin"
+    file.write_text(
+        "import trax.models\n"
+        "train.model = @trax.models.TransformerLM\n"
+        "train.steps = 10\n"
+        "TransformerLM.vocab_size = 256\n"
+    )
+    given = ["train.optimizer=@Adam"]
+    assert imported_for_training(file, given, ImportOptions())[1] == ["task.vocabulary=256"]
+    with pytest.raises(InputError, match="Seedbed's spelling"):
+        imported_for_training(file, given, ImportOptions(), rescale=True)

@@ -1,5 +1,6 @@
 """Applies `key=value` arguments to a config before it is validated."""
 
+import copy
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,25 @@ def apply_overrides(document: Document, root: type[Config], overrides: Sequence[
 def is_overridden(key: Sequence[str], override_keys: Iterable[tuple[str, ...]]) -> bool:
     """Returns whether an override sets this key, or a section that contains it."""
     return any(tuple(key[: len(each)]) == each for each in override_keys)
+
+
+def is_affected(key: Sequence[str], override_keys: Iterable[tuple[str, ...]]) -> bool:
+    """Returns whether an override sets this key, a section that contains it, or a key inside it."""
+    return any(tuple(key[: len(each)]) == each[: len(key)] for each in override_keys)
+
+
+def overrides_of(section: str, overrides: Iterable[str]) -> list[str]:
+    """Returns the overrides that change one top-level section, such as `task`."""
+    return [each for each in overrides if key_of(each)[0] == section]
+
+
+def preview_section(
+    document: Document, root: type[Config], overrides: Sequence[str], section: str
+) -> Any:
+    """Returns a copy of one section with its overrides applied, before it can be validated."""
+    part = Document({section: copy.deepcopy(document.tree.get(section))}, {(): ""})
+    apply_overrides(part, root, overrides_of(section, overrides))
+    return part.tree[section]
 
 
 def key_of(override: str) -> tuple[str, ...]:

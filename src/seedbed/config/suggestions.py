@@ -50,8 +50,8 @@ _WORDS_BY_FLAG = {
     "--data PATH": "dataset data_dir data_path",
 }
 _MAX_SUGGESTIONS = 3
-_A_SLIP = 0.85
-"""A key that is this like one of its own section is taken for a slip of the hand."""
+_TYPO_SIMILARITY = 0.85
+"""An unknown key that is this similar to a key of its own section is taken for a typo."""
 
 
 def settings_called(word: str) -> list[str]:
@@ -77,7 +77,7 @@ def suggestion(word: str, neighbours: Iterable[str], settings: Sequence[str]) ->
                 return f"Did you mean the flag {flag}?"
         meant = [key for key in settings if key.rpartition(".")[2] == plain]
         meant.sort(key=lambda key: key.count("."))
-    if meant and not difflib.get_close_matches(plain, neighbours, cutoff=_A_SLIP):
+    if meant and not difflib.get_close_matches(plain, neighbours, cutoff=_TYPO_SIMILARITY):
         return f"Did you mean {' or '.join(meant[:_MAX_SUGGESTIONS])}?"
     return did_you_mean(word, neighbours)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from seedbed.config.base import Tree, plain
-from seedbed.config.overrides import key_of
+from seedbed.config.overrides import overrides_of
 from seedbed.config.validation import overridden
 from seedbed.data import Source, SourceConfig
 from seedbed.data.splits import settings_for
@@ -33,4 +33,4 @@ def with_lone_split_as_train(found: Mapping[str, SourceConfig]) -> dict[str, Sou
 def forget_old_data(experiment: Experiment, train: Source, overrides: Sequence[str]) -> Experiment:
     """Clears the task's settings that came from the replaced data, unless they are overridden."""
     cleared = experiment.replace(task=experiment.task.without_data(train))
-    return overridden(cleared, [each for each in overrides if key_of(each)[0] == "task"])
+    return overridden(cleared, overrides_of("task", overrides))

@@ -1,14 +1,13 @@
 """Fits a config that is about to be trained to `--data` or `--fake-data`."""
 
 import contextlib
-import copy
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import pydantic
 
-from seedbed.config.overrides import apply_overrides, key_of
+from seedbed.config.overrides import key_of, preview_section
 from seedbed.config.yaml_io import Document
 from seedbed.data import SourceConfig
 from seedbed.data.discovery import discover
@@ -82,9 +81,7 @@ def _unset_overridden_sizes(task: object, overrides: Sequence[str]) -> None:
 def _task_type(document: Document, overrides: Sequence[str]) -> type[TaskConfig]:
     """Returns the task's type without validation, which has to wait for the new sources."""
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-        task = Document({"task": copy.deepcopy(document.tree.get("task"))}, {(): ""})
-        apply_overrides(task, Experiment, [x for x in overrides if key_of(x)[0] == "task"])
-        stated = task.tree["task"]
+        stated = preview_section(document, Experiment, overrides, "task")
         return TaskConfig.select(stated if isinstance(stated, str) else stated["type"])
     return TaskConfig
 

@@ -7,7 +7,7 @@ from typing import Any
 from seedbed.config import Config
 from seedbed.config.duration import holds_durations, scaled
 from seedbed.config.inspection import differences
-from seedbed.config.overrides import key_of
+from seedbed.config.overrides import is_affected, key_of
 from seedbed.experiment.config import Experiment
 from seedbed.optim import Schedule
 
@@ -24,7 +24,7 @@ def rescaled(written: Experiment, given: Experiment, overrides: Sequence[str]) -
     stated = [key_of(override) for override in overrides]
 
     def is_free(*key: str) -> bool:
-        return not any(key[: len(other)] == other[: len(key)] for other in stated)
+        return not is_affected(key, stated)
 
     def at_rates(schedule: Schedule, factor: float, *key: str) -> Schedule:
         rates = {

@@ -7,6 +7,7 @@ from seedbed.data.splits import Splits
 from seedbed.errors import ConfigError
 from seedbed.experiment.best import Best
 from seedbed.experiment.config import Experiment
+from seedbed.plurals import counted
 from seedbed.resolve.continuation import Continued
 
 logger = logging.getLogger(__name__)
@@ -39,10 +40,10 @@ def with_default_holdout(splits: Splits) -> Splits:
         logger.warning("%s", error)
         return splits
     logger.info(
-        "The data has no validation split, so about %s of %s is held out: %s examples.",
+        "The data has no validation split, so about %s of %s is held out: %s.",
         f"{DEFAULT_HOLDOUT:.0%}",
         "it" if held.labels is None else "each class",
-        f"{len(held):,}",
+        counted(len(held), "example"),
     )
     return divided
 

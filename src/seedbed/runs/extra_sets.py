@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from seedbed.config.overrides import key_of
+from seedbed.config.overrides import is_affected, key_of
 from seedbed.data import Source, SourceConfig
 from seedbed.data.corrupted import CorruptedSet, corrupted_sets
 from seedbed.data.discovery import discover
@@ -107,8 +107,7 @@ class ExtraSets:
 
     def _is_overridden(self, *key: str) -> bool:
         """Returns whether the command sets this key of `eval`, a key in it, or one around it."""
-        whole = ("eval", *key)
-        return any(each[: len(whole)] == whole[: len(each)] for each in self._keys)
+        return is_affected(("eval", *key), self._keys)
 
     def _stated(
         self, key: str, sets: Mapping[str, Any], open_one: Callable[[Any], Opened]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from seedbed.config.overrides import is_overridden, key_of
+from seedbed.config.overrides import is_overridden, key_of, overrides_of
 from seedbed.config.validation import overridden
 from seedbed.data.digests import is_among
 from seedbed.data.discovery import discover
@@ -68,7 +68,7 @@ def open_for_evaluation(
     tree = {"data": own.to_tree()}
     apply_data(tree, found)
     stated = config.replace(data=DataConfig.model_validate(tree["data"] | rule))
-    config = overridden(stated, [each for each in overrides if key_of(each)[0] == "data"])
+    config = overridden(stated, overrides_of("data", overrides))
     opened = {name: x for name, x in opened.items() if config.data.sources.get(name) == candidate}
     reader = config.task.reader(config.data.train)
     return config, Splits(config.data, reader, known, "evaluate", opened, config.task.examples_of)

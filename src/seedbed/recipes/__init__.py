@@ -16,14 +16,11 @@ class Recipe(NamedTuple):
     for_data: str | None = None
     """A function of the experiment and the training split of `--data`. It returns values by dotted
     key, for the settings that follow the data unless the user states them."""
-    told_apart_by: str | None = None
-    """A dotted key in which the two functions differ, if `with_data` was once the only one. A run
-    that has its value there began with it, and resumes with it."""
 
 
 def _mirrored_with_data(function: str, description: str) -> Recipe:
     """Returns a classifier that mirrors the images of `--data`, but not the built-in digits."""
-    return Recipe(function, description, f"{function}_on_photos", told_apart_by="task.augment")
+    return Recipe(function, description, f"{function}_on_photos")
 
 
 RECIPES = {
@@ -114,40 +111,40 @@ RECIPES = {
         "seedbed.recipes.detection:quick_yolo_on_photos",
     ),
     "retinanet_resnetfpn_coco": Recipe(
-        "seedbed.recipes.detection:retinanet_resnetfpn_coco",
+        "seedbed.recipes.coco:retinanet_resnetfpn_coco",
         "Model Garden's RetinaNet on COCO, from timm's ResNet-50 instead of upstream's checkpoint.",
-        "seedbed.recipes.detection:retinanet_resnetfpn_on_photos",
+        "seedbed.recipes.coco:retinanet_resnetfpn_on_photos",
     ),
     "retinanet_spinenet_coco": Recipe(
-        "seedbed.recipes.detection:retinanet_spinenet_coco",
+        "seedbed.recipes.coco:retinanet_spinenet_coco",
         "Model Garden's SpineNet-49 RetinaNet on COCO, from scratch: 350 epochs at batch 256.",
-        "seedbed.recipes.detection:retinanet_spinenet_on_photos",
+        "seedbed.recipes.coco:retinanet_spinenet_on_photos",
     ),
     "maskrcnn_resnetfpn_coco": Recipe(
-        "seedbed.recipes.detection:maskrcnn_resnetfpn_coco",
+        "seedbed.recipes.coco:maskrcnn_resnetfpn_coco",
         "Model Garden's Mask R-CNN on COCO at 1,024 px, from timm's ResNet-50 instead of "
         "upstream's checkpoint.",
-        "seedbed.recipes.detection:maskrcnn_resnetfpn_on_photos",
+        "seedbed.recipes.coco:maskrcnn_resnetfpn_on_photos",
     ),
     "maskrcnn_spinenet_coco": Recipe(
-        "seedbed.recipes.detection:maskrcnn_spinenet_coco",
+        "seedbed.recipes.coco:maskrcnn_spinenet_coco",
         "Model Garden's SpineNet-49 Mask R-CNN on COCO, from scratch: 350 epochs at batch 256.",
-        "seedbed.recipes.detection:maskrcnn_spinenet_on_photos",
+        "seedbed.recipes.coco:maskrcnn_spinenet_on_photos",
     ),
     "yolo_v4_coco": Recipe(
-        "seedbed.recipes.detection:yolo_v4_coco",
+        "seedbed.recipes.coco:yolo_v4_coco",
         "The Purdue fork's YOLOv4 on COCO at 416 px, from scratch. Unlike in the fork, the step "
         "count is an integer, the warm-up is 64,000 steps instead of 0, and the batch of 1 is "
         "not split over two GPUs.",
-        "seedbed.recipes.detection:yolo_v4_on_photos",
+        "seedbed.recipes.coco:yolo_v4_on_photos",
     ),
     "yolo_v4_tiny_coco": Recipe(
-        "seedbed.recipes.detection:yolo_v4_tiny_coco",
+        "seedbed.recipes.coco:yolo_v4_tiny_coco",
         "The Purdue fork's YOLOv4-tiny on COCO, from scratch: 500,200 steps at batch 64.",
-        "seedbed.recipes.detection:yolo_v4_tiny_on_photos",
+        "seedbed.recipes.coco:yolo_v4_tiny_on_photos",
     ),
     "detr_resnet50_coco": Recipe(
-        "seedbed.recipes.detection:detr_resnet50_coco",
+        "seedbed.recipes.coco:detr_resnet50_coco",
         "DETR on COCO, from timm's ResNet-50 instead of torchvision's: 300 epochs at batch 64.",
     ),
     "finetune_detr": Recipe(

@@ -12,12 +12,12 @@ from seedbed.data.splits import Splits
 from seedbed.experiment.config import Experiment
 from seedbed.experiment.given_data import forget_old_data
 from seedbed.experiment.stored_data import is_migrated
-from seedbed.pretrained.settings import value_at
-from seedbed.recipes import RECIPES, Recipe
+from seedbed.recipes import RECIPES
 from seedbed.resolve.continuation import Continued, Inheritance, KeyPath
 from seedbed.resolve.new_data import replace_sources, sets_for_new_data, with_fake_data
 from seedbed.resolve.pretrained_defaults import validate_with_weights
 from seedbed.resolve.reading import ConfigLike, read_config
+from seedbed.resolve.recipe_forms import takes_data_form
 from seedbed.resolve.selection import check_best_checkpoint, needs_holdout, with_default_holdout
 
 _BEST_KEYS = (("checkpoint", "best"), ("checkpoint", "best_is"), ("checkpoint", "patience"))
@@ -48,10 +48,12 @@ def resolve(
     """
     is_converted = converts or (continued is not None and continued.is_converted)
     recipe = RECIPES.get(config) if isinstance(config, str) else None
-    takes_data_form = data is not None or _needs_data_form(recipe, continued, converts)
-    function = recipe.with_data if recipe and takes_data_form else None
-    document = read_config(config, function)
     keys = [key_of(override) for override in overrides]
+    stored = continued.config if continued else None
+    function = None
+    if recipe and (data is not None or takes_data_form(recipe, stored, converts, keys)):
+        function = recipe.with_data
+    document = read_config(config, function)
     is_a_recipe = recipe or (isinstance(config, str) and config.startswith("seedbed.recipes."))
     written = {} if is_a_recipe else copy.deepcopy(document.tree)
 
@@ -63,7 +65,7 @@ def resolve(
         is_old_run = continued is not None and is_migrated(continued.folder, continued.config)
         with allowing_missing_shards(is_old_run):
             replace_sources(document, data, overrides)
-    experiment = validate_with_weights(document, overrides, continued.config if continued else None)
+    experiment = validate_with_weights(document, overrides, stored)
     if fake_data:
         experiment = with_fake_data(experiment, overrides)
 
@@ -91,16 +93,6 @@ def resolve(
     if experiment.checkpoint.best:
         experiment = check_best_checkpoint(experiment, continued, any(map(is_stated, _BEST_KEYS)))
     return experiment, splits
-
-
-def _needs_data_form(recipe: Recipe | None, continued: Continued | None, converts: bool) -> bool:
-    """Returns whether a run without `--data` takes a recipe's form for the user's own data."""
-    if not (recipe and recipe.with_data and (key := recipe.told_apart_by)):
-        return False
-    if continued is None:
-        return converts  # Another trainer's model goes on with the user's data, not with ours.
-    stated = read_config(recipe.with_data).tree
-    return bool(value_at(continued.config.to_tree(), key) == value_at(stated, key))
 
 
 def _has_value(tree: object, key: KeyPath) -> bool:

@@ -33,7 +33,7 @@ def read_config(config: ConfigLike, function: str | None = None) -> Document:
         return Document(plain_tree(config), {(): "config"})
     name, path = str(config), _path_of(config)
     if isinstance(config, str) and name in RECIPES:
-        return Document(_call(function or RECIPES[name].function).to_tree(), {(): name})
+        return Document(call_function(function or RECIPES[name].function).to_tree(), {(): name})
     if os.path.isdir(path):
         raise ConfigError(f"{name}: is a folder. For a run's config, give {path / 'config.yaml'}.")
     if os.path.exists(path):
@@ -45,7 +45,7 @@ def read_config(config: ConfigLike, function: str | None = None) -> Document:
             f"For a function of your own, write {Path(file).stem}:{argument}."
         )
     if is_reference(name):
-        return Document(_call(name).to_tree(), {(): name})
+        return Document(call_function(name).to_tree(), {(): name})
     raise ConfigError(f"{name}: is neither a file nor a recipe. {did_you_mean(name, RECIPES)}")
 
 
@@ -58,7 +58,7 @@ def _path_of(config: object) -> Path:
     return Path(os.path.expanduser(config))
 
 
-def _call(reference: str) -> Experiment:
+def call_function(reference: str) -> Experiment:
     """Calls the `module:function` that builds an experiment, and reports errors as ConfigError."""
     try:
         function = import_object(reference)

@@ -41,6 +41,7 @@ _SOURCES: dict[str, type[TokenArrays | JsonLines | ParquetText]] = {
     "json": JsonLines,
     "parquet": ParquetText,
 }
+_MadeOfFiles = JsonLines | ParquetText | TextFiles | TokenArrays | TokenFiles | TokenRecords
 _ABOUT_THE_DATA = r"(?i)(readme|licen[cs]e).*|.*\.json"
 _FILES_TO_SNIFF = 20
 _MAX_NAMES = 100
@@ -119,19 +120,31 @@ def _may_hold_data(entry: Path) -> bool:
 
 def _in_subfolders(source: SourceConfig | None, root: Path) -> Found:
     """Finds a corpus's splits at any depth, as in the hub's data/train-00000-of-00001.parquet."""
-    if not isinstance(source, JsonLines | ParquetText | TokenFiles):
+    if not isinstance(source, _MadeOfFiles):
         return _lone(source)
-    by_split = _by_split_in_path(files_matching(source.files, "a corpus"), root)
-    if len(by_split) == 1:
+    files = files_matching(source.files, "a corpus", folders_too=True)
+    splits = {_split_in_path(file, root) for file in files} - {""}
+    # Among many text files, such words are those of titles and topics.
+    may_be_titles = isinstance(source, TextFiles) and (
+        len(files) > _MAX_NAMES or "train" not in splits
+    )
+    if len(splits) < 2 or may_be_titles:
+        return _lone(source)
+    by_split = _by_split_in_path(files, root)
+    if "" in by_split:
         return _lone(source)
     return {split: source.replace(files=as_patterns(x)) for split, x in by_split.items()}
+
+
+def _split_in_path(file: Location, root: Location) -> str:
+    return last_split_in(str(file).removeprefix(str(root)))
 
 
 def _by_split_in_path(files: Sequence[Location], root: Location) -> dict[str, list[Location]]:
     """Groups the files by split, unless too few of their paths name one for that to be meant."""
     by_split: dict[str, list[Location]] = {}
     for file in files:
-        by_split.setdefault(last_split_in(str(file).removeprefix(str(root))), []).append(file)
+        by_split.setdefault(_split_in_path(file, root), []).append(file)
     others = by_split.pop("", [])
     if len(others) > len(files) / 2:
         return {"": list(files)}

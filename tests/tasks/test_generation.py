@@ -19,7 +19,10 @@ def drawn(blueprint, params, prompt, length, follows_start=True, temperature=0):
     model = BoundModel(params, lambda x: blueprint.assemble(x, {}), jnp.float32, key)
     decoding = Decoding(model.assemble(jax.device_put(params)), 8)
     run = generation.Generation(model, decoding, Sampler(range(7), temperature), 1, length)
-    return [*prompt, *np.hstack([*run.after(np.array(prompt), follows_start, 0)])[0].tolist()]
+    return [
+        *prompt,
+        *np.hstack([*run.after(params, np.array(prompt), follows_start, 0)])[0].tolist(),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from seedbed.nn import (
     Padding,
     Segment,
     VarianceScaling,
-    activate,
 )
 
 NORM = BatchNormConfig(momentum=0.99, epsilon=1e-3)
@@ -173,4 +172,4 @@ class Unit(Segment):
         self.activation = config.activation
 
     def forward(self, x: Array, mode: Mode) -> Array:
-        return activate(self.activation, self.norm(self.conv(x), mode))
+        return self.norm(self.conv(x), mode, self.activation)

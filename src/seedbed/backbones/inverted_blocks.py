@@ -75,8 +75,7 @@ class Unit(nnx.Module):
         self.activation = activation
 
     def __call__(self, x: Array, mode: Mode) -> Array:
-        x = self.norm(self.conv(x), mode)
-        return activate(self.activation, x) if self.activation else x
+        return self.norm(self.conv(x), mode, self.activation)
 
 
 class DenseUnit(nnx.Module):

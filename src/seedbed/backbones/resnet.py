@@ -273,17 +273,16 @@ class ConvStack(Segment):
             setattr(self, f"norm{number}", BatchNorm(outputs, config.norm, scale))
             channels = outputs
 
-    def convolve(self, x: Array, mode: Mode) -> Array:
+    def convolve(self, x: Array, mode: Mode, activates_last: bool = False) -> Array:
         """Applies conv1, norm1, the activation, conv2, norm2 and so on."""
         for number in range(1, self.size + 1):
-            if number > 1:
-                x = activate(self.config.activation, x)
             conv = getattr(self, f"conv{number}")
             if conv.kernel.shape[0] > 1:
                 x = dilated(conv, without_padding(x, mode), self.dilation)
             else:
                 x = conv(x)
-            x = getattr(self, f"norm{number}")(x, mode)
+            activation = self.config.activation if activates_last or number < self.size else None
+            x = getattr(self, f"norm{number}")(x, mode, activation)
         return x
 
 
@@ -303,7 +302,7 @@ class Stem(ConvStack):
 
     def forward(self, x: Array, mode: Mode) -> Array:
         config = self.config
-        x = activate(config.activation, self.convolve(x, mode))
+        x = self.convolve(x, mode, activates_last=True)
         if self.pool != "max":
             return x
         return max_pool(without_padding(x, mode), *config.pool_shape(), config.padding)

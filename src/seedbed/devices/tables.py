@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec, SingleDeviceSharding
 from jaxtyping import Float, Int
 
+from seedbed import kernels
 from seedbed.chunked import Chunked, chunks_of, rows_per_chunk
 from seedbed.devices import runtime
 from seedbed.devices.exchange import AXES, NO_ROW, Round, Route, all_to_all, distinct
@@ -65,6 +66,8 @@ class RowShards:
             rows = RowGradient(self._filled(rows.ids, NO_ROW), self._filled(rows.values, 0))
             sum_rows = functools.partial(_summed, len(table) // self._count, at_once=self._at_once)
             return _on_each(sum_rows, self._layout.mesh)(rows)
+        if kernels.take(rows.values):
+            return RowGradient(*kernels.call("sum_by_id", rows, list(rows), [NO_ROW]))
         ordered = lax.sort(rows.ids, is_stable=False)  # Far faster on a CPU than an argsort.
         slots = jnp.searchsorted(ordered, rows.ids)
         is_first = jnp.diff(ordered, prepend=-1) != 0

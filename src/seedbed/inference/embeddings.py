@@ -59,7 +59,7 @@ class EmbeddedSource(Source):
             embedded = batch | {EMBEDDING: found[EMBEDDING]}
             return {name: embedded[name] for name in blank}
 
-        compiled = network.numerics.jit(embed, out_shardings=layout.replicated)
+        compiled = network.jit(embed, out_shardings=layout.replicated)
 
         def launch(loaded: Loaded) -> tuple[dict[int, str], Pending[Batch]]:
             placed = layout.place_batch(loaded.batch, size)

@@ -1,5 +1,6 @@
 """A task's model as a pure function of its arrays, in any precision and on any mesh."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from seedbed import kernels
 from seedbed.checkpoints.state import TrainState
+from seedbed.config.modules import is_seedbed
 from seedbed.config.pattern import PathRule
 from seedbed.data import Batch
 from seedbed.data.loader import mark_rows
@@ -36,9 +39,33 @@ class Network:
         self.task, self.layout, self.shards = task, layout, RowShards(layout)
         self.blueprint = Blueprint(task.build_model, frozen)
         self.eval_dtype, self.numerics = jnp.dtype(precision), numerics
-        self.eval_step = numerics.jit(self._eval_step, out_shardings=layout.replicated)
-        self.predict_step = numerics.jit(self.predictions)
-        self.embed_step = numerics.jit(self.predictions_with_embedding)
+        self.eval_step = self.jit(self._eval_step, out_shardings=layout.replicated)
+        self.predict_step = self.jit(self.predictions)
+        self.embed_step = self.jit(self.predictions_with_embedding)
+
+    @property
+    def may_use_kernels(self) -> bool:
+        """Whether the CPU kernels suit the devices and the model.
+
+        They have only first derivatives in reverse mode, and a user's own code may take others.
+        """
+        modules = {kind.__module__ for kind in (type(self.task), *self.blueprint.part_types)}
+        is_built_in = all(is_seedbed(name) or name.startswith("flax.") for name in modules)
+        return is_built_in and [device.platform for device in self.layout.devices] == ["cpu"]
+
+    def with_kernels(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns a form of `function` whose operations use the CPU kernels where they may."""
+
+        @functools.wraps(function)
+        def fast(*arguments: Any) -> Any:
+            with kernels.using(self.may_use_kernels):
+                return function(*arguments)
+
+        return fast
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """Compiles a function of this model, with the run's numerics and the CPU kernels."""
+        return self.numerics.jit(self.with_kernels(function), **options)
 
     def looked_up(self, params: Arrays, batch: Batch) -> Arrays:
         """Returns the parameters with each embedding table cut down to the rows that the batch

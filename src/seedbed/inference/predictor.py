@@ -82,6 +82,7 @@ class Predictor:
         self._batch_size, self._workers = batch_size, workers
         self._weights = _LazyWeights(network, weights)
         self._embeds = False
+        self._compiled_for_sampling: dict[Any, Any] = {}
         self.label_sets: LabelSets | None = None
 
     @property
@@ -98,6 +99,7 @@ class Predictor:
         """Returns a predictor that shares these weights, for other settings of the same model."""
         other = copy.copy(self)
         other.network = network
+        other._compiled_for_sampling = {}
         return other
 
     def with_embeddings(self) -> Self:
@@ -125,6 +127,8 @@ class Predictor:
             assemble=lambda params: network.blueprint.assemble(params, weights.buffers),
             dtype=dtype,
             key=wrap_key(key_data(self.seed, "evaluation")),
+            jit=network.jit,
+            compiled=self._compiled_for_sampling,
         )
 
     def predict_files(

@@ -1,12 +1,14 @@
 """Activation functions by name."""
 
+import functools
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed import kernels
 from seedbed.nn.ops.standard import standard
 
 Activation = Literal[
@@ -56,6 +58,33 @@ _FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
 }
 
 
+# XLA fuses the other functions into their neighbours, which saves more than a kernel would.
+_WITH_AN_EXPONENTIAL = ("swish", "gelu", "exact_gelu", "mish")
+
+
 def activate(name: Activation, x: Array) -> Array:
     """Applies the activation function called `name` to `x`."""
+    if name in _WITH_AN_EXPONENTIAL and kernels.take(x):
+        return _by_kernel(kernel_number(name), x)
     return _FUNCTIONS[name](x)
+
+
+def kernel_number(name: Activation | None) -> int:
+    """Returns the number by which the CPU kernels know an activation, or the lack of one."""
+    return (None, *get_args(Activation)).index(name)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _by_kernel(number: int, x: Array) -> Array:
+    return _kernel_forward(number, x)[0]
+
+
+def _kernel_forward(number: int, x: Array) -> Any:
+    return kernels.call("activate", [x], [x], [number])[0], x
+
+
+def _kernel_backward(number: int, x: Array, dy: Array) -> Any:
+    return tuple(kernels.call("activate_gradient", [x, dy], [x], [number]))
+
+
+_by_kernel.defvjp(_kernel_forward, _kernel_backward)

@@ -106,6 +106,7 @@ class Blueprint:
 
     def _record_structure(self, model: nnx.Module) -> None:
         parts = {"/".join(map(str, path)): part for path, part in nnx.iter_graph(model)}
+        self.part_types = {type(part) for part in parts.values() if isinstance(part, nnx.Module)}
         self.has_segments = any(getattr(x, "rematerialises", False) for x in parts.values())
         self._gathering_layers = tuple(
             f"{path}/" for path, part in parts.items() if getattr(part, "gathers_weights", False)

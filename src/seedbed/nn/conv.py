@@ -7,6 +7,7 @@ from jaxtyping import Float
 from seedbed.nn.initializers import Constant, Initializer, parameter
 from seedbed.nn.ops.convolution import convolve
 from seedbed.nn.ops.depthwise import convolve_depthwise
+from seedbed.nn.ops.matmul import matmul
 from seedbed.nn.ops.platform import target_platform
 from seedbed.nn.ops.windows import Padding, Sizes, pads_for
 
@@ -91,5 +92,6 @@ class PatchConv(nnx.Module):
         rows, columns = (side // patch for side in images.shape[1:3])
         whole = images[:, : rows * patch, : columns * patch]
         patches = whole.reshape(len(images), rows, patch, columns, patch, channels).swapaxes(2, 3)
-        x = patches.reshape(len(images) * rows * columns, -1) @ kernel.reshape(-1, width)
-        return (x + self.bias[...].astype(x.dtype)).reshape(len(images), rows, columns, width)
+        patches = patches.reshape(len(images) * rows * columns, -1)
+        x = matmul(patches, kernel.reshape(-1, width), self.bias[...].astype(images.dtype))
+        return x.reshape(len(images), rows, columns, width)

@@ -6,6 +6,7 @@ from jaxtyping import Float
 
 from seedbed.nn.adapters import Adapter
 from seedbed.nn.initializers import Constant, Initializer, parameter
+from seedbed.nn.ops.matmul import matmul
 
 
 class Dense(nnx.Module):
@@ -28,9 +29,8 @@ class Dense(nnx.Module):
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # With more than two axes, the gradient would need a transpose on a CPU.
         rows = x.reshape(-1, x.shape[-1])
-        y = rows @ self.kernel[...].astype(x.dtype)
+        bias = None if self.bias is None else self.bias[...].astype(x.dtype)
+        y = matmul(rows, self.kernel[...].astype(x.dtype), bias)
         if self.adapter is not None:
             y += self.adapter(rows)
-        if self.bias is not None:
-            y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])

@@ -10,11 +10,14 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
 
+from seedbed import kernels
 from seedbed.config import Config, Share, setting
 from seedbed.errors import ConfigError
+from seedbed.nn.activations import Activation, activate, kernel_number
 from seedbed.nn.initializers import Constant, parameter
 from seedbed.nn.mode import Mode
 from seedbed.nn.ops.local import is_split
+from seedbed.nn.ops.normalisation import batch_norm_by_kernel, layer_norm_by_kernel
 from seedbed.nn.ops.platform import target_platform
 from seedbed.nn.ops.standard import standard
 
@@ -61,28 +64,39 @@ class BatchNorm(nnx.Module):
         self.is_frozen = False
         """Whether the layer uses its stored statistics in training too."""
 
-    def __call__(self, x: Float[Array, "... channels"], mode: Mode) -> Float[Array, "... channels"]:
+    def __call__(
+        self, x: Float[Array, "... channels"], mode: Mode, activation: Activation | None = None
+    ) -> Float[Array, "... channels"]:
+        """Normalises `x`, and applies `activation` if given, which on a CPU saves a pass."""
         training = mode.training and not self.is_frozen
         groups = self.config.groups(len(x)) if training else 1
+        scale, bias, epsilon = self.scale[...], self.bias[...], self.config.epsilon
+        if training and groups == 1 and kernels.take(x, scale, bias):
+            y, *moments = batch_norm_by_kernel(x, scale, bias, epsilon, kernel_number(activation))
+            self._update_moving_averages(*moments, count=x.size // len(scale))
+            return y
         leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
         rows = x.reshape(*leading, -1, x.shape[-1]).astype(jnp.float32)
         if training:
             # A TPU has no float64, so it takes one exchange for the mean and one for the variance.
             is_pooled = is_split(x) and target_platform() != "tpu"
             mean, variance = _moments(rows, len(x) // groups if is_pooled else None)
-            count = rows.shape[-2]
-            correction = count / max(count - 1, 1) if self.config.unbiased_moving_variance else 1
-            self._update_moving_average(self.mean, mean)
-            self._update_moving_average(self.variance, variance * correction)
+            by_group = (each.reshape(groups, -1).mean(0) for each in (mean, variance))
+            self._update_moving_averages(*by_group, count=rows.shape[-2])
         else:
             mean, variance = self.mean[...], self.variance[...]
-        gain = self.scale[...] * lax.rsqrt(variance + self.config.epsilon)
-        return (rows * gain + (self.bias[...] - mean * gain)).reshape(x.shape).astype(x.dtype)
+        gain = scale * lax.rsqrt(variance + epsilon)
+        y = (rows * gain + (bias - mean * gain)).reshape(x.shape).astype(x.dtype)
+        return activate(activation, y) if activation else y
 
-    def _update_moving_average(self, moving: nnx.Variable[Array], by_group: Array) -> None:
+    def _update_moving_averages(self, *moments: Array, count: int) -> None:
+        """Moves the stored statistics towards the mean and the variance of `count` values."""
+        mean, variance = lax.stop_gradient(moments)
+        if self.config.unbiased_moving_variance:
+            variance *= count / max(count - 1, 1)
         momentum = self.config.momentum
-        value = by_group.reshape(-1, by_group.shape[-1]).mean(0)
-        moving[...] = momentum * moving[...] + (1 - momentum) * value
+        for moving, value in ((self.mean, mean), (self.variance, variance)):
+            moving[...] = momentum * moving[...] + (1 - momentum) * value
 
 
 def _centred_moments(rows: Array) -> tuple[Array, Array]:
@@ -136,7 +150,9 @@ class LayerNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
-        return _layer_norm(x, self.scale[...], self.bias[...], self.epsilon)
+        scale, bias = self.scale[...], self.bias[...]
+        form = layer_norm_by_kernel if kernels.take(x, scale, bias) else _layer_norm
+        return form(x, scale, bias, self.epsilon)
 
 
 @functools.partial(standard, "layer_norm")
@@ -155,6 +171,8 @@ class RmsNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
+        if kernels.take(x, self.scale[...]):
+            return layer_norm_by_kernel(x, self.scale[...], None, self.epsilon)
         rows = x.astype(jnp.float32)
         gain = lax.rsqrt(jnp.square(rows).mean(-1, keepdims=True) + self.epsilon)
         return (rows * gain * self.scale[...]).astype(x.dtype)

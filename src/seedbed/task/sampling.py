@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -50,6 +51,12 @@ class BoundModel(NamedTuple):
 
     key: Array
     """The random key that evaluation uses, so that the model drawn from is the one scored."""
+
+    jit: Callable[..., Any] = jax.jit
+    """A `jax.jit` that follows the run's numerical settings, and uses the CPU kernels."""
+
+    compiled: dict[Any, Any] | None = None
+    """If given, a task may keep compiled functions here for the next samples of this model."""
 
 
 @runtime_checkable

@@ -74,7 +74,7 @@ class TracedStep:
         count: Array,
     ) -> tuple[TrainState, StepMetrics]:
         precise = self._train_step.config.numerics.with_precision(self._train_step.step)
-        step = jax.jit(precise)  # So that it is traced once.
+        step = jax.jit(self._train_step.network.with_kernels(precise))  # So that it is traced once.
         first = jax.tree.map(lambda x: x[0], inputs)
         if self.capacity == 1:
             state, metrics = step(state, batches[0], key, first)

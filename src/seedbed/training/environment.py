@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax._src import lib as jax_libraries
 
+from seedbed import kernels
 from seedbed.devices.mesh import Layout
 
 _PACKAGES = ("seedbed", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -36,14 +37,14 @@ def describe_environment(layout: Layout) -> dict[str, Any]:
         "default_matmul_precision": jax.config.values["jax_default_matmul_precision"],
         "eager": jax.config.values["jax_disable_jit"],
         **versions,
-        **_accelerator_software(layout.devices[0]),
+        **_device_software(layout.devices[0]),
     }
 
 
-def _accelerator_software(device: Any) -> dict[str, Any]:
-    """Returns the versions of an accelerator's libraries, and the variables that steer them."""
+def _device_software(device: Any) -> dict[str, Any]:
+    """Returns the versions of a device's libraries, and the variables that steer them."""
     if device.platform == "cpu":
-        return {}
+        return {"cpu_kernels": kernels.description()}
     found: dict[str, Any] = {"runtime": device.client.platform_version}
     # These are the libraries that were loaded, which may be the system's and not a package's.
     if device.platform == "gpu" and (cuda := jax_libraries.cuda_versions):

@@ -6,6 +6,7 @@ from typing import Any
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from seedbed import kernels
 from seedbed.nn.ops.counting import flops_scale, has_summed_products
 
 
@@ -41,4 +42,4 @@ def _flops_of(equation: Any, scopes: str) -> int:
         return int(2 * depth * equation.outvars[0].aval.size // dilation)
     if equation.primitive.name == "mul" and has_summed_products(scopes):
         return int(2 * equation.outvars[0].aval.size)
-    return 0
+    return kernels.flops_of(equation)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from seedbed import kernels
 from seedbed.nn.mode import Mode, dropout
 from seedbed.nn.ops.local import on_own_examples
 from seedbed.nn.ops.platform import compute_capability, target_is_attached, target_platform
@@ -36,13 +37,16 @@ def attend(
     may_fuse: bool = True,
     key_mask: KeyMask | None = None,
 ) -> Queries:
-    """Applies attention, with cuDNN's fused kernel where that is allowed and available.
+    """Applies attention, with the CPU's kernel or, if it `may_fuse`, cuDNN's, where there is one.
 
     Only the keys for which `key_mask` is true are attended to.
     """
     has_dropout = mode.drops and dropout_rate > 0
-    if may_fuse and not has_dropout and key_mask is None and can_fuse(query, key):
-        return attend_fused(query, key, value)
+    if not has_dropout and key_mask is None:
+        if kernels.take(query, key, value):
+            return attend_by_kernel(query, key, value, None)
+        if may_fuse and can_fuse(query, key):
+            return attend_fused(query, key, value)
     return attend_reference(query, key, value, dropout_rate, mode, key_mask)
 
 
@@ -81,6 +85,33 @@ def attend_fused(query: Queries, key: Heads, value: Heads, is_causal: bool = Fal
 
     # The first argument decides whether devices split the heads, and the keys have the fewest.
     return on_own_examples(attend_own, heads_axis=2)(key, value, query)
+
+
+@jax.custom_vjp
+def attend_by_kernel(query: Array, key: Array, value: Array, reach: Array | None) -> Array:
+    """Applies attention with the CPU kernel, which never stores the attention weights.
+
+    The shapes are those of `attend_fused`. `reach` makes it causal: for each example and token, it
+    is the number of earlier keys that the query sees besides its own.
+    """
+    return _kernel_forward(query, key, value, reach)[0]
+
+
+def _kernel_flops(query: Array, key: Array, value: Array) -> int:
+    return 2 * math.prod(query.shape[:3]) * key.shape[1] * (key.shape[3] + value.shape[3])
+
+
+def _kernel_forward(*inputs: Any) -> Any:
+    output = (*inputs[0].shape[:3], inputs[2].shape[3])
+    return kernels.call("attend", inputs, [output], flops=_kernel_flops(*inputs[:3]))[0], inputs
+
+
+def _kernel_backward(inputs: Any, dy: Array) -> Any:
+    flops = 2 * _kernel_flops(*inputs[:3])
+    return (*kernels.call("attend_gradient", [*inputs, dy], inputs[:3], flops=flops), None)
+
+
+attend_by_kernel.defvjp(_kernel_forward, _kernel_backward)
 
 
 def in_causal_blocks(attend_block: Callable[..., Array], *by_query: Array) -> Array:

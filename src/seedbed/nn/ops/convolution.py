@@ -6,10 +6,16 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed import kernels
+from seedbed.nn.ops.bilinear import Bilinear, apply_bilinear
 from seedbed.nn.ops.counting import scaled_flops
+from seedbed.nn.ops.matmul import matmul
 from seedbed.nn.ops.platform import target_platform
-from seedbed.nn.ops.windows import Pads, Sizes, shifted_slices
-from seedbed.nn.ops.winograd import convolve_in_tiles
+from seedbed.nn.ops.windows import Pads, Sizes, output_space, shifted_slices
+from seedbed.nn.ops.winograd import convolve_in_tiles, tiles_by_kernel
+
+_FLOATS_IN_THE_CACHE = 2**20
+_MIN_PATCHES = 512  # With fewer at a time, packing the kernel for each matmul costs too much.
 
 
 def convolve(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
@@ -19,8 +25,11 @@ def convolve(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
     # On a CPU, XLA computes a kernel's gradient at a quarter of the speed of a matmul.
     if side := _winograd_tile_side(x, kernel, strides, pads):
         frames = x.reshape(-1, *x.shape[-3:])
-        y = convolve_in_tiles(frames, kernel.reshape(kernel.shape[-4:]), side)
+        in_tiles = tiles_by_kernel if kernels.take(x) else convolve_in_tiles
+        y = in_tiles(frames, kernel.reshape(kernel.shape[-4:]), side)
         return y.reshape(*x.shape[:-1], -1)
+    if kernels.take(x, kernel):
+        return convolve_by_kernel(x, kernel, strides, pads)
     return convolve_as_matmul(x, kernel, strides, pads)
 
 
@@ -48,6 +57,29 @@ def convolve_as_matmul(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> A
     parts = jnp.split(kernel.reshape(-1, outputs), len(slices))
     products = (a.reshape(-1, len(b)) @ b for a, b in zip(slices, parts, strict=True))
     return functools.reduce(jnp.add, products).reshape(*slices[0].shape[:-1], outputs)
+
+
+def convolve_by_kernel(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
+    """Convolves with the CPU kernel, which copies out only a few lines of patches at a time."""
+    *window, inputs, outputs = kernel.shape
+    space = output_space(x.shape[1:-1], tuple(window), strides, pads)
+    if set(window) | set(strides) == {1} and space == x.shape[1:-1]:
+        y = matmul(x.reshape(-1, inputs), kernel.reshape(inputs, outputs))
+        return y.reshape(len(x), *space, outputs)
+    ones = (1,) * (3 - len(strides))  # The kernel is for three dimensions.
+    values, lines = kernel.size // outputs, len(x) * math.prod(space[:-1])
+    patches = max(_FLOATS_IN_THE_CACHE // values, _MIN_PATCHES)
+    groups = math.ceil(lines * space[-1] / patches)
+    plan = Bilinear(
+        "convolve",
+        output=(len(x), *ones, *space, outputs),
+        options=(*ones, *strides, *[0] * len(ones), *(before for before, _ in pads)),
+        flops=2 * lines * space[-1] * kernel.size,
+        rooms=((math.ceil(lines / groups), space[-1], values),),
+    )
+    volume = x.reshape(len(x), *ones, *x.shape[1:])
+    y = apply_bilinear(plan, volume, kernel.reshape(*ones, *kernel.shape))
+    return y.reshape(len(x), *space, outputs)
 
 
 def _pixel_patches(x: Array, window: Sizes, strides: Sizes, pads: Pads) -> Array:

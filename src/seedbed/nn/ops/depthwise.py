@@ -6,14 +6,19 @@ channels.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from seedbed import kernels
+from seedbed.nn.ops.bilinear import Bilinear, apply_bilinear
 from seedbed.nn.ops.counting import scaled_flops, summed_products
 from seedbed.nn.ops.platform import target_platform
-from seedbed.nn.ops.windows import Pads, shifted_slices
+from seedbed.nn.ops.windows import Pads, output_space, shifted_slices
+
+_MAX_KERNEL_WINDOW = 7
 
 
 def convolve_depthwise(x: Array, kernel: Array, stride: int, pads: Pads) -> Array:
@@ -21,8 +26,19 @@ def convolve_depthwise(x: Array, kernel: Array, stride: int, pads: Pads) -> Arra
     if target_platform() != "cpu":
         return depthwise_reference(x, kernel, stride, pads)
     kernel, pads = _without_idle_taps(x, kernel, stride, pads)
-    wide = depthwise_as_slices(x.astype(jnp.float32), kernel.astype(jnp.float32), stride, pads)
-    return wide.astype(x.dtype)
+    wide, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
+    has_kernel = kernels.take(wide) and max(kernel.shape[:2]) <= _MAX_KERNEL_WINDOW
+    form = depthwise_by_kernel if has_kernel else depthwise_as_slices
+    return form(wide, kernel, stride, pads).astype(x.dtype)
+
+
+def depthwise_by_kernel(x: Array, kernel: Array, stride: int, pads: Pads) -> Array:
+    """Convolves with the CPU kernel."""
+    space = output_space(x.shape[1:3], kernel.shape[:2], (stride, stride), pads)
+    options = (stride, pads[0][0], pads[1][0])
+    flops = 2 * len(x) * math.prod(space) * kernel.size
+    plan = Bilinear("depthwise", (len(x), *space, x.shape[-1]), options, flops)
+    return apply_bilinear(plan, x, kernel)
 
 
 def depthwise_reference(x: Array, kernel: Array, stride: int, pads: Pads) -> Array:

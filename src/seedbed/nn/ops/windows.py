@@ -20,6 +20,12 @@ def pads_for(padding: Padding, space: Sizes, window: Sizes, strides: Sizes) -> P
     return tuple((size // 2, size // 2) for size in window)
 
 
+def output_space(space: Sizes, window: Sizes, strides: Sizes, pads: Pads) -> Sizes:
+    """Returns the number of windows that fit along each spatial axis."""
+    axes = zip(space, window, strides, pads, strict=True)
+    return tuple((size + sum(pad) - width) // stride + 1 for size, width, stride, pad in axes)
+
+
 def shifted_slices(
     x: Array, window: Sizes, strides: Sizes, pads: Pads, fill: float = 0
 ) -> list[Array]:

@@ -7,6 +7,7 @@ largest output.
 
 import functools
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,15 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from seedbed.nn.ops.bilinear import Bilinear, apply_bilinear
 from seedbed.nn.ops.counting import scaled_flops
 
 # The interpolation points for each tile size, besides infinity. The pair (0.5, -2) gives less
 # rounding error than (2, -2).
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+_FLOATS_IN_THE_CACHE = 2**20
+_MIN_TILES = 256  # With fewer at a time, packing the kernel for each matmul costs too much.
+_CACHE_LINE = 16
 
 
 @functools.partial(jax.jit, static_argnums=2)  # Layers of one shape are traced once.
@@ -39,6 +44,25 @@ def convolve_in_tiles(
     y = _transformed(output_transform, products).reshape(side, side, batch, rows, columns, -1)
     y = y.transpose(2, 3, 0, 4, 1, 5).reshape(batch, rows * side, columns * side, -1)
     return y[:, :height, :width]
+
+
+def tiles_by_kernel(x: Array, kernel: Array, side: int) -> Array:
+    """Computes `convolve_in_tiles` with the CPU kernel, which takes a group of tiles at a time."""
+    batch, height, width, _ = x.shape
+    inputs, outputs = kernel.shape[2:]
+    points, tiles = (side + 2) ** 2, batch * math.ceil(height / side) * math.ceil(width / side)
+    most = max(_FLOATS_IN_THE_CACHE // (points * (inputs + outputs)), _MIN_TILES)
+    group = math.ceil(tiles / math.ceil(tiles / most))
+    sizes = (inputs * outputs, *[group * max(inputs, outputs)] * 2)
+    plan = Bilinear(
+        "winograd",
+        output=(batch, height, width, outputs),
+        options=(side, group),
+        flops=2 * batch * height * width * kernel.size,
+        # Rows that were a power of two apart would evict each other from the cache.
+        rooms=tuple((points, size + _CACHE_LINE) for size in sizes),
+    )
+    return apply_bilinear(plan, x, kernel)
 
 
 def _transforms(side: int) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from seedbed.backbones.fpn import Fpn
 from seedbed.backbones.nas_fpn import NasFpn
 from seedbed.config import Config, setting
 from seedbed.errors import ConfigError
-from seedbed.nn import BatchNorm, Conv, Mode, Segment, activate
+from seedbed.nn import BatchNorm, Conv, Mode, Segment
 from seedbed.nn.initializers import GLOROT, VarianceScaling, normal
 from seedbed.nn.separable import biased_conv
 from seedbed.tasks.detection.config import PyramidConfig
@@ -97,8 +97,8 @@ class Tower(Segment):
         return x
 
     def _layer(self, number: int, level: int, x: Array, mode: Mode) -> Array:
-        x = getattr(self, f"norm{number}_{level}")(getattr(self, f"conv{number}")(x), mode)
-        return activate(self.activation, x)
+        conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}_{level}")
+        return norm(conv(x), mode, self.activation)
 
 
 def by_anchor(layer: Conv, maps: Maps, values: int) -> Float[Array, "batch anchors values"]:

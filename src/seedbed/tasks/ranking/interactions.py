@@ -1,18 +1,22 @@
 """The layers that combine the embeddings with the bottom MLP's output."""
 
 import abc
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
+from seedbed import kernels
 from seedbed.config import Choice, setting
 from seedbed.nn import Constant, VarianceScaling, parameter
 from seedbed.nn.initializers import truncated
+from seedbed.nn.ops.matmul import matmul
 
 Vectors = Float[Array, "batch vectors width"]
 Bottom = Float[Array, "batch bottom"]
@@ -56,6 +60,9 @@ class _Dot(nnx.Module):
 
     def __call__(self, vectors: Vectors, bottom: Bottom) -> Float[Array, "batch outputs"]:
         x = jnp.concatenate([vectors, bottom[:, None]], axis=1) if bottom.shape[1] else vectors
+        if self.outputs and kernels.take(x):
+            options = (self._config.self_interaction, self._config.full_matrix)
+            return _products_by_kernel(self.outputs, options, x)
         products = jnp.einsum("biw,bjw->bij", x, x).reshape(len(x), -1)
         if self._config.full_matrix:
             return jnp.where(self._kept(), products, 0)
@@ -68,6 +75,24 @@ class _Dot(nnx.Module):
     def _kept(self) -> np.ndarray:
         """Returns a flat mask of the lower triangle, which holds each pair once."""
         return np.tri(self._count, k=0 if self._config.self_interaction else -1, dtype=bool).ravel()
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _products_by_kernel(outputs: int, options: tuple[bool, bool], x: Array) -> Array:
+    return _kernel_forward(outputs, options, x)[0]
+
+
+def _kernel_forward(outputs: int, options: tuple[bool, bool], x: Array) -> Any:
+    flops = 2 * x.size * x.shape[1]
+    return kernels.call("pair_products", [x], [(len(x), outputs)], options, flops)[0], x
+
+
+def _kernel_backward(outputs: int, options: tuple[bool, bool], x: Array, dy: Array) -> Any:
+    flops = 4 * x.size * x.shape[1]
+    return tuple(kernels.call("pair_products_gradient", [x, dy], [x], options, flops))
+
+
+_products_by_kernel.defvjp(_kernel_forward, _kernel_backward)
 
 
 class Cross(Interaction):
@@ -108,8 +133,6 @@ class _CrossLayer(nnx.Module):
         self.bias = parameter((width,), Constant(0)) if config.bias else None
 
     def __call__(self, first: Array, x: Array) -> Array:
-        projected = x if self.down_kernel is None else x @ self.down_kernel[...]
-        mixed = projected @ self.kernel[...]
-        if self.bias is not None:
-            mixed = mixed + self.bias[...]
+        projected = x if self.down_kernel is None else matmul(x, self.down_kernel[...])
+        mixed = matmul(projected, self.kernel[...], None if self.bias is None else self.bias[...])
         return first * mixed + x

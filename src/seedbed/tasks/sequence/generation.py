@@ -30,13 +30,15 @@ class Generation:
     def __init__(
         self, model: BoundModel, decoding: Decoding, sampler: Sampler, count: int, length: int
     ) -> None:
-        self._model, self._decoding, self._sampler = model, decoding, sampler
+        self._assemble, self._decoding, self._sampler = model.assemble, decoding, sampler
         self._count, self._length = count, length
         self._mode = Mode(False, model.key, jnp.arange(count, dtype=jnp.uint32), dtype=model.dtype)
-        self._compiled_prefill = jax.jit(self._prefill)
-        self._compiled_advance = jax.jit(self._advance, donate_argnums=1)
+        self._compiled_prefill = model.jit(self._prefill)
+        self._compiled_advance = model.jit(self._advance, donate_argnums=1)
 
-    def after(self, prompt: np.ndarray, follows_start: bool, seed: int) -> Iterator[np.ndarray]:
+    def after(
+        self, params: Arrays, prompt: np.ndarray, follows_start: bool, seed: int
+    ) -> Iterator[np.ndarray]:
         """Yields the tokens after the prompt, in arrays with a row per sample.
 
         When the model's context is full, it starts again from the latest half.
@@ -55,15 +57,17 @@ class Generation:
             if lead + kept > limit:
                 kept = max(limit // 2, 1 - lead)
             context = np.hstack([tokens[:, :lead], tokens[:, 1 + known - kept : 1 + known]])
-            for drawn in self._until_full(context, known, seed):
+            for drawn in self._until_full(params, context, known, seed):
                 tokens[:, 1 + known : 1 + known + drawn.shape[1]] = drawn
                 known += drawn.shape[1]
                 kept += drawn.shape[1]
                 yield drawn
 
-    def _until_full(self, context: np.ndarray, place: int, seed: int) -> Iterator[np.ndarray]:
+    def _until_full(
+        self, params: Arrays, context: np.ndarray, place: int, seed: int
+    ) -> Iterator[np.ndarray]:
         """Reads `context` in one pass, and draws from `place` on while the cache has room."""
-        params, key = self._model.params, key_data(seed, "sample")
+        key = key_data(seed, "sample")
         memory = self._compiled_prefill(params, context[:, :-1])
         previous, position = context[:, -1], context.shape[1] - 1
         remaining = min(self._decoding.limit - position, self._length - place)
@@ -82,14 +86,14 @@ class Generation:
 
     def _prefill(self, params: Arrays, previous: Array) -> Any:
         size = min(self._length, self._decoding.limit)
-        return self._decoding.prefilled(self._model.assemble(params), previous, size, self._mode)
+        return self._decoding.prefilled(self._assemble(params), previous, size, self._mode)
 
     def _advance(
         self, params: Arrays, memory: Any, previous: Array, span: tuple[Array, ...], key: Array
     ) -> tuple[Any, Array]:
         """Draws a few tokens. `span` has the first one's position and place, and their number."""
         position, place, steps = span
-        model = self._decoding.stepwise(self._model.assemble(params))
+        model = self._decoding.stepwise(self._assemble(params))
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
         draws = Mode(False, key, self._mode.example_ids)
 

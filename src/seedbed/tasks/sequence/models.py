@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 from seedbed.config import Choice, Share, setting
 from seedbed.nn import Activation, Dense, Mode, VarianceScaling, parameter
 from seedbed.nn.initializers import GLOROT
+from seedbed.nn.ops.matmul import matmul
 from seedbed.nn.residual import Streams
 from seedbed.tasks.sequence.attention.base import MAX_WIDTH, AttentionConfig, Site
 from seedbed.tasks.sequence.attention.lsh import Lsh
@@ -331,5 +332,5 @@ class TiedDecoder(Decoder):
         """Returns the product of the features with every token's embedding."""
         table = self.embedding.tokens[...].astype(features.dtype)
         # With more than two axes, the gradient would need a transpose on a CPU.
-        logits = jnp.einsum("nw,vw->nv", features.reshape(-1, table.shape[1]), table)
+        logits = matmul(features.reshape(-1, table.shape[1]), table, is_transposed=True)
         return logits.reshape(*features.shape[:-1], -1)

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from seedbed.tasks.sequence.streaming import Draft
 from seedbed.tasks.sequence.tokens import TokensConfig
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MAX_COUNT = 1024
 _MAX_TOKENS = 2**27  # Of all samples together.
@@ -28,15 +32,23 @@ def draw_samples(
         raise InputError(f"--count must be from 1 to {MAX_COUNT:,}.")
     allowed = encoding.drawable(vocabulary)
     sampler = Sampler(allowed, request.temperature, request.top_k, request.top_p)
-    decoding = Decoding(model.assemble(model.params), encoding.extent.length)
+    decoding = _kept(
+        model,
+        "decoding",
+        (),
+        lambda: Decoding(model.assemble(model.params), encoding.extent.length),
+    )
     length = _length(request, encoding, decoding.limit)
     prompt = _prompt(request, encoding, vocabulary, length)
     drafts = _drafts(request, encoding, prompt.tolist())
 
-    generation = Generation(model, decoding, sampler, request.count, length)
+    settings = (sampler, request.count, length)
+    generation = _kept(
+        model, "generation", settings, lambda: Generation(model, decoding, *settings)
+    )
     is_shown = request.on_text is not None and not isinstance(encoding, Pixels)
     known, reported = len(prompt), time.monotonic()
-    for drawn in generation.after(prompt, encoding.follows_start, request.seed):
+    for drawn in generation.after(model.params, prompt, encoding.follows_start, request.seed):
         for draft, tokens in zip(drafts, drawn.tolist(), strict=True):
             draft.extend(tokens)
         if all(draft.is_done for draft in drafts):
@@ -46,6 +58,14 @@ def draw_samples(
             logger.info("Sampling: %d of %d tokens", known, length)
             reported = time.monotonic()
     return [draft.finish() for draft in drafts]
+
+
+def _kept(model: BoundModel, name: str, settings: Any, make: Callable[[], T]) -> T:
+    """Returns what the previous call made, if it had these settings, since tracing takes long."""
+    kept = {} if model.compiled is None else model.compiled
+    if name not in kept or kept[name][0] != settings:
+        kept[name] = settings, make()
+    return kept[name][1]
 
 
 def _length(request: SampleRequest, encoding: TokensConfig, positions: int) -> int:

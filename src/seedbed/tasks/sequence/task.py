@@ -18,6 +18,7 @@ from seedbed.data.listing import files_under
 from seedbed.errors import ConfigError, DataError, UnreadableRecordError
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Mode
+from seedbed.nn.ops.cross_entropy import cross_entropy_terms
 from seedbed.scores import Scores
 from seedbed.task import BoundModel, Sample, SampleRequest, Task
 from seedbed.tasks.sequence.causality import refuse_a_model_that_looks_ahead
@@ -206,10 +207,8 @@ class SequenceTask(Task):
 
     def _scored(self, logits: Array, tokens: Array) -> Scored:
         logits = logits.astype(jnp.float32)
-        is_target = tokens[..., None] == jnp.arange(self.vocabulary)
-        log_normaliser = jax.nn.logsumexp(logits, -1)
-        nats = log_normaliser - jnp.where(is_target, logits, 0).sum(-1)
-        return Scored(nats, logits.argmax(-1) == tokens, log_normaliser)
+        log_normaliser, target_logit = cross_entropy_terms(logits, tokens)
+        return Scored(log_normaliser - target_logit, logits.argmax(-1) == tokens, log_normaliser)
 
     def _refuse_the_first_larger_id(self, source: Source) -> None:
         needed = source.vocabulary or 0

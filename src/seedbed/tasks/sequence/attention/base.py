@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from seedbed.config import Choice, setting
 from seedbed.nn import Dense, Mode, RmsNorm, VarianceScaling, dropout, parameter
+from seedbed.nn.ops.matmul import matmul
 from seedbed.tasks.sequence.layers import Layers
 from seedbed.tasks.sequence.positionwise import PackedPositions, Sequences
 from seedbed.tasks.sequence.relative import Alibi, Rotary
@@ -162,10 +163,7 @@ class Attention(nnx.Module):
 
     def mix_all(self, heads: Head, mode: Mode) -> ByHead:
         """Applies `mix` to every head of every example."""
-        rngs = None
-        if mode.training:
-            split = jax.vmap(lambda key: jax.random.split(key, self.site.heads), out_axes=1)
-            rngs = split(mode.fork("weights").keys())
+        rngs = self.dropout_keys(mode) if mode.training else None
 
         def one_head(inputs: Any) -> Array:
             return jax.vmap(self.mix)(*inputs)
@@ -174,6 +172,11 @@ class Attention(nnx.Module):
             size = None if self.parallel_heads == 1 else self.parallel_heads
             return lax.map(jax.checkpoint(one_head), (heads, rngs), batch_size=size)
         return jax.vmap(one_head)((heads, rngs))
+
+    def dropout_keys(self, mode: Mode) -> Array:
+        """Returns a random key for each head and example."""
+        split = jax.vmap(lambda key: jax.random.split(key, self.site.heads), out_axes=1)
+        return split(mode.fork("weights").keys())
 
     def mix_all_next(self, memory: Any, heads: Head, position: Array) -> tuple[Array, Any]:
         """Applies `mix_next` to every head of every example."""
@@ -266,15 +269,15 @@ class _PerHeadProjection(nnx.Module):
 
     def split(self, x: Sequences) -> ByHead:
         heads, width, depth = self.kernel.shape
-        rows = x.reshape(-1, width) @ self.kernel[...].swapaxes(0, 1).reshape(width, -1)
+        rows = matmul(x.reshape(-1, width), self.kernel[...].swapaxes(0, 1).reshape(width, -1))
         return jnp.moveaxis(rows.reshape(*x.shape[:2], heads, depth), 2, 0)
 
     def merge(self, x: ByHead, mode: Mode) -> Sequences:
         kernel = self.kernel[...]
         heads, depth, width = kernel.shape
         if not (mode.training and self.rate):
-            rows = jnp.moveaxis(x, 0, 2).reshape(-1, heads * depth) @ kernel.reshape(-1, width)
-            return rows.reshape(*x.shape[1:3], width)
+            rows = jnp.moveaxis(x, 0, 2).reshape(-1, heads * depth)
+            return matmul(rows, kernel.reshape(-1, width)).reshape(*x.shape[1:3], width)
         kept = dropout(jnp.ones((x.shape[1], heads, 1, width), x.dtype), self.rate, mode)
         return jnp.einsum("hbnd,bhdw->bnw", x, kernel * kept)
 

@@ -11,8 +11,10 @@ import pydantic
 from jax import Array, lax
 from jaxtyping import Float, UInt
 
+from seedbed import kernels
 from seedbed.config import setting
 from seedbed.nn import Mode
+from seedbed.nn.ops.normalisation import layer_norm_by_kernel
 from seedbed.tasks.sequence.attention.base import Attention, ByHead, Head, Site
 from seedbed.tasks.sequence.attention.softmax import (
     HIDDEN,
@@ -31,6 +33,7 @@ _SELF_SCORE = -1e5
 # By Trax's rule a query may also find its key in a neighbouring bucket, and by the causal rule it
 # may not. More hashes make up for that. The paper evaluates with this many too.
 _EVAL_ROUNDS = 8
+_KEY_EPSILON = 1e-6
 
 _Even = Annotated[int, pydantic.Field(gt=0, le=2**16, multiple_of=2)]
 
@@ -131,9 +134,28 @@ class LshAttention(Windowed):
         query = lax.stop_gradient(query).astype(jnp.float32)
         rotated = jnp.einsum("hbnd,bhdrk->hbnrk", query, self.rotations(mode))
         parts = jnp.split(rotated, np.cumsum(self.factors[:-1], dtype=int) // 2, -1)
-        digits = [jnp.concatenate([part, -part], -1).argmax(-1) for part in parts]
+        digits = map(_signed_argmax, parts)
         buckets = sum(digit * math.prod(self.factors[:n]) for n, digit in enumerate(digits))
         return jnp.asarray(buckets, self.bucket_type)
+
+    def mix_all(self, heads: Head, mode: Mode) -> ByHead:
+        length, rounds = heads.buckets.shape[2:]
+        size = self.config.chunk
+        if length * rounds % size or not kernels.take(*heads[:3]):
+            return super().mix_all(heads, mode)
+        rule = self.config.rule(mode.training)
+        kept = None
+        if mode.training and self.rate:
+            mask = functools.partial(
+                self.dropout_mask, shape=(size, size * (rule.chunks_before + 1))
+            )
+            kept = jax.vmap(jax.vmap(mask))(self.dropout_keys(mode).T)
+        query, value = (jnp.moveaxis(x, 0, 2) for x in (heads.query, heads.value))
+        key = layer_norm_by_kernel(query, jnp.ones(self.key_width), None, _KEY_EPSILON)
+        buckets = heads.buckets.swapaxes(0, 1).astype(jnp.int32)
+        options = (size, rule.chunks_before, rule.is_causal, _SELF_SCORE, HIDDEN)
+        mixed, log_totals = _attend_by_kernel(options, query, key, value, buckets, kept)
+        return jnp.moveaxis(_over_rounds(mixed, log_totals), 2, 0)
 
     def mix(self, head: Head, rng: Array | None) -> Array:
         length, rounds = head.buckets.shape
@@ -173,8 +195,7 @@ class LshAttention(Windowed):
             _permuted(joined(x, len(order)), inverse, order).reshape(rounds, length, -1)
             for x in self.attend(query, keys, values, visible, masked_score, rng)
         )
-        # The rounds are added one by one, because a CPU reduces slowly over so short an axis.
-        return functools.reduce(jnp.add, jax.nn.softmax(log_totals, 0) * mixed)
+        return _over_rounds(mixed, log_totals)
 
     def empty_memory(self, length: int, dtype: Any) -> Memory:
         ring = self._ring(length, dtype)
@@ -206,7 +227,51 @@ class LshAttention(Windowed):
 def _normalised(x: Array) -> Array:
     """Scales each vector to a root mean square of 1."""
     wide = x.astype(jnp.float32)
-    return (wide * lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype)
+    gain = lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + _KEY_EPSILON)
+    return (wide * gain).astype(x.dtype)
+
+
+def _signed_argmax(x: Array) -> Array:
+    """Returns the place of the largest value among those of `x` and then those of `-x`."""
+    if kernels.take(x):
+        return kernels.call("signed_argmax", [x], [jax.ShapeDtypeStruct(x.shape[:-1], jnp.int32)])[
+            0
+        ]
+    return jnp.concatenate([x, -x], -1).argmax(-1)
+
+
+def _over_rounds(mixed: Array, log_totals: Array) -> Array:
+    """Averages the outputs of the rounds, each weighted by its softmax's denominator."""
+    # The rounds are added one by one, because a CPU reduces slowly over so short an axis.
+    return functools.reduce(jnp.add, jax.nn.softmax(log_totals, 0) * mixed)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attend_by_kernel(options: tuple[float, ...], *inputs: Any) -> tuple[Array, Array]:
+    """Sorts, cuts and attends in the CPU kernel, whose source describes the arguments."""
+    return _kernel_forward(options, *inputs)[0]
+
+
+def _kernel_flops(options: Any, query: Array, key: Array, value: Array, buckets: Array) -> int:
+    return 2 * buckets.size * options[0] * (options[1] + 1) * (key.shape[3] + value.shape[3])
+
+
+def _kernel_forward(options: Any, *inputs: Any) -> Any:
+    shape = (inputs[3].shape[3], *inputs[2].shape)
+    flops = _kernel_flops(options, *inputs[:4])
+    results = kernels.call("attend_hashed", inputs, [shape, (*shape[:-1], 1)], options, flops)
+    return tuple(results), inputs
+
+
+def _kernel_backward(options: Any, inputs: Any, gradients: Any) -> Any:
+    flops = 2 * _kernel_flops(options, *inputs[:4])
+    found = kernels.call(
+        "attend_hashed_gradient", [*inputs, *gradients], inputs[:3], options, flops
+    )
+    return (*found, None, None)
+
+
+_attend_by_kernel.defvjp(_kernel_forward, _kernel_backward)
 
 
 @jax.custom_vjp

@@ -10,9 +10,10 @@ import pydantic
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from seedbed import kernels
 from seedbed.config import Share, setting
 from seedbed.nn import Mode
-from seedbed.nn.ops.attention import attend_fused, can_fuse, in_causal_blocks
+from seedbed.nn.ops.attention import attend_by_kernel, attend_fused, can_fuse, in_causal_blocks
 from seedbed.tasks.sequence.attention.base import Attention, AttentionConfig, ByHead, Head, Site
 from seedbed.tasks.sequence.positionwise import cut, joined
 
@@ -159,9 +160,13 @@ class Windowed(Attention):
             scores += bias
         weights, peak, total = self.weigh(jnp.where(visible, scores, masked_score))
         if rng is not None and self.rate:
-            weights *= jax.random.bernoulli(rng, 1 - self.rate, scores.shape[-2:]) / (1 - self.rate)
+            weights *= self.dropout_mask(rng, scores.shape[-2:])
         mixed = jnp.matmul(weights.astype(value.dtype), value, preferred_element_type=jnp.float32)
         return mixed / total, (peak + jnp.log(total))[..., 0]
+
+    def dropout_mask(self, rng: Array, shape: tuple[int, ...]) -> Array:
+        """Returns the factors by which dropout multiplies the weights of one head."""
+        return jax.random.bernoulli(rng, 1 - self.rate, shape) / (1 - self.rate)
 
     def weigh(self, scores: Array) -> tuple[Array, Array, Array]:
         """Returns the softmax's numerators, the peak that was subtracted, and the denominator."""
@@ -194,23 +199,29 @@ class FullAttention(Windowed):
         self.window = window
 
     def mix_all(self, heads: Head, mode: Mode) -> ByHead:
-        if self.suits_the_kernel(heads, mode):
+        if self.is_plain_softmax(mode) and heads.slope is None:
             query, key, value = (jnp.moveaxis(x, 0, 2) for x in heads[:3])
-            if can_fuse(query, key, is_causal=True):
+            batch, length = query.shape[:2]
+            if kernels.take(query, key, value):
+                positions = jnp.arange(length) if heads.positions is None else heads.positions[0]
+                reach = jnp.broadcast_to(self._reach(positions), (batch, length)).astype(jnp.int32)
+                return jnp.moveaxis(attend_by_kernel(query, key, value, reach), 2, 0)
+            sees_all = heads.positions is None and (self.window or length) >= length
+            if sees_all and key.shape == value.shape and can_fuse(query, key, is_causal=True):
                 return jnp.moveaxis(attend_fused(query, key, value, is_causal=True), 2, 0)
         return super().mix_all(self.ungrouped(heads), mode)
 
-    def suits_the_kernel(self, heads: Head, mode: Mode) -> bool:
-        """Returns whether this is plain causal attention, which cuDNN can compute."""
-        has_dropout = mode.training and self.rate > 0
-        has_window = self.window is not None and self.window < heads.query.shape[2]
-        is_plain = heads.positions is None and heads.slope is None
-        return is_plain and not (has_dropout or has_window) and self.key_width == self.value_width
+    def is_plain_softmax(self, mode: Mode) -> bool:
+        """Returns whether the weights are a softmax with no dropout, as fused kernels compute."""
+        return not (mode.training and self.rate > 0)
+
+    def _reach(self, positions: Array) -> Array:
+        """Returns how many earlier tokens each query sees."""
+        return positions if self.window is None else jnp.minimum(positions, self.window - 1)
 
     def mix(self, head: Head, rng: Array | None) -> Array:
         length = len(head.query)
         positions = jnp.arange(length) if head.positions is None else head.positions
-        reach = jnp.minimum(positions, (self.window or length) - 1)
 
         def attend_block(keys: int, rows: Array, query: Array, reach: Array) -> Array:
             distance = rows[:, None] - jnp.arange(keys)
@@ -222,7 +233,7 @@ class FullAttention(Windowed):
             key, value = head.key[:keys], head.value[:keys]
             return self.attend(query, key, value, visible, HIDDEN, own_rng, bias)[0]
 
-        return in_causal_blocks(attend_block, head.query, reach)
+        return in_causal_blocks(attend_block, head.query, self._reach(positions))
 
     def empty_memory(self, length: int, dtype: Any) -> Memory:
         return self._ring(min(length, self.window or length), dtype)
@@ -263,7 +274,7 @@ class _SigmoidAttention(FullAttention):
         super().__init__(config, site)
         self.score_bias = -math.log(site.length) if config.bias is None else config.bias
 
-    def suits_the_kernel(self, heads: Head, mode: Mode) -> bool:
+    def is_plain_softmax(self, mode: Mode) -> bool:
         return False
 
     def weigh(self, scores: Array) -> tuple[Array, Array, Array]:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import filelock
 import jax
-import jaxlib
+import jaxlib.version
 
 from seedbed.cache import cache_entry
 
@@ -67,7 +67,7 @@ def _loaded() -> str | None:
         if not {"__AVX2__", "__FMA__"} <= defined.keys():
             return None
         sources = [x.read_text() for x in sorted([*_SOURCES.glob("*.cc"), *_SOURCES.glob("*.h")])]
-        inputs = repr((sorted(defined.items()), _FLAGS, jaxlib.__version__, sources))
+        inputs = repr((sorted(defined.items()), _FLAGS, jaxlib.version.__version__, sources))
         digest = hashlib.sha256(inputs.encode()).hexdigest()
         _load_or_build(f"{digest[:32]}.so")
     except FileNotFoundError:

@@ -71,8 +71,8 @@ class Operations(string.Formatter):
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        functions: dict[str, Callable[..., Any]] = {x.__name__: x for x in _PLAIN_FUNCTIONS}
-        functions |= {
+        functions: dict[str, Callable[..., Any]] = {
+            **{x.__name__: x for x in _PLAIN_FUNCTIONS},
             "enumerate": lambda items, start=0: list(enumerate(items, start)),
             "isinstance": _is_instance,
             "range": self._range,

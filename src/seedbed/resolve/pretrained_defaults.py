@@ -1,7 +1,6 @@
 """The settings that a config takes over from the weights that it starts from."""
 
 import contextlib
-import copy
 import json
 import logging
 import os
@@ -12,7 +11,7 @@ import pydantic
 
 from seedbed.config.base import Tree, plain
 from seedbed.config.imports import is_reference
-from seedbed.config.overrides import apply_overrides, is_overridden, key_of
+from seedbed.config.overrides import apply_overrides, is_overridden, key_of, preview_section
 from seedbed.config.schema import config_class
 from seedbed.config.stored import ImportPolicy, StoredName
 from seedbed.config.trust import has_consent
@@ -88,10 +87,11 @@ class _PretrainedDefaults:
     def of(cls, document: Document, overrides: Sequence[str]) -> "_PretrainedDefaults | None":
         """Returns None if there are no weights, or if the config has a mistake to report."""
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-            if not _preview(document, overrides, "init")["weights"]:
+            if not preview_section(document, Experiment, overrides, "init")["weights"]:
                 return None
             stated = {
-                name: _preview(document, overrides, name) for name in ("init", "task", "data")
+                name: preview_section(document, Experiment, overrides, name)
+                for name in ("init", "task", "data")
             }
             if isinstance(document.tree["task"], dict):
                 defaults = cls(document, overrides, stated)
@@ -292,13 +292,6 @@ class _PretrainedDefaults:
         }
         self._document.places[path] = self.location
         return True
-
-
-def _preview(document: Document, overrides: Sequence[str], section: str) -> Any:
-    """Returns one section of the config with its overrides applied, before it can be validated."""
-    part = Document({section: copy.deepcopy(document.tree.get(section))}, {(): ""})
-    apply_overrides(part, Experiment, [each for each in overrides if key_of(each)[0] == section])
-    return part.tree[section]
 
 
 def _references(value: Any) -> Iterator[str]:

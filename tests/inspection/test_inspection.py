@@ -257,7 +257,7 @@ def test_text_and_arrays_show_decoded_samples(tmp_path):
         write(tmp_path / "book" / name, "Once upon a tîme")
     (tmp_path / "book/train/wide.txt").write_bytes("x".encode("utf-16")[:-1])
     report = seedbed.inspect_data(tmp_path / "book", "task.tokens.length=8")
-    assert (report.kind, report.recipe) == ("text", "quick_reformer")
+    assert (report.kind, report.recipe) == ("text", "quick_gpt")
     assert report.splits["train"].totals == {"tokens": 17, "windows": 3}
     assert {each["text"] for each in report.samples} == {"Once upo", "n a tîm", "e"}
     assert found(report, "duplicate", tmp_path / "book") == [["train/a.txt", "val/b.txt"]]
@@ -265,6 +265,13 @@ def test_text_and_arrays_show_decoded_samples(tmp_path):
 
     np.save("ids.npy", np.array([5, 300, 7]))
     assert seedbed.inspect_data("ids.npy").samples[0]["text"] == "5 300 7"
+
+
+def test_the_longest_field_is_suggested_as_the_text(tmp_path):
+    row = {"body": "A seed walks into a bed and takes root there.", "category": "Plants"}
+    write(tmp_path / "jokes.jsonl", json.dumps(row))
+    with pytest.raises(InputError, match=r"fields\.text=body\..*fields\.prompt=category\."):
+        seedbed.inspect_data(tmp_path / "jokes.jsonl")
 
 
 def test_lookalikes_are_told_apart(tmp_path):

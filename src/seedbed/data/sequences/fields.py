@@ -77,7 +77,8 @@ class Fields(Config):
                 f"{place}: has no field with text or token ids; its fields are {names or 'none'}. "
                 'Write each document as {"text": "..."}.'
             )
-        prompt, *_, text = candidates
+        text = max(candidates, key=lambda name: sum(len(str(x.get(name, ""))) for x in sample))
+        prompt = next(name for name in candidates if name != text)
         raise DataError(
             f"{place}: several fields could be the text: {some_of(candidates, 20)}. Choose one, "
             f"as in task.fields.text={text}. To put another before it, which the loss leaves out, "

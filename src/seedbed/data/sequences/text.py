@@ -30,7 +30,7 @@ class TextFiles(SourceConfig):
     """Text files, read as bytes. Each file is one document."""
 
     data_kind: ClassVar[str] = "text"
-    default_recipe: ClassVar[str] = "quick_reformer"
+    default_recipe: ClassVar[str] = "quick_gpt"
 
     files: tuple[PathOrUrl, ...] = setting("Files, folders or patterns.", min_length=1)
     skip_binary: bool = setting(

@@ -19,6 +19,7 @@ from seedbed.data.tables.schema import AUTO, Columns, DateColumn, Format, ListCo
 from seedbed.data.tables.spelling import (
     HASH,
     are_padded_codes,
+    is_label,
     is_missing,
     looks_numeric,
     mostly_numbers,
@@ -190,8 +191,10 @@ def _usual_label(file: TableFile, names: list[str]) -> str:
         fault = f"{' and '.join(found)} could each be the label"
     else:
         fault = "no column is called label"
-    if binary:
-        choices = f"These hold 0 and 1: {some_of(binary, 8)}"
+    # A column of flags may have a few stray cells, but such a column is not worth suggesting.
+    flags = [x for x in binary if all(map(is_label, file.samples[names.index(x)]))] or binary
+    if flags:
+        choices = f"These hold 0 and 1, yes and no, or true and false: {some_of(flags, 8)}"
     else:
         choices = f"It has: {some_of(names, 8)}"
     raise DataError(f"{file.path}: {fault}. Set task.columns.label=NAME. {choices}.")

@@ -179,7 +179,7 @@ def _label_sentence(schema: Schema) -> str:
     if target.type == "classes":
         return f"{schema.label} has {len(target.classes):,} classes."
     if not target.classes:
-        return f"{schema.label} is 0 or 1."
+        return f"{schema.label} has two values. Scores are the probability of 1, yes or true."
     other, positive = target.classes
     return (
         f"{schema.label} has two values. Scores are the probability of {positive} and not {other}; "

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 
 import jax
@@ -18,7 +19,7 @@ from corpora import (
     questions,
 )
 from sequences import mode_for
-from support import saved_bytes
+from support import DOCS, saved_bytes
 
 import seedbed
 from seedbed.config import assets
@@ -136,6 +137,21 @@ def test_text_is_predicted_and_sampled_through_the_stored_tokenizer(run, tmp_pat
     assert from_file["tokens"] == len(model.config.task.tokens.prompt(text)) < len(text)
     (sample,) = model.sample(prompt=text, length=20)
     assert sample.content.startswith(text)
+
+
+def test_the_manuals_program_continues_a_prompt_as_the_run_does(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run.export("model.onnx")
+    section = (DOCS / "export.md").read_text().partition("### A language model")[2]
+    exec(re.findall(r"```python\n(.*?)```", section, re.DOTALL)[0], {})
+    length = len(run.config.task.tokens.prompt("Once upon")) + 10
+    (sample,) = run.sample("Once upon", length=length, temperature=0, ignore_end=True)
+    assert json.loads(capsys.readouterr().out) == {"text": sample.content}
+
+
+def test_subwords_keep_the_recipes_length_but_not_the_id_that_ends_its_bytes(data):
+    experiment, _ = resolve("quick_gpt", [*WITH_PROMPTS, "task.tokens.type=subwords"], data)
+    assert (experiment.task.tokens.length, experiment.task.tokens.end_id) == (64, None)
 
 
 @pytest.mark.parametrize("recipe", ["quick_gpt", "finetune_lm"])

@@ -42,6 +42,9 @@ class Config(pydantic.BaseModel):
     outdated_by: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """Fields that a run fills in from others. A change to one of those others clears them."""
 
+    particular: ClassVar[tuple[str, ...]] = ()
+    """Fields whose values would mean something else to another type, so none inherits them."""
+
     def replace(self, **changes: Any) -> Self:
         """Returns a validated copy with some fields changed."""
         if any(changes.get(name) is not None for name in self.alternatives):

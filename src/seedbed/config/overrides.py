@@ -134,7 +134,8 @@ def _drop_settings_of_old_type(
     """Drops the old type's settings, except those that the new type shares with it."""
     for name, field in old.model_fields.items():
         shared = name in new.model_fields and new.model_fields[name].annotation == field.annotation
-        if shared or name not in node:
+        is_particular = new is not old and name in old.particular
+        if (shared and not is_particular) or name not in node:
             continue
         dropped = node.pop(name)
         if dropped != _default(old, name):

@@ -245,6 +245,8 @@ class Text(Ids):
 
     reads: ClassVar[tuple[str, ...]] = ("bytes", "tokens")
     is_text: ClassVar[bool] = True
+    # The id after the bytes is an ordinary token in any other vocabulary.
+    particular: ClassVar[tuple[str, ...]] = ("pad_id", "start_id", "end_id", "stop_ids")
 
     offset: int = setting(
         "The id of byte 0. tensor2tensor reserves two ids, so its offset is 2.",

@@ -258,7 +258,7 @@ def test_text_and_arrays_show_decoded_samples(tmp_path):
     (tmp_path / "book/train/wide.txt").write_bytes("x".encode("utf-16")[:-1])
     report = seedbed.inspect_data(tmp_path / "book", "task.tokens.length=8")
     assert (report.kind, report.recipe) == ("text", "quick_gpt")
-    assert report.splits["train"].totals == {"tokens": 17, "windows": 3}
+    assert report.splits["train"].totals == {"bytes": 17, "tokens": 18, "padding": 6, "windows": 3}
     assert {each["text"] for each in report.samples} == {"Once upo", "n a tîm", "e"}
     assert found(report, "duplicate", tmp_path / "book") == [["train/a.txt", "val/b.txt"]]
     assert found(report, "unreadable", tmp_path / "book") == [["train/wide.txt"]]

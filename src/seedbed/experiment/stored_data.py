@@ -1,7 +1,7 @@
 """Keeps a run's knowledge of its data in its folder, and works it out for runs that have none."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,7 @@ def recognise_membership(
     notes: Mapping[str, Any], stored: Experiment, moved_to: Iterable[SourceConfig | None]
 ) -> Membership:
     """Works it out again from data that has the fingerprint in a checkpoint's notes."""
-    for source in filter(None, [*moved_to, stored.data.train]):
-        splits = stored.replace(data=stored.data.replace(train=source)).splits()
+    for splits in _candidates(stored, moved_to):
         with contextlib.suppress(InputError), allowing_missing_shards():
             if "content" not in notes:
                 found = _chosen_by_name(splits, notes["records"])
@@ -57,15 +56,37 @@ def recognise_membership(
                 found = None
             if found:
                 return found
-    data = stored.data
-    return Membership(
-        share=data.held_out_share, fold=data.fold, group_by=data.group_by, is_migrated=True
-    )
+    return _unknown(stored)
+
+
+def holdout_by_name(stored: Experiment, moved_to: Iterable[SourceConfig | None]) -> Membership:
+    """Returns the holdout of an export of Seedbed 0.1, which names its data and has no fingerprint.
+
+    The number of training examples is all that can tell whether data is the same.
+    """
+    for splits in _candidates(stored, moved_to):
+        with contextlib.suppress(InputError), allowing_missing_shards():
+            train, _ = hold_out_by_name(splits.stored("train"), stored.data.held_out_share)
+            if len(train) == stored.data.train_examples:
+                return _chosen_by_name(splits, train.fingerprint()) or _unknown(stored)
+    return _unknown(stored)
 
 
 def is_migrated(folder: RunFolder, stored: Experiment) -> bool:
     """Says, without opening its data, whether a run began under a release that stored no list."""
     return not (folder.path / _FILE).exists() or read_membership(folder, stored).is_migrated
+
+
+def _candidates(stored: Experiment, moved_to: Iterable[SourceConfig | None]) -> Iterator[Splits]:
+    for source in filter(None, [*moved_to, stored.data.train]):
+        yield stored.replace(data=stored.data.replace(train=source)).splits()
+
+
+def _unknown(stored: Experiment) -> Membership:
+    data = stored.data
+    return Membership(
+        share=data.held_out_share, fold=data.fold, group_by=data.group_by, is_migrated=True
+    )
 
 
 def _chosen_by_name(splits: Splits, fingerprint: str) -> Membership | None:

@@ -25,7 +25,7 @@ from seedbed.experiment.conversion import with_classes_of
 from seedbed.experiment.folder import RunFolder, Step
 from seedbed.experiment.history import read_rows
 from seedbed.experiment.stored_config import config_for_model
-from seedbed.experiment.stored_data import read_membership, recognise_membership
+from seedbed.experiment.stored_data import holdout_by_name, read_membership, recognise_membership
 from seedbed.nn import Arrays
 from seedbed.pretrained import open_weights
 from seedbed.pretrained.backbones import resized_positions
@@ -202,9 +202,11 @@ class ExportSource(ModelSource):
 
     def membership(self, moved_to: Sequence[SourceConfig | None]) -> Membership:
         """An export names no paths, but recognises its training data if that is unchanged."""
-        if "records" not in (fingerprints := self._provenance["training_data"]):
-            return super().membership(moved_to)
-        return recognise_membership(fingerprints, self._stored, moved_to)
+        if "records" in (fingerprints := self._provenance["training_data"]):
+            return recognise_membership(fingerprints, self._stored, moved_to)
+        if self._stored.data.train and self._stored.data.held_out_share:
+            return holdout_by_name(self._stored, moved_to)
+        return super().membership(moved_to)
 
 
 class PublishedSource(ModelSource):

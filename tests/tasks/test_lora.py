@@ -12,11 +12,13 @@ from sequences import mode_for
 from support import visible_devices
 
 import seedbed
+from seedbed.config.pattern import unused_rules
 from seedbed.errors import ConfigError
 from seedbed.experiment.folder import RunFolder
 from seedbed.nn import Blueprint
 from seedbed.nn.adapters import merged, without_adapters
 from seedbed.pretrained.models.transformers_llama import TransformersLlama
+from seedbed.resolve.experiment import load_config
 from seedbed.tasks.sequence import SequenceConfig
 
 
@@ -125,3 +127,13 @@ def test_targets_choose_the_layers():
 def test_a_users_own_layer_called_adapter_is_left_alone():
     arrays = {"block/adapter/down/kernel": np.ones(2), "block/adapter/up": np.ones(2)}
     assert merged(arrays).keys() == without_adapters(arrays).keys() == arrays.keys()
+
+
+@pytest.mark.parametrize("recipe", ["quick_gpt", "finetune_lm"])
+def test_the_decay_rules_of_a_recipe_bring_no_warning(folder, recipe):
+    experiment = load_config(recipe, [f"init.weights={folder / 'base'}", "task.lora.rank=2"])
+    rules = experiment.optimizer.decay_scales
+    blueprint = Blueprint(experiment.task.build().build_model)
+    adapters = blueprint.trainable(blueprint.param_shapes)
+    assert unused_rules(rules, adapters) == []
+    assert unused_rules((*rules, rules[-1].replace(scale=2)), adapters) == [len(rules)]

@@ -52,6 +52,11 @@ def first_match(rules: Sequence[Rule], path: str) -> Rule | None:
 
 
 def unused_rules(rules: Sequence[PathRule], paths: Iterable[str]) -> list[int]:
-    """Returns the indices of the rules that are not the first match for any path."""
+    """Returns the indices of the rules that are not the first match for any path.
+
+    The first `.*` is not among them. It gives a default, which the rules before it need not leave
+    any path for, as when only adapters train.
+    """
     used = {id(first_match(rules, path)) for path in paths}
+    used.add(id(next((rule for rule in rules if rule.pattern == ".*"), None)))
     return [index for index, rule in enumerate(rules) if id(rule) not in used]

@@ -4,18 +4,29 @@ from support import TINY
 
 from seedbed.backbones.block_tables import Plan, Row, scaled_stages
 from seedbed.backbones.inverted import InvertedConfig
+from seedbed.backbones.spinenet_mobile import MobileSpineNetConfig, Node
 
 
 class FewBlocks(InvertedConfig):
-    """The blocks of EfficientNet and MobileNet, whose own tables take minutes to compile often."""
+    """The blocks of EfficientNet, MobileNet and MobileDet, whose own tables compile slowly."""
 
     def plan(self):
         table = [
-            [Row("fused", 1, 8, 3, 1, 2)],
+            [Row("fused", 1, 8, 3, 1, 2), Row("tucker", 1, 8, compression=(0.25, 0.75))],
             [Row("inverted", 1, 16, 3, 2, 2, gated=True, activation="swish", start_window=3)],
         ]
         stages = scaled_stages(table, 8, int, [1, 1], lambda inputs, hidden: 4)
         return Plan(stages, "hard_swish", "dense", 32, hard_gates=True)
+
+
+class FewNodes(MobileSpineNetConfig):
+    """A mobile SpineNet whose last block sums a finer map and a coarser one."""
+
+    def nodes(self):
+        return {0: Node(1), 1: Node(3, (0,)), 2: Node(2, (0, 1))}
+
+    def output_nodes(self):
+        return {2: 2}
 
 
 _DIGITS = ("digits", *TINY[2:], "optimizer=adam", "schedule.learning_rate=0.003")

@@ -3,7 +3,14 @@
 import json
 
 import pytest
-from detectors import TINY_DETR, TINY_MASK_RCNN, TINY_RETINANET, TINY_SCALED_YOLO, TINY_YOLO
+from detectors import (
+    TINY_DETR,
+    TINY_MASK_RCNN,
+    TINY_NAS_FPN,
+    TINY_RETINANET,
+    TINY_SCALED_YOLO,
+    TINY_YOLO,
+)
 from rankers import TINY_DCN, TINY_DLRM
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
@@ -52,7 +59,10 @@ TASKS = {
     "Mask R-CNN": TINY_MASK_RCNN,
     "YOLO": TINY_YOLO,
     "Scaled-YOLOv4": TINY_SCALED_YOLO,
-    "DETR": TINY_DETR,
+    "DETR on a dilated ResNet": (
+        *TINY_DETR,
+        "task.backbone={type: dilated_resnet, blocks: [1, 1], width: 4, output_stride: 4}",
+    ),
     "video": TINY_VIDEO,
     "DLRM": TINY_DLRM,
     "DCN": TINY_DCN,
@@ -67,6 +77,19 @@ TASKS = {
     "outside task on a table": ("outside:ratings",),
 }
 SLOW = dict.fromkeys(["Mask R-CNN", "Scaled-YOLOv4", *TINY_BACKBONES], pytest.mark.slow)
+VARIANTS = {
+    **NARROW_TABLES,
+    "a mobile SpineNet": (
+        *("digits", *TINY[2:]),
+        "task.backbone={type: 'tiny_backbones:FewNodes', expansion: 1, se_ratio: 0}",
+    ),
+    "NAS-FPN": (*TINY_NAS_FPN, "task.detections={candidates: 12, count: 5}", "train.batch_size=2"),
+    "a decoder with LoRA, ALiBi, and sliding and sigmoid attention": (
+        *(*TASKS["a decoder"], "task.lora.rank=2", "task.model.positions=alibi"),
+        *("task.model.depth=2", "task.model.attention=[{type: sliding, window: 8}, sigmoid]"),
+    ),
+}
+"""Relatives of models in `TASKS`, which take one test only to save the time of compiling."""
 
 
 def every_task(smoke=()):
@@ -86,10 +109,10 @@ def test_every_built_in_task_is_listed():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NARROW_TABLES)
-def test_whole_tables_of_inverted_bottlenecks_resume_exactly(name, tmp_path):
-    """Their blocks take the other tests as "inverted bottlenecks", which compiles much faster."""
-    config, *overrides = NARROW_TABLES[name]
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variants_resume_exactly(name, tmp_path):
+    config, *overrides = VARIANTS[name]
+    overrides.append("eval.batch_size=16")  # The test compiles for this size anyway.
     test_resuming_is_exact_and_padding_counts_for_nothing(load_config(config, overrides), tmp_path)
 
 

@@ -102,7 +102,7 @@ def test_headers_that_overstate_the_frames(shared_data):
     assert splits["test"].classes == ("clap", "golf", "pour", "pullup")
     for index in range(0, 28, 4):
         video = splits["test"].read(index)["video"]
-        with av.open(splits["test"].file(index)) as container:
+        with av.open(splits["test"].place(index)) as container:
             claimed = container.streams.video[0].frames
             frames = [x.to_ndarray(format="rgb24") for x in container.decode(video=0)]
         assert len(video) == len(frames) < claimed

@@ -108,3 +108,6 @@ class VideoList(ImageList):
 
 class _ListedVideos(ListedFiles, VideoFiles):
     """Reads each row's file as a video."""
+
+    def place(self, index: int) -> str:
+        return self.file(index)

@@ -22,6 +22,7 @@ from seedbed.experiment.config import Experiment
 from seedbed.inference.embeddings import EmbeddedSource
 from seedbed.inference.evaluation import Evaluator, network_for
 from seedbed.inference.network import Network
+from seedbed.plurals import counted
 from seedbed.training.advice import warn_of_idle_settings
 from seedbed.training.dispatch import CompiledStep
 from seedbed.training.eager import EagerStep, is_debugging, layout_for_training
@@ -126,7 +127,7 @@ class Job:
         sizes = [f"train {len(self.source):,}"]
         sizes += [f"{each.name} {_size_of(each)}" for each in self.evaluators]
         labels = self.train_step.task.labels
-        classes = f" in {len(labels):,} classes" if labels else ""
+        classes = f" in {counted(len(labels), 'class', 'classes')}" if labels else ""
         kind = "generated examples" if self.source.is_fake else "examples"
         parameters = sum(shape.size for shape in self.train_step.blueprint.param_shapes.values())
         frozen = parameters - sum(shape.size for shape in self.train_step.trained_shapes.values())

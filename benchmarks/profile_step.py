@@ -1,8 +1,6 @@
-"""Where a step of one speed case spends its time on a CPU, by the kind of compiled operation.
+"""Where a step of one speed case spends its time on a CPU, by kernel or by kind of operation.
 
 python benchmarks/profile_step.py NAME [--shape N] [--top N]
-
-Run it under `taskset -c 0`: with more cores, operations overlap and wait for each other.
 """
 
 import argparse
@@ -21,7 +19,7 @@ from seedbed.training.dispatch import CompiledStep
 
 STEPS = 3
 KINDS = {
-    "products": "dot|conv(?!ert)",
+    "XLA's matmuls": "dot|conv(?!ert)",
     "sorts": "sort|top",
     "scatters and gathers": "scatter|gather",
     "reductions": "reduce",
@@ -71,19 +69,21 @@ def main() -> None:
     found = seconds_by_operation(take)
     # Loops hold other operations, and a plain copy spends its time in a queue.
     found = {x: t for x, t in found.items() if not re.match(r"while|call|cond|copy(\.|$)", x)}
-    by_kind = collections.Counter()
-    for name, spent in found.items():
-        source = "".join(re.findall(r'op_name="[^"]*?([^/"]*)"', lines.get(name, "")))
-        label = source if name.startswith("ynn") else name
-        by_kind[next(kind for kind, pattern in KINDS.items() if re.search(pattern, label))] += spent
-    print(", ".join(f"{kind} {x / by_kind.total():.0%}" for kind, x in by_kind.most_common()))
-    alike = collections.defaultdict(list)
+    by_kind, alike = collections.Counter(), collections.defaultdict(list)
     for name, spent in found.items():
         line = lines.get(name, "")
-        source = "".join(re.findall(r'op_name="([^"]*)"', line))[-50:]
-        alike[f"{name.partition('.')[0]} {line.partition('{')[0]} {source}"].append(spent)
-    for label, spent in sorted(alike.items(), key=lambda x: -sum(x[1]))[: options.top]:
-        print(f"{sum(spent) * 1e3:8.1f} ms  {len(spent):3} x {label}")
+        source = "".join(re.findall(r'op_name="([^"]*)"', line))
+        kernel = "".join(re.findall(r'kernel = \\?"(\w+)', line))
+        label = source.rpartition("/")[2] if name.startswith("ynn") else name
+        kinds = (kind for kind, pattern in KINDS.items() if re.search(pattern, label))
+        by_kind[kernel or next(kinds)] += spent
+        flops = int("".join(re.findall(r"flops = (\d+)", line)) or 0)
+        operation = kernel or f"{name.partition('.')[0]} {source[-50:]}"
+        alike[f"{operation} {line.partition('{')[0]}", flops].append(spent)
+    print(", ".join(f"{kind} {x / by_kind.total():.0%}" for kind, x in by_kind.most_common()))
+    for (label, flops), spent in sorted(alike.items(), key=lambda x: -sum(x[1]))[: options.top]:
+        rate = f", {flops / statistics.mean(spent) / 1e9:.0f} GFLOP/s" if flops else ""
+        print(f"{sum(spent) * 1e3:8.1f} ms  {len(spent):3} x {label}{rate}")
 
 
 if __name__ == "__main__":

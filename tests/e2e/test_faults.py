@@ -182,7 +182,7 @@ def test_under_slurm_one_hosts_signal_saves_on_all_and_coordinator_variables_res
     ("settings", "code", "message"),
     [
         (["train.stepz=1"], 2, "Did you mean steps?"),
-        (["schedule.learning_rate=1e9", "recovery.max_retries=1"], 1, "after 1 roll-backs"),
+        (["schedule.learning_rate=1e9", "recovery.max_retries=1"], 1, "after 1 roll-back"),
         ([mishap("kill", 1)], 1, "3 restarts have reached no new checkpoint"),
         ([mishap("bug", 1)], 1, "ZeroDivisionError: a bug of the user's"),
     ],

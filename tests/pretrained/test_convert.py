@@ -14,7 +14,7 @@ from parity.test_npz_checkpoints import TINY
 from support import TESTS, logged, run_cli, write_class_folders
 
 import seedbed
-from seedbed.errors import InputError
+from seedbed.errors import DataError, InputError
 from seedbed.experiment.folder import RunFolder
 from seedbed.pretrained.opening import open_checkpoint
 from seedbed.pretrained.weights import TargetModel
@@ -55,11 +55,17 @@ def test_a_converted_run_is_scored_exported_and_trained_further(model, colours, 
         file.unlink()
 
     # The data has three classes, and the head keeps its four outputs.
-    scored = run_cli("eval", out, "--data", colours, "--split", "validation", "--json")
+    scoring = ("--data", colours, "--split", "validation", "--json")
+    refused = run_cli("eval", out, *scoring)
+    assert refused.returncode == 2
+    assert "not known which output belongs to which class" in " ".join(refused.stderr.split())
+    scored = run_cli("eval", out, "task.classes=[blue, green, red]", *scoring)
     scores = json.loads(scored.stdout)
     assert (scores["step"], scores["weights"], scores["examples"]) == (2, "ema", 9)
-    assert "the 3 of this data stand for the first of its 4" in " ".join(scored.stderr.split())
-    seedbed.report([out], data=colours, output=tmp_path / "report.html")
+    all_four = shutil.copytree(colours, tmp_path / "four")
+    for split in all_four.iterdir():
+        shutil.copytree(split / "red", split / "scarlet")
+    seedbed.report([out], data=all_four, output=tmp_path / "report.html")
     assert "results are missing" not in (tmp_path / "report.html").read_text()
     image = colours / "val/red/0.png"
     exported = seedbed.export(out, tmp_path / "model.safetensors")
@@ -76,8 +82,11 @@ def test_a_converted_run_is_scored_exported_and_trained_further(model, colours, 
 def test_data_names_the_classes_and_nothing_is_held_out(model, tmp_path):
     data = write_class_folders(tmp_path / "data", 12)
     config, out = model / "params.yaml", tmp_path / "run"
+    with pytest.raises(DataError, match="this data has only 3"):
+        seedbed.convert(config, model / "ckpt-2", out=out, data=data)
+    shutil.copytree(data / "red", data / "scarlet")
     run = seedbed.convert(config, model / "ckpt-2", out=out, data=data)
-    assert (run.labels, run.config.data.holdout) == (("blue", "green", "red"), 0)
+    assert (run.labels, run.config.data.holdout) == (("blue", "green", "red", "scarlet"), 0)
     assert "no classes" not in not_carried(run)
     with pytest.raises(InputError, match=r"another config.*\n  optimizer.beta1: 0.9 -> 0.5\n"):
         seedbed.train(config, "optimizer.beta1=0.5", data=data, out=out)

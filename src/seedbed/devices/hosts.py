@@ -24,6 +24,7 @@ from seedbed.devices.cluster import membership
 from seedbed.devices.gpu_shares import GpuShare, GpuView, own_view, share_of
 from seedbed.devices.pending import Pending
 from seedbed.errors import InputError, SeedbedError
+from seedbed.plurals import counted
 
 logger = logging.getLogger(__name__)
 
@@ -135,7 +136,8 @@ def _take_own_gpus(process: int) -> GpuShare:
 
 
 def _check_gpu_share(share: GpuShare) -> None:
-    crowd = f"{share.processes} processes on {socket.gethostname()} share {share.gpus} GPU(s)"
+    gpus = counted(share.gpus, "GPU")
+    crowd = f"{share.processes} processes on {socket.gethostname()} share {gpus}"
     if 0 < share.gpus < share.processes:
         raise InputError(f"{crowd}, and each needs its own. Start fewer, or ask for more GPUs.")
     if share.devices and share.devices.start == 0 and (idle := share.gpus % share.processes):

@@ -1,13 +1,11 @@
 """What is particular to a run that was made from another trainer's checkpoint."""
 
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from seedbed.data import Source
+from seedbed.errors import DataError
 from seedbed.task import TaskConfig
-
-logger = logging.getLogger(__name__)
 
 
 class Conversion(NamedTuple):
@@ -31,15 +29,15 @@ class Conversion(NamedTuple):
 
 
 def with_classes_of(task: TaskConfig, split: Source) -> TaskConfig:
-    """Fills in a converted run's task from a split, and warns if the classes may be misplaced."""
+    """Fills in a converted run's task from a split, if that tells which output each class has."""
     filled = task.with_classes_by_id(split).for_data(split)
     if split.classes is None and (found := len(filled.build().labels)):
         outputs = len(task.for_fake_data().build().labels)
         if found < outputs:
-            logger.warning(
-                "The checkpoint names no classes, so the %d of this data stand for the first of "
-                "its %d. If upstream numbered them otherwise, list them all in task.classes.",
-                found,
-                outputs,
+            raise DataError(
+                f"The checkpoint has {outputs:,} outputs and names no classes, and this data has "
+                f"only {found:,}, so it is not known which output belongs to which class. List "
+                "the classes in the order of the outputs in task.classes, or, if upstream's "
+                "labels began at 1, set task.label_offset=1."
             )
     return filled

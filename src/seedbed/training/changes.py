@@ -7,7 +7,6 @@ from seedbed.checkpoints import Checkpoint
 from seedbed.config.inspection import Difference, differences
 from seedbed.config.user_code import changed_types
 from seedbed.experiment.config import Experiment
-from seedbed.experiment.conversion import with_classes_of
 from seedbed.training.job import Job
 
 _NO_EFFECT_ON_WEIGHTS = (
@@ -34,7 +33,8 @@ def changes_since(checkpoint: Checkpoint, old: Experiment, job: Job) -> Changes:
     is_same_data = job.has_data_of(checkpoint.notes)
     if "records" not in checkpoint.notes and not job.source.is_fake:
         # It is fresh from `seedbed convert`, so it has met no data that this could differ from.
-        old = old.replace(data=new.data, task=with_classes_of(old.task, job.source))
+        task = old.task.with_classes_by_id(job.source).for_data(job.source)
+        old = old.replace(data=new.data, task=task)
         is_same_data = True
     is_content_known = bool(checkpoint.notes.get("content"))
     changes = Changes([], [])

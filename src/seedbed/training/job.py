@@ -136,14 +136,17 @@ class Job:
             size += f" ({frozen:,} frozen)"
         steps = self.clock.total_steps
         train = self.experiment.train
-        epochs = f"{steps / (self.clock.steps_per_epoch or 1):,.2f}".rstrip("0").rstrip(".")
+        epochs = round(steps / (self.clock.steps_per_epoch or 1), 2)
         logger.info("%s", self.layout)
         logger.info("Data: %s %s%s", ", ".join(sizes), kind, classes)
         if labels:
             logger.info("Classes: %s", some_of(labels, _MAX_CLASS_NAMES))
         logger.info("Model: %s, computing in %s", size, train.precision)
         logger.info(
-            "Length: %s steps of %d examples, %s epochs", f"{steps:,}", train.batch_size, epochs
+            "Length: %s of %s, %s",
+            counted(steps, "step"),
+            counted(train.batch_size, "example"),
+            counted(epochs, "epoch"),
         )
         if self._embedded is not None:
             logger.info(

@@ -11,6 +11,7 @@ from seedbed.errors import RunInterruptedError
 from seedbed.experiment.folder import RunFolder
 from seedbed.experiment.profiling import tracing
 from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence, Recovery
+from seedbed.plurals import counted
 from seedbed.training.job import Job
 from seedbed.training.resume import Start, newest_on_all_hosts
 from seedbed.training.run_logger import LeadRunLogger, RunLogger
@@ -205,7 +206,9 @@ class Trainer:
         tried = len(self._recoveries)
         allowed = self._experiment.recovery.max_retries
         if tried >= allowed:
-            retries = f"after {tried} roll-backs" if tried else "(recovery.max_retries is 0)"
+            retries = (
+                f"after {counted(tried, 'roll-back')}" if tried else "(recovery.max_retries is 0)"
+            )
             raise DivergedError(
                 divergence,
                 f"The run stops {retries}; its checkpoints are kept. A lower "
@@ -224,7 +227,8 @@ class Trainer:
         skipped = numbers.of(divergence.step - 1) + 1 - numbers.of(back_to)
         self._recoveries = [*self._recoveries, Recovery(back_to, skipped, vars(divergence))]
         self._run_logger.store_recoveries(self._recoveries)
-        plan = f"Going back to step {back_to}, and skipping the {skipped} batches since"
+        batches = counted(skipped, "batch", "batches")
+        plan = f"Going back to step {back_to}, and skipping the {batches} since"
         logger.warning("%s\n%s (retry %d of %d).", divergence, plan, tried + 1, allowed)
         del self._stepper  # The devices may not have room for two states.
         self._stepper = Stepper(self._job, checkpoint, self._recoveries)

@@ -119,7 +119,7 @@ def test_an_ensemble_exports_as_one_model(trained, colours, tmp_path):
 def test_only_classifiers_of_the_same_classes_form_an_ensemble(trained, train):
     with pytest.raises(InputError, match="has other classes"):
         seedbed.load(trained.path, ensemble=[HUB / "vit"])
-    with pytest.raises(InputError, match="is no classifier"):
+    with pytest.raises(InputError, match="cannot join an ensemble"):
         seedbed.load(trained.path, ensemble=[(ratings := train()).path])
     with pytest.raises(InputError, match="is no classifier, which --calibrate needs"):
         ratings.calibrated()

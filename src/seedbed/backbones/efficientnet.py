@@ -92,12 +92,12 @@ class EfficientNetConfig(InvertedConfig):
         return super().conventions() | own
 
     def inert_settings(self) -> dict[str, str]:
-        idle = super().inert_settings()
+        inert = super().inert_settings()
         if self.model == "lite0":
-            idle |= dict.fromkeys(("se_ratio", "se_activation"), "lite0 has no squeeze-excitation")
+            inert |= dict.fromkeys(("se_ratio", "se_activation"), "lite0 has no squeeze-excitation")
         elif not self.se_ratio:
-            idle["se_activation"] = "se_ratio is 0"
-        return idle
+            inert["se_activation"] = "se_ratio is 0"
+        return inert
 
     def _gate_width(self, inputs: int, hidden: int) -> int:
         return gate_width_at(self.se_ratio, inputs)

@@ -1,7 +1,6 @@
 """Networks of inverted-bottleneck blocks, built from the tables of `block_tables.py`."""
 
 import abc
-from collections.abc import Iterator
 from typing import Any, Literal
 
 from flax import nnx
@@ -9,8 +8,9 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones.base import BackboneConfig, LayerPaths
-from seedbed.backbones.block_tables import BlockShape, Plan
+from seedbed.backbones.block_tables import Plan
 from seedbed.backbones.inverted_blocks import Block, DenseUnit, Stem, Style, Unit
+from seedbed.backbones.stage import Stage
 from seedbed.config import Share, setting
 from seedbed.errors import ConfigError
 from seedbed.nn import BatchNormConfig, Mode, Padding, VarianceScaling
@@ -135,7 +135,8 @@ class InvertedNet(nnx.Module):
         self.stem = Stem(style, input_channels, stem_width)
         drop_rates = iter(config.drop_rates(plan))
         for index, shapes in enumerate(plan.stages):
-            setattr(self, f"stage{index}", Stage(style, shapes, drop_rates))
+            blocks = [Block(style, shape, next(drop_rates)) for shape in shapes]
+            setattr(self, f"stage{index}", Stage(blocks))
         if idle_top and plan.top != "none":
             self.top = _top(plan, style)
 
@@ -171,21 +172,6 @@ class PooledInvertedNet(InvertedNet):
         if self.pools_first:
             x = x.mean((1, 2), keepdims=True)
         return self.top(x, mode).mean((1, 2))
-
-
-class Stage(nnx.Module):
-    """A sequence of blocks, each of which takes the next of the `drop_rates`."""
-
-    def __init__(self, style: Style, shapes: list[BlockShape], drop_rates: Iterator[float]) -> None:
-        self.size = len(shapes)
-        for number, shape in enumerate(shapes):
-            setattr(self, f"block{number}", Block(style, shape, next(drop_rates)))
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        for number in range(self.size):
-            name = f"block{number}"
-            x = getattr(self, name)(x, mode.fork(name))
-        return x
 
 
 def _top(plan: Plan, style: Style) -> DenseUnit | Unit:

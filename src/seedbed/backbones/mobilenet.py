@@ -47,15 +47,15 @@ class MobileNetConfig(InvertedConfig):
         return plan._replace(stages=stages)
 
     def inert_settings(self) -> dict[str, str]:
-        idle = super().inert_settings()
+        inert = super().inert_settings()
         if (self.width_scale, self.depth_scale) == (1, 1):
-            idle["scale_ends"] = "width_scale and depth_scale are 1"
+            inert["scale_ends"] = "width_scale and depth_scale are 1"
         if self.width_scale <= 1:
-            idle["scale_top"] = "width_scale is at most 1"
+            inert["scale_top"] = "width_scale is at most 1"
         if self.model == "v1":
-            idle |= dict.fromkeys(("scale_top", "idle_top"), "v1 has no layers after its blocks")
-            idle["stochastic_depth"] = "v1 has no residual blocks"
-        return idle
+            inert |= dict.fromkeys(("scale_top", "idle_top"), "v1 has no layers after its blocks")
+            inert["stochastic_depth"] = "v1 has no residual blocks"
+        return inert
 
     def _widen(self, channels: int) -> int:
         if self.model == "v1":

@@ -1,6 +1,5 @@
 """SpineNet (Du et al., 2020): ResNet blocks in a searched order of scales, with no neck."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
@@ -8,45 +7,39 @@ from flax import nnx
 from jax import Array
 
 from seedbed.backbones.base import BackboneConfig, LayerPaths
-from seedbed.backbones.resnet import Block, ConvStack, Layer, ResNetConfig, Stage, Stem
+from seedbed.backbones.resnet import Block, ConvStack, Layer, ResNetConfig, Stem
+from seedbed.backbones.spinenet_graph import Graph, Node, drop_rate
+from seedbed.backbones.stage import Stage
 from seedbed.config import Share, setting
 from seedbed.nn import Activation, BatchNormConfig, Mode, VarianceScaling, activate
 from seedbed.nn.initializers import LECUN
 from seedbed.nn.pool import max_pool, upsample
 
-
-class _Node(NamedTuple):
-    level: int
-    parents: tuple[int, ...]
-    is_bottleneck: bool = True
-
-
-_FIRST_SEARCHED = 2
 _FIRST_OUTPUT = 12
 _NODES = (
-    _Node(2, ()),
-    _Node(2, ()),
+    Node(2),
+    Node(2),
     # The searched blocks start here.
-    _Node(2, (0, 1)),
-    _Node(4, (0, 1), is_bottleneck=False),
-    _Node(3, (2, 3)),
-    _Node(4, (2, 4)),
-    _Node(6, (3, 5), is_bottleneck=False),
-    _Node(4, (3, 5)),
-    _Node(5, (6, 7), is_bottleneck=False),
-    _Node(7, (6, 8), is_bottleneck=False),
-    _Node(5, (8, 9)),
-    _Node(5, (8, 10)),
+    Node(2, (0, 1)),
+    Node(4, (0, 1)),
+    Node(3, (2, 3)),
+    Node(4, (2, 4)),
+    Node(6, (3, 5)),
+    Node(4, (3, 5)),
+    Node(5, (6, 7)),
+    Node(7, (6, 8)),
+    Node(5, (8, 9)),
+    Node(5, (8, 10)),
     # The outputs start here.
-    _Node(4, (5, 10)),
-    _Node(3, (4, 10)),
-    _Node(5, (7, 12)),
-    _Node(7, (5, 14)),
-    _Node(6, (12, 14)),
-    _Node(2, (2, 13)),
+    Node(4, (5, 10)),
+    Node(3, (4, 10)),
+    Node(5, (7, 12), extras=(11,)),  # No other block reads block 11.
+    Node(7, (5, 14)),
+    Node(6, (12, 14)),
+    Node(2, (2, 13)),
 )
-_EXTRA_INPUT = {14: 11}
-"""Node 11 is no node's parent, so it is added unchanged to the first output of its shape."""
+_BASIC_BLOCKS = (3, 6, 8, 9)
+"""The others are bottlenecks."""
 
 
 class _Scaling(NamedTuple):
@@ -100,13 +93,17 @@ class SpineNetConfig(BackboneConfig):
         return SpineNet(self, input_channels)
 
     def layer_paths(self) -> LayerPaths:
-        outputs = _output_nodes(self.levels)
-        layers: LayerPaths = [("stem/",)]
-        for index in _needed_for(outputs.values()):
-            links = (f"link{parent}_{index}/" for parent in _NODES[index].parents)
-            own_outputs = (f"output{level}/" for level, node in outputs.items() if node == index)
-            layers.append((*links, f"node{index}/", *own_outputs))
-        return layers
+        return self.graph().layer_paths()
+
+    def graph(self) -> Graph:
+        """Returns the blocks on which the output levels depend."""
+        lowest, highest = self.levels
+        outputs = {
+            node.level: index
+            for index, node in enumerate(_NODES)
+            if index >= _FIRST_OUTPUT and lowest <= node.level <= highest
+        }
+        return Graph.of(_NODES, outputs)
 
     def conventions(self) -> dict[str, Any]:
         return {"activation": self.activation, "norm.epsilon": self.norm.epsilon}
@@ -127,58 +124,36 @@ class SpineNet(nnx.Module):
         shared = {name: getattr(config, name) for name in ("activation", "norm", "init")}
         style = ResNetConfig(depth=50, padding="same", **shared)
         levels = range(config.levels[0], config.levels[1] + 1)
-        self.outputs = _output_nodes(config.levels)
+        nodes, outputs = config.graph()
+        self.config = config
         self.channels = dict.fromkeys(levels, config.output_width or scaling.output_width)
-        self.numbers = _needed_for(self.outputs.values())
-        self.activation = config.activation
 
         widths = [int(min(16 * 2**node.level, 256) * scale) for node in _NODES]
         blocks = [
-            style.replace(block="bottleneck" if node.is_bottleneck else "basic").block_layers(x, 1)
-            for node, x in zip(_NODES, widths, strict=True)
+            style.replace(block="basic" if n in _BASIC_BLOCKS else "bottleneck").block_layers(x, 1)
+            for n, x in enumerate(widths)
         ]
         channels = [layers[-1][0] for layers in blocks]
         self.stem = Stem(style, input_channels)
-        for index in self.numbers:
-            for parent in _NODES[index].parents:
+        for index, node in nodes.items():
+            for parent in node.parents:
                 narrow = int(widths[parent] * scaling.resampled_share)
-                octaves = _NODES[index].level - _NODES[parent].level
+                octaves = node.level - nodes[parent].level
                 link = Resampling(style, channels[parent], narrow, channels[index], octaves)
                 setattr(self, f"link{parent}_{index}", link)
-            progress = max(index - _FIRST_SEARCHED + 1, 0) / (len(_NODES) - _FIRST_SEARCHED)
-            drop_rate = config.stochastic_depth * progress
+            rate = drop_rate(config.stochastic_depth, index, len(_NODES))
             inputs = channels[index] if index else self.stem.outputs
-            group = {}
-            for repeat in range(scaling.repeats):
-                group[f"block{repeat}"] = Block(
-                    style, inputs, blocks[index], drop_rate, is_first=False
-                )
+            group = []
+            for _ in range(scaling.repeats):
+                group.append(Block(style, inputs, blocks[index], rate, is_first=False))
                 inputs = channels[index]
             setattr(self, f"node{index}", Stage(group))
-        for level, index in self.outputs.items():
-            setattr(
-                self, f"output{level}", Unit(style, channels[index], [(self.channels[level], 1, 1)])
-            )
+        for level, index in outputs.items():
+            unit = Unit(style, channels[index], [(self.channels[level], 1, 1)])
+            setattr(self, f"output{level}", unit)
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
-        maps: dict[int, Array] = {}
-        x = self.stem(images, mode)
-        for index in self.numbers:
-            level, parents, _ = _NODES[index]
-            if parents:
-                size = tuple(-(-side // 2**level) for side in images.shape[1:3])
-                parts = [
-                    getattr(self, f"link{parent}_{index}")(maps[parent], size, mode)
-                    for parent in parents
-                ]
-                if index in _EXTRA_INPUT:
-                    parts.append(maps[_EXTRA_INPUT[index]])
-                x = activate(self.activation, sum(parts[1:], parts[0]))
-            x = maps[index] = getattr(self, f"node{index}")(x, mode.fork(f"node{index}"))
-        return {
-            level: getattr(self, f"output{level}")(maps[index], mode)
-            for level, index in sorted(self.outputs.items())
-        }
+        return self.config.graph().run(self, self.config.activation, images, mode)
 
 
 class Unit(ConvStack):
@@ -215,21 +190,3 @@ class Resampling(nnx.Module):
         if self.octaves < 0:
             x = upsample(x, 2**-self.octaves, size)
         return self.widen(x, mode)
-
-
-def _output_nodes(levels: tuple[int, int]) -> dict[int, int]:
-    """Returns the index of the node that gives each level, from the lowest to the highest."""
-    return {
-        node.level: index
-        for index, node in enumerate(_NODES)
-        if index >= _FIRST_OUTPUT and levels[0] <= node.level <= levels[1]
-    }
-
-
-def _needed_for(outputs: Iterable[int]) -> tuple[int, ...]:
-    """Returns the indices of the nodes on which these output nodes depend, and their own."""
-    needed = {0, 1, *outputs}
-    for index in reversed(range(len(_NODES))):
-        if index in needed:
-            needed |= {*_NODES[index].parents, _EXTRA_INPUT.get(index, index)}
-    return tuple(sorted(needed))

@@ -1,6 +1,6 @@
 """Mobile SpineNet (Du et al., 2020): SpineNet's order of scales, with inverted bottlenecks."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from flax import nnx
@@ -9,23 +9,12 @@ from jax import Array
 from seedbed.backbones.base import BackboneConfig, LayerPaths
 from seedbed.backbones.block_tables import BlockShape, Row, gate_width_at
 from seedbed.backbones.inverted_blocks import Block, Stem, Style
+from seedbed.backbones.spinenet_graph import Graph, Node, drop_rate
 from seedbed.config import Share, setting
-from seedbed.nn import Activation, BatchNormConfig, Mode, VarianceScaling, activate
+from seedbed.nn import Activation, BatchNormConfig, Mode, VarianceScaling
 from seedbed.nn.initializers import GLOROT, LECUN
 from seedbed.nn.pool import upsample
 
-
-class Node(NamedTuple):
-    """One block of the graph, with the indices of the earlier ones that its input sums."""
-
-    level: int
-    parents: tuple[int, ...] = ()
-    """These are resampled to the block's level first."""
-    extras: tuple[int, ...] = ()
-    """These already have its shape, and are added as they are."""
-
-
-_FIRST_SEARCHED = 2
 _FIRST_OUTPUT = 13
 _NODES = (
     Node(1),
@@ -94,43 +83,29 @@ class MobileSpineNetConfig(BackboneConfig):
         return MobileSpineNet(self, input_channels)
 
     def layer_paths(self) -> LayerPaths:
-        layers: LayerPaths = [("stem/",)]
-        outputs = self.output_nodes()
-        for index, node in self.nodes().items():
-            links = (f"link{parent}_{index}/" for parent in node.parents)
-            own_outputs = (f"output{level}/" for level in outputs if outputs[level] == index)
-            layers.append((*links, f"node{index}/", *own_outputs))
-        return layers
+        return self.graph().layer_paths()
 
     def conventions(self) -> dict[str, Any]:
         return {"activation": self.activation, "norm.epsilon": self.norm.epsilon}
 
-    def output_nodes(self) -> dict[int, int]:
-        """Returns the index of the block that gives each level, from the lowest level up."""
-        lowest, highest = self.levels
-        last = {min(node.level, highest): index for index, node in enumerate(_NODES)}
-        return {level: last[level] for level in range(lowest, highest + 1)}
-
-    def nodes(self) -> dict[int, Node]:
-        """Returns the blocks on which the outputs depend, by index.
+    def graph(self) -> Graph:
+        """Returns the blocks on which the output levels depend.
 
         An output block also takes every earlier block of its level that nothing has read yet.
         """
+        lowest, highest = self.levels
         nodes: list[Node] = []
         unread: set[int] = set()
         for index, (searched_level, parents, _) in enumerate(_NODES):
-            level = min(searched_level, self.levels[1])
+            level = min(searched_level, highest)
             unread -= set(parents)
             extras = [
                 x for x in sorted(unread) if index >= _FIRST_OUTPUT and nodes[x].level == level
             ]
             unread = unread - set(extras) | {index}
             nodes.append(Node(level, parents, tuple(extras)))
-        needed = set(self.output_nodes().values())
-        for index in reversed(range(len(nodes))):
-            if index in needed:
-                needed |= {*nodes[index].parents, *nodes[index].extras}
-        return {index: nodes[index] for index in sorted(needed)}
+        last = {node.level: index for index, node in enumerate(nodes)}
+        return Graph.of(nodes, {level: last[level] for level in range(lowest, highest + 1)})
 
     @pydantic.field_validator("model", mode="before")
     @classmethod
@@ -155,7 +130,7 @@ class MobileSpineNet(nnx.Module):
         style = Style(
             config.activation, "same", config.norm, config.init, depthwise_init, hard_gates=True
         )
-        nodes, outputs = config.nodes(), config.output_nodes()
+        nodes, outputs = config.graph()
         self.config = config
         self.channels = dict.fromkeys(outputs, output_width)
 
@@ -169,29 +144,14 @@ class MobileSpineNet(nnx.Module):
                 shape = _block_shape(config, widths[level], widths[level], stride=1)
             else:
                 shape = _block_shape(config, widths[level - 1], widths[level], stride=level)
-            progress = max(index - _FIRST_SEARCHED + 1, 0) / (len(_NODES) - _FIRST_SEARCHED)
-            setattr(self, f"node{index}", Block(style, shape, config.stochastic_depth * progress))
+            rate = drop_rate(config.stochastic_depth, index, len(_NODES))
+            setattr(self, f"node{index}", Block(style, shape, rate))
         for level in outputs:
             unit = style.conv(widths[level], output_width, config.activation)
             setattr(self, f"output{level}", unit)
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
-        maps: dict[int, Array] = {}
-        x = self.stem(images, mode)
-        for index, (level, parents, extras) in self.config.nodes().items():
-            if parents:
-                height, width = (-(-side // 2**level) for side in images.shape[1:3])
-                parts = [
-                    getattr(self, f"link{parent}_{index}")(maps[parent], (height, width), mode)
-                    for parent in parents
-                ]
-                parts += [maps[extra] for extra in extras]
-                x = activate(self.config.activation, sum(parts[1:], parts[0]))
-            x = maps[index] = getattr(self, f"node{index}")(x, mode.fork(f"node{index}"))
-        return {
-            level: getattr(self, f"output{level}")(maps[index], mode)
-            for level, index in self.config.output_nodes().items()
-        }
+        return self.config.graph().run(self, self.config.activation, images, mode)
 
 
 class Resampling(nnx.Module):

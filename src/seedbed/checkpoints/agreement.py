@@ -1,4 +1,4 @@
-"""Keeps the hosts of a run of one mind about its checkpoints."""
+"""Makes the hosts of a run fail together, and checks that they share its folder."""
 
 import contextlib
 import uuid
@@ -10,7 +10,7 @@ from seedbed.errors import InputError, PeerLostError, RunError, SeedbedError, ex
 from seedbed.storage import Location, write_text
 from seedbed.storage.location import delete
 
-# Damage comes last, since a run may pass over it and must not pass over the others.
+# Damage comes last, since a run may skip a damaged checkpoint but must stop for the others.
 _BY_PRECEDENCE = (InputError, RunError, DamagedCheckpointError)
 
 

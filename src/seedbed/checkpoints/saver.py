@@ -109,7 +109,7 @@ class BackgroundSaver:
     def _room(self) -> int:
         """Returns how many bytes of copies may wait to be written."""
         room = host_memory.free() // (2 * self._neighbours)
-        # There the state is in host memory already, and a step may need all that is left.
+        # On CPU devices the state is in host memory already, and a step may need the rest.
         return min(room, _MOST_BESIDE_CPU_DEVICES) if memory.shares_host_memory() else room
 
     def _commit(self, draft: Draft, step: int) -> None:

@@ -12,6 +12,11 @@ class Category(NamedTuple):
     id: int | None
     name: str | None
 
+    @property
+    def name_or_id(self) -> str:
+        """The name, or the id as text if there is no name."""
+        return self.name or str(self.id)
+
 
 class Catalogue(NamedTuple):
     """Describes the objects in a source, as far as that is known without decoding an image."""

@@ -99,8 +99,10 @@ class Lars(OptimizerConfig):
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
         stages = [_trust_ratio(self.trust, self.unadapted), optax.scale(-learning_rate)]
-        stages.insert(2 if self.rate_in_momentum else 0, optax.trace(self.momentum, self.nesterov))
-        return optax.chain(*stages)
+        momentum = optax.trace(self.momentum, self.nesterov)
+        if self.rate_in_momentum:
+            return optax.chain(*stages, momentum)
+        return optax.chain(momentum, *stages)
 
 
 class Lamb(Adam):

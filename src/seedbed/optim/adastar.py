@@ -78,8 +78,8 @@ class Adastar(OptimizerConfig):
         return math.sqrt(batch_ratio)
 
     def inert_settings(self) -> dict[str, str]:
-        idle = {} if self.clip_rms else {"clip_together": "clip_rms is null"}
-        return super().inert_settings() | idle
+        inert = {} if self.clip_rms else {"clip_together": "clip_rms is null"}
+        return super().inert_settings() | inert
 
     def _averaged(
         self, name: Average, decay: float, old: Arrays | None, values: Arrays, count: Array

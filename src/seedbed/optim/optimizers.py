@@ -139,9 +139,12 @@ class OptimizerConfig(Choice):
         return WeightDecay.by_path(self.decay_mode, self.weight_decay, self.decay_scales, paths)
 
     def inert_settings(self) -> dict[str, str]:
-        keys = () if self.weight_decay else ("decay_mode", "decay_scales")
-        idle = {} if self.kernel_l2_loss else {"kernel_l2_exempt": "kernel_l2_loss is 0"}
-        return dict.fromkeys(keys, "weight_decay is 0") | idle
+        inert = {}
+        if not self.weight_decay:
+            inert = dict.fromkeys(("decay_mode", "decay_scales"), "weight_decay is 0")
+        if not self.kernel_l2_loss:
+            inert["kernel_l2_exempt"] = "kernel_l2_loss is 0"
+        return inert
 
 
 class Sgd(OptimizerConfig):
@@ -158,9 +161,13 @@ class Sgd(OptimizerConfig):
     )
 
     def build(self, learning_rate: Array) -> optax.GradientTransformation:
-        stages = [optax.trace(self.momentum, self.nesterov)] if self.momentum else []
-        stages.insert(0 if self.rate_in_momentum else 1, optax.scale(-learning_rate))
-        return optax.chain(*stages)
+        scale = optax.scale(-learning_rate)
+        if not self.momentum:
+            return optax.chain(scale)
+        momentum = optax.trace(self.momentum, self.nesterov)
+        if self.rate_in_momentum:
+            return optax.chain(scale, momentum)
+        return optax.chain(momentum, scale)
 
     def inert_settings(self) -> dict[str, str]:
         keys = () if self.momentum else ("nesterov", "rate_in_momentum")

@@ -252,5 +252,5 @@ class Power(Schedule):
         return min(factor, cap) if since > 0 else cap
 
     def inert_settings(self) -> dict[str, str]:
-        idle = {} if self.zero_at else {"linear_share": "zero_at is not set"}
-        return super().inert_settings() | idle
+        inert = {} if self.zero_at else {"linear_share": "zero_at is not set"}
+        return super().inert_settings() | inert

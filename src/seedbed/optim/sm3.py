@@ -58,8 +58,8 @@ class Sm3(OptimizerConfig):
         return math.sqrt(batch_ratio)
 
     def inert_settings(self) -> dict[str, str]:
-        idle = {} if self.momentum else {"momentum_type": "momentum is 0"}
-        return super().inert_settings() | idle
+        inert = {} if self.momentum else {"momentum_type": "momentum is 0"}
+        return super().inert_settings() | inert
 
     def _initial_bounds(self, params: Any) -> _Bounds:
         def zeros() -> dict[str, _Covers]:

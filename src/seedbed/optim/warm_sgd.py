@@ -52,9 +52,10 @@ class SgdTorch(OptimizerConfig):
         return optax.chain(optax.trace(momentum, self.nesterov), optax.stateless(scaled))
 
     def inert_settings(self) -> dict[str, str]:
-        idle = {} if self.momentum_warmup else {"momentum_from": "momentum_warmup is 0"}
-        return super().inert_settings() | idle
+        inert = {} if self.momentum_warmup else {"momentum_from": "momentum_warmup is 0"}
+        return super().inert_settings() | inert
 
     def inert_under(self, schedule: Schedule) -> dict[str, str]:
-        is_idle = self.bias_rate_from is not None and schedule.warmup == 0
-        return {"bias_rate_from": "the schedule has no warm-up"} if is_idle else {}
+        if self.bias_rate_from is not None and schedule.warmup == 0:
+            return {"bias_rate_from": "the schedule has no warm-up"}
+        return {}

@@ -87,7 +87,7 @@ class TaskConfig(Choice):
         for name, task in members:
             if task.ensemble_type is None:
                 raise InputError(
-                    f"{name}: is no classifier or model of a table, which alone form ensembles."
+                    f"{name}: cannot join an ensemble. Only classifiers and models of tables can."
                 )
         return TaskConfig.select(members[0][1].ensemble_type).ensemble_of(members)
 

@@ -1,6 +1,6 @@
 """What a task's optional features are given when they need a model's results on a split."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -36,3 +36,8 @@ class ScoredSplit(Protocol):
 
     def predictions_for(self, source: Source) -> Iterator[dict[str, np.ndarray]]:
         """Runs the model on other records, and yields the `predictions` of the readable ones."""
+
+
+def concatenated(batches: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Joins the arrays of the same name in several batches."""
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -34,7 +34,7 @@ def stored_classes(source: Source) -> Iterator[Sequence[str]]:
     """Yields the classes of each record, or of its objects, as the data set names them."""
     if source.catalogue:
         for categories in source.catalogue.contents:
-            yield [category.name or str(category.id) for category in categories]
+            yield [category.name_or_id for category in categories]
     else:
         yield from map(names_in, source.labels or ())
 

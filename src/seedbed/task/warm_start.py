@@ -147,3 +147,12 @@ def only_one_has(prefix: str, source_paths: Iterable[str], own_paths: Iterable[s
     """Returns whether exactly one of two models has paths with this prefix."""
     in_source = any(path.startswith(prefix) for path in source_paths)
     return in_source != any(path.startswith(prefix) for path in own_paths)
+
+
+def class_outputs(classes: Iterable[Any], outputs: Iterable[int], size: int) -> list[Block]:
+    """Returns a block for each of a head's `size` outputs, given the output of each class."""
+    names = dict(zip(outputs, map(str, classes), strict=True))
+    return [
+        Block(names[n], 1, "classes", names[n]) if n in names else Block(("spare", n))
+        for n in range(size)
+    ]

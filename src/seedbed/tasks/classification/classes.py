@@ -8,6 +8,7 @@ from seedbed.data import Source
 from seedbed.data.labels import MISSING_WORDS
 from seedbed.data.source import Label
 from seedbed.errors import DataError, did_you_mean, some_of
+from seedbed.plurals import counted
 from seedbed.task.labels import names_in
 
 
@@ -112,9 +113,10 @@ def refuse_unknown_labels(
         for name in unknown[:5]
     ]
     if lines:
+        count = counted(len(unknown), "unknown label")
         raise DataError(
-            "\n".join(lines) + f"\n{len(unknown)} labels are unknown. Correct or remove their "
-            "records; classes come from the training split, or from task.classes."
+            "\n".join(lines) + f"\nThe split has {count}. Correct or remove those records. "
+            "Classes come from the training split, or from task.classes."
         )
 
 

@@ -52,13 +52,13 @@ class EnsembleConfig(UncertainConfig):
     @classmethod
     def ensemble_of(cls, members: Sequence[tuple[str, TaskConfig]]) -> "EnsembleConfig":
         """Joins classifiers, which must have the same classes in the same order."""
-        first_name, first = members[0]
+        first_name = members[0][0]
         tasks = []
         for name, task in members:
-            if not (
-                isinstance(task, ClassificationConfig) and isinstance(first, ClassificationConfig)
-            ):
-                raise InputError(f"{name}: is no classifier, as {first_name} is.")
+            if not isinstance(task, ClassificationConfig):
+                raise InputError(f"{name}: is not a classifier, but {first_name} is.")
+            tasks.append(task)
+            first = tasks[0]
             if difference := _difference(task, first):
                 raise InputError(
                     f"{name}: has {difference} than {first_name}. Train both on the same classes."
@@ -68,7 +68,6 @@ class EnsembleConfig(UncertainConfig):
                     f"{name}: has another task.image.value_range or fourth_band than {first_name}. "
                     "Set them alike for both."
                 )
-            tasks.append(task)
         return cls(members=tuple(tasks))
 
 

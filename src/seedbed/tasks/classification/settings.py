@@ -54,7 +54,9 @@ class ClassificationSettings(UncertainConfig):
         *BACKBONE_IN_TRAINING,
     )
     scoring_only: ClassVar[tuple[str, ...]] = (
-        *("loss.label_smoothing", "loss_weight", "class_weights"),
+        "loss.label_smoothing",
+        "loss_weight",
+        "class_weights",
     )
     evaluation_only: ClassVar[tuple[str, ...]] = (
         "eval_transforms",

@@ -8,6 +8,7 @@ from scipy import special
 from seedbed.metrics.uncertainty import ood_measures, separation
 from seedbed.scores import Scores
 from seedbed.task import ScoredSplit, TaskConfig
+from seedbed.task.evaluation import concatenated
 from seedbed.task.uncertainty import fitted_temperature
 
 Measures = dict[str, np.ndarray]
@@ -59,7 +60,7 @@ class UncertainConfig(TaskConfig):
         With several folders, the scores are nested under `ood_sets` by folder name.
         """
         out_of_distribution = {
-            folder: _concatenated([_measures({k: x[None] for k, x in row.items()}) for row in rows])
+            folder: concatenated([_measures({k: x[None] for k, x in row.items()}) for row in rows])
             for folder, rows in others.items()
         }
         scores: list[Scores] = []
@@ -83,7 +84,7 @@ def _measures_of(split: ScoredSplit, temperature: float) -> Measures:
         parts.append(_measures(found))
         unscaled = found["logits"].astype(np.float64) * temperature
         has_raw_logits |= not _are_log_probabilities(unscaled)
-    measures = _concatenated(parts)
+    measures = concatenated(parts)
     if not has_raw_logits:
         # An ensemble or a heteroscedastic head averages probabilities, so it has no raw logits.
         # The largest log-probability would be `msp` under another name.
@@ -110,10 +111,6 @@ def _compared(in_distribution: Measures, out_of_distribution: Measures) -> Score
         "ood_auroc": by_measure["msp"]["auroc"],
         "ood": by_measure,
     }
-
-
-def _concatenated(parts: list[Measures]) -> Measures:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _predictions(split: ScoredSplit) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:

@@ -13,7 +13,7 @@ from seedbed.data import SourceConfig
 from seedbed.errors import ConfigError
 from seedbed.nn.batch_ensemble import SCALES
 from seedbed.pretrained.class_names import respelt
-from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart, only_one_has
+from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart, class_outputs, only_one_has
 
 _BY_STAGE = ("temporal_kernels", "temporal_strides", "self_gating")
 _METHODS = ("heteroscedastic", "gaussian_process", "spectral_norm", "batch_ensemble")
@@ -124,11 +124,7 @@ def _outputs(task: Tree) -> list[Block]:
     offset = task.get("label_offset")
     first = offset if isinstance(offset, int) else 0
     indices = task.get("label_indices") or range(first, first + len(classes))
-    names = dict(zip(indices, map(str, classes), strict=True))
-    return [
-        Block(names[n], 1, "classes", names[n]) if n in names else Block(("spare", n))
-        for n in range(task.get("num_classes") or first + len(classes))
-    ]
+    return class_outputs(classes, indices, task.get("num_classes") or first + len(classes))
 
 
 def _as_video_backbone(image_backbone: Tree, own: object) -> Tree:

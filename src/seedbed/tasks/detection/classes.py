@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from seedbed.data.catalogue import Catalogue, Category
 from seedbed.data.source import Source
@@ -32,8 +32,8 @@ def find_classes(
         raise DataError(f"{source.place(0)}: its split has no objects at all. Annotate some.")
     if any(each.id is None for each in catalogue.categories):
         # A list's order numbers the outputs, as it does in published weights.
-        listed = list(dict.fromkeys(map(_name, catalogue.order)))
-        return listed or sorted({_name(each) for each in catalogue.categories}), None
+        listed = list(dict.fromkeys(each.name_or_id for each in catalogue.order))
+        return listed or sorted({each.name_or_id for each in catalogue.categories}), None
     names: dict[int, str | None] = {}
     for number, name in sorted((each.id or 0, each.name or "") for each in catalogue.categories):
         if name and names.get(number):
@@ -102,7 +102,11 @@ class Classes:
         """Returns the category's class id, or None if the model has no such class."""
         if self._ids and category.id is not None:
             return self._by_id.get(category.id)
-        return self._by_name.get(_name(category))
+        return self._by_name.get(category.name_or_id)
+
+    def ids_of(self, categories: Iterable[Category]) -> list[int]:
+        """Returns the class ids of the categories of a source that has passed `check`."""
+        return [self.index(category) or 0 for category in categories]
 
     def check(self, source: Source) -> None:
         """Raises DataError if the source uses an unknown category, or numbers one differently."""
@@ -111,8 +115,9 @@ class Classes:
             if problem := self._conflict(category):
                 hint = "Use the same category ids and names in all splits."
             elif self.index(category) is None and category in catalogue.used:
-                problem = f"the category {_name(category)!r}, which the model does not have"
-                hint = f"Correct it, or add it to the training data. {self._hint(category)}"
+                problem = f"the category {category.name_or_id!r}, which the model does not have"
+                nearest = did_you_mean(category.name_or_id, self._names)
+                hint = f"Correct it, or add it to the training data. {nearest}"
             else:
                 continue
             raise DataError(f"The split of {source.place(0)} has {problem}. {hint}")
@@ -134,13 +139,6 @@ class Classes:
             known_id = self._ids[self._by_name[name]]
             return f"{name!r} as category {number}, which for the model is category {known_id}"
         return None
-
-    def _hint(self, category: Category) -> str:
-        return did_you_mean(_name(category), self._names)
-
-
-def _name(category: Category) -> str:
-    return category.name or str(category.id)
 
 
 def _class_name(number: int, name: str | None, is_shared: bool) -> str:

@@ -23,6 +23,7 @@ from seedbed.data.objects.discovery import OBJECTS
 from seedbed.data.transforms import ImageFormat
 from seedbed.errors import ConfigError, DataError, some_of
 from seedbed.nn import Activation, BatchNormConfig
+from seedbed.plurals import counted
 from seedbed.task import Panel, ScoredSplit, TaskConfig, Tile
 from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.classes import (
@@ -39,7 +40,8 @@ from seedbed.tasks.detection.report import detector_panels
 logger = logging.getLogger(__name__)
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=10)]
-_COCO = (91, 80)  # COCO has 91 outputs for 80 classes, because its ids have gaps.
+_COCO_CLASSES = 80
+_COCO_OUTPUTS = 91  # Its ids have gaps.
 _MAX_OBJECTS = 100_000
 _STORED_FIELDS = {"backbone", "category_ids", "num_classes", "image", "max_objects", "detections"}
 _FORMER_SELECTION_FIELDS = {"min_score", "candidates", "iou", "count"}
@@ -172,7 +174,8 @@ class DetectionConfig(TaskConfig):
         crowds = sum(map(len, catalogue.contents)) - int(catalogue.counts.sum())
         if crowds > 0:
             logger.info(
-                "%s crowds or difficult objects are neither targets nor scored.", f"{crowds:,}"
+                "The training split has %s. Such objects are neither targets nor scored.",
+                counted(crowds, "crowd or difficult object", "crowds or difficult objects"),
             )
         return self._with_classes_of(train)._with_limits_of(train)
 
@@ -196,11 +199,11 @@ class DetectionConfig(TaskConfig):
         if most_objects > max_objects and self.excess_objects == "refuse":
             counts = catalogue_of(train).counts
             crowded = [train.place(int(index)) for index in (counts > max_objects).nonzero()[0]]
+            excess = counted(int((counts - max_objects).clip(0).sum()), "labelled object")
             raise ConfigError(
                 f"task.max_objects is {max_objects}, but an image has {most_objects} objects, so "
-                f"{(counts - max_objects).clip(0).sum():,} labelled objects would train as "
-                f"background. They are in {some_of(crowded, 3)}. Set task.max_objects=null, which "
-                "follows the data."
+                f"{excess} would train as background, in {some_of(crowded, 3)}. Set "
+                "task.max_objects=null, which follows the data."
             )
         detections = self.detections.for_objects(most_objects)
         if detections.limit > self.detections.limit:
@@ -239,7 +242,7 @@ class DetectionConfig(TaskConfig):
         """Model Garden's output for a class is its id. Only its YOLO closes COCO's gaps."""
         if self.classes or not self.num_classes:
             return self
-        if not self.background_outputs and self.num_classes == _COCO[1]:
+        if not self.background_outputs and self.num_classes == _COCO_CLASSES:
             return self
         numbers = range(self.background_outputs, self.num_classes)
         names, ids = find_classes(source, None, by_id=numbers)
@@ -248,7 +251,7 @@ class DetectionConfig(TaskConfig):
     def without_data(self, replacement: Source) -> Self:
         names, ids = find_classes(replacement, None)
         is_numbered = ids is not None and ids[0] > 0 and ids[-1] + 1 == self.num_classes
-        fits = is_numbered or (self.num_classes, len(names)) == _COCO
+        fits = is_numbered or (self.num_classes, len(names)) == (_COCO_OUTPUTS, _COCO_CLASSES)
         kept = self.num_classes if fits else None
         fitting = self._without_limits_below(replacement)
         return fitting.replace(classes=None, category_ids=None, num_classes=kept)

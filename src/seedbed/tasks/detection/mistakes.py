@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from seedbed.data import Source
+from seedbed.plurals import counted
 from seedbed.task import Panel, panels
 from seedbed.tasks.detection.operating_point import MIN_IOU, MatchedImage, OperatingCurve
 
@@ -59,15 +60,15 @@ def worst_image_panels(
     """Yields the images with the most mistakes. `images` are by their index in `source`."""
     outcomes = {index: image.at(threshold) for index, image in images.items()}
     mistakes = {index: len(x.missed) + len(x.false_alarms) for index, x in outcomes.items()}
-    faulty = sorted(filter(mistakes.__getitem__, mistakes), key=lambda index: -mistakes[index])
-    worst = faulty[:_WORST_COUNT]
+    faulty = [index for index, count in mistakes.items() if count]
+    worst = sorted(faulty, key=lambda index: -mistakes[index])[:_WORST_COUNT]
     yield panels.Heading("Worst images")
     if not faulty:
         yield panels.Note("No image has a miss or a false alarm.")
         return
     yield panels.Note(
-        f"{len(worst)} of the {len(faulty):,} images with a mistake, those with the most first. "
-        "A false alarm that looks right may be an object that nobody labelled."
+        f"{len(worst)} of the {counted(len(faulty), 'image')} with a mistake, those with the most "
+        "first. A false alarm that looks right may be an object that nobody labelled."
     )
     yield panels.Scenes(
         (_marked_scene(source, index, images[index], names, threshold) for index in worst),

@@ -68,9 +68,8 @@ class Placement(NamedTuple):
             mask[np.ix_(y, low[1])] * (1 - fraction[1]) + mask[np.ix_(y, high[1])] * fraction[1]
             for y in (low[0], high[0])
         ]
-        return np.round(255 * (rows[0] + fraction[0, :, None] * (rows[1] - rows[0]))).astype(
-            np.uint8
-        )
+        interpolated = rows[0] + fraction[0, :, None] * (rows[1] - rows[0])
+        return np.round(255 * interpolated).astype(np.uint8)
 
     def _flipped(self, pixels: np.ndarray) -> np.ndarray:
         return np.flip(pixels, tuple(np.flatnonzero(self.flips)))

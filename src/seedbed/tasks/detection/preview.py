@@ -37,7 +37,7 @@ def object_classes(
     def name_of(category: Category) -> str:
         index = classes.index(category)
         if index is None:
-            return category.name or str(category.id)
+            return category.name_or_id
         return names[index]
 
     return (list(map(name_of, categories)) for categories in source.catalogue.contents)

@@ -54,7 +54,7 @@ def detector_panels(
     matched = {}
     for index, detections in _detections(split):
         record = source.read(index)
-        class_ids = [classes.index(category) or 0 for category in record["objects"].categories]
+        class_ids = classes.ids_of(record["objects"].categories)
         scorer.add(record["image"].shape[:2], record["objects"], class_ids, detections)
         matched[index] = MatchedImage(record["objects"], class_ids, detections)
 

@@ -1,6 +1,5 @@
 """The examples, predictions and scores that all detectors share."""
 
-import abc
 import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,6 +21,8 @@ from seedbed.data.pixel_ops import rounded
 from seedbed.errors import DataError, InputError, some_of
 from seedbed.metrics import Metric
 from seedbed.nn import Mode
+from seedbed.nn.ops.local import per_example
+from seedbed.plurals import counted
 from seedbed.scores import Scores
 from seedbed.task import OutputRequest, Task, exported_images
 from seedbed.task.standalone import images as image_script
@@ -62,9 +63,13 @@ class Detection(Task):
         self._scores_a_threshold = False  # Training does not, since each set is scored alone.
         self._threshold: Threshold = None
 
-    @abc.abstractmethod
     def detections(self, outputs: Any) -> tuple[NmsResult, Array | None]:
-        """Returns each image's detections in the model's frame, and any mask probabilities."""
+        """Returns each image's detections in the model's frame, and any mask probabilities.
+
+        By default, it applies non-maximum suppression to the `candidates`.
+        """
+        boxes, scores = self.candidates(outputs)
+        return per_example(self._config.detections.select)(boxes[:, :, None], scores), None
 
     def candidates(self, outputs: Any) -> tuple[Array, Array]:
         """Returns each image's boxes before suppression, and their scores for every class."""
@@ -92,9 +97,8 @@ class Detection(Task):
         crowded = np.flatnonzero(catalogue.counts > limit)
         if len(crowded) and self._config.excess_objects == "background":
             logger.warning(
-                "%s objects are past task.max_objects=%d, so the loss treats them as background. "
-                "They are in %s. Raise it to %d.",
-                f"{(catalogue.counts[crowded] - limit).sum():,}",
+                "The loss treats %s past task.max_objects=%d as background, in %s. Raise it to %d.",
+                counted(int((catalogue.counts[crowded] - limit).sum()), "object"),
                 limit,
                 some_of([source.place(int(index)) for index in crowded], 3),
                 catalogue.counts.max(),
@@ -106,9 +110,9 @@ class Detection(Task):
             )
         if self._mask_size and with_masks < objects:
             logger.warning(
-                "%s objects in the split of %s have no mask, and count only as boxes.",
-                f"{objects - with_masks:,}",
+                "The split of %s has %s without a mask. Such objects count only as boxes.",
                 source.place(0),
+                counted(objects - with_masks, "object"),
             )
 
     def blank_example(self) -> Example:
@@ -168,7 +172,7 @@ class Detection(Task):
                 record = source.read(int(row["id"]))
             truth = record["objects"]
             size = record["image"].shape[:2]
-            classes, found = self._class_ids(truth), detections_in(row)
+            classes, found = self._classes.ids_of(truth.categories), detections_in(row)
             scorer.add(size, truth, classes, found)
             if self._scores_a_threshold:
                 matched.append(MatchedImage(truth, classes, found))
@@ -293,7 +297,7 @@ class Detection(Task):
         objects = record.get("objects") or Objects.of([])
         boxes = placement.boxes(objects.boxes).astype(np.float32)
         is_visible = (boxes[:, 2:] > boxes[:, :2]).all(1) & ~objects.is_crowd
-        classes = self._class_ids(objects)
+        classes = self._classes.ids_of(objects.categories)
         for slot, row in enumerate(np.flatnonzero(is_visible)[: config.object_limit]):
             example["boxes"][slot] = boxes[row]
             example["classes"][slot] = self._outputs[classes[row]]
@@ -317,10 +321,6 @@ class Detection(Task):
             example["masks"] = np.zeros((count, side, side), np.uint8)
             example["has_mask"] = np.zeros(count, bool)
         return example
-
-    def _class_ids(self, objects: Objects) -> list[int]:
-        """Returns each object's class id. `check_split` has ensured that every object has one."""
-        return [self._classes.index(category) or 0 for category in objects.categories]
 
 
 class PyramidDetection(Detection):

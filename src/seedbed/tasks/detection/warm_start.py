@@ -6,7 +6,7 @@ from typing import Any
 
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
-from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart
+from seedbed.task.warm_start import Axes, Axis, Block, Reset, WarmStart, class_outputs
 
 _TOWER = ("depth", "width", "separable")
 _SPINENETS = ("spinenet", "spinenet_mobile")
@@ -117,7 +117,8 @@ class YoloWarmStart(DetectorWarmStart):
         """Names the outputs of the per-class layers, if the classes have names."""
         if not task.get("classes") or "anchors_per_level" not in task:
             return {}
-        outputs = _outputs(task, range(len(task["classes"])), len(task["classes"]))
+        classes = task["classes"]
+        outputs = class_outputs(classes, range(len(classes)), task["num_classes"] or len(classes))
         blocks = _for_each_anchor(
             [Block(("box",), 5, "box outputs"), *outputs], task["anchors_per_level"]
         )
@@ -130,18 +131,11 @@ class YoloWarmStart(DetectorWarmStart):
 
 def _outputs_after_background(task: Tree) -> list[Block]:
     """Places the classes as `DetectionConfig.outputs` does. Output 0 is the background."""
-    size = task["num_classes"] or len(task["classes"]) + 1
-    ids = task["category_ids"]
-    is_numbered = ids and all(0 < n < size for n in ids)
-    return _outputs(task, ids if is_numbered else range(1, len(task["classes"]) + 1), size)
-
-
-def _outputs(task: Tree, indices: Sequence[int], usual_size: int) -> list[Block]:
-    names = dict(zip(indices, map(str, task["classes"]), strict=True))
-    return [
-        Block(names[n], 1, "classes", names[n]) if n in names else Block(("spare", n))
-        for n in range(task["num_classes"] or usual_size)
-    ]
+    classes, ids = task["classes"], task["category_ids"]
+    size = task["num_classes"] or len(classes) + 1
+    if ids and all(0 < n < size for n in ids):
+        return class_outputs(classes, ids, size)
+    return class_outputs(classes, range(1, len(classes) + 1), size)
 
 
 def _for_each_anchor(blocks: Sequence[Block], anchors: int) -> list[Block]:

@@ -87,10 +87,10 @@ class RankingConfig(RankingSettings, CalibratedConfig):
     def without_data(self, replacement: Source) -> Self:
         counts = self._column_counts(replacement.schema) if isinstance(replacement, Rows) else {}
         outdated = [key for key, (stated, found) in counts.items() if stated != len(found)]
-        unset = dict.fromkeys(outdated)
+        changes: Tree = dict.fromkeys(outdated)
         if "embedding_width" in outdated and not isinstance(self.embedding_width, int):
-            return self.replace(**unset | {"embedding_width": max(self.embedding_width)})
-        return self.replace(**unset)
+            changes["embedding_width"] = max(self.embedding_width)
+        return self.replace(**changes)
 
     def for_fake_data(self) -> Self:
         return self._with_features(self.features or self._placeholder_features())

@@ -53,13 +53,13 @@ class RankingEnsembleConfig(CalibratedConfig):
         tasks = []
         for name, task in members:
             if not isinstance(task, RankingConfig):
-                raise InputError(f"{name}: is no model of a table, as {members[0][0]} is.")
+                raise InputError(f"{name}: is not a model of a table, but {members[0][0]} is.")
             tasks.append(task)
             schema, first = task.build().schema, tasks[0].build().schema
             if not schema.gives_batches_like(first) or schema.formats != first.formats:
                 raise InputError(
                     f"{name}: reads other columns or labels than {members[0][0]}, or spells them "
-                    "otherwise. Train both on one table, with the same task.columns."
+                    "differently. Train both on one table, with the same task.columns."
                 )
         return cls(members=tuple(tasks))
 

@@ -23,7 +23,7 @@ MAX_ROWS = 2**31 - 2**20
 """Ids are int32, and bins and padding need room."""
 _ROWS_PER_VALUE = 16
 _MIN_ROWS = 1024
-_MAX_FREQUENT = 2**19
+MAX_FREQUENT = 2**19
 """The limit for all columns together, which keeps the stored config small enough to load."""
 _MAX_OTHERS_PER_COLUMN = 2**11
 _MAX_OTHERS = 2**16
@@ -70,18 +70,18 @@ class Category(Config):
     @property
     def codes(self) -> np.ndarray:
         """The codes that have their own rows."""
-        return _decoded(self.frequent)
+        return _decode_codes(self.frequent)
 
     @property
     def other_codes(self) -> np.ndarray:
         """The codes that training saw and that have no row of their own, if they were kept."""
-        return _decoded(self.others)
+        return _decode_codes(self.others)
 
     @pydantic.model_validator(mode="after")
     def _check_codes(self) -> Self:
         if self.frequent is not None and len(self.codes) + 1 != self.rows:
             raise ValueError("rows does not fit the frequent codes. Set task.features=null.")
-        _decoded(self.others)
+        _decode_codes(self.others)
         return self
 
 
@@ -180,7 +180,7 @@ def learn(
     elif schema.prepared:
         categorical = _categories(schema, tuple(code + 1 for code, _ in train.largest_codes))
     elif min_count:
-        limit = _MAX_FREQUENT // max(len(columns), 1)
+        limit = MAX_FREQUENT // max(len(columns), 1)
         categorical = tuple(_with_frequent(*column, min_count, limit) for column in columns)
     else:
         sizes = tuple(_rows_for(np.unique(codes)) for _, codes in columns)
@@ -240,20 +240,21 @@ def _with_frequent(name: str, codes: np.ndarray, min_count: int, limit: int) -> 
     distinct, counts = np.unique(codes, return_counts=True)
     most_common = np.argsort(-counts, kind="stable")[:limit]
     kept = np.sort(distinct[most_common[counts[most_common] >= min_count]])
-    return Category(name=name, rows=len(kept) + 1, frequent=_encoded(kept))
+    return Category(name=name, rows=len(kept) + 1, frequent=encode_codes(kept))
 
 
 def _with_others(column: Category, codes: np.ndarray, limit: int) -> Category:
     """Remembers the codes that have no row of their own, unless there are more than `limit`."""
     others = np.setdiff1d(codes, column.codes)
-    return column.replace(others=_encoded(others)) if len(others) <= limit else column
+    return column.replace(others=encode_codes(others)) if len(others) <= limit else column
 
 
-def _encoded(codes: np.ndarray) -> str:
+def encode_codes(codes: np.ndarray) -> str:
+    """Returns sorted codes in the form that a `Category` stores."""
     return base64.b64encode(codes.astype("<u4").tobytes()).decode()
 
 
-def _decoded(text: str | None) -> np.ndarray:
+def _decode_codes(text: str | None) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text or "", validate=True), "<u4")
 
 

@@ -8,8 +8,8 @@ from seedbed.data import Batch, Record, Source
 from seedbed.data.tables.schema import Schema
 from seedbed.seeding import generator
 from seedbed.task import ScoredSplit
+from seedbed.task.evaluation import concatenated
 from seedbed.tasks.ranking.objectives import Objective
-from seedbed.tasks.ranking.uncertainty import joined
 
 SHUFFLES = 3
 
@@ -42,7 +42,7 @@ def permutation_importance(
     assert rows is not None
 
     def error(batch: Batch) -> float:
-        predictions = joined(list(split.predictions_for(_Rows(batch))))
+        predictions = concatenated(list(split.predictions_for(_Rows(batch))))
         return objective.error(predictions, batch["label"], batch.get("weight", np.ones(count)))
 
     def error_with_shuffled(key: str, slots: slice) -> float:

@@ -77,7 +77,7 @@ class Objective(abc.ABC):
         return {"score": predictions["score"]}
 
 
-class Chances(Objective):
+class Probabilistic(Objective):
     """An objective whose outputs are logits."""
 
     @abc.abstractmethod
@@ -93,7 +93,7 @@ class Chances(Objective):
         return _against_a_constant("log_loss", log_loss, float(-present @ np.log(present)))
 
 
-class Binary(Chances):
+class Binary(Probabilistic):
     """Predicts the probability of the positive label."""
 
     loss_name = "click"
@@ -135,7 +135,7 @@ class Binary(Chances):
         return special.log_expit(np.stack([-logits, logits], 1))
 
 
-class Classes(Chances):
+class MultiClass(Probabilistic):
     """Predicts a probability for each of several classes."""
 
     def __init__(self, config: RankingSettings, features: Features) -> None:
@@ -173,18 +173,24 @@ class Classes(Chances):
         return special.log_softmax(predictions["logits"].astype(np.float64), 1)
 
     def describe(self, prediction: Predictions) -> Scores:
-        chances = prediction["probabilities"]
-        best = int(chances.argmax())
-        described = {"label": self._names[best], "class_id": best, "score": float(chances[best])}
-        return described | {"probabilities": chances.tolist()}
+        probabilities = prediction["probabilities"]
+        best = int(probabilities.argmax())
+        return {
+            "label": self._names[best],
+            "class_id": best,
+            "score": float(probabilities[best]),
+            "probabilities": probabilities.tolist(),
+        }
 
     def columns(self, predictions: Predictions) -> dict[str, np.ndarray]:
-        chances = predictions["probabilities"]
-        best = {"label": np.array(self._names)[chances.argmax(1)], "score": chances.max(1)}
-        return best | {f"score_{name}": x for name, x in zip(self._names, chances.T, strict=True)}
+        probabilities = predictions["probabilities"]
+        labels = np.array(self._names)[probabilities.argmax(1)]
+        best = {"label": labels, "score": probabilities.max(1)}
+        by_class = zip(self._names, probabilities.T, strict=True)
+        return best | {f"score_{name}": column for name, column in by_class}
 
 
-class Quantity(Objective):
+class Regression(Objective):
     """Predicts a number. The model and the loss work in its standard deviations from its mean."""
 
     error_name = "rmse"
@@ -231,7 +237,7 @@ class Quantity(Objective):
 
 def objective_for(config: RankingSettings, features: Features) -> Objective:
     """Returns the objective that suits the features' label."""
-    kinds: dict[str, Any] = {"binary": Binary, "classes": Classes, "number": Quantity}
+    kinds: dict[str, Any] = {"binary": Binary, "classes": MultiClass, "number": Regression}
     return kinds[features.label_type](config, features)
 
 

@@ -33,11 +33,13 @@ def ranker_panels(split: ScoredSplit, schema: Schema, objective: Objective) -> I
     if schema.weight:
         yield panels.Note(f"The scores are weighted by {schema.weight}, and the charts are not.")
     if target.type == "binary":
-        yield from _of_two_values(labels > 0, predictions["score"], scores["auc"])
+        yield from _binary_panels(labels > 0, predictions["score"], scores["auc"])
     elif target.type == "classes":
-        yield _of_classes(labels.astype(np.int64), predictions["probabilities"], target.classes)
+        yield _multi_class_panel(
+            labels.astype(np.int64), predictions["probabilities"], target.classes
+        )
     else:
-        yield _of_numbers(labels, predictions["score"])
+        yield _regression_panel(labels, predictions["score"])
 
     importances, count = permutation_importance(split, schema, objective)
     header = ("column", f"rise in {objective.error_name}", "deviation")
@@ -48,15 +50,17 @@ def ranker_panels(split: ScoredSplit, schema: Schema, objective: Objective) -> I
     )
 
 
-def _of_two_values(clicked: np.ndarray, probabilities: np.ndarray, auc: float) -> Iterator[Panel]:
-    bins = panels.CalibrationBins.of(probabilities, clicked)
+def _binary_panels(
+    is_positive: np.ndarray, probabilities: np.ndarray, auc: float
+) -> Iterator[Panel]:
+    bins = panels.CalibrationBins.of(probabilities, is_positive)
     diagram = panels.ReliabilityDiagram(bins, "predicted probability", "observed rate")
-    if clicked.all() or not clicked.any():
+    if is_positive.all() or not is_positive.any():
         yield panels.Note("There is no ROC curve, as all the labels are the same.")
         yield panels.Row([diagram])
         return
 
-    points = RocCurve.of(probabilities[clicked], probabilities[~clicked])
+    points = RocCurve.of(probabilities[is_positive], probabilities[~is_positive])
     x, y = np.r_[0, points.false_positive_rate], np.r_[0, points.recall]
     roc_curve = panels.Curve(f"auc {auc:.4f}", x, y)
     axes = ("false positive rate", "true positive rate")
@@ -67,14 +71,14 @@ def _of_two_values(clicked: np.ndarray, probabilities: np.ndarray, auc: float) -
     yield panels.Row([roc, pr, diagram])
 
 
-def _of_classes(ids: np.ndarray, probabilities: np.ndarray, names: tuple[str, ...]) -> Panel:
+def _multi_class_panel(ids: np.ndarray, probabilities: np.ndarray, names: tuple[str, ...]) -> Panel:
     predicted = probabilities.argmax(1)
     bins = panels.CalibrationBins.of(probabilities.max(1), predicted == ids)
     diagram = panels.ReliabilityDiagram(bins, "confidence", "accuracy")
     return panels.Row([panels.ConfusionMatrix(ids, predicted, names), diagram])
 
 
-def _of_numbers(labels: np.ndarray, predicted: np.ndarray) -> Panel:
+def _regression_panel(labels: np.ndarray, predicted: np.ndarray) -> Panel:
     """Charts the labels of rows with like predictions, which should lie on the diagonal."""
     parts = np.array_split(np.argsort(predicted), min(_QUANTILES, len(labels)))
     x = np.array([predicted[part].mean() for part in parts])

@@ -25,9 +25,7 @@ class RankingSettings(TaskConfig):
 
     training_only: ClassVar[tuple[str, ...]] = ("dropout", "embedding_deviation", "embedding_l2")
     scoring_only: ClassVar[tuple[str, ...]] = ("auc_thresholds", "ndcg_cutoff")
-    evaluation_only: ClassVar[tuple[str, ...]] = (
-        *("auc_thresholds", "ndcg_cutoff", "temperature", "unknown_ids"),
-    )
+    evaluation_only: ClassVar[tuple[str, ...]] = (*scoring_only, "temperature", "unknown_ids")
 
     columns: Columns = setting("The role of each column of the table.", default=Columns())
     positive: str | None = setting(
@@ -123,7 +121,7 @@ class RankingSettings(TaskConfig):
 
     @property
     def ranks_groups(self) -> bool:
-        """Whether the rows of each group are ranked, which classes give no order for."""
+        """Whether the rows of each group are ranked. A label of several classes has no order."""
         features = self.features
         return bool(features and features.group and features.label_type != "classes")
 

@@ -8,8 +8,9 @@ import numpy as np
 from seedbed.errors import InputError
 from seedbed.scores import Scores
 from seedbed.task import ScoredSplit, TaskConfig
+from seedbed.task.evaluation import concatenated
 from seedbed.task.uncertainty import fitted_temperature
-from seedbed.tasks.ranking.objectives import Chances, Objective
+from seedbed.tasks.ranking.objectives import Objective, Probabilistic
 from seedbed.tasks.ranking.settings import NO_TEMPERATURE
 
 
@@ -26,7 +27,7 @@ class CalibratedConfig(TaskConfig):
     def fit_temperature(self, split: ScoredSplit) -> float:
         """Returns the temperature that gives the lowest log loss on the split."""
         objective = self.objective()
-        if not isinstance(objective, Chances):
+        if not isinstance(objective, Probabilistic):
             raise InputError(f"--calibrate: {NO_TEMPERATURE}")
         rows, predictions = scored_rows(split)
         logits = objective.log_probabilities(predictions)
@@ -44,16 +45,16 @@ class CalibratedConfig(TaskConfig):
 
     def class_names(self) -> Sequence[str]:
         """Returns the label's values. A label of 0 and 1, or of true and false, has no names."""
-        self._chances()
+        self._probabilistic()
         return self.build().labels or ("0", "1")
 
     def class_log_probabilities(self, predictions: Mapping[str, np.ndarray]) -> np.ndarray:
         """Returns a column for each of the label's values."""
-        return self._chances().log_probabilities(predictions)
+        return self._probabilistic().log_probabilities(predictions)
 
-    def _chances(self) -> Chances:
+    def _probabilistic(self) -> Probabilistic:
         objective = self.objective()
-        if not isinstance(objective, Chances):
+        if not isinstance(objective, Probabilistic):
             raise InputError("This model predicts a number, so it has no sets of labels.")
         return objective
 
@@ -66,9 +67,4 @@ def scored_rows(split: ScoredSplit) -> tuple[dict[str, np.ndarray], dict[str, np
         valid = batch["valid"]
         targets.append({name: batch[name][valid] for name in ("label", "weight") if name in batch})
         predictions.append({name: x[valid] for name, x in found.items()})
-    return joined(targets), joined(predictions)
-
-
-def joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Concatenates batches."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return concatenated(targets), concatenated(predictions)

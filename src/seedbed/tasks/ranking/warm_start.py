@@ -1,9 +1,8 @@
 """How DLRM and DCN start from pretrained weights."""
 
-import base64
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pydantic
@@ -11,18 +10,17 @@ import pydantic
 from seedbed.config.base import Tree
 from seedbed.data import SourceConfig
 from seedbed.data.delimited import column_key
-from seedbed.data.tables.schema import AUTO, Columns, Schema, criteo_schema
+from seedbed.data.tables.schema import Columns
 from seedbed.data.tables.source import Table
 from seedbed.data.tables.spelling import label_key
 from seedbed.errors import DataError, InputError
 from seedbed.task.warm_start import Axes, Axis, Block, WarmStart
 from seedbed.tasks.ranking.encoder import Encoder
-from seedbed.tasks.ranking.features import Category, Features, Number
+from seedbed.tasks.ranking.features import MAX_FREQUENT, Category, Features, Number, encode_codes
 from seedbed.tasks.ranking.model import table_path
+from seedbed.tasks.ranking.roles import shared_positive, with_roles
 from seedbed.tasks.ranking.settings import RankingSettings
 
-_MAX_FREQUENT = 2**19
-"""The most frequent categories to keep over all columns. Learning them has the same limit."""
 _MAX_OTHERS = 2**12
 """The most codes to remember, per column, that were seen but have no row."""
 _BOTTOM = ("bottom",)
@@ -49,9 +47,9 @@ class RankingWarmStart(WarmStart):
             with contextlib.suppress(DataError, pydantic.ValidationError):
                 stated = Columns.model_validate(own.get("columns", {}))
                 theirs = Columns.model_validate(source["columns"])
-                columns = _with_roles(stated, theirs, features, train)
+                columns = with_roles(stated, theirs, features, train)
                 adopted["columns"] = columns.to_tree()
-                adopted["positive"] = _shared_positive(columns, features, train)
+                adopted["positive"] = shared_positive(columns, features, train)
         return adopted
 
     def carry_over(self, task: RankingSettings, source: Tree, may_grow: bool) -> RankingSettings:
@@ -71,7 +69,7 @@ class RankingWarmStart(WarmStart):
         is_sized = task.table_rows is not None and sorted(task.table_rows) != their_sizes
         if not is_sized and ours.min_count == theirs.min_count:
             known = {column_key(each.name): each for each in theirs.categorical}
-            limit = _MAX_FREQUENT // max(len(categorical), 1) if may_grow else 0
+            limit = MAX_FREQUENT // max(len(categorical), 1) if may_grow else 0
             may_extend = ours.prepared and task.table_rows is None
             categorical = tuple(
                 _category(each, known.get(column_key(each.name)), limit, may_extend)
@@ -134,72 +132,12 @@ def _features_in(task: Tree) -> Features | None:
     return Features.model_validate(task["features"]) if task.get("features") else None
 
 
-def _with_roles(stated: Columns, theirs: Columns, features: Features, train: Table) -> Columns:
-    """Adds to `stated` the source's role for each column that would otherwise get another."""
-    tables = train.open()
-    layout = criteo_schema(len(features.numeric), len(features.categorical))
-    if stated.prepared is None:
-        stated = stated.replace(prepared=theirs.prepared)
-    if stated.time == AUTO and theirs.time is None and features.formats is not None:
-        stated = stated.replace(time=None)  # In a run with formats, null was the user's choice.
-    for role, unset in (("label", None), ("time", AUTO), ("weight", None), ("group", None)):
-        name = getattr(theirs, role)
-        if name and getattr(stated, role) == unset:
-            with contextlib.suppress(DataError, pydantic.ValidationError):
-                candidate = stated.replace(**{role: name})
-                tables.schema(candidate, layout)
-                stated = candidate
-    found = tables.schema(stated, layout)
-    free = set(map(column_key, found.order)) - set(map(column_key, [found.label, *stated.names]))
-    source = features.as_schema()
-    inferred = {column_key(name): role for name, role in found.roles().items()}
-
-    def to_state(role: str, names: Iterable[str]) -> list[str]:
-        return [x for x in names if column_key(x) in free and inferred[column_key(x)] != role]
-
-    ignored = list(theirs.ignored)
-    inputs = (*source.numeric, *source.categorical, *source.dates)
-    if source.time and source.time in found.dates and source.time not in (*inputs, *ignored):
-        ignored.append(source.time)
-    wanted = {
-        "numeric": source.numeric,
-        "categorical": [x for x in source.categorical if x not in (*source.lists, source.group)],
-        "dates": [x for x in source.dates if x != found.time],
-        "ignored": ignored,
-    }
-    for role, names in wanted.items():
-        stated = stated.replace(**{role: (*getattr(stated, role), *to_state(role, names))})
-    lists = {name: source.lists[name] for name in to_state("lists", source.lists)}
-    stated = stated.replace(lists=lists | stated.lists)
-    return _with_formats(stated, source, tables.schema(stated, layout))
-
-
-def _shared_positive(columns: Columns, features: Features, train: Table) -> str | None:
-    """Returns the source's positive label if the table has it, though it may be the commoner."""
-    target = features.as_schema().target
-    if target.type == "binary" and target.classes:
-        layout = criteo_schema(len(features.numeric), len(features.categorical))
-        with contextlib.suppress(DataError):
-            return train.open().schema(columns, layout, target.classes[1]).target.classes[1]
-    return None
-
-
 def _outputs(features: Features) -> Axis:
     """Names the outputs of the last layer, so that it is kept only for the same kind of label."""
     target = features.as_schema().target
     if target.type == "classes":
         return Axis([Block(label_key(name), 1, "classes", name) for name in target.classes])
     return Axis([Block(target.type)])
-
-
-def _with_formats(stated: Columns, source: Schema, found: Schema) -> Columns:
-    """Keeps the source's formats, because a category's code depends on its column's format."""
-    theirs = {column_key(x): (source.formats or {}).get(x) for x in source.categorical}
-    for name in stated.formats:
-        theirs.pop(column_key(name), None)
-    kept = {x: theirs[column_key(x)] for x in found.categorical if column_key(x) in theirs}
-    changed = {name: x for name, x in kept.items() if x != (found.formats or {}).get(name)}
-    return stated if found.prepared else stated.replace(formats=changed | stated.formats)
 
 
 def _number(ours: Number, theirs: Number | None, has_same_bins: bool) -> Number:
@@ -219,18 +157,14 @@ def _category(ours: Category, theirs: Category | None, limit: int, may_extend: b
     else:
         added = np.setdiff1d(ours.codes, theirs.codes)[: max(limit - len(theirs.codes), 0)]
         codes = np.union1d(theirs.codes, added)
-        carried = carried.replace(rows=len(codes) + 1, frequent=_encoded(codes))
+        carried = carried.replace(rows=len(codes) + 1, frequent=encode_codes(codes))
     if not limit:
         return carried
     # A value that either run was trained on is not unseen.
     seen = np.concatenate([ours.codes, ours.other_codes, theirs.codes, theirs.other_codes])
     others = np.setdiff1d(seen, carried.codes)
     is_known = None not in (ours.others, theirs.others) and len(others) <= _MAX_OTHERS
-    return carried.replace(others=_encoded(others) if is_known else None)
-
-
-def _encoded(codes: np.ndarray) -> str:
-    return base64.b64encode(codes.astype("<u4").tobytes()).decode()
+    return carried.replace(others=encode_codes(others) if is_known else None)
 
 
 def _embedding_rows(features: Features) -> Iterator[list[Block]]:

@@ -20,6 +20,7 @@ from seedbed.data.sequences.packed import Packed
 from seedbed.data.sequences.records import RecordDocuments
 from seedbed.data.sequences.windows import Windows
 from seedbed.errors import ConfigError, DataError
+from seedbed.plurals import counted
 from seedbed.task import DrawSamples, Panel, Tile, WarmStart
 from seedbed.tasks.sequence.attention.lsh import Lsh
 from seedbed.tasks.sequence.pixels import Pixels
@@ -196,9 +197,9 @@ def _warn_of_a_poor_length(split: Windows, rows: Source) -> None:
         tokens = rows.token_count
         if rows.cut_prompts:
             logger.warning(
-                "%s documents are longer than %s tokens, so a part of their text is cut off from "
-                "its prompt. Raise task.tokens.length.",
-                f"{rows.cut_prompts:,}",
+                "In %s longer than %s tokens, a part of the text is cut off from its prompt. Raise "
+                "task.tokens.length.",
+                counted(rows.cut_prompts, "document"),
                 f"{split.length:,}",
             )
     if len(rows) >= _ROWS_WORTH_PACKING and 2 * tokens < len(rows) * split.length:

@@ -81,9 +81,10 @@ class SequenceSettings(TaskConfig):
                 f"tokens.packing is documents, and this {self.model.type_name()} model cannot keep "
                 "them apart. Set it to joined or none, or use a decoder with full attention."
             )
-        for name, id in self.tokens.special_ids.items() if isinstance(self.tokens, Ids) else ():
-            if id >= (self.vocabulary or MAX_VOCABULARY):
-                raise ValueError(f"tokens.{name} is {id:,}, which is past the vocabulary.")
+        if isinstance(self.tokens, Ids):
+            for name, id in self.tokens.special_ids.items():
+                if id >= (self.vocabulary or MAX_VOCABULARY):
+                    raise ValueError(f"tokens.{name} is {id:,}, which is past the vocabulary.")
         return self
 
 

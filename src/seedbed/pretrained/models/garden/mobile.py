@@ -78,13 +78,13 @@ def inverted(backbone: Node, model: TargetModel) -> Names:
 def spinenet_mobile(backbone: Node, model: TargetModel) -> Names:
     """Its layers have only Keras's numbers, so each class is matched in the order of creation."""
     config: MobileSpineNetConfig = _backbone_config(model)
-    nodes = config.nodes()
+    nodes, outputs = config.graph()
     units = ["stem/unit"]
     for index, node in nodes.items():
         for parent in node.parents:
             halvings = (f"halve{number}" for number in range(node.level - nodes[parent].level))
             units += [f"link{parent}_{index}/{unit}" for unit in (*halvings, "project")]
-    units += [f"output{level}" for level in config.output_nodes()]
+    units += [f"output{level}" for level in outputs]
 
     def paired(paths: Iterable[str], attribute: str) -> Iterable[tuple[str, Node]]:
         layers = in_creation_order(layer for layer in backbone.layers if layer[attribute])

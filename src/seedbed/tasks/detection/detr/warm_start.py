@@ -1,7 +1,7 @@
 """How DETR starts from pretrained weights."""
 
 from seedbed.config.base import Tree
-from seedbed.task.warm_start import Axes, Axis, Block
+from seedbed.task.warm_start import Axes, Axis, Block, class_outputs
 from seedbed.tasks.detection.classes import respelt
 from seedbed.tasks.detection.warm_start import DetectorWarmStart, per_class_axes
 
@@ -19,16 +19,12 @@ class DetrWarmStart(DetectorWarmStart):
         """Names the head's outputs, and lets a model with more queries keep those that it had."""
         if not task.get("classes") or "transformer" not in task:
             return {}
-        unused = task["unused_outputs"]
-        names = [str(name) for name in reversed(task["classes"])]
+        classes, unused = task["classes"], task["unused_outputs"]
+        size = task["num_classes"] or 1 + len(classes) + len(unused)
+        usable = [number for number in range(1, size) if number not in unused]
+        outputs = class_outputs(classes, usable[: len(classes)], size)
         # Its kind makes this row count as shared, even if no class is.
-        outputs = [Block(("no object",), 1, "outputs", "no object")]
-        for number in range(1, task["num_classes"] or 1 + len(names) + len(unused)):
-            if names and number not in unused:
-                name = names.pop()
-                outputs.append(Block(name, 1, "classes", name))
-            else:
-                outputs.append(Block(("spare", number)))
+        outputs[0] = Block(("no object",), 1, "outputs", "no object")
         queries = Axis([Block("queries", task["transformer"]["queries"], "queries")])
         return per_class_axes("scores", outputs) | {"transformer/queries": {0: queries}}
 

@@ -6,10 +6,7 @@ from seedbed.config import setting
 from seedbed.task import WarmStart
 from seedbed.tasks.detection.anchors import AnchorConfig
 from seedbed.tasks.detection.config import Levels, PyramidConfig
-from seedbed.tasks.detection.rcnn.heads import (
-    BoxHeadConfig,
-    MaskHeadConfig,
-)
+from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig, MaskHeadConfig
 from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 from seedbed.tasks.detection.rcnn.task import MaskRcnnTask
 from seedbed.tasks.detection.warm_start import MaskRcnnWarmStart

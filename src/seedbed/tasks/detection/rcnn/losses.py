@@ -10,10 +10,7 @@ from jaxtyping import Bool, Float, Int
 from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.tasks.detection.losses import huber, term
-from seedbed.tasks.detection.rcnn.heads import (
-    BoxHeadConfig,
-    stage_name,
-)
+from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig, stage_name
 from seedbed.tasks.detection.rcnn.rpn import RpnConfig
 
 _COUNT_EPSILON = 0.01  # This is added to a divisor that may be 0.

@@ -6,10 +6,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float, Int
 
-from seedbed.nn import (
-    Dense,
-    Mode,
-)
+from seedbed.nn import Dense, Mode
 from seedbed.nn.initializers import normal
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Detector, Maps

@@ -5,9 +5,7 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.config import setting
-from seedbed.nn import (
-    Mode,
-)
+from seedbed.nn import Mode
 from seedbed.nn.initializers import normal
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Maps, Tower, TowerConfig, by_anchor

@@ -18,10 +18,7 @@ from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Maps
 from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.rcnn import proposals
-from seedbed.tasks.detection.rcnn.heads import (
-    BoxHeadConfig,
-    MaskHeadConfig,
-)
+from seedbed.tasks.detection.rcnn.heads import BoxHeadConfig, MaskHeadConfig
 from seedbed.tasks.detection.rcnn.losses import BoxOutputs, MaskOutputs, RpnOutputs
 from seedbed.tasks.detection.rcnn.model import MaskRcnn
 from seedbed.tasks.detection.rcnn.rpn import RpnConfig

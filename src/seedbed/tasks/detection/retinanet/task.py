@@ -15,13 +15,11 @@ from seedbed.data import Batch
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
 from seedbed.nn.initializers import normal
-from seedbed.nn.ops.local import per_example
 from seedbed.tasks.detection import boxes
 from seedbed.tasks.detection.config import PyramidConfig
 from seedbed.tasks.detection.layers import Detector, Tower, TowerConfig, by_anchor
 from seedbed.tasks.detection.losses import focal, huber, term
 from seedbed.tasks.detection.matching import MatchConfig
-from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.task import PyramidDetection
 
 _PRIOR = 0.01
@@ -111,7 +109,3 @@ class RetinaNetTask(PyramidDetection):
         config = self.config
         found = boxes.clip(boxes.decode(outputs.codes, config.all_anchors()), config.image.size)
         return found, jax.nn.sigmoid(outputs.logits[..., np.array(config.outputs)])
-
-    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
-        found, scores = self.candidates(outputs)
-        return per_example(self.config.detections.select)(found[:, :, None], scores), None

@@ -141,8 +141,8 @@ class YoloLoss(Config):
         if self.kind == "scaled":
             unread = ("ignore_from", "darknet_gradient", "max_delta")
             return dict.fromkeys(unread, "only Darknet's loss reads it")
-        idle = {} if self.darknet_gradient else {"max_delta": "darknet_gradient is false"}
-        return idle | dict.fromkeys(("overlap_share", "weight"), "only the scaled loss reads it")
+        inert = {} if self.darknet_gradient else {"max_delta": "darknet_gradient is false"}
+        return inert | dict.fromkeys(("overlap_share", "weight"), "only the scaled loss reads it")
 
     def _ignored(self, found: Array, logits: Array, boxes: Array) -> Bool[Array, " anchors"]:
         """Returns a mask of the anchors that are too close to an object to count as background."""

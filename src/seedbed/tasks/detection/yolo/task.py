@@ -12,10 +12,8 @@ from seedbed.data import Batch, Example, Fetch, Record
 from seedbed.data.objects.annotations import Objects
 from seedbed.metrics import Mean
 from seedbed.nn import Mode
-from seedbed.nn.ops.local import per_example
 from seedbed.scores import Scores
 from seedbed.tasks.detection.losses import term
-from seedbed.tasks.detection.nms import NmsResult
 from seedbed.tasks.detection.task import Detection
 from seedbed.tasks.detection.yolo.augment import Augmenter
 from seedbed.tasks.detection.yolo.framing import GREY, Scene, View
@@ -100,10 +98,6 @@ class YoloTask(Detection):
         found = corners(self.grid.decode(outputs[..., :4]), self.config.image.size)
         return found, class_scores(outputs)[..., : len(self.config.outputs)]
 
-    def detections(self, outputs: Outputs) -> tuple[NmsResult, None]:
-        found, scores = self.candidates(outputs)
-        return per_example(self.config.detections.select)(found[:, :, None], scores), None
-
     def predictions(self, outputs: Outputs, batch: Batch) -> dict[str, Array]:
         found = super().predictions(outputs, batch)
         bars = jnp.tile(batch["offset"] / batch["scale"], 2)[:, None]
@@ -124,4 +118,5 @@ class YoloTask(Detection):
     def _scene(self, record: Record) -> Scene:
         objects = record.get("objects") or Objects.of([])
         objects = objects.where(~objects.is_crowd)
-        return Scene(record["image"], objects.boxes, self._outputs[self._class_ids(objects)])
+        classes = self._outputs[self._classes.ids_of(objects.categories)]
+        return Scene(record["image"], objects.boxes, classes)

@@ -152,7 +152,7 @@ def test_objects_past_the_limit_and_those_without_masks_are_counted(tmp_path, ca
     source = source_of(write_coco(tmp_path / "x.json", [[boxed] * 6, THREE[0]]))
     task_for(source, *TINY_MASK_RCNN, "task.excess_objects=background")
     assert "2 objects past task.max_objects=4" in caplog.text
-    assert "6 objects in the split of" in caplog.text
+    assert "has 6 objects without a mask" in caplog.text
     with pytest.raises(DataError, match=r"Set task\.masks=null"):
         task_for(source_of(write_coco(tmp_path / "y.json", [[boxed]])), *TINY_MASK_RCNN)
 

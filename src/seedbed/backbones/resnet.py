@@ -9,6 +9,7 @@ from flax import nnx
 from jax import Array
 
 from seedbed.backbones.base import BackboneConfig, LayerPaths
+from seedbed.backbones.stage import Stage
 from seedbed.config import Share, setting
 from seedbed.errors import ConfigError
 from seedbed.nn import (
@@ -200,16 +201,16 @@ class ResNet(nnx.Module):
         levels = []
         for index, size in enumerate(sizes):
             drop_rate = config.stochastic_depth * (index + 2) / (len(sizes) + 1)
-            blocks = {}
+            blocks = []
             for number in range(size):
                 layers = config.layers_at(index, number)
                 gates = config.gates_itself(index, number)
                 dilation = config.dilation_at(index, number)
                 block = Block(config, channels, layers, drop_rate, number == 0, gates, dilation)
-                blocks[f"block{number}"] = block
+                blocks.append(block)
                 channels = layers[-1][0]
             setattr(self, f"stage{index}", Stage(blocks))
-            levels.append(max(self.channels) + blocks["block0"].halves_image)
+            levels.append(max(self.channels) + blocks[0].halves_image)
             self.channels[levels[-1]] = channels
         self.stage_levels = tuple(levels)
         self.members = 1
@@ -237,20 +238,6 @@ class ResNet(nnx.Module):
             name = f"stage{index}"
             x = features[level] = getattr(self, name)(x, mode.fork(name))
         return features
-
-
-class Stage(nnx.Module):
-    """A sequence of named blocks."""
-
-    def __init__(self, blocks: dict[str, "Block"]) -> None:
-        self.names = tuple(blocks)
-        for name, block in blocks.items():
-            setattr(self, name, block)
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        for name in self.names:
-            x = getattr(self, name)(x, mode.fork(name))
-        return x
 
 
 class ConvStack(Segment):

@@ -214,3 +214,8 @@ def test_rare_and_unseen_values_share_a_row(tmp_path):
     ids = np.asarray(task.lookups(batch)["embeddings"])
     assert (sorted(ids[:2, 0]), ids[2:, 0].tolist()) == ([1, 2], [0, 0, 3])
     assert (ids[:, 1] == 4).all()
+
+
+def test_the_columns_of_built_in_data_cannot_be_changed(tmp_path):
+    with pytest.raises(ConfigError, match=r"task\.columns\.label_type does not fit this data"):
+        seedbed.train("quick_dcn", "task.columns.label_type=number", out=tmp_path / "run")

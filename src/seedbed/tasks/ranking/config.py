@@ -82,7 +82,13 @@ class RankingConfig(RankingSettings, CalibratedConfig):
                 labels[0],
             )
         _log_columns(schema)
-        return self._with_features(learn(train, self.table_rows, self.bins, self.min_count))
+        features = learn(train, self.table_rows, self.bins, self.min_count)
+        if conflicts := self.conflicts_with(features):
+            raise ConfigError(
+                f"task.{conflicts[0]} does not fit this data, whose columns are fixed. Leave it "
+                "out, or give a table with --data PATH."
+            )
+        return self._with_features(features)
 
     def without_data(self, replacement: Source) -> Self:
         counts = self._column_counts(replacement.schema) if isinstance(replacement, Rows) else {}

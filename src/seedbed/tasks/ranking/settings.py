@@ -176,10 +176,18 @@ class RankingSettings(TaskConfig):
 
     @pydantic.model_validator(mode="after")
     def _features_agree(self) -> Self:
-        features = self.features
-        if not features:
+        if not self.features:
             return self
         self.refuse_a_temperature(self.temperature)
+        if conflicts := self.conflicts_with(self.features):
+            raise ValueError(
+                f"{conflicts[0]} differs from the features that were learned. Undo the "
+                "change, or train a new run with task.features=null."
+            )
+        return self
+
+    def conflicts_with(self, features: Features) -> list[str]:
+        """Returns the keys of the settings that say something other than `features` do."""
 
         def keys(*names: str) -> set[str]:
             return set(map(column_key, names))
@@ -217,10 +225,4 @@ class RankingSettings(TaskConfig):
             "bins": features.bins == self.bins,
             "min_count": features.min_count == self.min_count,
         }
-        conflicts = [key for key, agrees in agreements.items() if not agrees]
-        if conflicts:
-            raise ValueError(
-                f"{conflicts[0]} differs from the features that were learned. Undo the "
-                "change, or train a new run with task.features=null."
-            )
-        return self
+        return [key for key, agrees in agreements.items() if not agrees]

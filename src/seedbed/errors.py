@@ -1,6 +1,7 @@
 """Failures that are the user's to fix, each with its exit code."""
 
 import difflib
+import importlib.util
 import re
 from collections.abc import Iterable, Sequence
 
@@ -116,3 +117,9 @@ def some_of(items: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
     if len(items) > limit:
         shown.append(f"and {len(items) - limit:,} more")
     return separator.join(shown)
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raises InputError, with the command that installs an extra, if a module is missing."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise InputError(f"{purpose} needs: pip install 'seedbed[{extra}]'")

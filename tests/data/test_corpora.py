@@ -132,14 +132,14 @@ def test_the_splits_of_a_text_are_found_inside_the_folder_of_its_archive(tmp_pat
 
 @pytest.mark.parametrize("suffix", [".txt", ".npy"])
 def test_a_test_file_in_a_sub_folder_is_not_trained_on(suffix, tmp_path):
-    for name in ("de/train", "de/test", "en/train"):
+    for name in ("de/train", "de/test", *(f"language{n}/train" for n in range(120))):
         (file := tmp_path / (name + suffix)).parent.mkdir(exist_ok=True)
         if suffix == ".npy":
             np.save(file, np.arange(9))
         else:
             file.write_text(TEXTS[0], "utf-8")
     found = detect(tmp_path, SEQUENCES).sources
-    assert {name: len(each.open()) for name, each in found.items()} == {"train": 2, "test": 1}
+    assert {name: len(each.open()) for name, each in found.items()} == {"train": 121, "test": 1}
 
 
 def test_rows_with_a_label_are_a_table_unless_a_task_says_otherwise(tmp_path):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from detectors import (
+    TINY_CASCADE,
     TINY_DETR,
     TINY_MASK_RCNN,
     TINY_NAS_FPN,
@@ -11,7 +12,8 @@ from detectors import (
     TINY_SCALED_YOLO,
     TINY_YOLO,
 )
-from rankers import TINY_DCN, TINY_DLRM
+from rankers import TINY as TINY_RANKER
+from rankers import TINY_DCN, TINY_DLRM, films, write_columns
 from sequences import TINY_REFORMER
 from support import TINY, TINY_VIT, approximately, logged, saved_bytes, stepping, visible_devices
 from tiny_backbones import NARROW_TABLES, TINY_BACKBONES
@@ -19,7 +21,7 @@ from videos import TINY_VIDEO
 
 import seedbed
 from seedbed.devices.hosts import ALONE
-from seedbed.resolve.experiment import load_config
+from seedbed.resolve.experiment import load_config, resolve
 from seedbed.task import TaskConfig
 from seedbed.training.job import Job
 
@@ -88,6 +90,14 @@ VARIANTS = {
         *(*TASKS["a decoder"], "task.lora.rank=2", "task.model.positions=alibi"),
         *("task.model.depth=2", "task.model.attention=[{type: sliding, window: 8}, sigmoid]"),
     ),
+    "a Reformer with fixed-base positions": (
+        *TASKS["a Reformer"],
+        "task.model.positions=fixed_base",
+    ),
+    "Cascade R-CNN": (
+        *(*TINY_CASCADE, "task.masks=null", "task.rpn.eval_proposals.candidates=12"),
+        "train.batch_size=2",
+    ),
 }
 """Relatives of models in `TASKS`, which take one test only to save the time of compiling."""
 
@@ -114,6 +124,21 @@ def test_variants_resume_exactly(name, tmp_path):
     config, *overrides = VARIANTS[name]
     overrides.append("eval.batch_size=16")  # The test compiles for this size anyway.
     test_resuming_is_exact_and_padding_counts_for_nothing(load_config(config, overrides), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "columns"),
+    [
+        ("quick_dcn", "{label: stars, label_type: number, weight: trust, group: user}"),
+        ("quick_dlrm", "{label: verdict}"),
+    ],
+)
+def test_rankers_of_numbers_and_of_classes_resume_exactly(recipe, columns, tmp_path):
+    table = {name: x for name, x in films().items() if name not in ("ticket", "liked")}
+    write_columns(file := tmp_path / "films.csv", table)
+    experiment, _ = resolve(recipe, [*TINY_RANKER, f"task.columns={columns}"], str(file))
+    test_resuming_is_exact_and_padding_counts_for_nothing(experiment, tmp_path)
 
 
 def test_the_config_survives_yaml(experiment, tmp_path):

@@ -1,7 +1,6 @@
 """Takes the arrays, frames and data sets that a program gives as `data`, and snapshots them."""
 
 import csv
-import importlib.util
 import io
 import json
 import os
@@ -18,7 +17,7 @@ from seedbed.data.in_memory import as_image, is_hub_dataset
 from seedbed.data.packed.arrays import is_image_shape, labels_in_array
 from seedbed.data.snapshots import Part
 from seedbed.data.split_names import split_named, splits_among
-from seedbed.errors import DataError, InputError
+from seedbed.errors import DataError, InputError, require_extra
 from seedbed.plurals import counted
 
 Data: TypeAlias = Any
@@ -217,8 +216,7 @@ def _texts(texts: Any, name: str) -> Part:
 
 
 def _table(values: Any, labels: Any, name: str) -> Part:
-    if not importlib.util.find_spec("pyarrow"):
-        raise InputError(f"{name}: reading a table needs: pip install 'seedbed[tables]'")
+    require_extra("tables", f"{name}: reading a table", "pyarrow")
     from seedbed.data.tables.snapshot import store_table
 
     try:

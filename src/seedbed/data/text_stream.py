@@ -2,14 +2,13 @@
 
 import contextlib
 import gzip
-import importlib.util
 import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from seedbed.config.text import NOT_TEXT, decode, is_plausible_cp1252
-from seedbed.errors import DataError, InputError
+from seedbed.errors import DataError, InputError, require_extra
 
 MAX_LINE_CHARACTERS = 2**19
 
@@ -75,8 +74,7 @@ class TextStream:
     def _open(self) -> io.BufferedReader | gzip.GzipFile:
         if not self._is_zstd:
             return gzip.open(self.path) if self.is_gzip else self.path.open("rb")
-        if not importlib.util.find_spec("pyarrow"):
-            raise InputError(f"{self.path}: reading zstd needs: pip install 'seedbed[text]'")
+        require_extra("text", f"{self.path}: reading zstd", "pyarrow")
         import pyarrow
 
         return io.BufferedReader(pyarrow.CompressedInputStream(str(self.path), "zstd"))

@@ -1,10 +1,9 @@
 """A run's model in a file that other programs read."""
 
-import importlib.util
 import logging
 from pathlib import Path
 
-from seedbed.errors import InputError, did_you_mean
+from seedbed.errors import InputError, did_you_mean, require_extra
 from seedbed.exports import files
 from seedbed.exports.hub import earlier_files, write_hub_folder
 from seedbed.exports.served import Served
@@ -40,8 +39,8 @@ def format_for(target: str | Location, stated: str | None) -> str:
             f"{file}: the name does not say which format to write. End it in .safetensors, "
             ".stablehlo or .onnx, or add --format."
         )
-    if format == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise InputError("--format onnx needs: pip install 'seedbed[onnx]'")
+    if format == "onnx":
+        require_extra("onnx", "--format onnx", "onnx", "onnxruntime")
     OutputFile(file, _KINDS[format])
     if format == "stablehlo":
         OutputFile(files.description_beside(file), files.DESCRIPTION)

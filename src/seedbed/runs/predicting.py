@@ -1,13 +1,12 @@
 """Carries out `predict`: finds the inputs, and sends the results where the options ask."""
 
 import functools
-import importlib.util
 from collections.abc import Iterator, KeysView, Sequence, ValuesView
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from seedbed.data import Record
-from seedbed.errors import InputError
+from seedbed.errors import InputError, require_extra
 from seedbed.experiment.config import Experiment
 from seedbed.inference.evaluation import network_for
 from seedbed.inference.inputs import as_paths, files_at
@@ -88,8 +87,7 @@ def _table_or_other_output(
             )
     if not is_table:
         return None, output
-    if not importlib.util.find_spec("pyarrow"):
-        raise InputError(f"{output}: writing a table needs: pip install 'seedbed[tables]'")
+    require_extra("tables", f"{output}: writing a table", "pyarrow")
     return output, None
 
 

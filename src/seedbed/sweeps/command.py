@@ -1,7 +1,6 @@
 """The function behind `seedbed sweep`."""
 
 import dataclasses
-import importlib.util
 import logging
 import math
 import os
@@ -13,7 +12,7 @@ from seedbed.data.python_data import Data, data_path
 from seedbed.devices import runtime
 from seedbed.devices.cluster import membership
 from seedbed.devices.hosts import join
-from seedbed.errors import ConfigError, InputError
+from seedbed.errors import ConfigError, InputError, require_extra
 from seedbed.importers.translate import ImportOptions
 from seedbed.logs import quiet_libraries
 from seedbed.reports.groups import rows_of_groups
@@ -133,8 +132,8 @@ def _check_flags(
         raise InputError("--trials needs a key to search, as in schedule.learning_rate=0.001..1.")
     elif trials < 1 or (parallel is not None and parallel < 1):
         raise InputError("--trials and --parallel must be 1 or more.")
-    elif not importlib.util.find_spec("optuna"):
-        raise InputError("--trials needs: pip install 'seedbed[search]'")
+    else:
+        require_extra("search", "--trials", "optuna")
     settings = trials or math.prod(map(len, arguments.axes.values()))
     if (count := settings * math.prod(map(len, arguments.repeats.values()))) > MAX_TRIALS:
         raise InputError(

@@ -1,7 +1,6 @@
 """The base classes of a task that reads tables."""
 
 import functools
-import importlib.util
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -17,7 +16,7 @@ from seedbed.data.tables.discovery import TABLES
 from seedbed.data.tables.rows import Rows
 from seedbed.data.tables.schema import Columns, Schema, criteo_schema
 from seedbed.data.tables.source import Table, open_tables, tables_under
-from seedbed.errors import ConfigError, DataError, InputError
+from seedbed.errors import ConfigError, DataError, require_extra
 from seedbed.task.base import Task, TaskConfig
 
 if TYPE_CHECKING:
@@ -89,8 +88,7 @@ class TableTask(Task):
         return self.rows_to_predict(open_tables([file]), str(file))
 
     def examples_in(self, values: Any) -> Source:
-        if not importlib.util.find_spec("pyarrow"):
-            raise InputError("Reading a table needs: pip install 'seedbed[tables]'")
+        require_extra("tables", "Reading a table", "pyarrow")
         from seedbed.data.tables.in_memory import TableInMemory
 
         return self.rows_to_predict(TableInMemory(values), "The table")

@@ -146,6 +146,11 @@ def _scan(key: str | None, path: Location) -> Columns:
             f"{path}: its values run from {low:g} to {high:g}, but pixels run from 0 to 1 or from "
             "0 to 255. Save the images as uint8, without normalising them."
         )
+    if 1 < high < 2:  # Read as 0 to 255, every image would be black.
+        raise DataError(
+            f"{path}: its values run up to {high:.8g}. Clip them if they are meant to run from 0 "
+            "to 1, and otherwise save the images as uint8."
+        )
     return index.columns() | {
         "is_compressed": np.array(stored.offset is None),
         "dtype": np.array(stored.dtype.str),

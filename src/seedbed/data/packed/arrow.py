@@ -1,11 +1,10 @@
 """Opens Parquet files with pyarrow, which is an optional dependency."""
 
 import contextlib
-import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
-from seedbed.errors import DataError, InputError
+from seedbed.errors import DataError, require_extra
 from seedbed.storage import Location
 from seedbed.storage.ranges import RangedFile
 
@@ -15,8 +14,7 @@ _BUFFER_BYTES = 2**20
 @contextlib.contextmanager
 def opened_parquet(path: Location) -> Iterator[Any]:
     """Yields a `ParquetFile`, and turns Arrow's errors into a DataError that names the file."""
-    if not importlib.util.find_spec("pyarrow"):
-        raise InputError(f"{path}: reading Parquet needs: pip install 'seedbed[tables]'")
+    require_extra("tables", f"{path}: reading Parquet", "pyarrow")
     import pyarrow as pa
     import pyarrow.parquet as pq
 

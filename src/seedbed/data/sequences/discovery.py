@@ -124,10 +124,7 @@ def _in_subfolders(source: SourceConfig | None, root: Path) -> Found:
         return _lone(source)
     files = files_matching(source.files, "a corpus", folders_too=True)
     splits = {_split_in_path(file, root) for file in files} - {""}
-    # Among many text files, such words are those of titles and topics.
-    may_be_titles = isinstance(source, TextFiles) and (
-        len(files) > _MAX_NAMES or "train" not in splits
-    )
+    may_be_titles = isinstance(source, TextFiles) and "train" not in splits
     if len(splits) < 2 or may_be_titles:
         return _lone(source)
     by_split = _by_split_in_path(files, root)

@@ -1,6 +1,5 @@
 """The config of a source that reads tables."""
 
-import importlib.util
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
@@ -10,7 +9,7 @@ from seedbed.data.paths import PathOrUrl
 from seedbed.data.records.locations import locations_at, locations_matching
 from seedbed.data.records.shards import require_all_shards
 from seedbed.data.source import SourceConfig
-from seedbed.errors import InputError
+from seedbed.errors import require_extra
 from seedbed.storage import Location
 
 if TYPE_CHECKING:
@@ -41,8 +40,7 @@ class Table(SourceConfig):
 
 def open_tables(paths: Sequence[Location]) -> "Tables":
     """Opens the files as one table. Raises InputError if pyarrow is not installed."""
-    if not importlib.util.find_spec("pyarrow"):
-        raise InputError(f"{paths[0]}: reading a table needs: pip install 'seedbed[tables]'")
+    require_extra("tables", f"{paths[0]}: reading a table", "pyarrow")
     from seedbed.data.tables.convert import Tables
 
     return Tables(paths)

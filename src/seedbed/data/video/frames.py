@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import importlib.util
 import itertools
 import os
 import re
@@ -20,7 +19,7 @@ from seedbed.data.listing import visible_entries
 from seedbed.data.records.labelled_images import frames_digest
 from seedbed.data.source import Record
 from seedbed.data.video.recordings import recordings
-from seedbed.errors import DataError, InputError, UnreadableRecordError
+from seedbed.errors import DataError, UnreadableRecordError, require_extra
 
 SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts"),
@@ -101,8 +100,7 @@ def open_video(path: Path) -> Video:
     """Opens a video file, or a folder of frames."""
     if path.is_dir():
         return Stills(_frames_in(path))
-    if not importlib.util.find_spec("av"):
-        raise InputError(f"{path}: reading a video file needs: pip install 'seedbed[video]'")
+    require_extra("video", f"{path}: reading a video file", "av")
     from seedbed.data.video.decoding import VideoFile
 
     return VideoFile(path)

@@ -1,7 +1,6 @@
 """Detection on video files: which files are videos, their frames, and their annotated copies."""
 
 import contextlib
-import importlib.util
 import itertools
 import logging
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from seedbed.data import Record
 from seedbed.data.images import is_image, is_image_name
 from seedbed.data.listing import files_under
 from seedbed.data.video.frames import is_video_name
-from seedbed.errors import InputError, some_of
+from seedbed.errors import require_extra, some_of
 from seedbed.scores import Scores, to_json
 from seedbed.storage import Location
 from seedbed.storage.outputs import OutputFile, OutputKind
@@ -53,8 +52,7 @@ def frames_in(file: Path) -> Iterator[Record] | None:
     """Returns the frames of a video, which is opened for the first. An image gives None."""
     if not is_video(file.name):
         return None
-    if not importlib.util.find_spec("av"):
-        raise InputError(f"{file}: reading a video file needs: pip install 'seedbed[video]'")
+    require_extra("video", f"{file}: reading a video file", "av")
     from seedbed.data.video.streaming import read_frames
 
     return read_frames(file)

@@ -1,7 +1,6 @@
 """Encodes and decodes text with the `tokenizers` library, which is an optional dependency."""
 
 import functools
-import importlib.util
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seedbed.config import assets
-from seedbed.errors import InputError
+from seedbed.errors import InputError, require_extra
 from seedbed.tasks.sequence.tokenization.byte_level import END_OF_TEXT
 
 _END_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>", "<|im_end|>", "[SEP]")
@@ -65,8 +64,7 @@ class Tokenizer:
 
 def require_the_library() -> None:
     """Raises InputError, with the command that installs it, if the library is missing."""
-    if not importlib.util.find_spec("tokenizers"):
-        raise InputError("A tokenizer needs: pip install 'seedbed[text]'")
+    require_extra("text", "A tokenizer", "tokenizers")
 
 
 def _compiled(content: bytes, origin: str) -> tuple[Any, bool]:

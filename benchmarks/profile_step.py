@@ -5,6 +5,7 @@ python benchmarks/profile_step.py NAME [--shape N] [--top N]
 
 import argparse
 import collections
+import itertools
 import re
 import statistics
 import tempfile
@@ -24,25 +25,26 @@ KINDS = {
     "scatters and gathers": "scatter|gather",
     "reductions": "reduce",
     "copies": r"^(wrapped_|bitcast_)?(copy|transpose|concatenate)",
+    "the host": "between steps",
     "elementwise": "",
 }
 
 
-def seconds_by_operation(take) -> collections.Counter:
+def seconds_by_operation(take, operations) -> collections.Counter:
+    """Gives each operation the time until the next begins, since it may go on in other threads."""
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             for _ in range(STEPS):
                 take()
+                with jax.profiler.TraceAnnotation("between steps"):
+                    pass
         trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    started, found = {}, collections.Counter()
     events = [x for plane in trace.planes for line in plane.lines for x in line.events]
-    for event in sorted(events, key=lambda x: x.start_ns):
-        # An operation may go on in other threads after its own event, until a second one.
-        if event.name.startswith("end: "):
-            name = event.name.removeprefix("end: ")
-            found[name] += (event.start_ns - started.pop(name, event.start_ns)) / 1e9 / STEPS
-        else:
-            started[event.name] = event.start_ns
+    names = {*operations, "between steps"}
+    starts = sorted((x.start_ns, x.name) for x in events if x.name in names)
+    found = collections.Counter()
+    for (start, name), (end, _) in itertools.pairwise(starts):
+        found[name] += (end - start) / 1e9 / STEPS
     return found
 
 
@@ -66,9 +68,7 @@ def main() -> None:
     )
 
     lines = dict(re.findall(r"%(\S+) = (.*)", compiled._compiled.as_text()))
-    found = seconds_by_operation(take)
-    # Loops hold other operations, and a plain copy spends its time in a queue.
-    found = {x: t for x, t in found.items() if not re.match(r"while|call|cond|copy(\.|$)", x)}
+    found = seconds_by_operation(take, lines)
     by_kind, alike = collections.Counter(), collections.defaultdict(list)
     for name, spent in found.items():
         line = lines.get(name, "")

@@ -21,6 +21,8 @@ from seedbed.nn.ops.attention import attend
 from seedbed.nn.ops.cross_entropy import cross_entropy_terms
 from seedbed.nn.ops.matmul import matmul
 from seedbed.nn.ops.windows import pads_for
+from seedbed.optim.optimizers import Adam, AdamW, Sgd
+from seedbed.optim.update import Updater
 from seedbed.tasks.ranking.interactions import Dot
 from seedbed.tasks.sequence.attention import Site
 from seedbed.tasks.sequence.attention.lsh import Lsh
@@ -256,3 +258,36 @@ def test_rows_of_one_id_are_summed_where_it_first_occurs():
     expected.values[firsts] = [values[ids == each].sum(0) for each in distinct]
     np.testing.assert_array_equal(found.ids, expected.ids)
     np.testing.assert_allclose(found.values, expected.values, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        Sgd(weight_decay=0.1, clip_global_norm=3),
+        Sgd(nesterov=True, rate_in_momentum=True, weight_decay=0.1, decay_mode="l2_loss"),
+        Adam(weight_decay=0.1, decay_mode="constant", epsilon=0.1, epsilon_before_correction=True),
+        AdamW(
+            weight_decay=0.3,
+            first_update=2,
+            rate_scales=[{"pattern": "a/.*", "scale": 0.3}],
+            decay_after_update={"rules": 0.2},
+        ),
+    ],
+)
+def test_three_updates(config):
+    params = dict(zip(("a/kernel", "b/bias"), normal((301, 333), (5,)), strict=True))
+    updater = Updater(config, params)
+
+    def trained(params):
+        slots = updater.initial_slots(params)
+        for rate in (0.3, 0.1, 0.2):
+            gradients = {path: 2 + jnp.cos(x) for path, x in params.items()}
+            params, slots, squares = updater(params, slots, gradients, jnp.float32(rate))
+        return params, slots, squares, updater.l2_loss(params)
+
+    expected = jax.jit(trained)(params)
+    with kernels.using():
+        traced = jax.jit(trained).trace(params)
+    assert str(traced.jaxpr).count("input_output_aliases=((3, 0)") == 6
+    found = traced.lower().compile()(params)
+    jax.tree.map(lambda *x: np.testing.assert_allclose(*x, rtol=2e-5, atol=2e-5), found, expected)

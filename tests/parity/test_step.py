@@ -8,8 +8,8 @@ from support import reference, stepping
 from seedbed.config import Clock
 from seedbed.experiment.recovery import RecoveryConfig
 from seedbed.nn import BatchNorm, BatchNormConfig, Blueprint, Mode
+from seedbed.optim.norms import squares
 from seedbed.optim.optimizers import Sgd
-from seedbed.optim.update import squares
 
 BASELINES, GARDEN = reference("baselines_updates"), reference("garden_behaviour")
 

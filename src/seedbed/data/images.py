@@ -31,6 +31,8 @@ _SUFFIXES = {
     *(".jp2", ".j2k", ".jpf", ".jpx", ".qoi", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".ras"),
     *(".sgi", ".pcx", ".tga"),
 }
+_JPEG_SIGNATURE = b"\xff\xd8\xff"
+_MARKS_OF_AN_ORIENTATION = (b"Exif\0\0", b"tiff:Orientation")  # The second is in XMP.
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 # Pillow refuses a PNG whose colour profile or text unpacks to over 1 MiB, as a slide scanner's may.
@@ -54,12 +56,13 @@ def read_image(file: str | Path | bytes) -> UInt8[np.ndarray, "height width 3"]:
     UnreadableRecordError if decoding fails.
     """
     try:
-        with _opened(file) as stream, Image.open(stream, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if (pixels := _decode_plain_jpeg(image, stream)) is not None:
+        with _opened(file) as stream:
+            if (pixels := _decode_plain_jpeg(stream)) is not None:
                 return pixels
-            return upright_rgb(image)
+            with Image.open(stream, formats=FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                return upright_rgb(image)
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     except UnidentifiedImageError:
@@ -105,17 +108,26 @@ def _opened(file: str | Path | bytes) -> BinaryIO:
     return io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")
 
 
-def _decode_plain_jpeg(image: Image.Image, stream: BinaryIO) -> np.ndarray | None:
+def _decode_plain_jpeg(stream: BinaryIO) -> np.ndarray | None:
     """Decodes an ordinary JPEG to the same pixels as Pillow, with fewer copies.
 
     It returns None for anything unusual or damaged, which is left to Pillow.
     """
-    if (image.format, image.mode) != ("JPEG", "RGB") or _exif_transpose(image) is not None:
+    if stream.read(len(_JPEG_SIGNATURE)) != _JPEG_SIGNATURE:
         return None
     stream.seek(0)
+    content = stream.read()
     try:
-        return simplejpeg.decode_jpeg(stream.read(), fastdct=False, fastupsample=False, strict=True)
-    except ValueError:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        if colours not in ("YCbCr", "RGB") or height * width > MAX_PIXELS:
+            return None
+        # Pillow takes longer to open a small photo than it takes to decode one.
+        if any(mark in content for mark in _MARKS_OF_AN_ORIENTATION):
+            with Image.open(stream, formats=["JPEG"]) as image:
+                if _exif_transpose(image) is not None:
+                    return None
+        return simplejpeg.decode_jpeg(content, fastdct=False, fastupsample=False, strict=True)
+    except (ValueError, KeyError):  # The second is for a subsampling that it has no name for.
         return None
 
 

@@ -156,13 +156,14 @@ class Loader:
         threads, rows = self._workers.threads, max(len(self._rows), ROWS_PER_JOB)
         ahead = max(_BATCHES_AHEAD, threads * ROWS_PER_JOB // rows)
         with ThreadPoolExecutor(threads, "seedbed-decode") as decoders:
-
-            def make(number: int) -> Loaded:
-                return self._maker(request_of(number), decoders.map)
-
             makers = ThreadPoolExecutor(ahead, "seedbed-batch")
+
+            def start(number: int, alone: bool) -> Future[Loaded]:
+                map_jobs = map if alone else decoders.map
+                return makers.submit(lambda: self._maker(request_of(number), map_jobs))
+
             try:
-                yield _in_order((makers.submit(make, number) for number in numbers), ahead)
+                yield _in_order(start, numbers, ahead, self._workers.tries_one_thread)
             finally:
                 makers.shutdown(cancel_futures=True)
 
@@ -171,12 +172,25 @@ def _shuffled(source: Source, seed: int, epoch: int) -> np.ndarray:
     return generator(seed, "shuffle", epoch).permutation(len(source))
 
 
-def _in_order(futures: Iterator[Future[Loaded]], ahead: int) -> Iterator[Loaded]:
-    """Yields the results in order, while `ahead` later ones are being made."""
-    pending: collections.deque[Future[Loaded]] = collections.deque()
-    for future in futures:
-        pending.append(future)
+def _in_order(
+    start: Callable[[int, bool], Future[Loaded]],
+    numbers: Sequence[int],
+    ahead: int,
+    tries_one_thread: bool,
+) -> Iterator[Loaded]:
+    """Yields the batches in order, while `ahead` later ones are being made.
+
+    With `tries_one_thread`, a batch is not shared out while there is time to spare, until one that
+    was made in this way comes late.
+    """
+    pending: collections.deque[tuple[Future[Loaded], bool]] = collections.deque()
+    for number in numbers:
+        alone = tries_one_thread and len(pending) == ahead and all(x.done() for x, _ in pending)
+        pending.append((start(number, alone), alone))
         if len(pending) > ahead:
-            yield pending.popleft().result()
+            oldest, was_alone = pending.popleft()
+            if was_alone and not oldest.done():
+                tries_one_thread = False
+            yield oldest.result()
     while pending:
-        yield pending.popleft().result()
+        yield pending.popleft()[0].result()

@@ -33,11 +33,13 @@ def call(
     outputs: Sequence[Any],
     options: Iterable[float] = (),
     flops: int = 0,
+    in_place: bool = False,
 ) -> Sequence[Array]:
     """Runs a kernel. An input of None is an optional one that is left out.
 
     Each of `outputs` is the shape of a float32 array, or else has the shape and dtype of one.
-    `flops` are those of the matmuls in the reference form.
+    `flops` are those of the matmuls in the reference form. With `in_place`, the outputs start as
+    the last inputs, and reuse their memory.
     """
     results = [
         jax.ShapeDtypeStruct(x, np.float32)
@@ -46,7 +48,11 @@ def call(
         for x in outputs
     ]
     arrays = [np.zeros(0, np.float32) if x is None else x for x in inputs]
-    kernel = jax.ffi.ffi_call(library.TARGET, results, vmap_method="sequential")
+    first = len(arrays) - len(results)
+    aliases = {first + number: number for number in range(len(results))} if in_place else {}
+    kernel = jax.ffi.ffi_call(
+        library.TARGET, results, vmap_method="sequential", input_output_aliases=aliases
+    )
     with jax.named_scope(name):
         # A last 0 keeps the array from being empty, which XLA could not give a type.
         values = np.array([*options, 0], np.float64)

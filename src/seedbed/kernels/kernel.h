@@ -59,13 +59,14 @@ void parallel_for(Index count, const Task& task) {
   });
 }
 
-// Divides rows of `width` values into at most 64 blocks, each worth the cost of waking a thread.
+// Divides rows of `width` values into blocks that are each worth the cost of waking a thread.
 struct Blocks {
+  static constexpr Index MAX_COUNT = 64;
   Index rows, size, count;
 
   Blocks(Index rows, Index width)
       : rows(rows),
-        size(larger(divide_up(rows, 64), divide_up(32768, larger(width, 1)))),
+        size(larger(divide_up(rows, MAX_COUNT), divide_up(32768, larger(width, 1)))),
         count(divide_up(rows, size)) {}
 
   // Calls `task(first_row, stop_row, block)` for every block, in parallel.

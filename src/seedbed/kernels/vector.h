@@ -80,6 +80,15 @@ INLINE float sum_of(Vector x) {
   return lanes[0];
 }
 
+INLINE Vector square_root(Vector x) {
+#if LANES == 8 && !defined(__clang__)
+  return __builtin_ia32_sqrtps256(x);
+#else
+  for (int lane = 0; lane < LANES; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+#endif
+}
+
 // Is within 2e-7 of e^x. It gives 0 below -87, stops growing at 88, and keeps a NaN.
 INLINE Vector exponential(Vector x) {
   Vector bounded = x > 88.f ? splat(88) : x;

@@ -11,6 +11,7 @@ from jax import Array
 
 from seedbed.config import Config, setting
 from seedbed.config.pattern import PathRule, Pattern, first_match
+from seedbed.optim.norms import squared_norm
 
 DecayMode = Literal["coupled", "l2_loss", "decoupled", "constant"]
 Stage = DecayMode | Literal["adapted"]
@@ -86,7 +87,7 @@ class WeightDecay:
         """Returns the L2 term of the training loss, or None if this decay adds none."""
         if self.mode != "l2_loss" or not self.rates:
             return None
-        squares = [rate * jnp.square(params[path]).sum() for path, rate in self.rates.items()]
+        squares = [rate * squared_norm(params[path]) for path, rate in self.rates.items()]
         return jnp.stack(squares).sum() / 2
 
     def add(

@@ -198,15 +198,20 @@ class Adam(OptimizerConfig):
         """Returns the transformation that gives Adam's update before the learning rate."""
         standard = optax.scale_by_adam(self.beta1, self.beta2, self.epsilon)
 
-        def update(gradients: Any, state: Any, params: Any) -> Any:
-            epsilon = self.epsilon / jnp.sqrt(-jnp.expm1((state.count + 1) * jnp.log(self.beta2)))
+        def update(gradients: Any, state: Any, params: Any = None) -> Any:
+            epsilon = self.epsilon_at(state.count + 1)
             return optax.scale_by_adam(self.beta1, self.beta2, epsilon).update(gradients, state)
 
         def init(params: Any) -> Any:
             return standard.init(params)._replace(count=jnp.int32(self.first_update - 1))
 
-        chosen = update if self.epsilon_before_correction else standard.update
-        return optax.GradientTransformation(init, chosen)
+        return optax.GradientTransformation(init, update)
+
+    def epsilon_at(self, count: Array) -> Array | float:
+        """Returns what update number `count` adds to the root of the corrected second moment."""
+        if not self.epsilon_before_correction:
+            return self.epsilon
+        return self.epsilon / jnp.sqrt(-jnp.expm1(count * jnp.log(self.beta2)))
 
     def rate_factor(self, batch_ratio: float) -> float:
         return math.sqrt(batch_ratio)

@@ -9,8 +9,10 @@ from jax import Array
 
 from seedbed.config.pattern import first_match
 from seedbed.nn import Arrays
+from seedbed.optim.by_kernel import TensorRates, has_kernel, update_by_kernel
 from seedbed.optim.decay import DecayScale, WeightDecay
 from seedbed.optim.layer_decay import layer_scales
+from seedbed.optim.norms import squared_norm, squares
 from seedbed.optim.optimizers import OptimizerConfig, Warmup
 
 
@@ -90,9 +92,23 @@ class Updater:
         return self._clipped(gradients), squares(gradients)
 
     def apply(
-        self, params: Arrays, slots: Any, clipped: Arrays, rate: Array, warmup: Warmup | None
+        self,
+        params: Arrays,
+        slots: Any,
+        clipped: Arrays,
+        rate: Array,
+        warmup: Warmup | None,
+        after: Array | None = None,
     ) -> tuple[Arrays, Any]:
-        """Returns the parameters and the optimizer state after an update with `clipped`."""
+        """Returns the parameters and the optimizer state after an update with `clipped`.
+
+        `after` is a value that depends on every other use of the parameters. A CPU kernel waits for
+        it, since XLA would otherwise copy each parameter before the kernel overwrites it.
+        """
+        if has_kernel(self.config, params):
+            return update_by_kernel(
+                self.config, params, slots, clipped, rate, self._rates_of, after
+            )
         gradients = self.decay.add("coupled", {path: clipped[path] for path in params}, params)
         optimizer = self.config.build_during(warmup or Warmup(), rate)
         updates, slots = optimizer.update(gradients, slots, params)
@@ -104,22 +120,27 @@ class Updater:
             params[path] *= 1 - rate * self._rate_scales.get(path, 1) * decay_rate
         return params, slots
 
+    def _rates_of(self, path: str) -> TensorRates:
+        decay = {self.decay.mode: self.decay.rates.get(path, 0)}
+        return TensorRates(
+            coupled=decay.get("coupled", 0),
+            decoupled=decay.get("decoupled", 0),
+            constant=decay.get("constant", 0),
+            scale=self._rate_scales.get(path, 1),
+            after_update=self._late_rates.get(path, 0),
+        )
+
     def _clipped(self, gradients: Arrays) -> Arrays:
         if limit := self.config.clip_value:
             gradients = {path: jnp.clip(g, -limit, limit) for path, g in gradients.items()}
         if limit := self.config.clip_tensor_norm:
             gradients = {
-                path: g * _clip_factor(jnp.square(g).sum(), limit) for path, g in gradients.items()
+                path: g * _clip_factor(squared_norm(g), limit) for path, g in gradients.items()
             }
         if limit := self.config.clip_global_norm:
             factor = _clip_factor(squares(gradients).sum(), limit)
             gradients = {path: g * factor for path, g in gradients.items()}
         return gradients
-
-
-def squares(arrays: Arrays) -> Array:
-    """Returns each tensor's squared norm, in the order of the sorted paths."""
-    return jnp.stack([jnp.square(arrays[path]).sum() for path in sorted(arrays)])
 
 
 def _clip_factor(squared_norm: Array, limit: float) -> Array:

@@ -137,17 +137,18 @@ class TrainStep:
             path: (x.values if path in ids else x) / scale for path, x in gradients.items()
         }
         gradients, gradient_squares = self.updater.clip(state.params, gradients)
+        l2 = self.updater.l2_loss(state.params)
+        if l2 is not None:
+            terms["l2"] = l2
         trained, slots = self.updater.apply(
             self._dense(state.params),
             state.optimizer,
             gradients,
             inputs.learning_rate,
             inputs.warmup,
+            after=sum(terms.values(), gradient_squares.sum()),
         )
         params = state.params | trained
-        l2 = self.updater.l2_loss(state.params)
-        if l2 is not None:
-            terms["l2"] = l2
         ema = state.ema and averaged(state.ema, params | buffers, inputs.ema_decay)
         new = state._replace(params=params, buffers=buffers, optimizer=slots, ema=ema)
         if state.table_updates is not None:

@@ -18,7 +18,7 @@ from seedbed.data.loader import Loaded
 from seedbed.devices.pending import Pending
 from seedbed.experiment.recovery import BatchNumbers, DivergedError, Divergence, Recovery
 from seedbed.nn import Arrays
-from seedbed.optim.update import squares
+from seedbed.optim.norms import squares
 from seedbed.scores import Scores
 from seedbed.seeding import key_data
 from seedbed.training.dispatch import unstacked

@@ -35,6 +35,15 @@ class Workers(NamedTuple):
         return self.number or min(self._cores, _MAX_THREADS)
 
     @property
+    def tries_one_thread(self) -> bool:
+        """Whether one thread should make the batches for as long as it keeps up.
+
+        Threads that compete for Python's lock spend more time in all. When the model is on the
+        CPU, they take that time from it.
+        """
+        return self.number is None and not is_reading_objects() and not has_accelerator()
+
+    @property
     def processes(self) -> int:
         """The number of processes, which by default leaves a core for the trainer."""
         return self.number or min(max(self._cores - 1, 1), _MAX_PROCESSES)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from seedbed import kernels
 from seedbed.nn import Activation, Mode, activate
 from seedbed.nn.residual import Streams, added, is_unrolling, residual, reversible
 from seedbed.tasks.sequence.attention import AttentionConfig, Site
@@ -19,6 +20,8 @@ from seedbed.tasks.sequence.positionwise import (
     dropped,
     in_chunks,
 )
+
+_MAX_UNROLLED_DEPTH = 24
 
 
 class BlockPlan(NamedTuple):
@@ -61,7 +64,7 @@ class Stack(nnx.Module):
         self, streams: Streams, mode: Mode, packed: PackedPositions | None = None
     ) -> Streams:
         """Runs the blocks in one compiled loop, with an iteration per cycle of attention kinds."""
-        if is_unrolling():
+        if is_unrolling() or self._is_faster_unrolled(mode):
             for repeat, name, sublayer in self._sublayers():
                 y, _ = sublayer(streams[-1], mode.at(repeat).fork(name), None, packed)
                 streams = added(streams, y)
@@ -95,6 +98,12 @@ class Stack(nnx.Module):
             streams = added(streams, y)
             updated.append(memory)
         return streams, updated
+
+    def _is_faster_unrolled(self, mode: Mode) -> bool:
+        """A loop copies every weight and gradient, and layers of CPU kernels compile quickly."""
+        stores_activations = self.rematerialises and not mode.remat
+        is_shallow = self.depth <= _MAX_UNROLLED_DEPTH
+        return stores_activations and is_shallow and kernels.take(jnp.zeros((), mode.dtype))
 
     def _sublayers(self) -> Iterator[tuple[int, str, Any]]:
         """Yields the cycle number, the name and the module of each sublayer."""

@@ -58,7 +58,7 @@ CASES = {
     "loop": Case(({"steps": 10},), ("seedbed:bare_steps",), 0.92, "loop"),
     "generate": Case(
         ({"name": "distilbert/distilgpt2", "prompt": "Once upon a time", "tokens": 64},),
-        ("pytorch:generate",),
+        ("pytorch:generate", "pytorch:generate_compiled"),
         1.5,
         "generate",
     ),

@@ -107,11 +107,14 @@ def gpt2_compiled(turns, **shape):
     gpt2(turns, **shape, wrap=torch.compile)
 
 
-def generate(turns, name, prompt, tokens):
+def generate(turns, name, prompt, tokens, compiles=False):
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     net = transformers.AutoModelForCausalLM.from_pretrained(name).to(DEVICE)
+    if compiles:
+        net.generation_config.cache_implementation = "static"
+        net.forward = torch.compile(net.forward, options={"freezing": True})
 
     def write():
         inputs = tokenizer(prompt, return_tensors="pt").to(DEVICE)
@@ -119,6 +122,10 @@ def generate(turns, name, prompt, tokens):
         return tokenizer.decode(ids[0])
 
     turns.take(write)
+
+
+def generate_compiled(turns, **shape):
+    generate(turns, **shape, compiles=True)
 
 
 def predict(turns, name, calls, wrap=None):

@@ -1,5 +1,6 @@
 """The program. Results go to stdout; progress and errors go to stderr."""
 
+import gc
 import os
 import sys
 import traceback
@@ -103,6 +104,8 @@ def _take_working_directory_off_the_path() -> None:
 
 def main() -> None:
     """Runs the command line, and turns each known error into a message and an exit code."""
+    # Importing and tracing make millions of objects that stay, which Python would keep revisiting.
+    gc.set_threshold(50_000, 20, 20)
     terminal.set_up()
     expect_exit_after_training()
     _take_working_directory_off_the_path()

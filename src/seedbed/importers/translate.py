@@ -22,7 +22,6 @@ from seedbed.config.validation import validate
 from seedbed.config.yaml_io import MAX_MIB
 from seedbed.errors import ConfigError, InputError, UnsupportedError, did_you_mean, some_of
 from seedbed.experiment.config import Experiment
-from seedbed.importers import axlearn, baselines, garden, trax
 from seedbed.importers.ledger import Ledger, is_under
 from seedbed.importers.report import ImportReport, unsupported_keys_error
 
@@ -68,6 +67,9 @@ def translate(
     Unsupported keys and models do not raise here: the error is stored in the report. `recipes` are
     the names to suggest if the file turns out to be Python source.
     """
+    # They import every model family, which a run of a recipe should not wait for.
+    from seedbed.importers import axlearn, baselines, garden, trax
+
     text = read_text(path, MAX_MIB)
     if not any(each.recognises(text, str(path)) for each in (baselines, trax)):
         _reject_python_source(path, text, recipes)

@@ -24,7 +24,8 @@ INLINE Activated activate(Activation activation, Vector x) {
       return gated(x, gate, gate * (1 - gate));
     }
     case Activation::GELU: {  // (1 + tanh(z)) / 2 is the sigmoid of 2z.
-      Vector square = x * x, gate = 1 / (1 + exponential(x * (-1.59576912f - 0.0713548163f * square)));
+      Vector square = x * x,
+             gate = 1 / (1 + exponential(x * (-1.59576912f - 0.0713548163f * square)));
       return gated(x, gate, gate * (1 - gate) * (1.59576912f + 0.214064449f * square));
     }
     case Activation::EXACT_GELU: {  // Abramowitz and Stegun's 26.2.17, which is within 8e-8.
@@ -44,7 +45,10 @@ INLINE Activated activate(Activation activation, Vector x) {
     case Activation::RELU6:
       return {x < 0 ? zero : x > 6 ? splat(6) : x, (x > 0) & (x < 6) ? one : zero};
     case Activation::HARD_SWISH:
-      return gated(x, x < -3 ? zero : x > 3 ? one : (x + 3) * (1.f / 6),
+      return gated(x,
+                   x < -3  ? zero
+                   : x > 3 ? one
+                           : (x + 3) * (1.f / 6),
                    (x > -3) & (x < 3) ? splat(1.f / 6) : zero);
     default:
       return {x, one};

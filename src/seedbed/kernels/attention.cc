@@ -14,7 +14,8 @@ struct Attention {
   Index queries = query[1], heads = query[2], depth = query[3], width = value[3];
   Index group = heads / key[2], stride = round_up(key[1], 16) + 16;
   // Smaller causal blocks skip more of the hidden keys.
-  Index blocks = divide_up(queries, reach.size ? 66 : 264), block_rows = round_up(divide_up(queries, blocks), 6);
+  Index blocks = divide_up(queries, reach.size ? 66 : 264),
+        block_rows = round_up(divide_up(queries, blocks), 6);
   float scale = 1 / std::sqrt(float(depth));
 
   explicit Attention(const Array* in) : query(in[0]), key(in[1]), value(in[2]), reach(in[3]) {}
@@ -24,7 +25,8 @@ struct Attention {
   }
 
   Index first_seen(Index example, Index token) const {
-    return reach.size ? larger(token - larger(reach.integers()[example * queries + token], 0), 0) : 0;
+    return reach.size ? larger(token - larger(reach.integers()[example * queries + token], 0), 0)
+                      : 0;
   }
 
   struct Block {
@@ -86,8 +88,10 @@ KERNEL(attend_gradient) {
         multiply({d_value.from(first, 0), weights.transposed(), dy, keys, rows, a.width, true});
         multiply({gradient, dy, a.head_of(a.value, example, key_head, first).transposed(), rows,
                   a.width, keys});
-        for (Index row = 0; row < rows; ++row)
-          softmax_gradient(gradient.at(row, 0), weights.at(row, 0), keys, a.scale);
+        for (Index row = 0; row < rows; ++row) {
+          float mean = dot(gradient.at(row, 0), weights.at(row, 0), keys);
+          softmax_gradient(gradient.at(row, 0), weights.at(row, 0), keys, a.scale, mean);
+        }
         multiply({a.head_of(call.outputs[0], example, head, token), gradient,
                   a.head_of(a.key, example, key_head, first), rows, keys, a.depth});
         multiply({d_key.from(first, 0), gradient.transposed(),

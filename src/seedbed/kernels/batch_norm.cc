@@ -28,7 +28,8 @@ INLINE void merge_rows(float* mean, float* squares, Index count, const float* x,
       own_mean += values[i] = load(x + i * channels + c, channels - c);
     }
     own_mean *= 1.f / ROWS;
-    UNROLLED for (int i = 0; i < ROWS; ++i) own_squares += (values[i] - own_mean) * (values[i] - own_mean);
+    UNROLLED for (int i = 0; i < ROWS; ++i) own_squares +=
+        (values[i] - own_mean) * (values[i] - own_mean);
     merge(mean + c, squares + c, count, own_mean, own_squares, ROWS);
   }
 }
@@ -68,7 +69,8 @@ KERNEL(batch_norm) {
     Index row = first;
     for (; row + 8 <= stop; row += 8)
       merge_rows<8>(own, own + padded, row - first, x + row * channels, channels);
-    for (; row < stop; ++row) merge_rows<1>(own, own + padded, row - first, x + row * channels, channels);
+    for (; row < stop; ++row)
+      merge_rows<1>(own, own + padded, row - first, x + row * channels, channels);
   });
   for (Index block = 1; block < blocks.count; ++block) {
     Index before = block * blocks.size;

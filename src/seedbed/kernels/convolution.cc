@@ -15,7 +15,10 @@ struct Convolution {
   Index width = y[3], outputs = y[4], channels = x[4], values = room[2], run = kernel[2] * channels;
 
   Convolution(const Call& call, Array x, Array kernel, Array y)
-      : x(x), kernel(kernel), y(y), room(call.outputs[1]),
+      : x(x),
+        kernel(kernel),
+        y(y),
+        room(call.outputs[1]),
         strides{call.option(0), call.option(1), call.option(2)},
         pads{call.option(3), call.option(4), call.option(5)} {}
 
@@ -27,7 +30,8 @@ struct Convolution {
   template <typename Work>
   void in_groups(const Work& work) const {
     Index lines = y[0] * y[1] * y[2];
-    for (Index first = 0; first < lines; first += room[0]) work(first, smaller(room[0], lines - first));
+    for (Index first = 0; first < lines; first += room[0])
+      work(first, smaller(room[0], lines - first));
   }
 
   // Calls `visit(patch, pixels, skipped, count)` for one row of the kernel at each position of a
@@ -79,7 +83,8 @@ KERNEL(convolve) {
   Convolution c(call, call.inputs[0], call.inputs[1], call.outputs[0]);
   c.in_groups([&](Index first, Index lines) {
     c.gather(first, lines);
-    multiply({c.output_from(first), c.patches(), c.weights(), lines * c.width, c.values, c.outputs});
+    multiply(
+        {c.output_from(first), c.patches(), c.weights(), lines * c.width, c.values, c.outputs});
   });
 }
 

@@ -32,7 +32,8 @@ KERNEL(cross_entropy_gradient) {
       float* gradient = call.outputs[0].floats() + row * classes;
       float log_normaliser = call.inputs[2].floats()[row], factor = call.inputs[3].floats()[row];
       for (Index i = 0; i < classes; i += LANES)
-        store(gradient + i, factor * exponential(load(logits + i, classes - i) - log_normaliser), classes - i);
+        store(gradient + i, factor * exponential(load(logits + i, classes - i) - log_normaliser),
+              classes - i);
       Index target = call.inputs[1].integers()[row];
       if (target >= 0 && target < classes) gradient[target] += call.inputs[4].floats()[row];
     }

@@ -15,7 +15,9 @@ struct Band {
   Index rows, width;
   Scratch values{rows * width * CHANNELS};
 
-  const float* at(Index row, Index column) const { return values + (row * width + column) * CHANNELS; }
+  const float* at(Index row, Index column) const {
+    return values + (row * width + column) * CHANNELS;
+  }
 
   void fill(const Array& image, Index example, Index channel, Index top, Index left, Index spread) {
     Index channels = image[3], count = smaller(CHANNELS, channels - channel);
@@ -24,7 +26,8 @@ struct Band {
     Index stop_column = smaller(image[2], divide_up(left + width, spread));
     Index stop_row = smaller(image[1], divide_up(top + rows, spread));
     for (Index row = divide_up(larger(top, 0), spread); row < stop_row; ++row) {
-      const float* from = image.floats() + (example * image[1] + row) * image[2] * channels + channel;
+      const float* from =
+          image.floats() + (example * image[1] + row) * image[2] * channels + channel;
       float* to = values + ((row * spread - top) * width - left) * CHANNELS;
       for (Index column = first_column; column < stop_column; ++column) {
         __builtin_prefetch(from + (column + image[2]) * channels);
@@ -40,40 +43,43 @@ void correlate(Array x, Array kernel, Array y, Index stride, Index spread, Index
   constexpr int VECTORS = CHANNELS / LANES;
   Index channels = x[3], groups = divide_up(channels, CHANNELS), bands = divide_up(y[1], BAND_ROWS);
   Index height = kernel[0], width = kernel[1], area = height * width;
-  Blocks(y[0] * bands * groups, BAND_ROWS * y[2] * CHANNELS).each([&](Index first, Index stop, Index) {
-    Band band{(smaller(BAND_ROWS, y[1]) - 1) * stride + height,
-              (round_up(y[2], PIXELS) - 1) * stride + width};
-    for (Index task = first; task < stop; ++task) {
-      Index channel = task % groups * CHANNELS, count = smaller(CHANNELS, channels - channel);
-      Index first_row = task / groups % bands * BAND_ROWS, example = task / (groups * bands);
-      band.fill(x, example, channel, first_row * stride - top, -left, spread);
-      float taps[MAX_WINDOW * MAX_WINDOW][CHANNELS] = {};
-      for (Index tap = 0; tap < area; ++tap)
-        copy(taps[is_flipped ? area - 1 - tap : tap], kernel.floats() + tap * channels + channel, count);
-      for (Index row = 0; row < smaller(BAND_ROWS, y[1] - first_row); ++row)
-        for (Index column = 0; column < y[2]; column += PIXELS) {
-          float* to = y.floats() + ((example * y[1] + first_row + row) * y[2] + column) * channels + channel;
-          Vector sums[PIXELS][VECTORS];
-          UNROLLED for (int n = 0; n < PIXELS; ++n) {
-            __builtin_prefetch(to + (y[2] + n) * channels, 1);
-            UNROLLED for (int v = 0; v < VECTORS; ++v) sums[n][v] = Vector{};
-          }
-          for (Index i = 0; i < height; ++i)
-            for (Index j = 0; j < width; ++j) {
-              const float* from = band.at(row * stride + i, column * stride + j);
-              UNROLLED for (int v = 0; v < VECTORS; ++v) {
-                Vector tap = load(taps[i * width + j] + v * LANES);
-                UNROLLED for (int n = 0; n < PIXELS; ++n)
-                  sums[n][v] += tap * load(from + n * stride * CHANNELS + v * LANES);
+  Blocks(y[0] * bands * groups, BAND_ROWS * y[2] * CHANNELS)
+      .each([&](Index first, Index stop, Index) {
+        Band band{(smaller(BAND_ROWS, y[1]) - 1) * stride + height,
+                  (round_up(y[2], PIXELS) - 1) * stride + width};
+        for (Index task = first; task < stop; ++task) {
+          Index channel = task % groups * CHANNELS, count = smaller(CHANNELS, channels - channel);
+          Index first_row = task / groups % bands * BAND_ROWS, example = task / (groups * bands);
+          band.fill(x, example, channel, first_row * stride - top, -left, spread);
+          float taps[MAX_WINDOW * MAX_WINDOW][CHANNELS] = {};
+          for (Index tap = 0; tap < area; ++tap)
+            copy(taps[is_flipped ? area - 1 - tap : tap],
+                 kernel.floats() + tap * channels + channel, count);
+          for (Index row = 0; row < smaller(BAND_ROWS, y[1] - first_row); ++row)
+            for (Index column = 0; column < y[2]; column += PIXELS) {
+              float* to = y.floats() +
+                          ((example * y[1] + first_row + row) * y[2] + column) * channels + channel;
+              Vector sums[PIXELS][VECTORS];
+              UNROLLED for (int n = 0; n < PIXELS; ++n) {
+                __builtin_prefetch(to + (y[2] + n) * channels, 1);
+                UNROLLED for (int v = 0; v < VECTORS; ++v) sums[n][v] = Vector{};
               }
+              for (Index i = 0; i < height; ++i)
+                for (Index j = 0; j < width; ++j) {
+                  const float* from = band.at(row * stride + i, column * stride + j);
+                  UNROLLED for (int v = 0; v < VECTORS; ++v) {
+                    Vector tap = load(taps[i * width + j] + v * LANES);
+                    UNROLLED for (int n = 0; n < PIXELS; ++n) sums[n][v] +=
+                        tap * load(from + n * stride * CHANNELS + v * LANES);
+                  }
+                }
+              UNROLLED for (int n = 0; n < PIXELS; ++n)
+                  UNROLLED for (int v = 0; v < VECTORS;
+                                ++v) if (column + n < y[2] && v * LANES < count)
+                      store(to + n * channels + v * LANES, sums[n][v], count - v * LANES);
             }
-          UNROLLED for (int n = 0; n < PIXELS; ++n)
-            UNROLLED for (int v = 0; v < VECTORS; ++v)
-              if (column + n < y[2] && v * LANES < count)
-                store(to + n * channels + v * LANES, sums[n][v], count - v * LANES);
         }
-    }
-  });
+      });
 }
 
 // Adds to one row of the kernel's gradient the products of a band of `x` with one of `dy`.
@@ -90,12 +96,12 @@ void add_products(float* sums, const Band& x, const Band& dy, Index kernel_row, 
       const float* from = x.at(row * stride + kernel_row, column * stride);
       UNROLLED for (int v = 0; v < VECTORS; ++v) {
         Vector gradient = load(dy.at(row, column) + v * LANES);
-        UNROLLED for (int n = v; n < WIDTH * VECTORS; n += VECTORS)
-          totals[n] += gradient * load(from + n * LANES);
+        UNROLLED for (int n = v; n < WIDTH * VECTORS; n += VECTORS) totals[n] +=
+            gradient * load(from + n * LANES);
       }
     }
   UNROLLED for (int n = 0; n < WIDTH * VECTORS; ++n)
-    store(sums + n * LANES, load(sums + n * LANES) + totals[n]);
+      store(sums + n * LANES, load(sums + n * LANES) + totals[n]);
 }
 
 }  // namespace

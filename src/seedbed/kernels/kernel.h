@@ -41,9 +41,9 @@ struct Kernel {
   Kernel(const char* name, void (*run)(const Call&));
 };
 
-#define KERNEL(name)                               \
-  static void run_##name(const Call&);             \
-  static Kernel kernel_##name(#name, run_##name);  \
+#define KERNEL(name)                              \
+  static void run_##name(const Call&);            \
+  static Kernel kernel_##name(#name, run_##name); \
   static void run_##name(const Call& call)
 
 // The number of threads that `parallel_for` can use. Inside a task it is 1.

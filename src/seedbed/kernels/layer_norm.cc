@@ -35,7 +35,8 @@ KERNEL(layer_norm) {
       normalise(normalised, x + start, channels, bias != nullptr, epsilon);
       for (Index c = 0; c < channels; c += LANES) {
         Vector shift = bias ? load(bias + c, channels - c) : Vector{};
-        store(y + start + c, load(normalised + c) * load(scale + c, channels - c) + shift, channels - c);
+        store(y + start + c, load(normalised + c) * load(scale + c, channels - c) + shift,
+              channels - c);
       }
     }
   });
@@ -68,10 +69,12 @@ KERNEL(layer_norm_gradient) {
       float offset = centres ? sum_of(sum) / channels : 0, tilt = sum_of(products) / channels;
       for (Index c = 0; c < channels; c += LANES) {
         Vector gradient = load(dy + start + c, channels - c) * load(scale + c, channels - c);
-        store(dx + start + c, (gradient - offset - load(normalised + c) * tilt) * gain, channels - c);
+        store(dx + start + c, (gradient - offset - load(normalised + c) * tilt) * gain,
+              channels - c);
       }
     }
   });
   sum_rows(call.outputs[1].floats(), by_block, blocks.count, channels, 2 * padded);
-  if (centres) sum_rows(call.outputs[2].floats(), by_block + padded, blocks.count, channels, 2 * padded);
+  if (centres)
+    sum_rows(call.outputs[2].floats(), by_block + padded, blocks.count, channels, 2 * padded);
 }

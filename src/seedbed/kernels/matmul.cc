@@ -59,8 +59,7 @@ void pack_right(float* panels, Matrix right, Index depth, Index columns) {
         for (Index k = first; k < smaller(first + 8, depth); ++k) {
           const float* from = right.data + k * right.stride + j;
           __builtin_prefetch(from + 8 * right.stride);
-          UNROLLED for (int v = 0; v < PANEL; v += LANES)
-            if (j + v < columns)
+          UNROLLED for (int v = 0; v < PANEL; v += LANES) if (j + v < columns)
               store(panels + j * depth + k * PANEL + v, load(from + v, columns - j - v));
         }
     return;
@@ -75,8 +74,8 @@ void pack_right(float* panels, Matrix right, Index depth, Index columns) {
         if (k % 16 == 0) __builtin_prefetch(from + 8 * right.stride);
       }
       transpose(square);
-      UNROLLED for (int i = 0; i < 8; ++i)
-        if (k + i < depth) std::memcpy(to + (k + i) * PANEL, &square[i], sizeof(Eight));
+      UNROLLED for (int i = 0; i < 8; ++i) if (k + i < depth)
+          std::memcpy(to + (k + i) * PANEL, &square[i], sizeof(Eight));
     }
   }
 }
@@ -85,7 +84,8 @@ void pack_right(float* panels, Matrix right, Index depth, Index columns) {
 void pack_left(float* panels, Matrix left, Index rows, Index depth) {
   for (Index k = 0; k < depth; ++k) {
     const float* from = left.data + k * left.stride;
-    UNROLLED for (int i = 0; i <= STRIP_ROWS; i += 16) __builtin_prefetch(from + 12 * left.stride + i);
+    UNROLLED for (int i = 0; i <= STRIP_ROWS; i += 16)
+        __builtin_prefetch(from + 12 * left.stride + i);
     for (Index i = 0; i < rows; i += TILE_ROWS) {
       Eight values = load_eight(from + i, rows - i);
       std::memcpy(panels + (i / TILE_ROWS * depth + k) * 8, &values, sizeof values);
@@ -109,10 +109,11 @@ INLINE void multiply_tile(const Product& p, const TileRows& left, const float* p
   UNROLLED for (int i = 0; i < TILE_ROWS; ++i) {
     UNROLLED for (int v = 0; v < VECTORS; ++v) sums[i][v] = Vector{};
     UNROLLED for (int j = 0; j <= VECTORS * LANES; j += 16)
-      __builtin_prefetch(corner + i * p.result.stride + j, 1);
+        __builtin_prefetch(corner + i * p.result.stride + j, 1);
   }
   const float* end = panel + p.depth * PANEL;
-  _Pragma("GCC unroll 4") for (Index offset = 0; panel != end; panel += PANEL, offset += left.step) {
+  _Pragma("GCC unroll 4") for (Index offset = 0; panel != end;
+                               panel += PANEL, offset += left.step) {
     Vector right[VECTORS];
     UNROLLED for (int v = 0; v < VECTORS; ++v) right[v] = load(panel + v * LANES);
     UNROLLED for (int i = 0; i < TILE_ROWS; ++i) {
@@ -153,7 +154,8 @@ void multiply_block(const Product& p) {
       for (int i = 0; i < TILE_ROWS; ++i) left.starts[i] = panel + i;
       left.step = 8;
     } else {
-      for (int i = 0; i < TILE_ROWS; ++i) left.starts[i] = p.left.at(smaller(row + i, p.rows - 1), 0);
+      for (int i = 0; i < TILE_ROWS; ++i)
+        left.starts[i] = p.left.at(smaller(row + i, p.rows - 1), 0);
       left.step = 1;
     }
     multiply_tile_row(p, left, right_panels, row, 0);
@@ -272,7 +274,11 @@ KERNEL(matmul) {
   multiply({{result.floats(), result[1]},
             {left.floats(), left[1], call.option(0) != 0},
             {right.floats(), right[1], call.option(1) != 0},
-            result[0], left.size / result[0], result[1], false, call.inputs[2].floats_if_given()});
+            result[0],
+            left.size / result[0],
+            result[1],
+            false,
+            call.inputs[2].floats_if_given()});
 }
 
 // (rows) -> their sum, which is the gradient of a bias.

@@ -18,7 +18,8 @@ INLINE void update(const Call& call, float rate, const Step& step) {
   Blocks(call.outputs[0].size, 1).each([=](Index first, Index stop, Index) {
     for (Index i = first; i < stop; i += LANES) {
       Vector old = load(weights + i, stop - i);
-      Vector change = step(i, stop - i, load(gradients + i, stop - i) + coupled * old) - decay * old;
+      Vector change =
+          step(i, stop - i, load(gradients + i, stop - i) + coupled * old) - decay * old;
       store(weights + i, (old + scale * change) * shrinking, stop - i);
     }
   });

@@ -13,10 +13,14 @@ struct Triangle {
   bool is_full;
 
   explicit Triangle(const Call& call)
-      : vectors(call.inputs[0][1]), width(call.inputs[0][2]), diagonal(call.option(0)),
+      : vectors(call.inputs[0][1]),
+        width(call.inputs[0][2]),
+        diagonal(call.option(0)),
         is_full(call.option(1)) {}
 
-  Index start_of(Index row) const { return is_full ? row * vectors : row * (row - 1) / 2 + row * diagonal; }
+  Index start_of(Index row) const {
+    return is_full ? row * vectors : row * (row - 1) / 2 + row * diagonal;
+  }
 };
 
 }  // namespace
@@ -37,7 +41,8 @@ KERNEL(pair_products) {
       for (Index i = 0; i < t.vectors; ++i)
         for (Index j = 0; j < i + t.diagonal; j += LANES) {
           Vector sum{};
-          for (Index k = 0; k < t.width; ++k) sum += x[i * t.width + k] * load(transposed + k * padded + j);
+          for (Index k = 0; k < t.width; ++k)
+            sum += x[i * t.width + k] * load(transposed + k * padded + j);
           store(products + t.start_of(i) + j, first_lanes(sum, i + t.diagonal - j));
         }
       std::memcpy(call.outputs[0].floats() + example * size, products, size * sizeof(float));
@@ -81,11 +86,14 @@ KERNEL(sum_by_id) {
   int bits = 1;
   while (Index(1) << bits < 4 * count) ++bits;
   std::vector<int32_t> firsts(Index(1) << bits, -1);  // A hash table with linear probing.
-  auto home = [=](Index i) { return uint64_t(uint32_t(ids[i])) * 0x9E3779B97F4A7C15u >> (64 - bits); };
+  auto home = [=](Index i) {
+    return uint64_t(uint32_t(ids[i])) * 0x9E3779B97F4A7C15u >> (64 - bits);
+  };
   for (Index i = 0; i < count; ++i) {
     __builtin_prefetch(&firsts[home(smaller(i + 16, count - 1))]);
     uint64_t slot = home(i);
-    while (firsts[slot] >= 0 && ids[firsts[slot]] != ids[i]) slot = (slot + 1) & (firsts.size() - 1);
+    while (firsts[slot] >= 0 && ids[firsts[slot]] != ids[i])
+      slot = (slot + 1) & (firsts.size() - 1);
     bool is_first = firsts[slot] < 0;
     call.outputs[0].integers()[i] = is_first ? ids[i] : call.option(0);
     if (is_first) {

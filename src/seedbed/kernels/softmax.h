@@ -22,21 +22,23 @@ inline float softmax(float* scores, Index count, float scale) {
   float peak = peak_of(scores, count);
   Vector totals{};
   for (Index i = 0; i < count; i += LANES) {
-    Vector weights = first_lanes(exponential((load(scores + i, count - i) - peak) * scale), count - i);
+    Vector weights =
+        first_lanes(exponential((load(scores + i, count - i) - peak) * scale), count - i);
     store(scores + i, weights, count - i);
     totals += weights;
   }
   float total = sum_of(totals), inverse = 1 / total;
-  for (Index i = 0; i < count; i += LANES) store(scores + i, load(scores + i, count - i) * inverse, count - i);
+  for (Index i = 0; i < count; i += LANES)
+    store(scores + i, load(scores + i, count - i) * inverse, count - i);
   return peak * scale + std::log(total);
 }
 
-// Replaces the gradient of the weights by that of the scores, given that of `softmax`'s result.
+// Replaces the gradient of the weights by that of the scores. `mean` is the weighted mean of the
+// gradient over the whole softmax.
 inline void softmax_gradient(float* gradient, const float* weights, Index count, float scale,
-                             float d_log_total = 0) {
-  float shared = d_log_total - dot(gradient, weights, count);
+                             float mean) {
   for (Index i = 0; i < count; i += LANES) {
-    Vector own = load(gradient + i, count - i) + shared;
+    Vector own = load(gradient + i, count - i) - mean;
     store(gradient + i, own * load(weights + i, count - i) * scale, count - i);
   }
 }

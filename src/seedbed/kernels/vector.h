@@ -76,7 +76,7 @@ INLINE float sum_of(Vector x) {
   float lanes[LANES];
   store(lanes, x);
   UNROLLED for (int half = LANES / 2; half; half /= 2)
-    UNROLLED for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
+      UNROLLED for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
   return lanes[0];
 }
 

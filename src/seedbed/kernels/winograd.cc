@@ -29,7 +29,8 @@ template <int SIZE, int TERMS>
 constexpr auto evaluation() {
   Transform<SIZE, TERMS> result;
   for (int i = 0; i < SIZE - 1; ++i)
-    for (int j = 0; j < TERMS; ++j) result.values[i][j] = j ? result.values[i][j - 1] * POINTS[i] : 1;
+    for (int j = 0; j < TERMS; ++j)
+      result.values[i][j] = j ? result.values[i][j - 1] * POINTS[i] : 1;
   result.values[SIZE - 1][TERMS - 1] = 1;
   return result;
 }
@@ -61,8 +62,8 @@ constexpr auto scaled_evaluation() {
 template <int ROWS, int COLUMNS>
 INLINE Vector combine(const Transform<ROWS, COLUMNS>& t, int row, const Vector (&x)[COLUMNS]) {
   Vector sum = -Vector{};  // The compiler can drop an addition of -0, but not of 0.
-  UNROLLED for (int j = 0; j < COLUMNS; ++j)
-    if (t.values[row][j] != 0) sum += t.values[row][j] * x[j];
+  UNROLLED for (int j = 0; j < COLUMNS; ++j) if (t.values[row][j] != 0) sum +=
+      t.values[row][j] * x[j];
   return sum;
 }
 
@@ -74,12 +75,13 @@ INLINE void apply(const Transform<ROWS, COLUMNS>& t, float* const* from, float* 
     Vector half[ROWS][COLUMNS];
     for (int j = 0; j < COLUMNS; ++j) {
       Vector column[COLUMNS];
-      UNROLLED for (int i = 0; i < COLUMNS; ++i) column[i] = load(from[i * COLUMNS + j] + c, channels - c);
+      UNROLLED for (int i = 0; i < COLUMNS; ++i) column[i] =
+          load(from[i * COLUMNS + j] + c, channels - c);
       UNROLLED for (int i = 0; i < ROWS; ++i) half[i][j] = combine(t, i, column);
     }
     for (int i = 0; i < ROWS; ++i)
       UNROLLED for (int j = 0; j < ROWS; ++j)
-        store(to[i * ROWS + j] + c, combine(t, j, half[i]), channels - c);
+          store(to[i * ROWS + j] + c, combine(t, j, half[i]), channels - c);
   }
 }
 
@@ -97,8 +99,13 @@ struct Winograd {
   Index tiles = x[0] * down * across;
 
   Winograd(const Call& call, Array x, Array kernel, Array y)
-      : x(x), kernel(kernel), y(y), kernel_room(call.outputs[1]), x_room(call.outputs[2]),
-        y_room(call.outputs[3]), group(call.option(1)) {}
+      : x(x),
+        kernel(kernel),
+        y(y),
+        kernel_room(call.outputs[1]),
+        x_room(call.outputs[2]),
+        y_room(call.outputs[3]),
+        group(call.option(1)) {}
 
   static Matrix at_point(const Array& room, Index point, Index width) {
     return {room.floats() + point * room[1], width};
@@ -135,7 +142,8 @@ struct Winograd {
     Index size = kernel.size / 9;
     Blocks(divide_up(size, LANES), AREA * LANES).each([&](Index first, Index stop, Index) {
       float *taps[9], *points[AREA];
-      for (int i = 0; i < 9; ++i) taps[is_flipped ? 8 - i : i] = kernel.floats() + i * size + first * LANES;
+      for (int i = 0; i < 9; ++i)
+        taps[is_flipped ? 8 - i : i] = kernel.floats() + i * size + first * LANES;
       for (int i = 0; i < AREA; ++i) points[i] = at_point(kernel_room, i, 0).data + first * LANES;
       work(taps, points, smaller(stop * LANES, size) - first * LANES);
     });
@@ -148,9 +156,8 @@ struct Winograd {
 
   // The input's gradient is the convolution of the output's with the flipped, transposed kernel.
   void convolve(bool is_backward) const {
-    each_run(is_backward, [](float** taps, float** points, Index count) {
-      apply(TAPS, taps, points, count);
-    });
+    each_run(is_backward,
+             [](float** taps, float** points, Index count) { apply(TAPS, taps, points, count); });
     for (Index first = 0; first < tiles; first += group) {
       Index count = smaller(group, tiles - first);
       transform_input(first, count);
@@ -184,7 +191,8 @@ struct Winograd {
 
 template <typename Work>
 void with_tiles(const Call& call, Array x, Array kernel, Array y, const Work& work) {
-  call.option(0) == 4 ? work(Winograd<4>(call, x, kernel, y)) : work(Winograd<2>(call, x, kernel, y));
+  call.option(0) == 4 ? work(Winograd<4>(call, x, kernel, y))
+                      : work(Winograd<2>(call, x, kernel, y));
 }
 
 }  // namespace

@@ -20,9 +20,12 @@ from seedbed.nn.ops.local import is_split
 from seedbed.nn.ops.normalisation import batch_norm_by_kernel, layer_norm_by_kernel
 from seedbed.nn.ops.platform import target_platform
 from seedbed.nn.ops.standard import standard
+from seedbed.nn.ops.tracing import traced_once
 
 SYNCHRONISED = "synchronised"
 """The name by which `jax.checkpoint` can store the statistics that devices have exchanged."""
+
+_Pair = tuple[Array, Array]
 
 
 class BatchNormConfig(Config):
@@ -68,35 +71,53 @@ class BatchNorm(nnx.Module):
         self, x: Float[Array, "... channels"], mode: Mode, activation: Activation | None = None
     ) -> Float[Array, "... channels"]:
         """Normalises `x`, and applies `activation` if given, which on a CPU saves a pass."""
-        training = mode.training and not self.is_frozen
-        groups = self.config.groups(len(x)) if training else 1
-        scale, bias, epsilon = self.scale[...], self.bias[...], self.config.epsilon
-        if training and groups == 1 and kernels.take(x, scale, bias):
-            y, *moments = batch_norm_by_kernel(x, scale, bias, epsilon, kernel_number(activation))
-            self._update_moving_averages(*moments, count=x.size // len(scale))
-            return y
-        leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
-        rows = x.reshape(*leading, -1, x.shape[-1]).astype(jnp.float32)
-        if training:
-            # A TPU has no float64, so it takes one exchange for the mean and one for the variance.
-            is_pooled = is_split(x) and target_platform() != "tpu"
-            mean, variance = _moments(rows, len(x) // groups if is_pooled else None)
-            by_group = (each.reshape(groups, -1).mean(0) for each in (mean, variance))
-            self._update_moving_averages(*by_group, count=rows.shape[-2])
-        else:
-            mean, variance = self.mean[...], self.variance[...]
-        gain = scale * lax.rsqrt(variance + epsilon)
-        y = (rows * gain + (bias - mean * gain)).reshape(x.shape).astype(x.dtype)
-        return activate(activation, y) if activation else y
+        weights, moving = (self.scale[...], self.bias[...]), (self.mean[...], self.variance[...])
+        if not mode.training or self.is_frozen:
+            return _normalised(x, weights, moving, self.config.epsilon, activation)
+        y, moving = _in_training(x, weights, moving, self.config, activation)
+        self.mean[...], self.variance[...] = moving
+        return y
 
-    def _update_moving_averages(self, *moments: Array, count: int) -> None:
-        """Moves the stored statistics towards the mean and the variance of `count` values."""
-        mean, variance = lax.stop_gradient(moments)
-        if self.config.unbiased_moving_variance:
-            variance *= count / max(count - 1, 1)
-        momentum = self.config.momentum
-        for moving, value in ((self.mean, mean), (self.variance, variance)):
-            moving[...] = momentum * moving[...] + (1 - momentum) * value
+
+@traced_once(3, 4)
+def _in_training(
+    x: Array, weights: _Pair, moving: _Pair, config: BatchNormConfig, activation: Activation | None
+) -> tuple[Array, _Pair]:
+    """Normalises by the batch's own statistics, and returns the updated moving averages too."""
+    groups, channels = config.groups(len(x)), x.shape[-1]
+    if groups == 1 and kernels.take(x, *weights):
+        number = kernel_number(activation)
+        y, mean, variance = batch_norm_by_kernel(x, *weights, config.epsilon, number)
+    else:
+        leading = (groups,) if groups > 1 else ()  # XLA's CPU code is faster without the axis.
+        rows = x.reshape(*leading, -1, channels).astype(jnp.float32)
+        # A TPU has no float64, so it takes one exchange for the mean and one for the variance.
+        is_pooled = is_split(x) and target_platform() != "tpu"
+        moments = _moments(rows, len(x) // groups if is_pooled else None)
+        y = _scaled(rows, weights, moments, config.epsilon).reshape(x.shape).astype(x.dtype)
+        y = activate(activation, y) if activation else y
+        mean, variance = (each.reshape(groups, channels).mean(0) for each in moments)
+    mean, variance = lax.stop_gradient((mean, variance))
+    if config.unbiased_moving_variance:
+        count = x.size // (groups * channels)
+        variance *= count / max(count - 1, 1)
+    kept = config.momentum
+    return y, (kept * moving[0] + (1 - kept) * mean, kept * moving[1] + (1 - kept) * variance)
+
+
+@traced_once(3, 4)
+def _normalised(
+    x: Array, weights: _Pair, moments: _Pair, epsilon: float, activation: Activation | None
+) -> Array:
+    rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
+    y = _scaled(rows, weights, moments, epsilon).reshape(x.shape).astype(x.dtype)
+    return activate(activation, y) if activation else y
+
+
+def _scaled(rows: Array, weights: _Pair, moments: _Pair, epsilon: float) -> Array:
+    (scale, bias), (mean, variance) = weights, moments
+    gain = scale * lax.rsqrt(variance + epsilon)
+    return rows * gain + (bias - mean * gain)
 
 
 def _centred_moments(rows: Array) -> tuple[Array, Array]:

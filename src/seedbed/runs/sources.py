@@ -239,7 +239,9 @@ class PublishedSource(ModelSource):
             added |= {path: np.zeros(x) for path, x in wanted.items() if path.startswith("head/")}
         published = published._replace(arrays=published.arrays | added)
         refuse_misfits(self._location, published, wanted)
-        arrays = {path: x.astype(shapes[path].dtype) for path, x in published.arrays.items()}
+        arrays = {
+            path: x.astype(shapes[path].dtype, copy=False) for path, x in published.arrays.items()
+        }
         return Snapshot(0, "raw", arrays, f"Using the published weights of {self._location}.")
 
     def task_for(self, task: TaskConfig, split: Source) -> TaskConfig:

@@ -11,6 +11,7 @@ from seedbed.nn.ops.bilinear import Bilinear, apply_bilinear
 from seedbed.nn.ops.counting import scaled_flops
 from seedbed.nn.ops.matmul import matmul
 from seedbed.nn.ops.platform import target_platform
+from seedbed.nn.ops.tracing import traced_once
 from seedbed.nn.ops.windows import Pads, Sizes, output_space, shifted_slices
 from seedbed.nn.ops.winograd import convolve_in_tiles, tiles_by_kernel
 
@@ -18,6 +19,7 @@ _FLOATS_IN_THE_CACHE = 2**20
 _MIN_PATCHES = 512  # With fewer at a time, packing the kernel for each matmul costs too much.
 
 
+@traced_once(2, 3)
 def convolve(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> Array:
     """Convolves `x` with `kernel`, in the form that is fastest on the target platform."""
     if target_platform() != "cpu":
@@ -102,6 +104,8 @@ def _winograd_tile_side(x: Array, kernel: Array, strides: Sizes, pads: Pads) -> 
     if not is_padded_3x3:
         return None
     pixels = math.prod(x.shape[:-1])
-    if x.dtype != jnp.float32 or min(kernel.shape[-2:]) < 16 or pixels < 256:
+    # With fewer pixels, transforming the kernel takes longer than the tiles save.
+    for_small_tiles, for_large_tiles = (128, 768) if kernels.take(x) else (256, 1024)
+    if x.dtype != jnp.float32 or min(kernel.shape[-2:]) < 16 or pixels < for_small_tiles:
         return None
-    return 4 if pixels >= 1024 and min(x.shape[-3:-1]) > 2 else 2
+    return 4 if pixels >= for_large_tiles and min(x.shape[-3:-1]) > 2 else 2

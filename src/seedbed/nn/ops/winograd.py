@@ -26,7 +26,6 @@ _MIN_TILES = 256  # With fewer at a time, packing the kernel for each matmul cos
 _CACHE_LINE = 16
 
 
-@functools.partial(jax.jit, static_argnums=2)  # Layers of one shape are traced once.
 def convolve_in_tiles(
     x: Float[Array, "batch h w inputs"], kernel: Float[Array, "3 3 inputs outputs"], side: int
 ) -> Float[Array, "batch h w outputs"]:

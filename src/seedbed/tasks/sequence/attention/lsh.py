@@ -154,8 +154,7 @@ class LshAttention(Windowed):
         key = layer_norm_by_kernel(query, jnp.ones(self.key_width), None, _KEY_EPSILON)
         buckets = heads.buckets.swapaxes(0, 1).astype(jnp.int32)
         options = (size, rule.chunks_before, rule.is_causal, _SELF_SCORE, HIDDEN)
-        mixed, log_totals = _attend_by_kernel(options, query, key, value, buckets, kept)
-        return jnp.moveaxis(_over_rounds(mixed, log_totals), 2, 0)
+        return jnp.moveaxis(_attend_by_kernel(options, query, key, value, buckets, kept), 2, 0)
 
     def mix(self, head: Head, rng: Array | None) -> Array:
         length, rounds = head.buckets.shape
@@ -195,7 +194,8 @@ class LshAttention(Windowed):
             _permuted(joined(x, len(order)), inverse, order).reshape(rounds, length, -1)
             for x in self.attend(query, keys, values, visible, masked_score, rng)
         )
-        return _over_rounds(mixed, log_totals)
+        # The rounds are added one by one, because a CPU reduces slowly over so short an axis.
+        return functools.reduce(jnp.add, jax.nn.softmax(log_totals, 0) * mixed)
 
     def empty_memory(self, length: int, dtype: Any) -> Memory:
         ring = self._ring(length, dtype)
@@ -240,14 +240,8 @@ def _signed_argmax(x: Array) -> Array:
     return jnp.concatenate([x, -x], -1).argmax(-1)
 
 
-def _over_rounds(mixed: Array, log_totals: Array) -> Array:
-    """Averages the outputs of the rounds, each weighted by its softmax's denominator."""
-    # The rounds are added one by one, because a CPU reduces slowly over so short an axis.
-    return functools.reduce(jnp.add, jax.nn.softmax(log_totals, 0) * mixed)
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attend_by_kernel(options: tuple[float, ...], *inputs: Any) -> tuple[Array, Array]:
+def _attend_by_kernel(options: tuple[float, ...], *inputs: Any) -> Array:
     """Sorts, cuts and attends in the CPU kernel, whose source describes the arguments."""
     return _kernel_forward(options, *inputs)[0]
 
@@ -257,18 +251,16 @@ def _kernel_flops(options: Any, query: Array, key: Array, value: Array, buckets:
 
 
 def _kernel_forward(options: Any, *inputs: Any) -> Any:
-    shape = (inputs[3].shape[3], *inputs[2].shape)
+    outputs = [inputs[2], (*inputs[2].shape[:3], 2)]
     flops = _kernel_flops(options, *inputs[:4])
-    results = kernels.call("attend_hashed", inputs, [shape, (*shape[:-1], 1)], options, flops)
-    return tuple(results), inputs
+    mixed, totals = kernels.call("attend_hashed", inputs, outputs, options, flops)
+    return mixed, (*inputs, mixed, totals)
 
 
-def _kernel_backward(options: Any, inputs: Any, gradients: Any) -> Any:
-    flops = 2 * _kernel_flops(options, *inputs[:4])
-    found = kernels.call(
-        "attend_hashed_gradient", [*inputs, *gradients], inputs[:3], options, flops
-    )
-    return (*found, None, None)
+def _kernel_backward(options: Any, saved: Any, dy: Array) -> Any:
+    flops = 2 * _kernel_flops(options, *saved[:4])
+    gradients = kernels.call("attend_hashed_gradient", [*saved, dy], saved[:3], options, flops)
+    return (*gradients, None, None)
 
 
 _attend_by_kernel.defvjp(_kernel_forward, _kernel_backward)

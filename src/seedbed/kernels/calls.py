@@ -37,6 +37,8 @@ def call(
 ) -> Sequence[Array]:
     """Runs a kernel. An input of None is an optional one that is left out.
 
+    A kernel trusts its shapes, so the caller must check that they agree.
+
     Each of `outputs` is the shape of a float32 array, or else has the shape and dtype of one.
     `flops` are those of the matmuls in the reference form. With `in_place`, the outputs start as
     the last inputs, and reuse their memory.

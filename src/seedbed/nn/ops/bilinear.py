@@ -28,10 +28,11 @@ class Bilinear(NamedTuple):
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def apply_bilinear(plan: Bilinear, x: Array, kernel: Array) -> Array:
     """Convolves `x` with `kernel` as the plan says."""
-    return plan.run("", [x, kernel], plan.output)
+    return _forward(plan, x, kernel)[0]
 
 
 def _forward(plan: Bilinear, x: Array, kernel: Array) -> Any:
+    assert x.shape[-1] == kernel.shape[x.ndim - 2], (x.shape, kernel.shape)
     return plan.run("", [x, kernel], plan.output), (x, kernel)
 
 

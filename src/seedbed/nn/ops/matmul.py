@@ -28,6 +28,7 @@ def _product(
     left: Array, right: Array, transposes: tuple[bool, bool], bias: Array | None = None
 ) -> Array:
     rows, columns = left.shape[transposes[0]], right.shape[not transposes[1]]
+    assert left.size // rows == right.size // columns, (left.shape, right.shape)
     flops = 2 * left.size * columns
     return kernels.call("matmul", [left, right, bias], [(rows, columns)], transposes, flops)[0]
 

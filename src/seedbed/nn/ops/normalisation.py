@@ -18,6 +18,7 @@ def batch_norm_by_kernel(
 
 
 def _batch_forward(x: Array, scale: Array, bias: Array, *options: Any) -> Any:
+    assert x.shape[-1:] == scale.shape == bias.shape, (x.shape, scale.shape)
     y, mean, variance = kernels.call("batch_norm", [x, scale, bias], [x, scale, scale], options)
     return (y, mean, variance), (x, scale, bias, mean, variance)
 
@@ -37,6 +38,7 @@ def layer_norm_by_kernel(x: Array, scale: Array, bias: Array | None, epsilon: fl
 
 
 def _layer_forward(x: Array, scale: Array, bias: Array | None, epsilon: float) -> Any:
+    assert x.shape[-1:] == scale.shape, (x.shape, scale.shape)
     return kernels.call("layer_norm", [x, scale, bias], [x], [epsilon])[0], (x, scale, bias)
 
 

@@ -200,6 +200,7 @@ class _Trap:
         (lambda x: np.savez(x / "a.npz", x=arrays(0)[0], y=[_Trap()] * 8), "pickled objects"),
         (lambda x: np.savez(x / "a.npz", x=arrays(0)[0], y=[0, 1]), "has 2 labels, but"),
         (lambda x: np.savez(x / "a.npz", x=arrays(0)[0] - 99.5, y=[0] * 8), "values run from -"),
+        (lambda x: np.savez(x / "a.npz", x=np.full((2, 9, 9), 1.01), y=[0, 1]), "run up to 1.01"),
         (lambda x: np.savez(x / "a.npz", x=np.ones((2, 9, 9, 9)), y=[0, 1]), r"\(2, 9, 9, 9\)"),
         (lambda x: np.save(x / "a.npy", arrays(0)[0]), "no array of labels"),
         (lambda x: put(x / "a.npz", "PK"), r"a\.npz: cannot be read"),

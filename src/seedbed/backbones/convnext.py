@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from seedbed.backbones.base import BackboneConfig, LayerPaths
+from seedbed.backbones.stage import Stage
 from seedbed.config import Share, setting
 from seedbed.errors import ConfigError
 from seedbed.nn import (
@@ -107,7 +108,7 @@ class ConvNext(nnx.Module):
         self.stem = Stem(config, input_channels)
         self.channels = {}
         for index in range(len(config.blocks)):
-            setattr(self, f"stage{index}", Stage(config, index))
+            setattr(self, f"stage{index}", HalvingStage(config, index))
             self.channels[_FIRST_LEVEL + index] = config.width * 2**index
 
     def __call__(self, images: Array, mode: Mode) -> dict[int, Array]:
@@ -168,25 +169,18 @@ class Stem(Segment):
         return self.norm(self.conv(x))
 
 
-class Stage(nnx.Module):
+class HalvingStage(Stage):
     """A sequence of blocks. Every stage but the first begins by halving the image."""
 
     def __init__(self, config: ConvNextConfig, index: int) -> None:
         channels = config.width * 2**index
-        self.size = config.blocks[index]
+        first, last = sum(config.blocks[:index]), max(sum(config.blocks) - 1, 1)
+        depths = ((first + number) / last for number in range(config.blocks[index]))
+        super().__init__([Block(config, channels, config.stochastic_depth * x) for x in depths])
         self.down = Downsampling(config, channels) if index else None
-        for number in range(self.size):
-            progress = (sum(config.blocks[:index]) + number) / max(sum(config.blocks) - 1, 1)
-            block = Block(config, channels, config.stochastic_depth * progress)
-            setattr(self, f"block{number}", block)
 
     def __call__(self, x: Array, mode: Mode) -> Array:
-        if self.down is not None:
-            x = self.down(x)
-        for number in range(self.size):
-            name = f"block{number}"
-            x = getattr(self, name)(x, mode.fork(name))
-        return x
+        return super().__call__(x if self.down is None else self.down(x), mode)
 
 
 class Downsampling(nnx.Module):

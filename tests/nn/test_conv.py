@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -70,7 +72,7 @@ def test_wide_layers_are_tiled_and_keep_their_flops(space):
 
     x, kernel = np.ones((2, *space, 16), np.float32), np.ones((*window, 16, 24), np.float32)
     program = jax.make_jaxpr(jax.value_and_grad(total, (0, 1)))(x, kernel)
-    assert "convolve_in_tiles" in str(program)
+    assert re.search(r"f32\[(16|36),16,24\]", str(program))  # A kernel for each point of a tile.
     assert in_products(program.jaxpr) == 3 * 2 * x.size * 9 * 24
 
 

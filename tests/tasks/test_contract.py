@@ -209,7 +209,9 @@ def test_half_precision_in_parts_follows_float32_on_fake_data(
     terms = [key for key in full[0] if key.partition("/")[0] == "loss"]
     for key in terms:
         assert half[0][key] == pytest.approx(full[0][key], rel=0.02, abs=1e-6), key
-    tolerance = 0.1 if (name, precision) == ("YOLO", "bfloat16") else 0.03  # YOLO's is 5% off.
+    # In bfloat16, YOLO's is 5% off, and HetSNGP's up to 4% either way, depending on the seed.
+    is_sensitive = name.startswith(("YOLO", "HetSNGP")) and precision == "bfloat16"
+    tolerance = 0.1 if is_sensitive else 0.03
     assert half[0]["l2_grads"] == pytest.approx(full[0]["l2_grads"], rel=tolerance)
     assert half[0]["l2_grads"] != full[0]["l2_grads"], "the step ran in float32"
 

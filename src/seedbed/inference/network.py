@@ -20,6 +20,7 @@ from seedbed.devices.numerics import DEFAULT_NUMERICS, Numerics
 from seedbed.devices.tables import RowShards
 from seedbed.metrics import Mean, Metric
 from seedbed.nn import Arrays, Blueprint, Mode
+from seedbed.nn.ops.platform import target_platform
 from seedbed.task import Embeds, Task
 from seedbed.task.embedding import EMBEDDING
 
@@ -51,7 +52,7 @@ class Network:
         """
         modules = {kind.__module__ for kind in (type(self.task), *self.blueprint.part_types)}
         is_built_in = all(is_seedbed(name) or name.startswith("flax.") for name in modules)
-        return is_built_in and [device.platform for device in self.layout.devices] == ["cpu"]
+        return is_built_in and target_platform() == "cpu" and len(self.layout.devices) == 1
 
     def with_kernels(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Returns a form of `function` whose operations use the CPU kernels where they may."""

@@ -106,6 +106,8 @@ def test_the_commands_of_a_page_run_in_order(page, data, tmp_path, monkeypatch, 
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     if page.name == "reports.md":
         shutil.copytree("runs/a", "run")
+    if page.name == "converting.md":  # Its checkpoint has four outputs.
+        write_class_folders(tmp_path / "work/photos", 8, {"yellow": (200, 200, 40)})
     program = typer.main.get_command(app)
     for _, *words in commands_in(page):
         if ONLY_PARSED.search(" ".join(words)):

@@ -44,8 +44,9 @@ def axlearn(folder, made_once):
 
 def model_garden(folder, _):
     unpack(REFERENCE / "garden_checkpoints/resnet.json.xz", folder / "model_dir")
-    write_class_folders(folder / "photos/train", 8)
-    write_class_folders(folder / "photos/val", 2)
+    one_for_each_output = COLOURS | {"yellow": (200, 200, 40)}
+    write_class_folders(folder / "photos/train", 8, one_for_each_output)
+    write_class_folders(folder / "photos/val", 2, one_for_each_output)
 
 
 def trax(folder, _):

@@ -6,6 +6,7 @@ import math
 import shutil
 import threading
 import tracemalloc
+from pathlib import Path
 from unittest import mock
 
 import jax
@@ -171,16 +172,24 @@ def test_a_small_state_is_still_a_plain_orbax_checkpoint(tmp_path, grid):
     np.testing.assert_array_equal(tree["params"]["w"], counting(4, 4))
 
 
-def test_a_checkpoint_appears_only_with_every_hosts_receipt(tmp_path):
+def test_a_checkpoint_appears_only_with_every_hosts_receipt(tmp_path, monkeypatch):
     store, checkpoint = open_store(tmp_path), Checkpoint(1, {"w": counting(2, 3)}, {})
     lead, other = (Draft(store, checkpoint, "token", Hosts(index, 2)) for index in range(2))
     for row, draft in enumerate((lead, other)):
         piece = pieces.Piece("w", ((row, row + 1), (0, 3)), counting(2, 3)[row : row + 1], False)
         draft.write(pieces.Part([piece], is_everything=False))
     assert (lead.awaited(), store.steps()) == ([1], [])
+    replace = Path.replace
+
+    def replace_and_commit(source, target):
+        """The lead is as quick as it can be, and tidies up before the other host has returned."""
+        replace(source, target)
+        if target.name == "1.json":
+            assert lead.awaited() == []
+            lead.commit()
+
+    monkeypatch.setattr(Path, "replace", replace_and_commit)
     other.hand_in()
-    assert lead.awaited() == []
-    lead.commit()
     np.testing.assert_array_equal(store.read(1).arrays["w"], counting(2, 3))
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
 

@@ -67,7 +67,8 @@ def test_no_process_grows_by_the_whole_state(tmp_path):
     for host in (*saved, *restored):
         print(host["state"], host["growth"])
         assert host["state"] > 5e8
-        assert max(host["growth"].values()) < 0.8 * host["state"]
+        # What the allocator keeps makes it 0.7 to 0.85 of the state. A whole copy would add 1.
+        assert max(host["growth"].values()) < host["state"]
 
 
 @pytest.fixture(scope="module")

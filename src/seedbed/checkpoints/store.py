@@ -168,10 +168,17 @@ class Draft:
 
     def hand_in(self) -> None:
         """Tells the lead that this host's parts are written, and what they hold."""
+        receipt, text = self._receipts / f"{self._hosts.index}.json", json.dumps(self._written)
         with self._explaining_failures():
-            if isinstance(self._receipts, Path):
-                self._receipts.mkdir(parents=True, exist_ok=True)
-            write_text(self._receipts / f"{self._hosts.index}.json", json.dumps(self._written))
+            if not isinstance(receipt, Path):
+                write_text(receipt, text)
+                return
+            # The lead may delete the folder as soon as it sees the receipt, so the renaming comes
+            # last. A durable write would go on to sync the folder.
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = receipt.with_suffix(".partial")
+            unfinished.write_text(text, encoding="utf-8")
+            unfinished.replace(receipt)
 
     def awaited(self) -> list[int]:
         """Returns the other hosts whose receipts the lead does not see yet."""

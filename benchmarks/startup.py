@@ -14,6 +14,8 @@ import time
 import seedbed
 
 RESNET = ("resnet50_imagenet", "train.batch_size=8", "task.image.size=128", "--fake-data")
+# This recipe names no data, so its classes are not known.
+SETTINGS = {"video_classification": ["task.num_classes=400"]}
 
 
 def seconds_until(arguments: list[str], text: str | None = None) -> float:
@@ -52,7 +54,8 @@ def main() -> None:
                 print(f"{precision}: {times[0]:.1f} s, then {sorted(times[1:])[1]:.1f} s")
             return
         for recipe in options.recipes or seedbed.list_recipes():
-            first, second = (seconds_until(["check", recipe]) for _ in range(2))
+            command = ["check", recipe, *SETTINGS.get(recipe, ())]
+            first, second = (seconds_until(command) for _ in range(2))
             print(f"{recipe}: {first:.1f} s, then {second:.1f} s", flush=True)
 
 

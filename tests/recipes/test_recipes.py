@@ -21,6 +21,11 @@ def test_a_changed_default_shows_in_review(name, monkeypatch):
     assert "type: seedbed." not in stored.read_text()
 
 
+@pytest.mark.parametrize("name", [x for x in seedbed.list_recipes() if x.endswith("_coco")])
+def test_a_coco_recipe_knows_the_size_of_its_head_without_the_data(name):
+    assert load_config(name).task.head_size in (80, 91, 92)
+
+
 @pytest.mark.smoke
 def test_two_builds_of_a_recipe_share_nothing_that_can_change():
     changed, other = resnet50_imagenet(), resnet50_imagenet()

@@ -96,7 +96,7 @@ def test_more_objects_than_queries_are_refused(tmp_path):
 
 
 def test_the_coco_recipe_freezes_what_upstream_does():
-    experiment = load_config("detr_resnet50_coco", ["task.num_classes=92"])
+    experiment = load_config("detr_resnet50_coco")
     blueprint = Blueprint(experiment.task.build().build_model, experiment.optimizer.frozen_rules)
     assert not blueprint.trainable(blueprint.buffer_shapes)
     trained = blueprint.trainable(blueprint.param_shapes)

@@ -155,6 +155,7 @@ def yolo_v4_tiny_coco() -> Experiment:
 def detr_resnet50_coco() -> Experiment:
     """Returns DETR on COCO with its paper's 300 epochs, starting from timm's ResNet-50."""
     task = DetrConfig(
+        num_classes=92,  # Upstream has one output for each id from 0 to 90, and one for no object.
         image=ImageFormat(size=(1333, 1333), interpolation="antialiased"),
         shortest_side=800,
         round_pixels=True,

@@ -29,7 +29,7 @@ task:
     zero_init_residual: false
   classes: null
   category_ids: null
-  num_classes: null
+  num_classes: 92
   image:
     value_range: null
     fourth_band: null

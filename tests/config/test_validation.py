@@ -148,6 +148,18 @@ def test_settings_without_effect_are_named(load):
 
 
 @pytest.mark.parametrize(
+    ("kind", "name", "value"), [("vit", "levels", [3, 5]), ("efficientnet", "idle_top", "true")]
+)
+def test_a_backbone_setting_for_detectors_is_named_in_a_classifier(kind, name, value):
+    backbone = f"task.backbone={{type: {kind}, {name}: {value}}}"
+    assert list(inert_settings(load_config("digits", [backbone]))) == [
+        f"task.backbone.{name} has no effect: only a detector uses it."
+    ]
+    assert not list(inert_settings(load_config("digits", [f"task.backbone={{type: {kind}}}"])))
+    assert not list(inert_settings(load_config("quick_retinanet", [backbone])))
+
+
+@pytest.mark.parametrize(
     ("config", "message"),
     [
         ("digts", "Did you mean digits?"),

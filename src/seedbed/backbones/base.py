@@ -48,6 +48,9 @@ class SelfPooling(Protocol):
 class BackboneConfig(Choice):
     """The base class of backbone configs."""
 
+    detector_settings: ClassVar[tuple[str, ...]] = ()
+    """The fields that have no effect in a classifier."""
+
     types: ClassVar[Mapping[str, str]] = {
         "resnet": "seedbed.backbones.resnet:ResNetConfig",
         "dilated_resnet": "seedbed.backbones.dilated_resnet:DilatedResNetConfig",

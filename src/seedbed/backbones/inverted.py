@@ -1,7 +1,7 @@
 """Networks of inverted-bottleneck blocks, built from the tables of `block_tables.py`."""
 
 import abc
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from flax import nnx
 from jax import Array
@@ -21,6 +21,8 @@ _LAYERS_IN_TOP = {"none": 0, "conv": 1, "dense": 2, "pooled_conv": 2}
 
 class InvertedConfig(BackboneConfig):
     """The settings that all networks of inverted bottlenecks share."""
+
+    detector_settings: ClassVar[tuple[str, ...]] = ("idle_top",)
 
     width_scale: float = setting(
         "Multiplies the channels, which are then rounded to multiples of 8.",

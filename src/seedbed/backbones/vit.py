@@ -1,7 +1,7 @@
 """The Vision Transformer (Dosovitskiy et al., 2020), with the additions of DeiT and DINOv2."""
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -74,6 +74,8 @@ class VitInit(Config):
 
 class VitConfig(BackboneConfig):
     """The settings of a Vision Transformer. The defaults give ViT-B/16."""
+
+    detector_settings: ClassVar[tuple[str, ...]] = ("levels",)
 
     size: Literal["Ti", "S", "B", "L", "H"] = setting(
         "The standard model that gives the defaults of `width`, `depth`, `heads` and `mlp_width`.",

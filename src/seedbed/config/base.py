@@ -75,7 +75,8 @@ class Config(pydantic.BaseModel):
     def inert_settings(self) -> dict[str, str]:
         """Returns the fields that other settings leave without effect, each with the reason.
 
-        The user is warned only about those that differ from their defaults.
+        The user is warned only about those that differ from their defaults. A field of a nested
+        config is named with dots.
         """
         return {}
 

@@ -1,5 +1,6 @@
 """Compares valid configs, and finds their settings that have no effect."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -31,9 +32,11 @@ def differences(old: Config, new: Config) -> list[Difference]:
 def inert_settings(config: Any, prefix: str = "") -> Iterator[str]:
     """Yields a warning for each setting that differs from its default but has no effect."""
     if isinstance(config, Config):
-        for name, reason in config.inert_settings().items():
-            if getattr(config, name) != type(config).model_fields[name].default:
-                yield f"{prefix}{name} has no effect: {reason}."
+        for key, reason in config.inert_settings().items():
+            *sections, name = key.split(".")
+            owner = functools.reduce(getattr, sections, config)
+            if getattr(owner, name) != type(owner).model_fields[name].default:
+                yield f"{prefix}{key} has no effect: {reason}."
         config = dict(config)
     if isinstance(config, list | tuple):
         config = dict(enumerate(config))

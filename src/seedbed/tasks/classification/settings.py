@@ -200,6 +200,8 @@ class ClassificationSettings(UncertainConfig):
 
     def inert_settings(self) -> dict[str, str]:
         inert = super().inert_settings()
+        for name in self.backbone.detector_settings:
+            inert[f"backbone.{name}"] = "only a detector uses it"
         if levels_after(self.augment) == "unbounded":
             inert["round_pixels"] = "task.augment may give values that a byte cannot hold"
         return inert
